@@ -1,0 +1,12 @@
+# The SDK's headers alone, for code that needs neither the config nor the engine.
+add_library(outrider_sdk INTERFACE)
+target_include_directories(outrider_sdk INTERFACE include)
+
+# Shared, so that the program and every plugin see one copy of config.proto.
+add_library(outrider_core SHARED)
+set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
+outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include outrider/config.proto)
+target_include_directories(outrider_core PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(outrider_core
+  PUBLIC outrider_sdk protobuf::libprotobuf
+  PRIVATE Boost::filesystem fmt::fmt ${CMAKE_DL_LIBS})

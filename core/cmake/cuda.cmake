@@ -1,0 +1,35 @@
+# Turns OUTRIDER_CUDA into OUTRIDER_HAS_CUDA, and enables the language when it is true.
+set(OUTRIDER_HAS_CUDA OFF)
+if(NOT OUTRIDER_CUDA STREQUAL "OFF")
+  find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+  if(CMAKE_CUDA_COMPILER)
+    set(OUTRIDER_HAS_CUDA ON)
+  elseif(NOT OUTRIDER_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "OUTRIDER_CUDA is ${OUTRIDER_CUDA}, but nvcc was not found. Set CUDA_HOME.")
+  endif()
+endif()
+
+if(NOT OUTRIDER_HAS_CUDA)
+  message(STATUS "Building without CUDA: only the CPU device")
+  return()
+endif()
+
+# CMake 3.25.1 knows neither C++20 for nvcc nor the name 90a, so both are passed as flags.
+set(OUTRIDER_CUDA_CODE "compute_80,code=[sm_80,compute_80];compute_90a,code=sm_90a"
+    CACHE STRING "nvcc's -gencode arch= values")
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+unset(CMAKE_CUDA_STANDARD_DEFAULT)
+find_package(CUDAToolkit 12.0 REQUIRED)
+
+set(cuda_flags -std=c++20 --expt-relaxed-constexpr --fmad=false -Xcompiler=-Wall,-Wextra
+               -Xcompiler=-Wno-missing-field-initializers)
+foreach(code IN LISTS OUTRIDER_CUDA_CODE)
+  list(APPEND cuda_flags -gencode=arch=${code})
+endforeach()
+if(OUTRIDER_WERROR)
+  list(APPEND cuda_flags -Werror=all-warnings)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+add_compile_definitions(OUTRIDER_HAS_CUDA)

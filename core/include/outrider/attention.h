@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+
+#include "outrider/matrix.h"
+#include "outrider/rows.h"
+
+namespace outrider {
+
+// What happens to queries, keys and values between their projection and their rotation.
+struct QkvAdjustment {
+  // Optional, device memory, QkvWidth() long. Added first.
+  const float* bias = nullptr;
+  // Optional, device memory, head_dim long, both or neither: an RMS norm over each head.
+  const float* query_norm = nullptr;
+  const float* key_norm = nullptr;
+  float norm_epsilon = 0;
+};
+
+// Attention over a pool of KV pages, which it owns, for every layer of one model.
+//
+// A row's result depends only on its query and on the keys and values that it sees, in their order:
+// not on other rows, on which pages hold them, or on what unseen entries hold.
+class PagedAttention {
+ public:
+  virtual ~PagedAttention() = default;
+
+  // Sets the rows for the calls that follow, and copies what it needs. Their matrices have
+  // Device::RowBucket(rows.Size()) rows, of which the padding touches no request's KV and gets
+  // unspecified results. Throws Error past the PassLimits. Cannot be recorded.
+  virtual void Prepare(const RaggedRows& rows) = 0;
+
+  // `qkv` holds [queries ‖ keys ‖ values]. Adjusts them, rotates queries and keys, stores keys and
+  // values in the layer's KV, and leaves the finished queries in place. May be recorded.
+  virtual void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) = 0;
+
+  // Writes softmax(query · keys / √head_dim) × values for each head. May be recorded.
+  virtual void Attend(int layer, const Matrix& queries, const Matrix& out) = 0;
+
+  // Copies KV in every layer, one move after another. At most PassLimits::rows. Cannot be recorded.
+  virtual void Move(std::span<const KvMove> moves) = 0;
+};
+
+}  // namespace outrider

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "outrider/matrix.h"
+#include "outrider/types.h"
+
+namespace outrider {
+
+// A weight matrix W of shape [outputs, inputs], which it owns, on one device.
+class Linear {
+ public:
+  virtual ~Linear() = default;
+
+  // Queues out = in × Wᵀ. `in` has the device's activation type. A row of `out` depends on that row
+  // of `in` alone, bit for bit, however many rows there are. May be recorded by Device::Replay.
+  virtual void Apply(const Matrix& in, const Matrix& out) = 0;
+};
+
+// An unquantized matrix, which can serve as an embedding too.
+class DenseLinear : public Linear {
+ public:
+  // Queues a copy of row ids[i] of W to row i of `out`. `ids` is device memory. An id that W lacks
+  // gives zeros. May be recorded by Device::Replay.
+  virtual void LookUp(const TokenId* ids, const Matrix& out) = 0;
+};
+
+// How a Linear will be called.
+struct LinearUse {
+  int max_rows = 0;
+  // Whether `out` is float32, as logits are, instead of the activation type.
+  bool float_output = false;
+};
+
+}  // namespace outrider

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "outrider/types.h"
+
+namespace outrider {
+
+// Rotary position embedding, with any scaling applied. Element i of a head turns with element
+// i + head_dim / 2, by the float32 product of the position and frequencies[i].
+struct Rope {
+  std::vector<float> frequencies;
+  // Multiplies both cosine and sine.
+  float scale = 1;
+};
+
+struct AttentionShape {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  Rope rope;
+  // For each layer, how many keys a row sees, its own included. 0 means all.
+  std::vector<int> windows;
+
+  int Layers() const { return static_cast<int>(windows.size()); }
+  int QueryWidth() const { return heads * head_dim; }
+  int KvWidth() const { return kv_heads * head_dim; }
+  int QkvWidth() const { return QueryWidth() + 2 * KvWidth(); }
+};
+
+// What config.json says about a decoder-only transformer. Plain data.
+struct ModelShape {
+  // Such as "LlamaForCausalLM".
+  std::string architecture;
+  // Rows of the embedding, which may be padded past the tokenizer's ids.
+  int vocabulary = 0;
+  int hidden = 0;
+  int intermediate = 0;
+  // The longest sequence that it is made for.
+  int context = 0;
+  AttentionShape attention;
+  float norm_epsilon = 0;
+  bool tied_embedding = false;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool qk_norm = false;
+  // What the config declares. Each tensor's own type is what counts when it is read.
+  DType stored_type = DType::kBFloat16;
+
+  int Layers() const { return attention.Layers(); }
+};
+
+}  // namespace outrider

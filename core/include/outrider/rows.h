@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "outrider/types.h"
+
+namespace outrider {
+
+// One row of a pass.
+//
+// A request's KV entries are numbered from 0 through its pages. A row sees the entries below
+// `block_start`, and entry block_start + i for each bit i of `mask`. It treats those as one gapless
+// sequence, so a node of a tree gets the very result that its path would get as plain text.
+struct Row {
+  // For the rotary embedding.
+  int32_t position = 0;
+  // Where its own key and value go.
+  int32_t entry = 0;
+  int32_t block_start = 0;
+  uint64_t mask = 0;
+};
+
+// A row of plain text, which sees itself and all before it.
+constexpr Row CausalRow(int position) { return {position, position, position + 1, 0}; }
+
+// The part of a RaggedRows that belongs to one request.
+struct RowGroup {
+  int32_t first_row = 0;
+  int32_t row_count = 0;
+  int32_t first_page = 0;
+  int32_t page_count = 0;
+};
+
+// The rows of several requests, with no padding between them. Flat host data.
+struct RaggedRows {
+  std::vector<Row> rows;
+  std::vector<RowGroup> groups;
+  std::vector<PageId> pages;
+
+  int Size() const { return static_cast<int>(rows.size()); }
+  void Clear() {
+    rows.clear();
+    groups.clear();
+    pages.clear();
+  }
+  // Starts a request, whose pages must cover every entry that its rows write or see.
+  void BeginGroup(std::span<const PageId> request_pages) {
+    groups.push_back({Size(), 0, static_cast<int32_t>(pages.size()),
+                      static_cast<int32_t>(request_pages.size())});
+    pages.insert(pages.end(), request_pages.begin(), request_pages.end());
+  }
+  void Add(const Row& row) {
+    rows.push_back(row);
+    ++groups.back().row_count;
+  }
+};
+
+// Where a request's KV entry lies in the pool, counted in tokens.
+constexpr int32_t PoolIndex(std::span<const PageId> pages, int entry) {
+  return pages[entry / kPageTokens] * kPageTokens + entry % kPageTokens;
+}
+
+// A copy of one token's key and value, between pool indexes.
+struct KvMove {
+  int32_t from = 0;
+  int32_t to = 0;
+};
+
+// The most that one pass may hold.
+struct PassLimits {
+  int rows = 0;
+  // Of those, the rows that may ask for logits.
+  int logit_rows = 0;
+  int requests = 0;
+  // KV entries of one request.
+  int context = 0;
+};
+
+}  // namespace outrider

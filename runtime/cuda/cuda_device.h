@@ -1,0 +1,27 @@
+// Without the CUDA toolkit this header still works, and reports that there is no GPU.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "outrider/device.h"
+#include "outrider/model_shape.h"
+#include "outrider/rows.h"
+
+namespace outrider {
+
+struct CudaOptions {
+  // kBFloat16 or kFloat16.
+  DType activation_type = DType::kBFloat16;
+  bool use_graphs = true;
+};
+
+// Why the first GPU cannot be used, or nothing if it can.
+std::optional<std::string> WhyNoCuda();
+
+// Opens the first GPU. Throws Error if WhyNoCuda has a reason.
+std::unique_ptr<Device> MakeCudaDevice(const CudaOptions& options);
+
+}  // namespace outrider

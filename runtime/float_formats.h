@@ -1,0 +1,54 @@
+// Scalar conversions between float32 and the 16-bit formats, for loading and for tests.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "outrider/checkpoint.h"
+#include "outrider/types.h"
+
+namespace outrider {
+
+inline float FromBFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+// Rounds to nearest, ties to even.
+inline uint16_t ToBFloat16(float value) {
+  if (std::isnan(value)) return 0x7FC0;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
+}
+
+inline float FromFloat16(uint16_t bits) { return std::bit_cast<_Float16>(bits); }
+inline uint16_t ToFloat16(float value) {
+  return std::bit_cast<uint16_t>(static_cast<_Float16>(value));
+}
+
+// Element `index` of a float tensor, in row-major order.
+inline float FloatAt(const StoredTensor& tensor, int64_t index) {
+  if (tensor.dummy) return tensor.dummy->At(index);
+  const std::byte* element = tensor.bytes.data() + index * SizeOf(tensor.type);
+  if (tensor.type == DType::kFloat32) {
+    float value = 0;
+    std::memcpy(&value, element, sizeof(value));
+    return value;
+  }
+  uint16_t bits = 0;
+  std::memcpy(&bits, element, sizeof(bits));
+  return tensor.type == DType::kBFloat16 ? FromBFloat16(bits) : FromFloat16(bits);
+}
+
+// The elements of float tensors, end to end.
+inline std::vector<float> JoinAsFloats(std::span<const StoredTensor> parts) {
+  std::vector<float> values;
+  for (const StoredTensor& part : parts) {
+    for (int64_t i = 0, count = part.Elements(); i < count; ++i) values.push_back(FloatAt(part, i));
+  }
+  return values;
+}
+
+}  // namespace outrider

@@ -1,0 +1,59 @@
+// The arithmetic that defines sampling, shared by the CPU and CUDA samplers.
+//
+// Filters work on integers, whose sums do not depend on their order: a token's gap below the row's
+// best logit ranks it, and its mass is its probability relative to the best token's.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "outrider/noise.h"
+#include "outrider/request.h"
+#include "outrider/types.h"
+
+namespace outrider {
+
+// A token this far below the best has no mass, and no noise can make it win.
+inline constexpr float kHopelessGap = 64;
+inline constexpr uint32_t kHopelessRank = UINT32_MAX;
+
+OUTRIDER_HOST_DEVICE inline float ScaledLogit(float logit, const SamplingSettings& settings) {
+  if (logit != logit) return -INFINITY;
+  return settings.Greedy() ? logit : logit / settings.temperature;
+}
+
+OUTRIDER_HOST_DEVICE inline bool HasFilters(const SamplingSettings& settings) {
+  return !settings.Greedy() && (settings.min_p > 0 || settings.top_k > 0 || settings.top_p < 1);
+}
+
+// Lower is more likely. `gap` is the best scaled logit less this token's.
+OUTRIDER_HOST_DEVICE inline uint32_t RankOfGap(float gap) {
+  return gap < kHopelessGap ? static_cast<uint32_t>(gap * 0x1p26F) : kHopelessRank;
+}
+
+OUTRIDER_HOST_DEVICE inline uint64_t MassOfGap(float gap) {
+  return gap < kHopelessGap ? static_cast<uint64_t>(expf(-gap) * 0x1p40F) : 0;
+}
+
+// The highest rank that min_p keeps.
+OUTRIDER_HOST_DEVICE inline uint32_t MinPRank(float min_p) {
+  return min_p > 0 ? RankOfGap(fabsf(logf(min_p))) : kHopelessRank;
+}
+
+// The mass that top_p must keep, out of `total`. At least 1, so that the best token stays.
+OUTRIDER_HOST_DEVICE inline uint64_t TopPMass(float top_p, uint64_t total) {
+  const auto mass = static_cast<uint64_t>(static_cast<double>(top_p) * static_cast<double>(total));
+  return mass < 1 ? 1 : (mass < total ? mass : total);
+}
+
+// At least GumbelFromBits(bits), and far cheaper: most tokens lose without a logarithm.
+OUTRIDER_HOST_DEVICE inline float GumbelBound(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+  const int zeros = __clzll(static_cast<long long>(bits | 1));
+#else
+  const int zeros = __builtin_clzll(bits | 1);
+#endif
+  return static_cast<float>(zeros + 1) * 0.6932F;
+}
+
+}  // namespace outrider

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "core/engine.h"
+#include "core/plugin_registry.h"
+#include "outrider/config.pb.h"
+#include "outrider/device.h"
+#include "outrider/model_shape.h"
+
+namespace outrider {
+
+// The shipped plugins, from ../lib/outrider beside the running program. Throws Error.
+PluginRegistry LoadShippedPlugins();
+
+// A device, a model, plugins and an engine, wired together as a Config says.
+class Assembly {
+ public:
+  // Fetches the models, plans memory, loads and logs what it did. `plugins` must hold every plugin
+  // that `config` uses. With no verifier or scheduler there, it takes `rejection` and `fcfs`.
+  // Throws Error with one message that names the cause.
+  Assembly(const Config& config, const PluginRegistry& plugins);
+  ~Assembly();
+
+  // For one thread at a time.
+  Engine& GetEngine();
+  Device& GetDevice();
+
+  // These never change, so any thread may read them.
+
+  // The local folder with the target's config, tokenizer and chat template.
+  const std::filesystem::path& ModelFolder() const;
+  const ModelShape& Shape() const;
+  // Most tokens of prompt and answer together.
+  int Context() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,32 @@
+find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS unit_test_framework)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+outrider_add_library(outrider_test_main SOURCES support/test_main.cc LINK Boost::unit_test_framework)
+
+# outrider_add_test(NAME [EACH_DEVICE] SOURCES ... [LINK ...]): a Boost.Test program. EACH_DEVICE runs
+# it as NAME.cpu and NAME.cuda, with OUTRIDER_TEST_DEVICE set; it exits with 77 if it finds no GPU.
+function(outrider_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "EACH_DEVICE" "" "SOURCES;LINK")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE outrider_test_main ${arg_LINK})
+  if(NOT arg_EACH_DEVICE)
+    add_test(NAME ${name} COMMAND ${name})
+    return()
+  endif()
+  foreach(device cpu cuda)
+    add_test(NAME ${name}.${device} COMMAND ${name})
+    set_tests_properties(${name}.${device} PROPERTIES
+      ENVIRONMENT OUTRIDER_TEST_DEVICE=${device} SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+# outrider_add_probe(NAME SOURCES ... [LINK ...]): a program through which pytest reaches C++ code.
+function(outrider_add_probe name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LINK})
+endfunction()
+
+add_subdirectory(core)
+add_subdirectory(runtime)
+add_subdirectory(server)

@@ -1,0 +1,52 @@
+"""Fixtures for every pytest module: where the build is, the devices and the real models."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+MODEL_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("OUTRIDER_BUILD_DIR", ROOT / "build"))
+
+
+@pytest.fixture(scope="session")
+def probe(build_dir):
+    """Maps a probe's name to its program."""
+    return lambda name: build_dir / "tests" / "bin" / name
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    """Runs a test once on each device."""
+    if request.param == "cuda":
+        smi = shutil.which("nvidia-smi")
+        if not smi or subprocess.run([smi, "-L"], capture_output=True).returncode != 0:
+            pytest.skip("no GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """Maps a size, such as "135M", to the folder of that SmolLM2 model.
+
+    On a machine with no network, OUTRIDER_TEST_MODELS names a folder that holds them by name.
+    """
+
+    def fetch(size):
+        name = f"SmolLM2-{size}-Instruct"
+        if folder := os.environ.get("OUTRIDER_TEST_MODELS"):
+            if not (Path(folder) / name).is_dir():
+                pytest.skip(f"{name} is not in {folder}")
+            return Path(folder) / name
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(f"HuggingFaceTB/{name}", allow_patterns=MODEL_FILES))
+
+    return fetch

@@ -1,0 +1,3 @@
+add_subdirectory(checkpoint)
+add_subdirectory(device)
+add_subdirectory(model)

@@ -1,0 +1,2 @@
+add_subdirectory(chat_template)
+add_subdirectory(tokenizer)
