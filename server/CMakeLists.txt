@@ -1,2 +1,3 @@
+add_subdirectory(assembly)
 add_subdirectory(chat_template)
 add_subdirectory(tokenizer)
