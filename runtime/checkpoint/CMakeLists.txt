@@ -1,1 +1,14 @@
 outrider_add_library(outrider_json_file SOURCES json_file.cc LINK Boost::json)
+
+outrider_add_library(outrider_checkpoint
+  SOURCES
+    dummy_checkpoint.cc
+    files.cc
+    json_field.cc
+    model_config.cc
+    rope_config.cc
+    safetensors.cc
+    safetensors_header.cc
+    safetensors_index.cc
+    vocabulary_file.cc
+  LINK outrider_json_file)

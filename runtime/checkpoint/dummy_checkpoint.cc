@@ -1,0 +1,50 @@
+#include "runtime/checkpoint/dummy_checkpoint.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "outrider/error.h"
+
+namespace outrider {
+namespace {
+
+class DummyCheckpoint final : public Checkpoint {
+ public:
+  DummyCheckpoint(DType type, uint64_t seed) : type_(type), seed_(seed) {}
+
+  bool Has(const std::string& /*name*/) const override { return false; }
+  std::vector<std::string> Names() const override { return {}; }
+
+  StoredTensor Get(const std::string& name) const override {
+    throw Error(fmt::format("dummy weights cannot stand in for tensor {}", name));
+  }
+
+  StoredTensor GetFloats(const std::string& name,
+                         const std::vector<int64_t>& shape) const override {
+    DummyValues values{.seed = seed_};
+    for (const unsigned char letter : name) values.seed = RandomBits(values.seed, letter);
+    if (name.ends_with("norm.weight")) {
+      values.mean = 1;
+      values.spread = 0.1F;
+    } else if (shape.size() < 2) {
+      values.spread = 0.02F;
+    } else {
+      // A uniform's variance is spread^2 / 3, and 1 / columns keeps a product at its input's scale.
+      values.spread = std::sqrt(3 / static_cast<float>(shape.back()));
+    }
+    return {.name = name, .type = type_, .shape = shape, .dummy = values};
+  }
+
+ private:
+  DType type_;
+  uint64_t seed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> MakeDummyCheckpoint(DType stored_type, uint64_t seed) {
+  return std::make_unique<DummyCheckpoint>(stored_type, seed);
+}
+
+}  // namespace outrider

@@ -1,0 +1,236 @@
+#include "runtime/checkpoint/model_config.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <charconv>
+#include <set>
+
+#include "runtime/checkpoint/files.h"
+#include "runtime/checkpoint/json_field.h"
+#include "runtime/checkpoint/json_file.h"
+#include "runtime/checkpoint/rope_config.h"
+
+namespace outrider {
+namespace {
+
+// Far above any real model, and low enough that sums of widths fit an int.
+constexpr int kMostTokens = 1 << 24;
+constexpr int kWidest = 1 << 20;
+constexpr int kMostLayers = 1 << 12;
+constexpr int kMostHeads = 1 << 12;
+constexpr int kWidestHead = 1 << 12;
+
+enum class Biases { kNone, kQkv, kAttentionByKey, kAttentionAndMlpByKeys };
+enum class Windows { kNone, kEveryLayer, kUpperLayersByKey };
+
+// What sets an architecture apart, and the defaults that transformers gives it.
+struct Family {
+  std::string_view architecture;
+  std::string_view model_type;
+  int vocabulary;
+  int intermediate;
+  int context;
+  // 0 where the default follows from the other sizes.
+  int kv_heads;
+  int head_dim;
+  Biases biases;
+  Windows windows;
+  bool qk_norm;
+};
+
+constexpr std::array<Family, 4> kFamilies{{
+    {"LlamaForCausalLM", "llama", 32000, 11008, 2048, 0, 0, Biases::kAttentionAndMlpByKeys,
+     Windows::kNone, false},
+    {"MistralForCausalLM", "mistral", 32000, 14336, 131072, 8, 0, Biases::kNone,
+     Windows::kEveryLayer, false},
+    {"Qwen2ForCausalLM", "qwen2", 151936, 22016, 32768, 32, 0, Biases::kQkv,
+     Windows::kUpperLayersByKey, false},
+    {"Qwen3ForCausalLM", "qwen3", 151936, 22016, 32768, 32, 128, Biases::kAttentionByKey,
+     Windows::kUpperLayersByKey, true},
+}};
+
+// A config saved without its model has a model_type and no architectures.
+const Family& FindFamily(const JsonField& config) {
+  const JsonField architectures = config["architectures"];
+  const bool by_type =
+      config["model_type"].IsSet() && (!architectures.IsSet() || architectures.Items().empty());
+  if (!by_type && architectures.Items().empty()) architectures.FailExpecting("a list of one name");
+  const JsonField name = by_type ? config["model_type"] : architectures.Items().front();
+  std::string supported;
+  for (const Family& family : kFamilies) {
+    const std::string_view known = by_type ? family.model_type : family.architecture;
+    if (name.String() == known) return family;
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", known);
+  }
+  name.FailExpecting(fmt::format("a supported architecture ({})", supported));
+}
+
+void RefuseUnsupportedFeatures(const JsonField& config) {
+  if (const JsonField quantization = config["quantization_config"]; quantization.IsSet()) {
+    quantization.Fail(fmt::format(
+        "says that the weights are quantized with {}, which is not supported: use a 16-bit or "
+        "32-bit checkpoint",
+        quantization["quant_method"].String("an unnamed method")));
+  }
+  const std::string_view activation = config["hidden_act"].String("silu");
+  if (activation != "silu" && activation != "swish") {
+    config["hidden_act"].FailExpecting("silu, the one supported activation");
+  }
+}
+
+// Only an absent size takes its default: null says nothing that could be right.
+int ReadSize(const JsonField& field, int most, int fallback) {
+  return field.IsAbsent() ? fallback : static_cast<int>(field.Integer(1, most));
+}
+
+std::vector<int> ReadLayerTypes(const JsonField& layer_types, int layers, int window) {
+  std::vector<int> windows;
+  for (const JsonField& type : layer_types.Items()) {
+    const bool sliding = type.String() == "sliding_attention";
+    if (!sliding && type.String() != "full_attention") {
+      type.FailExpecting("full_attention or sliding_attention");
+    }
+    if (sliding && window == 0) {
+      type.Fail("is sliding_attention, but sliding_window or use_sliding_window turns windows off");
+    }
+    windows.push_back(sliding ? window : 0);
+  }
+  if (std::ssize(windows) != layers) {
+    layer_types.Fail(
+        fmt::format("has {} entries, but num_hidden_layers is {}", windows.size(), layers));
+  }
+  return windows;
+}
+
+std::vector<int> ReadWindows(const JsonField& config, const Family& family) {
+  const int layers = ReadSize(config["num_hidden_layers"], kMostLayers, 32);
+  std::vector<int> windows(layers, 0);
+  if (family.windows == Windows::kNone) return windows;
+
+  const bool by_key = family.windows == Windows::kUpperLayersByKey;
+  const JsonField size = config["sliding_window"];
+  const bool enabled =
+      (!by_key || config["use_sliding_window"].Boolean(false)) && (size.IsAbsent() || size.IsSet());
+  const int window = enabled ? ReadSize(size, kLongestContext, 4096) : 0;
+  if (config["layer_types"].IsSet()) return ReadLayerTypes(config["layer_types"], layers, window);
+  const int64_t first = by_key ? config["max_window_layers"].Integer(0, kMostLayers, 28) : 0;
+  for (int64_t layer = first; layer < layers; ++layer) windows[layer] = window;
+  return windows;
+}
+
+int ReadKvHeads(const JsonField& config, const Family& family, int heads) {
+  const JsonField field = config["num_key_value_heads"];
+  const int fallback = field.IsAbsent() && family.kv_heads > 0 ? family.kv_heads : heads;
+  const auto kv_heads = static_cast<int>(field.Integer(1, kMostHeads, fallback));
+  if (heads % kv_heads != 0) {
+    field.Fail(fmt::format("is {}{}, which does not divide num_attention_heads, {}", kv_heads,
+                           field.IsSet() ? "" : " by default", heads));
+  }
+  return kv_heads;
+}
+
+int ReadHeadDim(const JsonField& config, const Family& family, int hidden, int heads) {
+  const JsonField field = config["head_dim"];
+  const bool derived = !field.IsSet() && family.head_dim == 0;
+  if (derived && hidden % heads != 0) {
+    config["hidden_size"].Fail(
+        fmt::format("is {}, which is not a multiple of num_attention_heads, {}", hidden, heads));
+  }
+  const auto head_dim =
+      static_cast<int>(field.Integer(2, kWidestHead, derived ? hidden / heads : family.head_dim));
+  if (head_dim % 2 != 0 || head_dim > kWidestHead) {
+    field.Fail(fmt::format("{}is {}, but must be even and at most {}",
+                           derived ? "(hidden_size / num_attention_heads) " : "", head_dim,
+                           kWidestHead));
+  }
+  return head_dim;
+}
+
+void ReadBiases(const JsonField& config, Biases biases, ModelShape& shape) {
+  const bool mlp_by_key = biases == Biases::kAttentionAndMlpByKeys;
+  const bool attention_by_key = mlp_by_key || biases == Biases::kAttentionByKey;
+  shape.output_bias = attention_by_key && config["attention_bias"].Boolean(false);
+  shape.qkv_bias = shape.output_bias || biases == Biases::kQkv;
+  shape.mlp_bias = mlp_by_key && config["mlp_bias"].Boolean(false);
+}
+
+DType ReadStoredType(const JsonField& config) {
+  const JsonField field = config["dtype"].Or(config["torch_dtype"]);
+  const std::string_view name = field.String("float32");
+  if (name == "bfloat16") return DType::kBFloat16;
+  if (name == "float16") return DType::kFloat16;
+  if (name == "float32") return DType::kFloat32;
+  field.FailExpecting("bfloat16, float16 or float32");
+}
+
+void AddEosTokenIds(const JsonField& config, std::set<TokenId>& tokens) {
+  const JsonField field = config["eos_token_id"];
+  if (!field.IsSet()) return;
+  for (const JsonField& id : field.IsArray() ? field.Items() : std::vector{field}) {
+    tokens.insert(static_cast<TokenId>(id.Integer(0, kMostTokens - 1)));
+  }
+}
+
+void AddTokenizerEos(const JsonField& config, std::set<TokenId>& tokens) {
+  const JsonField eos = config["eos_token"];
+  const JsonField added = config["added_tokens_decoder"];
+  if (!eos.IsSet() || !added.IsSet()) return;
+  const std::string_view text = (eos.IsObject() ? eos["content"] : eos).String();
+  for (const std::string_view key : added.Keys()) {
+    if (added[key]["content"].String() != text) continue;
+    TokenId id = -1;
+    const char* end = std::from_chars(key.begin(), key.end(), id).ptr;
+    if (end != key.end() || id < 0 || id >= kMostTokens) added[key].Fail("is not under a token id");
+    tokens.insert(id);
+  }
+}
+
+}  // namespace
+
+ModelShape ReadModelShape(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "config.json";
+  const boost::json::value document = ReadJsonObject(file);
+  const JsonField config(document, file);
+  const Family& family = FindFamily(config);
+  RefuseUnsupportedFeatures(config);
+
+  ModelShape shape;
+  shape.architecture = family.architecture;
+  shape.vocabulary = ReadSize(config["vocab_size"], kMostTokens, family.vocabulary);
+  shape.hidden = ReadSize(config["hidden_size"], kWidest, 4096);
+  shape.intermediate = ReadSize(config["intermediate_size"], kWidest, family.intermediate);
+  shape.norm_epsilon = static_cast<float>(config["rms_norm_eps"].Number(1e-30, 1, 1e-6));
+  shape.tied_embedding = config["tie_word_embeddings"].Boolean(false);
+  shape.qk_norm = family.qk_norm;
+  shape.stored_type = ReadStoredType(config);
+  ReadBiases(config, family.biases, shape);
+
+  AttentionShape& attention = shape.attention;
+  attention.heads = ReadSize(config["num_attention_heads"], kMostHeads, 32);
+  attention.kv_heads = ReadKvHeads(config, family, attention.heads);
+  attention.head_dim = ReadHeadDim(config, family, shape.hidden, attention.heads);
+  attention.windows = ReadWindows(config, family);
+  const int positions =
+      ReadSize(config["max_position_embeddings"], kLongestContext, family.context);
+  RopeConfig rope = ReadRopeConfig(config, attention.head_dim, positions);
+  attention.rope = std::move(rope.rope);
+  shape.context = rope.context;
+  return shape;
+}
+
+std::vector<TokenId> ReadEndTokens(const std::filesystem::path& folder) {
+  std::set<TokenId> tokens;
+  const auto read = [&](const char* name, auto add) {
+    const std::filesystem::path file = folder / name;
+    if (!IsListed(file)) return;
+    const boost::json::value document = ReadJsonObject(file);
+    add(JsonField(document, file), tokens);
+  };
+  read("generation_config.json", AddEosTokenIds);
+  read("config.json", AddEosTokenIds);
+  read("tokenizer_config.json", AddTokenizerEos);
+  return {tokens.begin(), tokens.end()};
+}
+
+}  // namespace outrider
