@@ -1,0 +1,1 @@
+outrider_add_probe(tokenizer_probe SOURCES tokenizer_probe.cc LINK outrider_tokenizer)
