@@ -1,1 +1,3 @@
 outrider_add_probe(tokenizer_probe SOURCES tokenizer_probe.cc LINK outrider_tokenizer)
+outrider_add_test(tokenizer_test
+  SOURCES stream_decoder_test.cc tokenizer_test.cc LINK outrider_tokenizer)
