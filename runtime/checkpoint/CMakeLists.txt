@@ -4,11 +4,17 @@ outrider_add_library(outrider_checkpoint
   SOURCES
     dummy_checkpoint.cc
     files.cc
+    http_client.cc
+    hub.cc
+    hub_cache.cc
+    hub_repository.cc
+    hub_settings.cc
     json_field.cc
     model_config.cc
+    progress_bar.cc
     rope_config.cc
     safetensors.cc
     safetensors_header.cc
     safetensors_index.cc
     vocabulary_file.cc
-  LINK outrider_json_file)
+  LINK outrider_json_file CURL::libcurl spdlog::spdlog)

@@ -1,0 +1,118 @@
+#include "runtime/checkpoint/model_config.h"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+
+#include "tests/support/errors.h"
+#include "tests/support/temp_dir.h"
+
+namespace outrider::test {
+namespace {
+
+// Reads a small Qwen2 config with these members added or replaced.
+ModelShape ReadWith(const std::string& members) {
+  boost::json::value config = boost::json::parse(R"({"architectures": ["Qwen2ForCausalLM"],
+      "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2,
+      "num_hidden_layers": 2, "max_position_embeddings": 1000})");
+  const boost::json::value changes = boost::json::parse("{" + members + "}");
+  for (const auto& change : changes.as_object()) config.as_object()[change.key()] = change.value();
+  const TempDir folder;
+  folder.Write("config.json", boost::json::serialize(config));
+  return ReadModelShape(folder.Path());
+}
+
+void CheckRefused(const std::string& members, std::string_view key, std::string_view cause) {
+  CheckError([&] { ReadWith(members); }, {"config.json", key, cause});
+}
+
+BOOST_AUTO_TEST_SUITE(model_config)
+
+BOOST_AUTO_TEST_CASE(reads_the_stored_type_under_either_key) {
+  BOOST_CHECK(ReadWith("").stored_type == DType::kFloat32);
+  BOOST_CHECK(ReadWith(R"("torch_dtype": "float16")").stored_type == DType::kFloat16);
+  BOOST_CHECK(ReadWith(R"("torch_dtype": "float16", "dtype": "bfloat16")").stored_type ==
+              DType::kBFloat16);
+}
+
+BOOST_AUTO_TEST_CASE(linear_and_yarn_scaling_stretch_the_context) {
+  BOOST_TEST(ReadWith("").context == 1000);
+  BOOST_TEST(ReadWith(R"("rope_scaling": {"type": "linear", "factor": 2})").context == 2000);
+  const std::string yarn =
+      R"("rope_scaling": {"type": "yarn", "original_max_position_embeddings": 500,)";
+  BOOST_TEST(ReadWith(yarn + R"("factor": 8})").context == 4000);
+  BOOST_TEST(ReadWith(yarn + R"("factor": 1.5})").context == 1000);
+}
+
+BOOST_AUTO_TEST_CASE(scaling_added_by_hand_keeps_the_base_of_rope_parameters) {
+  const std::string base = R"("rope_parameters": {"rope_theta": 1e6})";
+  const ModelShape scaled = ReadWith(base + R"(, "rope_scaling": {"type": "linear", "factor": 2})");
+  BOOST_TEST(2 * scaled.attention.rope.frequencies[3] ==
+             ReadWith(base).attention.rope.frequencies[3]);
+}
+
+BOOST_AUTO_TEST_CASE(refuses_what_is_unsupported) {
+  CheckRefused(R"("architectures": ["GPT2LMHeadModel"])", "GPT2LMHeadModel", "LlamaForCausalLM");
+  CheckRefused(R"("architectures": null, "model_type": "gemma")", "gemma", "qwen3");
+  CheckRefused(R"("architectures": [])", "architectures", "one name");
+  CheckRefused(R"("hidden_act": "gelu")", "hidden_act", "gelu");
+  CheckRefused(R"("dtype": "int8")", "dtype", "int8");
+  CheckRefused(R"("quantization_config": {"quant_method": "awq"})", "quantization_config", "awq");
+  CheckRefused(R"("rope_scaling": {"type": "dynamic"})", "rope_scaling.type", "dynamic");
+  CheckRefused(R"("rope_parameters": {"rope_type": "longrope"})", "rope_type", "longrope");
+  CheckRefused(R"("rope_parameters": {"full_attention": {}})", "rope_parameters", "layer type");
+  CheckRefused(R"("partial_rotary_factor": 0.5)", "partial_rotary_factor", "0.5");
+  CheckRefused(R"("layer_types": ["full_attention", "mamba"])", "layer_types[1]", "mamba");
+}
+
+BOOST_AUTO_TEST_CASE(refuses_wrong_types_and_absurd_numbers) {
+  CheckRefused(R"("hidden_size": "64")", "hidden_size", "\"64\"");
+  CheckRefused(R"("hidden_size": null)", "hidden_size", "null");
+  CheckRefused(R"("hidden_size": 64.5)", "hidden_size", "64.5");
+  CheckRefused(R"("num_attention_heads": 0)", "num_attention_heads", "is 0");
+  CheckRefused(R"("num_hidden_layers": 4000000000)", "num_hidden_layers", "4000000000");
+  CheckRefused(R"("vocab_size": -1)", "vocab_size", "-1");
+  CheckRefused(R"("rms_norm_eps": 0)", "rms_norm_eps", "is 0");
+  CheckRefused(R"("rope_theta": 1)", "rope_theta", "is 1");
+  CheckRefused(R"("rope_scaling": "yarn")", "rope_scaling", "an object");
+  CheckRefused(R"("tie_word_embeddings": "false")", "tie_word_embeddings", "true or false");
+}
+
+BOOST_AUTO_TEST_CASE(refuses_inconsistent_numbers) {
+  CheckRefused(R"("num_key_value_heads": 3)", "num_key_value_heads", "does not divide");
+  CheckRefused(R"("hidden_size": 66)", "hidden_size", "not a multiple");
+  CheckRefused(R"("head_dim": 15)", "head_dim", "even");
+  CheckRefused(R"("layer_types": ["full_attention"])", "layer_types", "num_hidden_layers is 2");
+  CheckRefused(R"("layer_types": ["sliding_attention", "full_attention"])", "layer_types[0]",
+               "off");
+  CheckRefused(R"("rope_scaling": {"factor": 4})", "rope_scaling", "no rope_type");
+  CheckRefused(R"("rope_scaling": {"type": "yarn"})", "rope_scaling.factor", "missing");
+  CheckRefused(R"("rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 4,
+                                   "high_freq_factor": 4})",
+               "high_freq_factor", "above");
+}
+
+BOOST_AUTO_TEST_CASE(names_a_missing_or_malformed_file) {
+  const TempDir folder;
+  CheckError([&] { ReadModelShape(folder.Path()); }, {"config.json", "No such file"});
+  folder.Write("config.json", "{\n\"hidden_size\": ,}");
+  CheckError([&] { ReadModelShape(folder.Path()); }, {"config.json:2", "not valid JSON"});
+}
+
+BOOST_AUTO_TEST_CASE(end_tokens_are_the_union_of_three_files) {
+  const TempDir folder;
+  BOOST_TEST(ReadEndTokens(folder.Path()).empty());
+  folder.Write("config.json", R"({"eos_token_id": 9})");
+  folder.Write("generation_config.json", R"({"eos_token_id": [9, 4]})");
+  for (const std::string eos : {R"("<e>")", R"({"content": "<e>"})"}) {
+    folder.Write("tokenizer_config.json", R"({"eos_token": )" + eos + R"(,
+        "added_tokens_decoder": {"1": {"content": "<s>"}, "7": {"content": "<e>"}}})");
+    BOOST_TEST(ReadEndTokens(folder.Path()) == (std::vector<TokenId>{4, 7, 9}));
+  }
+  folder.Write("generation_config.json", R"({"eos_token_id": [9, "4"]})");
+  CheckError([&] { ReadEndTokens(folder.Path()); }, {"generation_config.json", "eos_token_id[1]"});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test
