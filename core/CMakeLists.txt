@@ -3,10 +3,20 @@ add_library(outrider_sdk INTERFACE)
 target_include_directories(outrider_sdk INTERFACE include)
 
 # Shared, so that the program and every plugin see one copy of config.proto.
-add_library(outrider_core SHARED)
+add_library(outrider_core SHARED
+  config_reader.cc
+  draft_tree.cc
+  engine.cc
+  host_proposer.cc
+  paged_allocator.cc
+  plugin_registry.cc
+  proposer_list.cc
+  request_table.cc
+  request_validation.cc
+  target_pass.cc)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
 outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include outrider/config.proto)
 target_include_directories(outrider_core PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(outrider_core
   PUBLIC outrider_sdk protobuf::libprotobuf
-  PRIVATE Boost::filesystem fmt::fmt ${CMAKE_DL_LIBS})
+  PRIVATE Boost::filesystem fmt::fmt spdlog::spdlog ${CMAKE_DL_LIBS})

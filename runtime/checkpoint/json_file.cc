@@ -4,28 +4,10 @@
 
 #include <algorithm>
 #include <boost/json/parser.hpp>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-#include <sstream>
 
 #include "outrider/error.h"
 
 namespace outrider {
-
-std::string ReadTextFile(const std::filesystem::path& file) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(file, ignored)) {
-    throw Error(fmt::format("{}: is a folder, not a file", file.string()));
-  }
-  const std::ifstream in(file, std::ios::binary);
-  if (!in) throw Error(fmt::format("{}: cannot be read: {}", file.string(), std::strerror(errno)));
-  std::ostringstream buffer;
-  buffer << in.rdbuf();
-  std::string text = std::move(buffer).str();
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
-}
 
 boost::json::object ReadJsonObject(const std::filesystem::path& file) {
   const std::string text = ReadTextFile(file);

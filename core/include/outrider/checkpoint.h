@@ -46,7 +46,8 @@ class Checkpoint {
  public:
   virtual ~Checkpoint() = default;
 
-  // Whether the files hold this tensor. A dummy checkpoint has no files, and makes up what is asked.
+  // Whether the files hold this tensor. A dummy checkpoint has no files, and makes up what is
+  // asked.
   virtual bool Has(const std::string& name) const = 0;
   virtual std::vector<std::string> Names() const = 0;
   // A tensor of any type and shape. Throws Error, naming it and the file, if it is missing.

@@ -22,6 +22,12 @@ struct ReplayKey {
   uint64_t variant = 0;
 };
 
+// One element that Device::Scatter writes.
+struct IndexedValue {
+  int64_t index = 0;
+  int32_t value = 0;
+};
+
 struct MemoryInfo {
   size_t total_bytes = 0;
   size_t free_bytes = 0;
@@ -55,6 +61,8 @@ class Device {
 
   // Queues a copy to the device. `from` may be reused as soon as this returns.
   virtual void Upload(void* to, const void* from, size_t bytes) = 0;
+  // Queues to[index] = value for each of `values`, host data, whose indexes all differ.
+  virtual void Scatter(int32_t* to, std::span<const IndexedValue> values) = 0;
   // Queues a copy to the host. `to` must stay valid until the next Wait, which fills it.
   virtual void Download(void* to, const void* from, size_t bytes) = 0;
   // Queues the zeroing of device memory.

@@ -1,0 +1,176 @@
+#include "core/engine.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/draft_tree.h"
+#include "core/request_validation.h"
+#include "outrider/error.h"
+#include "outrider/noise.h"
+
+namespace outrider {
+namespace {
+
+enum TimeMark { kStarted, kProposed, kScored, kVerified };
+
+// Dividing logits by less than this could overflow, and the answer is the greedy one anyway.
+constexpr float kLowestTemperature = 1e-5F;
+
+// Adds one token to an answer, drafted or not, and says whether that ends it.
+std::optional<EndReason> Append(Sequence& sequence, TokenId token) {
+  sequence.tokens.push_back(token);
+  const std::vector<TokenId>& stops = sequence.request.stop_tokens;
+  if (std::ranges::find(stops, token) != stops.end()) return EndReason::kStopToken;
+  if (sequence.Length() == sequence.final_length) return EndReason::kLength;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Engine::Engine(EngineParts parts)
+    : device_(parts.device),
+      target_(parts.target),
+      limits_(parts.limits),
+      seed_(parts.seed),
+      verifier_(std::move(parts.verifier)),
+      scheduler_(std::move(parts.scheduler)),
+      allocator_(std::move(parts.allocator)),
+      proposers_(std::move(parts.proposers), device_, limits_, target_.Shape().vocabulary),
+      requests_(limits_, *allocator_, proposers_),
+      device_verdicts_(device_, limits_.pass.requests) {}
+
+MemoryNeeds Engine::Needs(const Limits& limits, bool has_proposers) {
+  MemoryNeeds needs = {.bytes_per_slot = sizeof(Verdict)};
+  if (has_proposers) needs += ProposerList::Needs(limits);
+  return needs;
+}
+
+void Engine::Add(Request request) {
+  ValidateRequest(request, target_.Shape().vocabulary, limits_.pass.context);
+  if (!request.seeded) request.sampling.seed = RandomBits(seed_, seeds_drawn_++);
+  if (request.sampling.temperature < kLowestTemperature) request.sampling.temperature = 0;
+  requests_.Add(std::move(request));
+}
+
+void Engine::Cancel(RequestId id) { requests_.Remove(id, EndReason::kCancelled); }
+
+EngineStats Engine::Stats() const {
+  return {requests_.Running(), requests_.Waiting(), allocator_->FreePages(),
+          requests_.Preemptions(), proposers_.Faults()};
+}
+
+std::vector<Progress> Engine::Step() {
+  if (!HasWork()) return {};
+  std::vector<Task> tasks = requests_.Apply(scheduler_->Plan(requests_.View()));
+
+  device_.MarkTime(kStarted);
+  proposers_.Propose(tasks);  // Waits for the drafts, if any were asked for.
+  Trim(tasks);
+  device_.MarkTime(kProposed);
+
+  const ForwardBatch& batch = pass_.Build(tasks);
+  const ForwardResult scores = target_.Forward(batch);
+  device_.MarkTime(kScored);
+  Verify(scores.logits);
+  device_.MarkTime(kVerified);
+  device_.Wait();
+
+  std::vector<Progress> progress = Commit(tasks);
+  proposers_.Observe(tasks, scores.taps);
+  Report(tasks, batch);
+  for (const Task& task : tasks) {
+    if (task.end) requests_.Remove(task.assignment.id, *task.end);
+  }
+  return progress;
+}
+
+void Engine::Trim(std::span<Task> tasks) {
+  std::vector<DraftChoice> choices;
+  std::vector<Task*> drafted;
+  for (Task& task : tasks) {
+    if (task.draft.size == 1) continue;
+    choices.push_back({task.assignment.id, task.report.proposer, &task.draft, task.draft.size});
+    drafted.push_back(&task);
+  }
+  if (choices.empty()) return;
+  scheduler_->Trim(choices);
+  for (size_t i = 0; i < choices.size(); ++i) {
+    Draft& draft = drafted[i]->draft;
+    if (choices[i].keep < 1 || choices[i].keep > draft.size) {
+      throw Error(fmt::format("the scheduler kept {} nodes of a draft that has {}", choices[i].keep,
+                              draft.size));
+    }
+    draft.size = choices[i].keep;
+    drafted[i]->report.verified = draft.size - 1;
+  }
+}
+
+void Engine::Verify(const Matrix& logits) {
+  verdicts_.resize(pass_.Verified().size());
+  if (verdicts_.empty()) return;
+  verifier_->Verify(pass_.ForVerifier(logits), device_verdicts_.Data());
+  device_verdicts_.Download(verdicts_);
+}
+
+std::vector<Progress> Engine::Commit(std::span<Task> tasks) {
+  std::vector<Progress> progress;
+  std::vector<KvMove> moves;
+  progress.reserve(verdicts_.size());
+  for (size_t i = 0; i < verdicts_.size(); ++i) {
+    progress.push_back(CommitPath(*pass_.Verified()[i], verdicts_[i], moves));
+  }
+  if (!moves.empty()) target_.MoveKv(moves);
+  for (const Task& task : tasks) {
+    Sequence& sequence = *task.sequence;
+    Residence& residence = *sequence.residence;
+    residence.computed += static_cast<int>(task.kept_rows.size());
+    allocator_->Publish(residence.slot, sequence.request, sequence.tokens, residence.computed);
+  }
+  return progress;
+}
+
+Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const {
+  if (verdict.last_node < 0 || verdict.last_node >= task.draft.size || verdict.next_token < 0 ||
+      verdict.next_token >= target_.Shape().vocabulary) {
+    throw Error(fmt::format("the verifier chose node {} of {} and token {}, which is impossible",
+                            verdict.last_node, task.draft.size, verdict.next_token));
+  }
+  Sequence& sequence = *task.sequence;
+  const int root = task.RootPosition();
+  uint64_t path = MakePathMasks(task.draft)[verdict.last_node] & ~uint64_t{1};
+  for (; path != 0; path &= path - 1) {
+    const int node = std::countr_zero(path);
+    const int depth = ++task.report.accepted;
+    task.end = Append(sequence, task.draft.token[node]);
+    if (task.end) break;  // As in plain decoding, an answer's last token gets no KV.
+    task.kept_rows.push_back(task.RootRow() + node);
+    if (node != depth) {
+      moves.push_back({PoolIndex(task.pages, root + node), PoolIndex(task.pages, root + depth)});
+    }
+  }
+  if (!task.end) task.end = Append(sequence, verdict.next_token);
+
+  sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;
+  sequence.speculation.drafted_tokens += task.report.verified;
+  sequence.speculation.accepted_tokens += task.report.accepted;
+  return {task.assignment.id,
+          {sequence.tokens.begin() + root + 1, sequence.tokens.end()},
+          task.end,
+          sequence.speculation};
+}
+
+void Engine::Report(std::span<const Task> tasks, const ForwardBatch& batch) {
+  std::vector<RequestReport> requests;
+  requests.reserve(tasks.size());
+  for (const Task& task : tasks) requests.push_back(task.report);
+  scheduler_->Observe({.rows = batch.layout.Size(),
+                       .logit_rows = static_cast<int>(batch.logit_rows.size()),
+                       .propose_seconds = device_.SecondsBetween(kStarted, kProposed),
+                       .score_seconds = device_.SecondsBetween(kProposed, kScored),
+                       .verify_seconds = device_.SecondsBetween(kScored, kVerified),
+                       .requests = requests});
+}
+
+}  // namespace outrider

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/progress.h"
+#include "core/proposer_list.h"
+#include "core/request_table.h"
+#include "core/target_pass.h"
+#include "outrider/context.h"
+#include "outrider/kv_allocator.h"
+#include "outrider/scheduler.h"
+#include "outrider/verifier.h"
+
+namespace outrider {
+
+struct EngineParts {
+  // Both must outlive the engine.
+  Device& device;
+  Model& target;
+  // The allocator must have pages for one request of the full context.
+  Limits limits;
+  std::vector<ProposerEntry> proposers;
+  std::unique_ptr<Verifier> verifier;
+  std::unique_ptr<Scheduler> scheduler;
+  std::unique_ptr<KVAllocator> allocator;
+  // Seeds the seeds of requests that bring none.
+  uint64_t seed = 0;
+};
+
+struct EngineStats {
+  int running = 0;
+  int waiting = 0;
+  int free_pages = 0;
+  // Since the start.
+  int64_t preemptions = 0;
+  int64_t proposer_faults = 0;
+};
+
+// Runs requests, a step at a time. For one thread at a time.
+class Engine {
+ public:
+  explicit Engine(EngineParts parts);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  // The device memory that it allocates itself.
+  static MemoryNeeds Needs(const Limits& limits, bool has_proposers);
+
+  // Queues a request. Throws Error, and changes nothing, if it fails ValidateRequest or its id is
+  // taken.
+  void Add(Request request);
+  // Frees all that the request holds, with no further Progress. An id that has ended is ignored.
+  void Cancel(RequestId id);
+  bool HasWork() const { return !requests_.Empty(); }
+  EngineStats Stats() const;
+
+  // Runs one pass of the target, if there is work, and reports on the requests that got tokens.
+  // Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
+  std::vector<Progress> Step();
+
+ private:
+  void Trim(std::span<Task> tasks);
+  void Verify(const Matrix& logits);
+  std::vector<Progress> Commit(std::span<Task> tasks);
+  Progress CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const;
+  void Report(std::span<const Task> tasks, const ForwardBatch& batch);
+
+  Device& device_;
+  Model& target_;
+  Limits limits_;
+  uint64_t seed_;
+  uint64_t seeds_drawn_ = 0;
+  std::unique_ptr<Verifier> verifier_;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::unique_ptr<KVAllocator> allocator_;
+  ProposerList proposers_;
+  RequestTable requests_;
+  TargetPass pass_;
+  DeviceArray<Verdict> device_verdicts_;
+  std::vector<Verdict> verdicts_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,46 @@
+// What a plugin is given at start. A context lasts for one call; what it refers to outlives the
+// plugin.
+#pragma once
+
+#include "outrider/device.h"
+#include "outrider/model.h"
+#include "outrider/model_source.h"
+#include "outrider/rows.h"
+#include "outrider/sampler.h"
+
+namespace outrider {
+
+struct Limits {
+  // Of the target's pass. A request's slot is below `pass.requests`.
+  PassLimits pass;
+  // The most tokens that a draft may run ahead of its root.
+  int draft_depth = 0;
+};
+
+// For saying what a plugin needs, with no device and no weights. The context limit may still fall.
+struct DescribeContext {
+  Limits limits;
+  DeviceKind device_kind;
+  DType activation_type;
+  ModelSource& target_source;
+  ModelCatalog& models;
+};
+
+// For plugins that work on the device.
+struct CreateContext : DescribeContext {
+  Device& device;
+  Model& target;
+  // Good for pass.logit_rows rows of the target's vocabulary. Shared by all plugins.
+  Sampler& sampler;
+  // Pages in the pool, kNullPage included. A proposer's KV uses the target's page ids.
+  int page_count;
+};
+
+// For plugins that only keep books on the host.
+struct HostContext {
+  Limits limits;
+  // Pages in the pool, kNullPage included.
+  int page_count = 0;
+};
+
+}  // namespace outrider

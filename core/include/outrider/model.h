@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "outrider/matrix.h"
+#include "outrider/model_shape.h"
+#include "outrider/rows.h"
+
+namespace outrider {
+
+// The input of one pass. Flat and copyable.
+struct ForwardBatch {
+  RaggedRows layout;
+  // A token for each row, or none if `device_tokens` is set.
+  std::vector<TokenId> tokens;
+  // Device memory with a token for each row, so that a pass can follow a sample with no wait.
+  const TokenId* device_tokens = nullptr;
+  // The rows that need logits.
+  std::vector<int32_t> logit_rows;
+
+  void Clear() {
+    layout.Clear();
+    tokens.clear();
+    device_tokens = nullptr;
+    logit_rows.clear();
+  }
+};
+
+// Views of the model's own device memory, valid until its next Forward.
+struct ForwardResult {
+  // float32, a row for each of logit_rows. The caller may overwrite it.
+  Matrix logits;
+  // For each of ModelOptions::taps, the residual stream of every row.
+  std::vector<Matrix> taps;
+};
+
+struct ModelOptions {
+  PassLimits limits;
+  // Pages in the pool, kNullPage included.
+  int page_count = 0;
+  // Tap j is the residual stream as it enters layer j, with no norm. j may equal the layer count.
+  std::vector<int> taps;
+};
+
+// A transformer on a device, with its weights, buffers and KV. Calls queue work, and cannot be
+// recorded by Device::Replay. A token that the embedding lacks is read as zeros.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual const ModelShape& Shape() const = 0;
+  // Stores each row's KV and computes logits. A row's results are the same, bit for bit, in any
+  // batch. Throws Error past the PassLimits.
+  virtual ForwardResult Forward(const ForwardBatch& batch) = 0;
+  virtual void MoveKv(std::span<const KvMove> moves) = 0;
+
+  // For heads that borrow the target's embedding or output matrix. `tokens` is device memory.
+  virtual void Embed(const TokenId* tokens, const Matrix& out) = 0;
+  // No norm is applied. At most PassLimits::logit_rows rows.
+  virtual void OutputHead(const Matrix& hidden, const Matrix& logits) = 0;
+};
+
+}  // namespace outrider

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "outrider/draft.h"
+#include "outrider/matrix.h"
+#include "outrider/memory_needs.h"
+#include "outrider/request.h"
+
+namespace outrider {
+
+// What a proposer declares about itself, before anything is loaded.
+struct ProposerNeeds {
+  MemoryNeeds memory;
+  // The deepest draft that it can make. The server's own limit applies as well.
+  int max_depth = kMaxDraftNodes - 1;
+  // For trees, the most nodes, root included. 0 means that it drafts chains.
+  int max_tree_nodes = 0;
+  // It is not asked for guesses past this many tokens. 0 means no limit.
+  int context = 0;
+  // Whether it builds state from a request's tokens, in rows that the scheduler must grant.
+  bool catches_up = false;
+  // The target's residual streams that Observe needs, numbered as in ModelOptions::taps.
+  std::vector<int> taps;
+  // How many later tokens its state for a position depends on.
+  int lookahead_tokens = 0;
+};
+
+// A running request, as a proposer sees it. The spans are host memory, valid during the call.
+struct RequestState {
+  int slot = 0;
+  const Request* request = nullptr;
+  // The prompt and the answer so far.
+  std::span<const TokenId> tokens;
+  std::span<const PageId> pages;
+};
+
+struct ProposeItem : RequestState {
+  // The draft may be this deep, and have this many nodes with its root. `pages` has room for them.
+  // Depth 0 asks for catching up alone.
+  int depth = 0;
+  int nodes = 1;
+  // Only if it catches up: its state covers tokens below `caught_up`, and must now take in
+  // `catch_up` more. Whenever depth > 0, that reaches the end of `tokens`.
+  int caught_up = 0;
+  int catch_up = 0;
+};
+
+struct ProposeBatch {
+  // The sum of `catch_up` is at most PassLimits::rows.
+  std::span<const ProposeItem> items;
+  // Device memory: each item's `tokens` again, from history + slot * history_stride on.
+  const TokenId* history = nullptr;
+  int64_t history_stride = 0;
+};
+
+// One element for each item.
+struct ProposeOutput {
+  // Device memory, zeroed, which means no draft.
+  Draft* drafts = nullptr;
+  // Host memory, empty unless the proposer sets it.
+  std::span<DraftProbabilities> probabilities;
+};
+
+// The rows of one request that the target computed and the engine kept.
+struct ObservedItem : RequestState {
+  // rows[i] is the row of the taps for position first_position + i. `tokens` has the next one too.
+  int first_position = 0;
+  std::span<const int32_t> rows;
+};
+
+struct ObservedBatch {
+  std::span<const ObservedItem> items;
+  // One for each of ProposerNeeds::taps. Work queued now reads them before they are overwritten.
+  std::span<const Matrix> taps;
+};
+
+// Guesses what the target will say. With an exact verifier a wrong guess costs time, and can never
+// change an answer: the engine cuts a draft at its first invalid node, and takes an exception other
+// than DeviceError as no draft.
+//
+// Called on the engine's thread. It may queue device work, but neither wait nor allocate there.
+class Proposer {
+ public:
+  virtual ~Proposer() = default;
+
+  // A request takes a slot: at first, and again after preemption, with no state kept.
+  virtual void Begin(int /*slot*/, const Request& /*request*/) {}
+  // A draft lives for one step.
+  virtual void Propose(const ProposeBatch& batch, const ProposeOutput& out) = 0;
+  // Follows every pass of the target, prefill included, whoever drafted.
+  virtual void Observe(const ObservedBatch& /*batch*/) {}
+  virtual void End(int /*slot*/, std::span<const TokenId> /*tokens*/, EndReason /*why*/) {}
+};
+
+}  // namespace outrider

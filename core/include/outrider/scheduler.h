@@ -1,0 +1,98 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "outrider/draft.h"
+#include "outrider/request.h"
+
+namespace outrider {
+
+struct RequestView {
+  const Request* request = nullptr;
+  // Tokens known, and how many of them have KV. The last one never has.
+  int length = 0;
+  int computed = 0;
+  // Pages held. A pass needs PagesFor(computed + its rows).
+  int pages = 0;
+  // The largest draft that it may have now; depth 0 until its first token, and while it prefills.
+  int max_depth = 0;
+  int max_nodes = 1;
+  // Tokens that a proposer has to catch up on before it can draft for this request.
+  int backlog = 0;
+};
+
+// Valid during the call.
+struct SchedulerView {
+  // Both oldest first. A preempted request goes to the front of `waiting`.
+  std::span<const RequestView> running;
+  std::span<const RequestView> waiting;
+  int free_pages = 0;
+  int free_slots = 0;
+};
+
+// What one request does in a step. Naming a waiting request admits it.
+struct Assignment {
+  RequestId id = 0;
+  // Known tokens to compute: a prefill chunk, or 1 to decode.
+  int tokens = 1;
+  // The most to draft. The target's pass has tokens + nodes - 1 rows for this request.
+  int depth = 0;
+  int nodes = 1;
+  // Rows that proposers may spend on the backlog. One that stays behind does not draft.
+  int catch_up = 0;
+};
+
+// It must run something, and stay within the pages, slots and PassLimits. The sum of `catch_up` may
+// not pass PassLimits::rows either.
+struct StepPlan {
+  // Applied first: these free their pages and slots, and wait again with their tokens.
+  std::vector<RequestId> preempt;
+  std::vector<Assignment> run;
+};
+
+struct DraftChoice {
+  RequestId id = 0;
+  // Its place in the config's list.
+  int proposer = 0;
+  const Draft* draft = nullptr;
+  // How many nodes to verify, from 1 to draft->size, at which it starts. Decide from confidences
+  // alone: a choice that looks at the tokens can bias the classic acceptance test.
+  int keep = 1;
+};
+
+// Counts of drafted tokens, so without the root.
+struct RequestReport {
+  RequestId id = 0;
+  // -1 if none drafted.
+  int proposer = -1;
+  int proposed = 0;
+  int verified = 0;
+  int accepted = 0;
+};
+
+struct StepReport {
+  // Of the target's pass.
+  int rows = 0;
+  int logit_rows = 0;
+  // Measured on the device.
+  double propose_seconds = 0;
+  double score_seconds = 0;
+  double verify_seconds = 0;
+  // In the order of StepPlan::run. Valid during the call.
+  std::span<const RequestReport> requests;
+};
+
+// Host policy: who runs and how far each drafts. It touches neither device nor pages, and cannot
+// change an answer. Called on the engine's thread; an exception or an invalid plan stops the
+// engine.
+class Scheduler {
+ public:
+  virtual ~Scheduler() = default;
+
+  virtual StepPlan Plan(const SchedulerView& view) = 0;
+  virtual void Trim(std::span<DraftChoice> /*drafts*/) {}
+  virtual void Observe(const StepReport& /*report*/) {}
+};
+
+}  // namespace outrider

@@ -1,0 +1,83 @@
+#include "core/plugin_registry.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <boost/dll/shared_library.hpp>
+#include <string_view>
+#include <vector>
+
+namespace outrider {
+namespace {
+
+constexpr const char* kEntryPoint = "outrider_plugin";
+
+const PluginManifest& OpenManifest(const std::filesystem::path& file) {
+  namespace dll = boost::dll;
+  // Protobuf keeps pointers into a library for as long as the process lives.
+  const auto never_unload = static_cast<dll::load_mode::type>(RTLD_NODELETE);
+  dll::shared_library library;
+  dll::fs::error_code error;
+  library.load(file.string(), error,
+               dll::load_mode::rtld_now | dll::load_mode::search_system_folders | never_unload);
+  if (error) {
+    const char* reason = dlerror();
+    throw Error(fmt::format("{}: cannot be loaded as a plugin: {}", file.string(),
+                            reason != nullptr ? reason : error.message()));
+  }
+  if (!library.has(kEntryPoint)) {
+    throw Error(fmt::format("{}: not an Outrider plugin: it has no OUTRIDER_PLUGIN entry point",
+                            file.string()));
+  }
+  return *library.get<const PluginManifest*()>(kEntryPoint)();
+}
+
+void CheckCompatible(const PluginManifest& manifest, const std::filesystem::path& file) {
+  if (manifest.sdk_version != kSdkVersion) {
+    throw Error(fmt::format("{}: built for SDK version {}, but this Outrider has {}; rebuild it",
+                            file.string(), manifest.sdk_version, kSdkVersion));
+  }
+  if (std::string_view(manifest.toolchain) != kToolchain) {
+    throw Error(fmt::format("{}: built with {}, but this Outrider with {}; rebuild it",
+                            file.string(), manifest.toolchain, kToolchain));
+  }
+}
+
+}  // namespace
+
+void PluginRegistry::Load(const std::filesystem::path& library) {
+  const PluginManifest& manifest = OpenManifest(library);
+  if (loaded_.contains(&manifest)) return;
+  CheckCompatible(manifest, library);
+
+  std::vector<AnyFactory> factories;
+  manifest.add_factories(factories);
+  for (const AnyFactory& factory : factories) {
+    const std::string type = std::visit([](const auto& f) { return f.options_type; }, factory);
+    const auto [entry, added] = entries_.try_emplace(type, Entry{factory, library});
+    if (!added) {
+      throw Error(fmt::format("{}: its options type {} is already taken by {}", library.string(),
+                              type, entry->second.library.string()));
+    }
+  }
+  loaded_.insert(&manifest);
+}
+
+std::string PluginRegistry::TypeName(const google::protobuf::Any& options) {
+  const std::string& url = options.type_url();
+  return url.substr(url.rfind('/') + 1);
+}
+
+void PluginRegistry::ThrowNotFound(const google::protobuf::Any& options, const char* field,
+                                   size_t kind) const {
+  std::vector<std::string> choices;
+  for (const auto& [type, entry] : entries_) {
+    if (entry.factory.index() == kind) choices.push_back(type);
+  }
+  throw Error(
+      fmt::format("config field {}: no loaded plugin of this kind takes options of type "
+                  "'{}'; the choices are [{}]",
+                  field, TypeName(options), fmt::join(choices, ", ")));
+}
+
+}  // namespace outrider

@@ -1,0 +1,190 @@
+#include "core/proposer_list.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/draft_tree.h"
+#include "outrider/error.h"
+
+namespace outrider {
+
+ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device, const Limits& limits,
+                           int vocabulary)
+    : entries_(std::move(entries)), device_(device), limits_(limits), vocabulary_(vocabulary) {
+  if (entries_.empty()) return;
+  const size_t slots = limits.pass.requests;
+  history_ = DeviceArray<TokenId>(device, slots * limits.pass.context);
+  device_drafts_ = DeviceArray<Draft>(device, slots);
+  host_drafts_.resize(slots);
+}
+
+MemoryNeeds ProposerList::Needs(const Limits& limits) {
+  return {.bytes_per_slot = limits.pass.context * sizeof(TokenId) + sizeof(Draft)};
+}
+
+int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
+  if (!sequence.Decoding()) return 0;
+  // The target adds a token of its own after the draft.
+  int depth = std::min({needs.max_depth, limits_.draft_depth,
+                        sequence.request.max_draft_tokens.value_or(kMaxDraftNodes),
+                        sequence.final_length - sequence.Length() - 1});
+  if (needs.context > 0) depth = std::min(depth, needs.context - sequence.Length());
+  return std::max(depth, 0);
+}
+
+int ProposerList::MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const {
+  if (depth == 0 || needs.max_tree_nodes == 0) return depth + 1;
+  const int entries_left = limits_.pass.context - sequence.Computed();
+  return std::min({needs.max_tree_nodes, kMaxDraftNodes, entries_left});
+}
+
+void ProposerList::Describe(const Sequence& sequence, RequestView& view) const {
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    const ProposerNeeds& needs = entries_[index].needs;
+    const int depth = MaxDepth(needs, sequence);
+    if (depth == 0) continue;
+    view.max_depth = std::max(view.max_depth, depth);
+    view.max_nodes = std::max(view.max_nodes, MaxNodes(needs, sequence, depth));
+    if (needs.catches_up) {
+      view.backlog = std::max(view.backlog, view.length - sequence.residence->caught_up[index]);
+    }
+  }
+}
+
+void ProposerList::Begin(Sequence& sequence) {
+  sequence.residence->caught_up.assign(entries_.size(), 0);
+  for (const ProposerEntry& entry : entries_) {
+    Guard(entry, [&] { entry.proposer->Begin(sequence.residence->slot, sequence.request); });
+  }
+}
+
+void ProposerList::Propose(std::span<Task> tasks) {
+  for (int index = 0; index < std::ssize(entries_); ++index) ProposeWith(index, tasks);
+}
+
+ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
+  const Sequence& sequence = *task.sequence;
+  const ProposerNeeds& needs = entries_[index].needs;
+  ProposeItem item = {task.State()};
+  const int max_depth = MaxDepth(needs, sequence);
+  if (max_depth == 0) return item;
+
+  if (needs.catches_up) {
+    item.caught_up = sequence.residence->caught_up[index];
+    item.catch_up = std::min(task.assignment.catch_up, sequence.Length() - item.caught_up);
+    if (item.caught_up + item.catch_up < sequence.Length()) return item;
+  }
+  const int depth = std::min(max_depth, task.assignment.depth);
+  item.nodes = std::min(task.assignment.nodes, MaxNodes(needs, sequence, depth));
+  item.depth = std::min(depth, item.nodes - 1);
+  return item;
+}
+
+void ProposerList::ProposeWith(int index, std::span<Task> tasks) {
+  std::vector<ProposeItem> items;
+  std::vector<Task*> asked;
+  for (Task& task : tasks) {
+    if (task.draft.size > 1) continue;
+    const ProposeItem item = MakeItem(index, task);
+    if (item.depth == 0 && item.catch_up == 0) continue;
+    items.push_back(item);
+    asked.push_back(&task);
+  }
+  if (items.empty()) return;
+
+  MirrorHistory(asked);
+  device_.Clear(device_drafts_.Data(), items.size() * sizeof(Draft));
+  std::vector<DraftProbabilities> probabilities(items.size());
+  const bool succeeded = Guard(entries_[index], [&] {
+    entries_[index].proposer->Propose({items, history_.Data(), limits_.pass.context},
+                                      {device_drafts_.Data(), probabilities});
+  });
+  if (!succeeded) return;
+
+  if (std::ranges::any_of(items, [](const ProposeItem& item) { return item.depth > 0; })) {
+    device_drafts_.Download(std::span(host_drafts_).first(items.size()));
+    device_.Wait();
+  }
+  for (size_t i = 0; i < items.size(); ++i) {
+    asked[i]->sequence->residence->caught_up[index] += items[i].catch_up;
+    if (items[i].depth > 0) Adopt(index, items[i], host_drafts_[i], probabilities[i], *asked[i]);
+  }
+}
+
+void ProposerList::Adopt(int index, const ProposeItem& item, const Draft& draft,
+                         const DraftProbabilities& probabilities, Task& task) {
+  task.draft = draft;
+  if (!RepairDraft(task.draft, item.tokens.back(), {item.depth, item.nodes, vocabulary_})) {
+    CountFault(entries_[index], "its draft was cut at an invalid token, parent or size");
+  }
+  if (task.draft.size == 1) return;
+  task.report.proposer = index;
+  task.report.proposed = task.draft.size - 1;
+  const Request& request = *item.request;
+  if (!request.seeded && !request.sampling.Greedy() && IsChain(task.draft)) {
+    task.probabilities = probabilities;
+  }
+}
+
+// A prompt is one upload. The few tokens of a step are gathered over all requests into one scatter.
+void ProposerList::MirrorHistory(std::span<Task* const> tasks) {
+  std::vector<IndexedValue> values;
+  for (const Task* task : tasks) {
+    Residence& residence = *task->sequence->residence;
+    const auto fresh = std::span(task->sequence->tokens).subspan(residence.mirrored);
+    int64_t index = int64_t{residence.slot} * limits_.pass.context + residence.mirrored;
+    if (fresh.size() > kMaxDraftNodes) {
+      history_.Upload(fresh, index);
+    } else {
+      for (const TokenId token : fresh) values.push_back({index++, token});
+    }
+    residence.mirrored = task->sequence->Length();
+  }
+  device_.Scatter(history_.Data(), values);
+}
+
+void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> taps) {
+  if (entries_.empty()) return;
+  std::vector<ObservedItem> items;
+  items.reserve(tasks.size());
+  for (const Task& task : tasks) {
+    items.push_back({task.State(), task.first_position, task.kept_rows});
+  }
+  for (const ProposerEntry& entry : entries_) {
+    const size_t tap_count = entry.needs.taps.size();
+    Guard(entry, [&] { entry.proposer->Observe({items, taps.first(tap_count)}); });
+    taps = taps.subspan(tap_count);
+  }
+}
+
+void ProposerList::End(const Sequence& sequence, EndReason why) {
+  for (const ProposerEntry& entry : entries_) {
+    Guard(entry, [&] { entry.proposer->End(sequence.residence->slot, sequence.tokens, why); });
+  }
+}
+
+template <typename Call>
+bool ProposerList::Guard(const ProposerEntry& entry, const Call& call) {
+  try {
+    call();
+    return true;
+  } catch (const DeviceError&) {
+    throw;
+  } catch (const std::exception& error) {
+    CountFault(entry, error.what());
+  } catch (...) {
+    CountFault(entry, "it threw something that is no std::exception");
+  }
+  return false;
+}
+
+void ProposerList::CountFault(const ProposerEntry& entry, const char* what) {
+  // Ever more rarely, so that a broken proposer cannot flood the log.
+  if (std::has_single_bit(static_cast<uint64_t>(++faults_))) {
+    spdlog::warn("Proposer fault {}, in {}: {}", faults_, entry.name, what);
+  }
+}
+
+}  // namespace outrider

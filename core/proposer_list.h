@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/sequence.h"
+#include "outrider/context.h"
+#include "outrider/proposer.h"
+
+namespace outrider {
+
+struct ProposerEntry {
+  // For messages.
+  std::string name;
+  ProposerNeeds needs;
+  std::unique_ptr<Proposer> proposer;
+};
+
+// The engine's proposers, in order. It asks them for drafts and contains their mistakes.
+class ProposerList {
+ public:
+  // The target must have been loaded with the taps of all `entries`, joined in their order.
+  ProposerList(std::vector<ProposerEntry> entries, Device& device, const Limits& limits,
+               int vocabulary);
+
+  // What it allocates itself, if there is any proposer.
+  static MemoryNeeds Needs(const Limits& limits);
+
+  // Fills in how far `sequence` may draft now, and its backlog.
+  void Describe(const Sequence& sequence, RequestView& view) const;
+
+  void Begin(Sequence& sequence);
+  // Gives each task the first draft that is offered. Each proposer tried costs one wait.
+  void Propose(std::span<Task> tasks);
+  void Observe(std::span<const Task> tasks, std::span<const Matrix> taps);
+  void End(const Sequence& sequence, EndReason why);
+
+  // Exceptions thrown and drafts cut, over all proposers.
+  int64_t Faults() const { return faults_; }
+
+ private:
+  int MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const;
+  int MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const;
+  ProposeItem MakeItem(int index, const Task& task) const;
+  void ProposeWith(int index, std::span<Task> tasks);
+  void Adopt(int index, const ProposeItem& item, const Draft& draft,
+             const DraftProbabilities& probabilities, Task& task);
+  void MirrorHistory(std::span<Task* const> tasks);
+  template <typename Call>
+  bool Guard(const ProposerEntry& entry, const Call& call);
+  void CountFault(const ProposerEntry& entry, const char* what);
+
+  std::vector<ProposerEntry> entries_;
+  Device& device_;
+  Limits limits_;
+  int vocabulary_;
+  DeviceArray<TokenId> history_;
+  DeviceArray<Draft> device_drafts_;
+  std::vector<Draft> host_drafts_;
+  int64_t faults_ = 0;
+};
+
+}  // namespace outrider

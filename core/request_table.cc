@@ -1,0 +1,156 @@
+#include "core/request_table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "outrider/error.h"
+
+namespace outrider {
+namespace {
+
+void RequireOfPlan(bool holds, std::string_view fault) {
+  if (!holds) throw Error(fmt::format("the scheduler's plan is invalid: {}", fault));
+}
+
+}  // namespace
+
+RequestTable::RequestTable(const Limits& limits, KVAllocator& allocator, ProposerList& proposers)
+    : limits_(limits), allocator_(allocator), proposers_(proposers) {
+  for (int slot = limits.pass.requests - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+}
+
+void RequestTable::Add(Request request) {
+  const auto [entry, added] = sequences_.try_emplace(request.id);
+  if (!added) throw Error(fmt::format("request id {} is already in use", request.id));
+  Sequence& sequence = entry->second;
+  sequence.tokens = request.prompt;
+  const int room = limits_.pass.context - sequence.Length();
+  sequence.final_length = sequence.Length() + std::min(request.max_tokens, room);
+  sequence.request = std::move(request);
+  waiting_.push_back(&sequence);
+}
+
+void RequestTable::Remove(RequestId id, EndReason why) {
+  const auto found = sequences_.find(id);
+  if (found == sequences_.end()) return;
+  if (found->second.residence) {
+    Vacate(found->second, why);
+  } else {
+    std::erase(waiting_, &found->second);
+  }
+  sequences_.erase(found);
+}
+
+RequestView RequestTable::Describe(const Sequence& sequence) const {
+  RequestView view = {&sequence.request, sequence.Length(), sequence.Computed()};
+  if (sequence.residence) {
+    view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
+    proposers_.Describe(sequence, view);
+  }
+  return view;
+}
+
+SchedulerView RequestTable::View() {
+  views_.clear();
+  for (const Sequence* sequence : running_) views_.push_back(Describe(*sequence));
+  for (const Sequence* sequence : waiting_) views_.push_back(Describe(*sequence));
+  const std::span<const RequestView> views = views_;
+  return {views.first(running_.size()), views.subspan(running_.size()), allocator_.FreePages(),
+          static_cast<int>(free_slots_.size())};
+}
+
+std::vector<Task> RequestTable::Apply(const StepPlan& plan) {
+  for (const RequestId id : plan.preempt) Preempt(Find(id));
+  CheckTotals(plan);
+
+  std::vector<Task> tasks(plan.run.size());
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    Task& task = tasks[i];
+    task.assignment = plan.run[i];
+    task.report.id = task.assignment.id;
+    Sequence& sequence = *(task.sequence = &Find(task.assignment.id));
+    if (!sequence.residence) Admit(sequence, task.assignment);
+    task.first_position = sequence.Computed();
+    allocator_.Reserve(sequence.residence->slot, task.RootPosition() + task.assignment.nodes);
+    task.pages = allocator_.Pages(sequence.residence->slot);
+    task.draft.size = 1;
+    task.draft.token[0] = sequence.tokens[task.RootPosition()];
+    task.draft.parent[0] = -1;
+  }
+  return tasks;
+}
+
+Sequence& RequestTable::Find(RequestId id) {
+  const auto found = sequences_.find(id);
+  RequireOfPlan(found != sequences_.end(), "it names an unknown request");
+  return found->second;
+}
+
+void RequestTable::Preempt(Sequence& sequence) {
+  RequireOfPlan(sequence.residence.has_value(), "it preempts a request that is not running");
+  Vacate(sequence, EndReason::kPreempted);
+  waiting_.push_front(&sequence);
+  ++preemptions_;
+}
+
+void RequestTable::Admit(Sequence& sequence, Assignment& assignment) {
+  RequireOfPlan(!free_slots_.empty(), "it admits more requests than there are slots");
+  const int slot = free_slots_.back();
+  free_slots_.pop_back();
+  waiting_.erase(std::ranges::find(waiting_, &sequence));
+  running_.push_back(&sequence);
+
+  // A match shortens the first chunk and leaves its end, so the plan's budgets still hold.
+  const int cached = allocator_.MatchPrefix(
+      slot, sequence.request, std::span(sequence.tokens).first(assignment.tokens - 1));
+  assignment.tokens -= cached;
+  sequence.residence = Residence{.slot = slot, .computed = cached};
+  proposers_.Begin(sequence);
+}
+
+void RequestTable::Vacate(Sequence& sequence, EndReason why) {
+  proposers_.End(sequence, why);
+  allocator_.Release(sequence.residence->slot);
+  free_slots_.push_back(sequence.residence->slot);
+  sequence.residence.reset();
+  std::erase(running_, &sequence);
+}
+
+void RequestTable::CheckAssignment(const Sequence& sequence, const Assignment& assignment) const {
+  const RequestView view = Describe(sequence);
+  RequireOfPlan(assignment.tokens >= 1 && assignment.tokens <= view.length - view.computed,
+                "a chunk is empty or longer than its request");
+  RequireOfPlan(assignment.depth >= 0 && assignment.depth <= view.max_depth &&
+                    assignment.nodes >= 1 && assignment.nodes <= view.max_nodes,
+                "a draft is larger than its request allows");
+  RequireOfPlan(assignment.catch_up >= 0 && assignment.catch_up <= view.backlog,
+                "it grants more catching up than the backlog");
+}
+
+void RequestTable::CheckTotals(const StepPlan& plan) {
+  RequireOfPlan(!plan.run.empty(), "it runs nothing, although there is work");
+  int64_t rows = 0;
+  int64_t logit_rows = 0;
+  int64_t catch_up = 0;
+  int64_t new_pages = 0;
+  std::vector<RequestId> ids;
+  for (const Assignment& assignment : plan.run) {
+    const Sequence& sequence = Find(assignment.id);
+    CheckAssignment(sequence, assignment);
+    const int chunk_end = sequence.Computed() + assignment.tokens;
+    rows += assignment.tokens + assignment.nodes - 1;
+    logit_rows += chunk_end == sequence.Length() ? assignment.nodes : 0;
+    catch_up += assignment.catch_up;
+    new_pages += std::max(0, PagesFor(chunk_end + assignment.nodes - 1) - Describe(sequence).pages);
+    ids.push_back(assignment.id);
+  }
+  std::ranges::sort(ids);
+  RequireOfPlan(std::ranges::adjacent_find(ids) == ids.end(), "it runs a request twice");
+  RequireOfPlan(std::max(rows, catch_up) <= limits_.pass.rows, "it has too many rows");
+  RequireOfPlan(logit_rows <= limits_.pass.logit_rows, "it has too many rows with logits");
+  RequireOfPlan(new_pages <= allocator_.FreePages(), "it needs more pages than are free");
+}
+
+}  // namespace outrider

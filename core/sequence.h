@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/progress.h"
+#include "outrider/draft.h"
+#include "outrider/proposer.h"
+#include "outrider/request.h"
+#include "outrider/scheduler.h"
+
+namespace outrider {
+
+// What a request holds while it has a slot. Preemption drops all of it.
+struct Residence {
+  int slot = 0;
+  // Tokens whose KV the target has.
+  int computed = 0;
+  // Tokens copied to the history on the device.
+  int mirrored = 0;
+  // For each proposer that catches up, the tokens that its state covers.
+  std::vector<int> caught_up;
+};
+
+// The engine's record of one request.
+struct Sequence {
+  Request request;
+  // The prompt and the answer so far.
+  std::vector<TokenId> tokens;
+  // The length at which it ends, by max_tokens or by the context.
+  int final_length = 0;
+  SpeculationCounts speculation;
+  // Empty while it waits.
+  std::optional<Residence> residence;
+
+  int Length() const { return static_cast<int>(tokens.size()); }
+  int Computed() const { return residence ? residence->computed : 0; }
+  // Whether it has begun its answer, and only its last token lacks KV.
+  bool Decoding() const {
+    return tokens.size() > request.prompt.size() && Computed() == Length() - 1;
+  }
+};
+
+// One request's part in one step, filled in phase by phase.
+struct Task {
+  Sequence* sequence = nullptr;
+  Assignment assignment;
+  std::span<const PageId> pages;
+  // The position of its first row.
+  int first_position = 0;
+
+  // Its root is the last known token that the step computes.
+  Draft draft = {};
+  DraftProbabilities probabilities;
+  RequestReport report;
+
+  // Its first row in the target's pass.
+  int first_row = 0;
+  // The rows whose KV stays: those of known tokens, then the accepted path.
+  std::vector<int32_t> kept_rows;
+  std::optional<EndReason> end;
+
+  int RootPosition() const { return first_position + assignment.tokens - 1; }
+  int RootRow() const { return first_row + assignment.tokens - 1; }
+  RequestState State() const {
+    return {sequence->residence->slot, &sequence->request, sequence->tokens, pages};
+  }
+};
+
+}  // namespace outrider

@@ -1,0 +1,48 @@
+#include "core/target_pass.h"
+
+#include "core/draft_tree.h"
+#include "outrider/noise.h"
+
+namespace outrider {
+
+const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
+  batch_.Clear();
+  verified_.clear();
+  items_.clear();
+  sampling_.clear();
+  for (Task& task : tasks) {
+    task.first_row = batch_.layout.Size();
+    batch_.layout.BeginGroup(task.pages);
+    for (int position = task.first_position; position <= task.RootPosition(); ++position) {
+      task.kept_rows.push_back(batch_.layout.Size());
+      batch_.layout.Add(CausalRow(position));
+      batch_.tokens.push_back(task.sequence->tokens[position]);
+    }
+    if (task.RootPosition() == task.sequence->Length() - 1) AddDraft(task);
+  }
+  return batch_;
+}
+
+// The root's row is there already. Node i takes the i-th entry after it, and the position of its
+// depth.
+void TargetPass::AddDraft(Task& task) {
+  const Request& request = task.sequence->request;
+  const int root = task.RootPosition();
+  verified_.push_back(&task);
+  items_.push_back({&request, task.sequence->residence->slot, root + 1,
+                    static_cast<int>(sampling_.size()), &task.draft, task.probabilities});
+
+  const PathMasks masks = MakePathMasks(task.draft);
+  for (int node = 0; node < task.draft.size; ++node) {
+    const int position = root + DepthOf(masks[node]);
+    if (node > 0) {
+      batch_.layout.Add({position, root + node, root, masks[node]});
+      batch_.tokens.push_back(task.draft.token[node]);
+    }
+    batch_.logit_rows.push_back(task.RootRow() + node);
+    sampling_.push_back(
+        {request.sampling, NoiseKey(request.sampling.seed, position + 1, NoiseUse::kTarget)});
+  }
+}
+
+}  // namespace outrider

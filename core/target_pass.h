@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/sequence.h"
+#include "outrider/model.h"
+#include "outrider/verifier.h"
+
+namespace outrider {
+
+// Lays a step's tasks out as the inputs of the target and the verifier. Keeps its buffers between
+// steps. What it returns is valid until the next Build.
+class TargetPass {
+ public:
+  // Sets each task's first_row.
+  const ForwardBatch& Build(std::span<Task> tasks);
+
+  // The tasks that reach the end of their known tokens, in the order of the verifier's items.
+  std::span<Task* const> Verified() const { return verified_; }
+  VerifyBatch ForVerifier(const Matrix& logits) const { return {items_, logits, sampling_}; }
+
+ private:
+  void AddDraft(Task& task);
+
+  ForwardBatch batch_;
+  std::vector<Task*> verified_;
+  std::vector<VerifyItem> items_;
+  std::vector<SampleRow> sampling_;
+};
+
+}  // namespace outrider
