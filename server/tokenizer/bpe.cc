@@ -12,13 +12,13 @@ namespace {
 
 constexpr TokenId kMergedAway = -1;
 
-const JsonField& CheckSupported(const JsonField& model) {
+TokenNames ReadSupportedVocabulary(const JsonField& model) {
   if (model.Type() != "BPE") model["type"].Refuse();
   if (model["dropout"].IsSet() && model["dropout"].Number() != 0) model["dropout"].Refuse();
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (model[affix].IsSet() && !model[affix].String().empty()) model[affix].Refuse();
   }
-  return model;
+  return TokenNames(model["vocab"]);
 }
 
 // A merge is spelled "a b" or ["a", "b"].
@@ -39,7 +39,7 @@ std::optional<std::pair<std::string_view, std::string_view>> Halves(
 }  // namespace
 
 Bpe::Bpe(const JsonField& model)
-    : names_(CheckSupported(model)["vocab"]),
+    : names_(ReadSupportedVocabulary(model)),
       fuse_unknown_(model["fuse_unk"].BoolOr(false)),
       ignore_merges_(model["ignore_merges"].BoolOr(false)) {
   ReadMerges(model["merges"]);
