@@ -1,6 +1,7 @@
 """Small tokenizers, trained with `tokenizers` in the configuration of each model family."""
 
 import json
+import string
 
 from server.tokenizer.samples import TEXTS, generated
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
@@ -95,7 +96,12 @@ def sentencepiece(pre_tokenizer=None, single="<s> $A", byte_count=256, fuse_unk=
     if getattr(pre_tokenizer, "prepend_scheme", None) != "never":
         steps.append(decoders.Strip(" ", left=1))
     tokenizer.decoder = decoders.Sequence(steps)
-    train(tokenizer, special_tokens=["<unk>", "<s>", "</s>"], limit_alphabet=150)
+    # Left to choose which characters to keep, the trainer breaks ties at random.
+    alphabet = list(string.ascii_letters + string.digits + string.punctuation + "▁éß世界мир🦩")
+    specials = ["<unk>", "<s>", "</s>"]
+    train(
+        tokenizer, special_tokens=specials, initial_alphabet=alphabet, limit_alphabet=len(alphabet)
+    )
     tokenizer.post_processor = template(tokenizer, single)
 
     def add_bytes(model):
