@@ -27,14 +27,14 @@ void CheckRefused(const std::string& members, std::string_view key, std::string_
 
 BOOST_AUTO_TEST_SUITE(model_config)
 
-BOOST_AUTO_TEST_CASE(reads_the_stored_type_under_either_key) {
+BOOST_AUTO_TEST_CASE(ReadsTheStoredTypeUnderEitherKey) {
   BOOST_CHECK(ReadWith("").stored_type == DType::kFloat32);
   BOOST_CHECK(ReadWith(R"("torch_dtype": "float16")").stored_type == DType::kFloat16);
   BOOST_CHECK(ReadWith(R"("torch_dtype": "float16", "dtype": "bfloat16")").stored_type ==
               DType::kBFloat16);
 }
 
-BOOST_AUTO_TEST_CASE(linear_and_yarn_scaling_stretch_the_context) {
+BOOST_AUTO_TEST_CASE(LinearAndYarnScalingStretchTheContext) {
   BOOST_TEST(ReadWith("").context == 1000);
   BOOST_TEST(ReadWith(R"("rope_scaling": {"type": "linear", "factor": 2})").context == 2000);
   const std::string yarn =
@@ -43,14 +43,14 @@ BOOST_AUTO_TEST_CASE(linear_and_yarn_scaling_stretch_the_context) {
   BOOST_TEST(ReadWith(yarn + R"("factor": 1.5})").context == 1000);
 }
 
-BOOST_AUTO_TEST_CASE(scaling_added_by_hand_keeps_the_base_of_rope_parameters) {
+BOOST_AUTO_TEST_CASE(ScalingAddedByHandKeepsTheBaseOfRopeParameters) {
   const std::string base = R"("rope_parameters": {"rope_theta": 1e6})";
   const ModelShape scaled = ReadWith(base + R"(, "rope_scaling": {"type": "linear", "factor": 2})");
   BOOST_TEST(2 * scaled.attention.rope.frequencies[3] ==
              ReadWith(base).attention.rope.frequencies[3]);
 }
 
-BOOST_AUTO_TEST_CASE(refuses_what_is_unsupported) {
+BOOST_AUTO_TEST_CASE(RefusesWhatIsUnsupported) {
   CheckRefused(R"("architectures": ["GPT2LMHeadModel"])", "GPT2LMHeadModel", "LlamaForCausalLM");
   CheckRefused(R"("architectures": null, "model_type": "gemma")", "gemma", "qwen3");
   CheckRefused(R"("architectures": [])", "architectures", "one name");
@@ -64,7 +64,7 @@ BOOST_AUTO_TEST_CASE(refuses_what_is_unsupported) {
   CheckRefused(R"("layer_types": ["full_attention", "mamba"])", "layer_types[1]", "mamba");
 }
 
-BOOST_AUTO_TEST_CASE(refuses_wrong_types_and_absurd_numbers) {
+BOOST_AUTO_TEST_CASE(RefusesWrongTypesAndAbsurdNumbers) {
   CheckRefused(R"("hidden_size": "64")", "hidden_size", "\"64\"");
   CheckRefused(R"("hidden_size": null)", "hidden_size", "null");
   CheckRefused(R"("hidden_size": 64.5)", "hidden_size", "64.5");
@@ -77,7 +77,7 @@ BOOST_AUTO_TEST_CASE(refuses_wrong_types_and_absurd_numbers) {
   CheckRefused(R"("tie_word_embeddings": "false")", "tie_word_embeddings", "true or false");
 }
 
-BOOST_AUTO_TEST_CASE(refuses_inconsistent_numbers) {
+BOOST_AUTO_TEST_CASE(RefusesInconsistentNumbers) {
   CheckRefused(R"("num_key_value_heads": 3)", "num_key_value_heads", "does not divide");
   CheckRefused(R"("hidden_size": 66)", "hidden_size", "not a multiple");
   CheckRefused(R"("head_dim": 15)", "head_dim", "even");
@@ -91,14 +91,14 @@ BOOST_AUTO_TEST_CASE(refuses_inconsistent_numbers) {
                "high_freq_factor", "above");
 }
 
-BOOST_AUTO_TEST_CASE(names_a_missing_or_malformed_file) {
+BOOST_AUTO_TEST_CASE(NamesAMissingOrMalformedFile) {
   const TempDir folder;
   CheckError([&] { ReadModelShape(folder.Path()); }, {"config.json", "No such file"});
   folder.Write("config.json", "{\n\"hidden_size\": ,}");
   CheckError([&] { ReadModelShape(folder.Path()); }, {"config.json:2", "not valid JSON"});
 }
 
-BOOST_AUTO_TEST_CASE(end_tokens_are_the_union_of_three_files) {
+BOOST_AUTO_TEST_CASE(EndTokensAreTheUnionOfThreeFiles) {
   const TempDir folder;
   BOOST_TEST(ReadEndTokens(folder.Path()).empty());
   folder.Write("config.json", R"({"eos_token_id": 9})");

@@ -49,7 +49,7 @@ struct ModelFolder : TempDir {
 
 BOOST_FIXTURE_TEST_SUITE(safetensors, ModelFolder)
 
-BOOST_AUTO_TEST_CASE(reads_one_file) {
+BOOST_AUTO_TEST_CASE(ReadsOneFile) {
   Write("model.safetensors", ThreeTensors());
   const auto checkpoint = OpenSafetensors(Path());
   BOOST_TEST(checkpoint->Names() == (std::vector<std::string>{"empty", "q", "w"}));
@@ -62,7 +62,7 @@ BOOST_AUTO_TEST_CASE(reads_one_file) {
   CheckError([&] { checkpoint->GetFloats("w", {1, 2}); }, {"w has shape [2, 1]", "[1, 2]"});
 }
 
-BOOST_AUTO_TEST_CASE(reads_only_the_shards_that_the_index_names) {
+BOOST_AUTO_TEST_CASE(ReadsOnlyTheShardsThatTheIndexNames) {
   WriteIndex("two.safetensors");
   Write("two.safetensors", Contents(Entry("b", "F16", "1", 0, 2), "bb"));
   Write("consolidated.safetensors", "never opened");
@@ -72,7 +72,7 @@ BOOST_AUTO_TEST_CASE(reads_only_the_shards_that_the_index_names) {
   CheckError([&] { checkpoint->GetFloats("b", {2}); }, {"two.safetensors", "b has shape"});
 }
 
-BOOST_AUTO_TEST_CASE(refuses_shards_that_disagree_with_the_index) {
+BOOST_AUTO_TEST_CASE(RefusesShardsThatDisagreeWithTheIndex) {
   WriteIndex("two.safetensors");
   CheckRefused({"two.safetensors: is missing", "places b"});
   Write("two.safetensors", Contents(Entry("c", "F16", "1", 0, 2), "cc"));
@@ -86,13 +86,13 @@ BOOST_AUTO_TEST_CASE(refuses_shards_that_disagree_with_the_index) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(refuses_a_file_cut_at_any_byte) {
+BOOST_AUTO_TEST_CASE(RefusesAFileCutAtAnyByte) {
   const std::string whole = ThreeTensors();
   for (size_t size = 0; size < whole.size(); ++size)
     CheckFileRefused(whole.substr(0, size), "truncated");
 }
 
-BOOST_AUTO_TEST_CASE(refuses_bad_headers) {
+BOOST_AUTO_TEST_CASE(RefusesBadHeaders) {
   CheckFileRefused("version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS");
   CheckFileRefused("<!DOCTYPE html>", "not a safetensors file");
   CheckFileRefused(Contents("nonsense", ""), "not valid JSON");
@@ -105,14 +105,14 @@ BOOST_AUTO_TEST_CASE(refuses_bad_headers) {
                    "w has offsets that span 2 bytes, but F32 [3] takes 12");
 }
 
-BOOST_AUTO_TEST_CASE(refuses_overlaps_and_gaps) {
+BOOST_AUTO_TEST_CASE(RefusesOverlapsAndGaps) {
   const std::string first = Entry("a", "U8", "2", 0, 2) + ",";
   CheckFileRefused(Contents(first + Entry("b", "U8", "2", 1, 3), "xyz"), "b overlaps");
   CheckFileRefused(Contents(first + Entry("b", "U8", "1", 3, 4), "wxyz"), "b follows bytes");
   CheckFileRefused(ThreeTensors() + "..", "2 bytes after");
 }
 
-BOOST_AUTO_TEST_CASE(says_what_is_there_instead) {
+BOOST_AUTO_TEST_CASE(SaysWhatIsThereInstead) {
   CheckRefused({"has no model.safetensors"});
   const std::filesystem::path pickle = Write("pytorch_model.bin", "");
   CheckRefused({"pytorch_model.bin", "convert"});

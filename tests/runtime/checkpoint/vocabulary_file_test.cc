@@ -7,9 +7,9 @@ namespace outrider::test {
 
 BOOST_FIXTURE_TEST_SUITE(vocabulary_file, TempDir)
 
-BOOST_AUTO_TEST_CASE(is_empty_without_a_tokenizer) { BOOST_TEST(ReadVocabulary(Path()).empty()); }
+BOOST_AUTO_TEST_CASE(IsEmptyWithoutATokenizer) { BOOST_TEST(ReadVocabulary(Path()).empty()); }
 
-BOOST_AUTO_TEST_CASE(joins_the_model_and_the_added_tokens) {
+BOOST_AUTO_TEST_CASE(JoinsTheModelAndTheAddedTokens) {
   Write("tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"Ġa": 1, "<s>": 0}},
       "added_tokens": [{"id": 0, "content": "<s>"}, {"id": 3, "content": "<think>"}]})");
   std::string listing;
@@ -19,7 +19,7 @@ BOOST_AUTO_TEST_CASE(joins_the_model_and_the_added_tokens) {
   BOOST_TEST(listing == "<s>+,Ġa,,<think>+,");
 }
 
-BOOST_AUTO_TEST_CASE(refuses_bad_files) {
+BOOST_AUTO_TEST_CASE(RefusesBadFiles) {
   const auto check = [&](std::string_view contents, std::string_view cause) {
     Write("tokenizer.json", contents);
     CheckError([&] { ReadVocabulary(Path()); }, {"tokenizer.json", cause});
