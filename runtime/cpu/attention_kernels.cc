@@ -1,0 +1,205 @@
+#include "runtime/cpu/attention_kernels.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/attention_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace outrider::cpu::HWY_NAMESPACE {
+namespace {
+
+using LaneMask = hn::Mask<FloatTag>;
+
+constexpr size_t kTileHeads = 4;
+constexpr size_t kMaxTileVectors = 4;
+
+constexpr size_t TileVectors(size_t heads) {
+  return kHas32Registers || heads <= 2 ? kMaxTileVectors : 2;
+}
+
+// A segment's scores for one head, with room for a whole vector after the last.
+using Scores = float[kSegmentKeys + kLanes];
+
+// Where a segment's keys and values lie.
+struct Sources {
+  // A strip is one vector's worth of a page's keys, and a bit for each that is seen.
+  struct Strip {
+    const float* keys;
+    uint32_t seen;
+  };
+
+  explicit Sources(const Segment& segment) {
+    for (const SeenPage& page : segment.pages) {
+      for (size_t token = 0; token < kPageTokens; token += kLanes) {
+        const uint32_t seen = page.tokens >> token & ((1U << kLanes) - 1);
+        if (seen != 0) strips[strip_count++] = {page.data + token, seen};
+      }
+      for (uint32_t rest = page.tokens; rest != 0; rest &= rest - 1) {
+        values[count++] = page.data + (kPageTokens + std::countr_zero(rest)) * segment.head_dim;
+      }
+    }
+    std::fill_n(strips + strip_count, kMaxTileVectors, Strip{strips[0].keys, 0});
+  }
+
+  // Empty strips follow the last, to fill a tile.
+  Strip strips[size_t{kMaxSegmentPages} * kPageTokens / kLanes + kMaxTileVectors];
+  size_t strip_count = 0;
+  const float* values[kSegmentKeys];
+  size_t count = 0;
+};
+
+HWY_INLINE LaneMask MaskOfBits(uint32_t bits) {
+  const uint8_t bytes[8] = {static_cast<uint8_t>(bits), static_cast<uint8_t>(bits >> 8)};
+  return hn::LoadMaskBits(kFloats, bytes);
+}
+
+// sums[head][v] = Σ factors[head × stride + step] × the lanes masks[v] at address(step, v).
+template <size_t kHeads, size_t kVectors, typename Address>
+HWY_INLINE void SumProducts(const float* factors, size_t stride, size_t steps,
+                            const LaneMask (&masks)[kVectors], const Address& address,
+                            Floats (&sums)[kHeads][kVectors]) {
+  OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
+    OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) sums[head][v] = Splat(0);
+  }
+  for (size_t step = 0; step < steps; ++step) {
+    OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+      const Floats loaded = hn::MaskedLoad(masks[v], kFloats, address(step, v));
+      OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
+        sums[head][v] = hn::MulAdd(Splat(factors[head * stride + step]), loaded, sums[head][v]);
+      }
+    }
+  }
+}
+
+template <size_t kHeads>
+void ScoreKeys(const Sources& sources, const float* queries, size_t head_dim, Scores* scores) {
+  constexpr size_t kVectors = TileVectors(kHeads);
+  const Floats scale = Splat(1 / std::sqrt(static_cast<float>(head_dim)));
+  size_t scored = 0;
+  for (size_t first = 0; first < sources.strip_count; first += kVectors) {
+    const Sources::Strip* strips = sources.strips + first;
+    LaneMask masks[kVectors];
+    OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) masks[v] = MaskOfBits(strips[v].seen);
+    Floats sums[kHeads][kVectors];
+    const auto address = [&](size_t step, size_t v) { return strips[v].keys + step * kPageTokens; };
+    SumProducts(queries, head_dim, head_dim, masks, address, sums);
+    OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+      OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
+        const Floats seen = hn::Compress(hn::Mul(sums[head][v], scale), masks[v]);
+        hn::StoreU(seen, kFloats, scores[head] + scored);
+      }
+      scored += std::popcount(strips[v].seen);
+    }
+  }
+}
+
+// Turns scores into weights, and writes the highest score and the weights' sum to `totals`.
+void Exponentiate(float* scores, size_t count, float* totals) {
+  hn::StoreU(Splat(-INFINITY), kFloats, scores + count);
+  Floats highest = Splat(-INFINITY);
+  for (size_t i = 0; i < count; i += kLanes) {
+    highest = hn::Max(highest, hn::Load(kFloats, scores + i));
+  }
+  highest = hn::MaxOfLanes(kFloats, highest);
+  Floats sum = Splat(0);
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Floats weights = hn::Exp(kFloats, hn::Sub(hn::Load(kFloats, scores + i), highest));
+    hn::Store(weights, kFloats, scores + i);
+    sum = hn::Add(sum, weights);
+  }
+  totals[0] = hn::GetLane(highest);
+  totals[1] = SumOf(sum);
+}
+
+template <size_t kHeads>
+void SumValues(const Sources& sources, const Scores* weights, size_t head_dim, float* partials) {
+  constexpr size_t kVectors = TileVectors(kHeads);
+  for (size_t first = 0; first < head_dim; first += kVectors * kLanes) {
+    size_t widths[kVectors];
+    LaneMask masks[kVectors];
+    OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+      widths[v] = std::min(kLanes, head_dim - std::min(head_dim, first + v * kLanes));
+      masks[v] = hn::FirstN(kFloats, widths[v]);
+    }
+    Floats sums[kHeads][kVectors];
+    const auto address = [&](size_t key, size_t v) {
+      return sources.values[key] + first + v * kLanes;
+    };
+    SumProducts(weights[0], std::size(weights[0]), sources.count, masks, address, sums);
+    OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
+      float* out = partials + head * PartialFloats(head_dim) + first;
+      OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+        StoreUpTo(sums[head][v], out + v * kLanes, widths[v]);
+      }
+    }
+  }
+}
+
+// Attends with up to kHeads heads, from `first` on.
+template <size_t kHeads>
+void AttendWithHeads(const Segment& segment, const Sources& sources, size_t first) {
+  if constexpr (kHeads > 1) {
+    if (segment.heads - first < kHeads) return AttendWithHeads<kHeads - 1>(segment, sources, first);
+  }
+  const size_t head_dim = segment.head_dim;
+  float* partials = segment.partials + first * PartialFloats(head_dim);
+  HWY_ALIGN Scores scores[kHeads];
+  ScoreKeys<kHeads>(sources, segment.queries + first * head_dim, head_dim, scores);
+  for (size_t head = 0; head < kHeads; ++head) {
+    Exponentiate(scores[head], sources.count, partials + head * PartialFloats(head_dim) + head_dim);
+  }
+  SumValues<kHeads>(sources, scores, head_dim, partials);
+}
+
+}  // namespace
+
+void AttendToSegment(const Segment& segment) {
+  const Sources sources(segment);
+  for (size_t first = 0; first < segment.heads; first += kTileHeads) {
+    AttendWithHeads<kTileHeads>(segment, sources, first);
+  }
+}
+
+void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim, float* out) {
+  float highest = -INFINITY;
+  for (size_t s = 0; s < count; ++s) highest = std::max(highest, partials[s * stride + head_dim]);
+  float total = 0;
+  std::fill_n(out, head_dim, 0.0F);
+  for (size_t s = 0; s < count; ++s) {
+    const float* partial = partials + s * stride;
+    const float scale = std::exp(partial[head_dim] - highest);
+    total += scale * partial[head_dim + 1];
+    for (size_t i = 0; i < head_dim; i += kLanes) {
+      const size_t left = head_dim - i;
+      const Floats sum =
+          hn::MulAdd(Splat(scale), LoadUpTo(partial + i, left), LoadUpTo(out + i, left));
+      StoreUpTo(sum, out + i, left);
+    }
+  }
+  for (size_t i = 0; i < head_dim; i += kLanes) {
+    StoreUpTo(hn::Div(LoadUpTo(out + i, head_dim - i), Splat(total)), out + i, head_dim - i);
+  }
+}
+
+}  // namespace outrider::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace outrider::cpu {
+
+HWY_EXPORT(AttendToSegment);
+void AttendToSegment(const Segment& segment) { HWY_DYNAMIC_DISPATCH(AttendToSegment)(segment); }
+
+HWY_EXPORT(JoinSegments);
+void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim, float* out) {
+  HWY_DYNAMIC_DISPATCH(JoinSegments)(partials, count, stride, head_dim, out);
+}
+
+}  // namespace outrider::cpu
+#endif

@@ -1,0 +1,326 @@
+#include "runtime/cpu/cpu_attention.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <vector>
+
+#include "runtime/argument_checks.h"
+#include "runtime/cpu/attention_kernels.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/row_kernels.h"
+
+namespace outrider::cpu {
+namespace {
+
+// Rows attend in waves, whose partial results share one workspace. The rows of a wave visit a
+// segment one after another, and so find it in the cache.
+constexpr int kMaxWaveRows = 64;
+// A wave has room for this many rows of the longest context.
+constexpr int kMinWaveRows = 8;
+
+int64_t WaveSegments(const PassLimits& limits) {
+  const int64_t longest = CeilDiv(limits.context, kSegmentKeys);
+  return std::min(std::max<int64_t>(longest * kMinWaveRows, 512), longest * limits.rows);
+}
+
+size_t PartialsSize(const AttentionShape& shape, const PassLimits& limits) {
+  return WaveSegments(limits) * shape.heads * PartialFloats(shape.head_dim);
+}
+
+size_t TurnsSize(const AttentionShape& shape, const PassLimits& limits) {
+  return static_cast<size_t>(limits.rows) * shape.head_dim;
+}
+
+size_t MaxPassPages(const PassLimits& limits) {
+  return static_cast<size_t>(limits.requests) * PagesFor(limits.context);
+}
+
+const AttentionShape& CheckShape(const AttentionShape& shape) {
+  if (shape.kv_heads < 1 || shape.heads < 1 || shape.heads % shape.kv_heads != 0) {
+    throw Error(fmt::format("{} attention heads cannot share {} KV heads evenly", shape.heads,
+                            shape.kv_heads));
+  }
+  if (shape.head_dim < 8 || shape.head_dim % 8 != 0) {
+    throw Error(fmt::format("head_dim is {}, but must be a multiple of 8", shape.head_dim));
+  }
+  if (std::ssize(shape.rope.frequencies) != shape.head_dim / 2) {
+    throw Error(fmt::format("a head_dim of {} needs {} rotary frequencies, not {}", shape.head_dim,
+                            shape.head_dim / 2, shape.rope.frequencies.size()));
+  }
+  return shape;
+}
+
+struct PagedRow {
+  Row row;
+  std::span<const PageId> pages;
+};
+
+// The part of a row's sequence of keys that a window leaves.
+struct KeyRange {
+  KeyRange(const Row& row, int window)
+      : end(KeyCount(row)), begin(window > 0 ? std::max(0, end - window) : 0) {}
+
+  int Segments() const { return CeilDiv(end - begin, kSegmentKeys); }
+
+  int end;
+  int begin;
+};
+
+// Calls visit(entry, count) for runs of entries, each within one page, that together are keys
+// [begin, end) of the row's sequence.
+template <typename Visit>
+void ForEachRun(const Row& row, int begin, int end, const Visit& visit) {
+  const int plain_end = std::min(end, row.block_start);
+  for (int entry = begin; entry < plain_end;) {
+    const int count = std::min(kPageTokens - entry % kPageTokens, plain_end - entry);
+    visit(entry, count);
+    entry += count;
+  }
+  uint64_t rest = row.mask;
+  for (int key = row.block_start; key < end; ++key, rest &= rest - 1) {
+    if (key >= begin) visit(row.block_start + std::countr_zero(rest), 1);
+  }
+}
+
+// Consecutive rows that attend together.
+struct Wave {
+  int first_row = 0;
+  int rows = 0;
+  int most_segments = 0;
+  // Row i has segments [starts[i], starts[i + 1]) of the workspace.
+  std::array<int, kMaxWaveRows + 1> starts{};
+};
+
+class CpuAttention final : public PagedAttention {
+ public:
+  CpuAttention(Device& device, Workers workers, const AttentionShape& shape,
+               const PassLimits& limits, int page_count)
+      : workers_(workers),
+        shape_(CheckShape(shape)),
+        limits_(limits),
+        page_count_(page_count),
+        head_dim_(shape.head_dim),
+        pool_(device, PageOffset(shape.Layers(), 0, 0) + kPoolSlackFloats),
+        partials_(device, PartialsSize(shape, limits)),
+        turns_(device, TurnsSize(shape, limits)) {
+    rows_.reserve(limits.rows);
+    pages_.reserve(MaxPassPages(limits));
+  }
+
+  void Prepare(const RaggedRows& batch) override {
+    CheckRows(batch, limits_, page_count_);
+    pages_.assign(batch.pages.begin(), batch.pages.end());
+    rows_.clear();
+    for (const RowGroup& group : batch.groups) {
+      const auto pages = std::span(pages_).subspan(group.first_page, group.page_count);
+      for (const Row& row : std::span(batch.rows).subspan(group.first_row, group.row_count)) {
+        rows_.push_back({row, pages});
+      }
+    }
+    for (int row = 0; row < Rows(); ++row) ComputeTurns(row);
+  }
+
+  void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
+    CheckLayer(layer);
+    CheckMatrix("attention's qkv", qkv, DType::kFloat32, Rows(), shape_.QkvWidth());
+    workers_.ForEach({Rows(), int64_t{Rows()} * qkv.columns}, [&](int64_t row) {
+      Finish(qkv.Row<float>(row), adjustment, Turns(row));
+      StoreRow(layer, rows_[row], qkv.Row<float>(row) + shape_.QueryWidth());
+    });
+  }
+
+  void Attend(int layer, const Matrix& queries, const Matrix& out) override {
+    CheckLayer(layer);
+    CheckMatrix("attention's queries", queries, DType::kFloat32, Rows(), shape_.QueryWidth());
+    CheckMatrix("attention's output", out, DType::kFloat32, Rows(), shape_.QueryWidth());
+    for (int row = 0; row < Rows();) {
+      const Wave wave = PlanWave(layer, row);
+      ComputePartials(layer, wave, queries);
+      JoinPartials(wave, out);
+      row += wave.rows;
+    }
+  }
+
+  void Move(std::span<const KvMove> moves) override {
+    if (std::ssize(moves) > limits_.rows) {
+      throw Error(fmt::format("{} KV moves exceed the limit of {}", moves.size(), limits_.rows));
+    }
+    for (const KvMove& move : moves) {
+      if (std::min(move.from, move.to) < 0 ||
+          std::max(move.from, move.to) / kPageTokens >= page_count_) {
+        throw Error(fmt::format("a move from {} to {} leaves the KV pool", move.from, move.to));
+      }
+    }
+    const int64_t cost = std::ssize(moves) * shape_.Layers() * shape_.KvWidth() * kPageTokens;
+    workers_.ForEach({shape_.Layers(), cost}, [&](int64_t layer) {
+      for (const KvMove& move : moves) MoveInLayer(layer, move);
+    });
+  }
+
+ private:
+  // One token's key, whose elements lie kPageTokens apart, and its value.
+  struct Slot {
+    float* key;
+    float* value;
+  };
+
+  int Rows() const { return static_cast<int>(rows_.size()); }
+  float* Turns(int64_t row) const { return turns_.Data() + row * head_dim_; }
+  size_t SegmentFloats() const { return shape_.heads * PartialFloats(head_dim_); }
+  float* Partial(size_t segment, size_t head) const {
+    return partials_.Data() + segment * SegmentFloats() + head * PartialFloats(head_dim_);
+  }
+  size_t PageOffset(size_t layer, size_t page, size_t kv_head) const {
+    return ((layer * page_count_ + page) * shape_.kv_heads + kv_head) * 2 * kPageTokens * head_dim_;
+  }
+  Slot SlotAt(size_t layer, int pool_index, size_t kv_head) const {
+    float* page = pool_.Data() + PageOffset(layer, pool_index / kPageTokens, kv_head);
+    const size_t token = pool_index % kPageTokens;
+    return {page + token, page + (kPageTokens + token) * head_dim_};
+  }
+
+  void CheckLayer(int layer) const {
+    if (layer < 0 || layer >= shape_.Layers()) {
+      throw Error(fmt::format("there is no layer {} among {}", layer, shape_.Layers()));
+    }
+  }
+
+  void ComputeTurns(int row) {
+    const auto position = static_cast<float>(rows_[row].row.position);
+    float* cosines = Turns(row);
+    float* sines = cosines + head_dim_ / 2;
+    for (size_t i = 0; i < head_dim_ / 2; ++i) {
+      const float angle = position * shape_.rope.frequencies[i];
+      cosines[i] = std::cos(angle) * shape_.rope.scale;
+      sines[i] = std::sin(angle) * shape_.rope.scale;
+    }
+  }
+
+  void Finish(float* qkv, const QkvAdjustment& adjustment, const float* turns) const {
+    if (adjustment.bias != nullptr) AddTo(qkv, adjustment.bias, shape_.QkvWidth());
+    for (int index = 0; index < shape_.heads + shape_.kv_heads; ++index) {
+      float* head = qkv + index * head_dim_;
+      const float* norm = index < shape_.heads ? adjustment.query_norm : adjustment.key_norm;
+      if (norm != nullptr) Normalize(head, norm, adjustment.norm_epsilon, head, head_dim_);
+      Rotate(head, turns, head_dim_);
+    }
+  }
+
+  void StoreRow(int layer, const PagedRow& row, const float* keys_and_values) {
+    for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
+      const Slot slot = SlotAt(layer, PoolIndex(row.pages, row.row.entry), kv_head);
+      const float* key = keys_and_values + kv_head * head_dim_;
+      for (size_t i = 0; i < head_dim_; ++i) slot.key[i * kPageTokens] = key[i];
+      std::copy_n(key + shape_.KvWidth(), head_dim_, slot.value);
+    }
+  }
+
+  void MoveInLayer(size_t layer, const KvMove& move) {
+    for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
+      const Slot from = SlotAt(layer, move.from, kv_head);
+      const Slot to = SlotAt(layer, move.to, kv_head);
+      for (size_t i = 0; i < head_dim_; ++i) {
+        to.key[i * kPageTokens] = from.key[i * kPageTokens];
+        to.value[i] = from.value[i];
+      }
+    }
+  }
+
+  Wave PlanWave(int layer, int first_row) const {
+    Wave wave{.first_row = first_row};
+    const int64_t room = WaveSegments(limits_);
+    for (; wave.rows < std::min(kMaxWaveRows, Rows() - first_row); ++wave.rows) {
+      const int segments =
+          KeyRange(rows_[first_row + wave.rows].row, shape_.windows[layer]).Segments();
+      if (wave.starts[wave.rows] + segments > room) break;
+      wave.starts[wave.rows + 1] = wave.starts[wave.rows] + segments;
+      wave.most_segments = std::max(wave.most_segments, segments);
+    }
+    return wave;
+  }
+
+  void ComputePartials(int layer, const Wave& wave, const Matrix& queries) {
+    const size_t heads = shape_.heads / shape_.kv_heads;
+    const Loop loop{int64_t{shape_.kv_heads} * wave.most_segments * wave.rows,
+                    int64_t{wave.starts[wave.rows]} * kSegmentKeys * shape_.QueryWidth(), 8};
+    workers_.ForEach(loop, [&](int64_t item) {
+      const auto index = static_cast<int>(item % wave.rows);
+      const auto segment = static_cast<int>(item / wave.rows % wave.most_segments);
+      const auto kv_head = static_cast<int>(item / wave.rows / wave.most_segments);
+      if (wave.starts[index] + segment >= wave.starts[index + 1]) return;
+      const int row = wave.first_row + index;
+      std::array<SeenPage, kMaxSegmentPages> pages;
+      AttendToSegment({.pages = FindPages(layer, rows_[row], segment, kv_head, pages),
+                       .head_dim = head_dim_,
+                       .heads = heads,
+                       .queries = queries.Row<float>(row) + kv_head * heads * head_dim_,
+                       .partials = Partial(wave.starts[index] + segment, kv_head * heads)});
+    });
+  }
+
+  // Returns the part of `pages` that it filled.
+  std::span<const SeenPage> FindPages(int layer, const PagedRow& row, int segment, int kv_head,
+                                      std::span<SeenPage> pages) const {
+    const KeyRange keys(row.row, shape_.windows[layer]);
+    const int begin = keys.begin + segment * kSegmentKeys;
+    size_t found = 0;
+    int last_page = -1;
+    ForEachRun(row.row, begin, std::min(keys.end, begin + kSegmentKeys), [&](int entry, int count) {
+      if (entry / kPageTokens != last_page) {
+        last_page = entry / kPageTokens;
+        pages[found++] = {pool_.Data() + PageOffset(layer, row.pages[last_page], kv_head), 0};
+      }
+      pages[found - 1].tokens |= ((1U << count) - 1) << entry % kPageTokens;
+    });
+    return pages.first(found);
+  }
+
+  void JoinPartials(const Wave& wave, const Matrix& out) const {
+    const Loop loop{int64_t{wave.rows} * shape_.heads,
+                    int64_t{wave.starts[wave.rows]} * shape_.QueryWidth()};
+    workers_.ForEach(loop, [&](int64_t item) {
+      const auto index = static_cast<int>(item / shape_.heads);
+      const size_t head = item % shape_.heads;
+      JoinSegments(Partial(wave.starts[index], head), wave.starts[index + 1] - wave.starts[index],
+                   SegmentFloats(), head_dim_,
+                   out.Row<float>(wave.first_row + index) + head * head_dim_);
+    });
+  }
+
+  Workers workers_;
+  AttentionShape shape_;
+  PassLimits limits_;
+  int page_count_;
+  size_t head_dim_;
+  // [layer][page][KV head], each laid out as a SeenPage.
+  DeviceArray<float> pool_;
+  // [segment of the wave][head].
+  DeviceArray<float> partials_;
+  // Each row's cosines and sines.
+  DeviceArray<float> turns_;
+  std::vector<PageId> pages_;
+  std::vector<PagedRow> rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers workers,
+                                                 const AttentionShape& shape,
+                                                 const PassLimits& limits, int page_count) {
+  return std::make_unique<CpuAttention>(device, workers, shape, limits, page_count);
+}
+
+}  // namespace outrider::cpu
+
+namespace outrider {
+
+size_t CpuAttentionWorkspaceBytes(const AttentionShape& shape, const PassLimits& limits) {
+  const size_t floats =
+      cpu::PartialsSize(shape, limits) + cpu::TurnsSize(shape, limits) + cpu::kPoolSlackFloats;
+  return floats * sizeof(float) + limits.rows * sizeof(cpu::PagedRow) +
+         cpu::MaxPassPages(limits) * sizeof(PageId);
+}
+
+}  // namespace outrider

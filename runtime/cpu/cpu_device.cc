@@ -1,0 +1,77 @@
+#include "runtime/cpu/cpu_device.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <chrono>
+#include <cstring>
+
+#include "outrider/error.h"
+#include "runtime/cpu/cpu_operations.h"
+#include "runtime/cpu/host_memory.h"
+#include "runtime/cpu/machine.h"
+#include "runtime/cpu/row_kernels.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads)
+      : threads_(threads), operations_(cpu::MakeCpuOperations(*this, cpu::Workers(threads))) {}
+
+  DeviceKind Kind() const override { return DeviceKind::kCpu; }
+  std::string Name() const override {
+    return fmt::format("CPU ({} thread{}, {})", threads_, threads_ == 1 ? "" : "s",
+                       cpu::InstructionSet());
+  }
+  DType ActivationType() const override { return DType::kFloat32; }
+  MemoryInfo Memory() const override { return cpu::MachineMemory(); }
+  void* Stream() override { return nullptr; }
+  Operations& Ops() override { return *operations_; }
+
+  void* Allocate(size_t bytes) override { return memory_.Allocate(bytes); }
+  void Free(void* memory) noexcept override { memory_.Free(memory); }
+
+  void Upload(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  void Scatter(int32_t* to, std::span<const IndexedValue> values) override {
+    for (const IndexedValue& element : values) to[element.index] = element.value;
+  }
+  void Download(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
+  void Clear(void* memory, size_t bytes) override {
+    if (bytes > 0) std::memset(memory, 0, bytes);
+  }
+  void Wait() override {}
+
+  void Replay(ReplayKey /*key*/, const std::function<void()>& work) override { work(); }
+  void Forget(const void* /*owner*/) noexcept override {}
+  int RowBucket(int rows) const override { return rows; }
+
+  void MarkTime(int mark) override { marks_.at(mark) = std::chrono::steady_clock::now(); }
+  double SecondsBetween(int first_mark, int second_mark) override {
+    return std::chrono::duration<double>(marks_.at(second_mark) - marks_.at(first_mark)).count();
+  }
+
+ private:
+  int threads_;
+  cpu::HostMemory memory_;
+  std::unique_ptr<Operations> operations_;
+  std::array<std::chrono::steady_clock::time_point, kTimeMarks> marks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeCpuDevice(int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    throw Error(
+        fmt::format("the CPU's thread count is {}, but must be 1 to {}, or 0 for every core",
+                    threads, kMaxThreads));
+  }
+  return std::make_unique<CpuDevice>(threads > 0 ? threads : cpu::UsableCores());
+}
+
+}  // namespace outrider

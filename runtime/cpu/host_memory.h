@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <unordered_map>
+
+namespace outrider::cpu {
+
+// Zeroed blocks, aligned to 256 bytes. A large one takes memory only where it is touched. Not
+// thread-safe.
+class HostMemory {
+ public:
+  // Null for no bytes. Throws Error if the machine cannot hold them.
+  void* Allocate(size_t bytes);
+  void Free(void* memory) noexcept;
+
+ private:
+  std::unordered_map<void*, size_t> mapped_bytes_;
+};
+
+// Asks for huge pages under a block that will be filled whole, which makes both filling and reading
+// it faster. Only a hint.
+void PreferHugePages(void* memory, size_t bytes);
+
+}  // namespace outrider::cpu

@@ -1,0 +1,144 @@
+#include "runtime/cpu/packed_linear.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/argument_checks.h"
+#include "runtime/cpu/host_memory.h"
+#include "runtime/cpu/product_kernel.h"
+#include "runtime/float_formats.h"
+
+namespace outrider::cpu {
+namespace {
+
+// Inputs packed at a time, so that the scattered writes stay in the first-level cache.
+constexpr size_t kPackedInputs = 256;
+
+DType CommonType(std::span<const StoredTensor> parts) {
+  const auto differs = [&](const StoredTensor& part) { return part.type != parts[0].type; };
+  return std::ranges::any_of(parts, differs) ? DType::kFloat32 : parts[0].type;
+}
+
+template <size_t kBytes>
+void Scatter(const std::byte* from, size_t count, std::byte* to) {
+#pragma GCC unroll 8
+  for (size_t i = 0; i < count; ++i) {
+    std::memcpy(to + i * kPanelOutputs * kBytes, from + i * kBytes, kBytes);
+  }
+}
+
+void WriteAs(DType type, float value, std::byte* to) {
+  if (type == DType::kFloat32) {
+    std::memcpy(to, &value, sizeof(value));
+  } else {
+    const uint16_t bits = type == DType::kBFloat16 ? ToBFloat16(value) : ToFloat16(value);
+    std::memcpy(to, &bits, sizeof(bits));
+  }
+}
+
+// Copies `count` elements of `part`, from `first` on, to one output's places in a panel.
+void PackElements(const StoredTensor& part, size_t first, size_t count, DType type, std::byte* to) {
+  const size_t size = SizeOf(type);
+  if (part.dummy || part.type != type) {
+    for (size_t i = 0; i < count; ++i) {
+      WriteAs(type, FloatAt(part, first + i), to + i * kPanelOutputs * size);
+    }
+  } else if (size == 2) {
+    Scatter<2>(part.bytes.data() + first * size, count, to);
+  } else {
+    Scatter<4>(part.bytes.data() + first * size, count, to);
+  }
+}
+
+template <typename Weight, typename Widen>
+void Unpack(const PackedWeights& weights, size_t output, float* to, Widen widen) {
+  const Weight* from = reinterpret_cast<const Weight*>(weights.data) + weights.Start(output);
+  for (size_t i = 0; i < weights.inputs; ++i) to[i] = widen(from[i * kPanelOutputs]);
+}
+
+class PackedLinear final : public DenseLinear {
+ public:
+  PackedLinear(Device& device, Workers workers, std::span<const StoredTensor> parts)
+      : workers_(workers), shape_(CheckStack(parts)) {
+    weights_ = {nullptr, CommonType(parts), static_cast<size_t>(shape_.outputs),
+                static_cast<size_t>(shape_.inputs)};
+    const size_t bytes =
+        weights_.Panels() * kPanelOutputs * weights_.inputs * SizeOf(weights_.type);
+    memory_ = DeviceArray<std::byte>(device, bytes + kPrefetchSlackBytes);
+    weights_.data = memory_.Data();
+    PreferHugePages(memory_.Data(), memory_.Size());
+    workers_.ForEach({Panels(), Elements()}, [&](int64_t panel) { PackPanel(parts, panel); });
+  }
+
+  void Apply(const Matrix& in, const Matrix& out) override {
+    CheckMatrix("a product's input", in, DType::kFloat32, in.rows, shape_.inputs);
+    CheckMatrix("a product's output", out, DType::kFloat32, in.rows, shape_.outputs);
+    const int64_t blocks = CeilDiv(in.rows, kBlockRows);
+    const int64_t panels = Panels();
+    // A few rows wait on memory, which serves long streams best.
+    const Loop loop{blocks * panels, Elements() * in.rows, in.rows <= 8 ? 1 : 8};
+    workers_.ForRanges(loop, [&](int64_t begin, int64_t end) {
+      while (begin < end) {
+        const int64_t block = begin / panels;
+        const int64_t panel = begin % panels;
+        const int64_t count = std::min(end - begin, panels - panel);
+        const int first_row = static_cast<int>(block * in.rows / blocks);
+        const int rows = static_cast<int>((block + 1) * in.rows / blocks) - first_row;
+        MultiplyPanels(weights_, panel, panel + count, in.Rows(first_row, rows),
+                       out.Rows(first_row, rows));
+        begin += count;
+      }
+    });
+  }
+
+  void LookUp(const TokenId* ids, const Matrix& out) override {
+    CheckMatrix("an embedding's output", out, DType::kFloat32, out.rows, shape_.inputs);
+    workers_.ForEach({out.rows, int64_t{out.rows} * out.columns},
+                     [&](int64_t row) { CopyOutput(ids[row], out.Row<float>(row)); });
+  }
+
+ private:
+  int64_t Panels() const { return static_cast<int64_t>(weights_.Panels()); }
+  int64_t Elements() const { return int64_t{shape_.outputs} * shape_.inputs; }
+
+  void PackPanel(std::span<const StoredTensor> parts, size_t panel) {
+    const size_t end = std::min((panel + 1) * kPanelOutputs, weights_.outputs);
+    for (size_t input = 0; input < weights_.inputs; input += kPackedInputs) {
+      const size_t count = std::min(kPackedInputs, weights_.inputs - input);
+      for (size_t output = panel * kPanelOutputs; output < end; ++output) {
+        const StoredTensor* part = parts.data();
+        auto row = static_cast<int64_t>(output);
+        for (; row >= part->shape[0]; ++part) row -= part->shape[0];
+        const size_t place = weights_.Start(output) + input * kPanelOutputs;
+        PackElements(*part, row * weights_.inputs + input, count, weights_.type,
+                     memory_.Data() + place * SizeOf(weights_.type));
+      }
+    }
+  }
+
+  void CopyOutput(TokenId output, float* to) const {
+    if (output < 0 || output >= shape_.outputs) {
+      std::fill_n(to, shape_.inputs, 0.0F);
+    } else if (weights_.type == DType::kBFloat16) {
+      Unpack<uint16_t>(weights_, output, to, [](uint16_t bits) { return FromBFloat16(bits); });
+    } else if (weights_.type == DType::kFloat16) {
+      Unpack<uint16_t>(weights_, output, to, [](uint16_t bits) { return FromFloat16(bits); });
+    } else {
+      Unpack<float>(weights_, output, to, [](float value) { return value; });
+    }
+  }
+
+  Workers workers_;
+  StackedShape shape_;
+  DeviceArray<std::byte> memory_;
+  PackedWeights weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<DenseLinear> MakePackedLinear(Device& device, Workers workers,
+                                              std::span<const StoredTensor> parts) {
+  return std::make_unique<PackedLinear>(device, workers, parts);
+}
+
+}  // namespace outrider::cpu
