@@ -34,7 +34,7 @@ struct Call {
   std::string_view callee;
   Budget& budget;
   std::vector<Value> positional;
-  std::vector<std::pair<std::string_view, Value>> named;
+  std::vector<std::pair<std::string, Value>> named;
 };
 
 // A filter, test or method, which applies to a subject.

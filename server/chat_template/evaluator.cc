@@ -311,6 +311,10 @@ class Evaluator {
       Value argument = Evaluate(node.operands[i + 1], scope);
       if (node.labels[i].empty()) {
         call.positional.push_back(std::move(argument));
+      } else if (node.labels[i] == "**") {
+        for (const auto& [name, value] : argument.AsDict().Entries()) {
+          call.named.emplace_back(name.AsString(), value);
+        }
       } else {
         call.named.emplace_back(node.labels[i], std::move(argument));
       }

@@ -193,7 +193,9 @@ Expression ExpressionParser::ParseSubscript(Expression subject) {
 void ExpressionParser::ParseArguments(Expression& call) {
   ParseItems(")", [&] {
     std::string label;
-    if (tokens_.Sees("=", 1)) {
+    if (tokens_.Sees("**")) {
+      label = tokens_.Take().text;
+    } else if (tokens_.Sees("=", 1)) {
       label = tokens_.ExpectName();
       tokens_.Take();
     } else if (!call.labels.empty() && !call.labels.back().empty()) {

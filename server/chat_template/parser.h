@@ -4,6 +4,8 @@
 
 #include "server/chat_template/syntax.h"
 
+// The tags are if, for, set, with, macro, filter, raw, generation, break and continue. There are no
+// recursive loops, call blocks, *args or other templates to include.
 namespace outrider::jinja {
 
 // Throws Error, as "name:line: cause", on bad syntax or an unknown tag, filter or test. As in

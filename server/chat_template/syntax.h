@@ -35,7 +35,8 @@ struct Expression {
   int height = 1;
   std::string name;
   Value literal;
-  // A call's arguments follow operands[0], and `labels` has the name of each, or an empty string.
+  // A call's arguments follow operands[0], and `labels` has the name of each, or an empty string,
+  // or "**" for a dict of named arguments.
   std::vector<Expression> operands;
   std::vector<std::string> labels;
 };
