@@ -1,0 +1,3 @@
+outrider_add_probe(chat_template_probe SOURCES probe.cc LINK outrider_chat_template)
+outrider_add_test(chat_template_test
+  SOURCES chat_template_test.cc LINK outrider_chat_template Threads::Threads)
