@@ -1,3 +1,11 @@
 add_subdirectory(assembly)
 add_subdirectory(chat_template)
+add_subdirectory(cli)
+add_subdirectory(generation)
+add_subdirectory(http)
+add_subdirectory(openai)
 add_subdirectory(tokenizer)
+
+add_executable(outrider main.cc)
+target_compile_definitions(outrider PRIVATE OUTRIDER_VERSION="${PROJECT_VERSION}")
+target_link_libraries(outrider PRIVATE outrider_command_line outrider_commands)

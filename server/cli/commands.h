@@ -1,0 +1,16 @@
+#pragma once
+
+#include "core/plugin_registry.h"
+#include "server/cli/settings.h"
+
+namespace outrider {
+
+// Each runs the engine on the calling thread, and throws Error if it cannot do its job.
+
+// Serves HTTP until SIGINT or SIGTERM. Returns false if the engine failed on the way.
+bool Serve(const Config& config, const PluginRegistry& plugins);
+
+// Streams one answer to standard output, and its speed to standard error.
+void Generate(const Settings& settings, const PluginRegistry& plugins);
+
+}  // namespace outrider

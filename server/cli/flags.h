@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "server/cli/command_line.h"
+#include "server/cli/flag_value.h"
+#include "server/cli/settings.h"
+#include "server/cli/speculation_flags.h"
+
+namespace outrider {
+
+// What flags write to.
+struct FlagTargets {
+  ModelConfig& Model() { return *settings.config.mutable_model(); }
+  EngineConfig& Engine() { return *settings.config.mutable_engine(); }
+  ServerConfig& Server() { return *settings.config.mutable_server(); }
+  boost::json::value& RequestField(std::string_view name) { return settings.generate.fields[name]; }
+
+  Settings settings;
+  SpeculationFlags speculation;
+};
+
+struct Flag {
+  // With dashes between its words, and none before.
+  const char* name;
+  // For --help. Empty for a switch; a list's ends in "...".
+  std::string_view value_name;
+  const char* help;
+  // Null for a flag that the parser itself acts on.
+  void (*apply)(const FlagValue& value, FlagTargets& targets);
+  // Another spelling, such as "-h".
+  std::string_view alias;
+};
+
+struct FlagGroup {
+  const char* title;
+  // Absent if every command takes these flags.
+  std::optional<Command> only_for;
+  std::span<const Flag> flags;
+};
+
+// Every flag, in the order in which they are listed and applied.
+std::span<const FlagGroup> FlagGroups();
+
+}  // namespace outrider

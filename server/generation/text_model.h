@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "outrider/types.h"
+#include "server/chat_template/chat_template.h"
+#include "server/tokenizer/tokenizer.h"
+
+namespace outrider {
+
+// What it takes to turn text into a model's requests, and its tokens into text. Any thread may read
+// it.
+struct TextModel {
+  Tokenizer tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  std::vector<TokenId> end_tokens;
+  int vocabulary = 0;
+  // Most tokens of prompt and answer together.
+  int context = 0;
+};
+
+struct TextModelSource {
+  std::filesystem::path folder;
+  // In place of the model's own template, unless empty.
+  std::filesystem::path chat_template;
+  // A model with random weights may lack a tokenizer, and then reads bytes.
+  bool dummy_weights = false;
+  int vocabulary = 0;
+  int context = 0;
+};
+
+// Throws Error, naming the file and the fault.
+TextModel LoadTextModel(const TextModelSource& source);
+
+}  // namespace outrider

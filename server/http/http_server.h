@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "server/http/handler.h"
+
+namespace outrider {
+
+struct HttpOptions {
+  std::string host = "127.0.0.1";
+  // 0 takes any free port.
+  int port = 8000;
+  size_t body_limit = size_t{16} << 20;
+  // For each header, body and write. The wait for the handler has no limit.
+  std::chrono::milliseconds timeout = std::chrono::seconds(75);
+};
+
+// HTTP/1.1 on threads of its own, which sleep when there is nothing to do. It must outlive every
+// HttpReply that it hands out.
+class HttpServer {
+ public:
+  // Takes the address but accepts no connection yet. Throws Error, naming the address.
+  explicit HttpServer(const HttpOptions& options);
+  ~HttpServer();
+
+  // Such as "http://127.0.0.1:8000", with the port that it really has.
+  std::string Url() const;
+  int Port() const;
+
+  // Calls `action` on a server thread at the first SIGINT or SIGTERM. A second one kills the
+  // program. Call it before Start.
+  void OnStopSignal(std::function<void()> action);
+
+  // Begins to accept, and uses `handler` until Stop. Throws Error.
+  void Start(HttpHandler& handler);
+
+  // Runs `task` on a server thread, after the tasks posted before it. Safe on any thread.
+  void Post(std::function<void()> task);
+
+  // Stops accepting, gives responses under way a moment to finish, and joins the threads.
+  void Stop();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,82 @@
+#include "server/openai/field.h"
+
+#include <fmt/core.h>
+
+#include <boost/json/value.hpp>
+#include <cmath>
+#include <limits>
+
+#include "server/openai/api_error.h"
+
+namespace outrider {
+
+std::optional<Field> Field::Find(std::string_view key) const {
+  const boost::json::value* member = Object().if_contains(key);
+  if (member == nullptr || member->is_null()) return std::nullopt;
+  return Field(member, MemberName(key));
+}
+
+Field Field::Require(std::string_view key) const {
+  if (std::optional<Field> member = Find(key)) return *member;
+  Field(nullptr, MemberName(key)).Refuse("is required");
+}
+
+bool Field::BoolOr(std::string_view key, bool fallback) const {
+  const std::optional<Field> member = Find(key);
+  if (!member) return fallback;
+  if (!member->value_->is_bool()) member->Refuse("must be true or false");
+  return member->value_->get_bool();
+}
+
+float Field::FloatOr(std::string_view key, float fallback) const {
+  const std::optional<Field> member = Find(key);
+  if (!member) return fallback;
+  if (!member->value_->is_number()) member->Refuse("must be a number");
+  const auto number = member->value_->to_number<double>();
+  if (std::abs(number) > std::numeric_limits<float>::max()) member->Refuse("is out of range");
+  return static_cast<float>(number);
+}
+
+const boost::json::object& Field::Object() const {
+  if (!value_->is_object()) Refuse("must be a JSON object");
+  return value_->get_object();
+}
+
+std::vector<Field> Field::Items() const {
+  if (!value_->is_array()) Refuse("must be an array");
+  std::vector<Field> items;
+  for (const boost::json::value& item : value_->get_array()) {
+    items.push_back(Field(&item, fmt::format("{}[{}]", name_, items.size())));
+  }
+  return items;
+}
+
+std::string Field::String() const {
+  if (!value_->is_string()) Refuse("must be a string");
+  return std::string(value_->get_string());
+}
+
+int Field::Int(int least) const {
+  boost::system::error_code error;
+  const auto number = value_->to_number<int>(error);
+  if (error || number < least) {
+    Refuse(fmt::format("must be an integer from {} to {}", least, std::numeric_limits<int>::max()));
+  }
+  return number;
+}
+
+uint64_t Field::Bits() const {
+  if (value_->is_uint64()) return value_->get_uint64();
+  if (!value_->is_int64()) Refuse("must be a 64-bit integer");
+  return static_cast<uint64_t>(value_->get_int64());
+}
+
+void Field::Refuse(std::string_view complaint) const {
+  throw ApiError(400, fmt::format("{} {}", name_.empty() ? "the body" : name_, complaint), name_);
+}
+
+std::string Field::MemberName(std::string_view key) const {
+  return fmt::format("{}{}{}", name_, name_.empty() ? "" : ".", key);
+}
+
+}  // namespace outrider

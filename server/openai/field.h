@@ -1,0 +1,47 @@
+#pragma once
+
+#include <boost/json/fwd.hpp>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace outrider {
+
+// A value in a request's JSON, which knows its own name, such as "messages[0].role". It views the
+// JSON, which must outlive it. Reading it as the wrong type throws an ApiError 400 that names it.
+class Field {
+ public:
+  explicit Field(const boost::json::value& body) : value_(&body) {}
+
+  // Nothing if the member is absent or null.
+  std::optional<Field> Find(std::string_view key) const;
+  Field Require(std::string_view key) const;
+  bool BoolOr(std::string_view key, bool fallback) const;
+  float FloatOr(std::string_view key, float fallback) const;
+
+  const boost::json::value& Json() const { return *value_; }
+  const boost::json::object& Object() const;
+  std::vector<Field> Items() const;
+  std::string String() const;
+  // A greater value than an int holds is refused too.
+  int Int(int least) const;
+  // Any integer, signed or not, as 64 bits.
+  uint64_t Bits() const;
+
+  // Throws, with the field's name followed by `complaint`.
+  [[noreturn]] void Refuse(std::string_view complaint) const;
+
+ private:
+  Field(const boost::json::value* value, std::string name)
+      : value_(value), name_(std::move(name)) {}
+
+  std::string MemberName(std::string_view key) const;
+
+  const boost::json::value* value_;
+  std::string name_;
+};
+
+}  // namespace outrider
