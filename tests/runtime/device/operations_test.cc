@@ -1,0 +1,201 @@
+#include "outrider/operations.h"
+
+#include <boost/test/unit_test.hpp>
+#include <cmath>
+#include <functional>
+#include <vector>
+
+#include "tests/runtime/device/each_device.h"
+#include "tests/support/device_data.h"
+
+namespace outrider::test {
+namespace {
+
+constexpr float kEpsilon = 1e-5F;
+
+struct Case {
+  int rows;
+  int columns;
+  Layout layout;
+};
+
+void ForEachCase(const std::function<void(const Case&)>& body) {
+  for (const auto& [rows, columns] :
+       {std::pair{1, 8}, {3, 72}, {130, 576}, {5, 4096}, {2, 14344}}) {
+    for (const Layout layout : {Layout::kCompact, Layout::kStrided}) {
+      BOOST_TEST_CONTEXT(rows << " x " << columns << ", " << LayoutName(layout)) {
+        body({rows, columns, layout});
+      }
+    }
+  }
+}
+
+HostMatrix Activations(Device& device, const Case& shape, uint64_t seed, float spread) {
+  return RandomMatrix(shape.rows, shape.columns, {seed, 0, spread})
+      .RoundedTo(device.ActivationType());
+}
+
+// For a result that may be rounded `roundings` times on its way. The floor is float16's.
+Tolerance Roundings(Device& device, int roundings) {
+  return {roundings * Precision(device.ActivationType()), 2e-7};
+}
+
+HostMatrix ReferenceNorm(const HostMatrix& in, const HostMatrix& weight) {
+  HostMatrix out = in;
+  for (int row = 0; row < in.rows; ++row) {
+    double squares = 0;
+    for (const double value : in[row]) squares += value * value;
+    const double rms = std::sqrt(squares / in.columns + kEpsilon);
+    for (int i = 0; i < in.columns; ++i) out[row][i] = in[row][i] / rms * weight[0][i];
+  }
+  return out;
+}
+
+BOOST_AUTO_TEST_SUITE(RowOperations)
+
+DEVICE_TEST_CASE(LoadVectorJoinsTensorsOfEveryType) {
+  const HostMatrix values = RandomMatrix(1, 13, {1, 0, 3});
+  const TestTensor full(DType::kFloat32, values);
+  const TestTensor half(DType::kFloat16, values);
+  const TestTensor brain(DType::kBFloat16, values);
+  const DummyValues dummy{2, 1, 0.5F};
+  const std::vector<StoredTensor> parts{full.AsVector(),
+                                        half.AsVector(),
+                                        brain.AsVector(),
+                                        {"dummy", DType::kFloat32, {13}, {}, dummy}};
+
+  HostMatrix expected = values;
+  expected.AddRow(values.RoundedTo(DType::kFloat16)[0]);
+  expected.AddRow(values.RoundedTo(DType::kBFloat16)[0]);
+  expected.AddRow(RandomMatrix(1, 13, dummy)[0]);
+  const DeviceArray<float> loaded = device.Ops().LoadVector(parts);
+  BOOST_TEST_REQUIRE(loaded.Size() == expected.values.size());
+  HostMatrix actual(4, 13);
+  actual.values = ToHost(device, loaded);
+  CheckIdentical("the vector", actual, expected);
+}
+
+DEVICE_TEST_CASE(RmsNormMatchesTheReference) {
+  ForEachCase([&](const Case& shape) {
+    // The smallest is ruled by epsilon, and the squares of the largest overflow float16.
+    for (const float spread : {0.002F, 2.0F, 3000.0F}) {
+      BOOST_TEST_INFO_SCOPE("spread " << spread);
+      const HostMatrix values = Activations(device, shape, 1, spread);
+      const HostMatrix weight = RandomMatrix(1, shape.columns, {2, 1, 0.5F});
+      const auto weights = ToDevice(device, weight.values);
+      const FramedMatrix in(device, device.ActivationType(), values, shape.layout);
+      const FramedMatrix out(device, device.ActivationType(), shape.rows, shape.columns);
+      RmsNormArgs args{
+          .in = in.View(), .weight = weights.Data(), .epsilon = kEpsilon, .out = out.View()};
+      device.Ops().RmsNorm(args);
+      CheckClose("the norm", out.Read(), ReferenceNorm(values, weight), Roundings(device, 3));
+      CheckIdentical("the input", in.Read(), values);
+
+      args.out = in.View();
+      device.Ops().RmsNorm(args);
+      CheckIdentical("the norm in place", in.Read(), out.Read());
+    }
+  });
+}
+
+DEVICE_TEST_CASE(RmsNormAddsAResidualFirst) {
+  ForEachCase([&](const Case& shape) {
+    for (const bool into_addend : {false, true}) {
+      BOOST_TEST_INFO_SCOPE("into the addend: " << into_addend);
+      const DType type = device.ActivationType();
+      HostMatrix sum = Activations(device, shape, 1, 2);
+      const HostMatrix added = Activations(device, shape, 2, 1);
+      const HostMatrix weight = RandomMatrix(1, shape.columns, {3, 1, 0.5F});
+      const auto weights = ToDevice(device, weight.values);
+      const FramedMatrix in(device, type, sum);
+      const FramedMatrix addend(device, type, added, shape.layout);
+      const FramedMatrix separate(device, type, shape.rows, shape.columns, shape.layout);
+      const FramedMatrix& out = into_addend ? addend : separate;
+      device.Ops().RmsNorm({in.View(), addend.View(), weights.Data(), kEpsilon, out.View()});
+
+      for (size_t i = 0; i < sum.values.size(); ++i) sum.values[i] += added.values[i];
+      CheckClose("the sum", in.Read(), sum, Roundings(device, 1));
+      CheckClose("the norm", out.Read(), ReferenceNorm(sum, weight), Roundings(device, 4));
+    }
+  });
+}
+
+DEVICE_TEST_CASE(GatedSiluMatchesTheReference) {
+  ForEachCase([&](const Case& shape) {
+    HostMatrix values = Activations(device, {shape.rows, 2 * shape.columns}, 1, 6);
+    std::ranges::copy(std::vector<float>{0, 96, -96, 4096, -4096}, values[0].begin());
+    const FramedMatrix in(device, device.ActivationType(), values, shape.layout);
+    const FramedMatrix out(device, device.ActivationType(), shape.rows, shape.columns,
+                           shape.layout);
+    device.Ops().GatedSilu(in.View(), out.View());
+
+    HostMatrix expected(shape.rows, shape.columns);
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int i = 0; i < shape.columns; ++i) {
+        const double gate = values[row][i];
+        expected[row][i] = gate / (1 + std::exp(-gate)) * values[row][shape.columns + i];
+      }
+    }
+    CheckClose("the product", out.Read(), expected, Roundings(device, 3));
+  });
+}
+
+DEVICE_TEST_CASE(AddBiasMatchesTheReference) {
+  ForEachCase([&](const Case& shape) {
+    HostMatrix values = Activations(device, shape, 1, 2);
+    const HostMatrix bias = Activations(device, {1, shape.columns}, 2, 1);
+    const auto biases = ToDevice(device, bias.values);
+    const FramedMatrix matrix(device, device.ActivationType(), values, shape.layout);
+    device.Ops().AddBias(matrix.View(), biases.Data());
+
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int i = 0; i < shape.columns; ++i) values[row][i] += bias[0][i];
+    }
+    CheckClose("the sum", matrix.Read(), values, Roundings(device, 1));
+  });
+}
+
+DEVICE_TEST_CASE(CopyRowsCopiesOrGathers) {
+  ForEachCase([&](const Case& shape) {
+    const DType type = device.ActivationType();
+    const HostMatrix values = Activations(device, shape, 1, 2);
+    const FramedMatrix in(device, type, values, shape.layout);
+    const FramedMatrix copy(device, type, shape.rows, shape.columns);
+    device.Ops().CopyRows(in.View(), nullptr, copy.View());
+    CheckIdentical("the copy", copy.Read(), values);
+
+    const std::vector<int32_t> rows{shape.rows - 1, 0, shape.rows / 2, 0};
+    const auto indexes = ToDevice(device, rows);
+    const FramedMatrix gathered(device, type, 4, shape.columns, shape.layout);
+    device.Ops().CopyRows(in.View(), indexes.Data(), gathered.View());
+    HostMatrix expected;
+    for (const int32_t row : rows) expected.AddRow(values[row]);
+    CheckIdentical("the gathered rows", gathered.Read(), expected);
+  });
+}
+
+DEVICE_TEST_CASE(ARowDoesNotDependOnTheOthers) {
+  for (const int columns : {576, 4096}) {
+    const DType type = device.ActivationType();
+    const FramedMatrix in(device, type, Activations(device, {300, columns}, 1, 3));
+    const auto weights = ToDevice(device, RandomMatrix(1, columns, {2, 1, 0.5F}).values);
+    const auto norm_and_gate = [&](int first, int rows) {
+      const FramedMatrix normed(device, type, rows, columns);
+      const FramedMatrix gated(device, type, rows, columns / 2);
+      device.Ops().RmsNorm(
+          {in.View().Rows(first, rows), {}, weights.Data(), kEpsilon, normed.View()});
+      device.Ops().GatedSilu(normed.View(), gated.View());
+      return gated.Read();
+    };
+    const HostMatrix all = norm_and_gate(0, 300);
+    for (const int rows : {1, 2, 7, 33, 150}) {
+      CheckIdentical(fmt::format("{} x {}", rows, columns), norm_and_gate(101, rows),
+                     all.Rows(101, rows));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test
