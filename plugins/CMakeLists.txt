@@ -1,0 +1,2 @@
+add_subdirectory(draft_model)
+add_subdirectory(ngram)

@@ -34,8 +34,9 @@ inline void CheckRows(const RaggedRows& batch, const PassLimits& limits, int poo
       const int seen_end = row.block_start + static_cast<int>(std::bit_width(row.mask));
       if (row.entry < 0 || row.entry >= entries || row.block_start < 0 || seen_end < 1 ||
           seen_end > entries) {
-        throw Error(fmt::format("the row at position {} reaches outside its request's {} KV entries",
-                                row.position, entries));
+        throw Error(
+            fmt::format("the row at position {} reaches outside its request's {} KV entries",
+                        row.position, entries));
       }
     }
   }

@@ -1,1 +1,1 @@
-outrider_add_library(outrider_cuda SOURCES no_cuda.cc)
+outrider_add_library(outrider_cuda SOURCES attention_plan.cc no_cuda.cc)

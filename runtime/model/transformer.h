@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "outrider/checkpoint.h"
+#include "outrider/device.h"
+#include "outrider/memory_needs.h"
+#include "outrider/model.h"
+#include "outrider/quantizer.h"
+#include "runtime/model/device_spec.h"
+
+namespace outrider {
+
+// Loads a Llama-style decoder and records its passes. `quantizer` may be null. The checkpoint is
+// not needed afterwards. Throws Error.
+std::unique_ptr<Model> LoadTransformer(Device& device, const ModelShape& shape,
+                                       const Checkpoint& checkpoint,
+                                       std::unique_ptr<Quantizer> quantizer,
+                                       const ModelOptions& options);
+
+// What LoadTransformer will allocate.
+MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
+                             const std::optional<QuantizerNeeds>& quantizer,
+                             const ModelOptions& options);
+
+}  // namespace outrider

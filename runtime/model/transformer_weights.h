@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "outrider/checkpoint.h"
+#include "outrider/device.h"
+#include "outrider/linear.h"
+#include "outrider/model_shape.h"
+#include "outrider/quantizer.h"
+#include "outrider/rows.h"
+
+namespace outrider {
+
+struct Projection {
+  std::unique_ptr<Linear> matrix;
+  // Empty if the model has none.
+  DeviceArray<float> bias;
+};
+
+struct LayerWeights {
+  DeviceArray<float> attention_norm;
+  Projection qkv;
+  // Empty if the model has none.
+  DeviceArray<float> query_norm;
+  DeviceArray<float> key_norm;
+  Projection output;
+  DeviceArray<float> mlp_norm;
+  Projection gate_up;
+  Projection down;
+};
+
+// A Llama-style model's weights on a device, read by their Hugging Face names.
+struct TransformerWeights {
+  // With a null `layer_quantizer`, matrices stay as they are. Throws Error for a tensor that is
+  // missing or misshapen.
+  TransformerWeights(Device& device, const ModelShape& shape, const Checkpoint& checkpoint,
+                     std::unique_ptr<Quantizer> layer_quantizer, const PassLimits& limits);
+
+  DenseLinear& OutputHead() const { return untied_head ? *untied_head : *embedding; }
+
+  // First, since it must outlive the layers' matrices.
+  std::unique_ptr<Quantizer> quantizer;
+  std::unique_ptr<DenseLinear> embedding;
+  std::vector<LayerWeights> layers;
+  DeviceArray<float> final_norm;
+  std::unique_ptr<DenseLinear> untied_head;
+};
+
+}  // namespace outrider

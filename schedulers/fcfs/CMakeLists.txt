@@ -1,0 +1,1 @@
+outrider_add_plugin(outrider_fcfs PROTO fcfs.proto SOURCES fcfs_scheduler.cc)

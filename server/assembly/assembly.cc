@@ -1,0 +1,191 @@
+#include "server/assembly/assembly.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <random>
+
+#include "core/paged_allocator.h"
+#include "outrider/operations.h"
+#include "runtime/model/model_library.h"
+#include "server/assembly/engine_settings.h"
+#include "server/assembly/memory_plan.h"
+
+namespace outrider {
+namespace {
+
+using google::protobuf::Any;
+
+// A plugin's factory with the options that chose it.
+template <typename FactoryT>
+struct Chosen {
+  Chosen(const PluginRegistry& plugins, const Any& chosen_options, const char* field)
+      : options(chosen_options), factory(plugins.Find<FactoryT>(options, field)) {}
+
+  std::string Name() const { return PluginRegistry::TypeName(options); }
+  auto Describe(const DescribeContext& context) const { return factory.describe(options, context); }
+  auto Create(const auto& context) const { return factory.create(options, context); }
+
+  Any options;
+  const FactoryT& factory;
+};
+
+Any OrDefault(const Any& options, const std::string& type) {
+  if (!options.type_url().empty()) return options;
+  Any empty;
+  empty.set_type_url("type.googleapis.com/" + type);
+  return empty;
+}
+
+struct ChosenPlugins {
+  ChosenPlugins(const Config& config, const PluginRegistry& plugins)
+      : verifier(plugins, OrDefault(config.verifier(), "outrider.rejection.RejectionConfig"),
+                 "verifier"),
+        scheduler(plugins, OrDefault(config.scheduler(), "outrider.fcfs.FcfsConfig"), "scheduler") {
+    for (const Any& options : config.proposers()) {
+      proposers.emplace_back(plugins, options, "proposers");
+    }
+    if (config.has_kv_allocator())
+      allocator.emplace(plugins, config.kv_allocator(), "kv_allocator");
+  }
+
+  std::vector<Chosen<ProposerFactory>> proposers;
+  Chosen<VerifierFactory> verifier;
+  Chosen<SchedulerFactory> scheduler;
+  std::optional<Chosen<KVAllocatorFactory>> allocator;
+};
+
+// What all parts declare, before any is made.
+struct Description {
+  Description(const ChosenPlugins& chosen, const DescribeContext& context, const DeviceSpec& spec) {
+    for (const auto& proposer : chosen.proposers) {
+      const ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
+      memory += needs.memory;
+      taps.insert(taps.end(), needs.taps.begin(), needs.taps.end());
+    }
+    memory += context.target_source.Needs({context.limits.pass, 0, taps});
+    memory += chosen.verifier.Describe(context);
+    memory += chosen.scheduler.Describe(context);
+    if (chosen.allocator) memory += chosen.allocator->Describe(context);
+    memory += Engine::Needs(context.limits, !proposers.empty());
+    memory.workspace_bytes += spec.OverheadBytes(context.limits.pass.logit_rows,
+                                                 context.target_source.Shape().vocabulary);
+  }
+
+  std::vector<ProposerNeeds> proposers;
+  std::vector<int> taps;
+  MemoryNeeds memory;
+};
+
+void LogPlan(const MemoryPlan& plan, const MemoryNeeds& needs, const PassLimits& asked) {
+  constexpr double kGiB = 1 << 30;
+  const size_t tokens = static_cast<size_t>(plan.page_count - 1) * kPageTokens;
+  spdlog::info("Memory: {:.2f} GiB of weights, {:.2f} of buffers, {:.2f} of KV for {} tokens",
+               needs.weight_bytes / kGiB,
+               (needs.workspace_bytes + needs.bytes_per_slot * asked.requests) / kGiB,
+               needs.bytes_per_token * tokens / kGiB, tokens);
+  if (plan.context < asked.context) {
+    spdlog::warn("Serving a context of {} tokens, which is what fits of the model's {}",
+                 plan.context, asked.context);
+  }
+}
+
+uint64_t EngineSeed(const EngineConfig& config) {
+  if (config.has_seed()) return config.seed();
+  std::random_device entropy;
+  return uint64_t{entropy()} << 32 | entropy();
+}
+
+std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
+                                   const CreateContext& context, uint64_t seed) {
+  EngineParts parts = {
+      .device = context.device, .target = context.target, .limits = context.limits};
+  for (size_t i = 0; i < chosen.proposers.size(); ++i) {
+    const auto& proposer = chosen.proposers[i];
+    spdlog::info("Speculating up to {} tokens ahead with {}", context.limits.draft_depth,
+                 proposer.Name());
+    parts.proposers.push_back(
+        {proposer.Name(), description.proposers[i], proposer.Create(context)});
+  }
+  parts.verifier = chosen.verifier.Create(context);
+  if (!parts.verifier->Traits().exact) {
+    spdlog::warn("The verifier {} is lossy: answers differ from the model's own",
+                 chosen.verifier.Name());
+  }
+  const HostContext host = {context.limits, context.page_count};
+  parts.scheduler = chosen.scheduler.Create(host);
+  parts.allocator =
+      chosen.allocator ? chosen.allocator->Create(host) : std::make_unique<PagedAllocator>(host);
+  parts.seed = seed;
+  return std::make_unique<Engine>(std::move(parts));
+}
+
+}  // namespace
+
+PluginRegistry LoadShippedPlugins() {
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
+  const std::filesystem::path folder = program.parent_path().parent_path() / "lib" / "outrider";
+  std::error_code error;
+  std::vector<std::filesystem::path> libraries;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (entry.path().extension() == ".so") libraries.push_back(entry.path());
+  }
+  if (error) {
+    throw Error(fmt::format("{}: cannot list the plugins: {}", folder.string(), error.message()));
+  }
+  std::ranges::sort(libraries);
+  PluginRegistry registry;
+  for (const std::filesystem::path& library : libraries) registry.Load(library);
+  return registry;
+}
+
+// In order of dependence: each is destroyed before those above it.
+struct Assembly::Parts {
+  explicit Parts(const PluginRegistry& plugins) : models(plugins, HubSettingsFromEnvironment()) {}
+
+  ModelLibrary models;
+  std::filesystem::path folder;
+  int context = 0;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Model> target;
+  std::unique_ptr<Sampler> sampler;
+  std::unique_ptr<Engine> engine;
+};
+
+Assembly::Assembly(const Config& config, const PluginRegistry& plugins)
+    : parts_(std::make_unique<Parts>(plugins)) {
+  Parts& parts = *parts_;
+  const ChosenPlugins chosen(config, plugins);
+  ModelSource& source = parts.models.Open(config.model());
+  const ModelShape& shape = source.Shape();
+  const DeviceSpec spec = ChooseDevice(config.engine(), shape);
+  parts.models.PlanFor(spec);
+  DescribeContext context = {ChooseLimits(config, spec.kind, shape), spec.kind,
+                             spec.activation_type, source, parts.models};
+  const Description description(chosen, context, spec);
+
+  parts.device = OpenDevice(config.engine(), spec);
+  spdlog::info("Loading {} on {}", source.Name(), parts.device->Name());
+  PassLimits& pass = context.limits.pass;
+  const MemoryPlan plan =
+      PlanMemory(config.engine(), spec.kind, parts.device->Memory(), pass, description.memory);
+  LogPlan(plan, description.memory, pass);
+  parts.context = pass.context = plan.context;
+  parts.folder = source.Folder();
+
+  parts.target = source.Load(*parts.device, {pass, plan.page_count, description.taps});
+  parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
+  parts.engine = MakeEngine(
+      chosen, description, {context, *parts.device, *parts.target, *parts.sampler, plan.page_count},
+      EngineSeed(config.engine()));
+}
+
+Assembly::~Assembly() = default;
+
+Engine& Assembly::GetEngine() { return *parts_->engine; }
+Device& Assembly::GetDevice() { return *parts_->device; }
+const std::filesystem::path& Assembly::ModelFolder() const { return parts_->folder; }
+const ModelShape& Assembly::Shape() const { return parts_->target->Shape(); }
+int Assembly::Context() const { return parts_->context; }
+
+}  // namespace outrider

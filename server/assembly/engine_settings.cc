@@ -1,0 +1,90 @@
+#include "server/assembly/engine_settings.h"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "outrider/error.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cuda/cuda_device.h"
+
+namespace outrider {
+namespace {
+
+int InRange(const char* field, int value, int least, int most) {
+  if (value < least || value > most) {
+    throw Error(fmt::format("{} must be from {} to {}, not {}", field, least, most, value));
+  }
+  return value;
+}
+
+DType GpuActivationType(EngineConfig::Precision precision, DType stored) {
+  switch (precision) {
+    case EngineConfig::BFLOAT16:
+      return DType::kBFloat16;
+    case EngineConfig::FLOAT16:
+      return DType::kFloat16;
+    case EngineConfig::FLOAT32:
+      throw Error("dtype float32 runs only on the CPU; the GPU takes bfloat16 or float16");
+    default:
+      return stored == DType::kFloat16 ? DType::kFloat16 : DType::kBFloat16;
+  }
+}
+
+}  // namespace
+
+DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
+  if (config.device() != EngineConfig::CPU) {
+    const auto obstacle = WhyNoCuda();
+    if (!obstacle)
+      return {DeviceKind::kCuda, GpuActivationType(config.dtype(), target.stored_type)};
+    if (config.device() == EngineConfig::CUDA) throw Error("cannot use the GPU: " + *obstacle);
+    spdlog::info("Using the CPU: {}", *obstacle);
+  }
+  if (config.dtype() == EngineConfig::BFLOAT16 || config.dtype() == EngineConfig::FLOAT16) {
+    spdlog::info("dtype has no effect on the CPU, which computes in float32");
+  }
+  return {DeviceKind::kCpu, DType::kFloat32};
+}
+
+std::unique_ptr<Device> OpenDevice(const EngineConfig& config, const DeviceSpec& spec) {
+  if (config.has_cpu_threads()) InRange("cpu_threads", config.cpu_threads(), 1, 1024);
+  if (spec.kind == DeviceKind::kCpu) return MakeCpuDevice(config.cpu_threads());
+  return MakeCudaDevice({spec.activation_type, !config.enforce_eager()});
+}
+
+Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& target) {
+  const EngineConfig& engine = config.engine();
+  const bool gpu = device == DeviceKind::kCuda;
+  Limits limits;
+  PassLimits& pass = limits.pass;
+
+  pass.context = engine.has_max_model_len() ? engine.max_model_len() : target.context;
+  if (pass.context < 2 || pass.context > target.context) {
+    throw Error(fmt::format("max_model_len must be from 2 to the model's context of {}, not {}",
+                            target.context, pass.context));
+  }
+  pass.requests = gpu ? 256 : 16;
+  if (engine.has_max_num_seqs()) {
+    pass.requests = InRange("max_num_seqs", engine.max_num_seqs(), 1, 16384);
+  }
+  pass.rows = std::max(gpu ? 2048 : 512, pass.requests);
+  if (engine.has_max_num_batched_tokens()) {
+    // Every running request must be able to decode.
+    const int least = engine.has_max_num_seqs() ? pass.requests : 1;
+    pass.rows = InRange("max_num_batched_tokens", engine.max_num_batched_tokens(), least, 1 << 18);
+    pass.requests = std::min(pass.requests, pass.rows);
+  }
+
+  const int depth = engine.has_num_speculative_tokens() ? engine.num_speculative_tokens() : 5;
+  InRange("num_speculative_tokens", depth, 1, kMaxDraftNodes - 1);
+  limits.draft_depth = config.proposers().empty() ? 0 : depth;
+  // Room for every request's chain, or for a few large trees. Logits are the largest buffer.
+  const int tree_rows = config.proposers().empty() ? 0 : 4 * kMaxDraftNodes;
+  pass.logit_rows =
+      std::min(pass.rows, std::max(pass.requests * (limits.draft_depth + 1), tree_rows));
+  return limits;
+}
+
+}  // namespace outrider

@@ -1,0 +1,71 @@
+#include "server/assembly/memory_plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "outrider/error.h"
+
+namespace outrider {
+namespace {
+
+// The CPU shares its memory with everything else, so its pool is modest unless the config asks.
+constexpr int64_t kCpuPoolBytes = int64_t{4} << 30;
+
+double GiB(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
+
+int64_t Budget(const EngineConfig& config, DeviceKind device, const MemoryInfo& memory) {
+  const double share = config.has_gpu_memory_utilization() ? config.gpu_memory_utilization() : 0.9;
+  if (!(share > 0 && share <= 1)) {
+    throw Error(fmt::format("gpu_memory_utilization must be above 0 and at most 1, not {}", share));
+  }
+  const auto free = static_cast<int64_t>(memory.free_bytes);
+  if (device == DeviceKind::kCpu) return free;
+  return std::min(free, static_cast<int64_t>(share * static_cast<double>(memory.total_bytes)));
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const MemoryInfo& memory,
+                      const PassLimits& limits, const MemoryNeeds& needs) {
+  const int64_t budget = Budget(config, device, memory);
+  const auto weights = static_cast<int64_t>(needs.weight_bytes);
+  const auto buffers =
+      static_cast<int64_t>(needs.workspace_bytes + needs.bytes_per_slot * limits.requests);
+  const auto page_bytes = static_cast<int64_t>(needs.bytes_per_token * kPageTokens);
+  // Less the null page. A token's index in the pool has 31 bits.
+  const int64_t fitting =
+      std::min<int64_t>((budget - weights - buffers) / page_bytes, INT32_MAX / kPageTokens) - 1;
+  if (fitting < 1) {
+    throw Error(fmt::format(
+        "the model does not fit: {:.2f} GiB of weights and {:.2f} GiB of buffers leave no room for "
+        "KV in the {:.2f} GiB that may be used; {}lower max_num_batched_tokens or max_num_seqs, or "
+        "use a smaller model",
+        GiB(weights), GiB(buffers), GiB(budget),
+        device == DeviceKind::kCuda ? "raise gpu_memory_utilization, " : ""));
+  }
+
+  const int64_t request_pages = PagesFor(limits.context);
+  int64_t pages = std::min(fitting, request_pages * limits.requests);
+  if (config.has_kv_pages()) {
+    pages = config.kv_pages();
+    if (pages < 1 || pages > fitting) {
+      throw Error(
+          fmt::format("kv_pages must be from 1 to the {} that fit, not {}", fitting, pages));
+    }
+  } else if (device == DeviceKind::kCpu) {
+    const int64_t modest = std::max<int64_t>(1, std::min(fitting / 2, kCpuPoolBytes / page_bytes));
+    pages = std::min(pages, std::max(modest, config.has_max_model_len() ? request_pages : 0));
+  }
+
+  const int64_t tokens = pages * kPageTokens;
+  if (config.has_max_model_len() && tokens < limits.context) {
+    throw Error(
+        fmt::format("max_model_len {} does not fit: the KV pool holds {} tokens ({:.2f} GiB)",
+                    limits.context, tokens, GiB(pages * page_bytes)));
+  }
+  return {static_cast<int>(pages) + 1, static_cast<int>(std::min<int64_t>(limits.context, tokens))};
+}
+
+}  // namespace outrider
