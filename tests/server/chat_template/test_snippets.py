@@ -41,7 +41,8 @@ s.strip(), s.lstrip(), s.rstrip(), s.strip(' \n🎉H'), s.lstrip(''), '\u3000\x1
 s.split(), s.split(' '), s.split(none, 1), s.split('l', maxsplit=2), ''.split(), ''.split(',')
 s.rsplit(' ', 1), s.rsplit(none, 2), 'aaa'.rsplit('aa'), 'a\r\nb\n\nc\u2028'.splitlines()
 'a\r\nb'.splitlines(true), s.startswith(' H'), s.endswith(('x', '\n')), s.startswith('x')
-s.find('世'), s.find('l', 5), s.find('l', -99), s.find('z'), s.rfind('l'), s.index('w'), s.count('l')
+s.find('世'), s.find('l', 5), s.find('l', -99), s.find('z'), s.rfind('l')
+s.index('w'), s.count('l'), s.count('')
 s.replace('l', 'L'), s.replace('l', '', 2), 'é世'.replace('', '-'), '-'.join(['a', 'b'])
 s.upper(), 'ÉCOLE Straße'.lower(), 'ß'.upper(), "it's a-b".title(), 'éA b'.capitalize()
 '12'.isdigit(), ''.isdigit(), 'é'.isalpha(), 'a_'.isalnum(), ' \n'.isspace()
@@ -53,7 +54,8 @@ s | trim, 'xax' | trim('x'), none | trim, u | trim, 'a' + s | trim + 'b', s | up
 s | length, n | count, d | length, u | length, n | string, u | string, '<a>' | safe ~ '&'
 '<a href="x">\'&' | e ~ '', 'a\n\nb\n' | indent, 'a\n\nb' | indent('> ', true, true)
 u | default('x'), none | default('x'), '' | d('x', true), u | default, 0 | default(1, boolean=true)
-'12' | int, ' -3.9 ' | int, 'x' | int(7), none | int, 2.9 | int, '1e2' | float, 'x' | float, 1 | float
+'12' | int, ' -3.9 ' | int, 'x' | int(7), none | int, 2.9 | int
+'1e2' | float, 'x' | float, 1 | float
 2.5 | round, 2.675 | round(2), 7 | round, 1250 | round(-2), 2.11 | round(1, 'ceil'), -2.5 | abs
 d | tojson, s | tojson, '<&\'"\\\b\x01\x7f' | tojson, (1, 2.0) | tojson, {1: 2, none: 3} | tojson
 d | tojson(indent=2), n | tojson(indent=0), [[], {}] | tojson(indent='\t')
@@ -91,7 +93,8 @@ STATEMENTS = r"""
 {% for x in n %}{{ y }}{% set y = x %}{% endfor %}{% if n %}{% set z = 1 %}{% endif %}{{ y, z }}
 {% set t = namespace(v=[]) %}{% for x in n %}{% set t.v = t.v + [x] %}{% endfor %}{{ t.v }}
 {% set t %}a{{ 1 }}{% set i = 1 %}{% endset %}{{ t, i }}{% set t | upper %}b{% endset %}{{ t }}
-{% filter upper | replace('A', '-') %}ab{% endfilter %}{% with a = 1, n = n[0] %}{{ n }}{% endwith %}
+{% filter upper | replace('A', '-') %}ab{% endfilter %}
+{% with a = 1, n = n[0] %}{{ n }}{% endwith %}
 {% generation %}{% set g = 1 %}x{{ g }}{% endgeneration %}{{ g }}
 {% macro f(a, b=2, c=b) %}{{ a, b, c }}{% endmacro %}{{ f(1), f(1, c=none), f(b=u), f() | length }}
 {% macro f(k) %}{{ k }}{{ f(k - 1) if k }}{% endmacro %}{{ f(60) }}
@@ -142,7 +145,7 @@ FAULTS = r"""
 {{ 1 + }}
 {{ (1 }}
 {{ 1 2 }}
-{{ n[] }}
+{{ n[1 }}
 {{ '\x1' }}
 {% if %}{% endif %}
 {% if 1 %}{% endfor %}
