@@ -52,15 +52,17 @@ void PluginRegistry::Load(const std::filesystem::path& library) {
 
   std::vector<AnyFactory> factories;
   manifest.add_factories(factories);
-  for (const AnyFactory& factory : factories) {
-    const std::string type = std::visit([](const auto& f) { return f.options_type; }, factory);
-    const auto [entry, added] = entries_.try_emplace(type, Entry{factory, library});
-    if (!added) {
-      throw Error(fmt::format("{}: its options type {} is already taken by {}", library.string(),
-                              type, entry->second.library.string()));
-    }
-  }
+  for (const AnyFactory& factory : factories) Add(factory, library);
   loaded_.insert(&manifest);
+}
+
+void PluginRegistry::Add(const AnyFactory& factory, const std::filesystem::path& library) {
+  const std::string type = std::visit([](const auto& f) { return f.options_type; }, factory);
+  const auto [entry, added] = entries_.try_emplace(type, Entry{factory, library});
+  if (!added) {
+    throw Error(fmt::format("{}: its options type {} is already taken by {}", library.string(),
+                            type, entry->second.library.string()));
+  }
 }
 
 std::string PluginRegistry::TypeName(const google::protobuf::Any& options) {

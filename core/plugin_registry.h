@@ -18,6 +18,8 @@ class PluginRegistry {
   // nothing. Throws Error, naming the file, if it cannot be loaded, is no plugin, was built for
   // another SDK or toolchain, or claims an options type that is taken.
   void Load(const std::filesystem::path& library);
+  // Adds one factory, as if `library` had offered it.
+  void Add(const AnyFactory& factory, const std::filesystem::path& library);
 
   // The factory that `options` selects. Throws Error if there is none of this kind; `field` is the
   // config field to name in the message.

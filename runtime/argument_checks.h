@@ -3,12 +3,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
 #include <span>
 
 #include "outrider/checkpoint.h"
 #include "outrider/error.h"
 #include "outrider/matrix.h"
+#include "outrider/model_shape.h"
+#include "outrider/operations.h"
 #include "outrider/rows.h"
 
 namespace outrider {
@@ -48,6 +51,67 @@ inline void CheckMatrix(const char* what, const Matrix& matrix, DType type, int 
     throw Error(fmt::format("{} is {} x {}, but must be {} x {}", what, matrix.rows, matrix.columns,
                             rows, columns));
   }
+}
+
+inline void CheckAttentionShape(const AttentionShape& shape) {
+  if (shape.kv_heads < 1 || shape.heads < 1 || shape.heads % shape.kv_heads != 0) {
+    throw Error(fmt::format("{} attention heads cannot share {} KV heads evenly", shape.heads,
+                            shape.kv_heads));
+  }
+  if (shape.head_dim < 8 || shape.head_dim % 8 != 0) {
+    throw Error(fmt::format("head_dim is {}, but must be a multiple of 8", shape.head_dim));
+  }
+  if (std::ssize(shape.rope.frequencies) != shape.head_dim / 2) {
+    throw Error(fmt::format("a head_dim of {} needs {} rotary frequencies, not {}", shape.head_dim,
+                            shape.head_dim / 2, shape.rope.frequencies.size()));
+  }
+}
+
+inline void CheckLayer(int layer, const AttentionShape& shape) {
+  if (layer < 0 || layer >= shape.Layers()) {
+    throw Error(fmt::format("there is no layer {} among {}", layer, shape.Layers()));
+  }
+}
+
+inline void CheckMoves(std::span<const KvMove> moves, const PassLimits& limits, int pool_pages) {
+  if (std::ssize(moves) > limits.rows) {
+    throw Error(fmt::format("{} KV moves exceed the limit of {}", moves.size(), limits.rows));
+  }
+  for (const KvMove& move : moves) {
+    if (std::min(move.from, move.to) < 0 ||
+        std::max(move.from, move.to) / kPageTokens >= pool_pages) {
+      throw Error(fmt::format("a move from {} to {} leaves the KV pool", move.from, move.to));
+    }
+  }
+}
+
+inline void CheckLogits(const Matrix& logits, size_t rows, int max_rows, int vocabulary) {
+  CheckMatrix("the matrix of logits", logits, DType::kFloat32, static_cast<int>(rows),
+              logits.columns);
+  if (logits.rows > max_rows || logits.columns < 1 || logits.columns > vocabulary) {
+    throw Error(fmt::format("a sampler for {} x {} logits cannot take {} x {}", max_rows,
+                            vocabulary, rows, logits.columns));
+  }
+}
+
+inline void CheckRmsNorm(const RmsNormArgs& args, DType type) {
+  const Matrix& in = args.in;
+  CheckMatrix("a norm's input", in, type, in.rows, in.columns);
+  CheckMatrix("a norm's output", args.out, type, in.rows, in.columns);
+  if (args.addend.data != nullptr) {
+    CheckMatrix("a norm's addend", args.addend, type, in.rows, in.columns);
+  }
+}
+
+inline void CheckGatedSilu(const Matrix& gate_up, const Matrix& out, DType type) {
+  CheckMatrix("a gate's input", gate_up, type, out.rows, 2 * out.columns);
+  CheckMatrix("a gate's output", out, type, out.rows, out.columns);
+}
+
+inline void CheckCopyRows(const Matrix& in, const int32_t* rows, const Matrix& out, DType type) {
+  CheckMatrix("a copy's input", in, type, rows != nullptr ? in.rows : std::max(in.rows, out.rows),
+              out.columns);
+  CheckMatrix("a copy's output", out, type, out.rows, out.columns);
 }
 
 struct StackedShape {

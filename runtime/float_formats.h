@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "outrider/checkpoint.h"
+#include "outrider/device.h"
 #include "outrider/types.h"
 
 namespace outrider {
@@ -49,6 +50,13 @@ inline std::vector<float> JoinAsFloats(std::span<const StoredTensor> parts) {
     for (int64_t i = 0, count = part.Elements(); i < count; ++i) values.push_back(FloatAt(part, i));
   }
   return values;
+}
+
+inline DeviceArray<float> UploadAsFloats(Device& device, std::span<const StoredTensor> parts) {
+  const std::vector<float> values = JoinAsFloats(parts);
+  DeviceArray<float> vector(device, values.size());
+  vector.Upload(values);
+  return vector;
 }
 
 }  // namespace outrider

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "outrider/attention.h"
+#include "outrider/device.h"
+#include "outrider/model_shape.h"
+#include "runtime/cuda/cuda_queue.h"
+
+namespace outrider {
+
+// As Operations::MakeAttention. Heads must have 64 or 128 elements.
+std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
+                                                  const AttentionShape& shape,
+                                                  const PassLimits& limits, int page_count);
+
+}  // namespace outrider

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "outrider/checkpoint.h"
+#include "outrider/device.h"
+#include "outrider/linear.h"
+#include "runtime/cuda/cuda_queue.h"
+#include "runtime/cuda/matmul.h"
+
+namespace outrider {
+
+// As Operations::LoadMatrix. The weights take the device's activation type. `matmul` must outlive
+// it.
+std::unique_ptr<DenseLinear> MakeCudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul,
+                                            std::span<const StoredTensor> parts,
+                                            const LinearUse& use);
+
+}  // namespace outrider

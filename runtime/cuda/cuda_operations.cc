@@ -1,0 +1,76 @@
+#include "runtime/cuda/cuda_operations.h"
+
+#include <fmt/core.h>
+
+#include "runtime/argument_checks.h"
+#include "runtime/cuda/cuda_attention.h"
+#include "runtime/cuda/cuda_linear.h"
+#include "runtime/cuda/cuda_sampler.h"
+#include "runtime/cuda/kernels/rowwise.h"
+#include "runtime/cuda/matmul.h"
+#include "runtime/float_formats.h"
+
+namespace outrider {
+namespace {
+
+class CudaOperations final : public Operations {
+ public:
+  CudaOperations(Device& device, const CudaQueue& queue)
+      : device_(device), queue_(queue), type_(device.ActivationType()), matmul_(device, queue) {}
+
+  DeviceArray<float> LoadVector(std::span<const StoredTensor> parts) override {
+    return UploadAsFloats(device_, parts);
+  }
+
+  std::unique_ptr<DenseLinear> LoadMatrix(std::span<const StoredTensor> parts,
+                                          const LinearUse& use) override {
+    return MakeCudaLinear(device_, queue_, matmul_, parts, use);
+  }
+
+  std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
+                                                const PassLimits& limits, int page_count) override {
+    return MakeCudaAttention(device_, queue_, shape, limits, page_count);
+  }
+
+  std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {
+    return MakeCudaSampler(device_, queue_, max_rows, vocabulary);
+  }
+
+  void RmsNorm(const RmsNormArgs& args) override {
+    CheckRmsNorm(args, type_);
+    if (args.in.columns > kWidestNorm) {
+      throw Error(fmt::format("the GPU runs a hidden_size of at most {}, not {}", kWidestNorm,
+                              args.in.columns));
+    }
+    LaunchRmsNorm(queue_, args);
+  }
+
+  void GatedSilu(const Matrix& gate_up, const Matrix& out) override {
+    CheckGatedSilu(gate_up, out, type_);
+    LaunchGatedSilu(queue_, gate_up, out);
+  }
+
+  void AddBias(const Matrix& matrix, const float* bias) override {
+    CheckMatrix("a biased matrix", matrix, type_, matrix.rows, matrix.columns);
+    LaunchAddBias(queue_, matrix, bias);
+  }
+
+  void CopyRows(const Matrix& in, const int32_t* rows, const Matrix& out) override {
+    CheckCopyRows(in, rows, out, type_);
+    LaunchCopyRows(queue_, in, rows, out);
+  }
+
+ private:
+  Device& device_;
+  CudaQueue queue_;
+  DType type_;
+  Matmul matmul_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operations> MakeCudaOperations(Device& device, const CudaQueue& queue) {
+  return std::make_unique<CudaOperations>(device, queue);
+}
+
+}  // namespace outrider

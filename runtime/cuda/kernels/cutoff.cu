@@ -1,0 +1,124 @@
+// Top-k and top-p without sorting: a radix selection over the tokens' integer ranks.
+#include <cub/block/block_reduce.cuh>
+#include <cub/block/block_scan.cuh>
+
+#include "runtime/cuda/kernels/launch.cuh"
+#include "runtime/cuda/kernels/sampling.h"
+#include "runtime/sampling_math.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kThreads = 1024;
+constexpr int kDigitBits = 11;
+constexpr int kBins = 1 << kDigitBits;
+constexpr int kOwnBins = kBins / kThreads;
+
+using Weight = unsigned long long;
+using Scan = cub::BlockScan<Weight, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+using Reduce = cub::BlockReduce<float, kThreads>;
+
+struct Shared {
+  Weight bins[kBins];
+  Scan::TempStorage scan;
+  Reduce::TempStorage reduce;
+  float best;
+  // The bin in which the running weight reaches its goal, and the weight before it.
+  int bin;
+  Weight before;
+};
+
+// One row, worked on by a whole block.
+struct RowFilter {
+  const float* logits;
+  int columns;
+  SamplingSettings settings;
+  Shared& shared;
+
+  __device__ float FindBest() const {
+    float best = -INFINITY;
+    for (int token = threadIdx.x; token < columns; token += kThreads) {
+      best = fmaxf(best, ScaledLogit(logits[token], settings));
+    }
+    best = Reduce(shared.reduce).Reduce(best, [](float a, float b) { return fmaxf(a, b); });
+    if (threadIdx.x == 0) shared.best = best;
+    __syncthreads();
+    return shared.best;
+  }
+
+  // The lowest rank at which the weight of the tokens so far reaches goal_of(the weight of all),
+  // among those up to `last_rank`; or `last_rank` if it never does.
+  template <typename WeightOfGap, typename GoalOf>
+  __device__ uint32_t Select(float best, uint32_t last_rank, const WeightOfGap& weight_of,
+                             const GoalOf& goal_of) const {
+    uint64_t prefix = 0;
+    Weight goal = 0;
+    for (int shift = 2 * kDigitBits; shift >= 0; shift -= kDigitBits) {
+      for (int bin = threadIdx.x; bin < kBins; bin += kThreads) shared.bins[bin] = 0;
+      __syncthreads();
+      for (int token = threadIdx.x; token < columns; token += kThreads) {
+        const float gap = best - ScaledLogit(logits[token], settings);
+        const uint64_t rank = RankOfGap(gap);
+        if (rank == kHopelessRank || rank > last_rank || rank >> shift >> kDigitBits != prefix) {
+          continue;
+        }
+        const Weight weight = weight_of(gap);
+        if (weight > 0) atomicAdd(&shared.bins[(rank >> shift) % kBins], weight);
+      }
+      __syncthreads();
+
+      Weight own[kOwnBins];
+      Weight before[kOwnBins];
+      Weight total = 0;
+      for (int i = 0; i < kOwnBins; ++i) own[i] = shared.bins[threadIdx.x * kOwnBins + i];
+      Scan(shared.scan).ExclusiveSum(own, before, total);
+      if (shift == 2 * kDigitBits) goal = goal_of(total);
+      if (goal > total) {
+        __syncthreads();
+        return last_rank;
+      }
+      for (int i = 0; i < kOwnBins; ++i) {
+        if (before[i] < goal && goal <= before[i] + own[i]) {
+          shared.bin = threadIdx.x * kOwnBins + i;
+          shared.before = before[i];
+        }
+      }
+      __syncthreads();
+      prefix = prefix << kDigitBits | shared.bin;
+      goal -= shared.before;
+    }
+    return static_cast<uint32_t>(prefix);
+  }
+};
+
+__global__ void __launch_bounds__(kThreads)
+    FindCutoffsKernel(Matrix logits, const SampleRow* rows, Cutoff* cutoffs) {
+  __shared__ Shared shared;
+  AwaitEarlierKernels();
+  const SamplingSettings settings = rows[blockIdx.x].settings;
+  if (!HasFilters(settings)) return;
+
+  const RowFilter filter = {logits.Row<float>(blockIdx.x), logits.columns, settings, shared};
+  const float best = filter.FindBest();
+  uint32_t last_rank = MinPRank(settings.min_p);
+  if (settings.top_k > 0) {
+    last_rank = filter.Select(
+        best, last_rank, [](float) { return 1; }, [&](Weight) { return settings.top_k; });
+  }
+  if (settings.top_p < 1) {
+    last_rank = filter.Select(
+        best, last_rank, [](float gap) { return MassOfGap(gap); },
+        [&](Weight total) { return TopPMass(settings.top_p, total); });
+  }
+  if (threadIdx.x == 0) cutoffs[blockIdx.x] = {best, last_rank};
+}
+
+}  // namespace
+
+void LaunchFindCutoffs(const CudaQueue& queue, const Matrix& logits, const SampleRow* rows,
+                       Cutoff* cutoffs) {
+  Launch(queue, "filtering logits", FindCutoffsKernel, {dim3(logits.rows), kThreads}, logits, rows,
+         cutoffs);
+}
+
+}  // namespace outrider

@@ -1,0 +1,138 @@
+#include "runtime/cuda/kernels/attention.h"
+#include "runtime/cuda/kernels/head_dims.cuh"
+
+namespace outrider {
+namespace {
+
+constexpr int kStoreWarps = 8;
+
+template <typename T>
+constexpr float kLargest = std::is_same_v<T, __half> ? 65504.0F : 0x1.fep127F;
+
+// A warp holds one head. Each lane has kPairs elements of its first half, and their partners.
+template <typename T, int kHeadDim>
+struct HeadSlice {
+  static constexpr int kPairs = kHeadDim / 2 / kWarpSize;
+  float values[2][kPairs];
+
+  __device__ static int Element(int half, int pair) {
+    return half * kHeadDim / 2 + threadIdx.x % kWarpSize * kPairs + pair;
+  }
+
+  template <typename Visit>
+  __device__ void ForEach(const Visit& visit) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int pair = 0; pair < kPairs; ++pair) visit(values[half][pair], Element(half, pair));
+    }
+  }
+
+  __device__ void Load(const T* head) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto pack = Pack<T, kPairs>::Load(head + Element(half, 0));
+#pragma unroll
+      for (int pair = 0; pair < kPairs; ++pair) values[half][pair] = pack.Get(pair);
+    }
+  }
+
+  __device__ void Store(T* head) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      Pack<T, kPairs> pack;
+#pragma unroll
+      for (int pair = 0; pair < kPairs; ++pair) pack.Set(pair, values[half][pair]);
+      pack.Store(head + Element(half, 0));
+    }
+  }
+
+  __device__ void Normalize(const float* weight, float epsilon) {
+    float squares = 0;
+    ForEach([&](float& value, int) { squares = fmaf(value, value, squares); });
+    const float scale = rsqrtf(WarpSum(squares) / kHeadDim + epsilon);
+    ForEach([&](float& value, int element) { value = value * scale * weight[element]; });
+  }
+};
+
+template <typename T, int kHeadDim>
+__global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs args) {
+  using Slice = HeadSlice<T, kHeadDim>;
+  const int head = blockIdx.y * kStoreWarps + threadIdx.x / kWarpSize;
+  const int first_value_head = args.heads + args.kv.kv_heads;
+  const bool is_query = head < args.heads;
+  const bool is_value = head >= first_value_head;
+
+  // The rows were uploaded before any kernel of this pass began, so the angles need not wait.
+  const AttentionRow row = args.rows[blockIdx.x];
+  float sines[Slice::kPairs];
+  float cosines[Slice::kPairs];
+#pragma unroll
+  for (int pair = 0; pair < Slice::kPairs; ++pair) {
+    sincosf(row.position * args.frequencies[Slice::Element(0, pair)], &sines[pair], &cosines[pair]);
+  }
+  AwaitEarlierKernels();
+  if (row.key_count == 0 || head >= first_value_head + args.kv.kv_heads) return;
+
+  T* place = args.qkv.Row<T>(blockIdx.x) + head * kHeadDim;
+  Slice slice;
+  slice.Load(place);
+  const QkvAdjustment& adjustment = args.adjustment;
+  if (adjustment.bias != nullptr) {
+    slice.ForEach([&](float& value, int at) { value += adjustment.bias[head * kHeadDim + at]; });
+  }
+
+  T* kv = static_cast<T*>(args.kv.data);
+  if (is_value) {
+    // Kept finite, since a row that masks this entry still multiplies it by zero.
+    slice.ForEach(
+        [](float& value, int) { value = fminf(fmaxf(value, -kLargest<T>), kLargest<T>); });
+    slice.Store(kv + args.kv.KeyOffset(row.pool_index, head - first_value_head) +
+                args.kv.ValueOffset());
+    return;
+  }
+  if (adjustment.query_norm != nullptr) {
+    slice.Normalize(is_query ? adjustment.query_norm : adjustment.key_norm,
+                    adjustment.norm_epsilon);
+  }
+#pragma unroll
+  for (int pair = 0; pair < Slice::kPairs; ++pair) {
+    const float x = slice.values[0][pair] * args.rope_scale;
+    const float y = slice.values[1][pair] * args.rope_scale;
+    slice.values[0][pair] = fmaf(x, cosines[pair], -y * sines[pair]);
+    slice.values[1][pair] = fmaf(y, cosines[pair], x * sines[pair]);
+  }
+  slice.Store(is_query ? place : kv + args.kv.KeyOffset(row.pool_index, head - args.heads));
+}
+
+// Each thread takes the same 16 bytes of every move, in order, so one move may feed the next.
+__global__ void MoveKvKernel(KvLayer first, int64_t layer_elements, const KvMove* moves,
+                             int count) {
+  using Values = Pack<uint16_t, 8>;
+  AwaitEarlierKernels();
+  const int element = threadIdx.x * 8;
+  uint16_t* layer = static_cast<uint16_t*>(first.data) + blockIdx.x * layer_elements +
+                    element / first.head_dim * first.ValueOffset() + element % first.head_dim;
+  for (int i = 0; i < count; ++i) {
+    Values::Load(layer + first.KeyOffset(moves[i].from, blockIdx.y))
+        .Store(layer + first.KeyOffset(moves[i].to, blockIdx.y));
+  }
+}
+
+}  // namespace
+
+void LaunchStore(const CudaQueue& queue, const StoreArgs& args) {
+  const int heads = args.heads + 2 * args.kv.kv_heads;
+  const Grid grid = {dim3(args.qkv.rows, CeilDiv(heads, kStoreWarps)), kStoreWarps * kWarpSize};
+  WithHeadType(args.qkv.type, args.kv.head_dim, [&]<typename T, typename Dim>(T, Dim) {
+    Launch(queue, "storing KV", StoreKernel<T, Dim::value>, grid, args);
+  });
+}
+
+void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, int64_t layer_elements,
+                  const KvMove* moves, int count) {
+  const Grid grid = {dim3(layers, first.kv_heads), dim3(2 * first.head_dim / 8)};
+  Launch(queue, "moving KV", MoveKvKernel, grid, first, layer_elements, moves, count);
+}
+
+}  // namespace outrider

@@ -1,0 +1,73 @@
+// Launching, and the element types that kernels are instantiated for.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "outrider/cuda_check.h"
+#include "runtime/cuda/cuda_queue.h"
+
+namespace outrider {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
+
+// From Hopper on, a kernel starts while the one before it finishes. Every thread must call this
+// before it touches what an earlier kernel writes, and before it writes or returns.
+__device__ inline void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  size_t shared_bytes = 0;
+};
+
+// `kernel` must call AwaitEarlierKernels. An empty grid launches nothing.
+template <typename... Parameters, typename... Arguments>
+void Launch(const CudaQueue& queue, const char* what, void (*kernel)(Parameters...),
+            const Grid& grid, const Arguments&... arguments) {
+  if (grid.blocks.x == 0 || grid.blocks.y == 0) return;
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {grid.blocks,  grid.threads, grid.shared_bytes,
+                                     queue.stream, &overlap,     queue.overlap_launches ? 1U : 0U};
+  CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...), what);
+}
+
+// Calls `action` with a value of the 16-bit type that `type` names.
+template <typename Action>
+void WithElementType(DType type, const Action& action) {
+  if (type == DType::kFloat16) {
+    action(__half{});
+  } else {
+    action(__nv_bfloat16{});
+  }
+}
+
+// Elements that move in one load or store.
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount) Pack {
+  T values[kCount];
+
+  __device__ static Pack Load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
+  __device__ void Store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+  __device__ float Get(int i) const { return static_cast<float>(values[i]); }
+  __device__ void Set(int i, float value) { values[i] = static_cast<T>(value); }
+};
+
+// Every lane gets the same sum, added in the same order.
+__device__ inline float WarpSum(float value) {
+#pragma unroll
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  return value;
+}
+
+}  // namespace outrider

@@ -1,0 +1,146 @@
+#include <algorithm>
+
+#include "runtime/cuda/kernels/launch.cuh"
+#include "runtime/cuda/kernels/rowwise.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kLanes = 8;  // Elements in a 16-byte load.
+constexpr int kThreads = 256;
+constexpr int kNormThreads = 1024;
+constexpr int kNormLoads = kWidestNorm / kLanes / kNormThreads;
+
+// A block for each row. Its size, and so the order of the sum, depends on the columns alone.
+template <typename T>
+__global__ void __launch_bounds__(kNormThreads) RmsNormKernel(RmsNormArgs args) {
+  using Values = Pack<T, kLanes>;
+  __shared__ float warp_sums[kWarpSize];
+  const int row = blockIdx.x;
+  AwaitEarlierKernels();
+
+  Values values[kNormLoads];
+  float weights[kNormLoads][kLanes];
+  float squares = 0;
+#pragma unroll
+  for (int load = 0; load < kNormLoads; ++load) {
+    const int column = (load * blockDim.x + threadIdx.x) * kLanes;
+    if (column >= args.in.columns) break;
+    values[load] = Values::Load(args.in.Row<T>(row) + column);
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) weights[load][i] = args.weight[column + i];
+    if (args.addend.data != nullptr) {
+      const Values addend = Values::Load(args.addend.Row<T>(row) + column);
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i) values[load].Set(i, values[load].Get(i) + addend.Get(i));
+      values[load].Store(args.in.Row<T>(row) + column);
+    }
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) {
+      squares = fmaf(values[load].Get(i), values[load].Get(i), squares);
+    }
+  }
+
+  const int lane = threadIdx.x % kWarpSize;
+  squares = WarpSum(squares);
+  if (lane == 0) warp_sums[threadIdx.x / kWarpSize] = squares;
+  __syncthreads();
+  squares = WarpSum(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0);
+  const float scale = rsqrtf(squares / args.in.columns + args.epsilon);
+
+#pragma unroll
+  for (int load = 0; load < kNormLoads; ++load) {
+    const int column = (load * blockDim.x + threadIdx.x) * kLanes;
+    if (column >= args.in.columns) break;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) {
+      values[load].Set(i, values[load].Get(i) * scale * weights[load][i]);
+    }
+    values[load].Store(args.out.Row<T>(row) + column);
+  }
+}
+
+// A thread for each 16 bytes of a matrix.
+Grid GridOver(const Matrix& matrix) {
+  return {dim3(matrix.rows, CeilDiv(matrix.columns, kLanes * kThreads)), kThreads};
+}
+__device__ int OwnColumn() { return (blockIdx.y * kThreads + threadIdx.x) * kLanes; }
+
+template <typename T>
+__global__ void GatedSiluKernel(Matrix gate_up, Matrix out) {
+  using Values = Pack<T, kLanes>;
+  AwaitEarlierKernels();
+  const int column = OwnColumn();
+  if (column >= out.columns) return;
+  const T* row = gate_up.Row<T>(blockIdx.x);
+  const Values gate = Values::Load(row + column);
+  Values up = Values::Load(row + out.columns + column);
+#pragma unroll
+  for (int i = 0; i < kLanes; ++i) {
+    up.Set(i, __fdividef(gate.Get(i), 1 + __expf(-gate.Get(i))) * up.Get(i));
+  }
+  up.Store(out.Row<T>(blockIdx.x) + column);
+}
+
+template <typename T>
+__global__ void AddBiasKernel(Matrix matrix, const float* bias) {
+  AwaitEarlierKernels();
+  const int column = OwnColumn();
+  if (column >= matrix.columns) return;
+  T* place = matrix.Row<T>(blockIdx.x) + column;
+  auto values = Pack<T, kLanes>::Load(place);
+#pragma unroll
+  for (int i = 0; i < kLanes; ++i) values.Set(i, values.Get(i) + bias[column + i]);
+  values.Store(place);
+}
+
+__global__ void CopyRowsKernel(Matrix in, const int32_t* rows, Matrix out) {
+  using Values = Pack<uint16_t, kLanes>;
+  AwaitEarlierKernels();
+  const int column = OwnColumn();
+  if (column >= out.columns) return;
+  const int row = rows != nullptr ? rows[blockIdx.x] : static_cast<int>(blockIdx.x);
+  const bool exists = row >= 0 && row < in.rows;
+  const Values values = exists ? Values::Load(in.Row<uint16_t>(row) + column) : Values{};
+  values.Store(out.Row<uint16_t>(blockIdx.x) + column);
+}
+
+__global__ void ScatterKernel(int32_t* to, const IndexedValue* values, int count) {
+  AwaitEarlierKernels();
+  const int i = blockIdx.x * kThreads + threadIdx.x;
+  if (i < count) to[values[i].index] = values[i].value;
+}
+
+}  // namespace
+
+void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args) {
+  const int threads =
+      std::min(kNormThreads, CeilDiv(args.in.columns, kLanes * kWarpSize) * kWarpSize);
+  WithElementType(args.in.type, [&]<typename T>(T) {
+    Launch(queue, "RmsNorm", RmsNormKernel<T>, {dim3(args.in.rows), dim3(threads)}, args);
+  });
+}
+
+void LaunchGatedSilu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out) {
+  WithElementType(out.type, [&]<typename T>(T) {
+    Launch(queue, "GatedSilu", GatedSiluKernel<T>, GridOver(out), gate_up, out);
+  });
+}
+
+void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias) {
+  WithElementType(matrix.type, [&]<typename T>(T) {
+    Launch(queue, "AddBias", AddBiasKernel<T>, GridOver(matrix), matrix, bias);
+  });
+}
+
+void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,
+                    const Matrix& out) {
+  Launch(queue, "CopyRows", CopyRowsKernel, GridOver(out), in, rows, out);
+}
+
+void LaunchScatter(const CudaQueue& queue, int32_t* to, const IndexedValue* values, int count) {
+  Launch(queue, "Scatter", ScatterKernel, {dim3(CeilDiv(count, kThreads)), kThreads}, to, values,
+         count);
+}
+
+}  // namespace outrider

@@ -1,0 +1,20 @@
+// Kernels that treat each row on its own. Matrices are 16-bit, with a multiple of 8 columns.
+#pragma once
+
+#include "outrider/operations.h"
+#include "runtime/cuda/cuda_queue.h"
+
+namespace outrider {
+
+inline constexpr int kWidestNorm = 16384;
+
+void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args);
+void LaunchGatedSilu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out);
+void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias);
+// As Operations::CopyRows. An index outside `in` gives zeros.
+void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,
+                    const Matrix& out);
+// `values` may be pinned host memory.
+void LaunchScatter(const CudaQueue& queue, int32_t* to, const IndexedValue* values, int count);
+
+}  // namespace outrider

@@ -1,0 +1,75 @@
+// The sm_80 instructions that attention is built from.
+//
+// In a 16 x 8 accumulator, lane l holds columns 2 * (l % 4) and the next, of row l / 4 in elements
+// 0 and 1, and of row l / 4 + 8 in elements 2 and 3.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace outrider {
+
+// sums (16 x 8) += a (16 x 16) times b (16 x 8).
+template <typename T>
+__device__ inline void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define OUTRIDER_MMA(type)                                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<T, __half>) {
+    OUTRIDER_MMA("f16");
+  } else {
+    OUTRIDER_MMA("bf16");
+  }
+#undef OUTRIDER_MMA
+}
+
+template <typename T>
+__device__ inline uint32_t PackPair(float low, float high) {
+  uint32_t bits;
+  if constexpr (std::is_same_v<T, __half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+__device__ inline uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Loads four 8 x 8 matrices. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
+__device__ inline void LoadMatrices(uint32_t (&out)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(SharedAddress(row)));
+}
+
+__device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(SharedAddress(row)));
+}
+
+// Starts a copy of 16 bytes to shared memory. Unless `exists`, it writes zeros and reads nothing.
+__device__ inline void CopyAsync(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(SharedAddress(to)), "l"(from), "r"(exists ? 16 : 0)
+               : "memory");
+}
+
+__device__ inline void AwaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+__device__ inline float Exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+}  // namespace outrider
