@@ -16,6 +16,7 @@ namespace {
 
 using LaneMask = hn::Mask<FloatTag>;
 
+constexpr uint32_t kAllLanes = (1U << kLanes) - 1;
 constexpr size_t kTileHeads = 4;
 constexpr size_t kMaxTileVectors = 4;
 
@@ -26,37 +27,62 @@ constexpr size_t TileVectors(size_t heads) {
 // A segment's scores for one head, with room for a whole vector after the last.
 using Scores = float[kSegmentKeys + kLanes];
 
+// Floats to read, and the floats to prefetch meanwhile.
+struct Source {
+  const float* data;
+  const float* ahead;
+};
+
 // Where a segment's keys and values lie.
 struct Sources {
   // A strip is one vector's worth of a page's keys, and a bit for each that is seen.
   struct Strip {
-    const float* keys;
+    Source keys;
     uint32_t seen;
   };
 
   explicit Sources(const Segment& segment) {
-    for (const SeenPage& page : segment.pages) {
+    size_t strips_found = 0;
+    size_t values_found = 0;
+    for (const SeenPage page : segment.pages) {
+      const auto at = [&](size_t i) { return Source{page.data + i, page.data + page.ahead + i}; };
       for (size_t token = 0; token < kPageTokens; token += kLanes) {
-        const uint32_t seen = page.tokens >> token & ((1U << kLanes) - 1);
-        if (seen != 0) strips[strip_count++] = {page.data + token, seen};
+        const uint32_t seen = page.tokens >> token & kAllLanes;
+        if (seen != 0) strips[strips_found++] = {at(token), seen};
       }
       for (uint32_t rest = page.tokens; rest != 0; rest &= rest - 1) {
-        values[count++] = page.data + (kPageTokens + std::countr_zero(rest)) * segment.head_dim;
+        values[values_found++] = at((kPageTokens + std::countr_zero(rest)) * segment.head_dim);
       }
     }
-    std::fill_n(strips + strip_count, kMaxTileVectors, Strip{strips[0].keys, 0});
+    std::fill_n(strips + strips_found, kMaxTileVectors, Strip{strips[0].keys, 0});
+    strip_count = strips_found;
+    count = values_found;
   }
 
   // Empty strips follow the last, to fill a tile.
   Strip strips[size_t{kMaxSegmentPages} * kPageTokens / kLanes + kMaxTileVectors];
-  size_t strip_count = 0;
-  const float* values[kSegmentKeys];
-  size_t count = 0;
+  size_t strip_count;
+  Source values[kSegmentKeys];
+  size_t count;
 };
+
+// The address of vector `v` of a tile, with one prefetch for each cache line.
+HWY_INLINE const float* Visit(const Source& source, size_t offset, size_t v) {
+  constexpr size_t kLineFloats = 16;
+  if (v * kLanes % kLineFloats == 0) __builtin_prefetch(source.ahead + offset);
+  return source.data + offset;
+}
 
 HWY_INLINE LaneMask MaskOfBits(uint32_t bits) {
   const uint8_t bytes[8] = {static_cast<uint8_t>(bits), static_cast<uint8_t>(bits >> 8)};
   return hn::LoadMaskBits(kFloats, bytes);
+}
+
+// As hn::CompressStore, which for AVX2 copies a large table on every call.
+HWY_INLINE void StoreSeen(Floats values, uint32_t seen, float* to) {
+  hn::StoreU(values, kFloats, to);
+  if (HWY_LIKELY(seen == kAllLanes)) return;
+  for (size_t i = 0; seen != 0; ++i, seen &= seen - 1) to[i] = to[std::countr_zero(seen)];
 }
 
 // sums[head][v] = Σ factors[head × stride + step] × the lanes masks[v] at address(step, v).
@@ -87,12 +113,13 @@ void ScoreKeys(const Sources& sources, const float* queries, size_t head_dim, Sc
     LaneMask masks[kVectors];
     OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) masks[v] = MaskOfBits(strips[v].seen);
     Floats sums[kHeads][kVectors];
-    const auto address = [&](size_t step, size_t v) { return strips[v].keys + step * kPageTokens; };
+    const auto address = [&](size_t step, size_t v) {
+      return Visit(strips[v].keys, step * kPageTokens, v);
+    };
     SumProducts(queries, head_dim, head_dim, masks, address, sums);
     OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
       OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
-        const Floats seen = hn::Compress(hn::Mul(sums[head][v], scale), masks[v]);
-        hn::StoreU(seen, kFloats, scores[head] + scored);
+        StoreSeen(hn::Mul(sums[head][v], scale), strips[v].seen, scores[head] + scored);
       }
       scored += std::popcount(strips[v].seen);
     }
@@ -129,7 +156,7 @@ void SumValues(const Sources& sources, const Scores* weights, size_t head_dim, f
     }
     Floats sums[kHeads][kVectors];
     const auto address = [&](size_t key, size_t v) {
-      return sources.values[key] + first + v * kLanes;
+      return Visit(sources.values[key], first + v * kLanes, v);
     };
     SumProducts(weights[0], std::size(weights[0]), sources.count, masks, address, sums);
     OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {

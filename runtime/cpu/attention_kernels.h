@@ -14,7 +14,7 @@
 
 namespace outrider::cpu {
 
-inline constexpr int kSegmentKeys = 128;
+inline constexpr int kSegmentKeys = 64;
 // A segment may start inside a page, and a mask may spread its keys over a whole block.
 inline constexpr int kMaxSegmentPages = PagesFor(kSegmentKeys + kMaxDraftNodes) + 1;
 // Floats that must be readable after the last page, for instruction sets with no masked load.
@@ -23,9 +23,11 @@ inline constexpr size_t kPoolSlackFloats = 64;
 // One KV head's part of a page: keys as [head_dim][kPageTokens], then values as
 // [kPageTokens][head_dim].
 struct SeenPage {
-  const float* data = nullptr;
+  const float* data;
   // Bit i is set if the segment holds the page's token i.
-  uint32_t tokens = 0;
+  uint32_t tokens;
+  // Floats from `data` to a page that is needed soon, which is prefetched as this one is read.
+  ptrdiff_t ahead;
 };
 
 // Floats in one head's result for one segment: the weighted sum of values, then the highest score

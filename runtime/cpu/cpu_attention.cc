@@ -9,6 +9,7 @@
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/attention_kernels.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/host_memory.h"
 #include "runtime/cpu/row_kernels.h"
 
 namespace outrider::cpu {
@@ -22,7 +23,7 @@ constexpr int kMinWaveRows = 8;
 
 int64_t WaveSegments(const PassLimits& limits) {
   const int64_t longest = CeilDiv(limits.context, kSegmentKeys);
-  return std::min(std::max<int64_t>(longest * kMinWaveRows, 512), longest * limits.rows);
+  return std::min(std::max<int64_t>(longest * kMinWaveRows, 1024), longest * limits.rows);
 }
 
 size_t PartialsSize(const AttentionShape& shape, const PassLimits& limits) {
@@ -55,6 +56,8 @@ const AttentionShape& CheckShape(const AttentionShape& shape) {
 struct PagedRow {
   Row row;
   std::span<const PageId> pages;
+  // Of its request.
+  bool last = false;
 };
 
 // The part of a row's sequence of keys that a window leaves.
@@ -105,6 +108,8 @@ class CpuAttention final : public PagedAttention {
         pool_(device, PageOffset(shape.Layers(), 0, 0) + kPoolSlackFloats),
         partials_(device, PartialsSize(shape, limits)),
         turns_(device, TurnsSize(shape, limits)) {
+    // Scattered reads would otherwise spend much of their time translating addresses.
+    PreferHugePages(pool_.Data(), pool_.Size() * sizeof(float));
     rows_.reserve(limits.rows);
     pages_.reserve(MaxPassPages(limits));
   }
@@ -118,6 +123,7 @@ class CpuAttention final : public PagedAttention {
       for (const Row& row : std::span(batch.rows).subspan(group.first_row, group.row_count)) {
         rows_.push_back({row, pages});
       }
+      if (group.row_count > 0) rows_.back().last = true;
     }
     for (int row = 0; row < Rows(); ++row) ComputeTurns(row);
   }
@@ -244,11 +250,12 @@ class CpuAttention final : public PagedAttention {
   void ComputePartials(int layer, const Wave& wave, const Matrix& queries) {
     const size_t heads = shape_.heads / shape_.kv_heads;
     const Loop loop{int64_t{shape_.kv_heads} * wave.most_segments * wave.rows,
-                    int64_t{wave.starts[wave.rows]} * kSegmentKeys * shape_.QueryWidth(), 8};
+                    int64_t{wave.starts[wave.rows]} * kSegmentKeys * shape_.QueryWidth(),
+                    wave.rows == 1 ? 1 : 8};
     workers_.ForEach(loop, [&](int64_t item) {
       const auto index = static_cast<int>(item % wave.rows);
-      const auto segment = static_cast<int>(item / wave.rows % wave.most_segments);
-      const auto kv_head = static_cast<int>(item / wave.rows / wave.most_segments);
+      const auto kv_head = static_cast<int>(item / wave.rows % shape_.kv_heads);
+      const auto segment = static_cast<int>(item / wave.rows / shape_.kv_heads);
       if (wave.starts[index] + segment >= wave.starts[index + 1]) return;
       const int row = wave.first_row + index;
       std::array<SeenPage, kMaxSegmentPages> pages;
@@ -270,11 +277,21 @@ class CpuAttention final : public PagedAttention {
     ForEachRun(row.row, begin, std::min(keys.end, begin + kSegmentKeys), [&](int entry, int count) {
       if (entry / kPageTokens != last_page) {
         last_page = entry / kPageTokens;
-        pages[found++] = {pool_.Data() + PageOffset(layer, row.pages[last_page], kv_head), 0};
+        pages[found++] = PageAt(layer, row, last_page, kv_head);
       }
       pages[found - 1].tokens |= ((1U << count) - 1) << entry % kPageTokens;
     });
     return pages.first(found);
+  }
+
+  // The KV heads take turns at a segment, and then the next segment follows. Only a request's last
+  // row prefetches, since its other rows read the same pages.
+  SeenPage PageAt(int layer, const PagedRow& row, size_t page, int kv_head) const {
+    const float* data = pool_.Data() + PageOffset(layer, row.pages[page], kv_head);
+    const size_t next_head = (kv_head + 1) % shape_.kv_heads;
+    const size_t next_page = next_head == 0 ? page + kSegmentKeys / kPageTokens : page;
+    if (!row.last || next_page >= row.pages.size()) return {data, 0, 0};
+    return {data, 0, pool_.Data() + PageOffset(layer, row.pages[next_page], next_head) - data};
   }
 
   void JoinPartials(const Wave& wave, const Matrix& out) const {

@@ -17,8 +17,8 @@ class HostMemory {
   std::unordered_map<void*, size_t> mapped_bytes_;
 };
 
-// Asks for huge pages under a block that will be filled whole, which makes both filling and reading
-// it faster. Only a hint.
+// Asks for huge pages under a block. It is then faster to fill and to read, and takes memory in
+// steps of a huge page. Only a hint.
 void PreferHugePages(void* memory, size_t bytes);
 
 }  // namespace outrider::cpu

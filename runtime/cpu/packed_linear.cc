@@ -1,6 +1,7 @@
 #include "runtime/cpu/packed_linear.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "runtime/argument_checks.h"
@@ -11,7 +12,7 @@
 namespace outrider::cpu {
 namespace {
 
-// Inputs packed at a time, so that the scattered writes stay in the first-level cache.
+// Inputs packed at a time, so that they are transposed in the first-level cache.
 constexpr size_t kPackedInputs = 256;
 
 DType CommonType(std::span<const StoredTensor> parts) {
@@ -19,34 +20,54 @@ DType CommonType(std::span<const StoredTensor> parts) {
   return std::ranges::any_of(parts, differs) ? DType::kFloat32 : parts[0].type;
 }
 
-template <size_t kBytes>
-void Scatter(const std::byte* from, size_t count, std::byte* to) {
-#pragma GCC unroll 8
+// The bits of `count` elements of the stack's row `row`, from `first` on, as `type`.
+template <typename Bits>
+void ReadRow(std::span<const StoredTensor> parts, int64_t row, size_t first, size_t count,
+             DType type, Bits* to) {
+  const StoredTensor* part = parts.data();
+  for (; row >= part->shape[0]; ++part) row -= part->shape[0];
+  first += row * part->shape[1];
+  if (!part->dummy && part->type == type) {
+    std::memcpy(to, part->bytes.data() + first * sizeof(Bits), count * sizeof(Bits));
+    return;
+  }
   for (size_t i = 0; i < count; ++i) {
-    std::memcpy(to + i * kPanelOutputs * kBytes, from + i * kBytes, kBytes);
-  }
-}
-
-void WriteAs(DType type, float value, std::byte* to) {
-  if (type == DType::kFloat32) {
-    std::memcpy(to, &value, sizeof(value));
-  } else {
-    const uint16_t bits = type == DType::kBFloat16 ? ToBFloat16(value) : ToFloat16(value);
-    std::memcpy(to, &bits, sizeof(bits));
-  }
-}
-
-// Copies `count` elements of `part`, from `first` on, to one output's places in a panel.
-void PackElements(const StoredTensor& part, size_t first, size_t count, DType type, std::byte* to) {
-  const size_t size = SizeOf(type);
-  if (part.dummy || part.type != type) {
-    for (size_t i = 0; i < count; ++i) {
-      WriteAs(type, FloatAt(part, first + i), to + i * kPanelOutputs * size);
+    const float value = FloatAt(*part, first + i);
+    if constexpr (sizeof(Bits) == sizeof(float)) {
+      to[i] = std::bit_cast<Bits>(value);
+    } else {
+      to[i] = type == DType::kBFloat16 ? ToBFloat16(value) : ToFloat16(value);
     }
-  } else if (size == 2) {
-    Scatter<2>(part.bytes.data() + first * size, count, to);
-  } else {
-    Scatter<4>(part.bytes.data() + first * size, count, to);
+  }
+}
+
+// `count` is a multiple of 8. The compiler turns the loops of fixed length into shuffles.
+template <typename Bits>
+void Transpose(const Bits (&rows)[kPanelOutputs][kPackedInputs], size_t count,
+               Bits* __restrict to) {
+  for (size_t first = 0; first < count; first += 8) {
+    for (size_t i = 0; i < 8; ++i) {
+#pragma GCC unroll 32
+      for (size_t slot = 0; slot < kPanelOutputs; ++slot) {
+        to[(first + i) * kPanelOutputs + slot] = rows[slot][first + i];
+      }
+    }
+  }
+}
+
+template <typename Bits>
+void PackPanel(std::span<const StoredTensor> parts, const PackedWeights& layout, size_t panel,
+               std::byte* memory) {
+  const size_t first = panel * kPanelOutputs;
+  const size_t start = first * layout.inputs;
+  Bits rows[kPanelOutputs][kPackedInputs] = {};
+  for (size_t input = 0; input < layout.inputs; input += kPackedInputs) {
+    const size_t count = std::min(kPackedInputs, layout.inputs - input);
+    for (size_t output = first; output < std::min(first + kPanelOutputs, layout.outputs);
+         ++output) {
+      ReadRow(parts, output, input, count, layout.type, rows[layout.Start(output) - start]);
+    }
+    Transpose(rows, count, reinterpret_cast<Bits*>(memory) + start + input * kPanelOutputs);
   }
 }
 
@@ -67,7 +88,9 @@ class PackedLinear final : public DenseLinear {
     memory_ = DeviceArray<std::byte>(device, bytes + kPrefetchSlackBytes);
     weights_.data = memory_.Data();
     PreferHugePages(memory_.Data(), memory_.Size());
-    workers_.ForEach({Panels(), Elements()}, [&](int64_t panel) { PackPanel(parts, panel); });
+    const auto pack = weights_.type == DType::kFloat32 ? PackPanel<uint32_t> : PackPanel<uint16_t>;
+    workers_.ForEach({Panels(), Elements()},
+                     [&](int64_t panel) { pack(parts, weights_, panel, memory_.Data()); });
   }
 
   void Apply(const Matrix& in, const Matrix& out) override {
@@ -100,21 +123,6 @@ class PackedLinear final : public DenseLinear {
  private:
   int64_t Panels() const { return static_cast<int64_t>(weights_.Panels()); }
   int64_t Elements() const { return int64_t{shape_.outputs} * shape_.inputs; }
-
-  void PackPanel(std::span<const StoredTensor> parts, size_t panel) {
-    const size_t end = std::min((panel + 1) * kPanelOutputs, weights_.outputs);
-    for (size_t input = 0; input < weights_.inputs; input += kPackedInputs) {
-      const size_t count = std::min(kPackedInputs, weights_.inputs - input);
-      for (size_t output = panel * kPanelOutputs; output < end; ++output) {
-        const StoredTensor* part = parts.data();
-        auto row = static_cast<int64_t>(output);
-        for (; row >= part->shape[0]; ++part) row -= part->shape[0];
-        const size_t place = weights_.Start(output) + input * kPanelOutputs;
-        PackElements(*part, row * weights_.inputs + input, count, weights_.type,
-                     memory_.Data() + place * SizeOf(weights_.type));
-      }
-    }
-  }
 
   void CopyOutput(TokenId output, float* to) const {
     if (output < 0 || output >= shape_.outputs) {
