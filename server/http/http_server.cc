@@ -298,6 +298,8 @@ class HttpServer::Impl {
     }
   }
 
+  ~Impl() { context_.stop(); }
+
   const tcp::endpoint& Endpoint() const { return endpoint_; }
 
   void OnStopSignal(std::function<void()> action) {
@@ -323,7 +325,6 @@ class HttpServer::Impl {
   void Post(std::function<void()> task) { asio::post(strand_, std::move(task)); }
 
   void Stop() {
-    if (threads_.empty()) return;
     Post([this] { acceptor_.close(); });
     responses_.WaitForNone(kStopGrace);
     context_.stop();
@@ -389,7 +390,7 @@ class HttpServer::Impl {
 };
 
 HttpServer::HttpServer(const HttpOptions& options) : impl_(std::make_unique<Impl>(options)) {}
-HttpServer::~HttpServer() { Stop(); }
+HttpServer::~HttpServer() = default;
 
 std::string HttpServer::Url() const {
   const asio::ip::address address = impl_->Endpoint().address();

@@ -1,6 +1,5 @@
 #include "server/openai/api.h"
 
-#include <boost/test/data/test_case.hpp>
 #include <boost/test/unit_test.hpp>
 #include <future>
 #include <set>
@@ -81,17 +80,18 @@ struct Stack {
   std::shared_future<bool> healthy = std::async(std::launch::async, &EngineLoop::Run, &loop);
 };
 
-const auto kStreamedOrNot = boost::unit_test::data::make({false, true});
-
-BOOST_DATA_TEST_CASE_F(Stack, AClientThatLeavesCancelsItsRequest,
-                       kStreamedOrNot* boost::unit_test::data::make({false, true}), stream,
-                       queued) {
-  engine.only_queues = queued;
-  {
-    RawClient client(server.Port());
-    Submit(client, fmt::format(R"("stream": {})", stream));
+BOOST_AUTO_TEST_CASE(AClientThatLeavesCancelsItsRequest) {
+  for (const bool stream : {false, true}) {
+    for (const bool queued : {false, true}) {
+      Stack stack;
+      stack.engine.only_queues = queued;
+      {
+        RawClient client(stack.server.Port());
+        stack.Submit(client, fmt::format(R"("stream": {})", stream));
+      }
+      BOOST_TEST(Happens(stack.engine.cancelled), "stream " << stream << ", queued " << queued);
+    }
   }
-  BOOST_TEST(Happens(engine.cancelled));
 }
 
 BOOST_FIXTURE_TEST_CASE(AStopStringCancelsItsRequest, Stack) {
@@ -102,21 +102,24 @@ BOOST_FIXTURE_TEST_CASE(AStopStringCancelsItsRequest, Stack) {
   BOOST_TEST(Happens(engine.cancelled));
 }
 
-BOOST_DATA_TEST_CASE_F(Stack, AFailedStepFailsClientsAndHealth, kStreamedOrNot, stream) {
-  const std::string health = "GET /health HTTP/1.1\r\n\r\n";
-  BOOST_TEST(Status(health) == "200");
-  RawClient client(server.Port());
-  Submit(client, fmt::format(R"("stream": {})", stream));
-  engine.broken = true;
-  const std::string response =
-      client.ReadThrough(R"({"error":{"message":"the engine has failed: the device is lost")");
-  BOOST_TEST(response.starts_with(stream ? "HTTP/1.1 200" : "HTTP/1.1 503"));
-  if (stream) client.ReadThrough("data: [DONE]");
+BOOST_AUTO_TEST_CASE(AFailedStepFailsClientsAndHealth) {
+  for (const bool stream : {false, true}) {
+    Stack stack;
+    const std::string health = "GET /health HTTP/1.1\r\n\r\n";
+    BOOST_TEST(stack.Status(health) == "200");
+    RawClient client(stack.server.Port());
+    stack.Submit(client, fmt::format(R"("stream": {})", stream));
+    stack.engine.broken = true;
+    const std::string response =
+        client.ReadThrough(R"({"error":{"message":"the engine has failed: the device is lost")");
+    BOOST_TEST(response.starts_with(stream ? "HTTP/1.1 200" : "HTTP/1.1 503"));
+    if (stream) client.ReadThrough("data: [DONE]");
 
-  BOOST_TEST(Status(health) == "503");
-  BOOST_TEST(Status(test::Post("/v1/completions", R"({"prompt": "p"})")) == "503");
-  loop.Stop();
-  BOOST_TEST(!healthy.get());
+    BOOST_TEST(stack.Status(health) == "503");
+    BOOST_TEST(stack.Status(test::Post("/v1/completions", R"({"prompt": "p"})")) == "503");
+    stack.loop.Stop();
+    BOOST_TEST(!stack.healthy.get());
+  }
 }
 
 BOOST_FIXTURE_TEST_CASE(StoppingTellsWaitingClients, Stack) {

@@ -1,0 +1,48 @@
+"""Servers of the real SmolLM2-135M that tests share, and a dummy model that starts at once."""
+
+import json
+
+import pytest
+from support.server import Server
+
+
+@pytest.fixture(scope="session")
+def model_flags(smollm2, device):
+    # Little memory, so that several servers fit on one GPU.
+    limits = ["--max-model-len", 256, "--max-num-seqs", 16, "--num-gpu-blocks-override", 256]
+    return [smollm2("135M"), "--device", device, *limits]
+
+
+@pytest.fixture(scope="session")
+def plain(build_dir, model_flags):
+    with Server(build_dir, *model_flags) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def ngram(build_dir, model_flags):
+    speculation = ["--speculative-model", "[ngram]", "--num-speculative-tokens", 8]
+    with Server(build_dir, *model_flags, *speculation) as server:
+        yield server
+
+
+@pytest.fixture
+def dummy_flags(tmp_path, device):
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "vocab_size": 512,
+        "hidden_size": 128,
+        "intermediate_size": 256,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 65536,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    limits = ["--max-num-seqs", 1, "--num-gpu-blocks-override", 4200]
+    return [tmp_path, "--load-format", "dummy", "--device", device, *limits]
+
+
+def pytest_configure(config):
+    # The OpenAI client warns about every use of /v1/completions.
+    config.addinivalue_line("filterwarnings", "ignore:deprecated$:DeprecationWarning")
