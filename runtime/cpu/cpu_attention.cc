@@ -98,7 +98,7 @@ struct Wave {
 
 class CpuAttention final : public PagedAttention {
  public:
-  CpuAttention(Device& device, Workers workers, const AttentionShape& shape,
+  CpuAttention(Device& device, Workers& workers, const AttentionShape& shape,
                const PassLimits& limits, int page_count)
       : workers_(workers),
         shape_(CheckShape(shape)),
@@ -306,7 +306,7 @@ class CpuAttention final : public PagedAttention {
     });
   }
 
-  Workers workers_;
+  Workers& workers_;
   AttentionShape shape_;
   PassLimits limits_;
   int page_count_;
@@ -323,7 +323,7 @@ class CpuAttention final : public PagedAttention {
 
 }  // namespace
 
-std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers workers,
+std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                  const AttentionShape& shape,
                                                  const PassLimits& limits, int page_count) {
   return std::make_unique<CpuAttention>(device, workers, shape, limits, page_count);

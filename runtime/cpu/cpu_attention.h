@@ -10,7 +10,7 @@
 namespace outrider::cpu {
 
 // As Operations::MakeAttention.
-std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers workers,
+std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                  const AttentionShape& shape,
                                                  const PassLimits& limits, int page_count);
 

@@ -20,11 +20,12 @@ constexpr int kMaxThreads = 1024;
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads)
-      : threads_(threads), operations_(cpu::MakeCpuOperations(*this, cpu::Workers(threads))) {}
+      : workers_(threads), operations_(cpu::MakeCpuOperations(*this, workers_)) {}
 
   DeviceKind Kind() const override { return DeviceKind::kCpu; }
   std::string Name() const override {
-    return fmt::format("CPU ({} thread{}, {})", threads_, threads_ == 1 ? "" : "s",
+    const int threads = workers_.Threads();
+    return fmt::format("CPU ({} thread{}, {})", threads, threads == 1 ? "" : "s",
                        cpu::InstructionSet());
   }
   DType ActivationType() const override { return DType::kFloat32; }
@@ -57,7 +58,7 @@ class CpuDevice final : public Device {
   }
 
  private:
-  int threads_;
+  cpu::Workers workers_;
   cpu::HostMemory memory_;
   std::unique_ptr<Operations> operations_;
   std::array<std::chrono::steady_clock::time_point, kTimeMarks> marks_;

@@ -20,7 +20,7 @@ void CheckFloats(const char* what, const Matrix& matrix, int rows, int columns) 
 
 class CpuOperations final : public Operations {
  public:
-  CpuOperations(Device& device, Workers workers) : device_(device), workers_(workers) {}
+  CpuOperations(Device& device, Workers& workers) : device_(device), workers_(workers) {}
 
   DeviceArray<float> LoadVector(std::span<const StoredTensor> parts) override {
     const std::vector<float> values = JoinAsFloats(parts);
@@ -88,12 +88,12 @@ class CpuOperations final : public Operations {
   }
 
   Device& device_;
-  Workers workers_;
+  Workers& workers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Operations> MakeCpuOperations(Device& device, Workers workers) {
+std::unique_ptr<Operations> MakeCpuOperations(Device& device, Workers& workers) {
   return std::make_unique<CpuOperations>(device, workers);
 }
 

@@ -7,7 +7,7 @@
 
 namespace outrider::cpu {
 
-// They allocate from `device`, which must outlive them.
-std::unique_ptr<Operations> MakeCpuOperations(Device& device, Workers workers);
+// `device` and `workers` must outlive them, and all that they make.
+std::unique_ptr<Operations> MakeCpuOperations(Device& device, Workers& workers);
 
 }  // namespace outrider::cpu

@@ -95,7 +95,7 @@ TokenId SampleOne(std::span<float> logits, const SampleRow& row, RowOdds* odds) 
 
 class CpuSampler final : public Sampler {
  public:
-  CpuSampler(Workers workers, int max_rows, int vocabulary)
+  CpuSampler(Workers& workers, int max_rows, int vocabulary)
       : workers_(workers), max_rows_(max_rows), vocabulary_(vocabulary) {}
 
   void Sample(const Matrix& logits, std::span<const SampleRow> rows, TokenId* tokens,
@@ -132,14 +132,14 @@ class CpuSampler final : public Sampler {
     }
   }
 
-  Workers workers_;
+  Workers& workers_;
   int max_rows_;
   int vocabulary_;
 };
 
 }  // namespace
 
-std::unique_ptr<Sampler> MakeCpuSampler(Workers workers, int max_rows, int vocabulary) {
+std::unique_ptr<Sampler> MakeCpuSampler(Workers& workers, int max_rows, int vocabulary) {
   return std::make_unique<CpuSampler>(workers, max_rows, vocabulary);
 }
 

@@ -8,6 +8,6 @@
 namespace outrider::cpu {
 
 // As Operations::MakeSampler. It needs no workspace.
-std::unique_ptr<Sampler> MakeCpuSampler(Workers workers, int max_rows, int vocabulary);
+std::unique_ptr<Sampler> MakeCpuSampler(Workers& workers, int max_rows, int vocabulary);
 
 }  // namespace outrider::cpu

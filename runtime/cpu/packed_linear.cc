@@ -79,7 +79,7 @@ void Unpack(const PackedWeights& weights, size_t output, float* to, Widen widen)
 
 class PackedLinear final : public DenseLinear {
  public:
-  PackedLinear(Device& device, Workers workers, std::span<const StoredTensor> parts)
+  PackedLinear(Device& device, Workers& workers, std::span<const StoredTensor> parts)
       : workers_(workers), shape_(CheckStack(parts)) {
     weights_ = {nullptr, CommonType(parts), static_cast<size_t>(shape_.outputs),
                 static_cast<size_t>(shape_.inputs)};
@@ -136,7 +136,7 @@ class PackedLinear final : public DenseLinear {
     }
   }
 
-  Workers workers_;
+  Workers& workers_;
   StackedShape shape_;
   DeviceArray<std::byte> memory_;
   PackedWeights weights_;
@@ -144,7 +144,7 @@ class PackedLinear final : public DenseLinear {
 
 }  // namespace
 
-std::unique_ptr<DenseLinear> MakePackedLinear(Device& device, Workers workers,
+std::unique_ptr<DenseLinear> MakePackedLinear(Device& device, Workers& workers,
                                               std::span<const StoredTensor> parts) {
   return std::make_unique<PackedLinear>(device, workers, parts);
 }

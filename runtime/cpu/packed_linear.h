@@ -11,7 +11,7 @@
 namespace outrider::cpu {
 
 // As Operations::LoadMatrix. Weights keep their stored type, or become float32 if the parts differ.
-std::unique_ptr<DenseLinear> MakePackedLinear(Device& device, Workers workers,
+std::unique_ptr<DenseLinear> MakePackedLinear(Device& device, Workers& workers,
                                               std::span<const StoredTensor> parts);
 
 }  // namespace outrider::cpu

@@ -49,6 +49,18 @@ inline std::vector<std::byte> Encode(DType type, std::span<const float> values) 
   return bytes;
 }
 
+inline void Decode(DType type, const std::byte* bytes, std::span<float> values) {
+  if (type == DType::kFloat32) {
+    std::memcpy(values.data(), bytes, values.size_bytes());
+    return;
+  }
+  for (size_t i = 0; i < values.size(); ++i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, bytes + i * 2, 2);
+    values[i] = type == DType::kBFloat16 ? FromBFloat16(bits) : FromFloat16(bits);
+  }
+}
+
 // Row-major floats on the host.
 struct HostMatrix {
   HostMatrix() = default;
@@ -124,9 +136,8 @@ inline HostMatrix DownloadMatrix(Device& device, const Matrix& from) {
   std::vector<std::byte> bytes(((from.rows - 1) * from.stride + from.columns) * SizeOf(from.type));
   device.Download(bytes.data(), from.data, bytes.size());
   device.Wait();
-  const StoredTensor tensor{.type = from.type, .bytes = bytes};
   for (int row = 0; row < from.rows; ++row) {
-    for (int i = 0; i < from.columns; ++i) matrix[row][i] = FloatAt(tensor, row * from.stride + i);
+    Decode(from.type, &bytes[row * from.stride * SizeOf(from.type)], matrix[row]);
   }
   return matrix;
 }

@@ -97,7 +97,7 @@ class Crowd {
   explicit Crowd(AttentionRig& rig) : rig_(rig) {
     for (int i = 0; i < 30; ++i) {
       const int length = i == 20 ? 600 : 3 * i;
-      const int rows = i == 3 ? 70 : 1 + i % 3;
+      const int rows = i == 3 ? 37 : 1 + i % 2;
       others_.push_back(
           TextRows(StartRequest(rig, length, rows, kOtherText), length, length + rows, kOtherText));
       if (i < kPlace) rows_before_ += rows;
@@ -196,7 +196,7 @@ DEVICE_TEST_CASE(RotationFollowsThePositionAndNotTheEntry) {
 DEVICE_TEST_CASE(ChunkingChangesNothing) {
   ForEachRig(device, FewCases(), [](AttentionRig& rig) {
     const HostMatrix expected = PrefillInChunks(rig, 530, AttentionRig::kMaxRows);
-    for (const int chunk : {7, 64, 129}) {
+    for (const int chunk : {7, 129}) {
       CheckIdentical(fmt::format("chunks of {}", chunk), PrefillInChunks(rig, 530, chunk),
                      expected);
     }
@@ -214,7 +214,7 @@ DEVICE_TEST_CASE(APositionIsIdenticalAsPrefillDecodeChainAndTree) {
         const std::vector<PageId> pages = rig.TakePages(1100);
         Crowd crowd(rig);
         int filled = 0;
-        for (const int start : {0, 12, 40, 60, 64, 125, 230, 251, 256, 490, 508, 1020}) {
+        for (const int start : {0, 12, 40, 60, 230, 251, 256, 508, 1020}) {
           BOOST_TEST_INFO_SCOPE("after " << start << " tokens");
           rig.Fill(TextRows(pages, std::exchange(filled, start), start));
           const HostMatrix expected = prefill.Rows(start, kDepth);

@@ -8,6 +8,7 @@
 #include "outrider/operations.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/machine.h"
+#include "runtime/cpu/stall_guard.h"
 #include "tests/runtime/device/attention_rig.h"
 #include "tests/support/device_data.h"
 #include "tests/support/errors.h"
@@ -60,6 +61,28 @@ BOOST_AUTO_TEST_CASE(TheThreadCountChangesNoResult) {
       CheckIdentical("attention", AttentionOn(threads, rows), AttentionOn(1, rows));
     }
   }
+}
+
+BOOST_AUTO_TEST_CASE(SharingPausesOnlyWhileItLosesTime) {
+  using namespace std::chrono_literals;
+  cpu::StallGuard guard;
+  cpu::StallGuard::Clock::time_point now;
+  const auto run = [&](auto wall, auto work) {
+    guard.Record(now, now + wall, work);
+    now += wall;
+    return guard.AllowsSharing(now);
+  };
+  for (int round = 0; round < 5; ++round) {
+    BOOST_TEST(run(10ms, 20ms));
+    BOOST_TEST(run(8ms, 1ms));
+  }
+  BOOST_TEST(run(8ms, 1ms));
+  BOOST_TEST(!run(8ms, 1ms));
+  BOOST_TEST(!guard.AllowsSharing(now + 100ms));
+  now += 300ms;
+  BOOST_TEST(run(200us, 100us));
+  BOOST_TEST(!run(1h, 1ms));
+  BOOST_TEST(guard.AllowsSharing(now + 1s));
 }
 
 BOOST_AUTO_TEST_CASE(TheNameGivesTheThreads) {

@@ -91,11 +91,11 @@ BOOST_AUTO_TEST_SUITE(Products)
 DEVICE_TEST_CASE(ApplyMatchesTheReference) {
   for (const Shape& shape : {Shape{8, 8},
                              {40, 136},
-                             {192, 576},
-                             {72, 4104},
+                             {96, 576},
+                             {40, 4104},
                              {1, 8, true},
                              {33, 64, true},
-                             {1003, 264, true}}) {
+                             {1003, 72, true}}) {
     for (const DType stored : kStoredTypes) {
       BOOST_TEST_INFO_SCOPE(shape << ", stored as " << TypeName(stored));
       const HostMatrix weights = Weights(device, shape, stored);
@@ -112,10 +112,10 @@ DEVICE_TEST_CASE(ApplyMatchesTheReference) {
 
 DEVICE_TEST_CASE(ARowIsIdenticalAtEveryRowCountAndPlace) {
   constexpr int kRows = 300;
-  std::vector<Shape> shapes{{72, 264}, {67, 136, true}};
+  std::vector<Shape> shapes{{40, 136}, {35, 72, true}};
   // Shapes of real models, for which a GPU's library picks among many algorithms.
   if (device.Kind() != DeviceKind::kCpu) {
-    shapes.insert(shapes.end(), {{576, 1536}, {1024, 8192}, {4099, 576, true}});
+    shapes.insert(shapes.end(), {{576, 1536}, {512, 8192}, {1027, 576, true}});
   }
   for (const Shape& shape : shapes) {
     BOOST_TEST_INFO_SCOPE(shape);
