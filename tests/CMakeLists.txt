@@ -27,6 +27,29 @@ function(outrider_add_probe name)
   target_link_libraries(${name} PRIVATE ${arg_LINK})
 endfunction()
 
+# Test programs look for the shipped plugins as the program does, in ../lib.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/tests/lib SYMBOLIC)
+outrider_add_library(outrider_engine_rig
+  SOURCES support/engine_rig.cc LINK outrider_assembly Boost::unit_test_framework)
+
+# All that runs the whole engine is one program, which each device runs.
+outrider_add_test(engine_test EACH_DEVICE
+  SOURCES
+    core/endings_test.cc
+    core/plugin_contracts_test.cc
+    core/same_answer_test.cc
+    plugins/draft_model_test.cc
+    plugins/ngram_test.cc
+    runtime/model/transformer_test.cc
+    samplers/rejection_test.cc
+  LINK outrider_engine_rig)
+
+outrider_add_test(policy_test
+  SOURCES schedulers/fcfs_test.cc server/assembly/memory_plan_test.cc LINK outrider_assembly)
+target_compile_definitions(policy_test PRIVATE
+  SHAPE_8B="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes/8b")
+
 add_subdirectory(core)
 add_subdirectory(runtime)
 add_subdirectory(server)

@@ -1,0 +1,3 @@
+if(OUTRIDER_HAS_CUDA)
+  add_subdirectory(benchmark)
+endif()

@@ -49,7 +49,7 @@ size_t SkipSpace(std::string_view text, size_t at) {
 
 }  // namespace
 
-AddedToken AddedToken::Read(const JsonField& field) {
+AddedToken AddedToken::Read(const TokenizerField& field) {
   const bool special = field["special"].BoolOr(false);
   return {.content = std::string(field["content"].NonEmptyString()),
           .special = special,

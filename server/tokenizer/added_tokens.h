@@ -16,7 +16,7 @@ namespace outrider {
 // A token that is cut out of the text before the model sees it.
 struct AddedToken {
   // Reads all but the id. Throws Error if `field` is malformed.
-  static AddedToken Read(const JsonField& field);
+  static AddedToken Read(const TokenizerField& field);
 
   std::string content;
   bool special = false;

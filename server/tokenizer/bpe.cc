@@ -12,7 +12,7 @@ namespace {
 
 constexpr TokenId kMergedAway = -1;
 
-TokenNames ReadSupportedVocabulary(const JsonField& model) {
+TokenNames ReadSupportedVocabulary(const TokenizerField& model) {
   if (model.Type() != "BPE") model["type"].Refuse();
   if (model["dropout"].IsSet() && model["dropout"].Number() != 0) model["dropout"].Refuse();
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -38,12 +38,12 @@ std::optional<std::pair<std::string_view, std::string_view>> Halves(
 
 }  // namespace
 
-Bpe::Bpe(const JsonField& model)
+Bpe::Bpe(const TokenizerField& model)
     : names_(ReadSupportedVocabulary(model)),
       fuse_unknown_(model["fuse_unk"].BoolOr(false)),
       ignore_merges_(model["ignore_merges"].BoolOr(false)) {
   ReadMerges(model["merges"]);
-  if (const JsonField name = model["unk_token"]; name.IsSet()) {
+  if (const TokenizerField name = model["unk_token"]; name.IsSet()) {
     unknown_ = names_.Find(name.String());
     if (!unknown_) name.Fail(fmt::format(R"("{}" is not in the vocabulary)", name.String()));
   }
@@ -54,7 +54,7 @@ Bpe::Bpe(const JsonField& model)
   }
 }
 
-void Bpe::ReadMerges(const JsonField& merges) {
+void Bpe::ReadMerges(const TokenizerField& merges) {
   const boost::json::array& list = merges.Array();
   merges_.reserve(list.size());
   for (int rank = 0; rank < std::ssize(list); ++rank) {

@@ -17,8 +17,8 @@ std::optional<char> FallbackByte(std::string_view name) {
 
 }  // namespace
 
-Decoder::Decoder(const JsonField& field) {
-  const std::vector<JsonField> steps = field.Steps("decoders");
+Decoder::Decoder(const TokenizerField& field) {
+  const std::vector<TokenizerField> steps = field.Steps("decoders");
   if (steps.size() == 1 && steps[0].Type() == "ByteLevel") return;
 
   constexpr std::array<std::string_view, 4> kOrder = {"Replace", "ByteFallback", "Fuse", "Strip"};
@@ -29,7 +29,7 @@ Decoder::Decoder(const JsonField& field) {
   replacement_ = Replacement::Read(steps[0]);
   if (steps.size() < kOrder.size()) return;
 
-  const JsonField& strip = steps.back();
+  const TokenizerField& strip = steps.back();
   if (strip["content"].String() != " ") strip["content"].Refuse();
   if (strip["start"].Number() != 1) strip["start"].Refuse();
   if (strip["stop"].Number() != 0) strip["stop"].Refuse();

@@ -22,7 +22,7 @@ struct DecodedToken {
 class Decoder {
  public:
   // Throws Error for any other decoder.
-  explicit Decoder(const JsonField& field);
+  explicit Decoder(const TokenizerField& field);
 
   DecodedToken Decode(std::string_view name) const;
 

@@ -11,9 +11,10 @@ namespace outrider {
 
 // A value in a JSON file that knows where it is. Each accessor throws Error, naming the file and
 // the field, if the value is of another kind. The document and `file` must outlive it.
-class JsonField {
+class TokenizerField {
  public:
-  JsonField(std::string_view file, const boost::json::value& root) : file_(file), value_(&root) {}
+  TokenizerField(std::string_view file, const boost::json::value& root)
+      : file_(file), value_(&root) {}
 
   // Whether it is there and not null.
   bool IsSet() const { return value_ != nullptr && !value_->is_null(); }
@@ -21,10 +22,10 @@ class JsonField {
   bool IsObject() const { return IsSet() && value_->is_object(); }
 
   // A member, which may be missing.
-  JsonField operator[](std::string_view key) const;
-  JsonField At(size_t index) const;
+  TokenizerField operator[](std::string_view key) const;
+  TokenizerField At(size_t index) const;
   // None if it is not set.
-  std::vector<JsonField> Elements() const;
+  std::vector<TokenizerField> Elements() const;
 
   const boost::json::object& Object() const;
   const boost::json::array& Array() const;
@@ -35,7 +36,7 @@ class JsonField {
   TokenId Id() const;
 
   // The steps of a pipeline component, with any "Sequence" opened through its `list` member.
-  std::vector<JsonField> Steps(std::string_view list) const;
+  std::vector<TokenizerField> Steps(std::string_view list) const;
   std::string_view Type() const { return (*this)["type"].String(); }
 
   [[noreturn]] void Fail(std::string_view problem) const;
@@ -43,7 +44,7 @@ class JsonField {
   [[noreturn]] void Refuse() const;
 
  private:
-  JsonField(std::string_view file, std::string path, const boost::json::value* value)
+  TokenizerField(std::string_view file, std::string path, const boost::json::value* value)
       : file_(file), path_(std::move(path)), value_(value) {}
 
   [[noreturn]] void FailExpecting(std::string_view kind) const;

@@ -4,8 +4,8 @@
 
 namespace outrider {
 
-Normalizer::Normalizer(const JsonField& field) {
-  for (const JsonField& step : field.Steps("normalizers")) {
+Normalizer::Normalizer(const TokenizerField& field) {
+  for (const TokenizerField& step : field.Steps("normalizers")) {
     const std::string_view type = step.Type();
     if (type == "NFC") {
       steps_.emplace_back(ToNfc);
@@ -27,8 +27,8 @@ std::string Normalizer::Apply(std::string_view text) const {
   return result;
 }
 
-Replacement Replacement::Read(const JsonField& field) {
-  const JsonField pattern = field["pattern"];
+Replacement Replacement::Read(const TokenizerField& field) {
+  const TokenizerField pattern = field["pattern"];
   if (!pattern["String"].IsSet()) pattern.Refuse();
   return {std::string(pattern["String"].NonEmptyString()), std::string(field["content"].String())};
 }

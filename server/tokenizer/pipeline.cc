@@ -5,9 +5,9 @@
 namespace outrider {
 namespace {
 
-AddedTokens ReadAddedTokens(const JsonField& list, TokenNames& names) {
+AddedTokens ReadAddedTokens(const TokenizerField& list, TokenNames& names) {
   AddedTokens added;
-  for (const JsonField& field : list.Elements()) {
+  for (const TokenizerField& field : list.Elements()) {
     const TokenId id = field["id"].Id();
     added[id] = AddedToken::Read(field);
     names.Add(added[id].content, id, field);
@@ -18,7 +18,7 @@ AddedTokens ReadAddedTokens(const JsonField& list, TokenNames& names) {
 }  // namespace
 
 // "truncation" and "padding" are left over from training. transformers turns them off too.
-TokenizerPipeline::TokenizerPipeline(const JsonField& tokenizer, const JsonField& config)
+TokenizerPipeline::TokenizerPipeline(const TokenizerField& tokenizer, const TokenizerField& config)
     : model(tokenizer["model"]),
       normalizer(tokenizer["normalizer"]),
       pre_tokenizer(tokenizer["pre_tokenizer"]),

@@ -16,7 +16,7 @@ namespace outrider {
 // The parts of a Tokenizer, which shares them as const. It keeps no reference to the JSON.
 struct TokenizerPipeline {
   // Takes the roots of tokenizer.json and tokenizer_config.json. Throws Error.
-  TokenizerPipeline(const JsonField& tokenizer, const JsonField& config);
+  TokenizerPipeline(const TokenizerField& tokenizer, const TokenizerField& config);
 
   // Appends the tokens of valid UTF-8, without those of the post-processor.
   void Encode(std::string_view text, std::vector<TokenId>& out) const;

@@ -3,15 +3,15 @@
 namespace outrider {
 namespace {
 
-PostProcessor ReadTemplate(const JsonField& field, int vocabulary_size) {
+PostProcessor ReadTemplate(const TokenizerField& field, int vocabulary_size) {
   PostProcessor processor;
   int texts = 0;
-  for (const JsonField& item : field["single"].Elements()) {
+  for (const TokenizerField& item : field["single"].Elements()) {
     if (item["Sequence"].IsSet()) {
       ++texts;
       continue;
     }
-    const JsonField ids = field["special_tokens"][item["SpecialToken"]["id"].String()]["ids"];
+    const TokenizerField ids = field["special_tokens"][item["SpecialToken"]["id"].String()]["ids"];
     for (size_t i = 0; i < ids.Array().size(); ++i) {
       const TokenId id = ids.At(i).Id();
       if (id >= vocabulary_size) ids.At(i).Fail(std::to_string(id) + " is not in the vocabulary");
@@ -24,10 +24,10 @@ PostProcessor ReadTemplate(const JsonField& field, int vocabulary_size) {
 
 }  // namespace
 
-PostProcessor PostProcessor::Read(const JsonField& field, int vocabulary_size) {
+PostProcessor PostProcessor::Read(const TokenizerField& field, int vocabulary_size) {
   PostProcessor processor;
   bool has_template = false;
-  for (const JsonField& step : field.Steps("processors")) {
+  for (const TokenizerField& step : field.Steps("processors")) {
     if (step.Type() == "ByteLevel") continue;  // It changes only offsets.
     if (step.Type() != "TemplateProcessing") step["type"].Refuse();
     if (has_template) step.Fail("a second TemplateProcessing is not supported");

@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-SplitPattern ReadPattern(const JsonField& field) {
+SplitPattern ReadPattern(const TokenizerField& field) {
   const std::string_view pattern = field.String();
   try {
     return SplitPattern(pattern);
@@ -33,8 +33,8 @@ void SplitBefore(std::string_view mark, std::string_view text, const PieceSink& 
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const JsonField& field) {
-  for (const JsonField& step : field.Steps("pretokenizers")) {
+PreTokenizer::PreTokenizer(const TokenizerField& field) {
+  for (const TokenizerField& step : field.Steps("pretokenizers")) {
     const std::string_view type = step.Type();
     if (type == "Split") {
       AddSplit(step);
@@ -57,15 +57,15 @@ void PreTokenizer::AddPattern(SplitPattern pattern) {
       });
 }
 
-void PreTokenizer::AddSplit(const JsonField& field) {
+void PreTokenizer::AddSplit(const TokenizerField& field) {
   if (field["behavior"].String() != "Isolated") field["behavior"].Refuse();
   if (field["invert"].BoolOr(false)) field["invert"].Refuse();
-  const JsonField pattern = field["pattern"];
+  const TokenizerField pattern = field["pattern"];
   if (!pattern["Regex"].IsSet()) pattern.Refuse();
   AddPattern(ReadPattern(pattern["Regex"]));
 }
 
-void PreTokenizer::AddByteLevel(const JsonField& field) {
+void PreTokenizer::AddByteLevel(const TokenizerField& field) {
   if (field["add_prefix_space"].BoolOr(true)) {
     steps_.emplace_back([](std::string_view text, bool, const PieceSink& sink) {
       sink(std::string(text.starts_with(' ') ? "" : " ").append(text));
@@ -76,7 +76,7 @@ void PreTokenizer::AddByteLevel(const JsonField& field) {
       [](std::string_view text, bool, const PieceSink& sink) { sink(ToByteAlphabet(text)); });
 }
 
-void PreTokenizer::AddMetaspace(const JsonField& field) {
+void PreTokenizer::AddMetaspace(const TokenizerField& field) {
   const std::string mark(field["replacement"].NonEmptyString());
   if (utf8::First(mark).size != mark.size()) field["replacement"].Fail("must be one character");
   // Older files say add_prefix_space in place of a scheme.

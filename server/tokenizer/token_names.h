@@ -16,11 +16,11 @@ namespace outrider {
 class TokenNames {
  public:
   // Reads an object that maps names to ids. Throws Error if it is malformed.
-  explicit TokenNames(const JsonField& vocab);
+  explicit TokenNames(const TokenizerField& vocab);
 
   // Does nothing if the pair is known. Fails through `source` if the name or id has another
   // partner.
-  void Add(std::string_view name, TokenId id, const JsonField& source);
+  void Add(std::string_view name, TokenId id, const TokenizerField& source);
 
   std::optional<TokenId> Find(std::string_view name) const {
     const auto found = ids_.find(name);

@@ -24,9 +24,9 @@ Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
   const bool has_config = exists(std::filesystem::symlink_status(config_file, ignored));
   const boost::json::value config_json =
       has_config ? ReadJsonObject(config_file) : boost::json::object();
-  const JsonField config(config_file, config_json);
+  const TokenizerField config(config_file, config_json);
   ApplyLlamaSpacing(config, json.get_object());
-  return Tokenizer(std::make_shared<TokenizerPipeline>(JsonField(file, json), config));
+  return Tokenizer(std::make_shared<TokenizerPipeline>(TokenizerField(file, json), config));
 }
 
 Tokenizer Tokenizer::Bytes() {
@@ -41,7 +41,8 @@ Tokenizer Tokenizer::Bytes() {
       {"pre_tokenizer", byte_level},
       {"decoder", byte_level}};
   const boost::json::value config = boost::json::object();
-  auto pipeline = std::make_shared<TokenizerPipeline>(JsonField("", json), JsonField("", config));
+  auto pipeline =
+      std::make_shared<TokenizerPipeline>(TokenizerField("", json), TokenizerField("", config));
   for (char filler = ' '; filler <= '~'; ++filler) pipeline->fillers.push_back({.bytes = {filler}});
   return Tokenizer(std::move(pipeline));
 }

@@ -6,8 +6,8 @@
 namespace outrider {
 namespace {
 
-std::map<int, JsonField> SortedById(const JsonField& tokens) {
-  std::map<int, JsonField> sorted;
+std::map<int, TokenizerField> SortedById(const TokenizerField& tokens) {
+  std::map<int, TokenizerField> sorted;
   if (!tokens.IsSet()) return sorted;
   for (const auto& entry : tokens.Object()) {
     const std::string_view key = entry.key();
@@ -19,18 +19,18 @@ std::map<int, JsonField> SortedById(const JsonField& tokens) {
   return sorted;
 }
 
-std::vector<JsonField> NamedSpecialTokens(const JsonField& config) {
-  std::vector<JsonField> tokens;
+std::vector<TokenizerField> NamedSpecialTokens(const TokenizerField& config) {
+  std::vector<TokenizerField> tokens;
   for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
                           "cls_token", "mask_token"}) {
     if (config[key].IsSet()) tokens.push_back(config[key]);
   }
   for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-    const JsonField extra = config[key];
+    const TokenizerField extra = config[key];
     if (extra.IsObject()) {
       for (const auto& entry : extra.Object()) tokens.push_back(extra[entry.key()]);
     } else {
-      for (JsonField& token : extra.Elements()) tokens.push_back(std::move(token));
+      for (TokenizerField& token : extra.Elements()) tokens.push_back(std::move(token));
     }
   }
   return tokens;
@@ -38,9 +38,9 @@ std::vector<JsonField> NamedSpecialTokens(const JsonField& config) {
 
 }  // namespace
 
-void AddConfigTokens(const JsonField& config, TokenNames& names, AddedTokens& added) {
+void AddConfigTokens(const TokenizerField& config, TokenNames& names, AddedTokens& added) {
   if (config["split_special_tokens"].BoolOr(false)) config["split_special_tokens"].Refuse();
-  const auto id_for = [&](const AddedToken& token, const JsonField& source) {
+  const auto id_for = [&](const AddedToken& token, const TokenizerField& source) {
     const TokenId id = names.Find(token.content).value_or(names.Size());
     names.Add(token.content, id, source);
     return id;
@@ -51,7 +51,7 @@ void AddConfigTokens(const JsonField& config, TokenNames& names, AddedTokens& ad
     token.special |= known.special;
     known = std::move(token);
   }
-  for (const JsonField& field : NamedSpecialTokens(config)) {
+  for (const TokenizerField& field : NamedSpecialTokens(config)) {
     AddedToken token =
         field.IsString() ? AddedToken{std::string(field.String())} : AddedToken::Read(field);
     token.special = true;
@@ -59,8 +59,8 @@ void AddConfigTokens(const JsonField& config, TokenNames& names, AddedTokens& ad
   }
 }
 
-void ApplyLlamaSpacing(const JsonField& config, boost::json::object& tokenizer) {
-  const JsonField name = config["tokenizer_class"];
+void ApplyLlamaSpacing(const TokenizerField& config, boost::json::object& tokenizer) {
+  const TokenizerField name = config["tokenizer_class"];
   if (!name.IsSet() || !name.String().starts_with("LlamaTokenizer")) return;
   const boost::json::value old_normalizer = {
       {"type", "Sequence"},

@@ -13,10 +13,10 @@
 namespace outrider {
 
 // Adds or updates the tokens of added_tokens_decoder, and adds the special tokens that it names.
-void AddConfigTokens(const JsonField& config, TokenNames& names, AddedTokens& added);
+void AddConfigTokens(const TokenizerField& config, TokenNames& names, AddedTokens& added);
 
 // The LlamaTokenizer class marks spaces as `legacy` and `add_prefix_space` say, although older
 // files have a normalizer that marks the start of every stretch of text. This rewrites such a file.
-void ApplyLlamaSpacing(const JsonField& config, boost::json::object& tokenizer);
+void ApplyLlamaSpacing(const TokenizerField& config, boost::json::object& tokenizer);
 
 }  // namespace outrider

@@ -1,3 +1,4 @@
 add_subdirectory(checkpoint)
+add_subdirectory(cuda)
 add_subdirectory(device)
 add_subdirectory(model)

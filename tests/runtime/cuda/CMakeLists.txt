@@ -1,0 +1,1 @@
+outrider_add_test(attention_plan_test SOURCES attention_plan_test.cc LINK outrider_cuda)

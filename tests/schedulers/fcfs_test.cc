@@ -1,0 +1,95 @@
+#include <boost/test/unit_test.hpp>
+#include <deque>
+
+#include "server/assembly/assembly.h"
+
+namespace outrider::test {
+namespace {
+
+struct Situation {
+  // Requests get ids from 0, in the order that they are added.
+  void Decoding(int length, int depth = 0, int backlog = 0) {
+    running.push_back(
+        {NewRequest(), length, length - 1, PagesFor(length - 1), depth, depth + 1, backlog});
+  }
+  void Prefilling(int length, int computed) {
+    running.push_back({NewRequest(), length, computed, PagesFor(computed)});
+  }
+  void Waiting(int length) { waiting.push_back({NewRequest(), length}); }
+
+  StepPlan Plan(int rows, int free_pages = 1000, int free_slots = 100) const {
+    google::protobuf::Any options;
+    options.set_type_url("type.googleapis.com/outrider.fcfs.FcfsConfig");
+    const HostContext context = {{{.rows = rows, .logit_rows = rows}}};
+    return LoadShippedPlugins()
+        .Find<SchedulerFactory>(options, "scheduler")
+        .create(options, context)
+        ->Plan({running, waiting, free_pages, free_slots});
+  }
+
+  const Request* NewRequest() { return &requests.emplace_back(Request{.id = requests.size()}); }
+
+  std::deque<Request> requests;
+  std::vector<RequestView> running;
+  std::vector<RequestView> waiting;
+};
+
+BOOST_FIXTURE_TEST_SUITE(Fcfs, Situation)
+
+BOOST_AUTO_TEST_CASE(APrefillChunkShrinksToFitBesideDrafts) {
+  for (int i = 0; i < 32; ++i) Decoding(100, 5);
+  Waiting(4000);
+  Waiting(3);
+  const StepPlan plan = Plan(256);
+  BOOST_REQUIRE(plan.run.size() == 33U);
+  BOOST_TEST(plan.run[31].depth == 5);
+  BOOST_TEST(plan.run[32].id == 32U);
+  BOOST_TEST(plan.run[32].tokens == 256 - 32 * 6);
+}
+
+BOOST_AUTO_TEST_CASE(EveryRequestDecodesBeforeAnyDrafts) {
+  for (int i = 0; i < 4; ++i) Decoding(100, 5);
+  const StepPlan plan = Plan(6);
+  BOOST_REQUIRE(plan.run.size() == 4U);
+  BOOST_TEST(plan.run[0].depth == 2);
+  BOOST_TEST(plan.run[1].depth == 0);
+}
+
+BOOST_AUTO_TEST_CASE(CatchingUpTakesOnlyRowsThatPrefillLeaves) {
+  Decoding(500, 3, 500);
+  Prefilling(100, 20);
+  const StepPlan plan = Plan(128);
+  BOOST_TEST(plan.run.at(1).tokens == 80);
+  BOOST_TEST(plan.run[0].catch_up == 48);
+}
+
+BOOST_AUTO_TEST_CASE(TheYoungestIsPreemptedAndNobodyAdmitted) {
+  for (int i = 0; i < 3; ++i) Decoding(65);
+  Waiting(1);
+  const StepPlan plan = Plan(64, 1);
+  BOOST_TEST(plan.preempt == std::vector<RequestId>{2});
+  BOOST_TEST(plan.run.size() == 2U);
+}
+
+BOOST_AUTO_TEST_CASE(ADraftShrinksRatherThanPreempt) {
+  Decoding(30, 5);
+  Decoding(20, 5);
+  const StepPlan plan = Plan(64, 0);
+  BOOST_TEST(plan.preempt.empty());
+  BOOST_TEST(plan.run.at(0).depth == 2);
+  BOOST_TEST(plan.run.at(1).depth == 5);
+}
+
+BOOST_AUTO_TEST_CASE(NobodyOvertakesARequestThatMustWait) {
+  Decoding(20);
+  Waiting(160);
+  Waiting(1);
+  BOOST_TEST(Plan(512, 10).run.size() == 1U);
+  BOOST_TEST(Plan(512, 20, 1).run.size() == 2U);
+  BOOST_TEST(Plan(512, 20).run.size() == 3U);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test

@@ -1,0 +1,90 @@
+#include "server/assembly/memory_plan.h"
+
+#include <boost/test/unit_test.hpp>
+
+#include "runtime/checkpoint/model_config.h"
+#include "runtime/model/transformer.h"
+#include "server/assembly/engine_settings.h"
+#include "tests/support/errors.h"
+
+namespace outrider::test {
+namespace {
+
+constexpr size_t kGiB = size_t{1} << 30;
+
+// 512 pages to a GiB.
+struct Card {
+  MemoryPlan Plan(DeviceKind device = DeviceKind::kCuda) const {
+    return PlanMemory(config, device, memory, limits, needs);
+  }
+
+  EngineConfig config;
+  MemoryInfo memory = {.total_bytes = 80 * kGiB, .free_bytes = 79 * kGiB};
+  PassLimits limits = {.rows = 2048, .logit_rows = 256, .requests = 256, .context = 131072};
+  MemoryNeeds needs = {15 * kGiB, 1 * kGiB, kGiB / 256, 128 << 10};
+};
+
+BOOST_FIXTURE_TEST_SUITE(MemoryPlanning, Card)
+
+BOOST_AUTO_TEST_CASE(KvGetsWhatTheShareLeaves) {
+  BOOST_TEST(Plan().page_count == (72 - 17) * 512);
+  config.set_gpu_memory_utilization(1);
+  BOOST_TEST(Plan().page_count == (79 - 17) * 512);
+  BOOST_TEST(Plan().context == 131072);
+}
+
+BOOST_AUTO_TEST_CASE(ThePoolIsNoLargerThanRequestsCanFill) {
+  limits.context = 64;
+  BOOST_TEST(Plan().page_count == 256 * 4 + 1);
+}
+
+BOOST_AUTO_TEST_CASE(AnUnstatedContextShrinksAndAStatedOneIsRefused) {
+  config.set_gpu_memory_utilization(0.25);
+  BOOST_TEST(Plan().context == (3 * 512 - 1) * kPageTokens);
+  config.set_max_model_len(131072);
+  CheckError([&] { Plan(); }, {"max_model_len 131072", "24560 tokens"});
+}
+
+BOOST_AUTO_TEST_CASE(TheCpuTakesAModestPoolUnlessAsked) {
+  BOOST_TEST(Plan(DeviceKind::kCpu).context == 4 * 512 * kPageTokens);
+  config.set_max_model_len(131072);
+  BOOST_TEST(Plan(DeviceKind::kCpu).context == 131072);
+}
+
+BOOST_AUTO_TEST_CASE(WhatCannotFitIsRefusedWithItsFigures) {
+  config.set_kv_pages(1 << 20);
+  CheckError([&] { Plan(); }, {"kv_pages", "28159"});
+  needs.weight_bytes = 140 * kGiB;
+  CheckError([&] { Plan(); }, {"140.00 GiB of weights", "72.00 GiB", "gpu_memory_utilization"});
+  config.set_gpu_memory_utilization(1.5);
+  CheckError([&] { Plan(); }, {"gpu_memory_utilization", "1.5"});
+}
+
+BOOST_AUTO_TEST_CASE(Llama8bNeedsItsPublishedSize) {
+  const MemoryNeeds llama = TransformerNeeds({DeviceKind::kCuda, DType::kBFloat16},
+                                             ReadModelShape(SHAPE_8B), std::nullopt, {limits});
+  BOOST_TEST(llama.weight_bytes / 2e9 == 8.03, boost::test_tools::tolerance(0.001));
+  BOOST_TEST(llama.bytes_per_token == 128U << 10);
+}
+
+BOOST_AUTO_TEST_CASE(LimitsThatCannotWorkAreRefusedByName) {
+  const auto refused = [](const std::function<void(EngineConfig&)>& set, std::string_view field) {
+    Config whole;
+    set(*whole.mutable_engine());
+    CheckError([&] { ChooseLimits(whole, DeviceKind::kCpu, {.context = 100}); }, {field});
+  };
+  refused([](EngineConfig& c) { c.set_max_model_len(101); }, "max_model_len");
+  refused([](EngineConfig& c) { c.set_max_num_seqs(0); }, "max_num_seqs");
+  refused([](EngineConfig& c) { c.set_num_speculative_tokens(64); }, "num_speculative_tokens");
+  refused(
+      [](EngineConfig& c) {
+        c.set_max_num_seqs(8);
+        c.set_max_num_batched_tokens(7);
+      },
+      "max_num_batched_tokens");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test

@@ -1,0 +1,210 @@
+#include "tests/support/engine_rig.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/text_format.h>
+#include <spdlog/spdlog.h>
+
+#include <boost/test/unit_test.hpp>
+
+#include "outrider/noise.h"
+#include "tests/support/test_device.h"
+
+namespace outrider::test {
+namespace {
+
+using google::protobuf::Any;
+
+Any OptionsOfType(const std::string& type) {
+  Any options;
+  options.set_type_url("type.googleapis.com/" + type);
+  return options;
+}
+
+// Offers a copy of a shipped factory under a new name, with `create` wrapped.
+template <typename FactoryT, typename Wrap>
+Any AddWrapped(PluginRegistry& plugins, const std::string& shipped, const Wrap& wrap) {
+  const Any options = OptionsOfType(shipped);
+  const FactoryT inner = plugins.Find<FactoryT>(options, "test");
+  const FactoryT outer = {
+      "test." + shipped,
+      [=](const Any&, const auto& context) { return inner.describe(options, context); },
+      [=](const Any&, const auto& context) {
+        return wrap(inner.create(options, context), context);
+      }};
+  plugins.Add(outer, "the test");
+  return OptionsOfType(outer.options_type);
+}
+
+class RecordingScheduler final : public Scheduler {
+ public:
+  RecordingScheduler(std::unique_ptr<Scheduler> inner, std::vector<SeenDraft>& drafts)
+      : inner_(std::move(inner)), drafts_(drafts) {}
+
+  StepPlan Plan(const SchedulerView& view) override {
+    for (const RequestView& running : view.running) lengths_[running.request->id] = running.length;
+    return inner_->Plan(view);
+  }
+  void Trim(std::span<DraftChoice> choices) override {
+    for (const DraftChoice& choice : choices) {
+      drafts_.push_back({choice.id, lengths_.at(choice.id), *choice.draft});
+    }
+  }
+
+ private:
+  std::unique_ptr<Scheduler> inner_;
+  std::vector<SeenDraft>& drafts_;
+  std::map<RequestId, int> lengths_;
+};
+
+}  // namespace
+
+std::string TinyConfigJson(const TinyShape& shape) {
+  return fmt::format(
+      R"({{"architectures": ["LlamaForCausalLM"], "vocab_size": {}, "hidden_size": {},
+      "intermediate_size": {}, "num_hidden_layers": {}, "max_position_embeddings": {},
+      "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": {},
+      "tie_word_embeddings": false, "torch_dtype": "bfloat16"}})",
+      shape.vocabulary, shape.hidden, 2 * shape.hidden, shape.layers, shape.context,
+      shape.head_dim);
+}
+
+EngineRig::EngineRig(const TinyShape& shape) : plugins(LoadShippedPlugins()) {
+  spdlog::set_level(spdlog::level::err);
+  With(fmt::format(R"(model {{ path: "{}" load_format: DUMMY }}
+      engine {{ device: {} max_num_seqs: 16 max_num_batched_tokens: 256 cpu_threads: 1 seed: 1 }})",
+                   WriteModel(shape), TestingOnGpu() ? "CUDA" : "CPU"));
+}
+
+std::string EngineRig::WriteModel(const TinyShape& shape) {
+  return folder_.Write(fmt::format("model{}/config.json", models_++), TinyConfigJson(shape))
+      .parent_path();
+}
+
+EngineRig& EngineRig::With(const std::string& fields) {
+  BOOST_REQUIRE(google::protobuf::TextFormat::MergeFromString(fields, &config));
+  return *this;
+}
+
+EngineRig& EngineRig::WithNgram(const std::string& options) {
+  return With("proposers { [type.googleapis.com/outrider.ngram.NgramConfig] {" + options + "} }");
+}
+
+EngineRig& EngineRig::WithDraftModel(const TinyShape& shape, const std::string& options) {
+  return With(
+      fmt::format(R"(proposers {{ [type.googleapis.com/outrider.draft_model.DraftModelConfig]
+      {{ model {{ path: "{}" load_format: DUMMY }} {} }} }})",
+                  WriteModel(shape), options));
+}
+
+EngineRig& EngineRig::WithProposer(
+    const ProposerNeeds& needs,
+    const std::function<std::unique_ptr<Proposer>(const CreateContext&)>& make) {
+  const std::string type = fmt::format("test.Proposer{}", config.proposers_size());
+  plugins.Add(
+      ProposerFactory{type, [needs](const Any&, const DescribeContext&) { return needs; },
+                      [make](const Any&, const CreateContext& context) { return make(context); }},
+      "the test");
+  *config.add_proposers() = OptionsOfType(type);
+  return *this;
+}
+
+EngineRig& EngineRig::WithScheduler(
+    const std::function<std::unique_ptr<Scheduler>(std::unique_ptr<Scheduler>)>& wrap) {
+  *config.mutable_scheduler() = AddWrapped<SchedulerFactory>(
+      plugins, "outrider.fcfs.FcfsConfig",
+      [wrap](auto inner, const HostContext&) { return wrap(std::move(inner)); });
+  return *this;
+}
+
+EngineRig& EngineRig::WithVerifier(
+    const std::function<std::unique_ptr<Verifier>(std::unique_ptr<Verifier>, Device&)>& wrap) {
+  *config.mutable_verifier() =
+      AddWrapped<VerifierFactory>(plugins, "outrider.rejection.RejectionConfig",
+                                  [wrap](auto inner, const CreateContext& context) {
+                                    return wrap(std::move(inner), context.device);
+                                  });
+  return *this;
+}
+
+EngineRig& EngineRig::Recording(std::vector<SeenDraft>& drafts) {
+  return WithScheduler([&drafts](std::unique_ptr<Scheduler> inner) {
+    return std::make_unique<RecordingScheduler>(std::move(inner), drafts);
+  });
+}
+
+Engine& EngineRig::Start() {
+  if (!assembly_) assembly_ = std::make_unique<Assembly>(config, plugins);
+  return assembly_->GetEngine();
+}
+
+Answers EngineRig::Run(const std::vector<Request>& requests, int stagger) {
+  Engine& engine = Start();
+  const int free_pages = engine.Stats().free_pages;
+  Answers answers;
+  size_t added = 0;
+  for (size_t step = 0; added < requests.size() || engine.HasWork(); ++step) {
+    while (added < requests.size() && added * stagger <= step) engine.Add(requests[added++]);
+    for (const Progress& progress : engine.Step()) {
+      Answer& answer = answers[progress.id];
+      if (answer.end || progress.tokens.empty()) BOOST_FAIL("progress is empty or after the end");
+      answer.tokens.insert(answer.tokens.end(), progress.tokens.begin(), progress.tokens.end());
+      answer.end = progress.end;
+      answer.speculation = progress.speculation;
+    }
+  }
+  BOOST_TEST(answers.size() == requests.size());
+  BOOST_TEST(engine.Stats().free_pages == free_pages);
+  return answers;
+}
+
+Answers EngineRig::RunOneByOne(const std::vector<Request>& requests) {
+  Answers answers;
+  for (const Request& request : requests) answers.merge(Run({request}));
+  return answers;
+}
+
+Request GreedyRequest(RequestId id, int prompt_tokens, int max_tokens, int vocabulary) {
+  Request request = {.id = id, .sampling = {.temperature = 0}, .max_tokens = max_tokens};
+  for (int position = 0; position < prompt_tokens; ++position) {
+    request.prompt.push_back(static_cast<TokenId>(RandomBits(id, position) % vocabulary));
+  }
+  return request;
+}
+
+std::vector<Request> MixedRequests(int count, int vocabulary) {
+  const std::vector<int> lengths = {1, 240, 15, 16, 17, 50, 2, 300, 63, 5, 130};
+  const std::vector<SamplingSettings> settings = {
+      {.temperature = 0},
+      {.temperature = 1},
+      {.temperature = 0.7F, .top_p = 0.8F},
+      {.temperature = 1.3F, .min_p = 0.02F, .top_k = 20}};
+  std::vector<Request> requests;
+  for (int i = 0; i < count; ++i) {
+    Request request = GreedyRequest(i, lengths[i % lengths.size()], 30 + i * 7 % 23, vocabulary);
+    request.sampling = settings[i % settings.size()];
+    request.sampling.seed = 100 + i;
+    request.seeded = !request.sampling.Greedy();
+    requests.push_back(request);
+  }
+  return requests;
+}
+
+SpeculationCounts Total(const Answers& answers) {
+  SpeculationCounts total;
+  for (const auto& [id, answer] : answers) {
+    total.steps += answer.speculation.steps;
+    total.drafted_tokens += answer.speculation.drafted_tokens;
+    total.accepted_tokens += answer.speculation.accepted_tokens;
+  }
+  return total;
+}
+
+void CheckSameTokens(const Answers& answers, const Answers& expected) {
+  BOOST_REQUIRE(!answers.empty());
+  for (const auto& [id, answer] : answers) {
+    BOOST_TEST(answer.tokens == expected.at(id).tokens, "request " << id << " differs");
+    BOOST_TEST((answer.end == expected.at(id).end), "request " << id << " ends differently");
+  }
+}
+
+}  // namespace outrider::test

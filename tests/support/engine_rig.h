@@ -1,0 +1,89 @@
+// Runs the real engine on tiny models with dummy weights, on the device under test.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/assembly/assembly.h"
+#include "tests/support/temp_dir.h"
+
+namespace outrider::test {
+
+struct TinyShape {
+  int vocabulary = 96;
+  int hidden = 128;
+  int layers = 2;
+  int context = 1024;
+  int head_dim = 64;
+};
+
+// The config.json of a Llama with 4 heads and 2 KV heads.
+std::string TinyConfigJson(const TinyShape& shape);
+
+struct Answer {
+  std::vector<TokenId> tokens;
+  std::optional<EndReason> end;
+  SpeculationCounts speculation;
+};
+using Answers = std::map<RequestId, Answer>;
+
+// A draft as the scheduler was offered it.
+struct SeenDraft {
+  RequestId id;
+  // Of the request, at the time.
+  int length;
+  Draft draft;
+};
+
+// Set up `config` and plugins, then call Start, or anything that needs the engine.
+class EngineRig {
+ public:
+  explicit EngineRig(const TinyShape& shape = {});
+
+  // Two dummy models of the same shape have the same weights.
+  std::string WriteModel(const TinyShape& shape);
+  const TempDir& Folder() const { return folder_; }
+
+  // Merges text-format fields into the config.
+  EngineRig& With(const std::string& fields);
+  EngineRig& WithNgram(const std::string& options = "min_length: 1");
+  EngineRig& WithDraftModel(const TinyShape& shape, const std::string& options = "");
+  EngineRig& WithProposer(
+      const ProposerNeeds& needs,
+      const std::function<std::unique_ptr<Proposer>(const CreateContext&)>& make);
+  // These are given the shipped plugin, to wrap or to drop.
+  EngineRig& WithScheduler(
+      const std::function<std::unique_ptr<Scheduler>(std::unique_ptr<Scheduler>)>& wrap);
+  EngineRig& WithVerifier(
+      const std::function<std::unique_ptr<Verifier>(std::unique_ptr<Verifier>, Device&)>& wrap);
+  // Records every draft in `drafts`, which must outlive the rig.
+  EngineRig& Recording(std::vector<SeenDraft>& drafts);
+
+  Engine& Start();
+
+  // Adds a request every `stagger` steps, or all at once for 0, and runs until all have ended.
+  // Checks that every page is free afterwards.
+  Answers Run(const std::vector<Request>& requests, int stagger = 0);
+  Answers RunOneByOne(const std::vector<Request>& requests);
+  Answer RunOne(const Request& request) { return Run({request}).at(request.id); }
+
+  PluginRegistry plugins;
+  Config config;
+
+ private:
+  TempDir folder_;
+  int models_ = 0;
+  std::unique_ptr<Assembly> assembly_;
+};
+
+// Greedy and seeded requests, with and without filters, from 1 to about 300 tokens long.
+std::vector<Request> MixedRequests(int count, int vocabulary = 96);
+Request GreedyRequest(RequestId id, int prompt_tokens, int max_tokens, int vocabulary = 96);
+
+SpeculationCounts Total(const Answers& answers);
+void CheckSameTokens(const Answers& answers, const Answers& expected);
+
+}  // namespace outrider::test

@@ -1,0 +1,112 @@
+// Measures the card's limits, then the engine against them, with dummy weights.
+#include <fmt/core.h>
+#include <spdlog/cfg/env.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <boost/program_options.hpp>
+#include <fstream>
+#include <iostream>
+
+#include "outrider/error.h"
+#include "runtime/checkpoint/model_config.h"
+#include "tools/benchmark/targets.h"
+
+namespace outrider::benchmark {
+namespace {
+
+namespace json = boost::json;
+namespace po = boost::program_options;
+
+std::vector<Target> Select(const std::vector<std::string>& names) {
+  std::vector<Target> all = AllTargets();
+  std::vector<Target> chosen;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(all, name, &Target::name);
+    if (found == all.end()) throw Error("there is no target " + name);
+    chosen.push_back(*found);
+  }
+  return names.empty() ? all : chosen;
+}
+
+json::object Report(const CardLimits& limits) {
+  fmt::print("{}, Llama-3.1-8B's shape, dummy weights\nRead limit: {:.2f} TB/s\n", limits.card,
+             limits.read_bytes_per_second / 1e12);
+  json::object products;
+  for (const auto& [rows, seconds] : limits.product_seconds) {
+    fmt::print("Matrix products alone, {} rows: {:.3f} ms\n", rows, seconds * 1e3);
+    products[std::to_string(rows)] = seconds;
+  }
+  return {{"card", limits.card},
+          {"read_bytes_per_second", limits.read_bytes_per_second},
+          {"product_seconds", products}};
+}
+
+json::object Report(const std::string& target, const Result& result) {
+  const bool met = result.goal.MetBy(result.value);
+  fmt::print("{:<4}{:<44}{:>7.3f}  {} {:<5.2f} {:<7}{}\n", target, result.what, result.value,
+             result.goal.at_least ? ">=" : "<=", result.goal.bound, met ? "met" : "MISSED",
+             result.detail);
+  std::fflush(stdout);
+  return {{"target", target},
+          {"what", result.what},
+          {"value", result.value},
+          {result.goal.at_least ? "at_least" : "at_most", result.goal.bound},
+          {"met", met},
+          {"detail", result.detail}};
+}
+
+void Main(int argc, char** argv) {
+  std::vector<std::string> names;
+  std::string json_file;
+  po::options_description flags("Usage: outrider-benchmark [TARGET...] [flags]");
+  flags.add_options()("help", "Show this.")(
+      "target", po::value(&names), "Measure only these targets, such as T1. Default: all.")(
+      "json", po::value(&json_file), "Also write the results to this file.");
+  po::variables_map given;
+  po::store(po::command_line_parser(argc, argv)
+                .options(flags)
+                .positional(po::positional_options_description().add("target", -1))
+                .run(),
+            given);
+  po::notify(given);
+  if (given.count("help") > 0) {
+    std::cout << flags;
+    return;
+  }
+  const std::vector<Target> targets = Select(names);
+
+  Setting setting;
+  setting.shapes = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
+                   "share/outrider/shapes";
+  setting.shape = ReadModelShape(setting.shapes / "8b");
+  setting.limits = MeasureCard(setting.shape, {1, 8, 64, 128, 2048});
+  json::object document = {{"format", 1}, {"limits", Report(setting.limits)}};
+  json::array results;
+  for (const Target& target : targets) {
+    for (const Result& result : target.measure(setting)) {
+      results.push_back(Report(target.name, result));
+    }
+  }
+  document["results"] = results;
+  if (!json_file.empty() && !(std::ofstream(json_file) << json::serialize(document) << std::endl)) {
+    throw Error(json_file + ": cannot be written");
+  }
+}
+
+}  // namespace
+}  // namespace outrider::benchmark
+
+int main(int argc, char** argv) {
+  try {
+    spdlog::set_level(spdlog::level::warn);
+    spdlog::cfg::load_env_levels();
+    outrider::benchmark::Main(argc, argv);
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "outrider-benchmark: " << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,31 @@
+// Drives the real engine, and times whole steps by the host's clock.
+#pragma once
+
+#include <vector>
+
+#include "core/engine.h"
+#include "outrider/request.h"
+
+namespace outrider::benchmark {
+
+struct Workload {
+  int requests = 1;
+  int prompt_tokens = 256;
+  // Steps to time, from the one after every request has its first token.
+  int steps = 64;
+  SamplingSettings sampling = {.temperature = 0};
+};
+
+struct Timing {
+  // Until every request had its first token.
+  double prefill_seconds = 0;
+  double median_step_seconds = 0;
+  double tokens_per_second = 0;
+  // Over the timed steps: the mean of all requests' lengths added up.
+  double mean_context_tokens = 0;
+};
+
+// Leaves the engine empty.
+Timing Run(Engine& engine, const Workload& workload);
+
+}  // namespace outrider::benchmark
