@@ -38,7 +38,7 @@ size_t MaxPassPages(const PassLimits& limits) {
   return static_cast<size_t>(limits.requests) * PagesFor(limits.context);
 }
 
-const AttentionShape& CheckShape(const AttentionShape& shape) {
+AttentionShape CheckShape(const AttentionShape& shape) {
   if (shape.kv_heads < 1 || shape.heads < 1 || shape.heads % shape.kv_heads != 0) {
     throw Error(fmt::format("{} attention heads cannot share {} KV heads evenly", shape.heads,
                             shape.kv_heads));

@@ -130,7 +130,7 @@ HostMatrix PrefillInChunks(AttentionRig& rig, int length, int chunk) {
   return results;
 }
 
-BOOST_AUTO_TEST_SUITE(Attention)
+BOOST_AUTO_TEST_SUITE(attention)
 
 DEVICE_TEST_CASE(PrefillMatchesTheReference) {
   ForEachRig(device, ManyCases(device), [](AttentionRig& rig) {

@@ -48,7 +48,7 @@ struct FakeMachine : TempDir {
   }
 };
 
-BOOST_AUTO_TEST_SUITE(Cpu)
+BOOST_AUTO_TEST_SUITE(cpu_only)
 
 BOOST_AUTO_TEST_CASE(TheThreadCountChangesNoResult) {
   for (const int threads : {2, 5}) {

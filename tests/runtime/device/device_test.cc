@@ -21,7 +21,7 @@ Ints Counting(size_t size, int32_t first) {
   return values;
 }
 
-BOOST_AUTO_TEST_SUITE(Devices)
+BOOST_AUTO_TEST_SUITE(devices)
 
 DEVICE_TEST_CASE(DescribesItself) {
   const bool is_cpu = device.Kind() == DeviceKind::kCpu;

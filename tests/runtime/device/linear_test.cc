@@ -86,7 +86,7 @@ HostMatrix LookUpAll(Device& device, DenseLinear& linear, const Shape& shape) {
   return LookUp(device, linear, ids, shape.inputs);
 }
 
-BOOST_AUTO_TEST_SUITE(Products)
+BOOST_AUTO_TEST_SUITE(products)
 
 DEVICE_TEST_CASE(ApplyMatchesTheReference) {
   for (const Shape& shape : {Shape{8, 8},

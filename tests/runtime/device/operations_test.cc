@@ -51,7 +51,7 @@ HostMatrix ReferenceNorm(const HostMatrix& in, const HostMatrix& weight) {
   return out;
 }
 
-BOOST_AUTO_TEST_SUITE(RowOperations)
+BOOST_AUTO_TEST_SUITE(row_operations)
 
 DEVICE_TEST_CASE(LoadVectorJoinsTensorsOfEveryType) {
   const HostMatrix values = RandomMatrix(1, 13, {1, 0, 3});

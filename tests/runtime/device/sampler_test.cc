@@ -196,7 +196,7 @@ double ChiSquare(const std::vector<TokenId>& draws, const Reference& reference) 
   return statistic;
 }
 
-BOOST_AUTO_TEST_SUITE(Sampling)
+BOOST_AUTO_TEST_SUITE(sampling)
 
 DEVICE_TEST_CASE(EverySettingMatchesTheReference) {
   const std::vector<SampleRow> rows = RowsWith(EverySetting());
