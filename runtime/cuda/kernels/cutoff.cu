@@ -100,7 +100,8 @@ __global__ void __launch_bounds__(kThreads)
 
   const RowFilter filter = {logits.Row<float>(blockIdx.x), logits.columns, settings, shared};
   const float best = filter.FindBest();
-  uint32_t last_rank = MinPRank(settings.min_p);
+  // Gaps below an infinite logit mean nothing, and it wins without a filter.
+  uint32_t last_rank = isfinite(best) ? MinPRank(settings.min_p) : kHopelessRank;
   if (settings.top_k > 0) {
     last_rank = filter.Select(
         best, last_rank, [](float) { return 1; }, [&](Weight) { return settings.top_k; });

@@ -178,9 +178,10 @@ BOOST_AUTO_TEST_CASE(LogitsAreBitIdenticalAsPrefillDecodeOrDraftRows) {
 
 // The same at full size, for the model in OUTRIDER_TEST_MODEL. With no weights there, they are
 // dummy.
-BOOST_AUTO_TEST_CASE(AndForAGivenModel, *boost::unit_test::disabled()) {
+BOOST_AUTO_TEST_CASE(AndForAGivenModel, *boost::unit_test::precondition([](auto) {
+  return std::getenv("OUTRIDER_TEST_MODEL") != nullptr;
+})) {
   const char* folder = std::getenv("OUTRIDER_TEST_MODEL");
-  BOOST_REQUIRE(folder != nullptr);
   const bool real = std::filesystem::exists(std::filesystem::path(folder) / "model.safetensors");
   CheckRowIndependence(ModelAt(folder, real ? ModelConfig::SAFETENSORS : ModelConfig::DUMMY),
                        {.length = 2100, .neighbours = 256});
