@@ -1,4 +1,4 @@
-outrider_add_library(outrider_json_file SOURCES json_file.cc LINK Boost::json)
+outrider_add_library(outrider_json_file SOURCES json_field.cc json_file.cc LINK Boost::json)
 
 outrider_add_library(outrider_checkpoint
   SOURCES
@@ -9,7 +9,6 @@ outrider_add_library(outrider_checkpoint
     hub_cache.cc
     hub_repository.cc
     hub_settings.cc
-    json_field.cc
     model_config.cc
     progress_bar.cc
     rope_config.cc

@@ -20,16 +20,22 @@ std::string Describe(const boost::json::value* value) {
 
 }  // namespace
 
-JsonField::JsonField(const boost::json::value& document, const std::filesystem::path& file)
-    : JsonField(&document, file.string(), "") {}
+JsonField::JsonField(const boost::json::value& document, const std::filesystem::path& file,
+                     std::string_view separator)
+    : JsonField(&document, std::make_shared<Source>(Source{file, std::string(separator)}), "") {}
 
-JsonField::JsonField(const boost::json::value* value, std::string file, std::string path)
-    : value_(value), file_(std::move(file)), path_(std::move(path)) {}
+JsonField::JsonField(const boost::json::value* value, std::shared_ptr<const Source> source,
+                     std::string path)
+    : value_(value), source_(std::move(source)), path_(std::move(path)) {}
 
 JsonField JsonField::operator[](std::string_view key) const {
   if (IsSet() && !IsObject()) FailExpecting("an object");
-  return {IsSet() ? value_->get_object().if_contains(key) : nullptr, file_,
+  return {IsSet() ? value_->get_object().if_contains(key) : nullptr, source_,
           path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key)};
+}
+
+JsonField JsonField::At(size_t index) const {
+  return {Array().if_contains(index), source_, fmt::format("{}[{}]", path_, index)};
 }
 
 int64_t JsonField::Integer(int64_t least, int64_t most, std::optional<int64_t> fallback) const {
@@ -60,28 +66,32 @@ bool JsonField::Boolean(bool fallback) const {
 
 std::string_view JsonField::String(std::optional<std::string_view> fallback) const {
   if (!IsSet() && fallback) return *fallback;
-  if (!IsSet() || !value_->is_string()) FailExpecting("a string");
+  if (!IsString()) FailExpecting("a string");
   return value_->get_string();
 }
 
 std::vector<JsonField> JsonField::Items() const {
-  if (!IsArray()) FailExpecting("a list");
   std::vector<JsonField> items;
-  for (const boost::json::value& item : value_->get_array()) {
-    items.push_back({&item, file_, fmt::format("{}[{}]", path_, items.size())});
-  }
+  items.reserve(Array().size());
+  for (size_t i = 0; i < Array().size(); ++i) items.push_back(At(i));
   return items;
 }
 
 std::vector<std::string_view> JsonField::Keys() const {
   if (!IsObject()) FailExpecting("an object");
   std::vector<std::string_view> keys;
+  keys.reserve(value_->get_object().size());
   for (const auto& member : value_->get_object()) keys.emplace_back(member.key());
   return keys;
 }
 
+const boost::json::array& JsonField::Array() const {
+  if (!IsArray()) FailExpecting("a list");
+  return value_->get_array();
+}
+
 void JsonField::Fail(std::string_view problem) const {
-  throw Error(fmt::format("{}: {} {}", file_, path_, problem));
+  throw Error(fmt::format("{}: {}{}{}", source_->file, path_, source_->separator, problem));
 }
 
 void JsonField::FailExpecting(std::string_view expected) const {

@@ -3,6 +3,7 @@
 #include <boost/json/value.hpp>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,17 +16,22 @@ namespace outrider {
 // there.
 class JsonField {
  public:
-  JsonField(const boost::json::value& document, const std::filesystem::path& file);
-  JsonField(boost::json::value&&, const std::filesystem::path&) = delete;
+  // In messages, `separator` stands between a field's path and its problem.
+  JsonField(const boost::json::value& document, const std::filesystem::path& file,
+            std::string_view separator = " ");
+  JsonField(boost::json::value&&, const std::filesystem::path&, std::string_view = {}) = delete;
 
   // A member of this object. A field that is not set has only absent members.
   JsonField operator[](std::string_view key) const;
+  // An item of this list, absent if it lies past the end.
+  JsonField At(size_t index) const;
   // This field if it is set, and else `other`.
   JsonField Or(const JsonField& other) const { return IsSet() ? *this : other; }
 
   bool IsAbsent() const { return value_ == nullptr; }
   // Neither absent nor null.
   bool IsSet() const { return value_ != nullptr && !value_->is_null(); }
+  bool IsString() const { return value_ != nullptr && value_->is_string(); }
   bool IsArray() const { return value_ != nullptr && value_->is_array(); }
   bool IsObject() const { return value_ != nullptr && value_->is_object(); }
 
@@ -35,7 +41,13 @@ class JsonField {
   bool Boolean(bool fallback) const;
   std::string_view String(std::optional<std::string_view> fallback = {}) const;
   std::vector<JsonField> Items() const;
+  std::vector<JsonField> ItemsIfSet() const { return IsSet() ? Items() : std::vector<JsonField>(); }
   std::vector<std::string_view> Keys() const;
+
+  // The list itself, for one so long that a path to every item would be slow.
+  const boost::json::array& Array() const;
+  // Null if the field is absent.
+  const boost::json::value* Value() const { return value_; }
 
   // Throws "FILE: PATH PROBLEM".
   [[noreturn]] void Fail(std::string_view problem) const;
@@ -43,10 +55,16 @@ class JsonField {
   [[noreturn]] void FailExpecting(std::string_view expected) const;
 
  private:
-  JsonField(const boost::json::value* value, std::string file, std::string path);
+  struct Source {
+    std::string file;
+    std::string separator;
+  };
+
+  JsonField(const boost::json::value* value, std::shared_ptr<const Source> source,
+            std::string path);
 
   const boost::json::value* value_;
-  std::string file_;
+  std::shared_ptr<const Source> source_;
   std::string path_;
 };
 

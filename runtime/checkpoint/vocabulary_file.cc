@@ -36,10 +36,8 @@ Vocabulary ReadVocabulary(const std::filesystem::path& folder) {
     if (!entry.text.empty()) ids[text].Fail(fmt::format("has the same id as \"{}\"", entry.text));
     entry.text = text;
   }
-  if (const JsonField added = tokenizer["added_tokens"]; added.IsSet()) {
-    for (const JsonField& token : added.Items()) {
-      EntryFor(token["id"], vocabulary) = {std::string(token["content"].String()), true};
-    }
+  for (const JsonField& token : tokenizer["added_tokens"].ItemsIfSet()) {
+    EntryFor(token["id"], vocabulary) = {std::string(token["content"].String()), true};
   }
   return vocabulary;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "server/tokenizer/fields.h"
 #include "server/tokenizer/utf8.h"
 
 namespace outrider {
@@ -49,14 +50,14 @@ size_t SkipSpace(std::string_view text, size_t at) {
 
 }  // namespace
 
-AddedToken AddedToken::Read(const TokenizerField& field) {
-  const bool special = field["special"].BoolOr(false);
-  return {.content = std::string(field["content"].NonEmptyString()),
+AddedToken AddedToken::Read(const JsonField& field) {
+  const bool special = field["special"].Boolean(false);
+  return {.content = std::string(ReadNonEmpty(field["content"])),
           .special = special,
-          .normalized = field["normalized"].BoolOr(!special),
-          .lstrip = field["lstrip"].BoolOr(false),
-          .rstrip = field["rstrip"].BoolOr(false),
-          .single_word = field["single_word"].BoolOr(false)};
+          .normalized = field["normalized"].Boolean(!special),
+          .lstrip = field["lstrip"].Boolean(false),
+          .rstrip = field["rstrip"].Boolean(false),
+          .single_word = field["single_word"].Boolean(false)};
 }
 
 void AddedTokenFinder::Add(TokenId id, const AddedToken& token) {

@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "outrider/types.h"
-#include "server/tokenizer/json_field.h"
+#include "runtime/checkpoint/json_field.h"
 
 namespace outrider {
 
 // A token that is cut out of the text before the model sees it.
 struct AddedToken {
   // Reads all but the id. Throws Error if `field` is malformed.
-  static AddedToken Read(const TokenizerField& field);
+  static AddedToken Read(const JsonField& field);
 
   std::string content;
   bool special = false;

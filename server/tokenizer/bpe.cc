@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "server/tokenizer/fields.h"
 #include "server/tokenizer/utf8.h"
 
 namespace outrider {
@@ -12,11 +13,11 @@ namespace {
 
 constexpr TokenId kMergedAway = -1;
 
-TokenNames ReadSupportedVocabulary(const TokenizerField& model) {
-  if (model.Type() != "BPE") model["type"].Refuse();
-  if (model["dropout"].IsSet() && model["dropout"].Number() != 0) model["dropout"].Refuse();
+TokenNames ReadSupportedVocabulary(const JsonField& model) {
+  if (model["type"].String() != "BPE") Refuse(model["type"]);
+  if (model["dropout"].Number(0, 1, 0) != 0) Refuse(model["dropout"]);
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (model[affix].IsSet() && !model[affix].String().empty()) model[affix].Refuse();
+    if (!model[affix].String("").empty()) Refuse(model[affix]);
   }
   return TokenNames(model["vocab"]);
 }
@@ -38,23 +39,23 @@ std::optional<std::pair<std::string_view, std::string_view>> Halves(
 
 }  // namespace
 
-Bpe::Bpe(const TokenizerField& model)
+Bpe::Bpe(const JsonField& model)
     : names_(ReadSupportedVocabulary(model)),
-      fuse_unknown_(model["fuse_unk"].BoolOr(false)),
-      ignore_merges_(model["ignore_merges"].BoolOr(false)) {
+      fuse_unknown_(model["fuse_unk"].Boolean(false)),
+      ignore_merges_(model["ignore_merges"].Boolean(false)) {
   ReadMerges(model["merges"]);
-  if (const TokenizerField name = model["unk_token"]; name.IsSet()) {
+  if (const JsonField name = model["unk_token"]; name.IsSet()) {
     unknown_ = names_.Find(name.String());
     if (!unknown_) name.Fail(fmt::format(R"("{}" is not in the vocabulary)", name.String()));
   }
-  if (model["byte_fallback"].BoolOr(false)) {
+  if (model["byte_fallback"].Boolean(false)) {
     for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
       byte_tokens_[byte] = names_.Find(fmt::format("<0x{:02X}>", byte));
     }
   }
 }
 
-void Bpe::ReadMerges(const TokenizerField& merges) {
+void Bpe::ReadMerges(const JsonField& merges) {
   const boost::json::array& list = merges.Array();
   merges_.reserve(list.size());
   for (int rank = 0; rank < std::ssize(list); ++rank) {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/tokenizer/json_field.h"
+#include "runtime/checkpoint/json_field.h"
 #include "server/tokenizer/token_names.h"
 
 namespace outrider {
@@ -17,7 +17,7 @@ namespace outrider {
 class Bpe {
  public:
   // Throws Error for another kind of model, or for an option that no supported family uses.
-  explicit Bpe(const TokenizerField& model);
+  explicit Bpe(const JsonField& model);
 
   // Appends the tokens of one word, in O(n log n). A character that has no token, no byte tokens
   // and no unknown token to stand for it is dropped, as `tokenizers` drops it.
@@ -32,7 +32,7 @@ class Bpe {
     TokenId result;
   };
 
-  void ReadMerges(const TokenizerField& merges);
+  void ReadMerges(const JsonField& merges);
   void Spell(std::string_view word, std::vector<TokenId>& out) const;
   bool SpellAsBytes(std::string_view character, std::vector<TokenId>& out) const;
   // Merges in place, and returns how many tokens are left.

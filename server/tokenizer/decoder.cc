@@ -2,8 +2,10 @@
 
 #include <array>
 #include <charconv>
+#include <climits>
 
 #include "server/tokenizer/byte_alphabet.h"
+#include "server/tokenizer/fields.h"
 
 namespace outrider {
 namespace {
@@ -17,22 +19,22 @@ std::optional<char> FallbackByte(std::string_view name) {
 
 }  // namespace
 
-Decoder::Decoder(const TokenizerField& field) {
-  const std::vector<TokenizerField> steps = field.Steps("decoders");
-  if (steps.size() == 1 && steps[0].Type() == "ByteLevel") return;
+Decoder::Decoder(const JsonField& field) {
+  const std::vector<JsonField> steps = ReadSteps(field, "decoders");
+  if (steps.size() == 1 && steps[0]["type"].String() == "ByteLevel") return;
 
   constexpr std::array<std::string_view, 4> kOrder = {"Replace", "ByteFallback", "Fuse", "Strip"};
   for (size_t i = 0; i < steps.size(); ++i) {
-    if (i >= kOrder.size() || steps[i].Type() != kOrder[i]) steps[i]["type"].Refuse();
+    if (i >= kOrder.size() || steps[i]["type"].String() != kOrder[i]) Refuse(steps[i]["type"]);
   }
-  if (steps.size() < kOrder.size() - 1) field.Refuse();
+  if (steps.size() < kOrder.size() - 1) Refuse(field);
   replacement_ = Replacement::Read(steps[0]);
   if (steps.size() < kOrder.size()) return;
 
-  const TokenizerField& strip = steps.back();
-  if (strip["content"].String() != " ") strip["content"].Refuse();
-  if (strip["start"].Number() != 1) strip["start"].Refuse();
-  if (strip["stop"].Number() != 0) strip["stop"].Refuse();
+  const JsonField& strip = steps.back();
+  if (strip["content"].String() != " ") Refuse(strip["content"]);
+  if (strip["start"].Integer(0, INT_MAX) != 1) Refuse(strip["start"]);
+  if (strip["stop"].Integer(0, INT_MAX) != 0) Refuse(strip["stop"]);
   strips_leading_space_ = true;
 }
 

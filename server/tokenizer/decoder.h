@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/tokenizer/json_field.h"
+#include "runtime/checkpoint/json_field.h"
 #include "server/tokenizer/normalizer.h"
 
 namespace outrider {
@@ -22,7 +22,7 @@ struct DecodedToken {
 class Decoder {
  public:
   // Throws Error for any other decoder.
-  explicit Decoder(const TokenizerField& field);
+  explicit Decoder(const JsonField& field);
 
   DecodedToken Decode(std::string_view name) const;
 

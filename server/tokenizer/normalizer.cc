@@ -1,12 +1,13 @@
 #include "server/tokenizer/normalizer.h"
 
+#include "server/tokenizer/fields.h"
 #include "server/tokenizer/nfc.h"
 
 namespace outrider {
 
-Normalizer::Normalizer(const TokenizerField& field) {
-  for (const TokenizerField& step : field.Steps("normalizers")) {
-    const std::string_view type = step.Type();
+Normalizer::Normalizer(const JsonField& field) {
+  for (const JsonField& step : ReadSteps(field, "normalizers")) {
+    const std::string_view type = step["type"].String();
     if (type == "NFC") {
       steps_.emplace_back(ToNfc);
     } else if (type == "Replace") {
@@ -16,7 +17,7 @@ Normalizer::Normalizer(const TokenizerField& field) {
         return text.empty() ? std::string() : std::string(prefix).append(text);
       });
     } else {
-      step["type"].Refuse();
+      Refuse(step["type"]);
     }
   }
 }
@@ -27,10 +28,10 @@ std::string Normalizer::Apply(std::string_view text) const {
   return result;
 }
 
-Replacement Replacement::Read(const TokenizerField& field) {
-  const TokenizerField pattern = field["pattern"];
-  if (!pattern["String"].IsSet()) pattern.Refuse();
-  return {std::string(pattern["String"].NonEmptyString()), std::string(field["content"].String())};
+Replacement Replacement::Read(const JsonField& field) {
+  const JsonField pattern = field["pattern"];
+  if (!pattern["String"].IsSet()) Refuse(pattern);
+  return {std::string(ReadNonEmpty(pattern["String"])), std::string(field["content"].String())};
 }
 
 std::string Replacement::operator()(std::string_view text) const {

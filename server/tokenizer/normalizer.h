@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/tokenizer/json_field.h"
+#include "runtime/checkpoint/json_field.h"
 
 namespace outrider {
 
@@ -13,7 +13,7 @@ namespace outrider {
 class Normalizer {
  public:
   // Throws Error for any other component.
-  explicit Normalizer(const TokenizerField& field);
+  explicit Normalizer(const JsonField& field);
 
   std::string Apply(std::string_view text) const;
 
@@ -23,7 +23,7 @@ class Normalizer {
 
 // A "Replace" component with a literal pattern, which decoders use too.
 struct Replacement {
-  static Replacement Read(const TokenizerField& field);
+  static Replacement Read(const JsonField& field);
 
   std::string operator()(std::string_view text) const;
 

@@ -1,14 +1,15 @@
 #include "server/tokenizer/pipeline.h"
 
+#include "server/tokenizer/fields.h"
 #include "server/tokenizer/tokenizer_config.h"
 
 namespace outrider {
 namespace {
 
-AddedTokens ReadAddedTokens(const TokenizerField& list, TokenNames& names) {
+AddedTokens ReadAddedTokens(const JsonField& list, TokenNames& names) {
   AddedTokens added;
-  for (const TokenizerField& field : list.Elements()) {
-    const TokenId id = field["id"].Id();
+  for (const JsonField& field : list.ItemsIfSet()) {
+    const TokenId id = ReadTokenId(field["id"]);
     added[id] = AddedToken::Read(field);
     names.Add(added[id].content, id, field);
   }
@@ -18,7 +19,7 @@ AddedTokens ReadAddedTokens(const TokenizerField& list, TokenNames& names) {
 }  // namespace
 
 // "truncation" and "padding" are left over from training. transformers turns them off too.
-TokenizerPipeline::TokenizerPipeline(const TokenizerField& tokenizer, const TokenizerField& config)
+TokenizerPipeline::TokenizerPipeline(const JsonField& tokenizer, const JsonField& config)
     : model(tokenizer["model"]),
       normalizer(tokenizer["normalizer"]),
       pre_tokenizer(tokenizer["pre_tokenizer"]),

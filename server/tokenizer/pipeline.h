@@ -2,10 +2,10 @@
 
 #include <vector>
 
+#include "runtime/checkpoint/json_field.h"
 #include "server/tokenizer/added_tokens.h"
 #include "server/tokenizer/bpe.h"
 #include "server/tokenizer/decoder.h"
-#include "server/tokenizer/json_field.h"
 #include "server/tokenizer/normalizer.h"
 #include "server/tokenizer/post_processor.h"
 #include "server/tokenizer/pre_tokenizer.h"
@@ -16,7 +16,7 @@ namespace outrider {
 // The parts of a Tokenizer, which shares them as const. It keeps no reference to the JSON.
 struct TokenizerPipeline {
   // Takes the roots of tokenizer.json and tokenizer_config.json. Throws Error.
-  TokenizerPipeline(const TokenizerField& tokenizer, const TokenizerField& config);
+  TokenizerPipeline(const JsonField& tokenizer, const JsonField& config);
 
   // Appends the tokens of valid UTF-8, without those of the post-processor.
   void Encode(std::string_view text, std::vector<TokenId>& out) const;

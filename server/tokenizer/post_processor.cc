@@ -1,20 +1,22 @@
 #include "server/tokenizer/post_processor.h"
 
+#include "server/tokenizer/fields.h"
+
 namespace outrider {
 namespace {
 
-PostProcessor ReadTemplate(const TokenizerField& field, int vocabulary_size) {
+PostProcessor ReadTemplate(const JsonField& field, int vocabulary_size) {
   PostProcessor processor;
   int texts = 0;
-  for (const TokenizerField& item : field["single"].Elements()) {
+  for (const JsonField& item : field["single"].ItemsIfSet()) {
     if (item["Sequence"].IsSet()) {
       ++texts;
       continue;
     }
-    const TokenizerField ids = field["special_tokens"][item["SpecialToken"]["id"].String()]["ids"];
-    for (size_t i = 0; i < ids.Array().size(); ++i) {
-      const TokenId id = ids.At(i).Id();
-      if (id >= vocabulary_size) ids.At(i).Fail(std::to_string(id) + " is not in the vocabulary");
+    const JsonField ids = field["special_tokens"][item["SpecialToken"]["id"].String()]["ids"];
+    for (const JsonField& entry : ids.Items()) {
+      const TokenId id = ReadTokenId(entry);
+      if (id >= vocabulary_size) entry.Fail(std::to_string(id) + " is not in the vocabulary");
       (texts == 0 ? processor.before : processor.after).push_back(id);
     }
   }
@@ -24,12 +26,12 @@ PostProcessor ReadTemplate(const TokenizerField& field, int vocabulary_size) {
 
 }  // namespace
 
-PostProcessor PostProcessor::Read(const TokenizerField& field, int vocabulary_size) {
+PostProcessor PostProcessor::Read(const JsonField& field, int vocabulary_size) {
   PostProcessor processor;
   bool has_template = false;
-  for (const TokenizerField& step : field.Steps("processors")) {
-    if (step.Type() == "ByteLevel") continue;  // It changes only offsets.
-    if (step.Type() != "TemplateProcessing") step["type"].Refuse();
+  for (const JsonField& step : ReadSteps(field, "processors")) {
+    if (step["type"].String() == "ByteLevel") continue;  // It changes only offsets.
+    if (step["type"].String() != "TemplateProcessing") Refuse(step["type"]);
     if (has_template) step.Fail("a second TemplateProcessing is not supported");
     processor = ReadTemplate(step, vocabulary_size);
     has_template = true;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "outrider/types.h"
-#include "server/tokenizer/json_field.h"
+#include "runtime/checkpoint/json_field.h"
 
 namespace outrider {
 
@@ -11,7 +11,7 @@ namespace outrider {
 struct PostProcessor {
   // Throws Error for a component other than TemplateProcessing and ByteLevel, or for an id that is
   // not below `vocabulary_size`.
-  static PostProcessor Read(const TokenizerField& field, int vocabulary_size);
+  static PostProcessor Read(const JsonField& field, int vocabulary_size);
 
   std::vector<TokenId> before;
   std::vector<TokenId> after;

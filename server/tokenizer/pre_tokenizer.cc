@@ -5,6 +5,7 @@
 
 #include "outrider/error.h"
 #include "server/tokenizer/byte_alphabet.h"
+#include "server/tokenizer/fields.h"
 #include "server/tokenizer/normalizer.h"
 #include "server/tokenizer/utf8.h"
 
@@ -14,7 +15,7 @@ namespace {
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-SplitPattern ReadPattern(const TokenizerField& field) {
+SplitPattern ReadPattern(const JsonField& field) {
   const std::string_view pattern = field.String();
   try {
     return SplitPattern(pattern);
@@ -33,19 +34,19 @@ void SplitBefore(std::string_view mark, std::string_view text, const PieceSink& 
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const TokenizerField& field) {
-  for (const TokenizerField& step : field.Steps("pretokenizers")) {
-    const std::string_view type = step.Type();
+PreTokenizer::PreTokenizer(const JsonField& field) {
+  for (const JsonField& step : ReadSteps(field, "pretokenizers")) {
+    const std::string_view type = step["type"].String();
     if (type == "Split") {
       AddSplit(step);
     } else if (type == "Digits") {
-      AddPattern(SplitPattern(step["individual_digits"].BoolOr(false) ? R"(\p{N})" : R"(\p{N}+)"));
+      AddPattern(SplitPattern(step["individual_digits"].Boolean(false) ? R"(\p{N})" : R"(\p{N}+)"));
     } else if (type == "ByteLevel") {
       AddByteLevel(step);
     } else if (type == "Metaspace") {
       AddMetaspace(step);
     } else {
-      step["type"].Refuse();
+      Refuse(step["type"]);
     }
   }
 }
@@ -57,35 +58,35 @@ void PreTokenizer::AddPattern(SplitPattern pattern) {
       });
 }
 
-void PreTokenizer::AddSplit(const TokenizerField& field) {
-  if (field["behavior"].String() != "Isolated") field["behavior"].Refuse();
-  if (field["invert"].BoolOr(false)) field["invert"].Refuse();
-  const TokenizerField pattern = field["pattern"];
-  if (!pattern["Regex"].IsSet()) pattern.Refuse();
+void PreTokenizer::AddSplit(const JsonField& field) {
+  if (field["behavior"].String() != "Isolated") Refuse(field["behavior"]);
+  if (field["invert"].Boolean(false)) Refuse(field["invert"]);
+  const JsonField pattern = field["pattern"];
+  if (!pattern["Regex"].IsSet()) Refuse(pattern);
   AddPattern(ReadPattern(pattern["Regex"]));
 }
 
-void PreTokenizer::AddByteLevel(const TokenizerField& field) {
-  if (field["add_prefix_space"].BoolOr(true)) {
+void PreTokenizer::AddByteLevel(const JsonField& field) {
+  if (field["add_prefix_space"].Boolean(true)) {
     steps_.emplace_back([](std::string_view text, bool, const PieceSink& sink) {
       sink(std::string(text.starts_with(' ') ? "" : " ").append(text));
     });
   }
-  if (field["use_regex"].BoolOr(true)) AddPattern(SplitPattern(kGpt2Pattern));
+  if (field["use_regex"].Boolean(true)) AddPattern(SplitPattern(kGpt2Pattern));
   steps_.emplace_back(
       [](std::string_view text, bool, const PieceSink& sink) { sink(ToByteAlphabet(text)); });
 }
 
-void PreTokenizer::AddMetaspace(const TokenizerField& field) {
-  const std::string mark(field["replacement"].NonEmptyString());
+void PreTokenizer::AddMetaspace(const JsonField& field) {
+  const std::string mark(ReadNonEmpty(field["replacement"]));
   if (utf8::First(mark).size != mark.size()) field["replacement"].Fail("must be one character");
   // Older files say add_prefix_space in place of a scheme.
-  std::string_view scheme = field["add_prefix_space"].BoolOr(true) ? "always" : "never";
+  std::string_view scheme = field["add_prefix_space"].Boolean(true) ? "always" : "never";
   if (field["prepend_scheme"].IsSet()) scheme = field["prepend_scheme"].String();
   const bool always = scheme == "always";
   const bool first = scheme == "first";
-  if (!always && !first && scheme != "never") field["prepend_scheme"].Refuse();
-  const bool split = field["split"].BoolOr(true);
+  if (!always && !first && scheme != "never") Refuse(field["prepend_scheme"]);
+  const bool split = field["split"].Boolean(true);
 
   steps_.emplace_back([=](std::string_view text, bool at_start, const PieceSink& sink) {
     std::string marked = Replacement{" ", mark}(text);

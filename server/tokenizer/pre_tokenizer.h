@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/tokenizer/json_field.h"
+#include "runtime/checkpoint/json_field.h"
 #include "server/tokenizer/split_pattern.h"
 
 namespace outrider {
@@ -14,7 +14,7 @@ namespace outrider {
 class PreTokenizer {
  public:
   // Throws Error for any other component.
-  explicit PreTokenizer(const TokenizerField& field);
+  explicit PreTokenizer(const JsonField& field);
 
   // `at_start` says that nothing, not even an added token, comes before `text` in the input.
   void Split(std::string_view text, bool at_start, const PieceSink& sink) const {
@@ -25,9 +25,9 @@ class PreTokenizer {
   using Step = std::function<void(std::string_view text, bool at_start, const PieceSink& sink)>;
 
   void AddPattern(SplitPattern pattern);
-  void AddSplit(const TokenizerField& field);
-  void AddByteLevel(const TokenizerField& field);
-  void AddMetaspace(const TokenizerField& field);
+  void AddSplit(const JsonField& field);
+  void AddByteLevel(const JsonField& field);
+  void AddMetaspace(const JsonField& field);
   void SplitFrom(size_t step, std::string_view text, bool at_start, const PieceSink& sink) const;
 
   std::vector<Step> steps_;

@@ -2,15 +2,19 @@
 
 #include <fmt/core.h>
 
+#include "server/tokenizer/fields.h"
+
 namespace outrider {
 
-TokenNames::TokenNames(const TokenizerField& vocab) {
-  if (vocab.Object().empty()) vocab.Fail("must not be empty");
-  ids_.reserve(vocab.Object().size());
-  for (const auto& entry : vocab.Object()) Add(entry.key(), vocab[entry.key()].Id(), vocab);
+TokenNames::TokenNames(const JsonField& vocab) {
+  if (vocab.IsAbsent()) vocab.Fail("is missing");
+  const std::vector<std::string_view> names = vocab.Keys();
+  if (names.empty()) vocab.Fail("must not be empty");
+  ids_.reserve(names.size());
+  for (const std::string_view name : names) Add(name, ReadTokenId(vocab[name]), vocab);
 }
 
-void TokenNames::Add(std::string_view name, TokenId id, const TokenizerField& source) {
+void TokenNames::Add(std::string_view name, TokenId id, const JsonField& source) {
   if (id >= Size()) names_.resize(id + 1);
   if (!names_[id].empty() && names_[id] != name) {
     source.Fail(fmt::format(R"(id {} is given to both "{}" and "{}")", id, names_[id], name));

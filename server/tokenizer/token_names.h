@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "outrider/types.h"
-#include "server/tokenizer/json_field.h"
+#include "runtime/checkpoint/json_field.h"
 
 namespace outrider {
 
@@ -16,11 +16,11 @@ namespace outrider {
 class TokenNames {
  public:
   // Reads an object that maps names to ids. Throws Error if it is malformed.
-  explicit TokenNames(const TokenizerField& vocab);
+  explicit TokenNames(const JsonField& vocab);
 
   // Does nothing if the pair is known. Fails through `source` if the name or id has another
   // partner.
-  void Add(std::string_view name, TokenId id, const TokenizerField& source);
+  void Add(std::string_view name, TokenId id, const JsonField& source);
 
   std::optional<TokenId> Find(std::string_view name) const {
     const auto found = ids_.find(name);

@@ -11,6 +11,12 @@
 #include "server/tokenizer/utf8.h"
 
 namespace outrider {
+namespace {
+
+// Most problems here are whole sentences, such as `"z" is not in the vocabulary`.
+constexpr std::string_view kSeparator = ": ";
+
+}  // namespace
 
 Tokenizer::Tokenizer(std::shared_ptr<const TokenizerPipeline> pipeline)
     : pipeline_(std::move(pipeline)) {}
@@ -24,9 +30,9 @@ Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
   const bool has_config = exists(std::filesystem::symlink_status(config_file, ignored));
   const boost::json::value config_json =
       has_config ? ReadJsonObject(config_file) : boost::json::object();
-  const TokenizerField config(config_file, config_json);
+  const JsonField config(config_json, config_file, kSeparator);
   ApplyLlamaSpacing(config, json.get_object());
-  return Tokenizer(std::make_shared<TokenizerPipeline>(TokenizerField(file, json), config));
+  return Tokenizer(std::make_shared<TokenizerPipeline>(JsonField(json, file, kSeparator), config));
 }
 
 Tokenizer Tokenizer::Bytes() {
@@ -41,8 +47,7 @@ Tokenizer Tokenizer::Bytes() {
       {"pre_tokenizer", byte_level},
       {"decoder", byte_level}};
   const boost::json::value config = boost::json::object();
-  auto pipeline =
-      std::make_shared<TokenizerPipeline>(TokenizerField("", json), TokenizerField("", config));
+  auto pipeline = std::make_shared<TokenizerPipeline>(JsonField(json, ""), JsonField(config, ""));
   for (char filler = ' '; filler <= '~'; ++filler) pipeline->fillers.push_back({.bytes = {filler}});
   return Tokenizer(std::move(pipeline));
 }

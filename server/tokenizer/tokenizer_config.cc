@@ -3,14 +3,15 @@
 #include <charconv>
 #include <map>
 
+#include "server/tokenizer/fields.h"
+
 namespace outrider {
 namespace {
 
-std::map<int, TokenizerField> SortedById(const TokenizerField& tokens) {
-  std::map<int, TokenizerField> sorted;
+std::map<int, JsonField> SortedById(const JsonField& tokens) {
+  std::map<int, JsonField> sorted;
   if (!tokens.IsSet()) return sorted;
-  for (const auto& entry : tokens.Object()) {
-    const std::string_view key = entry.key();
+  for (const std::string_view key : tokens.Keys()) {
     int id = 0;
     const auto [end, error] = std::from_chars(key.begin(), key.end(), id);
     if (error != std::errc() || end != key.end()) tokens[key].Fail("the key must be a token id");
@@ -19,18 +20,18 @@ std::map<int, TokenizerField> SortedById(const TokenizerField& tokens) {
   return sorted;
 }
 
-std::vector<TokenizerField> NamedSpecialTokens(const TokenizerField& config) {
-  std::vector<TokenizerField> tokens;
+std::vector<JsonField> NamedSpecialTokens(const JsonField& config) {
+  std::vector<JsonField> tokens;
   for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
                           "cls_token", "mask_token"}) {
     if (config[key].IsSet()) tokens.push_back(config[key]);
   }
   for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-    const TokenizerField extra = config[key];
+    const JsonField extra = config[key];
     if (extra.IsObject()) {
-      for (const auto& entry : extra.Object()) tokens.push_back(extra[entry.key()]);
+      for (const std::string_view name : extra.Keys()) tokens.push_back(extra[name]);
     } else {
-      for (TokenizerField& token : extra.Elements()) tokens.push_back(std::move(token));
+      for (JsonField& token : extra.ItemsIfSet()) tokens.push_back(std::move(token));
     }
   }
   return tokens;
@@ -38,9 +39,9 @@ std::vector<TokenizerField> NamedSpecialTokens(const TokenizerField& config) {
 
 }  // namespace
 
-void AddConfigTokens(const TokenizerField& config, TokenNames& names, AddedTokens& added) {
-  if (config["split_special_tokens"].BoolOr(false)) config["split_special_tokens"].Refuse();
-  const auto id_for = [&](const AddedToken& token, const TokenizerField& source) {
+void AddConfigTokens(const JsonField& config, TokenNames& names, AddedTokens& added) {
+  if (config["split_special_tokens"].Boolean(false)) Refuse(config["split_special_tokens"]);
+  const auto id_for = [&](const AddedToken& token, const JsonField& source) {
     const TokenId id = names.Find(token.content).value_or(names.Size());
     names.Add(token.content, id, source);
     return id;
@@ -51,7 +52,7 @@ void AddConfigTokens(const TokenizerField& config, TokenNames& names, AddedToken
     token.special |= known.special;
     known = std::move(token);
   }
-  for (const TokenizerField& field : NamedSpecialTokens(config)) {
+  for (const JsonField& field : NamedSpecialTokens(config)) {
     AddedToken token =
         field.IsString() ? AddedToken{std::string(field.String())} : AddedToken::Read(field);
     token.special = true;
@@ -59,9 +60,9 @@ void AddConfigTokens(const TokenizerField& config, TokenNames& names, AddedToken
   }
 }
 
-void ApplyLlamaSpacing(const TokenizerField& config, boost::json::object& tokenizer) {
-  const TokenizerField name = config["tokenizer_class"];
-  if (!name.IsSet() || !name.String().starts_with("LlamaTokenizer")) return;
+void ApplyLlamaSpacing(const JsonField& config, boost::json::object& tokenizer) {
+  const JsonField name = config["tokenizer_class"];
+  if (!name.String("").starts_with("LlamaTokenizer")) return;
   const boost::json::value old_normalizer = {
       {"type", "Sequence"},
       {"normalizers",
@@ -69,8 +70,8 @@ void ApplyLlamaSpacing(const TokenizerField& config, boost::json::object& tokeni
         {{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", "▁"}}}}};
   if (tokenizer["normalizer"] != old_normalizer || !tokenizer["pre_tokenizer"].is_null()) return;
 
-  const bool prefix = config["add_prefix_space"].BoolOr(true);
-  const char* scheme = config["legacy"].BoolOr(false) ? "always" : "first";
+  const bool prefix = config["add_prefix_space"].Boolean(true);
+  const char* scheme = config["legacy"].Boolean(false) ? "always" : "first";
   tokenizer["normalizer"] = nullptr;
   tokenizer["pre_tokenizer"] = {{"type", "Metaspace"},
                                 {"replacement", "▁"},
