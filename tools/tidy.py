@@ -15,26 +15,66 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CLANG_TIDY = "clang-tidy-19"
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "outrider" / "tidy"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider" / "tidy"
+# clang's CUDA wrapper includes these, but CUDA 13 dropped the first and we use neither.
+CUDA_STAND_INS = ["texture_fetch_functions.h", "curand_mtgp32_kernel.h"]
 
 
 @dataclass(frozen=True)
 class Unit:
     source: Path
     flags: tuple[str, ...]
+    # Flags that the host compiler, which lists the includes, would not take.
+    clang_flags: tuple[str, ...] = ()
+
+
+def cuda_flags(nvcc: Path) -> tuple[str, ...]:
+    """The host pass parses kernels too, all but what `#if __CUDA_ARCH__` hides."""
+    toolkit = nvcc.resolve().parent.parent
+    stand_ins = CACHE / "include"
+    stand_ins.mkdir(exist_ok=True)
+    for name in CUDA_STAND_INS:
+        (stand_ins / name).touch()
+    return (
+        *("-xcuda", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version"),
+        *(f"--cuda-path={toolkit}", f"-isystem{toolkit}/include/cccl", f"-isystem{stand_ins}"),
+    )
+
+
+def repository_files(*patterns: str) -> set[Path]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
+    names = subprocess.check_output(command, cwd=ROOT, text=True).split("\0")
+    return {ROOT / name for name in names if (ROOT / name).is_file()}
 
 
 def read_units(build: Path) -> list[Unit]:
     """The sources that we wrote, each with the flags that affect how it parses."""
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
-        if source.is_relative_to(build) or source.suffix != ".cc":
+        source = Path(entry["file"]).resolve()
+        if source.is_relative_to(build):
             continue
-        words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
+        words = shlex.split(re.sub("-isystem[ =]", "-isystem", entry["command"]))
         flags = [w for w in words if w.startswith(("-I", "-isystem", "-D", "-std", "-fopenmp"))]
-        units[source] = Unit(source, tuple(flags))
+        clang_flags = cuda_flags(Path(words[0])) if source.suffix == ".cu" else ()
+        units[source] = Unit(source, tuple(flags), clang_flags)
     return list(units.values())
+
+
+def unbuilt_units(built: list[Unit]) -> list[Unit]:
+    """Sources that only a build without CUDA compiles, each with the flags of one beside it."""
+    flags = {unit.source.parent: unit.flags for unit in built if unit.source.suffix == ".cc"}
+    sources = repository_files("*.cc") - {unit.source for unit in built}
+    return [Unit(s, flags[s.parent]) for s in sorted(sources) if s.parent in flags]
+
+
+@cache
+def files_read(unit: Unit) -> list[str]:
+    """The source and all that it includes, or nothing if it does not preprocess."""
+    command = ["c++", "-x", "c++", "-M", "-MG", *unit.flags, str(unit.source)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    words = re.findall(r"(?:\\ |[^\s\\])+", result.stdout)[1:]
+    return [word.replace("\\ ", " ") for word in words] if result.returncode == 0 else []
 
 
 @cache
@@ -44,12 +84,9 @@ def file_digest(path: str) -> bytes:
 
 def content_key(unit: Unit, build: Path, tool_version: bytes) -> str:
     """Covers all that the result depends on, and not where the checkout lies."""
-    command = ["c++", "-x", "c++", "-M", "-MG", *unit.flags, str(unit.source)]
-    rule = subprocess.run(command, capture_output=True, text=True).stdout
-    files = [f.replace("\\ ", " ") for f in re.findall(r"(?:\\ |[^\s\\])+", rule)[1:]]
-    flags = " ".join(unit.flags).replace(str(build), "").replace(str(ROOT), "")
+    flags = " ".join(unit.flags + unit.clang_flags).replace(str(build), "").replace(str(ROOT), "")
     digest = hashlib.sha256(tool_version + flags.encode())
-    for file in [str(ROOT / ".clang-tidy"), str(unit.source), *files]:
+    for file in [str(ROOT / ".clang-tidy"), str(unit.source), *files_read(unit)]:
         digest.update(file_digest(file) if Path(file).exists() else file.encode())
     return digest.hexdigest()
 
@@ -58,13 +95,19 @@ def check(unit: Unit, build: Path, tool_version: bytes) -> bool:
     stamp = CACHE / content_key(unit, build, tool_version)
     if stamp.exists():
         return True
-    command = [CLANG_TIDY, "--quiet", str(unit.source), "--", *unit.flags]
+    command = [CLANG_TIDY, "--quiet", str(unit.source), "--", *unit.flags, *unit.clang_flags]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return False
-    stamp.touch()
+    if files_read(unit):
+        stamp.touch()
     return True
+
+
+def unreached_files(units: list[Unit]) -> list[Path]:
+    reached = {Path(file).resolve() for file in {f for unit in units for f in files_read(unit)}}
+    return sorted(repository_files("*.cc", "*.h", "*.cu", "*.cuh") - reached)
 
 
 def main() -> int:
@@ -75,17 +118,24 @@ def main() -> int:
     args = parser.parse_args()
 
     build = args.build.resolve()
-    units = [
-        unit
-        for unit in read_units(build)
-        if any(unit.source.is_relative_to(path.resolve()) for path in args.paths)
-    ]
+    paths = [path.resolve() for path in args.paths]
     CACHE.mkdir(parents=True, exist_ok=True)
+    units = read_units(build)
+    has_cuda = any(unit.source.suffix == ".cu" for unit in units)
+    if has_cuda:
+        units += unbuilt_units(units)
+    units = [unit for unit in units if any(unit.source.is_relative_to(path) for path in paths)]
     version = subprocess.check_output([CLANG_TIDY, "--version"]).split(b"\n")[0]
     with ThreadPoolExecutor(args.jobs) as pool:
         results = list(pool.map(lambda unit: check(unit, build, version), units))
     print(f"clang-tidy: {sum(results)} of {len(units)} files are clean")
-    return 0 if units and all(results) else 1
+
+    unreached = unreached_files(units) if ROOT in paths else []
+    if unreached:
+        reason = "nothing compiles or includes them" if has_cuda else "this build has no CUDA"
+        names = " ".join(str(file.relative_to(ROOT)) for file in unreached)
+        print(f"clang-tidy: not checked, since {reason}: {names}")
+    return 0 if units and all(results) and not (has_cuda and unreached) else 1
 
 
 if __name__ == "__main__":

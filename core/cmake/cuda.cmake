@@ -1,13 +1,26 @@
 # Turns OUTRIDER_CUDA into OUTRIDER_HAS_CUDA, and enables the language when it is true.
-set(OUTRIDER_HAS_CUDA OFF)
+
+# Passes over an old nvcc, such as Debian 12's own, in favor of a newer one or of none.
+function(outrider_check_nvcc usable nvcc)
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE text ERROR_QUIET)
+  if(NOT text MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
+    message(STATUS "Ignoring ${nvcc}: it is not from CUDA 12 or later")
+    set(${usable} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(has_cuda OFF)
 if(NOT OUTRIDER_CUDA STREQUAL "OFF")
-  find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+  find_program(CMAKE_CUDA_COMPILER nvcc
+    HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin VALIDATOR outrider_check_nvcc)
   if(CMAKE_CUDA_COMPILER)
-    set(OUTRIDER_HAS_CUDA ON)
+    set(has_cuda ON)
   elseif(NOT OUTRIDER_CUDA STREQUAL "AUTO")
-    message(FATAL_ERROR "OUTRIDER_CUDA is ${OUTRIDER_CUDA}, but nvcc was not found. Set CUDA_HOME.")
+    message(FATAL_ERROR
+      "OUTRIDER_CUDA is ${OUTRIDER_CUDA}, but nvcc 12 or later was not found. Set CUDA_HOME.")
   endif()
 endif()
+set(OUTRIDER_HAS_CUDA ${has_cuda} CACHE INTERNAL "Whether the CUDA device is built")
 
 if(NOT OUTRIDER_HAS_CUDA)
   message(STATUS "Building without CUDA: only the CPU device")
@@ -26,7 +39,8 @@ find_package(CUDAToolkit 12.0 REQUIRED)
 set(cuda_flags -std=c++20 --expt-relaxed-constexpr --fmad=false -Xcompiler=-Wall,-Wextra
                -Xcompiler=-Wno-missing-field-initializers)
 foreach(code IN LISTS OUTRIDER_CUDA_CODE)
-  list(APPEND cuda_flags -gencode=arch=${code})
+  # ccache takes the short form, -gencode, for a debug flag, and then keys on the build folder.
+  list(APPEND cuda_flags --generate-code=arch=${code})
 endforeach()
 if(OUTRIDER_WERROR)
   list(APPEND cuda_flags -Werror=all-warnings)

@@ -1,0 +1,127 @@
+"""What tools/quickstart passes to the server, with stand-ins for set-up and serving."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).resolve().parents[2] / "tools"
+
+
+def write_program(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def quickstart(tmp_path, build_dir):
+    """Runs a copy. Its server prints its arguments, and has the real program's help."""
+    root = tmp_path / "a checkout"
+    (root / "tools").mkdir(parents=True)
+    for name in ["quickstart", "setup.sh"]:
+        shutil.copy(TOOLS / name, root / "tools")
+    real = shlex.quote(str((build_dir / "bin" / "outrider").resolve()))
+    write_program(
+        root / "build/bin/outrider", f'[ "$1" = --help ] && exec {real} --help; printf "%s\\n" "$@"'
+    )
+    stand_ins = tmp_path / "bin"
+    write_program(stand_ins / "dpkg-query", "echo installed")
+    for name in ["apt-get", "sudo"]:
+        write_program(stand_ins / name, "exit 1")
+
+    def run(*arguments, gpu=False, toolkit=False, builds=True):
+        write_program(stand_ins / "cmake", "true" if builds else "false")
+        write_program(stand_ins / "nvidia-smi", "true" if gpu else "false")
+        cache = f"OUTRIDER_HAS_CUDA:INTERNAL={'ON' if toolkit else 'OFF'}\n"
+        (root / "build/CMakeCache.txt").write_text(cache)
+        return subprocess.run(
+            [root / "tools/quickstart", *arguments],
+            env=os.environ | {"PATH": f"{stand_ins}:{os.environ['PATH']}"},
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+@pytest.fixture
+def served(quickstart):
+    """Maps quickstart's arguments to those of `outrider serve`."""
+
+    def run(*arguments):
+        result = quickstart(*arguments)
+        assert result.returncode == 0, result.stderr
+        command, *rest = result.stdout.splitlines()
+        assert command == "serve"
+        return rest
+
+    return run
+
+
+def test_the_default_is_a_model_with_speculation(served):
+    model, *flags = served()
+    assert model.startswith("HuggingFaceTB/SmolLM2")
+    assert flags[::2] == ["--speculative-model", "--num-speculative-tokens"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "'my model'",
+        "runs/lr=1",
+        "other --port 9000",
+        "--port 9000 other",
+        "--port=9000 other",
+        "--enforce-eager other",
+        "--model other",
+        "--model=other",
+        "--config server.textproto",
+    ],
+)
+def test_a_model_replaces_every_default(served, line):
+    assert served(*shlex.split(line)) == shlex.split(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--port 9000",
+        "--port",
+        "--enforce-eager",
+        "--max_model_len 512 --device=cpu",
+        "--served-model-name one two --port 0",
+        "--ngram-prompt-lookup-max 3",
+    ],
+)
+def test_other_flags_keep_the_defaults(served, line):
+    assert served(*line.split()) == served() + line.split()
+
+
+@pytest.mark.parametrize(
+    "line", ["--speculative-model draft", "--speculative_config={}", "--port 0 -sc {}"]
+)
+def test_own_speculation_keeps_only_the_model(served, line):
+    assert served(*line.split()) == served()[:1] + line.split()
+
+
+def test_own_draft_length_keeps_the_proposer(served):
+    flags = ["--num-speculative-tokens", "9"]
+    assert served(*flags) == served()[:3] + flags
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+@pytest.mark.parametrize("toolkit", [False, True])
+def test_warns_of_a_gpu_that_it_cannot_use(quickstart, gpu, toolkit):
+    result = quickstart(gpu=gpu, toolkit=toolkit)
+    assert result.returncode == 0
+    assert ("will run on the CPU" in result.stderr) == (gpu and not toolkit)
+
+
+def test_a_failed_build_serves_nothing(quickstart):
+    result = quickstart(builds=False)
+    assert result.returncode != 0
+    assert result.stdout == ""
