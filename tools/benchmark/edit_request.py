@@ -1,4 +1,4 @@
-"""Times a request that edits a quoted passage, with and without speculation, on a running server."""
+"""Times a request to edit a quoted passage, with and without speculation, on a running server."""
 
 import argparse
 import statistics

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
+
 from runtime.checkpoint.mock_hub import MockHub, Reply, etag
 
 MODEL = "acme/tiny"

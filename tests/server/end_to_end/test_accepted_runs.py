@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from support.answers import ask
 
 DRAFT_TOKENS = 8

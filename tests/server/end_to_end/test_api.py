@@ -2,6 +2,7 @@
 
 import openai
 import pytest
+
 from support.answers import ask
 from support.server import Server
 

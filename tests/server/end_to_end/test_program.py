@@ -7,6 +7,7 @@ import subprocess
 
 import openai
 import pytest
+
 from support.answers import ask
 from support.server import TIMEOUT_SECONDS, Server
 

@@ -3,10 +3,11 @@
 import json
 import string
 
-from server.tokenizer.samples import TEXTS, generated
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as pre
 from tokenizers.trainers import BpeTrainer
+
+from server.tokenizer.samples import TEXTS, generated
 
 SPACE_RULES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 LLAMA3_PATTERN = (

@@ -7,9 +7,10 @@ import random
 import subprocess
 
 import pytest
+from tokenizers import AddedToken, Tokenizer
+
 from server.tokenizer.families import FAMILIES, edited
 from server.tokenizer.samples import TEXTS, generated
-from tokenizers import AddedToken, Tokenizer
 
 MEGABYTE = 1 << 20
 
