@@ -11,8 +11,11 @@ system_name() {
 }
 
 # Debian 12's unversioned Boost is 1.74, which is too old.
-boost=
-if [[ $(system_name) == debian-12 ]]; then boost=1.81; fi
+case $(system_name) in
+  debian-12) boost=1.81 ;;
+  ubuntu-24.04) boost=1.83 ;;
+  *) boost= ;;
+esac
 build_packages=(
   ca-certificates cmake g++ ninja-build pkgconf protobuf-compiler
   "libboost"{,-filesystem,-json,-program-options}"$boost-dev"
