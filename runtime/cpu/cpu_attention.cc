@@ -38,18 +38,8 @@ size_t MaxPassPages(const PassLimits& limits) {
   return static_cast<size_t>(limits.requests) * PagesFor(limits.context);
 }
 
-AttentionShape CheckShape(const AttentionShape& shape) {
-  if (shape.kv_heads < 1 || shape.heads < 1 || shape.heads % shape.kv_heads != 0) {
-    throw Error(fmt::format("{} attention heads cannot share {} KV heads evenly", shape.heads,
-                            shape.kv_heads));
-  }
-  if (shape.head_dim < 8 || shape.head_dim % 8 != 0) {
-    throw Error(fmt::format("head_dim is {}, but must be a multiple of 8", shape.head_dim));
-  }
-  if (std::ssize(shape.rope.frequencies) != shape.head_dim / 2) {
-    throw Error(fmt::format("a head_dim of {} needs {} rotary frequencies, not {}", shape.head_dim,
-                            shape.head_dim / 2, shape.rope.frequencies.size()));
-  }
+AttentionShape Checked(const AttentionShape& shape) {
+  CheckAttentionShape(shape);
   return shape;
 }
 
@@ -101,7 +91,7 @@ class CpuAttention final : public PagedAttention {
   CpuAttention(Device& device, Workers& workers, const AttentionShape& shape,
                const PassLimits& limits, int page_count)
       : workers_(workers),
-        shape_(CheckShape(shape)),
+        shape_(Checked(shape)),
         limits_(limits),
         page_count_(page_count),
         head_dim_(shape.head_dim),
@@ -129,7 +119,7 @@ class CpuAttention final : public PagedAttention {
   }
 
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
-    CheckLayer(layer);
+    CheckLayer(layer, shape_);
     CheckMatrix("attention's qkv", qkv, DType::kFloat32, Rows(), shape_.QkvWidth());
     workers_.ForEach({Rows(), int64_t{Rows()} * qkv.columns}, [&](int64_t row) {
       Finish(qkv.Row<float>(row), adjustment, Turns(row));
@@ -138,7 +128,7 @@ class CpuAttention final : public PagedAttention {
   }
 
   void Attend(int layer, const Matrix& queries, const Matrix& out) override {
-    CheckLayer(layer);
+    CheckLayer(layer, shape_);
     CheckMatrix("attention's queries", queries, DType::kFloat32, Rows(), shape_.QueryWidth());
     CheckMatrix("attention's output", out, DType::kFloat32, Rows(), shape_.QueryWidth());
     for (int row = 0; row < Rows();) {
@@ -150,15 +140,7 @@ class CpuAttention final : public PagedAttention {
   }
 
   void Move(std::span<const KvMove> moves) override {
-    if (std::ssize(moves) > limits_.rows) {
-      throw Error(fmt::format("{} KV moves exceed the limit of {}", moves.size(), limits_.rows));
-    }
-    for (const KvMove& move : moves) {
-      if (std::min(move.from, move.to) < 0 ||
-          std::max(move.from, move.to) / kPageTokens >= page_count_) {
-        throw Error(fmt::format("a move from {} to {} leaves the KV pool", move.from, move.to));
-      }
-    }
+    CheckMoves(moves, limits_, page_count_);
     const int64_t cost = std::ssize(moves) * shape_.Layers() * shape_.KvWidth() * kPageTokens;
     workers_.ForEach({shape_.Layers(), cost}, [&](int64_t layer) {
       for (const KvMove& move : moves) MoveInLayer(layer, move);
@@ -185,12 +167,6 @@ class CpuAttention final : public PagedAttention {
     float* page = pool_.Data() + PageOffset(layer, pool_index / kPageTokens, kv_head);
     const size_t token = pool_index % kPageTokens;
     return {page + token, page + (kPageTokens + token) * head_dim_};
-  }
-
-  void CheckLayer(int layer) const {
-    if (layer < 0 || layer >= shape_.Layers()) {
-      throw Error(fmt::format("there is no layer {} among {}", layer, shape_.Layers()));
-    }
   }
 
   void ComputeTurns(int row) {

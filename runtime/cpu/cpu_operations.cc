@@ -1,8 +1,6 @@
 #include "runtime/cpu/cpu_operations.h"
 
-#include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/cpu_attention.h"
@@ -14,19 +12,12 @@
 namespace outrider::cpu {
 namespace {
 
-void CheckFloats(const char* what, const Matrix& matrix, int rows, int columns) {
-  CheckMatrix(what, matrix, DType::kFloat32, rows, columns);
-}
-
 class CpuOperations final : public Operations {
  public:
   CpuOperations(Device& device, Workers& workers) : device_(device), workers_(workers) {}
 
   DeviceArray<float> LoadVector(std::span<const StoredTensor> parts) override {
-    const std::vector<float> values = JoinAsFloats(parts);
-    DeviceArray<float> vector(device_, values.size());
-    vector.Upload(values);
-    return vector;
+    return UploadAsFloats(device_, parts);
   }
 
   std::unique_ptr<DenseLinear> LoadMatrix(std::span<const StoredTensor> parts,
@@ -44,12 +35,9 @@ class CpuOperations final : public Operations {
   }
 
   void RmsNorm(const RmsNormArgs& args) override {
-    const int rows = args.in.rows;
+    CheckRmsNorm(args, DType::kFloat32);
     const int columns = args.in.columns;
     const bool adds = args.addend.data != nullptr;
-    CheckFloats("a norm's input", args.in, rows, columns);
-    CheckFloats("a norm's output", args.out, rows, columns);
-    if (adds) CheckFloats("a norm's addend", args.addend, rows, columns);
     ForEachRow(args.in, [&](int row) {
       auto* in = args.in.Row<float>(row);
       if (adds) AddTo(in, args.addend.Row<float>(row), columns);
@@ -58,8 +46,7 @@ class CpuOperations final : public Operations {
   }
 
   void GatedSilu(const Matrix& gate_up, const Matrix& out) override {
-    CheckFloats("a gate's input", gate_up, out.rows, 2 * out.columns);
-    CheckFloats("a gate's output", out, out.rows, out.columns);
+    CheckGatedSilu(gate_up, out, DType::kFloat32);
     ForEachRow(gate_up, [&](int row) {
       const float* gate = gate_up.Row<float>(row);
       GateBySilu(gate, gate + out.columns, out.Row<float>(row), out.columns);
@@ -67,14 +54,12 @@ class CpuOperations final : public Operations {
   }
 
   void AddBias(const Matrix& matrix, const float* bias) override {
-    CheckFloats("a biased matrix", matrix, matrix.rows, matrix.columns);
+    CheckMatrix("a biased matrix", matrix, DType::kFloat32, matrix.rows, matrix.columns);
     ForEachRow(matrix, [&](int row) { AddTo(matrix.Row<float>(row), bias, matrix.columns); });
   }
 
   void CopyRows(const Matrix& in, const int32_t* rows, const Matrix& out) override {
-    CheckFloats("a copy's input", in, rows != nullptr ? in.rows : std::max(in.rows, out.rows),
-                out.columns);
-    CheckFloats("a copy's output", out, out.rows, out.columns);
+    CheckCopyRows(in, rows, out, DType::kFloat32);
     ForEachRow(out, [&](int row) {
       std::memmove(out.Row<float>(row), in.Row<float>(rows != nullptr ? rows[row] : row),
                    out.columns * sizeof(float));
