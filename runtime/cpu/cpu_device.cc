@@ -9,6 +9,7 @@
 #include "outrider/error.h"
 #include "runtime/cpu/cpu_operations.h"
 #include "runtime/cpu/host_memory.h"
+#include "runtime/cpu/instruction_set.h"
 #include "runtime/cpu/machine.h"
 #include "runtime/cpu/row_kernels.h"
 
@@ -43,6 +44,7 @@ class CpuDevice final : public Device {
     for (const IndexedValue& element : values) to[element.index] = element.value;
   }
   void Download(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
+  void Copy(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
   void Clear(void* memory, size_t bytes) override {
     if (bytes > 0) std::memset(memory, 0, bytes);
   }
@@ -72,6 +74,7 @@ std::unique_ptr<Device> MakeCpuDevice(int threads) {
         fmt::format("the CPU's thread count is {}, but must be 1 to {}, or 0 for every core",
                     threads, kMaxThreads));
   }
+  cpu::CapInstructionSet();
   return std::make_unique<CpuDevice>(threads > 0 ? threads : cpu::UsableCores());
 }
 

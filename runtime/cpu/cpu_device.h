@@ -10,6 +10,7 @@
 namespace outrider {
 
 // Computes in float32 on `threads` threads; 0 means one for each core that the process may use.
+// Uses the best instruction set that the processor has and OUTRIDER_CPU_ISA allows.
 std::unique_ptr<Device> MakeCpuDevice(int threads);
 
 // What an attention object allocates besides its KV.

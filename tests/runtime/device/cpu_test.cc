@@ -1,8 +1,11 @@
 // What only the CPU device has: threads, and the limits of the machine.
+#include <hwy/targets.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <boost/test/unit_test.hpp>
+#include <cstdlib>
+#include <string>
 #include <vector>
 
 #include "outrider/operations.h"
@@ -48,6 +51,30 @@ struct FakeMachine : TempDir {
   }
 };
 
+// Puts OUTRIDER_CPU_ISA and Highway's dispatch back as they were.
+class InstructionSetCap {
+ public:
+  InstructionSetCap() {
+    if (const char* value = std::getenv(kVariable)) before_ = value;
+  }
+  InstructionSetCap(const InstructionSetCap&) = delete;
+  InstructionSetCap& operator=(const InstructionSetCap&) = delete;
+  ~InstructionSetCap() {
+    setenv(kVariable, before_.c_str(), 1);
+    hwy::DisableTargets(0);
+  }
+
+  static std::string NameUnder(const char* cap) {
+    setenv(kVariable, cap, 1);
+    return MakeCpuDevice(1)->Name();
+  }
+
+ private:
+  static constexpr const char* kVariable = "OUTRIDER_CPU_ISA";
+
+  std::string before_;
+};
+
 BOOST_AUTO_TEST_SUITE(cpu_only)
 
 BOOST_AUTO_TEST_CASE(TheThreadCountChangesNoResult) {
@@ -90,6 +117,14 @@ BOOST_AUTO_TEST_CASE(TheNameGivesTheThreads) {
   BOOST_TEST(MakeCpuDevice(3)->Name().starts_with("CPU (3 threads, "));
   BOOST_TEST(MakeCpuDevice(0)->Name() == MakeCpuDevice(cpu::UsableCores())->Name());
   CheckError([] { MakeCpuDevice(-1); }, {"thread count", "-1"});
+}
+
+BOOST_FIXTURE_TEST_CASE(TheEnvironmentCapsTheInstructionSet, InstructionSetCap) {
+  const std::string best = NameUnder("avx512");
+  BOOST_TEST(NameUnder("") == best);
+  BOOST_TEST(NameUnder("portable") == "CPU (1 thread, portable)");
+  BOOST_TEST(NameUnder("avx2") == (best.ends_with("AVX-512)") ? "CPU (1 thread, AVX2)" : best));
+  CheckError([] { NameUnder("sse9"); }, {"OUTRIDER_CPU_ISA", "sse9", "avx2"});
 }
 
 BOOST_AUTO_TEST_CASE(ALargeBlockTakesNoMemoryUntilItIsTouched) {
