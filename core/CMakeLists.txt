@@ -5,9 +5,11 @@ target_include_directories(outrider_sdk INTERFACE include)
 # Shared, so that the program and every plugin see one copy of config.proto.
 add_library(outrider_core SHARED
   config_reader.cc
+  device_history.cc
   draft_tree.cc
   engine.cc
   host_proposer.cc
+  logprob_reader.cc
   paged_allocator.cc
   plugin_registry.cc
   proposer_list.cc

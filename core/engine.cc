@@ -13,8 +13,6 @@
 namespace outrider {
 namespace {
 
-enum TimeMark { kStarted, kProposed, kScored, kVerified };
-
 // Dividing logits by less than this could overflow, and the answer is the greedy one anyway.
 constexpr float kLowestTemperature = 1e-5F;
 
@@ -37,13 +35,19 @@ Engine::Engine(EngineParts parts)
       verifier_(std::move(parts.verifier)),
       scheduler_(std::move(parts.scheduler)),
       allocator_(std::move(parts.allocator)),
-      proposers_(std::move(parts.proposers), device_, limits_, target_.Shape().vocabulary),
+      history_(device_, limits_.pass),
+      proposers_(std::move(parts.proposers), device_, history_, limits_,
+                 target_.Shape().vocabulary),
       requests_(limits_, *allocator_, proposers_),
+      pass_(history_),
+      logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
       device_verdicts_(device_, limits_.pass.requests) {}
 
-MemoryNeeds Engine::Needs(const Limits& limits, bool has_proposers) {
+MemoryNeeds Engine::Needs(const Limits& limits, int vocabulary) {
   MemoryNeeds needs = {.bytes_per_slot = sizeof(Verdict)};
-  if (has_proposers) needs += ProposerList::Needs(limits);
+  needs += DeviceHistory::Needs(limits.pass);
+  needs += ProposerList::Needs();
+  needs += LogprobReader::Needs(limits.pass, vocabulary);
   return needs;
 }
 
@@ -63,23 +67,25 @@ EngineStats Engine::Stats() const {
 
 std::vector<Progress> Engine::Step() {
   if (!HasWork()) return {};
+  StepPhases phases(device_);
   std::vector<Task> tasks = requests_.Apply(scheduler_->Plan(requests_.View()));
 
-  device_.MarkTime(kStarted);
+  phases.Begin(StepPhases::kPropose);
   proposers_.Propose(tasks);  // Waits for the drafts, if any were asked for.
   Trim(tasks);
-  device_.MarkTime(kProposed);
 
+  phases.Begin(StepPhases::kScore);
   const ForwardBatch& batch = pass_.Build(tasks);
   const ForwardResult scores = target_.Forward(batch);
-  device_.MarkTime(kScored);
-  Verify(scores.logits);
-  device_.MarkTime(kVerified);
-  device_.Wait();
 
+  phases.Begin(StepPhases::kVerify);
+  Verify(scores.logits);
+
+  phases.Begin(StepPhases::kCommit);
+  device_.Wait();
   std::vector<Progress> progress = Commit(tasks);
   proposers_.Observe(tasks, scores.taps);
-  Report(tasks, batch);
+  Report(tasks, batch, phases);
   for (const Task& task : tasks) {
     if (task.end) requests_.Remove(task.assignment.id, *task.end);
   }
@@ -91,6 +97,8 @@ void Engine::Trim(std::span<Task> tasks) {
   std::vector<Task*> drafted;
   for (Task& task : tasks) {
     if (task.draft.size == 1) continue;
+    verifier_->Reassess(task.sequence->request, task.draft,
+                        std::span(task.draft.confidence).first(task.draft.size));
     choices.push_back({task.assignment.id, task.report.proposer, &task.draft, task.draft.size});
     drafted.push_back(&task);
   }
@@ -110,6 +118,7 @@ void Engine::Trim(std::span<Task> tasks) {
 void Engine::Verify(const Matrix& logits) {
   verdicts_.resize(pass_.Verified().size());
   if (verdicts_.empty()) return;
+  logprobs_.Save(pass_.Verified(), logits);
   verifier_->Verify(pass_.ForVerifier(logits), device_verdicts_.Data());
   device_verdicts_.Download(verdicts_);
 }
@@ -121,6 +130,7 @@ std::vector<Progress> Engine::Commit(std::span<Task> tasks) {
   for (size_t i = 0; i < verdicts_.size(); ++i) {
     progress.push_back(CommitPath(*pass_.Verified()[i], verdicts_[i], moves));
   }
+  logprobs_.Fill(pass_.Verified(), progress);
   if (!moves.empty()) target_.MoveKv(moves);
   for (const Task& task : tasks) {
     Sequence& sequence = *task.sequence;
@@ -161,15 +171,16 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
           sequence.speculation};
 }
 
-void Engine::Report(std::span<const Task> tasks, const ForwardBatch& batch) {
+void Engine::Report(std::span<const Task> tasks, const ForwardBatch& batch,
+                    const StepPhases& phases) {
   std::vector<RequestReport> requests;
   requests.reserve(tasks.size());
   for (const Task& task : tasks) requests.push_back(task.report);
   scheduler_->Observe({.rows = batch.layout.Size(),
                        .logit_rows = static_cast<int>(batch.logit_rows.size()),
-                       .propose_seconds = device_.SecondsBetween(kStarted, kProposed),
-                       .score_seconds = device_.SecondsBetween(kProposed, kScored),
-                       .verify_seconds = device_.SecondsBetween(kScored, kVerified),
+                       .propose_seconds = phases.Seconds(StepPhases::kPropose),
+                       .score_seconds = phases.Seconds(StepPhases::kScore),
+                       .verify_seconds = phases.Seconds(StepPhases::kVerify),
                        .requests = requests});
 }
 

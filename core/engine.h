@@ -5,9 +5,12 @@
 #include <span>
 #include <vector>
 
+#include "core/device_history.h"
+#include "core/logprob_reader.h"
 #include "core/progress.h"
 #include "core/proposer_list.h"
 #include "core/request_table.h"
+#include "core/step_phases.h"
 #include "core/target_pass.h"
 #include "outrider/context.h"
 #include "outrider/kv_allocator.h"
@@ -17,9 +20,10 @@
 namespace outrider {
 
 struct EngineParts {
-  // Both must outlive the engine.
+  // These three must outlive the engine.
   Device& device;
   Model& target;
+  Sampler& sampler;
   // The allocator must have pages for one request of the full context.
   Limits limits;
   std::vector<ProposerEntry> proposers;
@@ -47,7 +51,7 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
 
   // The device memory that it allocates itself.
-  static MemoryNeeds Needs(const Limits& limits, bool has_proposers);
+  static MemoryNeeds Needs(const Limits& limits, int vocabulary);
 
   // Queues a request. Throws Error, and changes nothing, if it fails ValidateRequest or its id is
   // taken.
@@ -66,7 +70,7 @@ class Engine {
   void Verify(const Matrix& logits);
   std::vector<Progress> Commit(std::span<Task> tasks);
   Progress CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const;
-  void Report(std::span<const Task> tasks, const ForwardBatch& batch);
+  void Report(std::span<const Task> tasks, const ForwardBatch& batch, const StepPhases& phases);
 
   Device& device_;
   Model& target_;
@@ -76,9 +80,11 @@ class Engine {
   std::unique_ptr<Verifier> verifier_;
   std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<KVAllocator> allocator_;
+  DeviceHistory history_;
   ProposerList proposers_;
   RequestTable requests_;
   TargetPass pass_;
+  LogprobReader logprobs_;
   DeviceArray<Verdict> device_verdicts_;
   std::vector<Verdict> verdicts_;
 };

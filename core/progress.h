@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "outrider/request.h"
+#include "outrider/sampler.h"
 #include "outrider/types.h"
 
 namespace outrider {
@@ -26,6 +27,8 @@ struct Progress {
   std::optional<EndReason> end;
   // For the whole request so far.
   SpeculationCounts speculation;
+  // One for each of `tokens`, if the request set top_logprobs.
+  std::vector<TokenLogprobs> logprobs;
 };
 
 }  // namespace outrider

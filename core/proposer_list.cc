@@ -10,19 +10,15 @@
 
 namespace outrider {
 
-ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device, const Limits& limits,
-                           int vocabulary)
-    : entries_(std::move(entries)), device_(device), limits_(limits), vocabulary_(vocabulary) {
-  if (entries_.empty()) return;
-  const size_t slots = limits.pass.requests;
-  history_ = DeviceArray<TokenId>(device, slots * limits.pass.context);
-  device_drafts_ = DeviceArray<Draft>(device, slots);
-  host_drafts_.resize(slots);
-}
-
-MemoryNeeds ProposerList::Needs(const Limits& limits) {
-  return {.bytes_per_slot = limits.pass.context * sizeof(TokenId) + sizeof(Draft)};
-}
+ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
+                           DeviceHistory& history, const Limits& limits, int vocabulary)
+    : entries_(std::move(entries)),
+      device_(device),
+      history_(history),
+      limits_(limits),
+      vocabulary_(vocabulary),
+      device_drafts_(device, limits.pass.requests),
+      host_drafts_(limits.pass.requests) {}
 
 int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
   if (!sequence.Decoding()) return 0;
@@ -67,7 +63,7 @@ void ProposerList::Propose(std::span<Task> tasks) {
 ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
   const Sequence& sequence = *task.sequence;
   const ProposerNeeds& needs = entries_[index].needs;
-  ProposeItem item = {task.State()};
+  ProposeItem item = {task.State(), history_.Of(sequence)};
   const int max_depth = MaxDepth(needs, sequence);
   if (max_depth == 0) return item;
 
@@ -94,12 +90,11 @@ void ProposerList::ProposeWith(int index, std::span<Task> tasks) {
   }
   if (items.empty()) return;
 
-  MirrorHistory(asked);
+  history_.Update(asked);
   device_.Clear(device_drafts_.Data(), items.size() * sizeof(Draft));
   std::vector<DraftProbabilities> probabilities(items.size());
   const bool succeeded = Guard(entries_[index], [&] {
-    entries_[index].proposer->Propose({items, history_.Data(), limits_.pass.context},
-                                      {device_drafts_.Data(), probabilities});
+    entries_[index].proposer->Propose({items}, {device_drafts_.Data(), probabilities});
   });
   if (!succeeded) return;
 
@@ -126,23 +121,6 @@ void ProposerList::Adopt(int index, const ProposeItem& item, const Draft& draft,
   if (!request.seeded && !request.sampling.Greedy() && IsChain(task.draft)) {
     task.probabilities = probabilities;
   }
-}
-
-// A prompt is one upload. The few tokens of a step are gathered over all requests into one scatter.
-void ProposerList::MirrorHistory(std::span<Task* const> tasks) {
-  std::vector<IndexedValue> values;
-  for (const Task* task : tasks) {
-    Residence& residence = *task->sequence->residence;
-    const auto fresh = std::span(task->sequence->tokens).subspan(residence.mirrored);
-    int64_t index = int64_t{residence.slot} * limits_.pass.context + residence.mirrored;
-    if (fresh.size() > kMaxDraftNodes) {
-      history_.Upload(fresh, index);
-    } else {
-      for (const TokenId token : fresh) values.push_back({index++, token});
-    }
-    residence.mirrored = task->sequence->Length();
-  }
-  device_.Scatter(history_.Data(), values);
 }
 
 void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> taps) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/device_history.h"
 #include "core/sequence.h"
 #include "outrider/context.h"
 #include "outrider/proposer.h"
@@ -23,11 +24,11 @@ struct ProposerEntry {
 class ProposerList {
  public:
   // The target must have been loaded with the taps of all `entries`, joined in their order.
-  ProposerList(std::vector<ProposerEntry> entries, Device& device, const Limits& limits,
-               int vocabulary);
+  ProposerList(std::vector<ProposerEntry> entries, Device& device, DeviceHistory& history,
+               const Limits& limits, int vocabulary);
 
-  // What it allocates itself, if there is any proposer.
-  static MemoryNeeds Needs(const Limits& limits);
+  // What it allocates itself.
+  static MemoryNeeds Needs() { return {.bytes_per_slot = sizeof(Draft)}; }
 
   // Fills in how far `sequence` may draft now, and its backlog.
   void Describe(const Sequence& sequence, RequestView& view) const;
@@ -48,16 +49,15 @@ class ProposerList {
   void ProposeWith(int index, std::span<Task> tasks);
   void Adopt(int index, const ProposeItem& item, const Draft& draft,
              const DraftProbabilities& probabilities, Task& task);
-  void MirrorHistory(std::span<Task* const> tasks);
   template <typename Call>
   bool Guard(const ProposerEntry& entry, const Call& call);
   void CountFault(const ProposerEntry& entry, const char* what);
 
   std::vector<ProposerEntry> entries_;
   Device& device_;
+  DeviceHistory& history_;
   Limits limits_;
   int vocabulary_;
-  DeviceArray<TokenId> history_;
   DeviceArray<Draft> device_drafts_;
   std::vector<Draft> host_drafts_;
   int64_t faults_ = 0;

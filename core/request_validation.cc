@@ -37,6 +37,15 @@ void ValidateRequest(const Request& request, int vocabulary, int context) {
   Require(s.top_p > 0 && s.top_p <= 1, "top_p", "above 0 and at most 1", s.top_p);
   Require(s.min_p >= 0 && s.min_p <= 1, "min_p", "from 0 to 1", s.min_p);
   Require(s.top_k >= 0, "top_k", "0 or more", s.top_k);
+  Require(std::isfinite(s.repetition_penalty) && s.repetition_penalty > 0, "repetition_penalty",
+          "above 0", s.repetition_penalty);
+  Require(std::abs(s.frequency_penalty) <= 2, "frequency_penalty", "from -2 to 2",
+          s.frequency_penalty);
+  Require(std::abs(s.presence_penalty) <= 2, "presence_penalty", "from -2 to 2",
+          s.presence_penalty);
+  const int top = request.top_logprobs.value_or(0);
+  Require(top >= 0 && top <= kMaxTopLogprobs, "top_logprobs",
+          fmt::format("from 0 to {}", kMaxTopLogprobs), top);
   Require(request.max_tokens >= 1, "max_tokens", "at least 1", request.max_tokens);
   const int draft_tokens = request.max_draft_tokens.value_or(0);
   Require(draft_tokens >= 0, "max_draft_tokens", "0 or more", draft_tokens);

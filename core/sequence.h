@@ -56,8 +56,9 @@ struct Task {
   DraftProbabilities probabilities;
   RequestReport report;
 
-  // Its first row in the target's pass.
+  // Its first row in the target's pass, and its root's row of the logits.
   int first_row = 0;
+  int first_logit_row = 0;
   // The rows whose KV stays: those of known tokens, then the accepted path.
   std::vector<int32_t> kept_rows;
   std::optional<EndReason> end;

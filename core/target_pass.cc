@@ -20,6 +20,10 @@ const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
     }
     if (task.RootPosition() == task.sequence->Length() - 1) AddDraft(task);
   }
+  std::vector<Task*> penalized = verified_;
+  std::erase_if(penalized,
+                [](const Task* task) { return !task->sequence->request.sampling.Penalizes(); });
+  history_.Update(penalized);
   return batch_;
 }
 
@@ -29,9 +33,11 @@ void TargetPass::AddDraft(Task& task) {
   const Request& request = task.sequence->request;
   const int root = task.RootPosition();
   verified_.push_back(&task);
-  items_.push_back({&request, task.sequence->residence->slot, root + 1,
-                    static_cast<int>(sampling_.size()), &task.draft, task.probabilities});
+  task.first_logit_row = static_cast<int>(sampling_.size());
+  items_.push_back({task.State(), task.first_logit_row, &task.draft, task.probabilities});
 
+  const TokenId* history = history_.Of(*task.sequence);
+  PrecedingText text = {history, static_cast<int>(request.prompt.size()), root + 1, history + root};
   const PathMasks masks = MakePathMasks(task.draft);
   for (int node = 0; node < task.draft.size; ++node) {
     const int position = root + DepthOf(masks[node]);
@@ -40,8 +46,9 @@ void TargetPass::AddDraft(Task& task) {
       batch_.tokens.push_back(task.draft.token[node]);
     }
     batch_.logit_rows.push_back(task.RootRow() + node);
+    text.guess_mask = masks[node] & ~uint64_t{1};
     sampling_.push_back(
-        {request.sampling, NoiseKey(request.sampling.seed, position + 1, NoiseUse::kTarget)});
+        {request.sampling, NoiseKey(request.sampling.seed, position + 1, NoiseUse::kTarget), text});
   }
 }
 

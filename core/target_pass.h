@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "core/device_history.h"
 #include "core/sequence.h"
 #include "outrider/model.h"
 #include "outrider/verifier.h"
@@ -13,7 +14,10 @@ namespace outrider {
 // steps. What it returns is valid until the next Build.
 class TargetPass {
  public:
-  // Sets each task's first_row.
+  // `history` must outlive it.
+  explicit TargetPass(DeviceHistory& history) : history_(history) {}
+
+  // Sets each task's first rows, and queues the history that penalties will read.
   const ForwardBatch& Build(std::span<Task> tasks);
 
   // The tasks that reach the end of their known tokens, in the order of the verifier's items.
@@ -23,6 +27,7 @@ class TargetPass {
  private:
   void AddDraft(Task& task);
 
+  DeviceHistory& history_;
   ForwardBatch batch_;
   std::vector<Task*> verified_;
   std::vector<VerifyItem> items_;

@@ -94,6 +94,20 @@ inline void CheckLogits(const Matrix& logits, size_t rows, int max_rows, int voc
   }
 }
 
+inline void CheckQueries(const Matrix& logits, std::span<const LogprobQuery> queries,
+                         int max_rows) {
+  CheckMatrix("the matrix of logits", logits, DType::kFloat32, logits.rows, logits.columns);
+  const auto fits = [&](const LogprobQuery& query) {
+    return query.row >= 0 && query.row < logits.rows && query.token >= 0 &&
+           query.token < logits.columns && query.top >= 0 && query.top <= kMaxTopLogprobs;
+  };
+  if (std::ssize(queries) > max_rows || !std::ranges::all_of(queries, fits)) {
+    throw Error(fmt::format(
+        "up to {} logprob queries must each name a row and a token that exist, and list at most {}",
+        max_rows, kMaxTopLogprobs));
+  }
+}
+
 inline void CheckRmsNorm(const RmsNormArgs& args, DType type) {
   const Matrix& in = args.in;
   CheckMatrix("a norm's input", in, type, in.rows, in.columns);

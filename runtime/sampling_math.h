@@ -9,6 +9,7 @@
 
 #include "outrider/noise.h"
 #include "outrider/request.h"
+#include "outrider/sampler.h"
 #include "outrider/types.h"
 
 namespace outrider {
@@ -17,9 +18,40 @@ namespace outrider {
 inline constexpr float kHopelessGap = 64;
 inline constexpr uint32_t kHopelessRank = UINT32_MAX;
 
+// A token's tally is how often it is in the answer, with this bit set if it is in the prompt.
+inline constexpr uint32_t kInPrompt = 1U << 31;
+
+// Calls visit(token, whether it is in the prompt) for every `step`-th token from `first` on.
+template <typename Visit>
+OUTRIDER_HOST_DEVICE void ForEachPrecedingToken(const PrecedingText& text, int first, int step,
+                                                const Visit& visit) {
+  for (int i = first; i < text.length; i += step) visit(text.tokens[i], i < text.prompt_length);
+  for (int i = first; i < kMaxDraftNodes; i += step) {
+    if ((text.guess_mask >> i & 1) != 0) visit(text.guesses[i * text.guess_stride], false);
+  }
+}
+
+// For a token whose tally is not 0.
+OUTRIDER_HOST_DEVICE inline float Penalized(float logit, uint32_t tally,
+                                            const SamplingSettings& settings) {
+  logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
+  const uint32_t count = tally & ~kInPrompt;
+  if (count == 0) return logit;
+  return logit - static_cast<float>(count) * settings.frequency_penalty - settings.presence_penalty;
+}
+
+OUTRIDER_HOST_DEVICE inline float WithoutNan(float logit) {
+  return logit == logit ? logit : -INFINITY;
+}
+
+// Never NaN.
+OUTRIDER_HOST_DEVICE inline float Logprob(float logit, float log_total) {
+  if (WithoutNan(logit) == -INFINITY) return -INFINITY;
+  return logit == log_total ? 0 : logit - log_total;
+}
+
 OUTRIDER_HOST_DEVICE inline float ScaledLogit(float logit, const SamplingSettings& settings) {
-  if (logit != logit) return -INFINITY;
-  return settings.Greedy() ? logit : logit / settings.temperature;
+  return settings.Greedy() ? WithoutNan(logit) : WithoutNan(logit) / settings.temperature;
 }
 
 OUTRIDER_HOST_DEVICE inline bool HasFilters(const SamplingSettings& settings) {

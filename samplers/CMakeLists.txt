@@ -1,1 +1,2 @@
 add_subdirectory(rejection)
+add_subdirectory(synthetic)

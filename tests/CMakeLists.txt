@@ -37,12 +37,14 @@ outrider_add_library(outrider_engine_rig
 outrider_add_test(engine_test EACH_DEVICE
   SOURCES
     core/endings_test.cc
+    core/logprobs_test.cc
     core/plugin_contracts_test.cc
     core/same_answer_test.cc
     plugins/draft_model_test.cc
     plugins/ngram_test.cc
     runtime/model/transformer_test.cc
     samplers/rejection_test.cc
+    samplers/synthetic_test.cc
   LINK outrider_engine_rig)
 
 outrider_add_test(policy_test

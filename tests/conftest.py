@@ -1,13 +1,13 @@
 """Fixtures for every pytest module: where the build is, the devices and the real models."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+SKIPPED = 77
 MODEL_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
 
 
@@ -23,11 +23,13 @@ def probe(build_dir):
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
-def device(request):
+def device(request, probe):
     """Runs a test once on each device."""
     if request.param == "cuda":
-        smi = shutil.which("nvidia-smi")
-        if not smi or subprocess.run([smi, "-L"], capture_output=True).returncode != 0:
+        # The same check as the C++ tests make, which also covers a build without CUDA.
+        command = [probe("device_test"), "--run_test=devices/DescribesItself"]
+        settings = os.environ | {"OUTRIDER_TEST_DEVICE": "cuda"}
+        if subprocess.run(command, env=settings, capture_output=True).returncode == SKIPPED:
             pytest.skip("no GPU")
     return request.param
 

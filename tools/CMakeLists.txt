@@ -1,3 +1,1 @@
-if(OUTRIDER_HAS_CUDA)
-  add_subdirectory(benchmark)
-endif()
+add_subdirectory(benchmark)

@@ -122,12 +122,19 @@ class DraftModelProposer final : public Proposer {
   void Draw(std::span<const ProposeItem> items, int pass, const Matrix& logits) {
     std::vector<SampleRow> rows;
     bool any_independent = false;
-    for (const Chain& chain : std::span(chains_).first(logits.rows)) {
+    for (int index = 0; index < logits.rows; ++index) {
+      const Chain& chain = chains_[index];
       const ProposeItem& item = items[chain.item];
       const SamplingSettings& settings = item.request->sampling;
-      const int position = static_cast<int>(item.tokens.size()) + pass;
+      const int length = static_cast<int>(item.tokens.size());
       const NoiseUse use = chain.independent ? NoiseUse::kDraft : NoiseUse::kTarget;
-      rows.push_back({settings, NoiseKey(settings.seed, position, use)});
+      const PrecedingText text = {.tokens = item.device_tokens,
+                                  .prompt_length = static_cast<int>(item.request->prompt.size()),
+                                  .length = length,
+                                  .guesses = tokens_.Data() + index,
+                                  .guess_stride = slots_,
+                                  .guess_mask = (uint64_t{1} << pass) - 1};
+      rows.push_back({settings, NoiseKey(settings.seed, length + pass, use), text});
       any_independent |= chain.independent;
     }
     const int first = FirstDraw(pass);

@@ -40,8 +40,7 @@ class NgramProposer final : public Proposer {
     std::vector<Lookup> lookups;
     lookups.reserve(batch.items.size());
     for (const ProposeItem& item : batch.items) {
-      lookups.push_back({batch.history + item.slot * batch.history_stride,
-                         static_cast<int32_t>(item.tokens.size()), item.depth});
+      lookups.push_back({item.device_tokens, static_cast<int32_t>(item.tokens.size()), item.depth});
     }
     lookups_.Upload(lookups);
     const int count = static_cast<int>(lookups.size());

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <ranges>
+#include <vector>
 
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/logit_kernels.h"
@@ -82,7 +84,37 @@ RowOdds OddsOf(std::span<const float> logits, float best, TokenId drawn) {
           .log_total = static_cast<float>(best + std::log(total))};
 }
 
+void Penalize(std::span<float> logits, const SampleRow& row) {
+  std::vector<uint32_t> tallies(logits.size());
+  ForEachPrecedingToken(row.text, 0, 1, [&](TokenId token, bool in_prompt) {
+    if (token < 0 || token >= std::ssize(logits)) return;
+    tallies[token] = in_prompt ? tallies[token] | kInPrompt : tallies[token] + 1;
+  });
+  for (size_t token = 0; token < logits.size(); ++token) {
+    if (tallies[token] != 0) logits[token] = Penalized(logits[token], tallies[token], row.settings);
+  }
+}
+
+TokenLogprobs Answer(std::span<const float> raw, const LogprobQuery& query) {
+  std::vector<float> logits(raw.begin(), raw.end());
+  const TokenId likeliest = ScaleLogits(logits, {.temperature = 0});  // Only replaces NaNs.
+  const float log_total = OddsOf(logits, logits[likeliest], likeliest).log_total;
+  const auto entry = [&](TokenId token) {
+    return TokenLogprobs::Entry{token, Logprob(logits[token], log_total)};
+  };
+
+  std::vector<TokenId> top(std::min<size_t>(query.top, logits.size()));
+  std::ranges::partial_sort_copy(
+      std::views::iota(0, static_cast<TokenId>(logits.size())), top, [&](TokenId a, TokenId b) {
+        return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
+      });
+  TokenLogprobs result = {entry(query.token), static_cast<int32_t>(top.size())};
+  std::ranges::transform(top, result.top, entry);
+  return result;
+}
+
 TokenId SampleOne(std::span<float> logits, const SampleRow& row, RowOdds* odds) {
+  if (row.settings.Penalizes()) Penalize(logits, row);
   TokenId token = ScaleLogits(logits, row.settings);
   const float best = logits[token];
   if (!row.settings.Greedy() && std::isfinite(best)) {
@@ -100,7 +132,7 @@ class CpuSampler final : public Sampler {
 
   void Sample(const Matrix& logits, std::span<const SampleRow> rows, TokenId* tokens,
               RowOdds* odds) override {
-    CheckLogits(logits, static_cast<int>(rows.size()));
+    CheckLogits(logits, rows.size(), max_rows_, vocabulary_);
     workers_.ForEach(RowLoop(logits), [&](int64_t row) {
       tokens[row] =
           SampleOne(RowOf(logits, row), rows[row], odds != nullptr ? odds + row : nullptr);
@@ -108,11 +140,19 @@ class CpuSampler final : public Sampler {
   }
 
   void Probabilities(const Matrix& processed, const RowOdds* odds, const Matrix& out) override {
-    CheckLogits(processed, processed.rows);
+    CheckLogits(processed, processed.rows, max_rows_, vocabulary_);
     CheckMatrix("the matrix of probabilities", out, DType::kFloat32, processed.rows,
                 processed.columns);
     workers_.ForEach(RowLoop(processed), [&](int64_t row) {
       WriteProbabilities(RowOf(processed, row), odds[row].log_total, out.Row<float>(row));
+    });
+  }
+
+  void Logprobs(const Matrix& logits, std::span<const LogprobQuery> queries,
+                TokenLogprobs* out) override {
+    CheckQueries(logits, queries, max_rows_);
+    workers_.ForEach({std::ssize(queries), std::ssize(queries) * logits.columns}, [&](int64_t i) {
+      out[i] = Answer(RowOf(logits, queries[i].row), queries[i]);
     });
   }
 
@@ -122,14 +162,6 @@ class CpuSampler final : public Sampler {
   }
   static std::span<float> RowOf(const Matrix& logits, int64_t row) {
     return {logits.Row<float>(row), static_cast<size_t>(logits.columns)};
-  }
-
-  void CheckLogits(const Matrix& logits, int rows) const {
-    CheckMatrix("the matrix of logits", logits, DType::kFloat32, rows, logits.columns);
-    if (rows > max_rows_ || logits.columns < 1 || logits.columns > vocabulary_) {
-      throw Error(fmt::format("a sampler for {} x {} logits cannot take {} x {}", max_rows_,
-                              vocabulary_, rows, logits.columns));
-    }
   }
 
   Workers& workers_;

@@ -16,6 +16,9 @@ outrider_add_library(outrider_cuda
     kernels/cutoff.cu
     kernels/draw.cu
     kernels/kv_store.cu
+    kernels/logprobs.cu
+    kernels/penalties.cu
     kernels/rowwise.cu
+    kernels/streamed_product.cu
     kernels/weights.cu
-  LINK CUDA::cublasLt CUDA::cudart spdlog::spdlog)
+  LINK CUDA::cublasLt CUDA::cudart spdlog::spdlog ${CMAKE_DL_LIBS})

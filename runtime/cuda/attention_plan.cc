@@ -62,12 +62,19 @@ class Planner {
     plan_.rows.assign(CudaRowBucket(batch_.Size()), {});
     plan_.work.clear();
     int64_t load = 0;
+    int most_keys = 0;
     for (const RowGroup& group : batch_.groups) {
       DescribeRows(group);
       load += int64_t{Blocks(group)} * MostKeys(group);
+      most_keys = std::max(most_keys, MostKeys(group));
     }
+    // With blocks to spare, small tiles of queries finish sooner, since all warps share each.
+    const int small_tiles = CeilDiv(batch_.Size() * group_size_, kSmallQueryTile) * kv_heads_;
+    query_tile_ =
+        small_tiles * CeilDiv(most_keys, kKeySegment) <= blocks ? kSmallQueryTile : kQueryTile;
     for (const RowGroup& group : batch_.groups) {
       FindRuns(batch_, group, runs_);
+      settled_keys_ = SettledKeys(group);
       // Splitting costs a trip through memory, so it is for requests that would hold the rest up.
       const bool holds_up = MostKeys(group) > std::max<int64_t>(kKeySegment, load / blocks / 2);
       const bool narrow = 2 * Blocks(group) <= blocks || runs_.size() > 1;
@@ -92,6 +99,14 @@ class Planner {
     int most = 0;
     for (const AttentionRow& row : RowsOf(group)) most = std::max(most, row.key_count);
     return most;
+  }
+
+  int SettledKeys(const RowGroup& group) const {
+    int settled = INT_MAX;
+    for (const Row& row : std::span(batch_.rows).subspan(group.first_row, group.row_count)) {
+      settled = std::min({settled, row.entry, row.block_start});
+    }
+    return settled;
   }
 
   void DescribeRows(const RowGroup& group) {
@@ -125,8 +140,8 @@ class Planner {
   // Covers a run's keys from `begin` up to `end`, `step` at a time.
   void AddWork(const RowGroup& group, const Run& run, int begin, int end, int step) {
     const int query_end = (run.first_row + run.row_count) * group_size_;
-    for (int query = run.first_row * group_size_; query < query_end; query += kQueryTile) {
-      const int count = std::min(kQueryTile, query_end - query);
+    for (int query = run.first_row * group_size_; query < query_end; query += query_tile_) {
+      const int count = std::min(query_tile_, query_end - query);
       int least = INT_MAX;
       int most = 0;
       for (int row = query / group_size_; row <= (query + count - 1) / group_size_; ++row) {
@@ -136,8 +151,8 @@ class Planner {
       most = std::min(most, end);
       for (int key = begin; key < most;) {
         const int key_end = key + std::min(step, most - key);
-        plan_.work.push_back(
-            {run.path.mask, run.path.start, group.first_page, query, count, key, key_end, least});
+        plan_.work.push_back({run.path.mask, run.path.start, group.first_page, query, count, key,
+                              key_end, least, settled_keys_});
         key = key_end;
       }
     }
@@ -149,6 +164,9 @@ class Planner {
   AttentionPlan& plan_;
   std::vector<Run> runs_;
   int partials_ = 0;
+  // Of the group in hand.
+  int settled_keys_ = 0;
+  int query_tile_ = kQueryTile;
 };
 
 }  // namespace
@@ -158,7 +176,7 @@ AttentionCapacity::AttentionCapacity(const AttentionShape& shape, const PassLimi
       partials(std::min(kMostPartials, rows * CeilDiv(limits.context, kKeySegment))),
       partial_floats(partials * shape.heads * PartialFloats(shape.head_dim)),
       // Each piece of work serves a row or a partial, whose queries lie in this many tiles at most.
-      work((rows + partials) * (1 + CeilDiv(shape.heads / shape.kv_heads, kQueryTile))),
+      work((rows + partials) * (1 + CeilDiv(shape.heads / shape.kv_heads, kSmallQueryTile))),
       pages(static_cast<size_t>(limits.requests) * PagesFor(limits.context)) {}
 
 size_t AttentionCapacity::Bytes() const {

@@ -15,8 +15,9 @@ namespace outrider {
 
 inline constexpr int kKeyTile = 64;
 inline constexpr int kKeySegment = 256;
-// A query is a row and one of the heads that share a KV head. A block takes this many.
+// A query is a row and one of the heads that share a KV head. A block takes up to this many.
 inline constexpr int kQueryTile = 64;
+inline constexpr int kSmallQueryTile = 16;
 
 struct alignas(16) AttentionRow {
   int32_t position = 0;
@@ -40,6 +41,8 @@ struct alignas(16) AttentionWork {
   int32_t key_end = 0;
   // Of its rows. A sliding window starts from here.
   int32_t least_key_count = 0;
+  // Keys below this are from earlier passes, and can be fetched before this one has stored its own.
+  int32_t settled_keys = 0;
 };
 
 struct AttentionPlan {

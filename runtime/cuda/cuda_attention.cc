@@ -19,7 +19,7 @@ class CudaAttention final : public PagedAttention {
         limits_(limits),
         page_count_(page_count),
         capacity_(shape, limits),
-        blocks_(SetUpAttend(queue, type_, shape.head_dim)),
+        setup_(SetUpAttend(queue, type_, shape.head_dim)),
         layer_elements_(int64_t{page_count} * kPageTokens * 2 * shape.KvWidth()),
         kv_(device, layer_elements_ * shape.Layers()),
         frequencies_(device, shape.rope.frequencies.size()),
@@ -33,7 +33,7 @@ class CudaAttention final : public PagedAttention {
 
   void Prepare(const RaggedRows& rows) override {
     CheckRows(rows, limits_, page_count_);
-    PlanAttention(rows, shape_, capacity_, blocks_, plan_);
+    PlanAttention(rows, shape_, capacity_, setup_.blocks, plan_);
     plan_.work.insert(plan_.work.begin(), {.query_count = static_cast<int>(plan_.work.size())});
     rows_.Upload(plan_.rows);
     work_.Upload(plan_.work);
@@ -52,7 +52,7 @@ class CudaAttention final : public PagedAttention {
     LaunchAttend(queue_,
                  {queries, out, Layer(layer), shape_.heads, shape_.windows[layer], rows_.Data(),
                   work_.Data() + 1, pages_.Data(), partials_.Data()},
-                 blocks_);
+                 setup_);
   }
 
   void Move(std::span<const KvMove> moves) override {
@@ -76,7 +76,7 @@ class CudaAttention final : public PagedAttention {
   PassLimits limits_;
   int page_count_;
   AttentionCapacity capacity_;
-  int blocks_;
+  AttendSetup setup_;
   int64_t layer_elements_;
   DeviceArray<uint16_t> kv_;
   DeviceArray<float> frequencies_;

@@ -1,6 +1,7 @@
 #include "runtime/cuda/cuda_device.h"
 
 #include <fmt/core.h>
+#include <nvtx3/nvToolsExt.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -63,7 +64,7 @@ class CudaDevice final : public Device {
                               [](cudaEvent_t* event) { return cudaEventCreate(event); });
     }
     queue_ = {stream_.get(), properties.multiProcessorCount, properties.major == 9};
-    operations_ = MakeCudaOperations(*this, queue_);
+    operations_ = MakeCudaOperations(*this, queue_, options.only_cublas);
   }
 
   ~CudaDevice() override { WarnIfFailed(cudaStreamSynchronize(queue_.stream)); }
@@ -130,6 +131,10 @@ class CudaDevice final : public Device {
     }
   }
 
+  void Copy(void* to, const void* from, size_t bytes) override {
+    CheckCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, queue_.stream), "copying");
+  }
+
   void Clear(void* memory, size_t bytes) override {
     if (bytes > 0) CheckCuda(cudaMemsetAsync(memory, 0, bytes, queue_.stream), "clearing memory");
   }
@@ -166,6 +171,9 @@ class CudaDevice final : public Device {
               "reading the time");
     return milliseconds / 1000.0;
   }
+
+  void BeginRange(const char* name) noexcept override { nvtxRangePushA(name); }
+  void EndRange() noexcept override { nvtxRangePop(); }
 
  private:
   struct Delivery {

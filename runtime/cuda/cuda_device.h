@@ -16,6 +16,8 @@ struct CudaOptions {
   // kBFloat16 or kFloat16.
   DType activation_type = DType::kBFloat16;
   bool use_graphs = true;
+  // Leaves every matrix product to cuBLASLt, as the yardstick of benchmarks.
+  bool only_cublas = false;
 };
 
 // Why the first GPU cannot be used, or nothing if it can.

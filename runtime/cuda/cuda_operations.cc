@@ -15,8 +15,11 @@ namespace {
 
 class CudaOperations final : public Operations {
  public:
-  CudaOperations(Device& device, const CudaQueue& queue)
-      : device_(device), queue_(queue), type_(device.ActivationType()), matmul_(device, queue) {}
+  CudaOperations(Device& device, const CudaQueue& queue, bool only_cublas)
+      : device_(device),
+        queue_(queue),
+        type_(device.ActivationType()),
+        matmul_(device, queue, only_cublas) {}
 
   DeviceArray<float> LoadVector(std::span<const StoredTensor> parts) override {
     return UploadAsFloats(device_, parts);
@@ -69,8 +72,9 @@ class CudaOperations final : public Operations {
 
 }  // namespace
 
-std::unique_ptr<Operations> MakeCudaOperations(Device& device, const CudaQueue& queue) {
-  return std::make_unique<CudaOperations>(device, queue);
+std::unique_ptr<Operations> MakeCudaOperations(Device& device, const CudaQueue& queue,
+                                               bool only_cublas) {
+  return std::make_unique<CudaOperations>(device, queue, only_cublas);
 }
 
 }  // namespace outrider

@@ -9,6 +9,7 @@
 namespace outrider {
 
 // `device` must outlive it.
-std::unique_ptr<Operations> MakeCudaOperations(Device& device, const CudaQueue& queue);
+std::unique_ptr<Operations> MakeCudaOperations(Device& device, const CudaQueue& queue,
+                                               bool only_cublas);
 
 }  // namespace outrider

@@ -8,8 +8,8 @@ namespace outrider {
 struct CudaQueue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
-  // Programmatic dependent launch, which needs Hopper or later.
-  bool overlap_launches = false;
+  // Then launches overlap, and the copy engine is used.
+  bool is_hopper = false;
 };
 
 }  // namespace outrider

@@ -10,7 +10,7 @@
 namespace outrider {
 namespace {
 
-static_assert(sizeof(SampleRow) + sizeof(Cutoff) + sizeof(ChunkResult) <=
+static_assert(sizeof(SampleRow) + sizeof(Cutoff) + sizeof(LogprobQuery) + sizeof(ChunkResult) <=
               CudaSamplerWorkspaceBytes(1, 1));
 
 class CudaSampler final : public Sampler {
@@ -21,12 +21,16 @@ class CudaSampler final : public Sampler {
         vocabulary_(vocabulary),
         rows_(device, max_rows),
         cutoffs_(device, max_rows),
+        queries_(device, max_rows),
         chunks_(device, rows_.Size() * CeilDiv(vocabulary, kSamplerChunk)) {}
 
   void Sample(const Matrix& logits, std::span<const SampleRow> rows, TokenId* tokens,
               RowOdds* odds) override {
     CheckLogits(logits, rows.size(), max_rows_, vocabulary_);
     rows_.Upload(rows);
+    if (std::ranges::any_of(rows, &SamplingSettings::Penalizes, &SampleRow::settings)) {
+      LaunchPenalize(queue_, logits, rows_.Data());
+    }
     if (std::ranges::any_of(rows, HasFilters, &SampleRow::settings)) {
       LaunchFindCutoffs(queue_, logits, rows_.Data(), cutoffs_.Data());
     }
@@ -38,12 +42,20 @@ class CudaSampler final : public Sampler {
     LaunchProbabilities(queue_, processed, odds, out);
   }
 
+  void Logprobs(const Matrix& logits, std::span<const LogprobQuery> queries,
+                TokenLogprobs* out) override {
+    CheckQueries(logits, queries, max_rows_);
+    queries_.Upload(queries);
+    LaunchLogprobs(queue_, logits, queries_.Data(), static_cast<int>(queries.size()), out);
+  }
+
  private:
   CudaQueue queue_;
   int max_rows_;
   int vocabulary_;
   DeviceArray<SampleRow> rows_;
   DeviceArray<Cutoff> cutoffs_;
+  DeviceArray<LogprobQuery> queries_;
   DeviceArray<ChunkResult> chunks_;
 };
 

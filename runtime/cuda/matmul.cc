@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
+#include <vector>
 
 #include "outrider/cuda_check.h"
 #include "runtime/cuda/cuda_sizes.h"
@@ -59,8 +59,8 @@ class Matmul::Product {
                 "describing a product");
   }
 
-  // Fastest first, by cuBLASLt's estimate.
-  std::vector<cublasLtMatmulAlgo_t> Candidates() {
+  // Fastest first, as far as is known.
+  std::vector<Algorithm> Candidates() {
     cublasLtMatmulPreferenceOpaque_t preference;
     CheckCublas(cublasLtMatmulPreferenceInit(&preference), "choosing an algorithm");
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -80,28 +80,34 @@ class Matmul::Product {
                                                &in_layout_, &out_layout_, &out_layout_, &preference,
                                                results.size(), results.data(), &count),
                 "choosing an algorithm");
-    std::vector<cublasLtMatmulAlgo_t> candidates;
+    std::vector<Algorithm> candidates;
+    if (!owner_.only_cublas_ && owner_.streamed_.Takes(weights_, in_.rows))
+      candidates.emplace_back();
     for (const auto& result : std::span(results).first(count)) {
-      if (result.state == CUBLAS_STATUS_SUCCESS) candidates.push_back(result.algo);
+      if (result.state == CUBLAS_STATUS_SUCCESS) candidates.emplace_back(result.algo);
     }
     return candidates;
   }
 
-  void Run(const cublasLtMatmulAlgo_t& algorithm) {
+  void Run(const Algorithm& algorithm) {
+    if (!algorithm) {
+      owner_.streamed_.Launch(weights_, in_, out_);
+      return;
+    }
     const float one = 1;
     const float zero = 0;
     CheckCublas(
         cublasLtMatmul(owner_.handle_.get(), &operation_, &one, weights_.data, &weights_layout_,
                        in_.data, &in_layout_, &zero, out_.data, &out_layout_, out_.data,
-                       &out_layout_, &algorithm, nullptr, 0, owner_.queue_.stream),
+                       &out_layout_, &*algorithm, nullptr, 0, owner_.queue_.stream),
         "a matrix product");
   }
 
   // Whether every row of the result has the bits of `expected`. `flag` is scratch.
-  bool Reproduces(const cublasLtMatmulAlgo_t& algorithm, const void* expected,
-                  DeviceArray<int32_t>& flag) {
+  bool Reproduces(const Algorithm& algorithm, const void* expected, DeviceArray<int32_t>& flag) {
     int32_t differs = 0;
     flag.Upload({&differs, 1});
+    owner_.device_.Clear(out_.data, DeviceMatrix::Bytes(out_.type, out_.rows, out_.columns));
     Run(algorithm);
     LaunchCompareRows(owner_.queue_, out_, expected, flag.Data());
     flag.Download({&differs, 1});
@@ -127,7 +133,8 @@ void Matmul::Destroy::operator()(cublasLtHandle_t handle) const noexcept {
   }
 }
 
-Matmul::Matmul(Device& device, const CudaQueue& queue) : device_(device), queue_(queue) {
+Matmul::Matmul(Device& device, const CudaQueue& queue, bool only_cublas)
+    : device_(device), queue_(queue), only_cublas_(only_cublas), streamed_(queue) {
   cublasLtHandle_t handle = nullptr;
   CheckCublas(cublasLtCreate(&handle), "starting");
   handle_.reset(handle);
@@ -153,19 +160,18 @@ const Matmul::Algorithms& Matmul::Prepare(const Matrix& weights, const LinearUse
 
   LaunchFillCancelling(queue_, weights, in.View());
   Product reference(*this, weights, in.FirstRows(kReferenceRows), expected.View());
-  const std::vector<cublasLtMatmulAlgo_t> defining = reference.Candidates();
+  const std::vector<Algorithm> defining = reference.Candidates();
   if (defining.empty()) throw no_algorithm(kReferenceRows);
   reference.Run(defining.front());
 
   for (int rows = CudaRowBucket(1); rows <= most_rows; rows = CudaRowBucket(rows + 1)) {
     if (algorithms.contains(rows)) continue;
     Product product(*this, weights, in.FirstRows(rows), out.FirstRows(rows));
-    std::vector<cublasLtMatmulAlgo_t> candidates = product.Candidates();
+    std::vector<Algorithm> candidates = product.Candidates();
     candidates.push_back(defining.front());
-    const auto chosen =
-        std::ranges::find_if(candidates, [&](const cublasLtMatmulAlgo_t& algorithm) {
-          return product.Reproduces(algorithm, expected.View().data, flag);
-        });
+    const auto chosen = std::ranges::find_if(candidates, [&](const Algorithm& algorithm) {
+      return product.Reproduces(algorithm, expected.View().data, flag);
+    });
     if (chosen == candidates.end()) throw no_algorithm(rows);
     if (chosen != candidates.begin()) {
       spdlog::debug(

@@ -4,26 +4,30 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <tuple>
-#include <vector>
 
 #include "outrider/device.h"
 #include "outrider/linear.h"
 #include "outrider/matrix.h"
 #include "runtime/cuda/cuda_queue.h"
+#include "runtime/cuda/kernels/streamed_product.h"
 
 namespace outrider {
 
-// cuBLASLt products in which a row's result does not depend on the row count.
+// Matrix products in which a row's result does not depend on the row count.
 //
-// Algorithms that split the inner dimension are ruled out. That has sufficed wherever it was tried,
-// but nothing promises it, so each bucket's algorithm must also reproduce a probe bit for bit.
+// cuBLASLt's algorithms that split the inner dimension are ruled out. The others and
+// StreamedProduct have agreed wherever they were tried, but nothing promises it, so each bucket's
+// algorithm must reproduce a probe bit for bit.
 class Matmul {
  public:
+  // One of cuBLASLt's, or else StreamedProduct.
+  using Algorithm = std::optional<cublasLtMatmulAlgo_t>;
   // For each bucket of rows.
-  using Algorithms = std::map<int, cublasLtMatmulAlgo_t>;
+  using Algorithms = std::map<int, Algorithm>;
 
-  Matmul(Device& device, const CudaQueue& queue);
+  Matmul(Device& device, const CudaQueue& queue, bool only_cublas);
 
   // Chooses, once for each shape, the algorithms for `weights`, and overwrites them in doing so.
   // The result lives as long as this object. Throws Error if no algorithm passes.
@@ -41,6 +45,8 @@ class Matmul {
 
   Device& device_;
   CudaQueue queue_;
+  bool only_cublas_;
+  StreamedProduct streamed_;
   std::unique_ptr<cublasLtContext, Destroy> handle_;
   // By outputs, inputs and whether the output is float32.
   std::map<std::tuple<int, int, bool>, Algorithms> shapes_;

@@ -33,8 +33,8 @@ class RejectionVerifier final : public Verifier {
     bool any_classic = false;
     for (const VerifyItem& item : batch.items) {
       const Draft& draft = *item.draft;
-      cases.push_back({item.first_row, draft.size, item.position, item.request->sampling.seed,
-                       item.probabilities});
+      cases.push_back({item.first_row, draft.size, static_cast<int32_t>(item.tokens.size()),
+                       item.request->sampling.seed, item.probabilities});
       for (int node = 0; node < draft.size; ++node) {
         nodes[item.first_row + node] = {draft.token[node], draft.parent[node]};
       }

@@ -67,7 +67,7 @@ struct Description {
     memory += chosen.verifier.Describe(context);
     memory += chosen.scheduler.Describe(context);
     if (chosen.allocator) memory += chosen.allocator->Describe(context);
-    memory += Engine::Needs(context.limits, !proposers.empty());
+    memory += Engine::Needs(context.limits, context.target_source.Shape().vocabulary);
     memory.workspace_bytes += spec.OverheadBytes(context.limits.pass.logit_rows,
                                                  context.target_source.Shape().vocabulary);
   }
@@ -98,8 +98,10 @@ uint64_t EngineSeed(const EngineConfig& config) {
 
 std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
                                    const CreateContext& context, uint64_t seed) {
-  EngineParts parts = {
-      .device = context.device, .target = context.target, .limits = context.limits};
+  EngineParts parts = {.device = context.device,
+                       .target = context.target,
+                       .sampler = context.sampler,
+                       .limits = context.limits};
   for (size_t i = 0; i < chosen.proposers.size(); ++i) {
     const auto& proposer = chosen.proposers[i];
     spdlog::info("Speculating up to {} tokens ahead with {}", context.limits.draft_depth,
@@ -108,9 +110,8 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
         {proposer.Name(), description.proposers[i], proposer.Create(context)});
   }
   parts.verifier = chosen.verifier.Create(context);
-  if (!parts.verifier->Traits().exact) {
-    spdlog::warn("The verifier {} is lossy: answers differ from the model's own",
-                 chosen.verifier.Name());
+  if (const VerifierTraits traits = parts.verifier->Traits(); !traits.exact) {
+    spdlog::warn("The verifier {} is not exact: {}", chosen.verifier.Name(), traits.caveat);
   }
   const HostContext host = {context.limits, context.page_count};
   parts.scheduler = chosen.scheduler.Create(host);

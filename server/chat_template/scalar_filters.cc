@@ -143,14 +143,26 @@ Value Round(const Value& number, const Call& call) {
 }
 
 constexpr NamedBuiltin kFilters[] = {
-    {"abs", Unary<Abs>},    {"capitalize", SameAsMethod}, {"d", Default},
-    {"default", Default},   {"e", Unary<Escape>},         {"escape", Unary<Escape>},
-    {"float", ToFloat},     {"format", Format},           {"indent", Indent},
-    {"int", ToInt},         {"lower", SameAsMethod},      {"replace", Replaced},
-    {"round", Round},       {"safe", Unary<Str>},  // There is no Markup type, so + never escapes
-                                                   // its other operand.
-    {"string", Unary<Str>}, {"title", Unary<TitleWords>}, {"tojson", ToJson},
-    {"trim", Trim},         {"upper", SameAsMethod},
+    {"abs", Unary<Abs>},
+    {"capitalize", SameAsMethod},
+    {"d", Default},
+    {"default", Default},
+    {"e", Unary<Escape>},
+    {"escape", Unary<Escape>},
+    {"float", ToFloat},
+    {"format", Format},
+    {"indent", Indent},
+    {"int", ToInt},
+    {"lower", SameAsMethod},
+    {"replace", Replaced},
+    {"round", Round},
+    {"safe", Unary<Str>},  // There is no Markup type, so + never escapes
+                           // its other operand.
+    {"string", Unary<Str>},
+    {"title", Unary<TitleWords>},
+    {"tojson", ToJson},
+    {"trim", Trim},
+    {"upper", SameAsMethod},
 };
 
 }  // namespace

@@ -49,7 +49,12 @@ constexpr OptionKey kOptionKeys[] = {
 };
 
 void RequireKnownKey(const std::string& key, const FlagValue& value) {
-  std::vector<std::string_view> known = {"method", "model", "num_speculative_tokens"};
+  std::vector<std::string_view> known = {"method",
+                                         "model",
+                                         "num_speculative_tokens",
+                                         "rejection_sample_method",
+                                         "synthetic_acceptance_rates",
+                                         "synthetic_acceptance_length"};
   for (const OptionKey& option : kOptionKeys) known.push_back(option.name);
   if (std::ranges::find(known, key) != known.end()) return;
   throw Error(fmt::format("{} does not support the key '{}': it takes {}", value.source, key,
@@ -61,7 +66,7 @@ Any PackOptions(const json::object& options) {
   Any packed;
   const auto status =
       google::protobuf::util::JsonStringToMessage(json::serialize(options), &packed);
-  if (!status.ok()) throw Error("cannot set a proposer's options: " + status.ToString());
+  if (!status.ok()) throw Error("cannot set a plugin's options: " + status.ToString());
   return packed;
 }
 
@@ -136,6 +141,7 @@ void SpeculationFlags::SetFromJson(const FlagValue& value) {
 
 void SpeculationFlags::ApplyTo(Config& config) const {
   ChooseProposer(config);
+  ChooseVerifier(config);
   for (const OptionKey& key : kOptionKeys) {
     const FlagValue* value = Find(std::string(key.name));
     if (value == nullptr) continue;
@@ -168,6 +174,35 @@ void SpeculationFlags::ChooseProposer(Config& config) const {
   if (type == &kDraftModel) DraftModelOf(options)["path"] = model->Text();
   config.clear_proposers();
   *config.add_proposers() = PackOptions(options);
+}
+
+void SpeculationFlags::ChooseVerifier(Config& config) const {
+  const FlagValue* method = Find("rejection_sample_method");
+  const FlagValue* rates = Find("synthetic_acceptance_rates");
+  const FlagValue* length = Find("synthetic_acceptance_length");
+  if (method == nullptr || !method->Choice<bool>({{"standard", false}, {"synthetic", true}})) {
+    if (const FlagValue* stray = rates != nullptr ? rates : length) {
+      throw Error(stray->source + " needs the rejection_sample_method 'synthetic'");
+    }
+    if (method != nullptr) config.clear_verifier();
+    return;
+  }
+  if ((rates == nullptr) == (length == nullptr)) {
+    throw Error(method->source +
+                " needs either synthetic_acceptance_rates or synthetic_acceptance_length");
+  }
+  json::object acceptance;
+  if (length != nullptr) {
+    acceptance["length"] = length->Real();
+  } else {
+    boost::system::error_code error;
+    const json::array* list = (acceptance["rates"] = json::parse(rates->Text(), error)).if_array();
+    if (list == nullptr || !std::ranges::all_of(*list, &json::value::is_number))
+      rates->Refuse("a list of numbers");
+  }
+  *config.mutable_verifier() =
+      PackOptions({{"@type", "type.googleapis.com/outrider.synthetic.SyntheticConfig"},
+                   {"acceptance", acceptance}});
 }
 
 }  // namespace outrider

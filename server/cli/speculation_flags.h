@@ -9,7 +9,8 @@
 namespace outrider {
 
 // Gathers what the command line says about speculation, under the keys of vLLM's
-// --speculative-config, and turns it into proposers. Every method throws Error, naming the flag.
+// --speculative-config, and turns it into proposers and a verifier. Every method throws Error,
+// naming the flag.
 class SpeculationFlags {
  public:
   // Refuses a key that is set already.
@@ -28,6 +29,7 @@ class SpeculationFlags {
  private:
   const FlagValue* Find(const std::string& key) const;
   void ChooseProposer(Config& config) const;
+  void ChooseVerifier(Config& config) const;
 
   std::map<std::string, FlagValue> values_;
   bool share_load_format_ = false;

@@ -22,6 +22,9 @@ void ReadSampling(const Field& body, Request& request) {
   sampling.temperature = body.FloatOr("temperature", sampling.temperature);
   sampling.top_p = body.FloatOr("top_p", sampling.top_p);
   sampling.min_p = body.FloatOr("min_p", sampling.min_p);
+  sampling.repetition_penalty = body.FloatOr("repetition_penalty", sampling.repetition_penalty);
+  sampling.frequency_penalty = body.FloatOr("frequency_penalty", sampling.frequency_penalty);
+  sampling.presence_penalty = body.FloatOr("presence_penalty", sampling.presence_penalty);
   if (const auto top_k = body.Find("top_k")) sampling.top_k = std::max(top_k->Int(-1), 0);
   // To vLLM, -1 means no seed.
   if (const auto seed = body.Find("seed"); seed && seed->Json() != -1) {

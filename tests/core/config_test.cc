@@ -22,7 +22,7 @@ struct ConfigFiles {
   EngineRig rig;
 };
 
-BOOST_FIXTURE_TEST_SUITE(Configs, ConfigFiles)
+BOOST_FIXTURE_TEST_SUITE(configs, ConfigFiles)
 
 BOOST_AUTO_TEST_CASE(AConfigBringsItsOwnPlugin) {
   std::filesystem::create_symlink(Library("repeat"), rig.Folder().Path() / "libbeside.so");

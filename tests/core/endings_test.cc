@@ -9,7 +9,7 @@
 namespace outrider::test {
 namespace {
 
-BOOST_AUTO_TEST_SUITE(Endings)
+BOOST_AUTO_TEST_SUITE(endings)
 
 BOOST_AUTO_TEST_CASE(AStopTokenEndsTheAnswerAtItsFirstOccurrence) {
   Request request = MixedRequests(2).back();

@@ -156,7 +156,7 @@ struct Plain {
   Answers expected = EngineRig().Run(requests);
 };
 
-BOOST_AUTO_TEST_SUITE(PluginContracts)
+BOOST_AUTO_TEST_SUITE(plugin_contracts)
 
 BOOST_FIXTURE_TEST_CASE(NonsenseDraftsCostOnlyAFault, Plain) {
   EngineRig rig;

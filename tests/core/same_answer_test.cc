@@ -38,7 +38,7 @@ struct Plain {
   }
 };
 
-BOOST_AUTO_TEST_SUITE(SameAnswer)
+BOOST_AUTO_TEST_SUITE(same_answer)
 
 BOOST_FIXTURE_TEST_CASE(WithNoProposer, Plain) {
   BOOST_TEST(CheckEverySituation([](EngineRig&) {}).drafted_tokens == 0);

@@ -14,7 +14,15 @@ constexpr TinyShape kDraft = {.hidden = 64, .layers = 2};
 
 // Exact verification hides a damaged draft state, so the drafts themselves are compared.
 struct ColdDrafts {
-  std::vector<Request> requests = MixedRequests(11);
+  // A cold run has the answer in its prompt, which these two penalties would not count.
+  static std::vector<Request> Requests() {
+    std::vector<Request> mixed = MixedRequests(11);
+    for (Request& request : mixed)
+      request.sampling.frequency_penalty = request.sampling.presence_penalty = 0;
+    return mixed;
+  }
+
+  std::vector<Request> requests = Requests();
   Answers answers = EngineRig().Run(requests);
 
   // Each must equal the first draft of a fresh request with the same text.
@@ -50,7 +58,7 @@ std::string TokenizerJson(const std::string& second_token, const std::string& ad
                      added_token, second_token);
 }
 
-BOOST_AUTO_TEST_SUITE(DraftModel)
+BOOST_AUTO_TEST_SUITE(draft_model)
 
 BOOST_FIXTURE_TEST_CASE(DraftsEqualAColdRunsWhenChunkedInReusedSlots, ColdDrafts) {
   for (const int rows : {16, 17, 64}) {

@@ -22,7 +22,7 @@ std::vector<TokenId> ReferenceDraft(std::vector<TokenId> text, int least, int mo
   return {};
 }
 
-BOOST_AUTO_TEST_SUITE(Ngram)
+BOOST_AUTO_TEST_SUITE(ngram)
 
 BOOST_AUTO_TEST_CASE(DraftsAreThoseOfAPlainSearch) {
   constexpr int kVocabulary = 8;

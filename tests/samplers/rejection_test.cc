@@ -166,7 +166,7 @@ double PValue(EngineRig& rig, const SamplingSettings& settings) {
 
 constexpr std::array kRules = {"sampling: SHARED_NOISE", "sampling: INDEPENDENT"};
 
-BOOST_AUTO_TEST_SUITE(Rejection)
+BOOST_AUTO_TEST_SUITE(rejection)
 
 BOOST_AUTO_TEST_CASE(BothRulesKeepTheTargetsDistribution) {
   for (const char* rule : kRules) {

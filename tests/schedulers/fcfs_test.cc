@@ -34,7 +34,7 @@ struct Situation {
   std::vector<RequestView> waiting;
 };
 
-BOOST_FIXTURE_TEST_SUITE(Fcfs, Situation)
+BOOST_FIXTURE_TEST_SUITE(fcfs, Situation)
 
 BOOST_AUTO_TEST_CASE(APrefillChunkShrinksToFitBesideDrafts) {
   for (int i = 0; i < 32; ++i) Decoding(100, 5);

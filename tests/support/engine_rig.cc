@@ -148,6 +148,8 @@ Answers EngineRig::Run(const std::vector<Request>& requests, int stagger) {
       Answer& answer = answers[progress.id];
       if (answer.end || progress.tokens.empty()) BOOST_FAIL("progress is empty or after the end");
       answer.tokens.insert(answer.tokens.end(), progress.tokens.begin(), progress.tokens.end());
+      answer.logprobs.insert(answer.logprobs.end(), progress.logprobs.begin(),
+                             progress.logprobs.end());
       answer.end = progress.end;
       answer.speculation = progress.speculation;
     }
@@ -177,7 +179,9 @@ std::vector<Request> MixedRequests(int count, int vocabulary) {
       {.temperature = 0},
       {.temperature = 1},
       {.temperature = 0.7F, .top_p = 0.8F},
-      {.temperature = 1.3F, .min_p = 0.02F, .top_k = 20}};
+      {.temperature = 1.3F, .min_p = 0.02F, .top_k = 20},
+      {.temperature = 0, .frequency_penalty = -0.1F, .presence_penalty = 1},
+      {.temperature = 0.8F, .repetition_penalty = 1.5F, .frequency_penalty = 0.5F}};
   std::vector<Request> requests;
   for (int i = 0; i < count; ++i) {
     Request request = GreedyRequest(i, lengths[i % lengths.size()], 30 + i * 7 % 23, vocabulary);

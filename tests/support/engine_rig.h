@@ -27,6 +27,7 @@ struct Answer {
   std::vector<TokenId> tokens;
   std::optional<EndReason> end;
   SpeculationCounts speculation;
+  std::vector<TokenLogprobs> logprobs;
 };
 using Answers = std::map<RequestId, Answer>;
 
@@ -79,7 +80,8 @@ class EngineRig {
   std::unique_ptr<Assembly> assembly_;
 };
 
-// Greedy and seeded requests, with and without filters, from 1 to about 300 tokens long.
+// Greedy and seeded requests, with and without filters and penalties, from 1 to about 300 tokens
+// long.
 std::vector<Request> MixedRequests(int count, int vocabulary = 96);
 Request GreedyRequest(RequestId id, int prompt_tokens, int max_tokens, int vocabulary = 96);
 

@@ -94,7 +94,7 @@ def test_a_model_replaces_every_default(served, line):
         "--enforce-eager",
         "--max_model_len 512 --device=cpu",
         "--served-model-name one two --port 0",
-        "--ngram-prompt-lookup-max 3",
+        "--speculative-max-model-len 300",
     ],
 )
 def test_other_flags_keep_the_defaults(served, line):

@@ -1,4 +1,8 @@
-add_executable(outrider-benchmark card_limits.cc main.cc read_kernel.cu targets.cc workload.cc)
+add_executable(outrider-benchmark
+  card_limits.cc cpu_target.cc gpu_targets.cc main.cc start_time.cc workload.cc)
+if(OUTRIDER_HAS_CUDA)
+  target_sources(outrider-benchmark PRIVATE read_kernel.cu)
+endif()
 target_link_libraries(outrider-benchmark PRIVATE outrider_assembly Boost::json Boost::program_options)
 foreach(shape 1b 8b 70b)
   configure_file(shapes/${shape}/config.json

@@ -5,6 +5,7 @@
 #include <memory>
 #include <numeric>
 
+#include "outrider/error.h"
 #include "outrider/operations.h"
 #include "runtime/checkpoint/dummy_checkpoint.h"
 #include "runtime/cuda/cuda_device.h"
@@ -44,12 +45,16 @@ double MedianSeconds(Device& device, const std::function<void()>& work) {
   return Median(seconds);
 }
 
-double MeasureReading(Device& device) {
+double MeasureReading([[maybe_unused]] Device& device) {
+#ifdef OUTRIDER_HAS_CUDA
   const DeviceArray<std::byte> memory(device, size_t{8} << 30);
   const DeviceArray<uint32_t> sink(device, 1);
   FillRandomly(device, memory.Data(), memory.Size());
   return static_cast<double>(memory.Size()) /
          MedianSeconds(device, [&] { ReadAll(device, memory.Data(), memory.Size(), sink.Data()); });
+#else
+  throw Error("this build has no CUDA support");
+#endif
 }
 
 // Random, since products of zeros draw less power and run faster.
@@ -99,7 +104,7 @@ std::map<int, double> MeasureProducts(Device& device, const ModelShape& shape,
 }  // namespace
 
 CardLimits MeasureCard(const ModelShape& shape, const std::vector<int>& row_counts) {
-  const std::unique_ptr<Device> device = MakeCudaDevice({});
+  const std::unique_ptr<Device> device = MakeCudaDevice({.only_cublas = true});
   return {device->Name(), MeasureReading(*device), MeasureProducts(*device, shape, row_counts)};
 }
 

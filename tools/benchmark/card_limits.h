@@ -12,7 +12,8 @@ namespace outrider::benchmark {
 struct CardLimits {
   std::string card;
   double read_bytes_per_second = 0;
-  // By row count: all matrix products of a pass, the output head on every row, as one CUDA graph.
+  // By row count: all matrix products of a pass through cuBLASLt, the output head on every row, as
+  // one CUDA graph.
   std::map<int, double> product_seconds;
 };
 

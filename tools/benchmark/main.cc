@@ -21,14 +21,15 @@ namespace json = boost::json;
 namespace po = boost::program_options;
 
 std::vector<Target> Select(const std::vector<std::string>& names) {
-  std::vector<Target> all = AllTargets();
+  std::vector<Target> all = GpuTargets();
+  all.push_back(CpuTarget());
   std::vector<Target> chosen;
   for (const std::string& name : names) {
     const auto found = std::ranges::find(all, name, &Target::name);
     if (found == all.end()) throw Error("there is no target " + name);
     chosen.push_back(*found);
   }
-  return names.empty() ? all : chosen;
+  return names.empty() ? GpuTargets() : chosen;
 }
 
 json::object Report(const CardLimits& limits) {
@@ -46,7 +47,7 @@ json::object Report(const CardLimits& limits) {
 
 json::object Report(const std::string& target, const Result& result) {
   const bool met = result.goal.MetBy(result.value);
-  fmt::print("{:<4}{:<44}{:>7.3f}  {} {:<5.2f} {:<7}{}\n", target, result.what, result.value,
+  fmt::print("{:<9}{:<48}{:>7.3f}  {} {:<5.2f} {:<7}{}\n", target, result.what, result.value,
              result.goal.at_least ? ">=" : "<=", result.goal.bound, met ? "met" : "MISSED",
              result.detail);
   std::fflush(stdout);
@@ -61,10 +62,17 @@ json::object Report(const std::string& target, const Result& result) {
 void Main(int argc, char** argv) {
   std::vector<std::string> names;
   std::string json_file;
+  Setting setting;
   po::options_description flags("Usage: outrider-benchmark [TARGET...] [flags]");
-  flags.add_options()("help", "Show this.")(
-      "target", po::value(&names), "Measure only these targets, such as T1. Default: all.")(
-      "json", po::value(&json_file), "Also write the results to this file.");
+  auto add = flags.add_options();
+  add("help", "Show this.");
+  add("target", po::value(&names), "Targets to measure, such as T1. Default: all on the GPU.");
+  add("json", po::value(&json_file), "Also write the results to this file.");
+  add("cpu-model", po::value(&setting.cpu.model),
+      "T12: the model. Default: SmolLM2-135M-Instruct.");
+  add("gguf", po::value(&setting.cpu.gguf), "T12: the same model as a 16-bit GGUF file.");
+  add("llama-bench", po::value(&setting.cpu.llama_bench), "T12: llama.cpp's llama-bench program.");
+  add("threads", po::value(&setting.cpu.threads), "T12: threads for both. Default: 2.");
   po::variables_map given;
   po::store(po::command_line_parser(argc, argv)
                 .options(flags)
@@ -78,12 +86,13 @@ void Main(int argc, char** argv) {
   }
   const std::vector<Target> targets = Select(names);
 
-  Setting setting;
-  setting.shapes = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
-                   "share/outrider/shapes";
-  setting.shape = ReadModelShape(setting.shapes / "8b");
-  setting.limits = MeasureCard(setting.shape, {1, 8, 64, 128, 2048});
-  json::object document = {{"format", 1}, {"limits", Report(setting.limits)}};
+  setting.prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  json::object document = {{"format", 1}};
+  if (std::ranges::any_of(targets, &Target::on_gpu)) {
+    setting.shape = ReadModelShape(setting.ShapeFolder("8b"));
+    setting.limits = MeasureCard(setting.shape, {1, 8, 64, 128, 2048});
+    document["limits"] = Report(setting.limits);
+  }
   json::array results;
   for (const Target& target : targets) {
     for (const Result& result : target.measure(setting)) {
@@ -101,7 +110,7 @@ void Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    spdlog::set_level(spdlog::level::warn);
+    spdlog::set_level(spdlog::level::err);
     spdlog::cfg::load_env_levels();
     outrider::benchmark::Main(argc, argv);
     return 0;

@@ -18,7 +18,7 @@ __global__ void ReadKernel(const uint4* words, uint32_t* sink) {
   uint32_t digest = 0;
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
-    const uint4 word = __ldcs(words + i * kThreads);
+    const uint4 word = __ldcs(words + ptrdiff_t{i} * kThreads);
     digest ^= word.x ^ word.y ^ word.z ^ word.w;
   }
   if (digest == 0) *sink = 1;  // Almost never, but the loads cannot be optimized away.

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,19 +27,36 @@ struct Result {
   std::string detail;
 };
 
+// What the CPU is compared on, and with.
+struct CpuComparison {
+  // A folder or a hub name, and the same model as a 16-bit GGUF file.
+  std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
+  std::string gguf;
+  // llama.cpp's benchmark program.
+  std::string llama_bench;
+  int threads = 2;
+};
+
 struct Setting {
-  // Holds a folder with a config.json for each of 1b, 8b and 70b.
-  std::filesystem::path shapes;
-  // Of the 8B.
+  // Holds bin/outrider and share/outrider/shapes.
+  std::filesystem::path prefix;
+  CpuComparison cpu;
+  // Of the 8B, and only if a target on the GPU was chosen.
   ModelShape shape;
   CardLimits limits;
+
+  std::filesystem::path ShapeFolder(const std::string& size) const {
+    return prefix / "share/outrider/shapes" / size;
+  }
 };
 
 struct Target {
   std::string name;
   std::function<std::vector<Result>(const Setting&)> measure;
+  bool on_gpu = true;
 };
 
-std::vector<Target> AllTargets();
+std::vector<Target> GpuTargets();
+Target CpuTarget();
 
 }  // namespace outrider::benchmark

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <climits>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "outrider/noise.h"
 #include "tools/benchmark/statistics.h"
@@ -15,45 +17,67 @@ double Now() {
 }
 
 Request MakeRequest(const Workload& workload, RequestId id) {
-  Request request = {.id = id, .sampling = workload.sampling, .max_tokens = INT_MAX};
+  Request request = {.id = id,
+                     .sampling = workload.sampling,
+                     .max_tokens = INT_MAX,
+                     .top_logprobs = workload.top_logprobs};
+  const int period = workload.repeat_period > 0 ? workload.repeat_period : INT_MAX;
   for (int position = 0; position < workload.prompt_tokens; ++position) {
-    request.prompt.push_back(static_cast<TokenId>(RandomBits(id, position) % 32000));
+    request.prompt.push_back(static_cast<TokenId>(RandomBits(id, position % period) % 32000));
   }
   return request;
 }
 
-}  // namespace
+struct Samples {
+  std::vector<double> prefill_seconds;
+  std::vector<double> step_seconds;
+  // Summed over the timed steps.
+  int64_t tokens = 0;
+  int64_t context_tokens = 0;
+};
 
-Timing Run(Engine& engine, const Workload& workload) {
-  for (int id = 0; id < workload.requests; ++id) engine.Add(MakeRequest(workload, id));
+void RunRound(Engine& engine, const Workload& workload, RequestId first_id, Samples& samples) {
+  for (int i = 0; i < workload.requests; ++i) engine.Add(MakeRequest(workload, first_id + i));
   int64_t context = int64_t{workload.requests} * workload.prompt_tokens;
+  // Returns how many requests got tokens.
   const auto step = [&] {
     const std::vector<Progress> progress = engine.Step();
     for (const Progress& one : progress) context += std::ssize(one.tokens);
     return std::ssize(progress);
   };
 
-  Timing timing;
   const double start = Now();
   while (step() < workload.requests) {
   }
-  timing.prefill_seconds = Now() - start;
+  samples.prefill_seconds.push_back(Now() - start);
 
   const int64_t first_context = context;
-  std::vector<double> seconds;
   for (int i = 0; i < workload.steps; ++i) {
-    timing.mean_context_tokens += static_cast<double>(context) / workload.steps;
+    samples.context_tokens += context;
     const double before = Now();
     step();
-    seconds.push_back(Now() - before);
+    samples.step_seconds.push_back(Now() - before);
   }
-  if (!seconds.empty()) {
-    timing.median_step_seconds = Median(seconds);
-    timing.tokens_per_second =
-        static_cast<double>(context - first_context) / std::reduce(seconds.begin(), seconds.end());
+  samples.tokens += context - first_context;
+  for (int i = 0; i < workload.requests; ++i) engine.Cancel(first_id + i);
+}
+
+}  // namespace
+
+Timing Run(Engine& engine, const Workload& workload) {
+  Samples samples;
+  for (RequestId round = 0; std::cmp_less(round, workload.rounds); ++round) {
+    RunRound(engine, workload, round * workload.requests, samples);
   }
-  for (int id = 0; id < workload.requests; ++id) engine.Cancel(id);
-  return timing;
+  const std::vector<double>& seconds = samples.step_seconds;
+  if (seconds.empty()) return {Median(samples.prefill_seconds)};
+  const auto steps = static_cast<double>(seconds.size());
+  const auto tokens = static_cast<double>(samples.tokens);
+  return {.prefill_seconds = Median(samples.prefill_seconds),
+          .median_step_seconds = Median(seconds),
+          .tokens_per_second = tokens / std::reduce(seconds.begin(), seconds.end()),
+          .tokens_per_step = tokens / steps,
+          .mean_context_tokens = static_cast<double>(samples.context_tokens) / steps};
 }
 
 }  // namespace outrider::benchmark

@@ -27,7 +27,8 @@ class PagedAttention {
 
   // Sets the rows for the calls that follow, and copies what it needs. Their matrices have
   // Device::RowBucket(rows.Size()) rows, of which the padding touches no request's KV and gets
-  // unspecified results. Throws Error past the PassLimits. Cannot be recorded.
+  // unspecified results. No request may see an entry that another writes in the same pass. Throws
+  // Error past the PassLimits. Cannot be recorded.
   virtual void Prepare(const RaggedRows& rows) = 0;
 
   // `qkv` holds [queries ‖ keys ‖ values]. Adjusts them, rotates queries and keys, stores keys and

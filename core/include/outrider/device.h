@@ -65,6 +65,8 @@ class Device {
   virtual void Scatter(int32_t* to, std::span<const IndexedValue> values) = 0;
   // Queues a copy to the host. `to` must stay valid until the next Wait, which fills it.
   virtual void Download(void* to, const void* from, size_t bytes) = 0;
+  // Queues a copy between parts of device memory that do not overlap.
+  virtual void Copy(void* to, const void* from, size_t bytes) = 0;
   // Queues the zeroing of device memory.
   virtual void Clear(void* memory, size_t bytes) = 0;
   // Returns once all queued work is done. Inside a step only the engine calls it.
@@ -84,6 +86,10 @@ class Device {
   virtual void MarkTime(int mark) = 0;
   // Valid once a Wait has followed both marks.
   virtual double SecondsBetween(int first_mark, int second_mark) = 0;
+
+  // Names a stretch of the host's work for profilers, as an NVTX range on a GPU. Ranges nest.
+  virtual void BeginRange(const char* /*name*/) noexcept {}
+  virtual void EndRange() noexcept {}
 };
 
 // Owns zeroed device memory for `size` elements.

@@ -30,7 +30,7 @@ struct ForwardBatch {
 
 // Views of the model's own device memory, valid until its next Forward.
 struct ForwardResult {
-  // float32, a row for each of logit_rows. The caller may overwrite it.
+  // float32, a row for each of logit_rows, laid out as a DeviceMatrix. The caller may overwrite it.
   Matrix logits;
   // For each of ModelOptions::taps, the residual stream of every row.
   std::vector<Matrix> taps;

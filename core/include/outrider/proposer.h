@@ -28,16 +28,9 @@ struct ProposerNeeds {
   int lookahead_tokens = 0;
 };
 
-// A running request, as a proposer sees it. The spans are host memory, valid during the call.
-struct RequestState {
-  int slot = 0;
-  const Request* request = nullptr;
-  // The prompt and the answer so far.
-  std::span<const TokenId> tokens;
-  std::span<const PageId> pages;
-};
-
 struct ProposeItem : RequestState {
+  // `tokens` again, in device memory.
+  const TokenId* device_tokens = nullptr;
   // The draft may be this deep, and have this many nodes with its root. `pages` has room for them.
   // Depth 0 asks for catching up alone.
   int depth = 0;
@@ -51,9 +44,6 @@ struct ProposeItem : RequestState {
 struct ProposeBatch {
   // The sum of `catch_up` is at most PassLimits::rows.
   std::span<const ProposeItem> items;
-  // Device memory: each item's `tokens` again, from history + slot * history_stride on.
-  const TokenId* history = nullptr;
-  int64_t history_stride = 0;
 };
 
 // One element for each item.

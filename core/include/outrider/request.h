@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "outrider/types.h"
 
 namespace outrider {
+
+inline constexpr int kMaxTopLogprobs = 20;
 
 // How a token is drawn. The filters apply in the order of their fields, and keep tokens that tie.
 struct SamplingSettings {
@@ -22,7 +25,18 @@ struct SamplingSettings {
   float top_p = 1;
   uint64_t seed = 0;
 
+  // These come first, also for a greedy request. A token seen in the prompt or the answer has its
+  // logit divided by this if positive, and else multiplied.
+  float repetition_penalty = 1;
+  // Subtracted from a token's logit for each time that it is in the answer.
+  float frequency_penalty = 0;
+  // Subtracted once if it is in the answer.
+  float presence_penalty = 0;
+
   OUTRIDER_HOST_DEVICE bool Greedy() const { return temperature == 0; }
+  OUTRIDER_HOST_DEVICE bool Penalizes() const {
+    return repetition_penalty != 1 || frequency_penalty != 0 || presence_penalty != 0;
+  }
 };
 
 // One answer to generate. The engine owns it, unchanged, until it ends.
@@ -38,12 +52,24 @@ struct Request {
   int max_tokens = 16;
   // Any of these ends the answer, as its last token.
   std::vector<TokenId> stop_tokens;
+  // If set, each token comes with its log-probability and this many of the likeliest, from the
+  // target's raw logits. At most kMaxTopLogprobs.
+  std::optional<int> top_logprobs;
   // Lowers the server's draft length for this request. 0 turns speculation off.
   std::optional<int> max_draft_tokens;
   // Requests with different salts must not share cached state.
   std::string cache_salt;
   // Passed through to plugins.
   std::map<std::string, std::string> plugin_options;
+};
+
+// A running request, as a plugin sees it. Valid during the call that it is passed to.
+struct RequestState {
+  int slot = 0;
+  const Request* request = nullptr;
+  // Host memory: the prompt and the answer so far, and its KV pages.
+  std::span<const TokenId> tokens;
+  std::span<const PageId> pages;
 };
 
 // Why a request left its slot. Only a preempted one comes back.

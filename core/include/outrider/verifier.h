@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "outrider/draft.h"
 #include "outrider/matrix.h"
@@ -14,14 +15,12 @@ struct VerifierTraits {
   // Whether answers keep the target's distribution, and greedy or seeded ones its very tokens. If
   // not, the server warns at start.
   bool exact = true;
+  // If it is not exact, what that warning should say.
+  std::string caveat = "answers differ from the model's own";
 };
 
 // One request's draft. Plain decoding is a draft with only its root.
-struct VerifyItem {
-  const Request* request = nullptr;
-  int slot = 0;
-  // The position of the token after the root.
-  int position = 0;
+struct VerifyItem : RequestState {
   // Row first_row + i of the logits scores what follows node i.
   int first_row = 0;
   // Host memory, valid and already trimmed.
@@ -52,6 +51,10 @@ class Verifier {
   virtual ~Verifier() = default;
 
   virtual VerifierTraits Traits() const = 0;
+  // Called before the scheduler trims a draft. A verifier that knows the chances better than the
+  // proposer may overwrite `confidence`, the draft's own array, with values that never rise.
+  virtual void Reassess(const Request& /*request*/, const Draft& /*draft*/,
+                        std::span<float> /*confidence*/) const {}
   // `out` is device memory, one for each item.
   virtual void Verify(const VerifyBatch& batch, Verdict* out) = 0;
 };

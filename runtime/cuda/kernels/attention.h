@@ -53,9 +53,15 @@ void LaunchStore(const CudaQueue& queue, const StoreArgs& args);
 void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, int64_t layer_elements,
                   const KvMove* moves, int count);
 
-// Prepares the kernel for this type and head size, and returns how many blocks the GPU runs at
-// once.
-int SetUpAttend(const CudaQueue& queue, DType type, int head_dim);
-void LaunchAttend(const CudaQueue& queue, const AttendArgs& args, int blocks);
+// How attention runs on this GPU.
+struct AttendSetup {
+  // How many run at once.
+  int blocks;
+  // Tiles of KV in shared memory: 2 or 3.
+  int stages;
+};
+
+AttendSetup SetUpAttend(const CudaQueue& queue, DType type, int head_dim);
+void LaunchAttend(const CudaQueue& queue, const AttendArgs& args, const AttendSetup& setup);
 
 }  // namespace outrider

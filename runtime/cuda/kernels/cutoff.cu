@@ -1,8 +1,8 @@
 // Top-k and top-p without sorting: a radix selection over the tokens' integer ranks.
-#include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 
 #include "runtime/cuda/kernels/launch.cuh"
+#include "runtime/cuda/kernels/logit_reduction.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"
 
@@ -16,17 +16,23 @@ constexpr int kOwnBins = kBins / kThreads;
 
 using Weight = unsigned long long;
 using Scan = cub::BlockScan<Weight, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-using Reduce = cub::BlockReduce<float, kThreads>;
 
 struct Shared {
   Weight bins[kBins];
   Scan::TempStorage scan;
-  Reduce::TempStorage reduce;
-  float best;
   // The bin in which the running weight reaches its goal, and the weight before it.
   int bin;
   Weight before;
 };
+
+// Shared memory has no fast 64-bit atomic addition, so this adds halves and carries.
+__device__ void AddTo(Weight& bin, Weight weight) {
+  auto* halves = reinterpret_cast<uint32_t*>(&bin);
+  const auto low = static_cast<uint32_t>(weight);
+  auto high = static_cast<uint32_t>(weight >> 32);
+  if (low != 0 && atomicAdd(&halves[0], low) > UINT32_MAX - low) ++high;
+  if (high != 0) atomicAdd(&halves[1], high);
+}
 
 // One row, worked on by a whole block.
 struct RowFilter {
@@ -37,13 +43,9 @@ struct RowFilter {
 
   __device__ float FindBest() const {
     float best = -INFINITY;
-    for (int token = threadIdx.x; token < columns; token += kThreads) {
-      best = fmaxf(best, ScaledLogit(logits[token], settings));
-    }
-    best = Reduce(shared.reduce).Reduce(best, [](float a, float b) { return fmaxf(a, b); });
-    if (threadIdx.x == 0) shared.best = best;
-    __syncthreads();
-    return shared.best;
+    ForEachOwnLogit<kThreads>(logits, columns,
+                              [&](float logit, TokenId) { best = fmaxf(best, logit); });
+    return ScaledLogit(MaxBlock<kThreads>(best), settings);
   }
 
   // The lowest rank at which the weight of the tokens so far reaches goal_of(the weight of all),
@@ -56,15 +58,13 @@ struct RowFilter {
     for (int shift = 2 * kDigitBits; shift >= 0; shift -= kDigitBits) {
       for (int bin = threadIdx.x; bin < kBins; bin += kThreads) shared.bins[bin] = 0;
       __syncthreads();
-      for (int token = threadIdx.x; token < columns; token += kThreads) {
-        const float gap = best - ScaledLogit(logits[token], settings);
+      ForEachOwnLogit<kThreads>(logits, columns, [&](float logit, TokenId) {
+        const float gap = best - ScaledLogit(logit, settings);
         const uint64_t rank = RankOfGap(gap);
-        if (rank == kHopelessRank || rank > last_rank || rank >> shift >> kDigitBits != prefix) {
-          continue;
+        if (rank != kHopelessRank && rank <= last_rank && rank >> shift >> kDigitBits == prefix) {
+          AddTo(shared.bins[(rank >> shift) % kBins], weight_of(gap));
         }
-        const Weight weight = weight_of(gap);
-        if (weight > 0) atomicAdd(&shared.bins[(rank >> shift) % kBins], weight);
-      }
+      });
       __syncthreads();
 
       Weight own[kOwnBins];

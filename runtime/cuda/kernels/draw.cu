@@ -1,8 +1,7 @@
 // Draws a token from each row: blocks take chunks of it, then a warp joins their results.
-#include <cub/block/block_reduce.cuh>
-
 #include "runtime/cuda/cuda_sizes.h"
 #include "runtime/cuda/kernels/launch.cuh"
+#include "runtime/cuda/kernels/logit_reduction.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"
 
@@ -11,43 +10,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kOwnLogits = kSamplerChunk / kThreads;
-
-struct Candidate {
-  float score = -INFINITY;
-  float logit = -INFINITY;
-  TokenId token = INT32_MAX;
-};
-
-struct Better {
-  __device__ Candidate operator()(const Candidate& a, const Candidate& b) const {
-    return b.score > a.score || (b.score == a.score && b.token < a.token) ? b : a;
-  }
-};
-
-// Every thread gets the result.
-template <int kBlock, typename T, typename Join>
-__device__ T ReduceBlock(const T& own, const Join& join) {
-  using Reduce = cub::BlockReduce<T, kBlock>;
-  __shared__ typename Reduce::TempStorage storage;
-  __shared__ cub::Uninitialized<T> result;
-  const T joined = Reduce(storage).Reduce(own, join);
-  if (threadIdx.x == 0) result.Alias() = joined;
-  __syncthreads();
-  const T copy = result.Alias();
-  __syncthreads();
-  return copy;
-}
-
-template <int kBlock>
-__device__ float SumBlock(float own) {
-  return ReduceBlock<kBlock>(own, [](float a, float b) { return a + b; });
-}
-
-// exp(logit - maximum), where both may be infinite.
-__device__ float Relative(float logit, float maximum) {
-  if (logit == -INFINITY) return 0;
-  return logit == maximum ? 1 : expf(logit - maximum);
-}
 
 __device__ int OwnToken(int i) { return blockIdx.y * kSamplerChunk + i * kThreads + threadIdx.x; }
 
@@ -96,7 +58,7 @@ __global__ void __launch_bounds__(kThreads) DrawChunkKernel(DrawArgs args) {
   float total = 0;
   if (args.odds != nullptr) {
 #pragma unroll
-    for (int i = 0; i < kOwnLogits; ++i) total += Relative(processed[i], maximum);
+    for (const float logit : processed) total += Relative(logit, maximum);
     total = SumBlock<kThreads>(total);
   }
   if (threadIdx.x == 0) {
@@ -118,7 +80,7 @@ __global__ void __launch_bounds__(kWarpSize) JoinChunksKernel(DrawArgs args, int
   if (threadIdx.x == 0) args.tokens[blockIdx.x] = winner.token;
   if (args.odds == nullptr) return;
 
-  maximum = ReduceBlock<kWarpSize>(maximum, [](float a, float b) { return fmaxf(a, b); });
+  maximum = MaxBlock<kWarpSize>(maximum);
   float total = 0;
   for (int i = threadIdx.x; i < chunk_count; i += kWarpSize) {
     total = fmaf(chunks[i].total, Relative(chunks[i].maximum, maximum), total);

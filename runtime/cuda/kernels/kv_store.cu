@@ -63,6 +63,7 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
   const bool is_query = head < args.heads;
   const bool is_value = head >= first_value_head;
 
+  LetLaterKernelsStart();
   // The rows were uploaded before any kernel of this pass began, so the angles need not wait.
   const AttentionRow row = args.rows[blockIdx.x];
   float sines[Slice::kPairs];
@@ -74,7 +75,7 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
   AwaitEarlierKernels();
   if (row.key_count == 0 || head >= first_value_head + args.kv.kv_heads) return;
 
-  T* place = args.qkv.Row<T>(blockIdx.x) + head * kHeadDim;
+  T* place = args.qkv.Row<T>(blockIdx.x) + int64_t{head} * kHeadDim;
   Slice slice;
   slice.Load(place);
   const QkvAdjustment& adjustment = args.adjustment;
@@ -112,7 +113,8 @@ __global__ void MoveKvKernel(KvLayer first, int64_t layer_elements, const KvMove
   AwaitEarlierKernels();
   const int element = threadIdx.x * 8;
   uint16_t* layer = static_cast<uint16_t*>(first.data) + blockIdx.x * layer_elements +
-                    element / first.head_dim * first.ValueOffset() + element % first.head_dim;
+                    int64_t{element / first.head_dim} * first.ValueOffset() +
+                    element % first.head_dim;
   for (int i = 0; i < count; ++i) {
     Values::Load(layer + first.KeyOffset(moves[i].from, blockIdx.y))
         .Store(layer + first.KeyOffset(moves[i].to, blockIdx.y));

@@ -12,13 +12,25 @@ namespace outrider {
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
-// From Hopper on, a kernel starts while the one before it finishes. Every thread must call this
-// before it touches what an earlier kernel writes, and before it writes or returns.
-__device__ inline void AwaitEarlierKernels() {
+// On Hopper the next kernel may start once every block of this one has called this or has ended.
+// Small kernels call it first, so that the product after them can already fetch its weights.
+__device__ inline void LetLaterKernelsStart() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+// A thread must call this before it writes, or reads what an earlier kernel writes. At least one
+// thread of every kernel must, so that a kernel never ends before those ahead of it.
+__device__ inline void AwaitEarlierKernelsAndHoldLater() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline void AwaitEarlierKernels() {
+  AwaitEarlierKernelsAndHoldLater();
+  LetLaterKernelsStart();
 }
 
 struct Grid {
@@ -36,7 +48,7 @@ void Launch(const CudaQueue& queue, const char* what, void (*kernel)(Parameters.
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config = {grid.blocks,  grid.threads, grid.shared_bytes,
-                                     queue.stream, &overlap,     queue.overlap_launches ? 1U : 0U};
+                                     queue.stream, &overlap,     queue.is_hopper ? 1U : 0U};
   CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...), what);
 }
 

@@ -17,18 +17,25 @@ __global__ void __launch_bounds__(kNormThreads) RmsNormKernel(RmsNormArgs args) 
   using Values = Pack<T, kLanes>;
   __shared__ float warp_sums[kWarpSize];
   const int row = blockIdx.x;
+  LetLaterKernelsStart();
+  // The weights are never written by a kernel.
+  float weights[kNormLoads][kLanes];
+#pragma unroll
+  for (int load = 0; load < kNormLoads; ++load) {
+    const int column = (load * blockDim.x + threadIdx.x) * kLanes;
+    if (column >= args.in.columns) break;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) weights[load][i] = args.weight[column + i];
+  }
   AwaitEarlierKernels();
 
   Values values[kNormLoads];
-  float weights[kNormLoads][kLanes];
   float squares = 0;
 #pragma unroll
   for (int load = 0; load < kNormLoads; ++load) {
     const int column = (load * blockDim.x + threadIdx.x) * kLanes;
     if (column >= args.in.columns) break;
     values[load] = Values::Load(args.in.Row<T>(row) + column);
-#pragma unroll
-    for (int i = 0; i < kLanes; ++i) weights[load][i] = args.weight[column + i];
     if (args.addend.data != nullptr) {
       const Values addend = Values::Load(args.addend.Row<T>(row) + column);
 #pragma unroll
@@ -69,6 +76,7 @@ __device__ int OwnColumn() { return (blockIdx.y * kThreads + threadIdx.x) * kLan
 template <typename T>
 __global__ void GatedSiluKernel(Matrix gate_up, Matrix out) {
   using Values = Pack<T, kLanes>;
+  LetLaterKernelsStart();
   AwaitEarlierKernels();
   const int column = OwnColumn();
   if (column >= out.columns) return;

@@ -37,11 +37,15 @@ struct DrawArgs {
   RowOdds* odds;
 };
 
+void LaunchPenalize(const CudaQueue& queue, const Matrix& logits, const SampleRow* rows);
 // Writes the cutoffs of the rows that have filters.
 void LaunchFindCutoffs(const CudaQueue& queue, const Matrix& logits, const SampleRow* rows,
                        Cutoff* cutoffs);
 void LaunchDraw(const CudaQueue& queue, const DrawArgs& args);
 void LaunchProbabilities(const CudaQueue& queue, const Matrix& processed, const RowOdds* odds,
                          const Matrix& out);
+// `queries` and `results` have `count` elements instead.
+void LaunchLogprobs(const CudaQueue& queue, const Matrix& logits, const LogprobQuery* queries,
+                    int count, TokenLogprobs* results);
 
 }  // namespace outrider

@@ -1,4 +1,4 @@
-// The sm_80 instructions that attention is built from.
+// The sm_80 instructions that attention and products are built from.
 //
 // In a 16 x 8 accumulator, lane l holds columns 2 * (l % 4) and the next, of row l / 4 in elements
 // 0 and 1, and of row l / 4 + 8 in elements 2 and 3.
@@ -56,15 +56,35 @@ __device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], const void* ro
                : "r"(SharedAddress(row)));
 }
 
+// A cache policy for what is read once, so that it does not push the rest out of L2.
+__device__ inline uint64_t EarlyEviction() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ inline uint64_t NormalEviction() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
 // Starts a copy of 16 bytes to shared memory. Unless `exists`, it writes zeros and reads nothing.
-__device__ inline void CopyAsync(void* to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+__device__ inline void CopyAsync(void* to, const void* from, bool exists, uint64_t eviction) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
                :
-               : "r"(SharedAddress(to)), "l"(from), "r"(exists ? 16 : 0)
+               : "r"(SharedAddress(to)), "l"(from), "r"(exists ? 16 : 0), "l"(eviction)
                : "memory");
 }
 
-__device__ inline void AwaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+// Closes a group of the copies started since the last, even if there were none.
+__device__ inline void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for the thread's own groups, except the latest kPending.
+template <int kPending>
+__device__ inline void AwaitCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
 
 __device__ inline float Exp2(float x) {
   float result;

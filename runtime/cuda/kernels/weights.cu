@@ -10,7 +10,7 @@ constexpr int kThreads = 256;
 
 template <typename Visit>
 __global__ void ForEachKernel(int64_t count, Visit visit) {
-  AwaitEarlierKernels();
+  AwaitEarlierKernelsAndHoldLater();  // A product reads its weights without waiting.
   const int64_t step = int64_t{gridDim.x} * kThreads;
   for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < count; i += step) visit(i);
 }

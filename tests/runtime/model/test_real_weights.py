@@ -62,5 +62,5 @@ def test_a_real_draft_model_changes_no_answer(build_dir, smollm2, device, size):
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_logits_do_not_depend_on_the_batch(probe, smollm2, device):
     settings = {"OUTRIDER_TEST_DEVICE": device, "OUTRIDER_TEST_MODEL": str(smollm2("135M"))}
-    command = [probe("engine_test"), "--run_test=Transformer/AndForAGivenModel"]
+    command = [probe("engine_test"), "--run_test=transformer/AndForAGivenModel"]
     subprocess.run(command, env=os.environ | settings, check=True)

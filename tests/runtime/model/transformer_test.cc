@@ -166,7 +166,7 @@ class RecordingQuantizer final : public Quantizer {
   std::vector<std::string>& modules_;
 };
 
-BOOST_AUTO_TEST_SUITE(Transformer)
+BOOST_AUTO_TEST_SUITE(transformer)
 
 BOOST_AUTO_TEST_CASE(LogitsAreBitIdenticalAsPrefillDecodeOrDraftRows) {
   for (const int head_dim : {64, 128}) {
@@ -179,8 +179,8 @@ BOOST_AUTO_TEST_CASE(LogitsAreBitIdenticalAsPrefillDecodeOrDraftRows) {
 // The same at full size, for the model in OUTRIDER_TEST_MODEL. With no weights there, they are
 // dummy.
 BOOST_AUTO_TEST_CASE(AndForAGivenModel, *boost::unit_test::precondition([](auto) {
-  return std::getenv("OUTRIDER_TEST_MODEL") != nullptr;
-})) {
+                       return std::getenv("OUTRIDER_TEST_MODEL") != nullptr;
+                     })) {
   const char* folder = std::getenv("OUTRIDER_TEST_MODEL");
   const bool real = std::filesystem::exists(std::filesystem::path(folder) / "model.safetensors");
   CheckRowIndependence(ModelAt(folder, real ? ModelConfig::SAFETENSORS : ModelConfig::DUMMY),

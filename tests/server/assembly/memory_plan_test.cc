@@ -24,7 +24,7 @@ struct Card {
   MemoryNeeds needs = {15 * kGiB, 1 * kGiB, kGiB / 256, 128 << 10};
 };
 
-BOOST_FIXTURE_TEST_SUITE(MemoryPlanning, Card)
+BOOST_FIXTURE_TEST_SUITE(memory_planning, Card)
 
 BOOST_AUTO_TEST_CASE(KvGetsWhatTheShareLeaves) {
   BOOST_TEST(Plan().page_count == (72 - 17) * 512);

@@ -6,7 +6,7 @@
 #include <boost/program_options/parsers.hpp>
 #include <boost/test/unit_test.hpp>
 
-#include "core/plugin_registry.h"
+#include "server/assembly/assembly.h"
 #include "server/cli/flags.h"
 #include "tests/support/errors.h"
 #include "tests/support/temp_dir.h"
@@ -19,9 +19,7 @@ CommandLine Parse(const std::string& line) {
 }
 
 Settings Resolve(const std::string& line) {
-  PluginRegistry plugins;
-  plugins.Load(NGRAM_PLUGIN);
-  plugins.Load(DRAFT_MODEL_PLUGIN);
+  PluginRegistry plugins = LoadShippedPlugins();
   return ResolveSettings(Parse(line), plugins);
 }
 
@@ -160,11 +158,25 @@ BOOST_AUTO_TEST_CASE(MistakesAreRefusedByName) {
       {R"(serve m -sc '{"method": "ngram", "model": "d"}')", "does not fit the model 'd'"},
       {R"(serve m -sc '{"model": "d", "quantization": "fp8"}')", "'quantization'"},
       {R"(serve m -sc '{"model": "d", "draft_sample_method": "greedy"}')", "draft_sample_method"},
+      {R"(serve m -sc '{"rejection_sample_method": "block"}')", "not 'block'"},
+      {R"(serve m -sc '{"rejection_sample_method": "synthetic"}')", "needs either"},
+      {R"(serve m -sc '{"synthetic_acceptance_length": 2}')", "needs the rejection_sample_method"},
+      {R"(serve m -sc '{"rejection_sample_method": "synthetic", "synthetic_acceptance_rates": 1}')",
+       "a list of numbers"},
       {R"(serve m -sc '{"model": "d"}' --speculative-model e)", "set the same thing"},
   };
   for (const auto& mistake : mistakes) {
     test::CheckError([&] { Resolve(mistake.first); }, {mistake.second});
   }
+}
+
+BOOST_AUTO_TEST_CASE(SyntheticAcceptanceTakesVllmsKeys) {
+  const std::string line = R"(serve m -sc '{"rejection_sample_method": "synthetic", )";
+  const std::string start = R"(model { path: "m" }
+      verifier { [type.googleapis.com/outrider.synthetic.SyntheticConfig] { acceptance )";
+  CheckConfig(line + R"("synthetic_acceptance_rates": [1, 0.5]}')",
+              start + "{ rates: [1, 0.5] } } }");
+  CheckConfig(line + R"("synthetic_acceptance_length": 2.5}')", start + "{ length: 2.5 } } }");
 }
 
 }  // namespace

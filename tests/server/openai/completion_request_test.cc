@@ -50,6 +50,7 @@ BOOST_AUTO_TEST_CASE(DefaultsDependOnTheRoute) {
 BOOST_AUTO_TEST_CASE(EveryFieldReachesTheRequest) {
   const auto [request, answer, response] = Completion(R"(
       "max_tokens": 9, "max_completion_tokens": 7, "temperature": 0.5, "top_p": 0.25, "top_k": 3,
+      "repetition_penalty": 1.5, "frequency_penalty": -1, "presence_penalty": 2,
       "min_p": 0.125, "seed": 18446744073709551615, "stop": ["a", "bc"], "stop_token_ids": [7, 5],
       "ignore_eos": true, "stream": true, "stream_options": {"include_usage": true},
       "return_token_ids": true, "skip_special_tokens": false, "cache_salt": "s",
@@ -59,6 +60,9 @@ BOOST_AUTO_TEST_CASE(EveryFieldReachesTheRequest) {
   BOOST_TEST(request.sampling.top_p == 0.25);
   BOOST_TEST(request.sampling.top_k == 3);
   BOOST_TEST(request.sampling.min_p == 0.125);
+  BOOST_TEST(request.sampling.repetition_penalty == 1.5);
+  BOOST_TEST(request.sampling.frequency_penalty == -1);
+  BOOST_TEST(request.sampling.presence_penalty == 2);
   BOOST_TEST((request.seeded && request.sampling.seed == UINT64_MAX));
   BOOST_TEST(request.stop_tokens == (Tokens{5, 7}));
   BOOST_TEST((request.max_draft_tokens == 0));
@@ -106,7 +110,7 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
   for (const auto& refusal : Refusals{
            {R"("n": 2)", "n is not supported"},
            {R"("logprobs": 0)", "logprobs is not supported"},
-           {R"("frequency_penalty": 0.1)", "frequency_penalty is not supported"},
+           {R"("min_tokens": 1)", "min_tokens is not supported"},
            {R"("logit_bias": {"1": 2})", "logit_bias is not supported"},
            {R"("response_format": {"type": "json_object"})", "response_format is not supported"},
            {R"("prompt": ["a", "b"])", "prompt is a batch"},

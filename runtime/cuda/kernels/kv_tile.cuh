@@ -1,0 +1,57 @@
+// Brings tiles of paged KV into shared memory, in the order of a draft's path.
+#pragma once
+
+#include "runtime/cuda/kernels/attention.h"
+#include "runtime/cuda/kernels/launch.cuh"
+#include "runtime/cuda/kernels/tensor_core.cuh"
+
+namespace outrider {
+
+inline constexpr int kAttendWarps = kQueryTile / kSmallQueryTile;
+
+// Rows are padded by 16 bytes, so that ldmatrix meets no bank conflict.
+template <typename T, int kHeadDim>
+struct alignas(16) KvTile {
+  T keys[kKeyTile][kHeadDim + 8];
+  T values[kKeyTile][kHeadDim + 8];
+};
+
+// The KV entry that holds the key at `position` along the work's path.
+__device__ inline int EntryOf(const AttentionWork& work, int position) {
+  if (position < work.block_start) return position;
+  uint64_t path = work.path;
+#pragma unroll 1
+  for (int skip = position - work.block_start; skip > 0; --skip) path &= path - 1;
+  return work.block_start + __ffsll(static_cast<long long>(path)) - 1;
+}
+
+// Each warp fetches a quarter of a tile. Returns the pool index of the lane's key in it, or -1.
+__device__ inline int LocateKey(const AttendArgs& args, const AttentionWork& work, int first_key) {
+  constexpr int kWarpKeys = kKeyTile / kAttendWarps;
+  const int position = first_key + threadIdx.x / kWarpSize * kWarpKeys + threadIdx.x % kWarpKeys;
+  if (position >= work.key_end) return -1;
+  const int entry = EntryOf(work, position);
+  return args.pages[work.first_page + entry / kPageTokens] * kPageTokens + entry % kPageTokens;
+}
+
+template <typename T, int kHeadDim>
+__device__ void FetchTile(const KvLayer& kv, int kv_head, int pool_index, uint64_t eviction,
+                          KvTile<T, kHeadDim>& tile) {
+  constexpr int kWarpKeys = kKeyTile / kAttendWarps;
+  constexpr int kLanesPerKey = kHeadDim / 8;
+  const int lane = threadIdx.x % kWarpSize;
+  const int element = lane % kLanesPerKey * 8;
+  const int64_t own_offset = pool_index < 0 ? -1 : kv.KeyOffset(pool_index, kv_head);
+// Not unrolled: this code runs once in a short pass, when fetching it costs more than running it.
+#pragma unroll 2
+  for (int first = 0; first < kWarpKeys; first += kWarpSize / kLanesPerKey) {
+    const int key = first + lane / kLanesPerKey;
+    const int64_t offset = __shfl_sync(kAllLanes, own_offset, key);
+    const T* from = static_cast<const T*>(kv.data) + (offset < 0 ? 0 : offset) + element;
+    const int row = threadIdx.x / kWarpSize * kWarpKeys + key;
+    CopyAsync(&tile.keys[row][element], from, offset >= 0, eviction);
+    CopyAsync(&tile.values[row][element], from + kPageTokens * kHeadDim, offset >= 0, eviction);
+  }
+}
+
+}  // namespace outrider

@@ -1,0 +1,201 @@
+#include <cudaTypedefs.h>
+
+#include <string>
+
+#include "runtime/cuda/kernels/bulk_copy.cuh"
+#include "runtime/cuda/kernels/launch.cuh"
+#include "runtime/cuda/kernels/streamed_product.h"
+
+namespace outrider {
+namespace {
+
+// With more, reading the input again in every block costs more than is gained.
+constexpr int kMostRows = 8;
+// Inputs in 128 bytes, within which the copy engine swizzles against bank conflicts.
+constexpr int kPanel = 64;
+
+// A block's shared memory. Each of kWarps warps sums 8 outputs, and one more fetches. Two blocks
+// fit on a multiprocessor, so that the next product can start beside this one.
+template <int kWarpsT>
+struct alignas(1024) Pipeline {
+  static constexpr int kWarps = kWarpsT;
+  static constexpr int kThreads = (kWarps + 1) * kWarpSize;
+  static constexpr int kOutputs = 8 * kWarps;
+  static constexpr int kPanels = 4;
+
+  struct Stage {
+    uint16_t weights[kPanels * kOutputs][kPanel];
+    // Panel by panel, with as many rows as the input has.
+    uint16_t in[kPanels * kMostRows][kPanel];
+  };
+  static constexpr int kStages = size_t{108} * 1024 / sizeof(Stage);
+
+  Stage stages[kStages];
+  SharedBarrier filled[kStages];
+  SharedBarrier drained[kStages];
+};
+
+struct ProductArgs {
+  CUtensorMap weights;
+  CUtensorMap in;
+  Matrix out;
+  int steps;
+};
+
+// For one thread.
+template <typename P>
+__device__ void Fetch(const ProductArgs& args, P& pipeline) {
+  const int stage_bytes = (P::kOutputs + args.out.rows) * P::kPanels * kPanel * sizeof(uint16_t);
+  const auto fetch_weights = [&](int step) {
+    SharedBarrier& filled = pipeline.filled[step % P::kStages];
+    filled.ArriveExpecting(stage_bytes);
+    CopyBox(pipeline.stages[step % P::kStages].weights, args.weights, blockIdx.x * P::kOutputs,
+            step * P::kPanels, filled, EarlyEviction());
+  };
+#pragma unroll 1
+  for (int step = 0; step < min(P::kStages, args.steps); ++step) fetch_weights(step);
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&args.in));
+  AwaitEarlierKernels();
+#pragma unroll 1
+  for (int step = 0; step < args.steps; ++step) {
+    if (step >= P::kStages) {
+      pipeline.drained[step % P::kStages].AwaitPhase(step / P::kStages - 1);
+      fetch_weights(step);
+    }
+    CopyBox(pipeline.stages[step % P::kStages].in, args.in, 0, step * P::kPanels,
+            pipeline.filled[step % P::kStages], NormalEviction());
+  }
+}
+
+// Loads 32 inputs, one half of a panel, from the line that each of eight lanes names.
+[[maybe_unused]] __device__ void LoadHalf(uint32_t (&out)[4], const uint16_t (*lines)[kPanel],
+                                          int line, int half) {
+  const int chunk = half * 4 + threadIdx.x % kWarpSize / 8;
+  LoadMatrices(out, lines[line] + (chunk ^ line % 8) * ptrdiff_t{8});
+}
+
+// Rows that the input lacks repeat its last one, and their sums are dropped.
+template <typename T, typename P>
+__device__ void AddStage(const typename P::Stage& stage, int rows, float (&sums)[4]) {
+  constexpr int kHalves = 2 * P::kPanels;
+  const int row = threadIdx.x % 8;
+  uint32_t weights[kHalves][4];
+  uint32_t in[kHalves][4];
+#pragma unroll
+  for (int i = 0; i < kHalves; ++i) {
+    LoadHalf(weights[i], stage.weights, i / 2 * P::kOutputs + threadIdx.x / kWarpSize * 8 + row,
+             i % 2);
+    LoadHalf(in[i], stage.in, i / 2 * rows + min(row, rows - 1), i % 2);
+  }
+#pragma unroll
+  for (int i = 0; i < kHalves; ++i) {
+    Mma<T>(sums, {in[i][0], 0, in[i][1], 0}, weights[i][0], weights[i][1]);
+    Mma<T>(sums, {in[i][2], 0, in[i][3], 0}, weights[i][2], weights[i][3]);
+  }
+}
+
+template <typename T, typename P>
+__device__ void Sum(const ProductArgs& args, P& pipeline) {
+  const Matrix& out = args.out;
+  const int lane = threadIdx.x % kWarpSize;
+  float sums[4] = {};
+  AwaitEarlierKernels();
+#pragma unroll 1
+  for (int step = 0; step < args.steps; ++step) {
+    pipeline.filled[step % P::kStages].AwaitPhase(step / P::kStages);
+    AddStage<T, P>(pipeline.stages[step % P::kStages], out.rows, sums);
+    FenceBeforeCopies();
+    pipeline.drained[step % P::kStages].Arrive();
+  }
+
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int row = lane / 4;
+    const int column = blockIdx.x * P::kOutputs + threadIdx.x / kWarpSize * 8 + lane % 4 * 2 + i;
+    if (row >= out.rows || column >= out.columns) continue;
+    if (out.type == DType::kFloat32) {
+      out.Row<float>(row)[column] = sums[i];
+    } else {
+      out.Row<T>(row)[column] = static_cast<T>(sums[i]);
+    }
+  }
+}
+
+template <typename T, typename P>
+__global__ void __launch_bounds__(P::kThreads, 2)
+    StreamedProductKernel([[maybe_unused]] const __grid_constant__ ProductArgs args) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+  extern __shared__ __align__(1024) uint4 product_memory[];
+  auto& pipeline = *reinterpret_cast<P*>(product_memory);
+  if (threadIdx.x < P::kStages) {
+    pipeline.filled[threadIdx.x].Init(1);
+    pipeline.drained[threadIdx.x].Init(P::kWarps * kWarpSize);
+  }
+  __syncthreads();
+  if (threadIdx.x < P::kWarps * kWarpSize) {
+    Sum<T>(args, pipeline);
+  } else if (threadIdx.x % kWarpSize == 0) {
+    Fetch(args, pipeline);
+  }
+#endif
+}
+
+// The matrix as [panel][row][input], so that one box is a whole stage. What it lacks reads as
+// zeros.
+CUtensorMap Describe(void* encode, const Matrix& matrix, unsigned box_rows, unsigned box_panels) {
+  const cuuint64_t sizes[] = {kPanel, static_cast<cuuint64_t>(matrix.rows),
+                              static_cast<cuuint64_t>(matrix.columns / kPanel)};
+  const cuuint64_t strides[] = {matrix.stride * sizeof(uint16_t), kPanel * sizeof(uint16_t)};
+  const cuuint32_t box[] = {kPanel, box_rows, box_panels};
+  const cuuint32_t steps[] = {1, 1, 1};
+  CUtensorMap map;
+  const CUresult result = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix.data, sizes, strides, box, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result != CUDA_SUCCESS) {
+    throw DeviceError("CUDA failed in describing a matrix: error " + std::to_string(result));
+  }
+  return map;
+}
+
+template <typename T, typename P>
+void LaunchFor(const CudaQueue& queue, void* encode, const Matrix& weights, const Matrix& in,
+               const Matrix& out) {
+  const auto kernel = StreamedProductKernel<T, P>;
+  CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(P)),
+            "setting up a product");
+  const ProductArgs args = {Describe(encode, weights, P::kOutputs, P::kPanels),
+                            Describe(encode, in, in.rows, P::kPanels), out,
+                            CeilDiv(weights.columns, P::kPanels * kPanel)};
+  Launch(queue, "a matrix product", kernel,
+         {dim3(CeilDiv(weights.rows, P::kOutputs)), P::kThreads, sizeof(P)}, args);
+}
+
+}  // namespace
+
+StreamedProduct::StreamedProduct(const CudaQueue& queue) : queue_(queue) {
+  if (!queue.is_hopper) return;
+#if CUDART_VERSION >= 12050
+  CheckCuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode_, 12000, 0),
+            "finding the copy engine");
+#else
+  CheckCuda(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &encode_, 0),
+            "finding the copy engine");
+#endif
+}
+
+bool StreamedProduct::Takes(const Matrix& weights, int rows) const {
+  return encode_ != nullptr && rows <= kMostRows && weights.columns % kPanel == 0;
+}
+
+void StreamedProduct::Launch(const Matrix& weights, const Matrix& in, const Matrix& out) const {
+  // A block's speed is set by the bytes that it has in flight, so a small matrix gets thin blocks.
+  const bool thin = weights.rows <= 2 * queue_.multiprocessors * Pipeline<2>::kOutputs;
+  WithElementType(weights.type, [&]<typename T>(T) {
+    (thin ? LaunchFor<T, Pipeline<2>> : LaunchFor<T, Pipeline<4>>)(queue_, encode_, weights, in,
+                                                                   out);
+  });
+}
+
+}  // namespace outrider

@@ -1,0 +1,27 @@
+// The matrix product for a few rows on Hopper, where time goes to reading the weights.
+//
+// It starts fetching them while earlier kernels still run, and marks them for early eviction, so
+// that code, activations and KV stay in L2. Each output is one chain of tensor-core steps in the
+// order of the inputs, which is how cuBLASLt sums when it does not split.
+#pragma once
+
+#include "outrider/matrix.h"
+#include "runtime/cuda/cuda_queue.h"
+
+namespace outrider {
+
+class StreamedProduct {
+ public:
+  explicit StreamedProduct(const CudaQueue& queue);
+
+  bool Takes(const Matrix& weights, int rows) const;
+  // out = in × weightsᵀ. No kernel that lets later ones start early may be writing `weights`.
+  void Launch(const Matrix& weights, const Matrix& in, const Matrix& out) const;
+
+ private:
+  CudaQueue queue_;
+  // The driver's cuTensorMapEncodeTiled; null before Hopper.
+  void* encode_ = nullptr;
+};
+
+}  // namespace outrider

@@ -1,0 +1,1 @@
+outrider_add_plugin(outrider_synthetic PROTO synthetic.proto SOURCES acceptance_rates.cc synthetic_verifier.cc)

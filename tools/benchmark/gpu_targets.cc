@@ -1,0 +1,180 @@
+#include <fmt/core.h>
+#include <google/protobuf/text_format.h>
+
+#include "outrider/host_proposer.h"
+#include "server/assembly/assembly.h"
+#include "tools/benchmark/start_time.h"
+#include "tools/benchmark/targets.h"
+#include "tools/benchmark/workload.h"
+
+namespace outrider::benchmark {
+namespace {
+
+// Fills every draft at no cost, so that a step's time is that of verifying it.
+class FillerProposer final : public HostProposer {
+ public:
+  using HostProposer::HostProposer;
+  using HostProposer::Propose;
+
+  void Propose(const Request& /*request*/, std::span<const TokenId> /*history*/,
+               DraftBuilder& draft) override {
+    for (TokenId token = 0; draft.Append(token, 0); ++token) {
+    }
+  }
+};
+
+// The 8B with the server's defaults, and `fields` in text format.
+class Server {
+ public:
+  explicit Server(const Setting& setting, const std::string& fields = "", bool filler = false) {
+    PluginRegistry plugins = LoadShippedPlugins();
+    Config config;
+    if (!google::protobuf::TextFormat::ParseFromString(fields, &config)) {
+      throw Error("invalid config: " + fields);
+    }
+    config.mutable_model()->set_path(setting.ShapeFolder("8b"));
+    config.mutable_model()->set_load_format(ModelConfig::DUMMY);
+    config.mutable_engine()->set_device(EngineConfig::CUDA);
+    config.mutable_engine()->set_seed(0);
+    if (filler) {
+      const auto create = [](const auto& /*options*/, const CreateContext& context) {
+        return std::make_unique<FillerProposer>(context.device);
+      };
+      plugins.Add(ProposerFactory{"Filler", [](auto&&...) { return ProposerNeeds{}; }, create},
+                  "the benchmark");
+      config.add_proposers()->set_type_url("type.googleapis.com/Filler");
+    }
+    assembly_ = std::make_unique<Assembly>(config, plugins);
+  }
+
+  Timing Run(const Workload& workload) { return benchmark::Run(assembly_->GetEngine(), workload); }
+
+ private:
+  std::unique_ptr<Assembly> assembly_;
+};
+
+std::string Pace(const Timing& timing) {
+  return fmt::format("{:.3f} ms a step, {:.0f} tok/s", timing.median_step_seconds * 1e3,
+                     timing.tokens_per_second);
+}
+
+// Many short answers, so that the context stays near 256 tokens while acceptance averages out.
+constexpr Workload kShortAnswers = {.steps = 24, .rounds = 12};
+
+Timing Plain(const Setting& setting) { return Server(setting).Run(kShortAnswers); }
+
+double ShareOfReadLimit(const Setting& setting, const Timing& timing) {
+  const double bytes =
+      WeightBytes(setting.shape) + timing.mean_context_tokens * KvBytesPerToken(setting.shape);
+  return bytes / timing.median_step_seconds / setting.limits.read_bytes_per_second;
+}
+
+std::vector<Result> Decode(const Setting& setting) {
+  const Timing timing = Plain(setting);
+  const double step = timing.median_step_seconds;
+  const double reading = WeightBytes(setting.shape) / setting.limits.read_bytes_per_second;
+  return {{"decode: step / products", step / setting.limits.product_seconds.at(1),
+           Goal::AtMost(1.12), Pace(timing)},
+          {"decode: weights read / read limit", reading / step, Goal::AtLeast(0.70), Pace(timing)}};
+}
+
+std::vector<Result> Verify(const Setting& setting) {
+  const double plain = Plain(setting).median_step_seconds;
+  std::vector<Result> results;
+  for (const auto& [rows, bound] : {std::pair{8, 1.05}, {64, 1.20}}) {
+    const std::string depth = fmt::format("engine {{ num_speculative_tokens: {} }}", rows - 1);
+    const double step = Server(setting, depth, true).Run(kShortAnswers).median_step_seconds;
+    results.push_back({fmt::format("verify {} rows: step / decode step", rows), step / plain,
+                       Goal::AtMost(bound), fmt::format("{:.3f} ms a step", step * 1e3)});
+  }
+  return results;
+}
+
+std::vector<Result> Prefill(const Setting& setting) {
+  const double seconds =
+      Server(setting).Run({.prompt_tokens = 2048, .steps = 0, .rounds = 21}).prefill_seconds;
+  return {{"prefill 2048: rate / products' rate", setting.limits.product_seconds.at(2048) / seconds,
+           Goal::AtLeast(0.80),
+           fmt::format("{:.1f} ms, {:.0f} tok/s", seconds * 1e3, 2048 / seconds)}};
+}
+
+std::vector<Result> LargeKv(const Setting& setting) {
+  Server server(setting);
+  // Early requests decode while later ones prefill, which brings the mean length to 1024.
+  const Timing wide = server.Run({.requests = 128, .prompt_tokens = 960});
+  const Timing deep = server.Run({.prompt_tokens = 32768});
+  return {{"128 x 1024 tokens: bytes / read limit", ShareOfReadLimit(setting, wide),
+           Goal::AtLeast(0.70), Pace(wide)},
+          {"1 x 32768 tokens: bytes / read limit", ShareOfReadLimit(setting, deep),
+           Goal::AtLeast(0.70), Pace(deep)}};
+}
+
+struct Speculation {
+  std::string what;
+  double least_gain;
+  // Text format.
+  std::string proposer;
+  int depth;
+  int repeat_period = 0;
+};
+
+Result Speculate(const Setting& setting, const Timing& plain, const Speculation& speculation) {
+  Server server(setting,
+                fmt::format(R"(
+      proposers {{ {} }}
+      verifier {{ [type.googleapis.com/outrider.synthetic.SyntheticConfig] {{
+        acceptance {{ alpha: 0.8 }} repeat_period: {} }} }}
+      engine {{ num_speculative_tokens: {} }})",
+                            speculation.proposer, speculation.repeat_period, speculation.depth));
+  const Timing timing = server.Run(
+      {.steps = kShortAnswers.steps, .rounds = 40, .repeat_period = speculation.repeat_period});
+  return {speculation.what + ": tok/s / plain", timing.tokens_per_second / plain.tokens_per_second,
+          Goal::AtLeast(speculation.least_gain),
+          fmt::format("{}, {:.2f} tokens a step; dummy weights, imposed acceptance", Pace(timing),
+                      timing.tokens_per_step)};
+}
+
+std::vector<Result> DraftModel(const Setting& setting) {
+  const std::string proposer =
+      fmt::format(R"([type.googleapis.com/outrider.draft_model.DraftModelConfig] {{
+          model {{ path: {:?} load_format: DUMMY }} }})",
+                  setting.ShapeFolder("1b").string());
+  return {Speculate(setting, Plain(setting), {"1B draft, 4 drafts, alpha 0.8", 1.6, proposer, 4})};
+}
+
+std::vector<Result> Ngram(const Setting& setting) {
+  const std::string proposer = "[type.googleapis.com/outrider.ngram.NgramConfig] {}";
+  const Timing plain = Plain(setting);
+  return {Speculate(setting, plain, {"n-gram, 7 drafts, alpha 0.8", 3.7, proposer, 7, 100}),
+          Speculate(setting, plain, {"n-gram with no match", 0.98, proposer, 7})};
+}
+
+std::vector<Result> Start(const Setting& setting) {
+  const double seconds = MeasureStart(setting.prefix / "bin/outrider", setting.ShapeFolder("8b"));
+  return {{"seconds from start to ready", seconds, Goal::AtMost(10), "outrider serve"}};
+}
+
+std::vector<Result> Sampling(const Setting& setting) {
+  Server server(setting);
+  Workload workload = {.requests = 128};
+  const Timing greedy = server.Run(workload);
+  workload.sampling = {.temperature = 1,
+                       .top_p = 0.9F,
+                       .repetition_penalty = 1.1F,
+                       .frequency_penalty = 0.5F,
+                       .presence_penalty = 0.5F};
+  workload.top_logprobs = kMaxTopLogprobs;
+  const Timing full = server.Run(workload);
+  return {{"128 x top-p, penalties, logprobs: step / greedy",
+           full.median_step_seconds / greedy.median_step_seconds, Goal::AtMost(1.10),
+           fmt::format("{}; greedy {}", Pace(full), Pace(greedy))}};
+}
+
+}  // namespace
+
+std::vector<Target> GpuTargets() {
+  return {{"T1", Decode},     {"T2", Verify}, {"T3", Prefill}, {"T4", LargeKv},
+          {"T5", DraftModel}, {"T6", Ngram},  {"T11", Start},  {"sampling", Sampling}};
+}
+
+}  // namespace outrider::benchmark
