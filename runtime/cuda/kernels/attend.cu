@@ -42,8 +42,7 @@ __device__ void AttendWork(const AttendArgs& args, const AttentionWork& work, in
   const auto fetch = [&] {
     if (fetch_key < work.key_end) {
       if (fetch_key + kKeyTile > work.settled_keys) AwaitEarlierKernels();
-      FetchTile(args.kv, kv_head, pool_index, kTeam > 1 ? EarlyEviction() : NormalEviction(),
-                shared.tiles[fetch_stage]);
+      FetchTile<(kTeam > 1)>(args.kv, kv_head, pool_index, shared.tiles[fetch_stage]);
     }
     CommitCopies();
     fetch_key += kKeyTile;

@@ -34,16 +34,19 @@ __device__ inline int LocateKey(const AttendArgs& args, const AttentionWork& wor
   return args.pages[work.first_page + entry / kPageTokens] * kPageTokens + entry % kPageTokens;
 }
 
-template <typename T, int kHeadDim>
-__device__ void FetchTile(const KvLayer& kv, int kv_head, int pool_index, uint64_t eviction,
+// `kBrief` is for few queries, whose keys are read once and whose code runs too seldom to be
+// cached.
+template <bool kBrief, typename T, int kHeadDim>
+__device__ void FetchTile(const KvLayer& kv, int kv_head, int pool_index,
                           KvTile<T, kHeadDim>& tile) {
   constexpr int kWarpKeys = kKeyTile / kAttendWarps;
   constexpr int kLanesPerKey = kHeadDim / 8;
   const int lane = threadIdx.x % kWarpSize;
   const int element = lane % kLanesPerKey * 8;
   const int64_t own_offset = pool_index < 0 ? -1 : kv.KeyOffset(pool_index, kv_head);
-// Not unrolled: this code runs once in a short pass, when fetching it costs more than running it.
-#pragma unroll 2
+  const uint64_t eviction = kBrief ? EarlyEviction() : NormalEviction();
+  constexpr int kUnroll = kBrief ? 2 : kWarpKeys;
+#pragma unroll kUnroll
   for (int first = 0; first < kWarpKeys; first += kWarpSize / kLanesPerKey) {
     const int key = first + lane / kLanesPerKey;
     const int64_t offset = __shfl_sync(kAllLanes, own_offset, key);

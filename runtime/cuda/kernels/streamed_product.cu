@@ -10,14 +10,15 @@ namespace outrider {
 namespace {
 
 // With more, reading the input again in every block costs more than is gained.
-constexpr int kMostRows = 8;
+constexpr int kMostRows = 16;
 // Inputs in 128 bytes, within which the copy engine swizzles against bank conflicts.
 constexpr int kPanel = 64;
 
 // A block's shared memory. Each of kWarps warps sums 8 outputs, and one more fetches. Two blocks
 // fit on a multiprocessor, so that the next product can start beside this one.
-template <int kWarpsT>
+template <int kWarpsT, int kRowsT>
 struct alignas(1024) Pipeline {
+  static constexpr int kRows = kRowsT;
   static constexpr int kWarps = kWarpsT;
   static constexpr int kThreads = (kWarps + 1) * kWarpSize;
   static constexpr int kOutputs = 8 * kWarps;
@@ -26,7 +27,7 @@ struct alignas(1024) Pipeline {
   struct Stage {
     uint16_t weights[kPanels * kOutputs][kPanel];
     // Panel by panel, with as many rows as the input has.
-    uint16_t in[kPanels * kMostRows][kPanel];
+    uint16_t in[kPanels * kRows][kPanel];
   };
   static constexpr int kStages = size_t{108} * 1024 / sizeof(Stage);
 
@@ -80,17 +81,19 @@ __device__ void AddStage(const typename P::Stage& stage, int rows, float (&sums)
   constexpr int kHalves = 2 * P::kPanels;
   const int row = threadIdx.x % 8;
   uint32_t weights[kHalves][4];
-  uint32_t in[kHalves][4];
+  uint32_t low[kHalves][4];
+  uint32_t high[kHalves][4] = {};
 #pragma unroll
   for (int i = 0; i < kHalves; ++i) {
     LoadHalf(weights[i], stage.weights, i / 2 * P::kOutputs + threadIdx.x / kWarpSize * 8 + row,
              i % 2);
-    LoadHalf(in[i], stage.in, i / 2 * rows + min(row, rows - 1), i % 2);
+    LoadHalf(low[i], stage.in, i / 2 * rows + min(row, rows - 1), i % 2);
+    if (P::kRows > 8) LoadHalf(high[i], stage.in, i / 2 * rows + min(row + 8, rows - 1), i % 2);
   }
 #pragma unroll
   for (int i = 0; i < kHalves; ++i) {
-    Mma<T>(sums, {in[i][0], 0, in[i][1], 0}, weights[i][0], weights[i][1]);
-    Mma<T>(sums, {in[i][2], 0, in[i][3], 0}, weights[i][2], weights[i][3]);
+    Mma<T>(sums, {low[i][0], high[i][0], low[i][1], high[i][1]}, weights[i][0], weights[i][1]);
+    Mma<T>(sums, {low[i][2], high[i][2], low[i][3], high[i][3]}, weights[i][2], weights[i][3]);
   }
 }
 
@@ -109,9 +112,10 @@ __device__ void Sum(const ProductArgs& args, P& pipeline) {
   }
 
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int row = lane / 4;
-    const int column = blockIdx.x * P::kOutputs + threadIdx.x / kWarpSize * 8 + lane % 4 * 2 + i;
+  for (int i = 0; i < P::kRows / 4; ++i) {
+    const int row = lane / 4 + i / 2 * 8;
+    const int column =
+        blockIdx.x * P::kOutputs + threadIdx.x / kWarpSize * 8 + lane % 4 * 2 + i % 2;
     if (row >= out.rows || column >= out.columns) continue;
     if (out.type == DType::kFloat32) {
       out.Row<float>(row)[column] = sums[i];
@@ -191,10 +195,12 @@ bool StreamedProduct::Takes(const Matrix& weights, int rows) const {
 
 void StreamedProduct::Launch(const Matrix& weights, const Matrix& in, const Matrix& out) const {
   // A block's speed is set by the bytes that it has in flight, so a small matrix gets thin blocks.
-  const bool thin = weights.rows <= 2 * queue_.multiprocessors * Pipeline<2>::kOutputs;
+  using Thin = Pipeline<2, 8>;
+  const bool thin = weights.rows <= 2 * queue_.multiprocessors * Thin::kOutputs;
   WithElementType(weights.type, [&]<typename T>(T) {
-    (thin ? LaunchFor<T, Pipeline<2>> : LaunchFor<T, Pipeline<4>>)(queue_, encode_, weights, in,
-                                                                   out);
+    auto launch = thin ? LaunchFor<T, Thin> : LaunchFor<T, Pipeline<4, 8>>;
+    if (in.rows > 8) launch = LaunchFor<T, Pipeline<4, kMostRows>>;
+    launch(queue_, encode_, weights, in, out);
   });
 }
 
