@@ -32,7 +32,8 @@ void ValidateRequest(const Request& request, int vocabulary, int context) {
     }
   }
   const SamplingSettings& s = request.sampling;
-  Require(std::isfinite(s.temperature) && s.temperature >= 0, "temperature", "0 or more",
+  // Far beyond this, different logits would tie in the filters.
+  Require(s.temperature >= 0 && s.temperature <= 100, "temperature", "from 0 to 100",
           s.temperature);
   Require(s.top_p > 0 && s.top_p <= 1, "top_p", "above 0 and at most 1", s.top_p);
   Require(s.min_p >= 0 && s.min_p <= 1, "min_p", "from 0 to 1", s.min_p);

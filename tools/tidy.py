@@ -38,7 +38,6 @@ def cuda_flags(nvcc: Path) -> tuple[str, ...]:
     return (
         *("-xcuda", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version"),
         *(f"--cuda-path={toolkit}", f"-isystem{toolkit}/include/cccl", f"-isystem{stand_ins}"),
-        "-D__ldcs=__ldg",  # clang 19 lacks this load, which differs only in how it is cached.
     )
 
 

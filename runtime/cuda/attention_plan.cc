@@ -12,8 +12,12 @@
 namespace outrider {
 namespace {
 
-// Enough for a 64-node tree over 32,768 keys. Beyond it, a request's keys are not split.
-constexpr size_t kMostPartials = 8256;
+// A request whose partials do not fit is not split, which is slow if it is long. There is room for
+// a million tokens of KV with drafts of up to 8 nodes, and always for 64 nodes over 32,768 tokens.
+size_t MostPartials(const PassLimits& limits) {
+  const int nodes = CeilDiv(limits.logit_rows, std::max(limits.requests, 1));
+  return std::max(8256, std::min(nodes, 8) * (1 << 20) / kKeySegment);
+}
 
 // The keys that a row sees, with `start` as high as it can be: plain text has no mask.
 struct KeyPath {
@@ -173,7 +177,7 @@ class Planner {
 
 AttentionCapacity::AttentionCapacity(const AttentionShape& shape, const PassLimits& limits)
     : rows(CudaRowBucket(limits.rows)),
-      partials(std::min(kMostPartials, rows * CeilDiv(limits.context, kKeySegment))),
+      partials(std::min(MostPartials(limits), rows * CeilDiv(limits.context, kKeySegment))),
       partial_floats(partials * shape.heads * PartialFloats(shape.head_dim)),
       // Each piece of work serves a row or a partial, whose queries lie in this many tiles at most.
       work((rows + partials) * (1 + CeilDiv(shape.heads / shape.kv_heads, kSmallQueryTile))),

@@ -63,7 +63,8 @@ class CudaDevice final : public Device {
       mark = Own<EventHandle>("creating an event",
                               [](cudaEvent_t* event) { return cudaEventCreate(event); });
     }
-    queue_ = {stream_.get(), properties.multiProcessorCount, properties.major == 9};
+    queue_ = {stream_.get(), properties.multiProcessorCount,
+              properties.major == 9 && HasHopperCode()};
     operations_ = MakeCudaOperations(*this, queue_, options.only_cublas);
   }
 

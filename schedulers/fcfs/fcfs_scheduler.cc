@@ -21,7 +21,8 @@ class StepBudget {
         running_(view.running),
         rows_(limits.rows),
         logit_rows_(limits.logit_rows),
-        spare_pages_(view.free_pages) {}
+        spare_pages_(view.free_pages),
+        free_slots_(view.free_slots) {}
 
   StepPlan Spend() && {
     PreemptUntilAllFit();
@@ -29,11 +30,19 @@ class StepBudget {
       if (request.computed + 1 == request.length) Run(request);
     }
     const size_t decoding = plan_.run.size();
-    for (size_t i = 0; i < decoding; ++i) AddDraft(*planned_[i], plan_.run[i]);
+    // Drafts leave a quarter of the rows to prompts, which could otherwise wait without end.
+    const bool has_prompts =
+        decoding < running_.size() || (!view_.waiting.empty() && CanAdmit(view_.waiting.front()));
+    const int held_rows = has_prompts ? CeilDiv(rows_, 4) : 0;
+    const int held_logit_rows = has_prompts ? CeilDiv(logit_rows_, 4) : 0;
+    for (size_t i = 0; i < decoding; ++i) {
+      AddDraft(*planned_[i], plan_.run[i],
+               std::min(rows_ - held_rows, logit_rows_ - held_logit_rows));
+    }
     for (const RequestView& request : running_) {
       if (request.computed + 1 < request.length) Run(request);
     }
-    if (plan_.preempt.empty()) Admit();
+    Admit();
     // Last, so that no first token waits for a proposer.
     for (size_t i = 0; i < decoding; ++i) AddCatchUp(*planned_[i], plan_.run[i]);
     return std::move(plan_);
@@ -61,11 +70,11 @@ class StepBudget {
     return true;
   }
 
-  // A draft takes only spare pages: it is never worth a preemption.
-  void AddDraft(const RequestView& request, Assignment& assignment) {
+  // A draft takes only spare pages, and shrinks rather than preempt. The request keeps them.
+  void AddDraft(const RequestView& request, Assignment& assignment, int spare_rows) {
     const int pages = request.pages + PagesOwed(request);
     const int spare_entries = (pages + spare_pages_) * kPageTokens - request.length;
-    const int extra = std::min({request.max_nodes - 1, rows_, logit_rows_, spare_entries});
+    const int extra = std::min({request.max_nodes - 1, spare_rows, spare_entries});
     assignment.nodes = 1 + extra;
     assignment.depth = std::min(request.max_depth, extra);
     // A proposer's pass is not the target's, so it may use as many rows again.
@@ -75,14 +84,18 @@ class StepBudget {
     spare_pages_ -= std::max(0, PagesFor(request.length + extra) - pages);
   }
 
+  bool CanAdmit(const RequestView& request) const {
+    // A page in hand for each that runs, or the newcomer would soon be preempted.
+    const int headroom = static_cast<int>(plan_.run.size());
+    return plan_.preempt.empty() && free_slots_ > 0 &&
+           PagesOwed(request) + headroom <= spare_pages_;
+  }
+
   void Admit() {
-    int slots = view_.free_slots;
     for (const RequestView& request : view_.waiting) {
-      // A page in hand for each that runs, or the newcomer would soon be preempted.
-      const int headroom = static_cast<int>(plan_.run.size());
-      if (slots == 0 || PagesOwed(request) + headroom > spare_pages_ || !Run(request)) return;
+      if (!CanAdmit(request) || !Run(request)) return;
       spare_pages_ -= PagesOwed(request);
-      --slots;
+      --free_slots_;
     }
   }
 
@@ -97,6 +110,7 @@ class StepBudget {
   int rows_;
   int logit_rows_;
   int spare_pages_;
+  int free_slots_;
   StepPlan plan_;
   // The request behind each of plan_.run.
   std::vector<const RequestView*> planned_;

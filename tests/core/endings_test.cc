@@ -80,6 +80,11 @@ BOOST_AUTO_TEST_CASE(ABadRequestIsRefusedByName) {
   refused([](Request& r) { r.prompt[2] = 96; }, "token id 96");
   refused([](Request& r) { r.prompt[2] = -1; }, "token id -1");
   refused([](Request& r) { r.sampling.temperature = NAN; }, "temperature");
+  refused([](Request& r) { r.sampling.temperature = 1e9F; }, "temperature");
+  refused([](Request& r) { r.sampling.repetition_penalty = 0; }, "repetition_penalty");
+  refused([](Request& r) { r.sampling.frequency_penalty = NAN; }, "frequency_penalty");
+  refused([](Request& r) { r.sampling.presence_penalty = -3; }, "presence_penalty");
+  refused([](Request& r) { r.top_logprobs = 21; }, "top_logprobs");
   refused([](Request& r) { r.sampling.top_p = 0; }, "top_p");
   refused([](Request& r) { r.sampling.min_p = 2; }, "min_p");
   refused([](Request& r) { r.sampling.top_k = -2; }, "top_k");

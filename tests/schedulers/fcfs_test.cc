@@ -47,6 +47,17 @@ BOOST_AUTO_TEST_CASE(APrefillChunkShrinksToFitBesideDrafts) {
   BOOST_TEST(plan.run[32].tokens == 256 - 32 * 6);
 }
 
+BOOST_AUTO_TEST_CASE(DraftsCannotStarveAPrompt) {
+  for (int i = 0; i < 4; ++i) Decoding(100, 7);
+  BOOST_TEST(Plan(32).run.at(3).depth == 7);
+  Waiting(50);
+  BOOST_TEST(Plan(32).run.at(4).tokens == 7);
+  BOOST_TEST(Plan(32, 1000, /*free_slots=*/0).run.at(3).depth == 7);
+  waiting.clear();
+  Prefilling(50, 7);
+  BOOST_TEST(Plan(32).run.at(4).tokens == 7);
+}
+
 BOOST_AUTO_TEST_CASE(EveryRequestDecodesBeforeAnyDrafts) {
   for (int i = 0; i < 4; ++i) Decoding(100, 5);
   const StepPlan plan = Plan(6);

@@ -23,7 +23,8 @@ class KVAllocator {
   virtual void Reserve(int slot, int entries) = 0;
   virtual void Release(int slot) = 0;
 
-  // An allocator that shares computed pages between requests overrides both of these.
+  // An allocator that reuses computed pages overrides both of these. It is offered a request's
+  // first chunk only, and what it matches is the target's KV: proposers start from nothing.
 
   // Gives an empty slot the whole pages already computed for a prefix of `tokens`, and returns how
   // many tokens they hold.

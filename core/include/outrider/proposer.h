@@ -24,7 +24,8 @@ struct ProposerNeeds {
   bool catches_up = false;
   // The target's residual streams that Observe needs, numbered as in ModelOptions::taps.
   std::vector<int> taps;
-  // How many later tokens its state for a position depends on.
+  // How many later tokens its state for a position depends on. It matters only to a prefix cache,
+  // which the built-in allocator is not.
   int lookahead_tokens = 0;
 };
 

@@ -56,8 +56,9 @@ struct DraftChoice {
   // Its place in the config's list.
   int proposer = 0;
   const Draft* draft = nullptr;
-  // How many nodes to verify, from 1 to draft->size, at which it starts. Decide from confidences
-  // alone: a choice that looks at the tokens can bias the classic acceptance test.
+  // How many nodes to verify, from 1 to draft->size, at which it starts. Whether node i is kept may
+  // depend on this draft only through confidence[0..i]: tokens, and later confidences, which follow
+  // from them, would bias the classic acceptance test.
   int keep = 1;
 };
 

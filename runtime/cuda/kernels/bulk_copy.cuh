@@ -27,19 +27,23 @@ class alignas(8) SharedBarrier {
   }
   // Phases count from 0.
   __device__ void AwaitPhase(int phase) {
-    uint32_t done = 0;
-    while (done == 0) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, "
-          "0, p; }"
-          : "=r"(done)
-          : "r"(Address()), "r"(phase % 2)
-          : "memory");
+    while (!HasEnded(phase)) {
     }
   }
   __device__ uint32_t Address() const { return SharedAddress(&state_); }
 
  private:
+  __device__ bool HasEnded(int phase) {
+    uint32_t ended = 0;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
+        "p; }"
+        : "=r"(ended)
+        : "r"(Address()), "r"(phase % 2)
+        : "memory");
+    return ended != 0;
+  }
+
   uint64_t state_;
 };
 

@@ -121,6 +121,12 @@ __global__ void ScatterKernel(int32_t* to, const IndexedValue* values, int count
 
 }  // namespace
 
+bool HasHopperCode() {
+  cudaFuncAttributes attributes = {};
+  CheckCuda(cudaFuncGetAttributes(&attributes, ScatterKernel), "loading the kernels");
+  return attributes.ptxVersion >= 90;
+}
+
 void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args) {
   const int threads =
       std::min(kNormThreads, CeilDiv(args.in.columns, kLanes * kWarpSize) * kWarpSize);

@@ -8,6 +8,9 @@ namespace outrider {
 
 inline constexpr int kWidestNorm = 16384;
 
+// Whether the GPU runs code that was compiled for Hopper or later, and not for an older one.
+bool HasHopperCode();
+
 void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args);
 void LaunchGatedSilu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out);
 void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias);

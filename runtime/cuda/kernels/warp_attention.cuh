@@ -196,16 +196,16 @@ class WarpAttention {
   __device__ void Accumulate(const KvTile<T, kHeadDim>& tile,
                              const float (&weights)[kKeyTile / 8][4]) {
 #pragma unroll
-    for (int k = 0; k < kKeyTile / 16; ++k) {
-      const float(&low)[4] = weights[2 * k];
-      const float(&high)[4] = weights[2 * k + 1];
+    for (int k = 0; k < kKeyTile / 8; k += 2) {
+      const float(&low)[4] = weights[k];
+      const float(&high)[4] = weights[k + 1];
       const uint32_t a[4] = {PackPair<T>(low[0], low[1]), PackPair<T>(low[2], low[3]),
                              PackPair<T>(high[0], high[1]), PackPair<T>(high[2], high[3])};
 #pragma unroll
       for (int n = 0; n < kOwnColumns / 8; n += 2) {
         uint32_t values[4];
         LoadMatricesTransposed(
-            values, &tile.values[k * 16 + lane_ % 16][FirstColumn() + (n + lane_ / 16) * 8]);
+            values, &tile.values[k * 8 + lane_ % 16][FirstColumn() + (n + lane_ / 16) * 8]);
         Mma<T>(segment_.values[n], a, values[0], values[1]);
         Mma<T>(segment_.values[n + 1], a, values[2], values[3]);
       }
