@@ -13,9 +13,8 @@
 #include <ctime>
 #include <future>
 
-#include "outrider/host_proposer.h"
-#include "outrider/plugin.h"
 #include "server/assembly/assembly.h"
+#include "tools/benchmark/full_drafts.h"
 #include "tools/benchmark/targets.h"
 #include "tools/benchmark/workload.h"
 
@@ -26,22 +25,6 @@ constexpr int kRounds = 3;
 constexpr int kDrafts = 4;
 constexpr Workload kPrefill = {.prompt_tokens = 512, .steps = 0};
 constexpr Workload kDecode = {.prompt_tokens = 128, .steps = 64};
-
-// Always fills the draft, at no cost, so that a step's time is that of verifying.
-class FullDrafts final : public HostProposer {
- public:
-  using Options = google::protobuf::Empty;
-
-  FullDrafts(const Options& /*options*/, const CreateContext& context)
-      : HostProposer(context.device) {}
-
-  using HostProposer::Propose;
-  void Propose(const Request& /*request*/, std::span<const TokenId> /*history*/,
-               DraftBuilder& draft) override {
-    while (draft.Append(0, 1)) {
-    }
-  }
-};
 
 void CheckFlags(const CpuComparison& cpu) {
   const auto check_file = [](const char* flag, const std::string& path, const char* what) {
@@ -140,7 +123,7 @@ std::vector<Result> CompareWithLlamaCpp(const Setting& setting) {
   const CpuComparison& cpu = setting.cpu;
   CheckFlags(cpu);
   PluginRegistry plugins = LoadShippedPlugins();
-  plugins.Add(MakeFactory<FullDrafts>(), "outrider-benchmark");
+  FullDrafts::AddTo(plugins);
   Assembly plain(PlainConfig(cpu), plugins);
   Assembly drafting(DraftingConfig(cpu), plugins);
   CheckDraftsAreVerified(drafting.GetEngine());

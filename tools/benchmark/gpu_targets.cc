@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 #include <google/protobuf/text_format.h>
 
-#include "outrider/host_proposer.h"
 #include "server/assembly/assembly.h"
+#include "tools/benchmark/full_drafts.h"
 #include "tools/benchmark/start_time.h"
 #include "tools/benchmark/targets.h"
 #include "tools/benchmark/workload.h"
@@ -10,24 +10,12 @@
 namespace outrider::benchmark {
 namespace {
 
-// Fills every draft at no cost, so that a step's time is that of verifying it.
-class FillerProposer final : public HostProposer {
- public:
-  using HostProposer::HostProposer;
-  using HostProposer::Propose;
-
-  void Propose(const Request& /*request*/, std::span<const TokenId> /*history*/,
-               DraftBuilder& draft) override {
-    for (TokenId token = 0; draft.Append(token, 0); ++token) {
-    }
-  }
-};
-
 // The 8B with the server's defaults, and `fields` in text format.
 class Server {
  public:
-  explicit Server(const Setting& setting, const std::string& fields = "", bool filler = false) {
+  explicit Server(const Setting& setting, const std::string& fields = "") {
     PluginRegistry plugins = LoadShippedPlugins();
+    FullDrafts::AddTo(plugins);
     Config config;
     if (!google::protobuf::TextFormat::ParseFromString(fields, &config)) {
       throw Error("invalid config: " + fields);
@@ -36,14 +24,6 @@ class Server {
     config.mutable_model()->set_load_format(ModelConfig::DUMMY);
     config.mutable_engine()->set_device(EngineConfig::CUDA);
     config.mutable_engine()->set_seed(0);
-    if (filler) {
-      const auto create = [](const auto& /*options*/, const CreateContext& context) {
-        return std::make_unique<FillerProposer>(context.device);
-      };
-      plugins.Add(ProposerFactory{"Filler", [](auto&&...) { return ProposerNeeds{}; }, create},
-                  "the benchmark");
-      config.add_proposers()->set_type_url("type.googleapis.com/Filler");
-    }
     assembly_ = std::make_unique<Assembly>(config, plugins);
   }
 
@@ -82,8 +62,11 @@ std::vector<Result> Verify(const Setting& setting) {
   const double plain = Plain(setting).median_step_seconds;
   std::vector<Result> results;
   for (const auto& [rows, bound] : {std::pair{8, 1.05}, {64, 1.20}}) {
-    const std::string depth = fmt::format("engine {{ num_speculative_tokens: {} }}", rows - 1);
-    const double step = Server(setting, depth, true).Run(kShortAnswers).median_step_seconds;
+    const std::string fields = fmt::format(
+        "proposers {{ [type.googleapis.com/google.protobuf.Empty] {{}} }} engine {{ "
+        "num_speculative_tokens: {} }}",
+        rows - 1);
+    const double step = Server(setting, fields).Run(kShortAnswers).median_step_seconds;
     results.push_back({fmt::format("verify {} rows: step / decode step", rows), step / plain,
                        Goal::AtMost(bound), fmt::format("{:.3f} ms a step", step * 1e3)});
   }
