@@ -100,7 +100,8 @@ void Main(int argc, char** argv) {
     }
   }
   document["results"] = results;
-  if (!json_file.empty() && !(std::ofstream(json_file) << json::serialize(document) << std::endl)) {
+  if (!json_file.empty() && !(std::ofstream(json_file) << json::serialize(document) << '\n'
+                                                       << std::flush)) {
     throw Error(json_file + ": cannot be written");
   }
 }

@@ -200,7 +200,7 @@ BOOST_AUTO_TEST_CASE(AQuantizerMakesEveryMatrixOfTheLayers) {
       "type.googleapis.com/test.Quantizer");
   const std::vector<Request> requests = MixedRequests(2);
   CheckSameTokens(rig.Run(requests), EngineRig().Run(requests));
-  BOOST_REQUIRE(modules.size() == 2U * 7);
+  BOOST_REQUIRE(std::ssize(modules) == 14);
   BOOST_TEST(modules.front() == "model.layers.0.self_attn.q_proj");
   BOOST_TEST(modules.back() == "model.layers.1.mlp.down_proj");
 }
