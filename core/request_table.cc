@@ -14,6 +14,16 @@ void RequireOfPlan(bool holds, std::string_view fault) {
   if (!holds) throw Error(fmt::format("the scheduler's plan is invalid: {}", fault));
 }
 
+void CheckAssignment(const RequestView& view, const Assignment& assignment) {
+  RequireOfPlan(assignment.tokens >= 1 && assignment.tokens <= view.length - view.computed,
+                "a chunk is empty or longer than its request");
+  RequireOfPlan(assignment.depth >= 0 && assignment.depth <= view.max_depth &&
+                    assignment.nodes >= 1 && assignment.nodes <= view.max_nodes,
+                "a draft is larger than its request allows");
+  RequireOfPlan(assignment.catch_up >= 0 && assignment.catch_up <= view.backlog,
+                "it grants more catching up than the backlog");
+}
+
 }  // namespace
 
 RequestTable::RequestTable(const Limits& limits, KVAllocator& allocator, ProposerList& proposers)
@@ -118,17 +128,6 @@ void RequestTable::Vacate(Sequence& sequence, EndReason why) {
   std::erase(running_, &sequence);
 }
 
-void RequestTable::CheckAssignment(const Sequence& sequence, const Assignment& assignment) const {
-  const RequestView view = Describe(sequence);
-  RequireOfPlan(assignment.tokens >= 1 && assignment.tokens <= view.length - view.computed,
-                "a chunk is empty or longer than its request");
-  RequireOfPlan(assignment.depth >= 0 && assignment.depth <= view.max_depth &&
-                    assignment.nodes >= 1 && assignment.nodes <= view.max_nodes,
-                "a draft is larger than its request allows");
-  RequireOfPlan(assignment.catch_up >= 0 && assignment.catch_up <= view.backlog,
-                "it grants more catching up than the backlog");
-}
-
 void RequestTable::CheckTotals(const StepPlan& plan) {
   RequireOfPlan(!plan.run.empty(), "it runs nothing, although there is work");
   int64_t rows = 0;
@@ -137,13 +136,13 @@ void RequestTable::CheckTotals(const StepPlan& plan) {
   int64_t new_pages = 0;
   std::vector<RequestId> ids;
   for (const Assignment& assignment : plan.run) {
-    const Sequence& sequence = Find(assignment.id);
-    CheckAssignment(sequence, assignment);
-    const int chunk_end = sequence.Computed() + assignment.tokens;
+    const RequestView view = Describe(Find(assignment.id));
+    CheckAssignment(view, assignment);
+    const int chunk_end = view.computed + assignment.tokens;
     rows += assignment.tokens + assignment.nodes - 1;
-    logit_rows += chunk_end == sequence.Length() ? assignment.nodes : 0;
+    logit_rows += chunk_end == view.length ? assignment.nodes : 0;
     catch_up += assignment.catch_up;
-    new_pages += std::max(0, PagesFor(chunk_end + assignment.nodes - 1) - Describe(sequence).pages);
+    new_pages += std::max(0, PagesFor(chunk_end + assignment.nodes - 1) - view.pages);
     ids.push_back(assignment.id);
   }
   std::ranges::sort(ids);

@@ -39,7 +39,6 @@ class RequestTable {
   void Preempt(Sequence& sequence);
   void Admit(Sequence& sequence, Assignment& assignment);
   void Vacate(Sequence& sequence, EndReason why);
-  void CheckAssignment(const Sequence& sequence, const Assignment& assignment) const;
   void CheckTotals(const StepPlan& plan);
 
   Limits limits_;

@@ -123,9 +123,12 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
 
 }  // namespace
 
+std::filesystem::path InstallPrefix() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
 PluginRegistry LoadShippedPlugins() {
-  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
-  const std::filesystem::path folder = program.parent_path().parent_path() / "lib" / "outrider";
+  const std::filesystem::path folder = InstallPrefix() / "lib" / "outrider";
   std::error_code error;
   std::vector<std::filesystem::path> libraries;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {

@@ -12,7 +12,10 @@
 
 namespace outrider {
 
-// The shipped plugins, from ../lib/outrider beside the running program. Throws Error.
+// The folder that holds the running program's bin/, with lib/ and share/ beside it.
+std::filesystem::path InstallPrefix();
+
+// The shipped plugins, from lib/outrider under InstallPrefix. Throws Error.
 PluginRegistry LoadShippedPlugins();
 
 // A device, a model, plugins and an engine, wired together as a Config says.

@@ -12,6 +12,7 @@
 
 #include "outrider/error.h"
 #include "runtime/checkpoint/model_config.h"
+#include "server/assembly/assembly.h"
 #include "tools/benchmark/targets.h"
 
 namespace outrider::benchmark {
@@ -86,7 +87,7 @@ void Main(int argc, char** argv) {
   }
   const std::vector<Target> targets = Select(names);
 
-  setting.prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  setting.prefix = InstallPrefix();
   json::object document = {{"format", 1}};
   if (std::ranges::any_of(targets, &Target::on_gpu)) {
     setting.shape = ReadModelShape(setting.ShapeFolder("8b"));
