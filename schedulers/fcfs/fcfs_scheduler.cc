@@ -43,7 +43,7 @@ class StepBudget {
       if (request.computed + 1 < request.length) Run(request);
     }
     Admit();
-    // Last, so that no first token waits for a proposer.
+    // Last, so that catching up takes no row from a prompt.
     for (size_t i = 0; i < decoding; ++i) AddCatchUp(*planned_[i], plan_.run[i]);
     return std::move(plan_);
   }
