@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "core/draft_tree.h"
 #include "core/request_validation.h"
@@ -18,9 +19,10 @@ constexpr float kLowestTemperature = 1e-5F;
 
 // Adds one token to an answer, drafted or not, and says whether that ends it.
 std::optional<EndReason> Append(Sequence& sequence, TokenId token) {
+  const bool may_stop = sequence.Length() >= sequence.min_length;
   sequence.tokens.push_back(token);
   const std::vector<TokenId>& stops = sequence.request.stop_tokens;
-  if (std::ranges::find(stops, token) != stops.end()) return EndReason::kStopToken;
+  if (may_stop && std::ranges::find(stops, token) != stops.end()) return EndReason::kStopToken;
   if (sequence.Length() == sequence.final_length) return EndReason::kLength;
   return std::nullopt;
 }
@@ -38,7 +40,7 @@ Engine::Engine(EngineParts parts)
       history_(device_, limits_.pass),
       proposers_(std::move(parts.proposers), device_, history_, limits_,
                  target_.Shape().vocabulary),
-      requests_(limits_, *allocator_, proposers_),
+      requests_(limits_, std::move(parts.load_limits), *allocator_, proposers_),
       pass_(history_),
       logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
       device_verdicts_(device_, limits_.pass.requests) {}
@@ -83,6 +85,7 @@ std::vector<Progress> Engine::Step() {
 
   phases.Begin(StepPhases::kCommit);
   device_.Wait();
+  logprobs_.ScorePrompts(pass_.PromptQueries(), scores.logits);
   std::vector<Progress> progress = Commit(tasks);
   proposers_.Observe(tasks, scores.taps);
   Report(tasks, batch, phases);
@@ -118,8 +121,9 @@ void Engine::Trim(std::span<Task> tasks) {
 void Engine::Verify(const Matrix& logits) {
   verdicts_.resize(pass_.Verified().size());
   if (verdicts_.empty()) return;
-  logprobs_.Save(pass_.Verified(), logits);
-  verifier_->Verify(pass_.ForVerifier(logits), device_verdicts_.Data());
+  const VerifyBatch batch = pass_.ForVerifier(logits);
+  logprobs_.Save(pass_.Verified(), batch.logits);
+  verifier_->Verify(batch, device_verdicts_.Data());
   device_verdicts_.Download(verdicts_);
 }
 
@@ -165,22 +169,31 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
   sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;
   sequence.speculation.drafted_tokens += task.report.verified;
   sequence.speculation.accepted_tokens += task.report.accepted;
-  return {task.assignment.id,
-          {sequence.tokens.begin() + root + 1, sequence.tokens.end()},
-          task.end,
-          sequence.speculation};
+  return {.id = task.assignment.id,
+          .tokens = {sequence.tokens.begin() + root + 1, sequence.tokens.end()},
+          .end = task.end,
+          .speculation = sequence.speculation,
+          .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
+          .draft = task.report};
 }
 
 void Engine::Report(std::span<const Task> tasks, const ForwardBatch& batch,
                     const StepPhases& phases) {
+  last_step_ = {.rows = batch.layout.Size(),
+                .propose_seconds = phases.Seconds(StepPhases::kPropose),
+                .score_seconds = phases.Seconds(StepPhases::kScore),
+                .verify_seconds = phases.Seconds(StepPhases::kVerify)};
   std::vector<RequestReport> requests;
   requests.reserve(tasks.size());
-  for (const Task& task : tasks) requests.push_back(task.report);
-  scheduler_->Observe({.rows = batch.layout.Size(),
+  for (const Task& task : tasks) {
+    requests.push_back(task.report);
+    if (task.admitted) last_step_.admitted.push_back(task.assignment.id);
+  }
+  scheduler_->Observe({.rows = last_step_.rows,
                        .logit_rows = static_cast<int>(batch.logit_rows.size()),
-                       .propose_seconds = phases.Seconds(StepPhases::kPropose),
-                       .score_seconds = phases.Seconds(StepPhases::kScore),
-                       .verify_seconds = phases.Seconds(StepPhases::kVerify),
+                       .propose_seconds = last_step_.propose_seconds,
+                       .score_seconds = last_step_.score_seconds,
+                       .verify_seconds = last_step_.verify_seconds,
                        .requests = requests});
 }
 

@@ -32,15 +32,8 @@ struct EngineParts {
   std::unique_ptr<KVAllocator> allocator;
   // Seeds the seeds of requests that bring none.
   uint64_t seed = 0;
-};
-
-struct EngineStats {
-  int running = 0;
-  int waiting = 0;
-  int free_pages = 0;
-  // Since the start.
-  int64_t preemptions = 0;
-  int64_t proposer_faults = 0;
+  // By rising `from_running`.
+  std::vector<LoadLimit> load_limits;
 };
 
 // Runs requests, a step at a time. For one thread at a time.
@@ -64,6 +57,7 @@ class Engine {
   // Runs one pass of the target, if there is work, and reports on the requests that got tokens.
   // Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
   std::vector<Progress> Step();
+  const StepSummary& LastStep() const { return last_step_; }
 
  private:
   void Trim(std::span<Task> tasks);
@@ -87,6 +81,7 @@ class Engine {
   LogprobReader logprobs_;
   DeviceArray<Verdict> device_verdicts_;
   std::vector<Verdict> verdicts_;
+  StepSummary last_step_;
 };
 
 }  // namespace outrider

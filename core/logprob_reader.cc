@@ -22,6 +22,16 @@ MemoryNeeds LogprobReader::Needs(const PassLimits& limits, int vocabulary) {
                              limits.logit_rows * sizeof(TokenLogprobs)};
 }
 
+void LogprobReader::ScorePrompts(std::span<const PromptQuery> queries, const Matrix& logits) {
+  if (queries.empty()) return;
+  std::vector<LogprobQuery> plain(queries.size());
+  std::ranges::transform(queries, plain.begin(), &PromptQuery::query);
+  const std::vector<TokenLogprobs> results = Read(logits, plain);
+  for (size_t i = 0; i < queries.size(); ++i) {
+    queries[i].sequence->prompt_logprobs.push_back(results[i]);
+  }
+}
+
 // One copy for each run of neighbours that ask.
 void LogprobReader::Save(std::span<Task* const> tasks, const Matrix& logits) {
   auto begin = std::ranges::find_if(tasks, Asks);
@@ -49,16 +59,22 @@ void LogprobReader::Fill(std::span<Task* const> tasks, std::span<Progress> progr
   }
   if (queries.empty()) return;
 
-  std::vector<TokenLogprobs> results(queries.size());
-  sampler_.Logprobs(raw_.View(), queries, results_.Data());
-  results_.Download(results);
-  device_.Wait();
+  const std::vector<TokenLogprobs> results = Read(raw_.View(), queries);
   auto next = results.begin();
   for (size_t i = 0; i < tasks.size(); ++i) {
     if (!Asks(tasks[i])) continue;
     progress[i].logprobs.assign(next, next + std::ssize(progress[i].tokens));
     next += std::ssize(progress[i].tokens);
   }
+}
+
+std::vector<TokenLogprobs> LogprobReader::Read(const Matrix& logits,
+                                               std::span<const LogprobQuery> queries) {
+  std::vector<TokenLogprobs> results(queries.size());
+  sampler_.Logprobs(logits, queries, results_.Data());
+  results_.Download(results);
+  device_.Wait();
+  return results;
 }
 
 }  // namespace outrider

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/progress.h"
 #include "core/sequence.h"
@@ -11,8 +12,14 @@
 
 namespace outrider {
 
-// Gives committed tokens their log-probabilities under the target's raw distribution. It costs
-// nothing, and no wait, in a step where no request asks for them.
+// Asks for the next of a sequence's prompt_logprobs.
+struct PromptQuery {
+  Sequence* sequence = nullptr;
+  LogprobQuery query;
+};
+
+// Gives prompts and committed tokens their log-probabilities under the target's raw distribution.
+// It costs nothing, and no wait, in a step where no request asks for them.
 class LogprobReader {
  public:
   // The references must outlive it.
@@ -20,12 +27,15 @@ class LogprobReader {
 
   static MemoryNeeds Needs(const PassLimits& limits, int vocabulary);
 
+  void ScorePrompts(std::span<const PromptQuery> queries, const Matrix& logits);
   // Copies the rows that Fill may need, before the verifier overwrites them.
   void Save(std::span<Task* const> tasks, const Matrix& logits);
   // After the commit. progress[i] belongs to tasks[i].
   void Fill(std::span<Task* const> tasks, std::span<Progress> progress);
 
  private:
+  std::vector<TokenLogprobs> Read(const Matrix& logits, std::span<const LogprobQuery> queries);
+
   Device& device_;
   Sampler& sampler_;
   DeviceMatrix raw_;

@@ -6,6 +6,7 @@
 
 #include "outrider/request.h"
 #include "outrider/sampler.h"
+#include "outrider/scheduler.h"
 #include "outrider/types.h"
 
 namespace outrider {
@@ -29,6 +30,31 @@ struct Progress {
   SpeculationCounts speculation;
   // One for each of `tokens`, if the request set top_logprobs.
   std::vector<TokenLogprobs> logprobs;
+  // With its first token, if it set prompt_logprobs: one for each prompt token but the first.
+  std::vector<TokenLogprobs> prompt_logprobs;
+  // About this step's draft.
+  RequestReport draft;
+};
+
+struct EngineStats {
+  int running = 0;
+  int waiting = 0;
+  int free_pages = 0;
+  // Since the start.
+  int64_t preemptions = 0;
+  int64_t proposer_faults = 0;
+};
+
+// What one step did as a whole.
+struct StepSummary {
+  // Of the target's pass.
+  int rows = 0;
+  // Measured on the device.
+  double propose_seconds = 0;
+  double score_seconds = 0;
+  double verify_seconds = 0;
+  // The requests that took a slot, at first or after preemption.
+  std::vector<RequestId> admitted;
 };
 
 }  // namespace outrider

@@ -36,10 +36,10 @@ int ProposerList::MaxNodes(const ProposerNeeds& needs, const Sequence& sequence,
   return std::min({needs.max_tree_nodes, kMaxDraftNodes, entries_left});
 }
 
-void ProposerList::Describe(const Sequence& sequence, RequestView& view) const {
+void ProposerList::Describe(const Sequence& sequence, int max_depth, RequestView& view) const {
   for (size_t index = 0; index < entries_.size(); ++index) {
     const ProposerNeeds& needs = entries_[index].needs;
-    const int depth = MaxDepth(needs, sequence);
+    const int depth = std::min(max_depth, MaxDepth(needs, sequence));
     if (depth == 0) continue;
     view.max_depth = std::max(view.max_depth, depth);
     view.max_nodes = std::max(view.max_nodes, MaxNodes(needs, sequence, depth));
@@ -61,9 +61,9 @@ void ProposerList::Propose(std::span<Task> tasks) {
 }
 
 ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
-  const Sequence& sequence = *task.sequence;
+  Sequence& sequence = *task.sequence;
   const ProposerNeeds& needs = entries_[index].needs;
-  ProposeItem item = {task.State(), history_.Of(sequence)};
+  ProposeItem item = {task.State(), history_.Of(sequence), history_.EditsOf(sequence)};
   const int max_depth = MaxDepth(needs, sequence);
   if (max_depth == 0) return item;
 

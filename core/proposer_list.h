@@ -30,8 +30,8 @@ class ProposerList {
   // What it allocates itself.
   static MemoryNeeds Needs() { return {.bytes_per_slot = sizeof(Draft)}; }
 
-  // Fills in how far `sequence` may draft now, and its backlog.
-  void Describe(const Sequence& sequence, RequestView& view) const;
+  // Fills in how far `sequence` may draft now, at most `max_depth`, and its backlog.
+  void Describe(const Sequence& sequence, int max_depth, RequestView& view) const;
 
   void Begin(Sequence& sequence);
   // Gives each task the first draft that is offered. Each proposer tried costs one wait.

@@ -26,8 +26,12 @@ void CheckAssignment(const RequestView& view, const Assignment& assignment) {
 
 }  // namespace
 
-RequestTable::RequestTable(const Limits& limits, KVAllocator& allocator, ProposerList& proposers)
-    : limits_(limits), allocator_(allocator), proposers_(proposers) {
+RequestTable::RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits,
+                           KVAllocator& allocator, ProposerList& proposers)
+    : limits_(limits),
+      load_limits_(std::move(load_limits)),
+      allocator_(allocator),
+      proposers_(proposers) {
   for (int slot = limits.pass.requests - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
@@ -38,6 +42,7 @@ void RequestTable::Add(Request request) {
   sequence.tokens = request.prompt;
   const int room = limits_.pass.context - sequence.Length();
   sequence.final_length = sequence.Length() + std::min(request.max_tokens, room);
+  sequence.min_length = sequence.Length() + std::min(request.min_tokens, room);
   sequence.request = std::move(request);
   waiting_.push_back(&sequence);
 }
@@ -55,14 +60,19 @@ void RequestTable::Remove(RequestId id, EndReason why) {
 
 RequestView RequestTable::Describe(const Sequence& sequence) const {
   RequestView view = {&sequence.request, sequence.Length(), sequence.Computed()};
+  view.scores_prompt = sequence.ScoresPrompt();
   if (sequence.residence) {
     view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
-    proposers_.Describe(sequence, view);
+    proposers_.Describe(sequence, depth_under_load_, view);
   }
   return view;
 }
 
 SchedulerView RequestTable::View() {
+  depth_under_load_ = kMaxDraftNodes;
+  for (const LoadLimit& limit : load_limits_) {
+    if (Running() >= limit.from_running) depth_under_load_ = limit.max_depth;
+  }
   views_.clear();
   for (const Sequence* sequence : running_) views_.push_back(Describe(*sequence));
   for (const Sequence* sequence : waiting_) views_.push_back(Describe(*sequence));
@@ -81,7 +91,8 @@ std::vector<Task> RequestTable::Apply(const StepPlan& plan) {
     task.assignment = plan.run[i];
     task.report.id = task.assignment.id;
     Sequence& sequence = *(task.sequence = &Find(task.assignment.id));
-    if (!sequence.residence) Admit(sequence, task.assignment);
+    task.admitted = !sequence.residence;
+    if (task.admitted) Admit(sequence, task.assignment);
     task.first_position = sequence.Computed();
     allocator_.Reserve(sequence.residence->slot, task.RootPosition() + task.assignment.nodes);
     task.pages = allocator_.Pages(sequence.residence->slot);
@@ -113,8 +124,10 @@ void RequestTable::Admit(Sequence& sequence, Assignment& assignment) {
   running_.push_back(&sequence);
 
   // A match shortens the first chunk and leaves its end, so the plan's budgets still hold.
-  const int cached = allocator_.MatchPrefix(
-      slot, sequence.request, std::span(sequence.tokens).first(assignment.tokens - 1));
+  // Cached rows would have no logits, so a prompt that is scored matches nothing.
+  const int offered = sequence.ScoresPrompt() ? 0 : assignment.tokens - 1;
+  const int cached =
+      allocator_.MatchPrefix(slot, sequence.request, std::span(sequence.tokens).first(offered));
   assignment.tokens -= cached;
   sequence.residence = Residence{.slot = slot, .computed = cached};
   proposers_.Begin(sequence);
@@ -140,7 +153,7 @@ void RequestTable::CheckTotals(const StepPlan& plan) {
     CheckAssignment(view, assignment);
     const int chunk_end = view.computed + assignment.tokens;
     rows += assignment.tokens + assignment.nodes - 1;
-    logit_rows += chunk_end == view.length ? assignment.nodes : 0;
+    logit_rows += view.LogitRows(assignment.tokens, assignment.nodes);
     catch_up += assignment.catch_up;
     new_pages += std::max(0, PagesFor(chunk_end + assignment.nodes - 1) - view.pages);
     ids.push_back(assignment.id);

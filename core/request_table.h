@@ -12,11 +12,18 @@
 
 namespace outrider {
 
+// Caps every draft's depth while at least this many requests run.
+struct LoadLimit {
+  int from_running = 1;
+  int max_depth = 0;
+};
+
 // Owns every request from Add to Remove, and is the one place where slots and pages change hands.
 class RequestTable {
  public:
   // The references must outlive it.
-  RequestTable(const Limits& limits, KVAllocator& allocator, ProposerList& proposers);
+  RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits, KVAllocator& allocator,
+               ProposerList& proposers);
 
   bool Empty() const { return sequences_.empty(); }
   int Running() const { return static_cast<int>(running_.size()); }
@@ -42,6 +49,9 @@ class RequestTable {
   void CheckTotals(const StepPlan& plan);
 
   Limits limits_;
+  std::vector<LoadLimit> load_limits_;
+  // As of the last View, so that a plan is checked against what its scheduler saw.
+  int depth_under_load_ = kMaxDraftNodes;
   KVAllocator& allocator_;
   ProposerList& proposers_;
   std::unordered_map<RequestId, Sequence> sequences_;

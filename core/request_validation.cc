@@ -15,6 +15,26 @@ void Require(bool holds, std::string_view field, std::string_view rule, Value va
   if (!holds) throw Error(fmt::format("{} must be {}, not {}", field, rule, value));
 }
 
+void ValidateLogitBias(const std::vector<TokenBias>& biases, int vocabulary) {
+  Require(biases.size() <= kMaxTokenBiases, "the number of tokens in logit_bias",
+          fmt::format("at most {}", kMaxTokenBiases), biases.size());
+  TokenId previous = -1;
+  for (const auto& [token, bias] : biases) {
+    if (token <= previous || token >= vocabulary) {
+      throw Error(fmt::format(
+          "logit_bias has the token id {} twice, out of order, or outside the vocabulary of {}",
+          token, vocabulary));
+    }
+    Require(std::abs(bias) <= 100, "a bias in logit_bias", "from -100 to 100", bias);
+    previous = token;
+  }
+}
+
+void ValidateTop(std::string_view field, std::optional<int> top) {
+  Require(!top || (*top >= 0 && *top <= kMaxTopLogprobs), field,
+          fmt::format("from 0 to {}", kMaxTopLogprobs), top.value_or(0));
+}
+
 }  // namespace
 
 void ValidateRequest(const Request& request, int vocabulary, int context) {
@@ -44,9 +64,12 @@ void ValidateRequest(const Request& request, int vocabulary, int context) {
           s.frequency_penalty);
   Require(std::abs(s.presence_penalty) <= 2, "presence_penalty", "from -2 to 2",
           s.presence_penalty);
-  const int top = request.top_logprobs.value_or(0);
-  Require(top >= 0 && top <= kMaxTopLogprobs, "top_logprobs",
-          fmt::format("from 0 to {}", kMaxTopLogprobs), top);
+  ValidateLogitBias(request.logit_bias, vocabulary);
+  ValidateTop("top_logprobs", request.top_logprobs);
+  ValidateTop("prompt_logprobs", request.prompt_logprobs);
+  Require(request.stop_tokens.size() <= kMaxStopTokens, "the number of stop tokens",
+          fmt::format("at most {}", kMaxStopTokens), request.stop_tokens.size());
+  Require(request.min_tokens >= 0, "min_tokens", "0 or more", request.min_tokens);
   Require(request.max_tokens >= 1, "max_tokens", "at least 1", request.max_tokens);
   const int draft_tokens = request.max_draft_tokens.value_or(0);
   Require(draft_tokens >= 0, "max_draft_tokens", "0 or more", draft_tokens);

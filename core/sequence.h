@@ -20,6 +20,7 @@ struct Residence {
   int computed = 0;
   // Tokens copied to the history on the device.
   int mirrored = 0;
+  bool edits_mirrored = false;
   // For each proposer that catches up, the tokens that its state covers.
   std::vector<int> caught_up;
 };
@@ -31,16 +32,20 @@ struct Sequence {
   std::vector<TokenId> tokens;
   // The length at which it ends, by max_tokens or by the context.
   int final_length = 0;
+  // No stop token is added while it is shorter.
+  int min_length = 0;
   SpeculationCounts speculation;
+  // From the prompt's second token on, as far as it is scored. Its first Progress takes them.
+  std::vector<TokenLogprobs> prompt_logprobs;
   // Empty while it waits.
   std::optional<Residence> residence;
 
   int Length() const { return static_cast<int>(tokens.size()); }
   int Computed() const { return residence ? residence->computed : 0; }
+  bool Answering() const { return tokens.size() > request.prompt.size(); }
   // Whether it has begun its answer, and only its last token lacks KV.
-  bool Decoding() const {
-    return tokens.size() > request.prompt.size() && Computed() == Length() - 1;
-  }
+  bool Decoding() const { return Answering() && Computed() == Length() - 1; }
+  bool ScoresPrompt() const { return request.prompt_logprobs && !Answering(); }
 };
 
 // One request's part in one step, filled in phase by phase.
@@ -50,6 +55,8 @@ struct Task {
   std::span<const PageId> pages;
   // The position of its first row.
   int first_position = 0;
+  // Whether it took a slot in this step.
+  bool admitted = false;
 
   // Its root is the last known token that the step computes.
   Draft draft = {};

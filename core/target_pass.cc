@@ -1,5 +1,7 @@
 #include "core/target_pass.h"
 
+#include <algorithm>
+
 #include "core/draft_tree.h"
 #include "outrider/noise.h"
 
@@ -10,6 +12,7 @@ const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
   verified_.clear();
   items_.clear();
   sampling_.clear();
+  prompt_queries_.clear();
   for (Task& task : tasks) {
     task.first_row = batch_.layout.Size();
     batch_.layout.BeginGroup(task.pages);
@@ -19,6 +22,9 @@ const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
       batch_.tokens.push_back(task.sequence->tokens[position]);
     }
     if (task.RootPosition() == task.sequence->Length() - 1) AddDraft(task);
+  }
+  for (const Task& task : tasks) {
+    if (task.sequence->ScoresPrompt()) AddPromptQueries(task);
   }
   std::vector<Task*> penalized = verified_;
   std::erase_if(penalized,
@@ -38,6 +44,7 @@ void TargetPass::AddDraft(Task& task) {
 
   const TokenId* history = history_.Of(*task.sequence);
   PrecedingText text = {history, static_cast<int>(request.prompt.size()), root + 1, history + root};
+  const LogitEdits edits = history_.EditsOf(*task.sequence);
   const PathMasks masks = MakePathMasks(task.draft);
   for (int node = 0; node < task.draft.size; ++node) {
     const int position = root + DepthOf(masks[node]);
@@ -47,8 +54,22 @@ void TargetPass::AddDraft(Task& task) {
     }
     batch_.logit_rows.push_back(task.RootRow() + node);
     text.guess_mask = masks[node] & ~uint64_t{1};
-    sampling_.push_back(
-        {request.sampling, NoiseKey(request.sampling.seed, position + 1, NoiseUse::kTarget), text});
+    sampling_.push_back({request.sampling,
+                         NoiseKey(request.sampling.seed, position + 1, NoiseUse::kTarget), text,
+                         edits});
+  }
+}
+
+// A row scores the token after it. What was scored before a preemption is not scored again.
+void TargetPass::AddPromptQueries(const Task& task) {
+  Sequence& sequence = *task.sequence;
+  const int first = std::max<int>(task.first_position, std::ssize(sequence.prompt_logprobs));
+  const int end = std::min(task.RootPosition() + 1, sequence.Length() - 1);
+  for (int position = first; position < end; ++position) {
+    prompt_queries_.push_back({&sequence,
+                               {static_cast<int32_t>(batch_.logit_rows.size()),
+                                sequence.tokens[position + 1], *sequence.request.prompt_logprobs}});
+    batch_.logit_rows.push_back(task.first_row + position - task.first_position);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/device_history.h"
+#include "core/logprob_reader.h"
 #include "core/sequence.h"
 #include "outrider/model.h"
 #include "outrider/verifier.h"
@@ -22,16 +23,22 @@ class TargetPass {
 
   // The tasks that reach the end of their known tokens, in the order of the verifier's items.
   std::span<Task* const> Verified() const { return verified_; }
-  VerifyBatch ForVerifier(const Matrix& logits) const { return {items_, logits, sampling_}; }
+  VerifyBatch ForVerifier(const Matrix& logits) const {
+    return {items_, logits.Rows(0, static_cast<int>(sampling_.size())), sampling_};
+  }
+  // Their rows of the logits follow the verifier's.
+  std::span<const PromptQuery> PromptQueries() const { return prompt_queries_; }
 
  private:
   void AddDraft(Task& task);
+  void AddPromptQueries(const Task& task);
 
   DeviceHistory& history_;
   ForwardBatch batch_;
   std::vector<Task*> verified_;
   std::vector<VerifyItem> items_;
   std::vector<SampleRow> sampling_;
+  std::vector<PromptQuery> prompt_queries_;
 };
 
 }  // namespace outrider

@@ -31,6 +31,34 @@ OUTRIDER_HOST_DEVICE void ForEachPrecedingToken(const PrecedingText& text, int f
   }
 }
 
+OUTRIDER_HOST_DEVICE inline bool BansStopTokens(const SampleRow& row) {
+  int length = row.text.length;
+  for (uint64_t guesses = row.text.guess_mask; guesses != 0; guesses &= guesses - 1) ++length;
+  return length < row.edits.min_length;
+}
+
+OUTRIDER_HOST_DEVICE inline bool HasEdits(const SampleRow& row) {
+  return row.edits.bias_count > 0 || BansStopTokens(row);
+}
+
+// These two take every `step`-th edit from `first` on. A token may be in both lists.
+OUTRIDER_HOST_DEVICE inline void AddBiases(float* logits, int columns, const SampleRow& row,
+                                           int first, int step) {
+  for (int i = first; i < row.edits.bias_count; i += step) {
+    const TokenBias entry = row.edits.biases[i];
+    if (entry.token >= 0 && entry.token < columns) logits[entry.token] += entry.bias;
+  }
+}
+
+OUTRIDER_HOST_DEVICE inline void BanStopTokens(float* logits, int columns, const SampleRow& row,
+                                               int first, int step) {
+  if (!BansStopTokens(row)) return;
+  for (int i = first; i < row.edits.stop_count; i += step) {
+    const TokenId token = row.edits.stop_tokens[i];
+    if (token >= 0 && token < columns) logits[token] = -INFINITY;
+  }
+}
+
 // For a token whose tally is not 0.
 OUTRIDER_HOST_DEVICE inline float Penalized(float logit, uint32_t tally,
                                             const SamplingSettings& settings) {
@@ -42,6 +70,12 @@ OUTRIDER_HOST_DEVICE inline float Penalized(float logit, uint32_t tally,
 
 OUTRIDER_HOST_DEVICE inline float WithoutNan(float logit) {
   return logit == logit ? logit : -INFINITY;
+}
+
+// Whether `token` comes before `other` in the order of TokenLogprobs::top. Neither logit is NaN.
+OUTRIDER_HOST_DEVICE inline bool Likelier(float logit, TokenId token, float other_logit,
+                                          TokenId other) {
+  return logit > other_logit || (logit == other_logit && token < other);
 }
 
 // Never NaN.

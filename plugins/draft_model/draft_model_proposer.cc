@@ -134,7 +134,7 @@ class DraftModelProposer final : public Proposer {
                                   .guesses = tokens_.Data() + index,
                                   .guess_stride = slots_,
                                   .guess_mask = (uint64_t{1} << pass) - 1};
-      rows.push_back({settings, NoiseKey(settings.seed, length + pass, use), text});
+      rows.push_back({settings, NoiseKey(settings.seed, length + pass, use), text, item.edits});
       any_independent |= chain.independent;
     }
     const int first = FirstDraw(pass);

@@ -102,18 +102,21 @@ TokenLogprobs Answer(std::span<const float> raw, const LogprobQuery& query) {
   const auto entry = [&](TokenId token) {
     return TokenLogprobs::Entry{token, Logprob(logits[token], log_total)};
   };
+  const auto likelier = [&](TokenId a, TokenId b) { return Likelier(logits[a], a, logits[b], b); };
+  const auto tokens = std::views::iota(0, static_cast<TokenId>(logits.size()));
 
   std::vector<TokenId> top(std::min<size_t>(query.top, logits.size()));
-  std::ranges::partial_sort_copy(
-      std::views::iota(0, static_cast<TokenId>(logits.size())), top, [&](TokenId a, TokenId b) {
-        return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-      });
+  std::ranges::partial_sort_copy(tokens, top, likelier);
   TokenLogprobs result = {entry(query.token), static_cast<int32_t>(top.size())};
   std::ranges::transform(top, result.top, entry);
+  result.rank = 1 + static_cast<int32_t>(std::ranges::count_if(
+                        tokens, [&](TokenId token) { return likelier(token, query.token); }));
   return result;
 }
 
 TokenId SampleOne(std::span<float> logits, const SampleRow& row, RowOdds* odds) {
+  AddBiases(logits.data(), static_cast<int>(logits.size()), row, 0, 1);
+  BanStopTokens(logits.data(), static_cast<int>(logits.size()), row, 0, 1);
   if (row.settings.Penalizes()) Penalize(logits, row);
   TokenId token = ScaleLogits(logits, row.settings);
   const float best = logits[token];

@@ -15,6 +15,7 @@ outrider_add_library(outrider_cuda
     kernels/attend.cu
     kernels/cutoff.cu
     kernels/draw.cu
+    kernels/edits.cu
     kernels/kv_store.cu
     kernels/logprobs.cu
     kernels/penalties.cu

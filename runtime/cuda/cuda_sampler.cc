@@ -28,6 +28,7 @@ class CudaSampler final : public Sampler {
               RowOdds* odds) override {
     CheckLogits(logits, rows.size(), max_rows_, vocabulary_);
     rows_.Upload(rows);
+    if (std::ranges::any_of(rows, HasEdits)) LaunchEdit(queue_, logits, rows_.Data());
     if (std::ranges::any_of(rows, &SamplingSettings::Penalizes, &SampleRow::settings)) {
       LaunchPenalize(queue_, logits, rows_.Data());
     }

@@ -19,10 +19,10 @@ constexpr int CudaRowBucket(int rows) {
 // The sampler gives each block this many logits of a row.
 inline constexpr int kSamplerChunk = 2048;
 
-// An upper bound: 128 bytes for a row's settings, cut-off and query, and 32 for each chunk's
+// An upper bound: 192 bytes for a row's settings, cut-off and query, and 32 for each chunk's
 // result.
 constexpr size_t CudaSamplerWorkspaceBytes(int rows, int vocabulary) {
-  return static_cast<size_t>(rows) * (128 + 32 * CeilDiv(vocabulary, kSamplerChunk));
+  return static_cast<size_t>(rows) * (192 + 32 * CeilDiv(vocabulary, kSamplerChunk));
 }
 
 // For what CUDA itself allocates after the plan is made: kernel code, graphs and cuBLAS's tables.

@@ -62,11 +62,12 @@ class StepBudget {
   // Gives a request as many of its known tokens as there are rows for.
   bool Run(const RequestView& request) {
     if (rows_ == 0 || logit_rows_ == 0) return false;
-    const int tokens = std::min(rows_, request.length - request.computed);
+    int tokens = std::min(rows_, request.length - request.computed);
+    if (request.scores_prompt) tokens = std::min(tokens, logit_rows_);
     plan_.run.push_back({request.request->id, tokens});
     planned_.push_back(&request);
     rows_ -= tokens;
-    --logit_rows_;
+    logit_rows_ -= request.LogitRows(tokens, 1);
     return true;
   }
 

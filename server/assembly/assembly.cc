@@ -97,11 +97,14 @@ uint64_t EngineSeed(const EngineConfig& config) {
 }
 
 std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
-                                   const CreateContext& context, uint64_t seed) {
+                                   const CreateContext& context, uint64_t seed,
+                                   std::vector<LoadLimit> load_limits) {
   EngineParts parts = {.device = context.device,
                        .target = context.target,
                        .sampler = context.sampler,
-                       .limits = context.limits};
+                       .limits = context.limits,
+                       .seed = seed,
+                       .load_limits = std::move(load_limits)};
   for (size_t i = 0; i < chosen.proposers.size(); ++i) {
     const auto& proposer = chosen.proposers[i];
     spdlog::info("Speculating up to {} tokens ahead with {}", context.limits.draft_depth,
@@ -117,7 +120,6 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
   parts.scheduler = chosen.scheduler.Create(host);
   parts.allocator =
       chosen.allocator ? chosen.allocator->Create(host) : std::make_unique<PagedAllocator>(host);
-  parts.seed = seed;
   return std::make_unique<Engine>(std::move(parts));
 }
 
@@ -160,6 +162,7 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins)
     : parts_(std::make_unique<Parts>(plugins)) {
   Parts& parts = *parts_;
   const ChosenPlugins chosen(config, plugins);
+  std::vector<LoadLimit> load_limits = ChooseLoadLimits(config.engine());
   ModelSource& source = parts.models.Open(config.model());
   const ModelShape& shape = source.Shape();
   const DeviceSpec spec = ChooseDevice(config.engine(), shape);
@@ -181,7 +184,7 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins)
   parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
   parts.engine = MakeEngine(
       chosen, description, {context, *parts.device, *parts.target, *parts.sampler, plan.page_count},
-      EngineSeed(config.engine()));
+      EngineSeed(config.engine()), std::move(load_limits));
 }
 
 Assembly::~Assembly() = default;

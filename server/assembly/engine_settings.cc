@@ -80,10 +80,22 @@ Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& t
   const int depth = engine.has_num_speculative_tokens() ? engine.num_speculative_tokens() : 5;
   InRange("num_speculative_tokens", depth, 1, kMaxDraftNodes - 1);
   limits.draft_depth = config.proposers().empty() ? 0 : depth;
-  // Room for every request's chain, or for a few large trees. Logits are the largest buffer.
-  const int tree_rows = config.proposers().empty() ? 0 : 4 * kMaxDraftNodes;
+  // Room for every request's chain, or for a few large trees or a chunk of a prompt that is scored.
+  // Logits are the largest buffer.
   pass.logit_rows =
-      std::min(pass.rows, std::max(pass.requests * (limits.draft_depth + 1), tree_rows));
+      std::min(pass.rows, std::max(pass.requests * (limits.draft_depth + 1), 4 * kMaxDraftNodes));
+  return limits;
+}
+
+std::vector<LoadLimit> ChooseLoadLimits(const EngineConfig& config) {
+  std::vector<LoadLimit> limits;
+  for (const DraftLimit& limit : config.draft_limits()) {
+    const int least = limits.empty() ? 1 : limits.back().from_running + 1;
+    limits.push_back({InRange("draft_limits.from_running_requests", limit.from_running_requests(),
+                              least, 1 << 30),
+                      InRange("draft_limits.max_draft_tokens", limit.max_draft_tokens(), 0,
+                              kMaxDraftNodes - 1)});
+  }
   return limits;
 }
 

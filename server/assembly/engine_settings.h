@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
+#include "core/request_table.h"
 #include "outrider/config.pb.h"
 #include "outrider/context.h"
 #include "outrider/device.h"
@@ -16,5 +18,6 @@ std::unique_ptr<Device> OpenDevice(const EngineConfig& config, const DeviceSpec&
 
 // The context is the most that was asked for; the memory plan may still lower it.
 Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& target);
+std::vector<LoadLimit> ChooseLoadLimits(const EngineConfig& config);
 
 }  // namespace outrider

@@ -32,6 +32,8 @@ struct ProposerNeeds {
 struct ProposeItem : RequestState {
   // `tokens` again, in device memory.
   const TokenId* device_tokens = nullptr;
+  // For a SampleRow, so that guesses obey what the target's draws do.
+  LogitEdits edits;
   // The draft may be this deep, and have this many nodes with its root. `pages` has room for them.
   // Depth 0 asks for catching up alone.
   int depth = 0;

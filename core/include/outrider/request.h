@@ -12,6 +12,13 @@
 namespace outrider {
 
 inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxTokenBiases = 4096;
+inline constexpr int kMaxStopTokens = 1024;
+
+struct TokenBias {
+  TokenId token = 0;
+  float bias = 0;
+};
 
 // How a token is drawn. The filters apply in the order of their fields, and keep tokens that tie.
 struct SamplingSettings {
@@ -25,8 +32,8 @@ struct SamplingSettings {
   float top_p = 1;
   uint64_t seed = 0;
 
-  // These come first, also for a greedy request. A token seen in the prompt or the answer has its
-  // logit divided by this if positive, and else multiplied.
+  // These come before the temperature, also for a greedy request. A token seen in the prompt or the
+  // answer has its logit divided by this if positive, and else multiplied.
   float repetition_penalty = 1;
   // Subtracted from a token's logit for each time that it is in the answer.
   float frequency_penalty = 0;
@@ -50,11 +57,17 @@ struct Request {
   bool seeded = false;
   // The answer also ends when the context is full.
   int max_tokens = 16;
-  // Any of these ends the answer, as its last token.
+  // Any of these ends the answer, as its last token. At most kMaxStopTokens.
   std::vector<TokenId> stop_tokens;
+  // No stop token is drawn until the answer has this many tokens.
+  int min_tokens = 0;
+  // Added to logits before the penalties. At most kMaxTokenBiases, by rising token.
+  std::vector<TokenBias> logit_bias;
   // If set, each token comes with its log-probability and this many of the likeliest, from the
   // target's raw logits. At most kMaxTopLogprobs.
   std::optional<int> top_logprobs;
+  // The same for each of the prompt's tokens but the first.
+  std::optional<int> prompt_logprobs;
   // Lowers the server's draft length for this request. 0 turns speculation off.
   std::optional<int> max_draft_tokens;
   // Requests with different salts must not share cached state.

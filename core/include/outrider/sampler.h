@@ -9,7 +9,8 @@
 
 namespace outrider {
 
-// The text that a row's token would follow, in device memory. Only penalties read it.
+// The text that a row's token would follow. Its tokens are device memory, and only penalties read
+// them.
 struct PrecedingText {
   const TokenId* tokens = nullptr;
   int32_t prompt_length = 0;
@@ -20,12 +21,25 @@ struct PrecedingText {
   uint64_t guess_mask = 0;
 };
 
+// A request's changes to single logits, in device memory. A token that a row lacks is skipped.
+struct LogitEdits {
+  // No token is there twice.
+  const TokenBias* biases = nullptr;
+  int32_t bias_count = 0;
+  // These become -infinity while the preceding text, guesses included, is shorter than
+  // `min_length`.
+  const TokenId* stop_tokens = nullptr;
+  int32_t stop_count = 0;
+  int32_t min_length = 0;
+};
+
 // How to draw from one row of logits.
 struct SampleRow {
   SamplingSettings settings;
   // From NoiseKey, for the position of the token being drawn.
   uint64_t noise_key = 0;
   PrecedingText text;
+  LogitEdits edits;
 };
 
 // About one row's distribution: the softmax of its processed logits.
@@ -55,6 +69,8 @@ struct TokenLogprobs {
   int32_t top_count;
   // Likeliest first; a tie goes to the lowest id.
   Entry top[kMaxTopLogprobs];
+  // The chosen token's place in that order, from 1, even if it is not listed.
+  int32_t rank;
 };
 
 // Turns logits into tokens, for verifiers and proposers alike. A row's result depends on that row
@@ -63,11 +79,11 @@ class Sampler {
  public:
   virtual ~Sampler() = default;
 
-  // Processes float32 `logits` in place, one row for each of `rows`: penalties apply, a row that is
-  // not greedy is divided by its temperature, and what its filters drop becomes -infinity. Then
-  // draws the token with the highest processed logit, plus Gumbel noise unless greedy; a tie goes
-  // to the lowest id, and a NaN counts as -infinity. `tokens` and the optional `odds` are device
-  // memory, one for each row.
+  // Processes float32 `logits` in place, one row for each of `rows`: edits and then penalties
+  // apply, a row that is not greedy is divided by its temperature, and what its filters drop
+  // becomes -infinity. Then draws the token with the highest processed logit, plus Gumbel noise
+  // unless greedy; a tie goes to the lowest id, and a NaN counts as -infinity. `tokens` and the
+  // optional `odds` are device memory, one for each row.
   virtual void Sample(const Matrix& logits, std::span<const SampleRow> rows, TokenId* tokens,
                       RowOdds* odds) = 0;
 

@@ -20,6 +20,14 @@ struct RequestView {
   int max_nodes = 1;
   // Tokens that a proposer has to catch up on before it can draft for this request.
   int backlog = 0;
+  // Whether every row of its prefill needs logits, for the prompt's log-probabilities.
+  bool scores_prompt = false;
+
+  // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
+  int LogitRows(int tokens, int nodes) const {
+    if (scores_prompt) return tokens;
+    return computed + tokens == length ? nodes : 0;
+  }
 };
 
 // Valid during the call.

@@ -26,15 +26,20 @@ __global__ void __launch_bounds__(kThreads)
     own = Better()(own, CandidateOf(logit, token));
   });
   const float maximum = MaxBlock<kThreads>(own.logit);
+  const float chosen = WithoutNan(logits[query.token]);
   float total = 0;
-  ForEachOwnLogit<kThreads>(logits, matrix.columns, [&](float logit, TokenId) {
+  int ahead = 0;
+  ForEachOwnLogit<kThreads>(logits, matrix.columns, [&](float logit, TokenId token) {
     total += Relative(WithoutNan(logit), maximum);
+    ahead += Likelier(WithoutNan(logit), token, chosen, query.token) ? 1 : 0;
   });
+  ahead = ReduceBlock<kThreads>(ahead, [](int a, int b) { return a + b; });
   const float log_total = maximum + logf(SumBlock<kThreads>(total));
 
   const int count = min(query.top, matrix.columns);
   if (threadIdx.x == 0) {
-    result.chosen = {query.token, Logprob(logits[query.token], log_total)};
+    result.chosen = {query.token, Logprob(chosen, log_total)};
+    result.rank = 1 + ahead;
     result.top_count = count;
   }
   for (int place = 0; place < count; ++place) {

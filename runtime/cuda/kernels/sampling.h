@@ -37,6 +37,7 @@ struct DrawArgs {
   RowOdds* odds;
 };
 
+void LaunchEdit(const CudaQueue& queue, const Matrix& logits, const SampleRow* rows);
 void LaunchPenalize(const CudaQueue& queue, const Matrix& logits, const SampleRow* rows);
 // Writes the cutoffs of the rows that have filters.
 void LaunchFindCutoffs(const CudaQueue& queue, const Matrix& logits, const SampleRow* rows,
