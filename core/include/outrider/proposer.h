@@ -8,6 +8,7 @@
 #include "outrider/matrix.h"
 #include "outrider/memory_needs.h"
 #include "outrider/request.h"
+#include "outrider/sampler.h"
 
 namespace outrider {
 
