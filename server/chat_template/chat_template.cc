@@ -50,18 +50,28 @@ struct ChatTemplate::Parts {
 
 std::optional<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& model_folder,
                                                const std::filesystem::path& override_file) {
-  const ChatFiles files = ReadChatFiles(model_folder, override_file);
+  std::optional<TemplateSource> chosen;
+  if (!override_file.empty()) chosen = ReadTemplate(override_file);
+  const ChatFiles files = ReadChatFiles(model_folder, std::move(chosen));
   if (!files.plain) return {};
-  Parts parts{jinja::Parse(files.plain->text, files.plain->name)};
-  if (files.tool_use) parts.tool_use = jinja::Parse(files.tool_use->text, files.tool_use->name);
-  parts.defaults.insert(files.special_tokens.begin(), files.special_tokens.end());
-  return ChatTemplate(std::make_shared<const Parts>(std::move(parts)));
+  return ChatTemplate(files);
+}
+
+ChatTemplate ChatTemplate::FromText(const std::filesystem::path& model_folder,
+                                    std::string_view source) {
+  return ChatTemplate(ReadChatFiles(model_folder, {{std::string(source), "chat template"}}));
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, std::string_view name)
     : parts_(std::make_shared<const Parts>(Parts{jinja::Parse(source, name)})) {}
 
-ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+ChatTemplate::ChatTemplate(const ChatFiles& files) {
+  const TemplateSource& plain = files.plain.value();
+  Parts parts{jinja::Parse(plain.text, plain.name)};
+  if (files.tool_use) parts.tool_use = jinja::Parse(files.tool_use->text, files.tool_use->name);
+  parts.defaults.insert(files.special_tokens.begin(), files.special_tokens.end());
+  parts_ = std::make_shared<const Parts>(std::move(parts));
+}
 
 std::string ChatTemplate::Render(const boost::json::object& variables) const {
   jinja::Namespace values = parts_->defaults;

@@ -9,6 +9,8 @@
 
 namespace outrider {
 
+struct ChatFiles;
+
 // A model's Jinja chat template, rendered as transformers' apply_chat_template renders it.
 // Immutable, cheap to copy or move, and safe to render from many threads at once.
 class ChatTemplate {
@@ -19,6 +21,9 @@ class ChatTemplate {
   // such as bos_token, become variables. Throws Error, naming the file and the fault's line.
   static std::optional<ChatTemplate> Load(const std::filesystem::path& model_folder,
                                           const std::filesystem::path& override_file = {});
+
+  // As Load with an override, but given the template's text in place of a file.
+  static ChatTemplate FromText(const std::filesystem::path& model_folder, std::string_view source);
 
   // Parses `source`, which errors call `name`. Throws Error, naming the fault's line.
   explicit ChatTemplate(std::string_view source, std::string_view name = "chat template");
@@ -31,7 +36,7 @@ class ChatTemplate {
 
  private:
   struct Parts;
-  explicit ChatTemplate(std::shared_ptr<const Parts> parts);
+  explicit ChatTemplate(const ChatFiles& files);
 
   std::shared_ptr<const Parts> parts_;
 };

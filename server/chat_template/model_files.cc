@@ -23,7 +23,7 @@ json::object ReadObjectIfPresent(const fs::path& file) {
 
 std::optional<TemplateSource> ReadTemplateIfPresent(const fs::path& file) {
   if (!IsPresent(file)) return {};
-  return TemplateSource{ReadTextFile(file), file.string()};
+  return ReadTemplate(file);
 }
 
 const json::string* StringField(const json::value& value, std::string_view key) {
@@ -71,7 +71,9 @@ void AddConfigTemplates(const json::value& field, const fs::path& file, ChatFile
 
 }  // namespace
 
-ChatFiles ReadChatFiles(const fs::path& model_folder, const fs::path& override_file) {
+TemplateSource ReadTemplate(const fs::path& file) { return {ReadTextFile(file), file.string()}; }
+
+ChatFiles ReadChatFiles(const fs::path& model_folder, std::optional<TemplateSource> chosen) {
   ChatFiles files;
   const fs::path config_file = model_folder / "tokenizer_config.json";
   json::object config = ReadObjectIfPresent(config_file);
@@ -82,8 +84,8 @@ ChatFiles ReadChatFiles(const fs::path& model_folder, const fs::path& override_f
     AddSpecialTokens(ReadObjectIfPresent(map_file), map_file, files);
   }
 
-  if (!override_file.empty()) {
-    files.plain = {ReadTextFile(override_file), override_file.string()};
+  if (chosen) {
+    files.plain = std::move(chosen);
     return files;
   }
   files.plain = ReadTemplateIfPresent(model_folder / "chat_template.jinja");

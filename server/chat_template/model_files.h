@@ -19,8 +19,12 @@ struct ChatFiles {
   std::map<std::string, std::string> special_tokens;  // Such as bos_token.
 };
 
-// Follows the order of precedence that ChatTemplate::Load describes. Throws Error, naming the file.
+// Throws Error, naming the file.
+TemplateSource ReadTemplate(const std::filesystem::path& file);
+
+// Follows the order of precedence that ChatTemplate::Load describes; a `chosen` template takes the
+// place of the model's. Throws Error, naming the file.
 ChatFiles ReadChatFiles(const std::filesystem::path& model_folder,
-                        const std::filesystem::path& override_file);
+                        std::optional<TemplateSource> chosen);
 
 }  // namespace outrider

@@ -75,6 +75,11 @@ std::optional<TokenId> Tokenizer::Find(std::string_view token) const {
   return pipeline_->names.Find(token);
 }
 
+std::string Tokenizer::Spelling(TokenId token) const {
+  if (token >= 0 && token < Size()) return pipeline_->names.Name(token);
+  return ToByteAlphabet(TokenBytes(token));  // Only the stand-in has bytes here.
+}
+
 std::string_view Tokenizer::TokenBytes(TokenId token) const {
   return pipeline_->Decoded(token).bytes;
 }

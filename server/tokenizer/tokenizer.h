@@ -36,6 +36,10 @@ class Tokenizer {
   // The id of a token as tokenizer.json spells it, such as "<|im_end|>".
   std::optional<TokenId> Find(std::string_view token) const;
 
+  // The token as tokenizer.json spells it, such as "Ġhello" or "<0x0A>". Always valid UTF-8, and
+  // empty for an undefined id. The stand-in spells its tokens as a byte-level vocabulary does.
+  std::string Spelling(TokenId token) const;
+
   // What the token stands for in the middle of a text, which may be part of a character. Empty for
   // an undefined id. The view lasts as long as this tokenizer or any copy of it.
   std::string_view TokenBytes(TokenId token) const;

@@ -67,6 +67,7 @@ BOOST_FIXTURE_TEST_CASE(TheOverrideBeatsTheFileWhichBeatsTheConfig, ModelFolder)
 
   const auto mine = ChatTemplate::Load(Path(), Write("mine.jinja", "mine{{ eos_token }}"));
   BOOST_TEST(mine.value().Render(with_tools) == "mine.");
+  BOOST_TEST(ChatTemplate::FromText(Path(), "text{{ eos_token }}").Render(with_tools) == "text.");
 }
 
 BOOST_FIXTURE_TEST_CASE(BadFilesAreNamed, ModelFolder) {

@@ -22,7 +22,7 @@ def trained(family):
 
 @pytest.fixture
 def ask(probe):
-    def run(folder, verb, inputs, special):
+    def run(folder, verb, inputs, special=False):
         lines = "".join(json.dumps({verb: item, "special": special}) + "\n" for item in inputs)
         command = [probe("tokenizer_probe"), folder]
         done = subprocess.run(command, input=lines.encode(), capture_output=True, timeout=120)
@@ -34,13 +34,16 @@ def ask(probe):
 
 @pytest.fixture
 def compare(ask):
-    """Compares encoding, and decoding of both those ids and arbitrary ones."""
+    """Compares spellings, encoding, and decoding of both those ids and arbitrary ones."""
 
     def run(folder, reference, count=500):
         added = [token.content for token in reference.get_added_tokens_decoder().values()]
         texts = TEXTS + generated(count, added)
         rng = random.Random(11)
         ids = range(reference.get_vocab_size() + 20)
+        # Not id_to_token, which gives a "normalized" added token after the normalizer.
+        spellings = {index: token for token, index in reference.get_vocab().items()}
+        assert ask(folder, "spell", ids) == [spellings.get(index, "") for index in ids]
         arbitrary = [rng.choices(ids, k=rng.randint(0, 10)) for _ in range(count)]
         for special in (False, True):
             encoded = ask(folder, "encode", texts, special)

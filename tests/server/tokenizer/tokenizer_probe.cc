@@ -1,5 +1,6 @@
 // Usage: tokenizer_probe FOLDER. Answers each line of JSON on standard input with one line.
 //   {"encode": TEXT, "special": ADD} gives ids, and {"decode": IDS, "special": KEEP} gives text.
+//   {"spell": ID} gives the token's spelling.
 
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
@@ -10,6 +11,9 @@
 namespace {
 
 boost::json::value Answer(const outrider::Tokenizer& tokenizer, const boost::json::object& query) {
+  if (const auto* id = query.if_contains("spell")) {
+    return boost::json::string(tokenizer.Spelling(id->to_number<outrider::TokenId>()));
+  }
   const bool special = query.at("special").as_bool();
   if (const auto* text = query.if_contains("encode")) {
     const auto ids = tokenizer.Encode(text->as_string(), special);

@@ -33,6 +33,8 @@ BOOST_AUTO_TEST_CASE(DescribesItsTokens) {
   BOOST_TEST(tokenizer.TokenBytes(3) == " a");
   BOOST_TEST(tokenizer.TokenBytes(4) == "\xE2");
   for (const TokenId undefined : {-1, 11, 13}) BOOST_TEST(tokenizer.TokenBytes(undefined).empty());
+  BOOST_TEST(tokenizer.Spelling(4) == "<0xE2>");
+  for (const TokenId undefined : {-1, 11, 13}) BOOST_TEST(tokenizer.Spelling(undefined).empty());
   BOOST_TEST(tokenizer.IsSpecial(0));
   BOOST_TEST(!tokenizer.IsSpecial(12));
 }
@@ -43,7 +45,9 @@ BOOST_AUTO_TEST_CASE(StandInShowsEveryId) {
   for (TokenId id = 256; id < 1000; ++id) {
     const std::string text = bytes.Decode(std::vector{id}, true);
     BOOST_TEST((text.size() == 1 && text[0] >= ' ' && text[0] <= '~'));
+    BOOST_TEST(bytes.Spelling(id) == bytes.Spelling(text[0]));
   }
+  BOOST_TEST(bytes.Spelling(' ') + bytes.Spelling('a') + bytes.Spelling(0xFF) == "Ġaÿ");
 }
 
 BOOST_AUTO_TEST_CASE(RefusesInvalidUtf8) {
