@@ -1,2 +1,3 @@
 add_subdirectory(rejection)
 add_subdirectory(synthetic)
+add_subdirectory(typical)

@@ -45,6 +45,7 @@ outrider_add_test(engine_test EACH_DEVICE
     runtime/model/transformer_test.cc
     samplers/rejection_test.cc
     samplers/synthetic_test.cc
+    samplers/typical_test.cc
   LINK outrider_engine_rig)
 
 outrider_add_test(policy_test

@@ -22,11 +22,10 @@ Any OptionsOfType(const std::string& type) {
 
 // Offers a copy of a shipped factory under a new name, with `create` wrapped.
 template <typename FactoryT, typename Wrap>
-Any AddWrapped(PluginRegistry& plugins, const std::string& shipped, const Wrap& wrap) {
-  const Any options = OptionsOfType(shipped);
+Any AddWrapped(PluginRegistry& plugins, const Any& options, const Wrap& wrap) {
   const FactoryT inner = plugins.Find<FactoryT>(options, "test");
   const FactoryT outer = {
-      "test." + shipped,
+      "test.Wrapped." + inner.options_type,
       [=](const Any&, const auto& context) { return inner.describe(options, context); },
       [=](const Any&, const auto& context) {
         return wrap(inner.create(options, context), context);
@@ -111,18 +110,19 @@ EngineRig& EngineRig::WithProposer(
 EngineRig& EngineRig::WithScheduler(
     const std::function<std::unique_ptr<Scheduler>(std::unique_ptr<Scheduler>)>& wrap) {
   *config.mutable_scheduler() = AddWrapped<SchedulerFactory>(
-      plugins, "outrider.fcfs.FcfsConfig",
+      plugins, OptionsOfType("outrider.fcfs.FcfsConfig"),
       [wrap](auto inner, const HostContext&) { return wrap(std::move(inner)); });
   return *this;
 }
 
 EngineRig& EngineRig::WithVerifier(
     const std::function<std::unique_ptr<Verifier>(std::unique_ptr<Verifier>, Device&)>& wrap) {
-  *config.mutable_verifier() =
-      AddWrapped<VerifierFactory>(plugins, "outrider.rejection.RejectionConfig",
-                                  [wrap](auto inner, const CreateContext& context) {
-                                    return wrap(std::move(inner), context.device);
-                                  });
+  const Any options = config.has_verifier() ? config.verifier()
+                                            : OptionsOfType("outrider.rejection.RejectionConfig");
+  *config.mutable_verifier() = AddWrapped<VerifierFactory>(
+      plugins, options, [wrap](auto inner, const CreateContext& context) {
+        return wrap(std::move(inner), context.device);
+      });
   return *this;
 }
 
@@ -147,6 +147,11 @@ Answers EngineRig::Run(const std::vector<Request>& requests, int stagger) {
     for (const Progress& progress : engine.Step()) {
       Answer& answer = answers[progress.id];
       if (answer.end || progress.tokens.empty()) BOOST_FAIL("progress is empty or after the end");
+      if (answer.tokens.empty()) {
+        answer.prompt_logprobs = progress.prompt_logprobs;
+      } else if (!progress.prompt_logprobs.empty()) {
+        BOOST_FAIL("the prompt's logprobs come after the first token");
+      }
       answer.tokens.insert(answer.tokens.end(), progress.tokens.begin(), progress.tokens.end());
       answer.logprobs.insert(answer.logprobs.end(), progress.logprobs.begin(),
                              progress.logprobs.end());

@@ -28,6 +28,7 @@ struct Answer {
   std::optional<EndReason> end;
   SpeculationCounts speculation;
   std::vector<TokenLogprobs> logprobs;
+  std::vector<TokenLogprobs> prompt_logprobs;
 };
 using Answers = std::map<RequestId, Answer>;
 
@@ -55,7 +56,7 @@ class EngineRig {
   EngineRig& WithProposer(
       const ProposerNeeds& needs,
       const std::function<std::unique_ptr<Proposer>(const CreateContext&)>& make);
-  // These are given the shipped plugin, to wrap or to drop.
+  // These are given fcfs, and the config's verifier, to wrap or to drop.
   EngineRig& WithScheduler(
       const std::function<std::unique_ptr<Scheduler>(std::unique_ptr<Scheduler>)>& wrap);
   EngineRig& WithVerifier(
