@@ -4,6 +4,7 @@ project(Outrider VERSION 0.1.0 LANGUAGES CXX)
 option(OUTRIDER_TESTS "Build the tests" ON)
 option(OUTRIDER_WERROR "Treat warnings as errors" OFF)
 set(OUTRIDER_CUDA AUTO CACHE STRING "Build the CUDA device: ON, OFF, or AUTO to look for nvcc")
+set(OUTRIDER_SANITIZE "" CACHE STRING "Sanitizers for a build without CUDA, as -fsanitize takes them")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -31,6 +32,11 @@ add_compile_options(
 if(OUTRIDER_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()
+if(OUTRIDER_SANITIZE)
+  # Asio's fences, which the thread sanitizer warns that it cannot follow, guard no data of ours.
+  add_compile_options(-fsanitize=${OUTRIDER_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -Wno-tsan)
+  add_link_options(-fsanitize=${OUTRIDER_SANITIZE})
+endif()
 
 include(core/cmake/cuda.cmake)
 include(core/cmake/targets.cmake)
@@ -48,6 +54,7 @@ find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(Pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 add_subdirectory(core)

@@ -3,29 +3,49 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <string_view>
-
-#include "outrider/error.h"
 
 namespace outrider {
 namespace {
 
 template <typename Value>
 void Require(bool holds, std::string_view field, std::string_view rule, Value value) {
-  if (!holds) throw Error(fmt::format("{} must be {}, not {}", field, rule, value));
+  if (!holds) throw InvalidRequest(field, fmt::format("{} must be {}, not {}", field, rule, value));
+}
+
+void RequireCount(std::string_view field, size_t count, size_t most) {
+  if (count <= most) return;
+  throw InvalidRequest(field,
+                       fmt::format("{} may have at most {} tokens, not {}", field, most, count));
+}
+
+void ValidatePrompt(const std::vector<TokenId>& prompt, int vocabulary, int context) {
+  if (prompt.empty()) throw InvalidRequest("prompt", "the prompt is empty");
+  if (std::ssize(prompt) >= context) {
+    throw InvalidRequest(
+        "prompt", fmt::format("the prompt has {} tokens, which leaves no room for an answer: this "
+                              "model's maximum context length is {} tokens",
+                              prompt.size(), context));
+  }
+  for (const TokenId token : prompt) {
+    if (token >= 0 && token < vocabulary) continue;
+    throw InvalidRequest(
+        "prompt",
+        fmt::format("the prompt's token id {} is outside the vocabulary of {}", token, vocabulary));
+  }
 }
 
 void ValidateLogitBias(const std::vector<TokenBias>& biases, int vocabulary) {
-  Require(biases.size() <= kMaxTokenBiases, "the number of tokens in logit_bias",
-          fmt::format("at most {}", kMaxTokenBiases), biases.size());
+  RequireCount("logit_bias", biases.size(), kMaxTokenBiases);
   TokenId previous = -1;
   for (const auto& [token, bias] : biases) {
     if (token <= previous || token >= vocabulary) {
-      throw Error(fmt::format(
-          "logit_bias has the token id {} twice, out of order, or outside the vocabulary of {}",
-          token, vocabulary));
+      throw InvalidRequest(
+          "logit_bias",
+          fmt::format(
+              "logit_bias has the token id {} twice, out of order, or outside the vocabulary of {}",
+              token, vocabulary));
     }
-    Require(std::abs(bias) <= 100, "a bias in logit_bias", "from -100 to 100", bias);
+    Require(std::abs(bias) <= 100, "logit_bias", "from -100 to 100", bias);
     previous = token;
   }
 }
@@ -37,21 +57,8 @@ void ValidateTop(std::string_view field, std::optional<int> top) {
 
 }  // namespace
 
-void ValidateRequest(const Request& request, int vocabulary, int context) {
-  if (request.prompt.empty()) throw Error("the prompt is empty");
-  if (std::ssize(request.prompt) >= context) {
-    throw Error(
-        fmt::format("the prompt has {} tokens, which leaves no room for an answer in the "
-                    "maximum context length of {}",
-                    request.prompt.size(), context));
-  }
-  for (const TokenId token : request.prompt) {
-    if (token < 0 || token >= vocabulary) {
-      throw Error(fmt::format("the prompt's token id {} is outside the vocabulary of {}", token,
-                              vocabulary));
-    }
-  }
-  const SamplingSettings& s = request.sampling;
+void ValidateSampling(const SamplingSettings& settings) {
+  const SamplingSettings& s = settings;
   // Far beyond this, different logits would tie in the filters.
   Require(s.temperature >= 0 && s.temperature <= 100, "temperature", "from 0 to 100",
           s.temperature);
@@ -64,11 +71,15 @@ void ValidateRequest(const Request& request, int vocabulary, int context) {
           s.frequency_penalty);
   Require(std::abs(s.presence_penalty) <= 2, "presence_penalty", "from -2 to 2",
           s.presence_penalty);
+}
+
+void ValidateRequest(const Request& request, int vocabulary, int context) {
+  ValidatePrompt(request.prompt, vocabulary, context);
+  ValidateSampling(request.sampling);
   ValidateLogitBias(request.logit_bias, vocabulary);
   ValidateTop("top_logprobs", request.top_logprobs);
   ValidateTop("prompt_logprobs", request.prompt_logprobs);
-  Require(request.stop_tokens.size() <= kMaxStopTokens, "the number of stop tokens",
-          fmt::format("at most {}", kMaxStopTokens), request.stop_tokens.size());
+  RequireCount("stop_token_ids", request.stop_tokens.size(), kMaxStopTokens);
   Require(request.min_tokens >= 0, "min_tokens", "0 or more", request.min_tokens);
   Require(request.max_tokens >= 1, "max_tokens", "at least 1", request.max_tokens);
   const int draft_tokens = request.max_draft_tokens.value_or(0);

@@ -63,19 +63,50 @@ struct Description {
       memory += needs.memory;
       taps.insert(taps.end(), needs.taps.begin(), needs.taps.end());
     }
-    memory += context.target_source.Needs({context.limits.pass, 0, taps});
-    memory += chosen.verifier.Describe(context);
-    memory += chosen.scheduler.Describe(context);
-    if (chosen.allocator) memory += chosen.allocator->Describe(context);
-    memory += Engine::Needs(context.limits, context.target_source.Shape().vocabulary);
-    memory.workspace_bytes += spec.OverheadBytes(context.limits.pass.logit_rows,
-                                                 context.target_source.Shape().vocabulary);
+    const int vocabulary = context.target_source.Shape().vocabulary;
+    target = context.target_source.Needs({context.limits.pass, 0, taps});
+    engine = Engine::Needs(context.limits, vocabulary);
+    engine += chosen.verifier.Describe(context);
+    engine += chosen.scheduler.Describe(context);
+    if (chosen.allocator) engine += chosen.allocator->Describe(context);
+    engine.workspace_bytes += spec.OverheadBytes(context.limits.pass.logit_rows, vocabulary);
+    memory += target;
+    memory += engine;
   }
 
   std::vector<ProposerNeeds> proposers;
   std::vector<int> taps;
+  MemoryNeeds target;
+  MemoryNeeds engine;
+  // The sum over all parts.
   MemoryNeeds memory;
 };
+
+// "outrider.ngram.NgramConfig" becomes "ngram".
+std::string ShortName(const std::string& type) {
+  constexpr std::string_view kShipped = "outrider.";
+  const size_t end = type.rfind('.');
+  if (!type.starts_with(kShipped) || end < kShipped.size()) return type;
+  return type.substr(kShipped.size(), end - kShipped.size());
+}
+
+EngineFacts MakeFacts(const ChosenPlugins& chosen, const Description& description,
+                      const DescribeContext& context, int page_count) {
+  EngineFacts facts = {context.device_kind, context.limits, page_count - 1};
+  const auto add_memory = [&](const std::string& owner, const MemoryNeeds& needs) {
+    facts.memory.push_back(
+        {owner, needs.weight_bytes, needs.bytes_per_token * kPageTokens * page_count,
+         needs.workspace_bytes + needs.bytes_per_slot * context.limits.pass.requests});
+  };
+  add_memory("target", description.target);
+  add_memory("engine", description.engine);
+  for (size_t i = 0; i < chosen.proposers.size(); ++i) {
+    const ProposerNeeds& needs = description.proposers[i];
+    facts.proposers.push_back({ShortName(chosen.proposers[i].Name()), needs.context});
+    add_memory(facts.proposers.back().name, needs.memory);
+  }
+  return facts;
+}
 
 void LogPlan(const MemoryPlan& plan, const MemoryNeeds& needs, const PassLimits& asked) {
   constexpr double kGiB = 1 << 30;
@@ -145,13 +176,20 @@ PluginRegistry LoadShippedPlugins() {
   return registry;
 }
 
+HubSettings HubSettingsFor(const Config& config) {
+  HubSettings settings = HubSettingsFromEnvironment();
+  if (!config.download_dir().empty()) settings.cache = config.download_dir();
+  return settings;
+}
+
 // In order of dependence: each is destroyed before those above it.
 struct Assembly::Parts {
-  explicit Parts(const PluginRegistry& plugins) : models(plugins, HubSettingsFromEnvironment()) {}
+  Parts(const Config& config, const PluginRegistry& plugins)
+      : models(plugins, HubSettingsFor(config)) {}
 
   ModelLibrary models;
   std::filesystem::path folder;
-  int context = 0;
+  EngineFacts facts;
   std::unique_ptr<Device> device;
   std::unique_ptr<Model> target;
   std::unique_ptr<Sampler> sampler;
@@ -159,7 +197,7 @@ struct Assembly::Parts {
 };
 
 Assembly::Assembly(const Config& config, const PluginRegistry& plugins)
-    : parts_(std::make_unique<Parts>(plugins)) {
+    : parts_(std::make_unique<Parts>(config, plugins)) {
   Parts& parts = *parts_;
   const ChosenPlugins chosen(config, plugins);
   std::vector<LoadLimit> load_limits = ChooseLoadLimits(config.engine());
@@ -177,7 +215,8 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins)
   const MemoryPlan plan =
       PlanMemory(config.engine(), spec.kind, parts.device->Memory(), pass, description.memory);
   LogPlan(plan, description.memory, pass);
-  parts.context = pass.context = plan.context;
+  pass.context = plan.context;
+  parts.facts = MakeFacts(chosen, description, context, plan.page_count);
   parts.folder = source.Folder();
 
   parts.target = source.Load(*parts.device, {pass, plan.page_count, description.taps});
@@ -193,6 +232,6 @@ Engine& Assembly::GetEngine() { return *parts_->engine; }
 Device& Assembly::GetDevice() { return *parts_->device; }
 const std::filesystem::path& Assembly::ModelFolder() const { return parts_->folder; }
 const ModelShape& Assembly::Shape() const { return parts_->target->Shape(); }
-int Assembly::Context() const { return parts_->context; }
+const EngineFacts& Assembly::Facts() const { return parts_->facts; }
 
 }  // namespace outrider

@@ -9,6 +9,8 @@
 #include "outrider/config.pb.h"
 #include "outrider/device.h"
 #include "outrider/model_shape.h"
+#include "runtime/checkpoint/hub.h"
+#include "server/assembly/engine_facts.h"
 
 namespace outrider {
 
@@ -17,6 +19,9 @@ std::filesystem::path InstallPrefix();
 
 // The shipped plugins, from lib/outrider under InstallPrefix. Throws Error.
 PluginRegistry LoadShippedPlugins();
+
+// How models are fetched: as the environment says, into the config's download_dir if it has one.
+HubSettings HubSettingsFor(const Config& config);
 
 // A device, a model, plugins and an engine, wired together as a Config says.
 class Assembly {
@@ -36,8 +41,9 @@ class Assembly {
   // The local folder with the target's config, tokenizer and chat template.
   const std::filesystem::path& ModelFolder() const;
   const ModelShape& Shape() const;
+  const EngineFacts& Facts() const;
   // Most tokens of prompt and answer together.
-  int Context() const;
+  int Context() const { return Facts().limits.pass.context; }
 
  private:
   struct Parts;

@@ -4,4 +4,4 @@ outrider_add_library(outrider_command_line
 
 outrider_add_library(outrider_commands
   SOURCES generate.cc serve.cc
-  LINK outrider_assembly outrider_http outrider_openai)
+  LINK outrider_assembly outrider_service)

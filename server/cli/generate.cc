@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <chrono>
 #include <iostream>
 #include <iterator>
@@ -22,6 +24,10 @@ std::string ReadPrompt(const GenerateOptions& options) {
   if (options.prompt) return *options.prompt;
   if (isatty(STDIN_FILENO) != 0) std::cerr << "Type the prompt, then Ctrl-D:\n";
   std::string prompt(std::istreambuf_iterator<char>(std::cin), {});
+  // A file is the same prompt whichever editor saved it.
+  if (prompt.starts_with("\xEF\xBB\xBF")) prompt.erase(0, 3);
+  boost::replace_all(prompt, "\r\n", "\n");
+  boost::trim_if(prompt, [](char byte) { return byte == '\n'; });
   if (prompt.empty()) throw Error("no prompt is given: pass --prompt TEXT, or use standard input");
   return prompt;
 }
@@ -93,8 +99,9 @@ void Generate(const Settings& settings, const PluginRegistry& plugins) {
   const CompletionRequest completion = ReadCompletionRequest(
       settings.generate.raw ? Endpoint::kCompletions : Endpoint::kChat, Field(body), model.text);
   AnswerDecoder decoder(model.text.tokenizer, completion.answer);
-  const Timing timing = StreamAnswer(model.assembly.GetEngine(), completion.request, decoder);
-  std::cerr << Summary(completion.request.prompt.size(), decoder.Counts(), timing) << '\n';
+  const Request& request = completion.choices.front();
+  const Timing timing = StreamAnswer(model.assembly.GetEngine(), request, decoder);
+  std::cerr << Summary(request.prompt.size(), decoder.Counts(), timing) << '\n';
 }
 
 }  // namespace outrider

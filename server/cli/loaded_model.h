@@ -9,14 +9,23 @@ namespace outrider {
 struct LoadedModel {
   LoadedModel(const Config& config, const PluginRegistry& plugins)
       : assembly(config, plugins),
-        text(LoadTextModel({.folder = assembly.ModelFolder(),
-                            .chat_template = config.server().chat_template(),
+        text(LoadTextModel(config.server(),
+                           {.folder = assembly.ModelFolder(),
+                            .tokenizer_folder = TokenizerFolder(config),
                             .dummy_weights = config.model().load_format() == ModelConfig::DUMMY,
                             .vocabulary = assembly.Shape().vocabulary,
                             .context = assembly.Context()})) {}
 
   Assembly assembly;
   const TextModel text;
+
+ private:
+  std::filesystem::path TokenizerFolder(const Config& config) const {
+    const ModelConfig& tokenizer = config.server().tokenizer();
+    if (tokenizer.path().empty() && tokenizer.revision().empty()) return assembly.ModelFolder();
+    return LocateModel(tokenizer.path().empty() ? config.model().path() : tokenizer.path(),
+                       tokenizer.revision(), ModelFiles::kDescription, HubSettingsFor(config));
+  }
 };
 
 }  // namespace outrider

@@ -1,27 +1,51 @@
 #include "server/generation/answer_decoder.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace outrider {
 
+void AnswerPiece::Append(AnswerPiece next) {
+  text += next.text;
+  tokens.insert(tokens.end(), next.tokens.begin(), next.tokens.end());
+  logprobs.insert(logprobs.end(), next.logprobs.begin(), next.logprobs.end());
+  finish = next.finish;
+  stop_string = std::move(next.stop_string);
+}
+
 AnswerDecoder::AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& options)
-    : decoder_(tokenizer, options.decoding), stop_strings_(options.stop_strings) {}
+    : options_(options),
+      decoder_(tokenizer, options.decoding),
+      stop_strings_(options.stop_strings) {}
 
 AnswerPiece AnswerDecoder::Push(const Progress& progress) {
+  if (options_.empty) return {.finish = FinishReason::kLength};
   const bool ends_on_stop_token = progress.end == EndReason::kStopToken;
   AnswerPiece piece;
+  const auto add_text = [&](const std::string& text) {
+    const bool may_stop = counts_.tokens + std::ssize(piece.tokens) > options_.min_tokens;
+    piece.text += stop_strings_.Push(text, may_stop);
+  };
   for (const TokenId token : progress.tokens) {
     piece.tokens.push_back(token);
-    if (ends_on_stop_token && piece.tokens.size() == progress.tokens.size()) break;
-    piece.text += stop_strings_.Push(decoder_.Push(token));
-    if (stop_strings_.Matched()) break;
+    const bool is_stop_token = ends_on_stop_token && piece.tokens.size() == progress.tokens.size();
+    if (!is_stop_token || options_.keep_stop) add_text(decoder_.Push(token));
+    if (stop_strings_.Match()) break;
   }
   if (progress.end) {
-    piece.text += stop_strings_.Push(decoder_.Finish());
+    add_text(decoder_.Finish());
     piece.text += stop_strings_.Finish();
-    piece.finish = FinishReason::kLength;
+    piece.finish = ends_on_stop_token ? FinishReason::kStop : FinishReason::kLength;
   }
-  if (ends_on_stop_token || stop_strings_.Matched()) piece.finish = FinishReason::kStop;
+  if (const std::optional<std::string_view> match = stop_strings_.Match()) {
+    piece.finish = FinishReason::kStop;
+    piece.stop_string = *match;
+    if (options_.keep_stop) piece.text += *match;
+  }
+  if (!progress.logprobs.empty()) {
+    piece.logprobs.assign(progress.logprobs.begin(),
+                          progress.logprobs.begin() + std::ssize(piece.tokens));
+  }
   Count(progress, std::ssize(piece.tokens));
   return piece;
 }

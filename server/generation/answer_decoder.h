@@ -13,7 +13,13 @@ namespace outrider {
 
 struct AnswerOptions {
   StreamDecoderOptions decoding;
-  std::vector<std::string> stop_strings;
+  StopList stop_strings;
+  // A stop string that one of this many first tokens completes is passed over.
+  int min_tokens = 0;
+  // Whether the stop string or token that ends the answer stays in its text.
+  bool keep_stop = false;
+  // For a request that only scores its prompt: the one token that the engine makes is dropped.
+  bool empty = false;
 };
 
 enum class FinishReason { kStop, kLength };
@@ -22,8 +28,13 @@ enum class FinishReason { kStop, kLength };
 struct AnswerPiece {
   std::string text;
   std::vector<TokenId> tokens;
+  // One for each token, if the request asked.
+  std::vector<TokenLogprobs> logprobs;
   // Set in the last piece.
   std::optional<FinishReason> finish;
+  std::optional<std::string> stop_string;
+
+  void Append(AnswerPiece next);
 };
 
 // Covers the pieces so far, and nothing that the engine made past a stop string.
@@ -37,8 +48,8 @@ class AnswerDecoder {
  public:
   AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& options);
 
-  // A stop token counts, but adds no text. A stop string finishes the answer at the token that
-  // completes it; the caller then cancels the request. Call it no more after the last piece.
+  // A stop token counts, even if it adds no text. A stop string finishes the answer at the token
+  // that completes it; the caller then cancels the request. Call it no more after the last piece.
   AnswerPiece Push(const Progress& progress);
 
   const AnswerCounts& Counts() const { return counts_; }
@@ -46,6 +57,7 @@ class AnswerDecoder {
  private:
   void Count(const Progress& progress, int64_t kept_tokens);
 
+  AnswerOptions options_;
   StreamDecoder decoder_;
   StopStrings stop_strings_;
   AnswerCounts counts_;

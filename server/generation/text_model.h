@@ -6,6 +6,7 @@
 
 #include "outrider/types.h"
 #include "server/chat_template/chat_template.h"
+#include "server/generation/request_defaults.h"
 #include "server/tokenizer/tokenizer.h"
 
 namespace outrider {
@@ -19,12 +20,13 @@ struct TextModel {
   int vocabulary = 0;
   // Most tokens of prompt and answer together.
   int context = 0;
+  RequestDefaults defaults;
 };
 
 struct TextModelSource {
   std::filesystem::path folder;
-  // In place of the model's own template, unless empty.
-  std::filesystem::path chat_template;
+  // With the tokenizer and the chat template. Most often `folder` again.
+  std::filesystem::path tokenizer_folder;
   // A model with random weights may lack a tokenizer, and then reads bytes.
   bool dummy_weights = false;
   int vocabulary = 0;
@@ -32,6 +34,6 @@ struct TextModelSource {
 };
 
 // Throws Error, naming the file and the fault.
-TextModel LoadTextModel(const TextModelSource& source);
+TextModel LoadTextModel(const ServerConfig& config, const TextModelSource& source);
 
 }  // namespace outrider

@@ -1,17 +1,28 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace outrider {
 
 struct HttpRequest {
+  // Empty if it is absent. `name` is in lower case.
+  std::string_view Header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+
   std::string method;
   // Without any query.
   std::string path;
+  std::map<std::string, std::string, std::less<>> headers;
   std::string body;
+  // Whether it came on a connection past the server's limit.
+  bool surplus = false;
 };
 
 // The way back to one client. Answer with Send, or with BeginEvents, SendEvent and EndEvents. None
@@ -21,19 +32,31 @@ class HttpReply {
  public:
   virtual ~HttpReply() = default;
 
-  // A whole response, whose body is JSON or empty.
-  virtual void Send(int status, std::string_view json) = 0;
+  // Call it before the response begins. `value` is escaped.
+  virtual void AddHeader(std::string_view name, std::string_view value) = 0;
+
+  // A whole response.
+  virtual void Send(int status, std::string_view body, std::string_view content_type) = 0;
+  void SendJson(int status, std::string_view json) { Send(status, json, "application/json"); }
 
   // Server-sent events, with status 200. `data` is one line.
   virtual void BeginEvents() = 0;
   virtual void SendEvent(std::string_view data) = 0;
   virtual void EndEvents() = 0;
 
-  // `action` runs once if the client leaves, or stops reading, before the response is complete.
+  // `action` is posted once if the client leaves, or falls too far behind, before the response is
+  // complete; also if that has already happened.
   virtual void OnLeave(std::function<void()> action) = 0;
 
   // Runs `task` after the handler has returned and after the tasks posted before it.
   virtual void Post(std::function<void()> task) = 0;
+  // Runs `work` on a thread that serves no connection, unless the client has left by then.
+  virtual void Offload(std::function<void()> work) = 0;
+};
+
+struct HttpRefusal {
+  int status = 400;
+  std::string reason;
 };
 
 // What an HttpServer serves. It is called on many threads at once.
@@ -41,11 +64,14 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // May keep `reply` and answer later.
-  virtual void Handle(const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) = 0;
+  // Sees a request before its body is read.
+  virtual std::optional<HttpRefusal> Screen(const HttpRequest& request) = 0;
 
-  // Answers a request that could not be read.
-  virtual void Refuse(int status, const std::string& reason, HttpReply& reply) = 0;
+  // May keep `reply` and answer later.
+  virtual void Handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) = 0;
+
+  // Answers at once a request that was screened out, or of which not all could be read.
+  virtual void Refuse(const HttpRequest& request, const HttpRefusal& refusal, HttpReply& reply) = 0;
 };
 
 }  // namespace outrider

@@ -15,8 +15,13 @@ struct HttpOptions {
   // 0 takes any free port.
   int port = 8000;
   size_t body_limit = size_t{16} << 20;
-  // For each header, body and write. The wait for the handler has no limit.
+  // Connections past this many get one request, marked as surplus, and little time to send it.
+  int connection_limit = 16384;
+  // For an idle connection, and for each header, body and write. The wait for the handler has no
+  // limit.
   std::chrono::milliseconds timeout = std::chrono::seconds(75);
+  // A client is dropped when more events than this wait behind the write that is under way.
+  size_t backlog_limit = size_t{8} << 20;
 };
 
 // HTTP/1.1 on threads of its own, which sleep when there is nothing to do. It must outlive every
@@ -41,8 +46,8 @@ class HttpServer {
   // Runs `task` on a server thread, after the tasks posted before it. Safe on any thread.
   void Post(std::function<void()> task);
 
-  // Stops accepting, gives responses under way a moment to finish, and joins the threads.
-  void Stop();
+  // Stops accepting, gives responses under way `grace` to finish, and joins the threads.
+  void Stop(std::chrono::milliseconds grace);
 
  private:
   class Impl;

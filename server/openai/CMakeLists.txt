@@ -1,10 +1,16 @@
 outrider_add_library(outrider_openai
   SOURCES
+    access.cc
     api.cc
     completion_request.cc
     field.cc
+    logprobs_format.cc
     prompt.cc
     responder.cc
     response_format.cc
+    sampling_fields.cc
+    tokenizer_routes.cc
     unsupported_fields.cc
   LINK outrider_core outrider_generation Boost::json)
+set_source_files_properties(api.cc PROPERTIES
+  COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

@@ -8,110 +8,225 @@
 #include <ctime>
 #include <random>
 
-#include "server/openai/responder.h"
+#include "server/http/percent_escape.h"
+#include "server/openai/request_limits.h"
 #include "server/openai/response_format.h"
+#include "server/openai/tokenizer_routes.h"
 
 namespace outrider {
 namespace {
+
+// A larger body takes over a millisecond to tokenize, which the streams on its thread would feel.
+constexpr size_t kOffloadBytes = 8 << 10;
 
 uint64_t RandomBits() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 
-boost::json::value ParseBody(const std::string& text) {
+boost::json::value ParseBody(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  boost::json::parse_options options;
+  options.max_depth = kMaxJsonDepth;
   boost::system::error_code error;
-  boost::json::value body = boost::json::parse(text, error);
+  boost::json::value body = boost::json::parse(text, error, {}, options);
+  if (error == boost::json::error::too_deep) {
+    throw ApiError(400, fmt::format("the body's JSON is nested more than {} deep", kMaxJsonDepth));
+  }
   if (error) throw ApiError(400, "the body is not valid JSON: " + error.message());
   return body;
 }
 
-void RequireMethod(const HttpRequest& request, std::string_view method) {
-  if (request.method == method || (request.method == "HEAD" && method == "GET")) return;
-  throw ApiError(405, fmt::format("{} takes {}, not {}", request.path, method, request.method));
+std::function<void()> SendJson(std::shared_ptr<HttpReply> reply, std::string json) {
+  return [reply = std::move(reply), json = std::move(json)] { reply->SendJson(200, json); };
+}
+
+// Of the exception that is being handled.
+ApiError CurrentError() {
+  try {
+    throw;
+  } catch (const ApiError& error) {
+    return error;
+  } catch (const Unavailable& error) {
+    return {503, error.what()};
+  } catch (const Error& error) {
+    return {400, error.what()};
+  } catch (const std::exception& error) {
+    spdlog::error("Failed to handle a request: {}", PercentEscape(error.what()));
+    return {500, PercentEscape(error.what())};
+  }
 }
 
 }  // namespace
 
-Api::Api(ModelNames names, const TextModel& model, EngineLoop& loop)
-    : names_(std::move(names)),
+struct Api::Route {
+  std::string_view path;
+  // GET covers HEAD. Empty means any.
+  std::string_view method;
+  Ending (Api::*prepare)(const Call&);
+  // For probes and scrapers: it needs no key, and is served past the limit on connections.
+  bool open = false;
+};
+
+const Api::Route* Api::FindRoute(std::string_view path) {
+  static constexpr Route kRoutes[] = {
+      {"/v1/chat/completions", "POST", &Api::Chat},
+      {"/v1/completions", "POST", &Api::Completions},
+      {"/v1/models", "GET", &Api::Models},
+      {"/tokenize", "POST", &Api::Tokens},
+      {"/detokenize", "POST", &Api::Text},
+      {"/health", "GET", &Api::Health, true},
+      {"/ping", "", &Api::Health, true},
+      {"/metrics", "GET", &Api::ShowMetrics, true},
+      {"/version", "GET", &Api::Version, true},
+  };
+  if (path.ends_with('/')) path.remove_suffix(1);
+  const Route* route = std::ranges::find(kRoutes, path, &Route::path);
+  return route == std::end(kRoutes) ? nullptr : route;
+}
+
+Api::Api(ApiOptions options, const TextModel& model, const ResponderContext& context)
+    : options_(std::move(options)),
       model_(model),
-      loop_(loop),
+      context_(context),
       started_(std::time(nullptr)),
       next_response_id_(RandomBits()) {}
 
-void Api::Handle(const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+std::optional<HttpRefusal> Api::Screen(const HttpRequest& request) {
+  const Route* route = FindRoute(request.path);
+  if (route == nullptr) {
+    return HttpRefusal{
+        404,
+        "no such route: there are /v1/chat/completions, /v1/completions, /v1/models, "
+        "/tokenize, /detokenize, /health, /metrics and /version"};
+  }
+  if (request.surplus && !route->open)
+    return HttpRefusal{503, "the server has too many connections"};
+  // A browser asks this first, and brings no key.
+  if (request.method == "OPTIONS") return std::nullopt;
+  if (!route->open && !options_.access.Admits(request)) {
+    return HttpRefusal{401,
+                       "the API key is missing or wrong: send it as Authorization: Bearer KEY"};
+  }
+  if (!route->method.empty() &&
+      route->method != (request.method == "HEAD" ? "GET" : request.method)) {
+    return HttpRefusal{
+        405, fmt::format("{} takes {}, not {}", route->path, route->method, request.method)};
+  }
+  return std::nullopt;
+}
+
+void Api::Handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
+  options_.access.AddCorsHeaders(request, *reply);
+  if (request.method == "OPTIONS") return reply->SendJson(200, "{}");
+  const Route& route = *FindRoute(request.path);
+  Call call = {std::move(request), reply, Clock::now()};
+  if (call.request.body.size() <= kOffloadBytes) return End(Prepare(route, call), *reply);
+  reply->Offload([this, &route, call = std::move(call)] {
+    call.reply->Post(
+        [this, reply = call.reply, ending = Prepare(route, call)] { End(ending, *reply); });
+  });
+}
+
+void Api::Refuse(const HttpRequest& request, const HttpRefusal& refusal, HttpReply& reply) {
+  options_.access.AddCorsHeaders(request, reply);
+  if (refusal.status == 401) reply.AddHeader("WWW-Authenticate", "Bearer");
+  if (refusal.status == 405) reply.AddHeader("Allow", FindRoute(request.path)->method);
+  SendError(ApiError(refusal.status, refusal.reason), reply);
+}
+
+Api::Ending Api::Prepare(const Route& route, const Call& call) {
   try {
-    Route(request, reply);
-  } catch (const ApiError& error) {
-    reply->Send(error.Status(), FormatError(error));
-  } catch (const Error& error) {
-    Refuse(400, error.what(), *reply);
-  } catch (const std::exception& error) {
-    spdlog::error("Failed to handle {}: {}", request.path, error.what());
-    Refuse(500, error.what(), *reply);
+    return (this->*route.prepare)(call);
+  } catch (const std::exception&) {
+    return [this, reply = call.reply, error = CurrentError()] { SendError(error, *reply); };
   }
 }
 
-void Api::Refuse(int status, const std::string& reason, HttpReply& reply) {
-  reply.Send(status, FormatError(ApiError(status, reason)));
-}
-
-void Api::Route(const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
-  if (request.path == "/v1/chat/completions") {
-    RequireMethod(request, "POST");
-    Complete(Endpoint::kChat, request.body, reply);
-  } else if (request.path == "/v1/completions") {
-    RequireMethod(request, "POST");
-    Complete(Endpoint::kCompletions, request.body, reply);
-  } else if (request.path == "/v1/models") {
-    RequireMethod(request, "GET");
-    reply->Send(200, FormatModelList(names_.served, names_.root, model_.context, started_));
-  } else if (request.path == "/health") {
-    RequireMethod(request, "GET");
-    RequireHealth();
-    reply->Send(200, R"({"status":"ok"})");
-  } else {
-    throw ApiError(404,
-                   "no such route: there are /v1/chat/completions, /v1/completions, /v1/models "
-                   "and /health");
+void Api::End(const Ending& ending, HttpReply& reply) {
+  try {
+    ending();
+  } catch (const std::exception&) {
+    SendError(CurrentError(), reply);
   }
 }
 
-void Api::Complete(Endpoint endpoint, const std::string& text,
-                   const std::shared_ptr<HttpReply>& reply) {
-  RequireHealth();
-  const boost::json::value json = ParseBody(text);
+void Api::SendError(const ApiError& error, HttpReply& reply) {
+  context_.metrics.requests.CountRefusal(error.Status());
+  reply.SendJson(error.Status(), FormatError(error));
+}
+
+Api::Ending Api::Chat(const Call& call) { return Complete(Endpoint::kChat, call); }
+Api::Ending Api::Completions(const Call& call) { return Complete(Endpoint::kCompletions, call); }
+
+Api::Ending Api::Complete(Endpoint endpoint, const Call& call) {
+  context_.loop.RequireOpen();
+  const boost::json::value json = ParseBody(call.request.body);
   const Field body(json);
   std::string model_name = ReadModelName(body);
-  CompletionRequest completion = ReadCompletionRequest(endpoint, body, model_);
-  ResponseFormat format{
-      .options = completion.response,
-      .id = fmt::format("{}-{:016x}", endpoint == Endpoint::kChat ? "chatcmpl" : "cmpl",
-                        next_response_id_++),
-      .model = std::move(model_name),
-      .created = std::time(nullptr),
-      .prompt = completion.request.prompt};
+  std::string id = PercentEscape(call.request.Header("x-request-id").substr(0, kMaxNameBytes));
+  if (id.empty()) id = body.FindString("request_id", kMaxNameBytes).value_or("");
+  if (id.empty()) id = fmt::format("{:016x}", next_response_id_++);
+
+  const auto completion =
+      std::make_shared<CompletionRequest>(ReadCompletionRequest(endpoint, body, model_));
   const auto responder = std::make_shared<Responder>(
-      loop_, reply, AnswerDecoder(model_.tokenizer, completion.answer), std::move(format));
-  responder->Start(std::move(completion.request));
+      context_, call.reply,
+      ResponseFormat{.model = model_,
+                     .options = completion->response,
+                     .id = (endpoint == Endpoint::kChat ? "chatcmpl-" : "cmpl-") + id,
+                     .model_name = std::move(model_name),
+                     .created = std::time(nullptr),
+                     .prompts = std::move(completion->prompts)});
+  return [responder, completion, id, reply = call.reply, arrived = call.arrived] {
+    reply->AddHeader("X-Request-Id", id);
+    responder->Start(std::move(completion->choices), completion->answer, arrived);
+  };
+}
+
+Api::Ending Api::Tokens(const Call& call) {
+  const boost::json::value json = ParseBody(call.request.body);
+  ReadModelName(Field(json));
+  return SendJson(call.reply, Tokenize(Field(json), model_));
+}
+
+Api::Ending Api::Text(const Call& call) {
+  const boost::json::value json = ParseBody(call.request.body);
+  ReadModelName(Field(json));
+  return SendJson(call.reply, Detokenize(Field(json), model_));
+}
+
+Api::Ending Api::Models(const Call& call) {
+  return SendJson(call.reply, FormatModelList(options_.model_names, options_.model_root,
+                                              model_.context, started_));
+}
+
+Api::Ending Api::Health(const Call& call) {
+  context_.loop.RequireOpen();
+  return SendJson(call.reply, R"({"status":"ok"})");
+}
+
+Api::Ending Api::Version(const Call& call) {
+  return SendJson(call.reply, R"({"version":")" OUTRIDER_VERSION R"("})");
+}
+
+Api::Ending Api::ShowMetrics(const Call& call) {
+  return [reply = call.reply, text = context_.metrics.set.Render()] {
+    reply->Send(200, text, "text/plain; version=0.0.4; charset=utf-8");
+  };
 }
 
 std::string Api::ReadModelName(const Field& body) const {
-  const std::optional<Field> field = body.Find("model");
-  if (!field) return names_.served.front();
-  std::string name = field->String();
-  if (std::ranges::find(names_.served, name) == names_.served.end()) {
+  const std::vector<std::string>& names = options_.model_names;
+  std::string name = body.FindString("model", kMaxNameBytes).value_or("");
+  if (name.empty()) return names.front();
+  if (std::ranges::find(names, name) == names.end()) {
     throw ApiError(404,
                    fmt::format("the model `{}` does not exist: this server has `{}`", name,
-                               fmt::join(names_.served, "`, `")),
+                               fmt::join(names, "`, `")),
                    "model");
   }
   return name;
-}
-
-void Api::RequireHealth() const {
-  if (const std::optional<std::string> reason = loop_.ClosedReason()) throw ApiError(503, *reason);
 }
 
 }  // namespace outrider

@@ -6,90 +6,132 @@
 #include <boost/json/value.hpp>
 
 #include "core/request_validation.h"
-#include "server/openai/prompt.h"
+#include "outrider/noise.h"
+#include "server/openai/api_error.h"
+#include "server/openai/request_limits.h"
+#include "server/openai/sampling_fields.h"
 #include "server/openai/unsupported_fields.h"
 
 namespace outrider {
 namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
-// These bound the work that each token of an answer costs.
-constexpr size_t kMaxStopStrings = 256;
-constexpr size_t kMaxStopStringBytes = 4096;
 
-void ReadSampling(const Field& body, Request& request) {
-  SamplingSettings& sampling = request.sampling;
-  sampling.temperature = body.FloatOr("temperature", sampling.temperature);
-  sampling.top_p = body.FloatOr("top_p", sampling.top_p);
-  sampling.min_p = body.FloatOr("min_p", sampling.min_p);
-  sampling.repetition_penalty = body.FloatOr("repetition_penalty", sampling.repetition_penalty);
-  sampling.frequency_penalty = body.FloatOr("frequency_penalty", sampling.frequency_penalty);
-  sampling.presence_penalty = body.FloatOr("presence_penalty", sampling.presence_penalty);
-  if (const auto top_k = body.Find("top_k")) sampling.top_k = std::max(top_k->Int(-1), 0);
-  // To vLLM, -1 means no seed.
-  if (const auto seed = body.Find("seed"); seed && seed->Json() != -1) {
-    sampling.seed = seed->Bits();
-    request.seeded = true;
+std::optional<int> ReadLogprobs(Endpoint endpoint, const Field& body) {
+  const int top = body.FindInt("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
+  if (endpoint == Endpoint::kChat) {
+    if (body.BoolOr("logprobs", false)) return top;
+    if (top > 0) body.Require("top_logprobs").Refuse("needs logprobs to be true");
+    return std::nullopt;
   }
+  if (top > 0) body.Require("top_logprobs").Refuse("is for chat: give the number as logprobs");
+  const std::optional<Field> field = body.Find("logprobs");
+  if (!field || field->Json() == false) return std::nullopt;
+  return field->Json() == true ? 1 : field->Int(0, kMaxTopLogprobs);
 }
 
-int ReadMaxTokens(Endpoint endpoint, const Field& body, int room) {
-  int limit = endpoint == Endpoint::kChat ? room : kDefaultCompletionTokens;
-  for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
-    if (const auto field = body.Find(key)) limit = field->Int(1);
-  }
-  return std::min(limit, room);
-}
-
-std::vector<TokenId> ReadStopTokens(const Field& body, const TextModel& model) {
-  std::vector<TokenId> tokens;
-  if (const auto field = body.Find("stop_token_ids")) tokens = ReadTokenIds(*field, model);
-  if (!body.BoolOr("ignore_eos", false)) {
-    tokens.insert(tokens.end(), model.end_tokens.begin(), model.end_tokens.end());
-  }
-  // The engine searches them at every token, so repeats must not pile up.
-  std::ranges::sort(tokens);
-  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
-  return tokens;
-}
-
-std::optional<int> ReadMaxDraftTokens(const Field& body) {
-  const std::optional<Field> speculation = body.Find("speculation");
-  if (!speculation) return std::nullopt;
-  for (const auto& member : speculation->Object()) {
-    if (member.key() != "max_draft_tokens") {
-      speculation->Refuse(fmt::format("takes max_draft_tokens, not {}", std::string(member.key())));
-    }
-  }
-  const std::optional<Field> limit = speculation->Find("max_draft_tokens");
-  return limit ? std::optional(limit->Int(0)) : std::nullopt;
-}
-
-std::vector<std::string> ReadStopStrings(const Field& body) {
-  const std::optional<Field> field = body.Find("stop");
-  if (!field) return {};
-  std::vector<std::string> stops;
-  for (const Field& item : field->Json().is_array() ? field->Items() : std::vector{*field}) {
-    stops.push_back(item.String());
-    if (stops.back().empty() || stops.back().size() > kMaxStopStringBytes) {
-      item.Refuse(fmt::format("must have from 1 to {} bytes", kMaxStopStringBytes));
-    }
-  }
-  if (stops.size() > kMaxStopStrings) {
-    field->Refuse(fmt::format("may have at most {} strings", kMaxStopStrings));
-  }
-  return stops;
-}
-
-ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body) {
-  ResponseOptions options{.endpoint = endpoint,
-                          .stream = body.BoolOr("stream", false),
-                          .return_token_ids = body.BoolOr("return_token_ids", false)};
+ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const TextModel& model) {
+  ResponseOptions options{
+      .endpoint = endpoint,
+      .stream = body.BoolOr("stream", false),
+      .return_token_ids = body.BoolOr("return_token_ids", false),
+      .echo = body.BoolOr("echo", false),
+      .logprobs = ReadLogprobs(endpoint, body),
+      .prompt_logprobs = body.FindInt("prompt_logprobs", 0, kMaxTopLogprobs),
+      .tokens_as_ids = body.BoolOr("return_tokens_as_token_ids", model.defaults.tokens_as_ids),
+      .skip_special_tokens = body.BoolOr("skip_special_tokens", true)};
   if (const auto stream_options = body.Find("stream_options")) {
     options.include_usage = stream_options->BoolOr("include_usage", false);
     options.continuous_usage = stream_options->BoolOr("continuous_usage_stats", false);
   }
   return options;
+}
+
+StopList ReadStopStrings(const Field& body) {
+  const std::optional<Field> field = body.Find("stop");
+  if (!field) return nullptr;
+  std::vector<std::string> stops;
+  for (const Field& item :
+       field->Json().is_array() ? field->Items(kMaxStopStrings) : std::vector{*field}) {
+    stops.push_back(item.String());
+    if (stops.back().empty() || stops.back().size() > kMaxStopStringBytes) {
+      item.Refuse(fmt::format("must have from 1 to {} bytes", kMaxStopStringBytes));
+    }
+  }
+  return std::make_shared<const std::vector<std::string>>(std::move(stops));
+}
+
+// Nothing for a chat with no limit but the server's.
+std::optional<int> ReadMaxTokens(const Field& body, const ResponseOptions& response) {
+  const bool chat = response.endpoint == Endpoint::kChat;
+  std::optional<int> limit = chat ? std::nullopt : std::optional(kDefaultCompletionTokens);
+  const int least = !chat && response.echo ? 0 : 1;
+  for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
+    if (const std::optional<int> given = body.FindInt(key, least)) limit = given;
+  }
+  return limit;
+}
+
+int ReadChoiceCount(const Field& body) {
+  const int count = body.FindInt("n", 1, kMaxChoicesPerPrompt).value_or(1);
+  if (body.FindInt("best_of", 1).value_or(count) != count) {
+    body.Require("best_of").Refuse("is not supported, except as n");
+  }
+  return count;
+}
+
+// `room` is for a truncate_prompt_tokens of -1.
+void Truncate(const Field& body, bool chat, int room, std::vector<Prompt>& prompts) {
+  const std::string side = body.FindString("truncation_side", kMaxNameBytes).value_or("left");
+  if (side != "left" && side != "right") {
+    body.Require("truncation_side").Refuse(R"(must be "left" or "right")");
+  }
+  const std::optional<int> given = body.FindInt("truncate_prompt_tokens", -1);
+  if (!given) return;
+  if (*given == 0) body.Require("truncate_prompt_tokens").Refuse("must be -1 or at least 1");
+  const int kept = *given == -1 ? std::max(room, 1) : *given;
+  for (Prompt& prompt : prompts) {
+    std::vector<TokenId>& tokens = prompt.tokens;
+    if (std::ssize(tokens) <= kept) continue;
+    const auto first = side == "left" ? tokens.end() - kept : tokens.begin();
+    tokens = std::vector(first, first + kept);
+    // A chat echoes a message, and not its prompt.
+    if (!chat) prompt.echo.reset();
+  }
+}
+
+void CheckTotals(const std::vector<Prompt>& prompts, int per_prompt, const Request& common) {
+  const auto require = [](int64_t total, int64_t most, std::string_view what) {
+    if (total <= most) return;
+    throw ApiError(
+        400,
+        fmt::format("the prompts, n times each, come to {} {}, but a request may have {}", total,
+                    what, most),
+        "prompt");
+  };
+  int64_t tokens = 0;
+  for (const Prompt& prompt : prompts) tokens += per_prompt * std::ssize(prompt.tokens);
+  require(per_prompt * std::ssize(prompts), kMaxChoices, "choices");
+  require(tokens, kMaxPromptTokens, "tokens");
+  if (common.prompt_logprobs) {
+    require(tokens * (2 + *common.prompt_logprobs), kMaxPromptLogprobs, "prompt logprobs");
+  }
+}
+
+void AddChoices(const Prompt& prompt, int count, Request request, const TextModel& model,
+                std::vector<Request>& choices) {
+  request.prompt = prompt.tokens;
+  try {
+    ValidateRequest(request, model.vocabulary, model.context);
+  } catch (const InvalidRequest& error) {
+    throw ApiError(400, error.what(), std::string(error.Field()));
+  }
+  request.max_tokens = std::min<int>(request.max_tokens, model.context - std::ssize(prompt.tokens));
+  for (int choice = 0; choice < count; ++choice) {
+    choices.push_back(request);
+    // The first choice is the answer that n = 1 gives.
+    if (choice > 0) choices.back().sampling.seed = RandomBits(request.sampling.seed, choice);
+  }
 }
 
 }  // namespace
@@ -98,21 +140,37 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
                                         const TextModel& model) {
   RefuseUnsupportedFields(body);
   const bool chat = endpoint == Endpoint::kChat;
-  CompletionRequest result;
-  result.response = ReadResponseOptions(endpoint, body);
-  result.answer.stop_strings = ReadStopStrings(body);
-  result.answer.decoding = {.skip_special_tokens = body.BoolOr("skip_special_tokens", true),
-                            .continues_text = !chat};
+  const ResponseOptions response = ReadResponseOptions(endpoint, body, model);
+  const std::optional<int> max_tokens = ReadMaxTokens(body, response);
+  const int per_prompt = ReadChoiceCount(body);
 
-  Request& request = result.request;
-  ReadSampling(body, request);
-  request.stop_tokens = ReadStopTokens(body, model);
-  request.max_draft_tokens = ReadMaxDraftTokens(body);
-  if (const auto salt = body.Find("cache_salt")) request.cache_salt = salt->String();
-  request.prompt = chat ? ReadChatPrompt(body, model) : ReadCompletionPrompt(body, model);
-  const int room = model.context - static_cast<int>(request.prompt.size());
-  request.max_tokens = ReadMaxTokens(endpoint, body, room);
-  ValidateRequest(request, model.vocabulary, model.context);
+  Request common = {
+      .max_tokens = std::clamp(max_tokens.value_or(model.defaults.max_tokens), 1,
+                               model.defaults.max_tokens_cap),
+      .min_tokens = body.FindInt("min_tokens", 0, max_tokens.value_or(model.context)).value_or(0),
+      .top_logprobs = response.logprobs,
+      .prompt_logprobs = std::max(response.prompt_logprobs,
+                                  !chat && response.echo ? response.logprobs : std::nullopt),
+      .cache_salt = body.FindString("cache_salt", kMaxNameBytes).value_or("")};
+  ReadSamplingFields(body, model, common);
+
+  CompletionRequest result = {
+      .answer = {.decoding = {.skip_special_tokens = response.skip_special_tokens,
+                              .continues_text =
+                                  !chat || body.BoolOr("continue_final_message", false)},
+                 .stop_strings = ReadStopStrings(body),
+                 .min_tokens = common.min_tokens,
+                 .keep_stop = body.BoolOr("include_stop_str_in_output", false),
+                 .empty = max_tokens == 0},
+      .response = response};
+  // Last, so that no fault in a field is found only after a long prompt has been tokenized.
+  result.prompts =
+      chat ? std::vector{ReadChatPrompt(body, model)} : ReadCompletionPrompts(body, model);
+  Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
+  CheckTotals(result.prompts, per_prompt, common);
+  for (const Prompt& prompt : result.prompts) {
+    AddChoices(prompt, per_prompt, common, model, result.choices);
+  }
   return result;
 }
 

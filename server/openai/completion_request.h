@@ -1,9 +1,13 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "outrider/request.h"
 #include "server/generation/answer_decoder.h"
 #include "server/generation/text_model.h"
 #include "server/openai/field.h"
+#include "server/openai/prompt.h"
 
 namespace outrider {
 
@@ -16,17 +20,24 @@ struct ResponseOptions {
   bool include_usage = false;
   bool continuous_usage = false;
   bool return_token_ids = false;
+  bool echo = false;
+  // If set, how many alternatives `logprobs` and `prompt_logprobs` list for each token.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+  bool tokens_as_ids = false;
+  bool skip_special_tokens = true;
 };
 
 struct CompletionRequest {
-  // Valid for the engine, but without an id.
-  Request request;
+  std::vector<Prompt> prompts;
+  // For each prompt in turn, its n choices. Valid for the engine, but without ids.
+  std::vector<Request> choices;
   AnswerOptions answer;
   ResponseOptions response;
 };
 
-// Reads all of a request but its `model`, rendering and tokenizing the prompt. Safe on any thread.
-// Throws Error, fit to show to the client; an ApiError names the field.
+// Reads all of a request but its `model` and `request_id`, rendering and tokenizing the prompts.
+// Safe on any thread. Throws Error, fit to show to the client; an ApiError names the field.
 CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
                                         const TextModel& model);
 

@@ -37,17 +37,40 @@ float Field::FloatOr(std::string_view key, float fallback) const {
   return static_cast<float>(number);
 }
 
+std::optional<int> Field::FindInt(std::string_view key, int least, int most) const {
+  const std::optional<Field> member = Find(key);
+  return member ? std::optional(member->Int(least, most)) : std::nullopt;
+}
+
+std::optional<std::string> Field::FindString(std::string_view key, size_t most_bytes) const {
+  const std::optional<Field> member = Find(key);
+  if (!member) return std::nullopt;
+  std::string text = member->String();
+  if (text.size() > most_bytes)
+    member->Refuse(fmt::format("may have at most {} bytes", most_bytes));
+  return text;
+}
+
 const boost::json::object& Field::Object() const {
   if (!value_->is_object()) Refuse("must be a JSON object");
   return value_->get_object();
 }
 
-std::vector<Field> Field::Items() const {
+const boost::json::array& Field::Array() const {
   if (!value_->is_array()) Refuse("must be an array");
+  return value_->get_array();
+}
+
+Field Field::At(size_t index) const {
+  return {&Array().at(index), fmt::format("{}[{}]", name_, index)};
+}
+
+std::vector<Field> Field::Items(size_t most) const {
+  const size_t count = Array().size();
+  if (count > most) Refuse(fmt::format("may have at most {} items, not {}", most, count));
   std::vector<Field> items;
-  for (const boost::json::value& item : value_->get_array()) {
-    items.push_back(Field(&item, fmt::format("{}[{}]", name_, items.size())));
-  }
+  items.reserve(count);
+  for (size_t index = 0; index < count; ++index) items.push_back(At(index));
   return items;
 }
 
@@ -56,11 +79,11 @@ std::string Field::String() const {
   return std::string(value_->get_string());
 }
 
-int Field::Int(int least) const {
+int Field::Int(int least, int most) const {
   boost::system::error_code error;
   const auto number = value_->to_number<int>(error);
-  if (error || number < least) {
-    Refuse(fmt::format("must be an integer from {} to {}", least, std::numeric_limits<int>::max()));
+  if (error || number < least || number > most) {
+    Refuse(fmt::format("must be an integer from {} to {}", least, most));
   }
   return number;
 }

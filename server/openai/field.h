@@ -2,6 +2,7 @@
 
 #include <boost/json/fwd.hpp>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,13 +22,18 @@ class Field {
   Field Require(std::string_view key) const;
   bool BoolOr(std::string_view key, bool fallback) const;
   float FloatOr(std::string_view key, float fallback) const;
+  // Nothing for a member that is absent or null.
+  std::optional<int> FindInt(std::string_view key, int least,
+                             int most = std::numeric_limits<int>::max()) const;
+  std::optional<std::string> FindString(std::string_view key, size_t most_bytes) const;
 
   const boost::json::value& Json() const { return *value_; }
   const boost::json::object& Object() const;
-  std::vector<Field> Items() const;
+  const boost::json::array& Array() const;
+  Field At(size_t index) const;
+  std::vector<Field> Items(size_t most) const;
   std::string String() const;
-  // A greater value than an int holds is refused too.
-  int Int(int least) const;
+  int Int(int least, int most = std::numeric_limits<int>::max()) const;
   // Any integer, signed or not, as 64 bits.
   uint64_t Bits() const;
 

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <boost/algorithm/string/trim.hpp>
 #include <boost/json/value.hpp>
 
 #include "server/openai/api_error.h"
+#include "server/openai/request_limits.h"
 
 namespace outrider {
 namespace {
@@ -16,11 +18,16 @@ std::string ReadContent(const Field& content) {
   if (!content.Json().is_array()) content.Refuse("must be a string or an array of text parts");
   std::string text;
   std::string_view separator;
-  for (const Field& part : content.Items()) {
+  for (const Field& part : content.Items(kMaxMessages)) {
+    text.append(separator);
+    separator = "\n";
+    if (part.Json().is_string()) {
+      text.append(part.String());
+      continue;
+    }
     const Field type = part.Require("type");
     if (type.String() != "text") type.Refuse("must be \"text\": no other content is supported");
-    text.append(separator).append(part.Require("text").String());
-    separator = "\n";
+    text.append(part.Require("text").String());
   }
   return text;
 }
@@ -28,7 +35,7 @@ std::string ReadContent(const Field& content) {
 // Members other than the content reach the template as they are.
 json::array ReadMessages(const Field& field) {
   json::array messages;
-  for (const Field& item : field.Items()) {
+  for (const Field& item : field.Items(kMaxMessages)) {
     json::object message = item.Object();
     message["role"] = item.Require("role").String();
     // An assistant's turn may hold only tool calls.
@@ -40,53 +47,96 @@ json::array ReadMessages(const Field& field) {
   return messages;
 }
 
-json::object ReadTemplateVariables(const Field& body) {
-  json::object variables;
+json::object ReadTemplateVariables(const Field& body, const TextModel& model) {
+  json::object variables = model.defaults.template_variables;
   if (const std::optional<Field> extras = body.Find("chat_template_kwargs")) {
-    for (const std::string_view key : {"messages", "add_generation_prompt"}) {
+    for (const std::string_view key :
+         {"messages", "add_generation_prompt", "continue_final_message"}) {
       if (const auto field = extras->Find(key)) field->Refuse("belongs at the top of the request");
     }
-    variables = extras->Object();
+    for (const auto& member : extras->Object()) variables[member.key()] = member.value();
+  }
+  if (const std::optional<Field> documents = body.Find("documents")) {
+    variables["documents"] = documents->Array();
   }
   variables["messages"] = ReadMessages(body.Require("messages"));
-  variables["add_generation_prompt"] = body.BoolOr("add_generation_prompt", true);
   return variables;
 }
 
-// A batch of one prompt stands for that prompt.
-Field Unbatch(const Field& prompt) {
-  const json::array* items = prompt.Json().if_array();
-  if (items == nullptr || items->empty() || items->front().is_number()) return prompt;
-  if (items->size() > 1) prompt.Refuse("is a batch, which is not supported: send each one alone");
-  return prompt.Items().front();
+json::object& LastMessage(json::object& variables) {
+  return variables["messages"].as_array().back().as_object();
+}
+
+// Only the template knows what closes a message, so the text is cut at a mark after the content.
+std::string RenderOpenEnded(const ChatTemplate& chat_template, json::object variables) {
+  constexpr std::string_view kMark = "OUTRIDER0CONTINUES0HERE";
+  LastMessage(variables)["content"].as_string().append(kMark).append(" ");
+  std::string text = chat_template.Render(variables);
+  const size_t mark = text.rfind(kMark);
+  if (mark == std::string::npos) {
+    throw ApiError(400,
+                   "continue_final_message cannot be used: the chat template does not write the "
+                   "last message as it is",
+                   "continue_final_message");
+  }
+  const bool template_trims = !std::string_view(text).substr(mark + kMark.size()).starts_with(' ');
+  text.resize(mark);
+  if (template_trims) boost::trim_right(text);
+  return text;
+}
+
+Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool add_special_tokens) {
+  if (prompt.Json().is_array()) return {ReadTokenIds(prompt, model)};
+  if (!prompt.Json().is_string()) prompt.Refuse("must be a string or an array of token ids");
+  std::string text = prompt.String();
+  std::vector<TokenId> tokens = model.tokenizer.Encode(text, add_special_tokens);
+  return {std::move(tokens), std::move(text)};
 }
 
 }  // namespace
 
-std::vector<TokenId> ReadChatPrompt(const Field& body, const TextModel& model) {
+Prompt ReadChatPrompt(const Field& body, const TextModel& model) {
   if (!model.chat_template) {
     throw ApiError(400, "this model has no chat template: pass one with --chat-template FILE");
   }
-  const std::string text = model.chat_template->Render(ReadTemplateVariables(body));
+  json::object variables = ReadTemplateVariables(body, model);
+  const bool continues = body.BoolOr("continue_final_message", false);
+  const bool opens_turn = body.BoolOr("add_generation_prompt", !continues);
+  if (continues && opens_turn) {
+    body.Require("continue_final_message").Refuse("cannot go with add_generation_prompt");
+  }
+  variables["add_generation_prompt"] = opens_turn;
+
+  json::object& last = LastMessage(variables);
+  const bool same_speaker = continues || last["role"] == "assistant";
+  std::string echo = same_speaker ? std::string(last["content"].as_string()) : "";
+  const std::string text = continues ? RenderOpenEnded(*model.chat_template, std::move(variables))
+                                     : model.chat_template->Render(variables);
   // A template writes its own BOS.
-  return model.tokenizer.Encode(text, body.BoolOr("add_special_tokens", false));
+  return {model.tokenizer.Encode(text, body.BoolOr("add_special_tokens", false)), std::move(echo)};
 }
 
-std::vector<TokenId> ReadCompletionPrompt(const Field& body, const TextModel& model) {
-  const Field prompt = Unbatch(body.Require("prompt"));
-  if (prompt.Json().is_array()) return ReadTokenIds(prompt, model);
-  if (!prompt.Json().is_string()) prompt.Refuse("must be a string or an array of token ids");
-  return model.tokenizer.Encode(prompt.String(), body.BoolOr("add_special_tokens", true));
+std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model) {
+  const Field field = body.Require("prompt");
+  const bool add_special_tokens = body.BoolOr("add_special_tokens", true);
+  const json::array* items = field.Json().if_array();
+  const bool batch = items != nullptr && !items->empty() && !items->front().is_number();
+  std::vector<Prompt> prompts;
+  for (const Field& prompt : batch ? field.Items(kMaxChoices) : std::vector{field}) {
+    prompts.push_back(ReadCompletionPrompt(prompt, model, add_special_tokens));
+  }
+  return prompts;
 }
 
 std::vector<TokenId> ReadTokenIds(const Field& field, const TextModel& model) {
   std::vector<TokenId> tokens;
-  for (const Field& item : field.Items()) {
-    tokens.push_back(item.Int(0));
-    if (tokens.back() >= model.vocabulary) {
-      item.Refuse(
-          fmt::format("is {}, but token ids end at {}", tokens.back(), model.vocabulary - 1));
-    }
+  tokens.reserve(field.Array().size());
+  for (const json::value& item : field.Array()) {
+    // Without a Field for each, since there may be millions.
+    const int64_t* id = item.if_int64();
+    const bool plain = id != nullptr && *id >= 0 && *id < model.vocabulary;
+    tokens.push_back(plain ? static_cast<TokenId>(*id)
+                           : field.At(tokens.size()).Int(0, model.vocabulary - 1));
   }
   return tokens;
 }

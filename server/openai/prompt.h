@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "server/generation/text_model.h"
@@ -7,10 +9,16 @@
 
 namespace outrider {
 
-// The tokens that a request's body asks the model to continue. Both throw Error, fit to show to
-// the client.
-std::vector<TokenId> ReadChatPrompt(const Field& body, const TextModel& model);
-std::vector<TokenId> ReadCompletionPrompt(const Field& body, const TextModel& model);
+struct Prompt {
+  std::vector<TokenId> tokens;
+  // What `echo` puts before the answer. Nothing means the text of the tokens.
+  std::optional<std::string> echo;
+};
+
+// What a request's body asks the model to continue. All throw Error, fit to show to the client.
+Prompt ReadChatPrompt(const Field& body, const TextModel& model);
+// At least one.
+std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model);
 
 // Reads an array of the model's token ids.
 std::vector<TokenId> ReadTokenIds(const Field& field, const TextModel& model);

@@ -2,60 +2,108 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <utility>
+
+#include "server/http/percent_escape.h"
 
 namespace outrider {
 
-Responder::Responder(EngineLoop& loop, std::shared_ptr<HttpReply> reply, AnswerDecoder decoder,
+Responder::Responder(const ResponderContext& context, std::shared_ptr<HttpReply> reply,
                      ResponseFormat format)
-    : loop_(loop),
-      reply_(std::move(reply)),
-      decoder_(std::move(decoder)),
-      format_(std::move(format)) {}
+    : context_(context), reply_(std::move(reply)), format_(std::move(format)) {}
 
-void Responder::Start(Request request) {
-  id_ = loop_.Submit(std::move(request), shared_from_this());
+void Responder::Start(std::vector<Request> choices, const AnswerOptions& options,
+                      Clock::time_point arrived) {
+  const auto per_prompt = static_cast<int>(choices.size() / format_.prompts.size());
+  const Clock::time_point now = Clock::now();
+  for (const Request& request : choices) {
+    const auto index = static_cast<int>(choices_.size());
+    const auto length = static_cast<int>(request.prompt.size());
+    choices_.push_back({.decoder = AnswerDecoder(format_.model.tokenizer, options),
+                        .cursor = {index, index / per_prompt},
+                        .timeline = {length, request.max_tokens, arrived, now},
+                        .drafts = {request.sampling.temperature, length}});
+  }
+  first_id_ = context_.loop.Submit(std::move(choices), shared_from_this());
+  unended_ = choices_.size();
   reply_->OnLeave([weak = weak_from_this()] {
-    if (const auto self = weak.lock()) self->End("cancelled");
+    if (const auto self = weak.lock()) self->EndAll(Outcome::kAbort, "cancelled");
   });
   if (format_.options.stream) reply_->BeginEvents();
 }
 
-void Responder::OnProgress(Progress progress) {
-  reply_->Post([self = shared_from_this(), progress = std::move(progress)] {
-    if (!self->ended_) self->Advance(progress);
+void Responder::OnProgress(TimedProgress progress) {
+  reply_->Post([self = shared_from_this(), progress = std::move(progress)]() mutable {
+    try {
+      self->Advance(std::move(progress));
+    } catch (const std::exception& error) {
+      spdlog::error("Failed to write a response: {}", error.what());
+      self->Fail(ApiError(500, error.what()));
+    }
   });
 }
 
 void Responder::OnFailure(const std::string& reason) {
   reply_->Post([self = shared_from_this(), reason = reason] {
-    if (!self->ended_) self->Fail(reason);
+    if (self->unended_ > 0) self->Fail(ApiError(503, reason));
   });
 }
 
-void Responder::Advance(const Progress& progress) {
-  const bool first = decoder_.Counts().tokens == 0;
-  const AnswerPiece piece = decoder_.Push(progress);
-  const AnswerCounts& counts = decoder_.Counts();
-  if (format_.options.stream) {
-    reply_->SendEvent(format_.Event(piece, counts, first));
-  } else {
-    whole_.text += piece.text;
-    whole_.tokens.insert(whole_.tokens.end(), piece.tokens.begin(), piece.tokens.end());
-    whole_.finish = piece.finish;
+void Responder::Advance(TimedProgress progress) {
+  Choice& choice = choices_[progress.id - first_id_];
+  if (choice.ended) return;
+  if (!progress.prompt_logprobs.empty()) {
+    choice.cursor.prompt_logprobs = std::move(progress.prompt_logprobs);
   }
-  if (!piece.finish) return;
+  AnswerPiece piece = choice.decoder.Push(progress);
 
-  End("finished");
-  if (!format_.options.stream) return reply_->Send(200, format_.Whole(whole_, counts));
-  if (format_.options.include_usage) reply_->SendEvent(format_.UsageEvent(counts));
-  EndStream();
+  // Before the client hears of it, so that what it then reads at /metrics includes it.
+  const auto tokens = static_cast<int>(piece.tokens.size());
+  choice.timeline.admitted = progress.admitted;
+  context_.metrics.requests.AddTokens(choice.timeline, tokens, progress.time);
+  context_.metrics.speculation.AddTokens(choice.drafts, progress.draft, tokens);
+  if (piece.finish) {
+    EndChoice(choice, piece.finish == FinishReason::kStop ? Outcome::kStop : Outcome::kLength);
+  }
+
+  if (format_.options.stream) {
+    SendEvent(piece, choice);
+  } else {
+    choice.whole.Append(std::move(piece));
+  }
+  if (unended_ == 0) Finish();
 }
 
-void Responder::Fail(const std::string& reason) {
-  End("failed");
-  const ApiError error(503, reason);
-  if (!format_.options.stream) return reply_->Send(error.Status(), FormatError(error));
+void Responder::SendEvent(const AnswerPiece& piece, Choice& choice) {
+  boost::json::object event = format_.Envelope();
+  format_.AddPiece(piece, choice.cursor, event);
+  if (format_.options.continuous_usage) event["usage"] = format_.Usage(TotalCounts());
+  reply_->SendEvent(boost::json::serialize(event));
+}
+
+void Responder::Finish() {
+  int64_t longest = 0;
+  for (const Choice& choice : choices_) longest = std::max(longest, choice.timeline.tokens);
+  context_.metrics.requests.EndRequest(static_cast<int>(choices_.size() / format_.prompts.size()),
+                                       longest);
+  Log("finished");
+
+  boost::json::object response = format_.Envelope();
+  response["usage"] = format_.Usage(TotalCounts());
+  if (format_.options.stream) {
+    if (format_.options.include_usage) reply_->SendEvent(boost::json::serialize(response));
+    return EndStream();
+  }
+  for (Choice& choice : choices_) format_.AddPiece(choice.whole, choice.cursor, response);
+  reply_->SendJson(200, boost::json::serialize(response));
+}
+
+void Responder::Fail(const ApiError& error) {
+  EndAll(Outcome::kError, "failed");
+  context_.metrics.requests.CountRefusal(error.Status());
+  if (!format_.options.stream) return reply_->SendJson(error.Status(), FormatError(error));
   reply_->SendEvent(FormatError(error));
   EndStream();
 }
@@ -65,14 +113,41 @@ void Responder::EndStream() {
   reply_->EndEvents();
 }
 
-void Responder::End(std::string_view outcome) {
-  ended_ = true;
+void Responder::EndChoice(Choice& choice, Outcome outcome) {
+  choice.ended = true;
+  --unended_;
   // The engine knows nothing of stop strings, or of clients that have left.
-  loop_.Cancel(id_);
-  const AnswerCounts& counts = decoder_.Counts();
+  context_.loop.Cancel(first_id_ + choice.cursor.index);
+  context_.metrics.requests.EndAnswer(choice.timeline, outcome);
+  context_.metrics.speculation.EndAnswer(choice.drafts);
+}
+
+void Responder::EndAll(Outcome outcome, std::string_view verb) {
+  if (unended_ == 0) return;
+  for (Choice& choice : choices_) {
+    if (!choice.ended) EndChoice(choice, outcome);
+  }
+  Log(verb);
+}
+
+void Responder::Log(std::string_view verb) const {
+  if (!context_.log_requests) return;
+  const AnswerCounts counts = TotalCounts();
   spdlog::info("{} {}: {} prompt tokens, {} generated, {} of {} drafted tokens accepted",
-               format_.id, outcome, format_.prompt.size(), counts.tokens,
+               PercentEscape(format_.id), verb, format_.PromptTokens(), counts.tokens,
                counts.speculation.accepted_tokens, counts.speculation.drafted_tokens);
+}
+
+AnswerCounts Responder::TotalCounts() const {
+  AnswerCounts total;
+  for (const Choice& choice : choices_) {
+    const AnswerCounts& counts = choice.decoder.Counts();
+    total.tokens += counts.tokens;
+    total.speculation.steps += counts.speculation.steps;
+    total.speculation.drafted_tokens += counts.speculation.drafted_tokens;
+    total.speculation.accepted_tokens += counts.speculation.accepted_tokens;
+  }
+  return total;
 }
 
 }  // namespace outrider

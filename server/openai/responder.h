@@ -2,41 +2,65 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "server/generation/answer_decoder.h"
 #include "server/generation/engine_loop.h"
 #include "server/http/handler.h"
+#include "server/metrics/metrics.h"
 #include "server/openai/response_format.h"
 
 namespace outrider {
 
-// Carries one request's answer from the engine to its client, streamed or whole. All its work runs
-// in the reply's tasks, so it needs no lock. The loop owns it until the request ends.
+// What every Responder uses. It all outlives them.
+struct ResponderContext {
+  EngineLoop& loop;
+  Metrics& metrics;
+  bool log_requests = true;
+};
+
+// Carries one request's answers from the engine to its client, streamed or whole. All its work runs
+// in the reply's tasks, so it needs no lock. The loop owns it until the answers end.
 class Responder final : public RequestListener, public std::enable_shared_from_this<Responder> {
  public:
-  Responder(EngineLoop& loop, std::shared_ptr<HttpReply> reply, AnswerDecoder decoder,
+  Responder(const ResponderContext& context, std::shared_ptr<HttpReply> reply,
             ResponseFormat format);
 
-  // Submits the request, and cancels it if the client leaves. Call it once, from the handler.
-  void Start(Request request);
+  // Submits the choices, and cancels them if the client leaves. Call it once, in a task of the
+  // reply. Throws Unavailable, having sent nothing.
+  void Start(std::vector<Request> choices, const AnswerOptions& options, Clock::time_point arrived);
 
-  void OnProgress(Progress progress) override;
+  void OnProgress(TimedProgress progress) override;
   void OnFailure(const std::string& reason) override;
 
  private:
-  void Advance(const Progress& progress);
-  void Fail(const std::string& reason);
-  void EndStream();
-  void End(std::string_view outcome);
+  struct Choice {
+    AnswerDecoder decoder;
+    ChoiceCursor cursor;
+    AnswerTimeline timeline;
+    AnswerDrafts drafts;
+    // All pieces so far, if the answer is not streamed.
+    AnswerPiece whole;
+    bool ended = false;
+  };
 
-  EngineLoop& loop_;
+  void Advance(TimedProgress progress);
+  void SendEvent(const AnswerPiece& piece, Choice& choice);
+  void Finish();
+  void Fail(const ApiError& error);
+  void EndStream();
+  void EndChoice(Choice& choice, Outcome outcome);
+  void EndAll(Outcome outcome, std::string_view verb);
+  void Log(std::string_view verb) const;
+  AnswerCounts TotalCounts() const;
+
+  const ResponderContext context_;
   const std::shared_ptr<HttpReply> reply_;
-  AnswerDecoder decoder_;
   const ResponseFormat format_;
-  RequestId id_ = 0;
-  // All pieces so far, if the answer is not streamed.
-  AnswerPiece whole_;
-  bool ended_ = false;
+  std::vector<Choice> choices_;
+  // Of choices_[0]; the others follow.
+  RequestId first_id_ = 0;
+  size_t unended_ = 0;
 };
 
 }  // namespace outrider

@@ -1,7 +1,10 @@
 #include "server/openai/response_format.h"
 
+#include <algorithm>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
+
+#include "server/openai/logprobs_format.h"
 
 namespace outrider {
 namespace {
@@ -14,54 +17,54 @@ json::array TokenArray(const std::vector<TokenId>& tokens) {
   return json::array(tokens.begin(), tokens.end());
 }
 
-json::object Envelope(const ResponseFormat& format) {
-  const char* chat_object = format.options.stream ? "chat.completion.chunk" : "chat.completion";
-  return {{"id", format.id},
-          {"object", IsChat(format) ? chat_object : "text_completion"},
-          {"created", format.created},
-          {"model", format.model},
-          {"choices", json::array()}};
+LogprobsFormat Listing(const ResponseFormat& format, int top) {
+  return {format.model.tokenizer, top, format.options.tokens_as_ids,
+          format.options.skip_special_tokens};
 }
 
-json::object Usage(const ResponseFormat& format, const AnswerCounts& counts) {
-  return {{"prompt_tokens", format.prompt.size()},
-          {"completion_tokens", counts.tokens},
-          {"total_tokens", std::ssize(format.prompt) + counts.tokens},
-          {"speculation",
-           {{"steps", counts.speculation.steps},
-            {"drafted_tokens", counts.speculation.drafted_tokens},
-            {"accepted_tokens", counts.speculation.accepted_tokens}}}};
+std::string Echo(const ResponseFormat& format, const ChoiceCursor& cursor) {
+  if (!format.options.echo || cursor.begun) return "";
+  const Prompt& prompt = format.prompts[cursor.prompt];
+  return prompt.echo ? *prompt.echo
+                     : format.model.tokenizer.Decode(prompt.tokens, /*skip_special_tokens=*/false);
 }
 
-json::object Choice(const ResponseFormat& format, const AnswerPiece& piece, bool first) {
-  json::object choice{{"index", 0}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
-  if (IsChat(format)) {
-    json::object& message = choice[format.options.stream ? "delta" : "message"].emplace_object();
-    if (first) message["role"] = "assistant";
-    message["content"] = piece.text;
-  } else {
-    choice["text"] = piece.text;
+json::value Logprobs(const ResponseFormat& format, const AnswerPiece& piece, std::string_view echo,
+                     ChoiceCursor& cursor) {
+  if (!format.options.logprobs) return nullptr;
+  const LogprobsFormat listing = Listing(format, *format.options.logprobs);
+  if (IsChat(format)) return listing.ForChat(piece.logprobs);
+  json::object logprobs = LogprobsFormat::ForCompletion();
+  if (format.options.echo && !cursor.begun) {
+    listing.AddPrompt(format.prompts[cursor.prompt].tokens, echo, cursor.prompt_logprobs,
+                      cursor.text_offset, logprobs);
   }
-  if (piece.finish) {
-    choice["finish_reason"] = piece.finish == FinishReason::kStop ? "stop" : "length";
-  }
-  if (format.options.return_token_ids) choice["token_ids"] = TokenArray(piece.tokens);
-  return choice;
+  listing.AddAnswer(piece.logprobs, cursor.text_offset, logprobs);
+  return logprobs;
 }
 
-json::object WithChoice(const ResponseFormat& format, const AnswerPiece& piece, bool first) {
-  json::object response = Envelope(format);
-  json::object choice = Choice(format, piece, first);
-  if (first && format.options.return_token_ids) {
-    // Where vLLM has them.
-    (IsChat(format) ? response : choice)["prompt_token_ids"] = TokenArray(format.prompt);
+// The stop string or stop token that ended the answer; null for one of the model's own.
+json::value StopReason(const ResponseFormat& format, const AnswerPiece& piece) {
+  if (piece.stop_string) return json::string(*piece.stop_string);
+  if (piece.finish != FinishReason::kStop) return nullptr;
+  const std::vector<TokenId>& own = format.model.end_tokens;
+  if (std::ranges::find(own, piece.tokens.back()) != own.end()) return nullptr;
+  return piece.tokens.back();
+}
+
+void DescribePrompt(const ResponseFormat& format, const ChoiceCursor& cursor, json::object& place) {
+  if (format.options.return_token_ids) {
+    place["prompt_token_ids"] = TokenArray(format.prompts[cursor.prompt].tokens);
   }
-  response["choices"].get_array().emplace_back(std::move(choice));
-  return response;
+  if (const std::optional<int> top = format.options.prompt_logprobs) {
+    place["prompt_logprobs"] = Listing(format, *top).ForPrompt(cursor.prompt_logprobs);
+  }
 }
 
 const char* ErrorType(int status) {
   switch (status) {
+    case 401:
+      return "AuthenticationError";
     case 404:
       return "NotFoundError";
     case 500:
@@ -75,23 +78,57 @@ const char* ErrorType(int status) {
 
 }  // namespace
 
-std::string ResponseFormat::Whole(const AnswerPiece& answer, const AnswerCounts& counts) const {
-  json::object response = WithChoice(*this, answer, /*first=*/true);
-  response["usage"] = Usage(*this, counts);
-  return json::serialize(response);
+void ResponseFormat::AddPiece(const AnswerPiece& piece, ChoiceCursor& cursor,
+                              json::object& response) const {
+  const std::string echo = Echo(*this, cursor);
+  json::object choice{{"index", cursor.index}};
+  if (IsChat(*this)) {
+    json::object& message = choice[options.stream ? "delta" : "message"].emplace_object();
+    if (!cursor.begun) message["role"] = "assistant";
+    message["content"] = echo + piece.text;
+  } else {
+    choice["text"] = echo + piece.text;
+  }
+  choice["logprobs"] = Logprobs(*this, piece, echo, cursor);
+  choice["finish_reason"] = nullptr;
+  if (piece.finish) {
+    choice["finish_reason"] = piece.finish == FinishReason::kStop ? "stop" : "length";
+    choice["stop_reason"] = StopReason(*this, piece);
+  }
+  if (options.return_token_ids) choice["token_ids"] = TokenArray(piece.tokens);
+  if (!cursor.begun) {
+    // Where vLLM has them.
+    DescribePrompt(*this, cursor, IsChat(*this) ? response : choice);
+    cursor.prompt_logprobs = std::vector<TokenLogprobs>();
+    cursor.begun = true;
+  }
+  response["choices"].as_array().emplace_back(std::move(choice));
 }
 
-std::string ResponseFormat::Event(const AnswerPiece& piece, const AnswerCounts& counts,
-                                  bool first) const {
-  json::object event = WithChoice(*this, piece, first);
-  if (options.continuous_usage) event["usage"] = Usage(*this, counts);
-  return json::serialize(event);
+json::object ResponseFormat::Envelope() const {
+  const char* chat_object = options.stream ? "chat.completion.chunk" : "chat.completion";
+  return {{"id", id},
+          {"object", IsChat(*this) ? chat_object : "text_completion"},
+          {"created", created},
+          {"model", model_name},
+          {"choices", json::array()}};
 }
 
-std::string ResponseFormat::UsageEvent(const AnswerCounts& counts) const {
-  json::object event = Envelope(*this);
-  event["usage"] = Usage(*this, counts);
-  return json::serialize(event);
+json::object ResponseFormat::Usage(const AnswerCounts& counts) const {
+  const int64_t prompt_tokens = PromptTokens();
+  return {{"prompt_tokens", prompt_tokens},
+          {"completion_tokens", counts.tokens},
+          {"total_tokens", prompt_tokens + counts.tokens},
+          {"speculation",
+           {{"steps", counts.speculation.steps},
+            {"drafted_tokens", counts.speculation.drafted_tokens},
+            {"accepted_tokens", counts.speculation.accepted_tokens}}}};
+}
+
+int64_t ResponseFormat::PromptTokens() const {
+  int64_t tokens = 0;
+  for (const Prompt& prompt : prompts) tokens += std::ssize(prompt.tokens);
+  return tokens;
 }
 
 std::string FormatError(const ApiError& error) {

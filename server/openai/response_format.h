@@ -1,31 +1,46 @@
 #pragma once
 
-#include <boost/json/fwd.hpp>
+#include <boost/json/object.hpp>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "server/generation/answer_decoder.h"
+#include "server/generation/text_model.h"
 #include "server/openai/api_error.h"
 #include "server/openai/completion_request.h"
 
 namespace outrider {
 
+// Where one choice stands in its response.
+struct ChoiceCursor {
+  int index = 0;
+  int prompt = 0;
+  // Set before the first piece, if they were asked for.
+  std::vector<TokenLogprobs> prompt_logprobs;
+  // ResponseFormat keeps the rest.
+  bool begun = false;
+  int64_t text_offset = 0;
+};
+
 // Writes the JSON of one request's response.
 struct ResponseFormat {
-  // The response to a request that is not streamed.
-  std::string Whole(const AnswerPiece& answer, const AnswerCounts& counts) const;
+  // Adds the choice's next piece to `response`, which begins as Envelope. A response that is not
+  // streamed has one piece of each choice, and an event has one piece.
+  void AddPiece(const AnswerPiece& piece, ChoiceCursor& cursor,
+                boost::json::object& response) const;
+  boost::json::object Envelope() const;
+  // `counts` is the sum over all choices.
+  boost::json::object Usage(const AnswerCounts& counts) const;
+  int64_t PromptTokens() const;
 
-  // The events of a stream.
-  std::string Event(const AnswerPiece& piece, const AnswerCounts& counts, bool first) const;
-  std::string UsageEvent(const AnswerCounts& counts) const;
-
+  const TextModel& model;
   ResponseOptions options;
   std::string id;
-  std::string model;
+  std::string model_name;
   // Seconds since 1970.
   int64_t created = 0;
-  std::vector<TokenId> prompt;
+  std::vector<Prompt> prompts;
 };
 
 std::string FormatError(const ApiError& error);

@@ -8,8 +8,12 @@ outrider_add_test(generation_test
 outrider_add_test(http_test SOURCES http/http_server_test.cc LINK outrider_http)
 
 outrider_add_test(openai_test
-  SOURCES openai/api_test.cc openai/completion_request_test.cc
-  LINK outrider_http outrider_openai)
+  SOURCES openai/completion_request_test.cc openai/random_requests_test.cc LINK outrider_openai)
+
+outrider_add_test(service_test SOURCES service/service_test.cc LINK outrider_service)
+
+outrider_add_plugin(faulty DIRECTORY ${PROJECT_BINARY_DIR}/tests/libraries
+  PROTO end_to_end/faulty.proto SOURCES end_to_end/faulty_plugin.cc)
 
 outrider_add_test(command_line_test
   SOURCES cli/command_line_test.cc LINK outrider_assembly outrider_command_line)

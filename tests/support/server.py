@@ -1,15 +1,25 @@
 """Runs `outrider serve` for a test."""
 
+import http.client
 import re
 import signal
 import subprocess
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import openai
 
 TIMEOUT_SECONDS = 300
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not holds():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
 
 
 class Server:
@@ -18,7 +28,9 @@ class Server:
     Inside it, `url` is the address, `client` an OpenAI client for it, and `model` the served name.
     """
 
-    def __init__(self, build_dir, *args):
+    def __init__(self, build_dir, *args, api_key="none", exit_code=0):
+        self._api_key = api_key
+        self._exit_code = exit_code
         program = Path(build_dir) / "bin" / "outrider"
         self._command = [str(part) for part in (program, "serve", *args, "--port", 0)]
 
@@ -32,7 +44,7 @@ class Server:
             self.url = self.wait_for_log(r"Listening on (http://\S+)\n")[1]
             self.client = openai.OpenAI(
                 base_url=f"{self.url}/v1",
-                api_key="none",
+                api_key=self._api_key,
                 max_retries=0,
                 timeout=TIMEOUT_SECONDS,
                 http_client=openai.DefaultHttpxClient(trust_env=False),
@@ -47,7 +59,7 @@ class Server:
         try:
             self.client.close()
             code = self.stop()
-            assert error or code == 0, f"the server exited with {code}:\n{self.log}"
+            assert error or code == self._exit_code, f"the server exited with {code}:\n{self.log}"
         finally:
             self._kill()
             self._log_file.close()
@@ -66,6 +78,25 @@ class Server:
                 return match
             assert running, f"the server never logged {pattern!r}:\n{self.log}"
             time.sleep(0.02)
+
+    def get(self, path):
+        """The status and the text of a response, to a request that brings no key."""
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=TIMEOUT_SECONDS)
+        with closing(connection):
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def post(self, path, **body):
+        return self.client.post(self.url + path, body=body, cast_to=object)
+
+    def metric(self, name, **labels):
+        """The sum of the series that have this name and these labels. There must be some."""
+        series = re.findall(rf"(?m)^{re.escape(name)}\{{(.*)\}} (\S+)$", self.get("/metrics")[1])
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        values = [float(value) for has, value in series if all(one in has for one in wanted)]
+        assert values, f"there is no {name} with {labels}"
+        return sum(values)
 
     def stop(self, stop_signal=signal.SIGTERM):
         """Signals the server, if it still runs, and returns its exit code."""

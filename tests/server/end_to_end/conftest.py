@@ -27,6 +27,42 @@ def ngram(build_dir, model_flags):
         yield server
 
 
+@pytest.fixture(scope="session")
+def self_drafting(build_dir, model_flags):
+    speculation = ["--speculative-model", model_flags[0], "--num-speculative-tokens", 3]
+    with Server(build_dir, *model_flags, *speculation) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def faulty_flags(build_dir):
+    """Maps a folder to flags for an always-wrong proposer, whose switches are files there."""
+
+    def flags(folder):
+        config = folder / "faulty.txtpb"
+        config.write_text(f"""
+            plugins: "{build_dir}/tests/libraries/libfaulty.so"
+            proposers {{
+              [type.googleapis.com/tests.FaultyConfig] {{ switch_folder: "{folder}" }}
+            }}""")
+        return ["--config", config, "--num-speculative-tokens", 3]
+
+    return flags
+
+
+@pytest.fixture(scope="session")
+def always_wrong(build_dir, model_flags, faulty_flags, tmp_path_factory):
+    flags = faulty_flags(tmp_path_factory.mktemp("always_wrong"))
+    with Server(build_dir, *model_flags, *flags) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def speculating(ngram, self_drafting, always_wrong):
+    """A server for each kind of proposer."""
+    return [ngram, self_drafting, always_wrong]
+
+
 @pytest.fixture
 def dummy_flags(tmp_path, device):
     config = {

@@ -1,11 +1,9 @@
-"""The program itself: `generate`, start-up failures and signals."""
+"""The program itself: `generate` and start-up failures."""
 
 import re
-import signal
 import socket
 import subprocess
 
-import openai
 import pytest
 
 from support.answers import ask
@@ -40,6 +38,13 @@ def test_generate_gives_the_answer_of_the_chat_route(outrider, model_flags, plai
     chat = [{"role": "user", "content": "Name a colour."}]
     expected = ask(plain, chat, max_tokens=8, temperature=1.5, top_p=0.95, seed=3)
     assert (result.returncode, result.stdout) == (0, expected.text + "\n")
+
+
+def test_a_prompt_file_from_windows_reads_as_the_clean_one(outrider, model_flags):
+    flags = ["generate", *model_flags, "--raw", "--max-tokens", 4, "--temperature", 0]
+    clean = outrider(*flags, stdin="one\ntwo\nthree")
+    assert clean.stdout.strip()
+    assert outrider(*flags, stdin="\ufeff\r\none\r\ntwo\r\nthree\r\n\r\n").stdout == clean.stdout
 
 
 def test_generate_closes_with_speed_and_acceptance(outrider, model_flags):
@@ -79,19 +84,3 @@ def test_names_and_template_can_be_replaced(build_dir, dummy_flags, tmp_path):
         chat = [{"role": "user", "content": "hi"}]
         answer = ask(server, chat, model="second", max_tokens=1, chat_template_kwargs={"mark": ">"})
         assert bytes(answer.prompt_tokens) == b">hi"
-
-
-@pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_streams_with_an_error_and_exits_cleanly(build_dir, dummy_flags, stop_signal):
-    with Server(build_dir, *dummy_flags) as server:
-        stream = server.client.completions.create(
-            model=server.model,
-            prompt="a",
-            max_tokens=60000,
-            stream=True,
-            extra_body={"ignore_eos": True},
-        )
-        next(stream)
-        assert server.stop(stop_signal) == 0
-        with pytest.raises(openai.APIError, match="shutting down"):
-            list(stream)

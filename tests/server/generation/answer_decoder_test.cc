@@ -11,8 +11,9 @@ std::vector<TokenId> Bytes(std::string_view text) {
   return tokens;
 }
 
-AnswerDecoder MakeDecoder(std::vector<std::string> stops) {
-  return AnswerDecoder(Tokenizer::Bytes(), {.stop_strings = std::move(stops)});
+AnswerDecoder MakeDecoder(std::vector<std::string> stops, AnswerOptions options = {}) {
+  options.stop_strings = std::make_shared<std::vector<std::string>>(std::move(stops));
+  return {Tokenizer::Bytes(), options};
 }
 
 BOOST_AUTO_TEST_CASE(AStopStringCutsTextTokensAndCountsAtItsLastToken) {
@@ -36,6 +37,24 @@ BOOST_AUTO_TEST_CASE(AStopTokenCountsButHasNoText) {
   BOOST_TEST(piece.text == "ab");
   BOOST_TEST(piece.tokens == Bytes("abc"));
   BOOST_TEST((piece.finish == FinishReason::kStop));
+}
+
+BOOST_AUTO_TEST_CASE(LogprobsEndWithTheTokens) {
+  const AnswerPiece piece =
+      MakeDecoder({"b"}).Push({.tokens = Bytes("abc"), .logprobs = std::vector<TokenLogprobs>(3)});
+  BOOST_TEST(piece.logprobs.size() == 2);
+}
+
+BOOST_AUTO_TEST_CASE(TheStopCanStayInTheText) {
+  const Progress progress = {.tokens = Bytes("abcd"), .end = EndReason::kStopToken};
+  BOOST_TEST(MakeDecoder({"bc"}, {.keep_stop = true}).Push(progress).text == "abc");
+  BOOST_TEST(MakeDecoder({}, {.keep_stop = true}).Push(progress).text == "abcd");
+}
+
+BOOST_AUTO_TEST_CASE(AStopStringWithinMinTokensIsPassedOver) {
+  const Progress progress = {.tokens = Bytes("ab-ab-")};
+  BOOST_TEST(MakeDecoder({"ab"}, {.min_tokens = 1}).Push(progress).text.empty());
+  BOOST_TEST(MakeDecoder({"ab"}, {.min_tokens = 2}).Push(progress).text == "ab-");
 }
 
 BOOST_AUTO_TEST_CASE(ACharacterIsHeldUntilItIsWholeOrTheAnswerEnds) {

@@ -26,13 +26,13 @@ void CheckEverySplit(const std::string& text, const Stops& stops,
                      const std::optional<std::string>& before_match) {
   for (size_t first = 0; first <= text.size(); ++first) {
     for (size_t second = first; second <= text.size(); ++second) {
-      StopStrings filter(stops);
+      StopStrings filter(std::make_shared<Stops>(stops));
       std::string output = filter.Push(text.substr(0, first));
       output += filter.Push(text.substr(first, second - first));
       output += filter.Push(text.substr(second));
       output += filter.Finish();
       BOOST_TEST_REQUIRE(output == before_match.value_or(text));
-      BOOST_TEST_REQUIRE(filter.Matched() == before_match.has_value());
+      BOOST_TEST_REQUIRE(filter.Match().has_value() == before_match.has_value());
     }
   }
 }
@@ -52,7 +52,7 @@ BOOST_AUTO_TEST_CASE(TheMatchThatEndsFirstWinsAndThenTheLongest) {
 }
 
 BOOST_AUTO_TEST_CASE(OnlyAPossibleStartIsHeldBack) {
-  StopStrings filter({"dog"});
+  StopStrings filter(std::make_shared<Stops>(Stops{"dog"}));
   BOOST_TEST(filter.Push("a do") == "a ");
   BOOST_TEST(filter.Push("t") == "dot");
 }

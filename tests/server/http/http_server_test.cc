@@ -2,9 +2,11 @@
 
 #include <boost/test/unit_test.hpp>
 #include <future>
+#include <list>
 
 #include "tests/server/http/raw_client.h"
 #include "tests/support/errors.h"
+#include "tests/support/mutate.h"
 
 namespace outrider {
 namespace {
@@ -15,7 +17,13 @@ using namespace std::chrono_literals;
 
 class TestHandler : public HttpHandler {
  public:
-  void Handle(const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) override {
+  std::optional<HttpRefusal> Screen(const HttpRequest& request) override {
+    if (request.surplus) return HttpRefusal{503, "surplus"};
+    if (request.path == "/closed") return HttpRefusal{401, "closed"};
+    return std::nullopt;
+  }
+
+  void Handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) override {
     if (request.path == "/events") {
       reply->BeginEvents();
       reply->SendEvent("one");
@@ -25,24 +33,41 @@ class TestHandler : public HttpHandler {
       reply->BeginEvents();
       // More than the kernel's buffers hold.
       reply->SendEvent(std::string(size_t{32} << 20, 'x'));
+    } else if (request.path == "/many") {
+      reply->OnLeave([this] { left_.set_value(); });
+      reply->BeginEvents();
+      SendMany(reply, 1000);
+    } else if (request.path == "/header") {
+      reply->AddHeader("X-Body", request.body);
+      reply->Offload([reply] { reply->Post([reply] { reply->SendJson(200, "{}"); }); });
     } else {
-      reply->Send(200, fmt::format("<{} {}>", request.path, request.body));
+      reply->Send(200, fmt::format("<{} {}>", request.path, request.body), "text/plain");
     }
   }
 
-  void Refuse(int status, const std::string& reason, HttpReply& reply) override {
-    reply.Send(status, reason);
+  void Refuse(const HttpRequest& /*request*/, const HttpRefusal& refusal,
+              HttpReply& reply) override {
+    reply.Send(refusal.status, refusal.reason, "text/plain");
   }
 
   bool SeesAClientLeave() { return left_.get_future().wait_for(60s) == std::future_status::ready; }
 
  private:
+  // `events` come to more than the kernel's buffers and the backlog hold.
+  static void SendMany(const std::shared_ptr<HttpReply>& reply, int events) {
+    reply->SendEvent(std::string(64 << 10, 'x'));
+    if (events > 0) reply->Post([reply, events] { SendMany(reply, events - 1); });
+  }
+
   std::promise<void> left_;
 };
 
 struct RunningServer {
-  explicit RunningServer(std::chrono::milliseconds timeout = 1h)
-      : server({.port = 0, .body_limit = 100'000, .timeout = timeout}) {
+  explicit RunningServer(std::chrono::milliseconds timeout = 1h, int connection_limit = 1000)
+      : server({.port = 0,
+                .body_limit = 100'000,
+                .connection_limit = connection_limit,
+                .timeout = timeout}) {
     server.Start(handler);
   }
 
@@ -94,12 +119,76 @@ BOOST_FIXTURE_TEST_CASE(UnreadableRequestsAreRefused, RunningServer) {
   BOOST_TEST(Exchange(Post("/a", std::string(100'001, 'x'))).starts_with("HTTP/1.1 413 "));
   BOOST_TEST(Exchange("POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nfffff\r\n")
                  .starts_with("HTTP/1.1 413 "));
+  BOOST_TEST(Exchange("GET /" + std::string(70'000, 'a') + " HTTP/1.1\r\n\r\n")
+                 .starts_with("HTTP/1.1 431 "));
 }
 
 BOOST_AUTO_TEST_CASE(ClientsThatStallAreDropped) {
   RunningServer running(100ms);
-  BOOST_TEST(running.Exchange("POST /a HT").empty());
-  BOOST_TEST(running.Exchange("POST /a HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf").empty());
+  BOOST_TEST(running.Exchange("").empty());
+  for (const char* start : {"POST /a HT", "POST /a HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf"}) {
+    BOOST_TEST(running.Exchange(start).starts_with("HTTP/1.1 408 "));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(ARequestIsScreenedBeforeItsBodyComes, RunningServer) {
+  BOOST_TEST(
+      Exchange("POST /closed HTTP/1.1\r\nContent-Length: 9\r\n\r\n").starts_with("HTTP/1.1 401 "));
+}
+
+BOOST_FIXTURE_TEST_CASE(AHeaderCannotBeBrokenOutOf, RunningServer) {
+  RawClient client(server.Port());
+  client.Send(Post("/header", "a\r\nSet-Cookie: é"));
+  client.ReadThrough("\r\nX-Body: a%0D%0ASet-Cookie: %C3%A9\r\n");
+}
+
+BOOST_AUTO_TEST_CASE(ConnectionsPastTheLimitAreSurplusUntilOthersClose) {
+  RunningServer running(1h, 2);
+  std::list<RawClient> clients;
+  for (int i = 0; i < 2; ++i) {
+    clients.emplace_back(running.server.Port()).Send(Post("/a", "1"));
+    clients.back().ReadThrough("</a 1>");
+  }
+  const std::string request = "GET /a HTTP/1.0\r\n\r\n";
+  BOOST_TEST(running.Exchange(request).starts_with("HTTP/1.1 503 "));
+  clients.clear();
+  const auto deadline = std::chrono::steady_clock::now() + 60s;
+  while (!running.Exchange(request).starts_with("HTTP/1.1 200 ")) {
+    BOOST_REQUIRE(std::chrono::steady_clock::now() < deadline);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(AClientThatFallsTooFarBehindCountsAsGone, RunningServer) {
+  const RawClient client(server.Port());
+  client.Send(Post("/many", ""));
+  BOOST_TEST(handler.SeesAClientLeave());
+}
+
+BOOST_FIXTURE_TEST_CASE(DamagedRequestsGetAResponseOrAClosedConnection, RunningServer) {
+  constexpr std::string_view kWords[] = {"\r\n",
+                                         "\n",
+                                         ": ",
+                                         "-1",
+                                         "99999999999999999999",
+                                         "Content-Length: 3\r\n",
+                                         "Transfer-Encoding: chunked\r\n",
+                                         "Expect: 100-continue\r\n",
+                                         "Connection: close\r\n"};
+  const std::string samples[] = {
+      Post("/a?b", "body") + Post("/events", ""),
+      "POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"};
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    RawClient client(server.Port());
+    client.Send(test::Mutate(samples[trial % 2], kWords, random));
+    client.EndSending();
+    const std::string response = client.ReadToEnd();
+    BOOST_TEST_REQUIRE((response.empty() || response.starts_with("HTTP/1.1 ")), response);
+    refused += response.starts_with("HTTP/1.1 400 ") ? 1 : 0;
+  }
+  BOOST_TEST(refused > 100);
+  BOOST_TEST(Exchange("GET /a HTTP/1.0\r\n\r\n").ends_with("</a >"));
 }
 
 BOOST_AUTO_TEST_CASE(AClientThatStopsReadingCountsAsGone) {

@@ -38,6 +38,8 @@ class RawClient {
     BOOST_REQUIRE(send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes));
   }
 
+  void EndSending() const { shutdown(socket_, SHUT_WR); }
+
   // What has come since the last read, up to the end of `marker`.
   std::string ReadThrough(std::string_view marker) {
     while (unread_.find(marker) == std::string::npos) {

@@ -1,5 +1,7 @@
 #include "server/openai/completion_request.h"
 
+#include <fmt/format.h>
+
 #include <boost/json/parse.hpp>
 #include <boost/test/unit_test.hpp>
 
@@ -28,34 +30,42 @@ CompletionRequest Chat(const std::string& members) {
 }
 
 std::string PromptText(const CompletionRequest& completion) {
-  return Tokenizer::Bytes().Decode(completion.request.prompt, false);
+  return Tokenizer::Bytes().Decode(completion.choices[0].prompt, false);
 }
 
 BOOST_AUTO_TEST_CASE(DefaultsDependOnTheRoute) {
   const CompletionRequest completion = Completion(R"("unknown": 1, "stop": null)");
   BOOST_TEST(PromptText(completion) == "hi");
-  BOOST_TEST(completion.request.max_tokens == 16);
-  BOOST_TEST(completion.request.sampling.temperature == 1);
-  BOOST_TEST(!completion.request.seeded);
-  BOOST_TEST(!completion.request.max_draft_tokens);
-  BOOST_TEST(completion.request.stop_tokens == Tokens{2});
+  BOOST_TEST(completion.choices[0].max_tokens == 16);
+  BOOST_TEST(completion.choices[0].sampling.temperature == 1);
+  BOOST_TEST(!completion.choices[0].seeded);
+  BOOST_TEST(!completion.choices[0].max_draft_tokens);
+  BOOST_TEST(completion.choices[0].stop_tokens == Tokens{2});
   BOOST_TEST(completion.answer.decoding.continues_text);
 
   const CompletionRequest chat = Chat(R"("max_tokens": null)");
   BOOST_TEST(PromptText(chat) == "<user>hi<go>");
-  BOOST_TEST(chat.request.max_tokens == kContext - 12);
+  BOOST_TEST(chat.choices[0].max_tokens == kContext - 12);
   BOOST_TEST(!chat.answer.decoding.continues_text);
 }
 
 BOOST_AUTO_TEST_CASE(EveryFieldReachesTheRequest) {
-  const auto [request, answer, response] = Completion(R"(
+  const auto [prompts, choices, answer, response] = Completion(R"(
       "max_tokens": 9, "max_completion_tokens": 7, "temperature": 0.5, "top_p": 0.25, "top_k": 3,
       "repetition_penalty": 1.5, "frequency_penalty": -1, "presence_penalty": 2,
       "min_p": 0.125, "seed": 18446744073709551615, "stop": ["a", "bc"], "stop_token_ids": [7, 5],
       "ignore_eos": true, "stream": true, "stream_options": {"include_usage": true},
       "return_token_ids": true, "skip_special_tokens": false, "cache_salt": "s",
+      "min_tokens": 4, "logprobs": 2, "echo": true, "logit_bias": {"10": 0.5, "9": -1000},
       "speculation": {"max_draft_tokens": 0})");
+  const Request& request = choices.at(0);
   BOOST_TEST(request.max_tokens == 7);
+  BOOST_TEST(request.min_tokens == 4);
+  BOOST_TEST(answer.min_tokens == 4);
+  BOOST_TEST((request.top_logprobs == 2 && request.prompt_logprobs == 2));
+  BOOST_TEST_REQUIRE(request.logit_bias.size() == 2);
+  BOOST_TEST((request.logit_bias[0].token == 9 && request.logit_bias[0].bias == -100));
+  BOOST_TEST((request.logit_bias[1].token == 10 && request.logit_bias[1].bias == 0.5));
   BOOST_TEST(request.sampling.temperature == 0.5);
   BOOST_TEST(request.sampling.top_p == 0.25);
   BOOST_TEST(request.sampling.top_k == 3);
@@ -67,13 +77,13 @@ BOOST_AUTO_TEST_CASE(EveryFieldReachesTheRequest) {
   BOOST_TEST(request.stop_tokens == (Tokens{5, 7}));
   BOOST_TEST((request.max_draft_tokens == 0));
   BOOST_TEST(request.cache_salt == "s");
-  BOOST_TEST(answer.stop_strings == (std::vector<std::string>{"a", "bc"}));
+  BOOST_TEST(*answer.stop_strings == (std::vector<std::string>{"a", "bc"}));
   BOOST_TEST(!answer.decoding.skip_special_tokens);
   BOOST_TEST((response.stream && response.include_usage && response.return_token_ids));
 }
 
 BOOST_AUTO_TEST_CASE(MinusOneTurnsTopKAndTheSeedOff) {
-  const Request request = Completion(R"("top_k": -1, "seed": -1)").request;
+  const Request request = Completion(R"("top_k": -1, "seed": -1)").choices[0];
   BOOST_TEST(request.sampling.top_k == 0);
   BOOST_TEST(!request.seeded);
 }
@@ -90,9 +100,56 @@ BOOST_AUTO_TEST_CASE(PromptsTakeEveryForm) {
   BOOST_TEST(PromptText(chat) == "<user>a\nb<assistant>5");
 }
 
+BOOST_AUTO_TEST_CASE(EachPromptOfABatchGetsNChoicesWithTheirOwnSeeds) {
+  const std::vector<Request> choices =
+      Completion(R"("prompt": ["a", [98]], "n": 2, "seed": 7)").choices;
+  BOOST_TEST_REQUIRE(choices.size() == 4);
+  BOOST_TEST((choices[1].prompt == Tokens{'a'} && choices[2].prompt == Tokens{'b'}));
+  BOOST_TEST((choices[0].sampling.seed == 7 && choices[2].sampling.seed == 7));
+  BOOST_TEST(choices[1].sampling.seed != 7);
+  BOOST_TEST(choices[1].sampling.seed == choices[3].sampling.seed);
+}
+
+BOOST_AUTO_TEST_CASE(APromptCanBeCutOrLeftOpen) {
+  const std::string cut = R"("prompt": "abcde", "truncate_prompt_tokens": )";
+  BOOST_TEST(PromptText(Completion(cut + "2")) == "de");
+  BOOST_TEST(PromptText(Completion(cut + R"(2, "truncation_side": "right")")) == "ab");
+  BOOST_TEST(PromptText(Completion(cut + R"(-1, "max_tokens": 61)")) == "cde");
+  BOOST_TEST(
+      PromptText(
+          Chat(R"("continue_final_message": true, "chat_template_kwargs": {"extra": "<end>"})")) ==
+      "<user>hi");
+}
+
+BOOST_AUTO_TEST_CASE(TheServersDefaultsFillWhatIsLeftOut) {
+  TextModel model = test::ByteModel(kContext);
+  model.defaults = {.sampling = {.temperature = 0.5, .top_k = 20},
+                    .max_tokens_cap = 5,
+                    .template_variables = {{"extra", "!"}}};
+  const CompletionRequest chat = Read(
+      Endpoint::kChat,
+      R"("messages": [{"role": "user", "content": "hi"}], "top_k": -1, "max_tokens": 9)", model);
+  BOOST_TEST(PromptText(chat) == "<user>hi!<go>");
+  BOOST_TEST(chat.choices[0].sampling.temperature == 0.5);
+  BOOST_TEST(chat.choices[0].sampling.top_k == 0);
+  BOOST_TEST(chat.choices[0].max_tokens == 5);
+}
+
+BOOST_AUTO_TEST_CASE(ARequestsTotalsAreLimited) {
+  const auto list = [](int count) {
+    return fmt::format("[{}]", fmt::join(std::vector<std::string>(count, R"("a")"), ","));
+  };
+  BOOST_TEST(Completion(R"("n": 128, "prompt": )" + list(16)).choices.size() == 2048);
+  test::CheckError([&] { Completion(R"("n": 128, "prompt": )" + list(17)); }, {"2176 choices"});
+  test::CheckError([&] { Completion(R"("prompt": )" + list(2049)); }, {"prompt", "2048"});
+  test::CheckError([&] { Completion(R"("stop": )" + list(257)); }, {"stop", "256"});
+  const std::string long_prompt = R"("n": 128, "prompt": ")" + std::string(1 << 18, 'a') + '"';
+  test::CheckError([&] { Completion(long_prompt); }, {"33554432 tokens"});
+}
+
 BOOST_AUTO_TEST_CASE(ThePromptMustLeaveRoomForAToken) {
   const auto prompt = [](int length) { return R"("prompt": ")" + std::string(length, 'x') + '"'; };
-  BOOST_TEST(Completion(prompt(kContext - 1)).request.max_tokens == 1);
+  BOOST_TEST(Completion(prompt(kContext - 1)).choices[0].max_tokens == 1);
   test::CheckError([&] { Completion(prompt(kContext)); }, {"64 tokens"});
   test::CheckError([&] { Completion(prompt(70)); }, {"70 tokens", "64"});
 }
@@ -108,16 +165,23 @@ using Refusals = std::initializer_list<std::pair<std::string, std::string_view>>
 
 BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
   for (const auto& refusal : Refusals{
-           {R"("n": 2)", "n is not supported"},
-           {R"("logprobs": 0)", "logprobs is not supported"},
-           {R"("min_tokens": 1)", "min_tokens is not supported"},
-           {R"("logit_bias": {"1": 2})", "logit_bias is not supported"},
+           {R"("n": 0)", "n must be"},
+           {R"("n": 129)", "n must be an integer from 1 to 128"},
+           {R"("n": 2, "best_of": 3)", "best_of is not supported"},
+           {R"("logprobs": 21)", "logprobs must be"},
+           {R"("top_logprobs": 2)", "top_logprobs is for chat"},
+           {R"("min_tokens": 17)", "min_tokens must be"},
+           {R"("logit_bias": {"300": 2})", "logit_bias has the key `300`"},
+           {R"("logit_bias": {"1x": 2})", "logit_bias has the key `1x`"},
+           {R"("logit_bias": {"1": 2, "01": 3})", "logit_bias has the token id 1 twice"},
+           {R"("truncate_prompt_tokens": 0)", "truncate_prompt_tokens must be"},
+           {R"("use_beam_search": true)", "use_beam_search is not supported"},
            {R"("response_format": {"type": "json_object"})", "response_format is not supported"},
-           {R"("prompt": ["a", "b"])", "prompt is a batch"},
+           {R"("prompt": ["a", 5])", "prompt[1] must be a string"},
            {R"("prompt": null)", "prompt is required"},
            {R"("prompt": 5)", "prompt must be"},
            {R"("prompt": [])", "prompt is empty"},
-           {R"("prompt": [1, 300])", "prompt[1] is 300"},
+           {R"("prompt": [1, 300])", "prompt[1] must be an integer from 0 to 299"},
            {R"("prompt": [1, "a"])", "prompt[1] must be an integer"},
            {R"("max_tokens": 0)", "max_tokens must be"},
            {R"("max_tokens": 1.5)", "max_tokens must be"},
@@ -147,6 +211,8 @@ BOOST_AUTO_TEST_CASE(BadChatsAreRefusedByName) {
            {R"("messages": [{"role": "user"}])", "messages[0].content is required"},
            {R"("messages": [{"role": "user", "content": [{"type": "image_url"}]}])",
             "messages[0].content[0].type must be"},
+           {R"("top_logprobs": 2)", "top_logprobs needs logprobs"},
+           {R"("continue_final_message": true, "add_generation_prompt": true)", "cannot go with"},
            {R"("chat_template_kwargs": {"messages": []})", "chat_template_kwargs.messages"},
        }) {
     test::CheckError([&] { Chat(refusal.first); }, {refusal.second});

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "outrider/context.h"
+
+namespace outrider {
+
+// The device memory that the plan gives to one part.
+struct MemoryUse {
+  // "target", "engine", or a proposer's name.
+  std::string owner;
+  size_t weight_bytes = 0;
+  size_t kv_bytes = 0;
+  size_t buffer_bytes = 0;
+};
+
+struct ProposerFacts {
+  // Short for a shipped one, such as "ngram"; else its options' full type name.
+  std::string name;
+  // It drafts no further than this many tokens. 0 means no limit.
+  int context = 0;
+};
+
+// What is settled about an engine once it is assembled.
+struct EngineFacts {
+  DeviceKind device = DeviceKind::kCpu;
+  Limits limits;
+  // Those that requests can hold.
+  int pages = 0;
+  // In the config's order.
+  std::vector<ProposerFacts> proposers;
+  std::vector<MemoryUse> memory;
+};
+
+}  // namespace outrider

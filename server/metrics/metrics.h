@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "server/metrics/engine_metrics.h"
+#include "server/metrics/metric_set.h"
+#include "server/metrics/request_metrics.h"
+#include "server/metrics/speculation_metrics.h"
+
+namespace outrider {
+
+// All that /metrics shows.
+struct Metrics {
+  Metrics(const std::string& model_name, const EngineFacts& facts)
+      : set(model_name), engine(set, facts), requests(set, facts), speculation(set, facts) {}
+
+  MetricSet set;
+  EngineMetrics engine;
+  RequestMetrics requests;
+  SpeculationMetrics speculation;
+};
+
+}  // namespace outrider

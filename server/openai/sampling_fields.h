@@ -1,0 +1,13 @@
+#pragma once
+
+#include "outrider/request.h"
+#include "server/generation/text_model.h"
+#include "server/openai/field.h"
+
+namespace outrider {
+
+// Reads into `request` the fields that say how tokens are drawn and drafted, and which of them end
+// the answer. Throws ApiError for a field of the wrong form; ranges are left to ValidateRequest.
+void ReadSamplingFields(const Field& body, const TextModel& model, Request& request);
+
+}  // namespace outrider

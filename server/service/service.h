@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+
+#include "server/assembly/engine_facts.h"
+#include "server/generation/engine_loop.h"
+#include "server/generation/text_model.h"
+#include "server/http/http_server.h"
+#include "server/metrics/metrics.h"
+#include "server/openai/api.h"
+#include "server/service/server_settings.h"
+
+namespace outrider {
+
+class Engine;
+
+EngineCalls CallsTo(Engine& engine);
+
+// An engine behind the HTTP API. `server`, `model` and the engine must outlive it.
+class Service {
+ public:
+  Service(const ServerSettings& settings, HttpServer& server, EngineCalls engine,
+          const EngineFacts& facts, const TextModel& model);
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  // Stops the server, which uses it.
+  ~Service();
+
+  // Opens the port. Throws Error.
+  void Start();
+  // Runs the engine on the calling thread until it has drained, and returns false if it failed on
+  // the way. If it is stuck in a step then, the process exits.
+  bool Run();
+  // Safe on any thread.
+  void Drain();
+
+ private:
+  LoopOptions MakeLoopOptions(const ServerSettings& settings, const EngineFacts& facts);
+  void StopServer();
+
+  HttpServer& server_;
+  const std::chrono::milliseconds shutdown_timeout_;
+  std::atomic<Clock::time_point> drain_began_;
+  Metrics metrics_;
+  EngineLoop loop_;
+  Api api_;
+};
+
+}  // namespace outrider
