@@ -5,6 +5,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <cmath>
+#include <sstream>
 
 namespace outrider {
 namespace {
@@ -33,6 +34,23 @@ void AddAsUntyped(const MetricFamily& histogram, std::vector<MetricFamily>& fami
     add(counts, static_cast<double>(metric.histogram.sample_count));
   }
   families.insert(families.end(), {buckets, sums, counts});
+}
+
+// Prometheus 2 compares labels as text, so an alert on vLLM's le="1.0" would miss le="1".
+std::string SpellEdgesAsVllmDoes(const std::string& text) {
+  constexpr std::string_view kLabel = "le=\"";
+  std::string result;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line); result += line + '\n') {
+    if (!std::string_view(line).substr(0, line.find('{')).ends_with("_bucket")) continue;
+    const size_t start = line.rfind(kLabel) + kLabel.size();
+    const double edge = std::strtod(&line[start], nullptr);
+    if (std::isinf(edge)) continue;
+    std::string spelled = fmt::format("{:g}", edge);
+    if (spelled.find_first_of(".e") == std::string::npos) spelled += ".0";
+    line.replace(start, line.find('"', start) - start, spelled);
+  }
+  return result;
 }
 
 }  // namespace
@@ -80,7 +98,7 @@ std::string MetricSet::Render() const {
       families.push_back(std::move(family));
     }
   }
-  return prometheus::TextSerializer().Serialize(families);
+  return SpellEdgesAsVllmDoes(prometheus::TextSerializer().Serialize(families));
 }
 
 }  // namespace outrider

@@ -1,9 +1,10 @@
 add_executable(outrider-benchmark
-  card_limits.cc cpu_target.cc gpu_targets.cc main.cc start_time.cc workload.cc)
+  card_limits.cc cpu_target.cc gpu_targets.cc main.cc server_process.cc streams.cc workload.cc)
 if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
 endif()
-target_link_libraries(outrider-benchmark PRIVATE outrider_assembly Boost::json Boost::program_options)
+target_link_libraries(outrider-benchmark
+  PRIVATE outrider_assembly Boost::json Boost::program_options CURL::libcurl)
 foreach(shape 1b 8b 70b)
   configure_file(shapes/${shape}/config.json
                  ${PROJECT_BINARY_DIR}/share/outrider/shapes/${shape}/config.json COPYONLY)

@@ -3,7 +3,9 @@
 
 #include "server/assembly/assembly.h"
 #include "tools/benchmark/full_drafts.h"
-#include "tools/benchmark/start_time.h"
+#include "tools/benchmark/server_process.h"
+#include "tools/benchmark/statistics.h"
+#include "tools/benchmark/streams.h"
 #include "tools/benchmark/targets.h"
 #include "tools/benchmark/workload.h"
 
@@ -27,7 +29,8 @@ class Server {
     assembly_ = std::make_unique<Assembly>(config, plugins);
   }
 
-  Timing Run(const Workload& workload) { return benchmark::Run(assembly_->GetEngine(), workload); }
+  Engine& GetEngine() { return assembly_->GetEngine(); }
+  Timing Run(const Workload& workload) { return benchmark::Run(GetEngine(), workload); }
 
  private:
   std::unique_ptr<Assembly> assembly_;
@@ -132,9 +135,28 @@ std::vector<Result> Ngram(const Setting& setting) {
           Speculate(setting, plain, {"n-gram with no match", 0.98, proposer, 7})};
 }
 
+ServerProcess Serve(const Setting& setting) {
+  return {setting.prefix / "bin/outrider", setting.ShapeFolder("8b")};
+}
+
 std::vector<Result> Start(const Setting& setting) {
-  const double seconds = MeasureStart(setting.prefix / "bin/outrider", setting.ShapeFolder("8b"));
-  return {{"seconds from start to ready", seconds, Goal::AtMost(10), "outrider serve"}};
+  const double start = Now();
+  const ServerProcess server = Serve(setting);
+  return {{"seconds from start to ready", Now() - start, Goal::AtMost(10), "outrider serve"}};
+}
+
+std::vector<Result> Http(const Setting& setting) {
+  std::vector<Result> results;
+  // In the second, hardly any prefill hides what streaming costs.
+  for (const Streams& load : {Streams(), Streams{.prompt_tokens = 16, .answer_tokens = 256}}) {
+    const double alone = StreamThroughEngine(Server(setting).GetEngine(), load);
+    const double served = StreamThroughHttp(Serve(setting).Url(), load);
+    results.push_back({fmt::format("{} streams, {} in, {} out: HTTP / engine", load.streams,
+                                   load.prompt_tokens, load.answer_tokens),
+                       served / alone, Goal::AtLeast(0.95),
+                       fmt::format("{:.0f} tok/s; engine {:.0f}", served, alone)});
+  }
+  return results;
 }
 
 std::vector<Result> Sampling(const Setting& setting) {
@@ -156,8 +178,9 @@ std::vector<Result> Sampling(const Setting& setting) {
 }  // namespace
 
 std::vector<Target> GpuTargets() {
-  return {{"T1", Decode},     {"T2", Verify}, {"T3", Prefill}, {"T4", LargeKv},
-          {"T5", DraftModel}, {"T6", Ngram},  {"T11", Start},  {"sampling", Sampling}};
+  return {{"T1", Decode},  {"T2", Verify},         {"T3", Prefill},
+          {"T4", LargeKv}, {"T5", DraftModel},     {"T6", Ngram},
+          {"T11", Start},  {"sampling", Sampling}, {"http", Http}};
 }
 
 }  // namespace outrider::benchmark

@@ -1,6 +1,5 @@
 #include "tools/benchmark/workload.h"
 
-#include <chrono>
 #include <climits>
 #include <numeric>
 #include <utility>
@@ -11,10 +10,6 @@
 
 namespace outrider::benchmark {
 namespace {
-
-double Now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 Request MakeRequest(const Workload& workload, RequestId id) {
   Request request = {.id = id,

@@ -1,0 +1,121 @@
+"""Soaks a server that is short of pages with mixed, cancelled and malformed requests.
+
+It fails if an answer is wrong, a page stays in use, or the server does not exit cleanly, as it does
+not after a sanitizer's report. It prints the server's memory after each round.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from soak_traffic import TIMEOUT_SECONDS, Fault, Traffic
+
+SHAPE = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "vocab_size": 512,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "max_position_embeddings": 160,
+}
+# One thread, since the thread sanitizer cannot follow OpenMP's synchronization.
+CONFIG = """
+model { path: "FOLDER" load_format: DUMMY }
+proposers { [type.googleapis.com/outrider.ngram.NgramConfig] {} }
+proposers { [type.googleapis.com/outrider.draft_model.DraftModelConfig] {
+  model { path: "FOLDER" load_format: DUMMY } } }
+engine { max_num_seqs: 12 max_num_batched_tokens: 64 kv_pages: 14 cpu_threads: 1 }
+server { port: 0 }
+"""
+CLIENTS = 24
+IDLE_GAUGES = ["kv_cache_usage_perc", "num_requests_running", "num_requests_waiting"]
+# A soak that never does these proves little.
+EVENTS = {
+    "preemptions": "num_preemptions_total",
+    "cancelled answers": 'request_success_total{[^}]*"abort"',
+    "accepted tokens": "spec_decode_num_accepted_tokens_total",
+}
+
+
+def wait_until(holds: Callable[[], object], complaint: str) -> None:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not holds():
+        if time.monotonic() > deadline:
+            raise Fault(complaint)
+        time.sleep(0.05)
+
+
+def read_metric(traffic: Traffic, pattern: str) -> float:
+    return float(re.findall(rf"(?m)^vllm:{pattern}\W.* (\S+)$", traffic.fetch("/metrics")[1])[0])
+
+
+def resident_mib(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(r"VmRSS:\s*(\d+) kB", status)[0]) / 1024
+
+
+def soak(server: subprocess.Popen[bytes], log: Path, args: argparse.Namespace) -> None:
+    def ports() -> list[str]:
+        if server.poll() is not None:
+            raise Fault("the server did not start")
+        return re.findall(r"Listening on \S+:(\d+)\n", log.read_text())
+
+    wait_until(ports, "the server never listened")
+    traffic = Traffic(int(ports()[0]), args.seed)
+    for number in range(1, args.rounds + 1):
+        first = (args.seed << 32) + number * args.requests
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            list(clients.map(traffic.act, range(first, first + args.requests)))
+        wait_until(
+            lambda: not any(read_metric(traffic, gauge) for gauge in IDLE_GAUGES),
+            "pages or slots stay in use with no client left",
+        )
+        memory = resident_mib(server.pid)
+        print(
+            f"{number * args.requests} requests: every page is free, {memory:.1f} MiB resident",
+            flush=True,
+        )
+    for name, pattern in EVENTS.items():
+        if not (count := read_metric(traffic, pattern)):
+            raise Fault(f"there were no {name}")
+        print(f"{count:.0f} {name}")
+    server.terminate()
+    if code := server.wait(TIMEOUT_SECONDS):
+        raise Fault(f"the server exited with {code}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", default="build/bin/outrider")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--requests", type=int, default=5000, help="in each round")
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        config, log = Path(folder, "soak.txtpb"), Path(folder, "server.log")
+        config.write_text(CONFIG.replace("FOLDER", folder))
+        Path(folder, "config.json").write_text(json.dumps(SHAPE))
+        command = [args.program, "serve", "--config", str(config), "--device", args.device]
+        with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as server:
+            try:
+                soak(server, log, args)
+            except BaseException:
+                server.kill()
+                lines = log.read_text(errors="replace").splitlines(keepends=True)
+                sys.stderr.writelines(line for line in lines if " prompt tokens, " not in line)
+                raise
+
+
+if __name__ == "__main__":
+    main()

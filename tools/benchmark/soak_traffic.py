@@ -1,0 +1,149 @@
+"""The soak's clients: well-formed, impatient and malformed ones."""
+
+import http.client
+import json
+import random
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+Body = dict[str, Any]
+
+TIMEOUT_SECONDS = 300
+WORDS = ["ab ", "abc ", "x", "é", "🦩", "\n"]
+OPTIONS: list[Body] = [
+    {"top_p": 0.7},
+    {"top_k": 5},
+    {"min_p": 0.2},
+    {"repetition_penalty": 1.3},
+    {"frequency_penalty": -1, "presence_penalty": 0.5},
+    {"logit_bias": {"97": 8, "98": 8}},
+    {"logprobs": True},
+    {"echo": True, "prompt_logprobs": 2},
+    {"n": 3},
+    {"stop": ["a", "b ", "!"]},
+    {"stop_token_ids": list(range(0, 512, 16)), "min_tokens": 1},
+    {"speculation": {"max_draft_tokens": 1}},
+    # Large enough to be parsed off the connection's thread.
+    {"padding": "x" * 20000},
+]
+BAD_FIELDS: list[Body] = [
+    {"max_tokens": -1},
+    {"temperature": "hot"},
+    {"n": 1000},
+    {"logit_bias": {"9999": 1}},
+    {"model": "absent"},
+    {"prompt": "x" * 5000, "messages": [{"role": "user", "content": "x" * 5000}]},
+    {"tools": [{}]},
+]
+
+
+class Fault(Exception):
+    """The server did something that it must not."""
+
+
+def make_body(rng: random.Random) -> Body:
+    """Seeded, so that it has one right answer."""
+    text = "".join(rng.choices(WORDS, k=rng.randint(1, 20)))
+    body: Body = {
+        "max_tokens": rng.randint(1, 48),
+        "temperature": rng.choice([0, 0, 0.4, 1]),
+        "seed": rng.randrange(100),
+        "return_token_ids": True,
+    }
+    if rng.random() < 0.5:
+        body["messages"] = [{"role": "user", "content": text}]
+    else:
+        body["prompt"] = rng.choice([text, list(text.encode()), [text, text[::-1]]])
+    for option in rng.sample(OPTIONS, rng.randint(0, 3)):
+        body |= option
+    return body
+
+
+def route(body: Body) -> str:
+    return "/v1/chat/completions" if "messages" in body else "/v1/completions"
+
+
+def frame(body: Body) -> bytes:
+    data = json.dumps(body).encode()
+    return f"POST {route(body)} HTTP/1.1\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
+
+
+class Traffic:
+    """Its methods may run on many threads at once, and raise Fault."""
+
+    def __init__(self, port: int, seed: int) -> None:
+        self._port = port
+        rng = random.Random(seed)
+        self._bodies = [make_body(rng) for _ in range(150)]
+        # Each is asked alone and with no drafts, which all later answers must match.
+        alone: Body = {"speculation": {"max_draft_tokens": 0}}
+        self._answers = [self._ask(body | alone) for body in self._bodies]
+
+    def act(self, seed: int) -> None:
+        rng = random.Random(seed)
+        kinds: list[Callable[[random.Random], None]] = [
+            self._check_answer,
+            self._leave,
+            self._send_bad_field,
+            self._send_damaged_bytes,
+        ]
+        rng.choices(kinds, weights=[6, 2, 1, 1])[0](rng)
+
+    def fetch(self, path: str, body: Body | None = None) -> tuple[int, str]:
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=TIMEOUT_SECONDS)
+        with closing(connection):
+            connection.request("POST" if body else "GET", path, body and json.dumps(body) or None)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def _ask(self, body: Body) -> dict[int, list[int]]:
+        """The tokens of each choice."""
+        status, text = self.fetch(route(body), body)
+        if status != 200 or '{"error"' in text:
+            raise Fault(f"{body} got {status}: {text}")
+        events = text.removeprefix("data: ").split("\n\ndata: ")
+        tokens: dict[int, list[int]] = {}
+        for event in events[:-1] if body.get("stream") else [text]:
+            for choice in json.loads(event)["choices"]:
+                tokens.setdefault(choice["index"], []).extend(choice["token_ids"])
+        return tokens
+
+    def _check_answer(self, rng: random.Random) -> None:
+        index = rng.randrange(len(self._bodies))
+        body = self._bodies[index] | {"stream": rng.random() < 0.5}
+        if (answer := self._ask(body)) != self._answers[index]:
+            raise Fault(f"{body} gave {answer}, but {self._answers[index]} alone")
+
+    def _leave(self, rng: random.Random) -> None:
+        stream = rng.random() < 0.7
+        body = rng.choice(self._bodies) | {"stream": stream, "seed": None, "max_tokens": 100}
+        with self._connect() as connection:
+            connection.sendall(frame(body))
+            received = b""
+            events = rng.randint(0, 17) if stream else 0
+            while received.count(b"data: ") < events and b"[DONE]" not in received:
+                if not (more := connection.recv(4096)):
+                    raise Fault(f"{body} was cut off after {received!r}")
+                received += more
+
+    def _send_bad_field(self, rng: random.Random) -> None:
+        body = rng.choice(self._bodies) | rng.choice(BAD_FIELDS)
+        status, text = self.fetch(route(body), body)
+        if status not in (400, 404) or json.loads(text)["error"]["code"] != status:
+            raise Fault(f"{body} got {status}: {text}")
+
+    def _send_damaged_bytes(self, rng: random.Random) -> None:
+        data = bytearray(frame(rng.choice(self._bodies)))
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(min(len(data), 300))
+            data[at : at + rng.randint(0, 2)] = rng.randbytes(rng.randint(0, 2))
+        with self._connect() as connection:
+            connection.sendall(data)
+            connection.shutdown(socket.SHUT_WR)
+            if (response := connection.makefile("rb").read()).startswith(b"HTTP/1.1 5"):
+                raise Fault(f"{data!r} got {response!r}")
+
+    def _connect(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self._port), TIMEOUT_SECONDS)
