@@ -68,6 +68,7 @@ EngineStats Engine::Stats() const {
 }
 
 std::vector<Progress> Engine::Step() {
+  last_step_ = {};
   if (!HasWork()) return {};
   StepPhases phases(device_);
   std::vector<Task> tasks = requests_.Apply(scheduler_->Plan(requests_.View()));

@@ -57,6 +57,7 @@ class Engine {
   // Runs one pass of the target, if there is work, and reports on the requests that got tokens.
   // Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
   std::vector<Progress> Step();
+  // About the last call of Step, and empty if that had no work.
   const StepSummary& LastStep() const { return last_step_; }
 
  private:
