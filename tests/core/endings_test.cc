@@ -51,6 +51,60 @@ BOOST_AUTO_TEST_CASE(DraftsShrinkAtTheEndOfTheContext) {
   CheckSameTokens(trees.Run(requests), expected);
 }
 
+BOOST_AUTO_TEST_CASE(TheContextEndsCleanlyBesideOtherTraffic) {
+  const std::string tight = "engine { max_model_len: 64 kv_pages: 13 }";
+  std::vector<Request> requests;
+  for (int length = 57; length < 64; ++length) {
+    requests.push_back(GreedyRequest(length, length, 99, /*vocabulary=*/4));
+    requests.push_back(GreedyRequest(length + 100, 10, 30));
+  }
+  const Answers expected = EngineRig().With(tight).RunOneByOne(requests);
+  EngineRig ngram;
+  EngineRig itself;
+  EngineRig wrong;
+  for (EngineRig* rig : {&ngram.WithNgram(), &itself.WithDraftModel({}),
+                         &WithDrafting(wrong, Shifted(expected, 1))}) {
+    rig->With(tight);
+    for (const int stagger : {0, 1}) {
+      const Answers answers = rig->Run(requests, stagger);
+      CheckSameTokens(answers, expected);
+      BOOST_TEST(answers.at(57).tokens.size() == 7U);
+      BOOST_TEST(Total(answers).drafted_tokens > 0);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(PagesHeldForDraftsComeBackAfterAnyEndAtAnyOffset) {
+  constexpr TokenId kStop = 7;
+  enum Ending { kByLength, kByStop, kByCancel, kEndings };
+  std::vector<Request> requests;
+  for (int id = 0; id < kEndings * kPageTokens; ++id) {
+    Request& request = requests.emplace_back(GreedyRequest(id, 1 + id / kEndings, 40));
+    if (id % kEndings == kByLength) request.max_tokens = 6;
+    if (id % kEndings != kByStop) continue;
+    request.stop_tokens = {kStop};
+    request.logit_bias = {{kStop, 100}};
+    request.min_tokens = 5;
+  }
+  const Answers expected = EngineRig().Run(requests);
+  EngineRig itself;
+  EngineRig trees;
+  WithDrafting(trees, HiddenPath(expected, 2), 40);
+  for (EngineRig* rig : {&itself.WithDraftModel({}), &trees}) {
+    rig->With("engine { max_num_seqs: 4 kv_pages: 20 }");
+    rig->after_step = [](Engine& engine, std::span<const Progress> progress) {
+      for (const Progress& one : progress) {
+        if (one.id % kEndings == kByCancel && one.draft.verified > 0) engine.Cancel(one.id);
+      }
+    };
+    for (const auto& [id, answer] : rig->Run(requests)) {
+      BOOST_TEST((answer.end == (id % kEndings == kByCancel ? std::nullopt : expected.at(id).end)));
+      BOOST_TEST(answer.speculation.drafted_tokens > 0);
+    }
+    BOOST_TEST(rig->Start().Stats().free_pages == 20);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(CancellingAtAnyMomentFreesEverythingAndDisturbsNobody) {
   const std::vector<Request> requests = MixedRequests(12);
   const Answers expected = EngineRig().Run(requests);
@@ -76,7 +130,7 @@ BOOST_AUTO_TEST_CASE(ABadRequestIsRefusedByName) {
     CheckError([&] { engine.Add(request); }, {part});
   };
   refused([](Request& r) { r.prompt.clear(); }, "empty");
-  refused([](Request& r) { r.prompt.resize(32); }, "context length of 32");
+  refused([](Request& r) { r.prompt.resize(32); }, "context length is 32");
   refused([](Request& r) { r.prompt[2] = 96; }, "token id 96");
   refused([](Request& r) { r.prompt[2] = -1; }, "token id -1");
   refused([](Request& r) { r.sampling.temperature = NAN; }, "temperature");
@@ -85,6 +139,14 @@ BOOST_AUTO_TEST_CASE(ABadRequestIsRefusedByName) {
   refused([](Request& r) { r.sampling.frequency_penalty = NAN; }, "frequency_penalty");
   refused([](Request& r) { r.sampling.presence_penalty = -3; }, "presence_penalty");
   refused([](Request& r) { r.top_logprobs = 21; }, "top_logprobs");
+  refused([](Request& r) { r.prompt_logprobs = -1; }, "prompt_logprobs");
+  refused([](Request& r) { r.logit_bias = {{96, 1}}; }, "token id 96");
+  refused([](Request& r) { r.logit_bias = {{-1, 1}}; }, "token id -1");
+  refused([](Request& r) { r.logit_bias = {{3, 1}, {3, 2}}; }, "token id 3");
+  refused([](Request& r) { r.logit_bias = {{3, NAN}}; }, "logit_bias");
+  refused([](Request& r) { r.logit_bias.resize(kMaxTokenBiases + 1); }, "at most 4096");
+  refused([](Request& r) { r.stop_tokens.resize(kMaxStopTokens + 1); }, "at most 1024");
+  refused([](Request& r) { r.min_tokens = -1; }, "min_tokens");
   refused([](Request& r) { r.sampling.top_p = 0; }, "top_p");
   refused([](Request& r) { r.sampling.min_p = 2; }, "min_p");
   refused([](Request& r) { r.sampling.top_k = -2; }, "top_k");

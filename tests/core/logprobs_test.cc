@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
-#include <ranges>
 #include <set>
 
 #include "tests/support/engine_rig.h"
@@ -9,17 +8,34 @@
 namespace outrider::test {
 namespace {
 
-// Each token's own entry, then its likeliest.
-std::vector<std::pair<TokenId, float>> Entries(std::span<const TokenLogprobs> logprobs) {
-  std::vector<std::pair<TokenId, float>> entries;
-  for (const TokenLogprobs& one : logprobs) {
-    entries.emplace_back(one.chosen.token, one.chosen.logprob);
-    for (const auto& top : std::span(one.top).first(one.top_count)) {
-      entries.emplace_back(top.token, top.logprob);
-    }
+// A text that the model wrote, from its second token on, with the logprobs that came with it.
+struct WrittenText {
+  explicit WrittenText(int length = 300) {
+    Request request = GreedyRequest(0, 1, length - 1);
+    request.sampling.temperature = 1;
+    request.top_logprobs = kTop;
+    const Answer answer = EngineRig().RunOne(request);
+    tokens = request.prompt;
+    tokens.insert(tokens.end(), answer.tokens.begin(), answer.tokens.end());
+    logprobs = answer.logprobs;
   }
-  return entries;
-}
+
+  // Has the request score the text's beginning, in place of a prompt of the same length.
+  Request Scoring(Request request) const {
+    std::copy_n(tokens.begin(), request.prompt.size(), request.prompt.begin());
+    request.prompt_logprobs = kTop;
+    return request;
+  }
+  void CheckScored(const Request& request, const Answer& answer) const {
+    BOOST_TEST(
+        SameLogprobs(answer.prompt_logprobs, std::span(logprobs).first(request.prompt.size() - 1)),
+        "the prompt logprobs of request " << request.id << " differ");
+  }
+
+  static constexpr int kTop = 3;
+  std::vector<TokenId> tokens;
+  std::vector<TokenLogprobs> logprobs;
+};
 
 BOOST_AUTO_TEST_SUITE(logprobs_and_penalties)
 
@@ -39,7 +55,7 @@ BOOST_AUTO_TEST_CASE(LogprobsAreTheSameWhetherATokenWasDraftedOrNot) {
     for (const Request& request : requests) {
       const Answer& answer = answers.at(request.id);
       BOOST_REQUIRE(answer.logprobs.size() == (request.top_logprobs ? answer.tokens.size() : 0));
-      BOOST_TEST((Entries(answer.logprobs) == Entries(expected.at(request.id).logprobs)));
+      BOOST_TEST(SameLogprobs(answer.logprobs, expected.at(request.id).logprobs));
       for (size_t i = 0; i < answer.logprobs.size(); ++i) {
         BOOST_TEST(answer.logprobs[i].chosen.token == answer.tokens[i]);
       }
@@ -54,10 +70,77 @@ BOOST_AUTO_TEST_CASE(LogprobsComeFromTheRawLogits) {
   const TokenLogprobs greedy = rig.RunOne(request).logprobs.at(0);
   BOOST_TEST(greedy.chosen.token == greedy.top[0].token);
   BOOST_TEST(greedy.chosen.logprob < 0);
+  BOOST_TEST(greedy.rank == 1);
+
+  TokenLogprobs fourth = greedy;
+  fourth.chosen = greedy.top[3];
+  fourth.rank = 4;
   request.sampling = {.temperature = 0.3F, .top_k = 2, .repetition_penalty = 3};
-  const TokenLogprobs sampled = rig.RunOne(request).logprobs.at(0);
-  BOOST_TEST(std::ranges::equal(Entries({&sampled, 1}) | std::views::drop(1),
-                                Entries({&greedy, 1}) | std::views::drop(1)));
+  request.logit_bias = {{fourth.chosen.token, 100}};
+  request.stop_tokens = {greedy.chosen.token};
+  request.min_tokens = 1;
+  BOOST_TEST(SameLogprobs(rig.RunOne(request).logprobs, {&fourth, 1}));
+}
+
+BOOST_FIXTURE_TEST_CASE(APromptGetsTheLogprobsThatWritingItGave, WrittenText) {
+  std::vector<Request> requests = MixedRequests(12);
+  for (Request& request : requests) {
+    if (request.id % 3 != 2) request = Scoring(request);
+    if (request.id % 2 == 1) request.top_logprobs = 2;
+    request.logit_bias = {{tokens[1], 2}};
+  }
+  const Answers expected = EngineRig().RunOneByOne(requests);
+  for (const Request& request : requests) {
+    if (request.prompt_logprobs) {
+      CheckScored(request, expected.at(request.id));
+    } else {
+      BOOST_TEST(expected.at(request.id).prompt_logprobs.empty());
+    }
+  }
+  const auto chains = [](EngineRig& rig) { rig.WithDraftModel({}); };
+  const auto trees = [&](EngineRig& rig) { WithDrafting(rig, HiddenPath(expected, 3), 16); };
+  BOOST_TEST(CheckEverySituation(requests, expected, chains).accepted_tokens > 500);
+  BOOST_TEST(CheckEverySituation(requests, expected, trees).accepted_tokens > 500);
+}
+
+BOOST_FIXTURE_TEST_CASE(PreemptionInsideAPromptScoresNoTokenTwice, WrittenText) {
+  // The first one's answer outgrows the pool while the second takes in 3 tokens a step.
+  const Request scoring = Scoring(GreedyRequest(1, 200, 1));
+  EngineRig rig;
+  rig.With("engine { max_num_seqs: 2 max_num_batched_tokens: 4 kv_pages: 15 }");
+  CheckScored(scoring, rig.Run({GreedyRequest(0, 15, 60), scoring}).at(1));
+  BOOST_TEST(rig.Start().Stats().preemptions > 0);
+}
+
+BOOST_AUTO_TEST_CASE(AScoredPromptSharesTheLogitRowsWithDrafts) {
+  const WrittenText text(700);
+  const Request scoring = text.Scoring(GreedyRequest(9, 700, 1));
+  std::vector<Request> requests;
+  for (const RequestId id : {0, 1, 2, 3, 4}) requests.push_back(GreedyRequest(id, 5, 60));
+  requests.push_back(scoring);
+  const Answers expected = EngineRig().Run(requests);
+
+  // Of 1024 rows 256 may have logits, and four trees would take them all.
+  EngineRig rig;
+  WithDrafting(rig.With("engine { max_num_batched_tokens: 1024 }"), HiddenPath(expected, 1),
+               kMaxDraftNodes);
+  std::vector<int> rows;
+  std::vector<RequestId> ended;
+  rig.after_step = [&](Engine& engine, std::span<const Progress> progress) {
+    rows.push_back(engine.LastStep().rows);
+    for (const Progress& one : progress) {
+      if (one.end) ended.push_back(one.id);
+    }
+  };
+  text.CheckScored(scoring, rig.RunOne(scoring));
+  BOOST_TEST(rows == (std::vector{256, 256, 188}), boost::test_tools::per_element());
+
+  ended.clear();
+  const Answers answers = rig.Run(requests, 1);
+  CheckSameTokens(answers, expected);
+  text.CheckScored(scoring, answers.at(scoring.id));
+  BOOST_TEST(ended.at(0) == scoring.id, "the prompt waited for the drafts to end");
+  BOOST_TEST(Total(answers).accepted_tokens > 50);
 }
 
 BOOST_AUTO_TEST_CASE(PenaltiesChangeHowMuchAnAnswerRepeats) {

@@ -233,7 +233,12 @@ BOOST_FIXTURE_TEST_CASE(TrimmingChangesNoAnswerAndIsReported, Plain) {
                          sum.accepted += request.accepted;
                        }
                      }});
+  int proposed = 0;
+  rig.after_step = [&](Engine& /*engine*/, std::span<const Progress> progress) {
+    for (const Progress& one : progress) proposed += one.draft.proposed;
+  };
   const Answers answers = rig.Run(requests);
+  BOOST_TEST(proposed == sum.proposed);
   CheckSameTokens(answers, expected);
   BOOST_TEST(sum.accepted == Total(answers).accepted_tokens);
   BOOST_TEST(sum.proposed > Total(answers).drafted_tokens);
@@ -285,6 +290,10 @@ BOOST_FIXTURE_TEST_CASE(APluginAllocatorCanReuseAPrefix, Plain) {
     BOOST_TEST(answer.tokens == expected.at(1).tokens);
     BOOST_TEST(answer.speculation.accepted_tokens == answer.speculation.drafted_tokens);
   }
+  // A cached row has no logits.
+  requests[1].prompt_logprobs = 0;
+  BOOST_TEST(rig.RunOne(requests[1]).prompt_logprobs.size() == requests[1].prompt.size() - 1);
+  BOOST_TEST(matched == 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

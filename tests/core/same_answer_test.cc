@@ -1,6 +1,4 @@
 // Greedy and seeded answers do not depend on the proposer, the batch, chunking or preemption.
-#include <fmt/core.h>
-
 #include <boost/test/unit_test.hpp>
 
 #include "tests/support/engine_rig.h"
@@ -16,25 +14,8 @@ struct Plain {
   std::vector<Request> requests = MixedRequests(22);
   Answers expected = EngineRig().RunOneByOne(requests);
 
-  // Returns the counts of all situations together.
   SpeculationCounts CheckEverySituation(const std::function<void(EngineRig&)>& add_proposer) const {
-    Answers all;
-    const auto check = [&](const char* situation, const std::string& settings, int stagger) {
-      BOOST_TEST_INFO_SCOPE(situation);
-      EngineRig rig;
-      add_proposer(rig.With("engine {" + settings + "}"));
-      const Answers answers = stagger < 0 ? rig.RunOneByOne(requests) : rig.Run(requests, stagger);
-      CheckSameTokens(answers, expected);
-      BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
-      for (const auto& [id, answer] : answers) all[all.size()] = answer;
-      return rig.Start().Stats();
-    };
-    check("alone", "", -1);
-    check("together", "num_speculative_tokens: 7", 0);
-    check("staggered, without graphs", "num_speculative_tokens: 3 enforce_eager: true", 2);
-    check("chunked", "max_num_seqs: 3 max_num_batched_tokens: 17", 1);
-    BOOST_TEST(check("preempted", "kv_pages: 24 num_speculative_tokens: 2", 0).preemptions > 0);
-    return Total(all);
+    return test::CheckEverySituation(requests, expected, add_proposer);
   }
 };
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <boost/test/unit_test.hpp>
 #include <deque>
 
@@ -20,7 +21,7 @@ struct Situation {
   StepPlan Plan(int rows, int free_pages = 1000, int free_slots = 100) const {
     google::protobuf::Any options;
     options.set_type_url("type.googleapis.com/outrider.fcfs.FcfsConfig");
-    const HostContext context = {{{.rows = rows, .logit_rows = rows}}};
+    const HostContext context = {{{.rows = rows, .logit_rows = std::min(rows, logit_rows)}}};
     return LoadShippedPlugins()
         .Find<SchedulerFactory>(options, "scheduler")
         .create(options, context)
@@ -29,6 +30,7 @@ struct Situation {
 
   const Request* NewRequest() { return &requests.emplace_back(Request{.id = requests.size()}); }
 
+  int logit_rows = 1000;
   std::deque<Request> requests;
   std::vector<RequestView> running;
   std::vector<RequestView> waiting;
@@ -56,6 +58,29 @@ BOOST_AUTO_TEST_CASE(DraftsCannotStarveAPrompt) {
   waiting.clear();
   Prefilling(50, 7);
   BOOST_TEST(Plan(32).run.at(4).tokens == 7);
+}
+
+BOOST_AUTO_TEST_CASE(OnlyAScoredPromptIsCutToTheLogitRows) {
+  logit_rows = 40;
+  Decoding(100, 5);
+  Waiting(200);
+  BOOST_TEST(Plan(512).run.at(1).tokens == 200);
+  waiting[0].scores_prompt = true;
+  BOOST_TEST(Plan(512).run.at(1).tokens == 40 - 6);
+}
+
+BOOST_AUTO_TEST_CASE(ScoredPromptsShareTheLogitRowsThatDraftsMustLeave) {
+  logit_rows = 36;
+  for (int i = 0; i < 4; ++i) Decoding(100, 20);
+  Prefilling(50, 45);
+  Waiting(50);
+  Waiting(1);
+  running.back().scores_prompt = waiting[0].scores_prompt = true;
+  const StepPlan plan = Plan(512);
+  BOOST_REQUIRE(plan.run.size() == 6U);
+  BOOST_TEST(plan.run[0].depth + plan.run[1].depth == 24);
+  BOOST_TEST(plan.run[4].tokens == 5);
+  BOOST_TEST(plan.run[5].tokens == 3);
 }
 
 BOOST_AUTO_TEST_CASE(EveryRequestDecodesBeforeAnyDrafts) {

@@ -4,6 +4,7 @@
 #include <google/protobuf/text_format.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <boost/test/unit_test.hpp>
 
 #include "outrider/noise.h"
@@ -54,6 +55,33 @@ class RecordingScheduler final : public Scheduler {
   std::vector<SeenDraft>& drafts_;
   std::map<RequestId, int> lengths_;
 };
+
+bool CountsAddUp(const SpeculationCounts& before, const Progress& progress) {
+  const RequestReport& draft = progress.draft;
+  const SpeculationCounts& after = progress.speculation;
+  // The target adds a token of its own, unless a drafted one ends the answer.
+  const int64_t own_tokens = std::ssize(progress.tokens) - draft.accepted;
+  return draft.id == progress.id && draft.accepted <= draft.verified &&
+         draft.verified <= draft.proposed && (draft.proposer >= 0) == (draft.proposed > 0) &&
+         (own_tokens == 1 || (own_tokens == 0 && progress.end)) &&
+         after.steps == before.steps + (draft.verified > 0 ? 1 : 0) &&
+         after.drafted_tokens == before.drafted_tokens + draft.verified &&
+         after.accepted_tokens == before.accepted_tokens + draft.accepted;
+}
+
+void Extend(Answer& answer, const Progress& progress) {
+  if (answer.end || progress.tokens.empty()) BOOST_FAIL("progress is empty or after the end");
+  if (!CountsAddUp(answer.speculation, progress)) BOOST_FAIL("a step's counts do not add up");
+  if (answer.tokens.empty()) {
+    answer.prompt_logprobs = progress.prompt_logprobs;
+  } else if (!progress.prompt_logprobs.empty()) {
+    BOOST_FAIL("the prompt's logprobs come after the first token");
+  }
+  answer.tokens.insert(answer.tokens.end(), progress.tokens.begin(), progress.tokens.end());
+  answer.logprobs.insert(answer.logprobs.end(), progress.logprobs.begin(), progress.logprobs.end());
+  answer.end = progress.end;
+  answer.speculation = progress.speculation;
+}
 
 }  // namespace
 
@@ -144,20 +172,9 @@ Answers EngineRig::Run(const std::vector<Request>& requests, int stagger) {
   size_t added = 0;
   for (size_t step = 0; added < requests.size() || engine.HasWork(); ++step) {
     while (added < requests.size() && added * stagger <= step) engine.Add(requests[added++]);
-    for (const Progress& progress : engine.Step()) {
-      Answer& answer = answers[progress.id];
-      if (answer.end || progress.tokens.empty()) BOOST_FAIL("progress is empty or after the end");
-      if (answer.tokens.empty()) {
-        answer.prompt_logprobs = progress.prompt_logprobs;
-      } else if (!progress.prompt_logprobs.empty()) {
-        BOOST_FAIL("the prompt's logprobs come after the first token");
-      }
-      answer.tokens.insert(answer.tokens.end(), progress.tokens.begin(), progress.tokens.end());
-      answer.logprobs.insert(answer.logprobs.end(), progress.logprobs.begin(),
-                             progress.logprobs.end());
-      answer.end = progress.end;
-      answer.speculation = progress.speculation;
-    }
+    const std::vector<Progress> progress = engine.Step();
+    for (const Progress& one : progress) Extend(answers[one.id], one);
+    if (after_step) after_step(engine, progress);
   }
   BOOST_TEST(answers.size() == requests.size());
   BOOST_TEST(engine.Stats().free_pages == free_pages);
@@ -214,6 +231,42 @@ void CheckSameTokens(const Answers& answers, const Answers& expected) {
     BOOST_TEST(answer.tokens == expected.at(id).tokens, "request " << id << " differs");
     BOOST_TEST((answer.end == expected.at(id).end), "request " << id << " ends differently");
   }
+}
+
+bool SameLogprobs(std::span<const TokenLogprobs> a, std::span<const TokenLogprobs> b) {
+  const auto same = [](TokenLogprobs::Entry x, TokenLogprobs::Entry y) {
+    return x.token == y.token && x.logprob == y.logprob;
+  };
+  return std::ranges::equal(a, b, [&](const TokenLogprobs& x, const TokenLogprobs& y) {
+    return same(x.chosen, y.chosen) && x.rank == y.rank &&
+           std::equal(x.top, x.top + x.top_count, y.top, y.top + y.top_count, same);
+  });
+}
+
+SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, const Answers& expected,
+                                      const std::function<void(EngineRig&)>& set_up) {
+  Answers all;
+  const auto check = [&](const char* situation, const std::string& settings, int stagger) {
+    BOOST_TEST_INFO_SCOPE(situation);
+    EngineRig rig;
+    set_up(rig.With("engine {" + settings + "}"));
+    const Answers answers = stagger < 0 ? rig.RunOneByOne(requests) : rig.Run(requests, stagger);
+    CheckSameTokens(answers, expected);
+    BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
+    for (const auto& [id, answer] : answers) {
+      BOOST_TEST_INFO_SCOPE("request " << id);
+      BOOST_TEST(SameLogprobs(answer.logprobs, expected.at(id).logprobs));
+      BOOST_TEST(SameLogprobs(answer.prompt_logprobs, expected.at(id).prompt_logprobs));
+      all[all.size()] = answer;
+    }
+    return rig.Start().Stats();
+  };
+  check("alone", "", -1);
+  check("together", "num_speculative_tokens: 7", 0);
+  check("staggered, without graphs", "num_speculative_tokens: 3 enforce_eager: true", 2);
+  check("chunked", "max_num_seqs: 3 max_num_batched_tokens: 17", 1);
+  BOOST_TEST(check("preempted", "kv_pages: 24 num_speculative_tokens: 2", 0).preemptions > 0);
+  return Total(all);
 }
 
 }  // namespace outrider::test

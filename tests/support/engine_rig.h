@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -67,13 +68,15 @@ class EngineRig {
   Engine& Start();
 
   // Adds a request every `stagger` steps, or all at once for 0, and runs until all have ended.
-  // Checks that every page is free afterwards.
+  // Checks the counts in each Progress, and that every page is free afterwards.
   Answers Run(const std::vector<Request>& requests, int stagger = 0);
   Answers RunOneByOne(const std::vector<Request>& requests);
   Answer RunOne(const Request& request) { return Run({request}).at(request.id); }
 
   PluginRegistry plugins;
   Config config;
+  // Run calls it after each step.
+  std::function<void(Engine&, std::span<const Progress>)> after_step;
 
  private:
   TempDir folder_;
@@ -88,5 +91,13 @@ Request GreedyRequest(RequestId id, int prompt_tokens, int max_tokens, int vocab
 
 SpeculationCounts Total(const Answers& answers);
 void CheckSameTokens(const Answers& answers, const Answers& expected);
+// Tokens, ranks and values, with no tolerance.
+bool SameLogprobs(std::span<const TokenLogprobs> a, std::span<const TokenLogprobs> b);
+
+// Runs `requests` alone, together, staggered, in small chunks and with preemption, each time on a
+// new rig that `set_up` is given. Their tokens and logprobs must be those expected.
+// Returns the counts of all situations together.
+SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, const Answers& expected,
+                                      const std::function<void(EngineRig&)>& set_up);
 
 }  // namespace outrider::test

@@ -6,7 +6,7 @@
 
 #include "outrider/operations.h"
 #include "tests/runtime/device/each_device.h"
-#include "tests/support/device_data.h"
+#include "tests/runtime/device/sampler_rig.h"
 #include "tests/support/errors.h"
 
 namespace outrider::test {
@@ -23,10 +23,18 @@ void PenalizePlainly(std::span<float> logits, std::span<const TokenId> prompt,
     logit *= logit > 0 ? 1.0 / settings.repetition_penalty : settings.repetition_penalty;
     logit -=
         count * double{settings.frequency_penalty} + (count > 0 ? settings.presence_penalty : 0);
-    logits[token] = static_cast<float>(logit / (settings.Greedy() ? 1 : settings.temperature));
+    logits[token] = static_cast<float>(logit);
   }
-  for (TokenId token = 0; token < std::ssize(logits) && !settings.Greedy(); ++token) {
-    if (!counts.contains(token)) logits[token] /= settings.temperature;
+}
+
+void EditPlainly(std::span<float> logits, std::span<const TokenBias> biases,
+                 std::span<const TokenId> banned) {
+  const auto exists = [&](TokenId token) { return token >= 0 && token < std::ssize(logits); };
+  for (const auto& [token, bias] : biases) {
+    if (exists(token)) logits[token] = static_cast<float>(double{logits[token]} + bias);
+  }
+  for (const TokenId token : banned) {
+    if (exists(token)) logits[token] = -INFINITY;
   }
 }
 
@@ -46,6 +54,7 @@ void CheckLogprobs(std::span<const float> logits, const LogprobQuery& query,
                "token " << token << " has logprob " << entry.logprob);
   };
   check(result.chosen, query.token);
+  BOOST_TEST(result.rank == 1 + (std::ranges::find(order, query.token) - order.begin()));
   BOOST_TEST_REQUIRE(result.top_count == std::min<int>(query.top, std::ssize(logits)));
   for (int place = 0; place < result.top_count; ++place) check(result.top[place], order[place]);
 }
@@ -88,10 +97,99 @@ DEVICE_TEST_CASE(PenaltiesCountThePromptTheAnswerAndTheAncestors) {
 
   for (int row = 0; row < expected.rows; ++row) {
     PenalizePlainly(expected[row], std::span(text).first(kPrompt), answer, rows[row].settings);
+    if (rows[row].settings.Greedy()) continue;
+    for (float& logit : expected[row]) logit /= rows[row].settings.temperature;
   }
   CheckClose("the processed logits", logits.Read(), expected, {.absolute = 1e-5});
   BOOST_TEST(ToHost(device, tokens)[2] ==
              std::ranges::max_element(expected[2]) - expected[2].begin());
+}
+
+// Biases and penalties are multiples of powers of two, which keeps the logits on a grid.
+DEVICE_TEST_CASE(BiasesAndBansComeBeforePenaltiesAndFilters) {
+  // Both lists are as long as they may be, overlap, and reach past the vocabulary at either end.
+  std::vector<TokenBias> biases(kMaxTokenBiases);
+  for (int i = 0; i < kMaxTokenBiases; ++i) {
+    biases[i] = {5 * i - 2, i % 6 == 4 ? -100 : static_cast<float>(i % 13 - 5) / 2};
+  }
+  std::vector<TokenId> stops(kMaxStopTokens);
+  for (int i = 0; i < kMaxStopTokens; ++i) stops[i] = 7 * (i % 1000) - 1;
+  const std::vector<TokenId> text = {3, 8, 13, 4, 8, 13, 18, 8, 6, 28};
+  const DeviceArray<TokenBias> device_biases = ToDevice(device, biases);
+  const DeviceArray<TokenId> device_text = ToDevice(device, text);
+
+  for (const int vocabulary : {37, 20'011}) {
+    const std::vector<float> raw = RandomLogits(1, vocabulary).values;
+    stops.back() = std::ranges::max_element(raw) - raw.begin();
+    const DeviceArray<TokenId> device_stops = ToDevice(device, stops);
+    std::vector<SampleRow> rows;
+    HostMatrix edited;
+    for (const SampleRow& plain : RowsWith(EverySetting())) {
+      for (const auto& [biased, bans] : {std::pair{true, true}, {true, false}, {false, true}}) {
+        SampleRow& row = rows.emplace_back(plain);
+        row.text = {device_text.Data(), 4, 10};
+        row.edits = {device_biases.Data(), biased ? kMaxTokenBiases : 0, device_stops.Data(),
+                     kMaxStopTokens, bans ? 11 : 10};
+        if (rows.size() % 2 == 1) {
+          row.settings.repetition_penalty = 2;
+          row.settings.frequency_penalty = 0.25F;
+          row.settings.presence_penalty = -1;
+        }
+        std::vector<float> logits = raw;
+        EditPlainly(logits, std::span(biases).first(row.edits.bias_count),
+                    std::span(stops).first(bans ? kMaxStopTokens : 0));
+        PenalizePlainly(logits, std::span(text).first(4), std::span(text).subspan(4), row.settings);
+        edited.AddRow(logits);
+      }
+    }
+    CheckSampled(Sample(device, Repeated(raw, rows.size()), rows, Layout::kStrided), edited, rows);
+  }
+}
+
+DEVICE_TEST_CASE(ABanOutweighsAnyBiasUntilTextAndAncestorsAreLongEnough) {
+  const DeviceArray<TokenBias> biases = ToDevice(device, std::vector<TokenBias>{{2, 100}});
+  const DeviceArray<TokenId> stops = ToDevice(device, std::vector{2});
+  // After a row with no edits, which they must leave alone.
+  const auto drawn = [&](int length, uint64_t ancestors) {
+    const SampleRow row = {.settings = kGreedy,
+                           .text = {.length = length, .guess_mask = ancestors},
+                           .edits = {biases.Data(), 1, stops.Data(), 1, /*min_length=*/10}};
+    const Sampled sampled = Sample(device, Repeated({0, 1, -5}, 2), {{kGreedy}, row});
+    BOOST_TEST(sampled.processed[0][2] == -5);
+    return sampled.tokens[1];
+  };
+  BOOST_TEST(drawn(9, 0) == 1);
+  BOOST_TEST(drawn(10, 0) == 2);
+  BOOST_TEST(drawn(7, 0b100010) == 1);
+  BOOST_TEST(drawn(7, 0b100010 | uint64_t{1} << 63) == 2);
+}
+
+DEVICE_TEST_CASE(ABanNeedsNoBiasBesideIt) {
+  const DeviceArray<TokenId> stops = ToDevice(device, std::vector{1});
+  const SampleRow row = {.settings = {.top_k = 1},
+                         .edits = {.stop_tokens = stops.Data(), .stop_count = 1, .min_length = 1}};
+  BOOST_TEST(Sample(device, Repeated({0, 9, 2}, 1), {row}).tokens[0] == 2);
+}
+
+DEVICE_TEST_CASE(TokensThatTieAreRankedByTheirIds) {
+  HostMatrix values(1, 9000);
+  for (const TokenId token : {8999, 1031, 7}) values[0][token] = 2;
+  values[0][1] = -0.0F;
+  values[0][4] = -INFINITY;
+  values[0][5] = NAN;
+  values[0][6] = -INFINITY;
+  const std::map<TokenId, int> ranks = {{7, 1}, {1031, 2},    {8999, 3}, {0, 4},    {1, 5},
+                                        {2, 6}, {8998, 8997}, {4, 8998}, {5, 8999}, {6, 9000}};
+  std::vector<LogprobQuery> queries;
+  queries.reserve(ranks.size());
+  for (const auto& [token, rank] : ranks) queries.push_back({0, token, token % 3});
+  const FramedMatrix logits(device, DType::kFloat32, values);
+  const DeviceArray<TokenLogprobs> results(device, queries.size());
+  const auto sampler = device.Ops().MakeSampler(std::ssize(queries), values.columns);
+  sampler->Logprobs(logits.View(), queries, results.Data());
+  for (const TokenLogprobs& result : ToHost(device, results)) {
+    BOOST_TEST(result.rank == ranks.at(result.chosen.token));
+  }
 }
 
 DEVICE_TEST_CASE(LogprobsMatchASortedLogSoftmax) {

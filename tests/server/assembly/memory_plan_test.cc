@@ -84,6 +84,32 @@ BOOST_AUTO_TEST_CASE(LimitsThatCannotWorkAreRefusedByName) {
       "max_num_batched_tokens");
 }
 
+BOOST_AUTO_TEST_CASE(LogitRowsHoldEveryChainAndAtLeast256IfThereAreAsManyRows) {
+  Config whole;
+  const auto logit_rows = [&](DeviceKind device) {
+    return ChooseLimits(whole, device, {.context = 100}).pass.logit_rows;
+  };
+  BOOST_TEST(logit_rows(DeviceKind::kCpu) == 256);
+  whole.add_proposers();
+  BOOST_TEST(logit_rows(DeviceKind::kCuda) == 256 * 6);
+  whole.mutable_engine()->set_max_num_batched_tokens(50);
+  BOOST_TEST(logit_rows(DeviceKind::kCpu) == 50);
+}
+
+BOOST_AUTO_TEST_CASE(DraftLimitsMustRiseAndBeInRange) {
+  DraftLimit& first = *config.add_draft_limits();
+  CheckError([&] { ChooseLoadLimits(config); }, {"from_running_requests", "not 0"});
+  first.set_from_running_requests(8);
+  DraftLimit& second = *config.add_draft_limits() = first;
+  CheckError([&] { ChooseLoadLimits(config); }, {"from_running_requests", "from 9"});
+  second.set_from_running_requests(9);
+  BOOST_TEST(ChooseLoadLimits(config).size() == 2U);
+  for (const int tokens : {-1, kMaxDraftNodes}) {
+    second.set_max_draft_tokens(tokens);
+    CheckError([&] { ChooseLoadLimits(config); }, {"max_draft_tokens"});
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace
