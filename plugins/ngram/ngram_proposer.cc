@@ -28,7 +28,11 @@ class NgramProposer final : public Proposer {
 
   static ProposerNeeds Describe(const Options& options, const DescribeContext& /*context*/) {
     ReadLengths(options);  // Refuses bad options before any weights are loaded.
-    return {.memory = {.bytes_per_slot = sizeof(Lookup)}};
+    if (options.has_max_model_len() && options.max_model_len() < 1) {
+      throw Error("ngram: max_model_len must be at least 1, not " +
+                  std::to_string(options.max_model_len()));
+    }
+    return {.memory = {.bytes_per_slot = sizeof(Lookup)}, .context = options.max_model_len()};
   }
 
   NgramProposer(const Options& options, const CreateContext& context)
