@@ -1,9 +1,11 @@
 // Loading plugin libraries, and reading the configs that use them.
 #include <google/protobuf/util/message_differencer.h>
 
+#include <array>
 #include <boost/test/unit_test.hpp>
 
 #include "core/config_reader.h"
+#include "core/nearest_name.h"
 #include "tests/support/engine_rig.h"
 #include "tests/support/errors.h"
 
@@ -59,6 +61,40 @@ BOOST_AUTO_TEST_CASE(AFaultIsNamedWithItsFile) {
   refused(R"({"engine": {"max_num_seq": 2}})", "max_num_seq");
   refused(R"({"proposers": [{"@type": "type.googleapis.com/acme.Absent"}]})", "acme.Absent");
   CheckError([&] { ReadConfig("absent.config", rig.plugins); }, {"absent.config", "No such file"});
+}
+
+BOOST_AUTO_TEST_CASE(AMistypedNameGetsTheNearest) {
+  const auto suggests = [&](const std::string& text, const std::string& name) {
+    CheckError([&] { Read(text); }, {"server.config", "did you mean '" + name + "'?"});
+  };
+  suggests("modle {}", "model");
+  suggests("engine { max_num_sequences: 2 }", "max_num_seqs");
+  suggests("engine { dtype: bfloat16 }", "BFLOAT16");
+  suggests("proposers { [type.googleapis.com/outrider.NgramConfig] {} }",
+           "outrider.ngram.NgramConfig");
+  suggests("proposers { [type.googleapis.com/outrider.ngram.NgramConfig] { max_len: 1 } }",
+           "max_length");
+  suggests(R"({"server": {"servedModelNames": ["a"], "prot": 1}})", "port");
+  suggests(R"({"engine": {"draft_limits": [{}, {"max_tokens": 1}]}})", "max_draft_tokens");
+  suggests(R"({"engine": {"device": "CUBA"}})", "CUDA");
+  suggests(R"({"verifier": {"@type": "type.googleapis.com/outrider.typical.Typical"}})",
+           "outrider.typical.TypicalConfig");
+  suggests(R"({"proposers": [{"@type": "type.googleapis.com/outrider.ngram.NgramConfig",
+                              "min_len": 1}]})",
+           "min_length");
+  BOOST_TEST(SuggestNearest("colour", std::array{"model", "engine"}).empty());
+}
+
+BOOST_AUTO_TEST_CASE(APrintedConfigReadsTheSameFromAnotherFolder) {
+  std::filesystem::create_symlink(Library("repeat"), rig.Folder().Path() / "libbeside.so");
+  const Config config = Read(R"(plugins: "libbeside.so"  model { path: "模型 \"a\"\n" }
+      proposers { [type.googleapis.com/acme.RepeatConfig] { period: 3 } })");
+  BOOST_TEST(config.plugins(0) == (rig.Folder().Path() / "libbeside.so").string());
+  const std::string printed = PrintConfig(config);
+  BOOST_TEST(printed.find("period: 3") != std::string::npos);
+  BOOST_TEST(printed.find("模型") != std::string::npos);
+  const Config again = ReadConfig(rig.Folder().Write("other/printed", printed), rig.plugins);
+  BOOST_TEST(google::protobuf::util::MessageDifferencer::Equals(config, again));
 }
 
 BOOST_AUTO_TEST_CASE(OptionsOfTheWrongKindAreRefusedWithTheChoices) {
