@@ -5,10 +5,12 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "outrider/error.h"
 #include "runtime/checkpoint/json_file.h"
 #include "server/assembly/assembly.h"
 #include "server/cli/command_line.h"
 #include "server/cli/commands.h"
+#include "server/cli/resolve_settings.h"
 
 namespace outrider {
 namespace {
@@ -17,6 +19,13 @@ namespace {
 void LogToStandardError() {
   spdlog::set_default_logger(spdlog::stderr_color_mt("outrider"));
   spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+}
+
+// So that a mistyped path fails now, and not after the wait for the model.
+void RequireNamedFiles(const ServerConfig& server) {
+  if (!server.chat_template().empty()) ReadTextFile(server.chat_template());
+  const std::filesystem::path folder = server.generation_config();
+  if (!folder.empty() && folder != "none") ReadTextFile(folder / "generation_config.json");
 }
 
 int Run(const CommandLine& command_line) {
@@ -31,9 +40,14 @@ int Run(const CommandLine& command_line) {
   LogToStandardError();
   PluginRegistry plugins = LoadShippedPlugins();
   const Settings settings = ResolveSettings(command_line, plugins);
-  // So that a mistyped path fails now, and not after the wait for the model.
-  const std::string& chat_template = settings.config.server().chat_template();
-  if (!chat_template.empty()) ReadTextFile(chat_template);
+  for (const std::string& note : settings.notes) spdlog::info("{}", note);
+  if (settings.print_config) {
+    std::cout << PrintConfigWithoutSecrets(settings.config) << std::flush;
+    if (!std::cout) throw Error("cannot write to standard output");
+    return EXIT_SUCCESS;
+  }
+  RequireNamedFiles(settings.config.server());
+  if (!settings.hub_token.empty()) setenv("HF_TOKEN", settings.hub_token.c_str(), 1);
 
   if (command_line.command == Command::kServe) {
     return Serve(settings.config, plugins) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -1,6 +1,18 @@
+pkg_check_modules(YamlCpp REQUIRED IMPORTED_TARGET yaml-cpp)
+
 outrider_add_library(outrider_command_line
-  SOURCES command_line.cc flag_value.cc flags.cc speculation_flags.cc
-  LINK outrider_core Boost::json Boost::program_options)
+  SOURCES
+    absent_features.cc
+    command_line.cc
+    draft_limits.cc
+    flag_value.cc
+    flags.cc
+    known_flags.cc
+    plugin_options.cc
+    resolve_settings.cc
+    speculation_flags.cc
+    yaml_flags.cc
+  LINK outrider_core Boost::json Boost::program_options PkgConfig::YamlCpp)
 
 outrider_add_library(outrider_commands
   SOURCES generate.cc serve.cc

@@ -7,9 +7,9 @@
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/value_semantic.hpp>
+#include <cctype>
 #include <sstream>
 
-#include "core/config_reader.h"
 #include "outrider/error.h"
 #include "server/cli/flags.h"
 
@@ -19,91 +19,127 @@ namespace {
 namespace po = boost::program_options;
 
 constexpr unsigned kHelpWidth = 100;
+constexpr unsigned kHelpTextWidth = 64;
 constexpr std::string_view kUsage = R"(Outrider serves language models with speculative decoding.
 
 Usage:
   outrider serve MODEL [FLAGS]              Serve the OpenAI API over HTTP
   outrider generate MODEL [PROMPT] [FLAGS]  Stream one answer to the terminal
 )";
+constexpr std::string_view kSpellingRules = R"(
+Flags are read as vLLM reads them. Underscores may stand for dashes, --no-NAME turns a switch off,
+and the last of a repeated flag counts. --NAME.KEY VALUE sets one key of a JSON flag. A SIZE may be
+32k (32000) or 32K (32768). Of vLLM's other flags, one that cannot change a result is accepted with
+a line in the log, and one that asks for something that Outrider lacks is refused.
+)";
 
-po::options_description Describe() {
-  po::options_description all(kHelpWidth);
-  for (const FlagGroup& group : FlagGroups()) {
-    po::options_description section(group.title, kHelpWidth);
-    for (const Flag& flag : group.flags) {
-      if (flag.value_name.empty()) {
-        section.add_options()(flag.name, flag.help);
-        continue;
-      }
-      auto* value = po::value<std::vector<std::string>>()->value_name(std::string(flag.value_name));
-      if (flag.value_name.ends_with("...")) value->multitoken();
-      section.add_options()(flag.name, value, flag.help);
-    }
-    all.add(section);
-  }
-  return all;
+po::value_semantic* Values(bool several, std::string_view name = "") {
+  auto* value = po::value<std::vector<std::string>>()->value_name(std::string(name));
+  return several ? value->multitoken() : value;
 }
 
-// Spells a flag as the table does, and leaves any other argument alone.
-std::string Respell(std::string argument) {
-  for (const FlagGroup& group : FlagGroups()) {
-    for (const Flag& flag : group.flags) {
-      if (!flag.alias.empty() && argument == flag.alias) return std::string("--") + flag.name;
-    }
-  }
-  if (argument.starts_with("--")) {
-    std::replace(argument.begin(), std::ranges::find(argument, '='), '_', '-');
-  }
-  return argument;
+// Python's rule, by which -1 and "- a list" are values.
+bool LooksLikeFlag(std::string_view argument) {
+  const std::string_view name = argument.substr(0, argument.find('='));
+  const size_t start = name.starts_with("--") ? 2 : 1;
+  return name.starts_with('-') && name.size() > start &&
+         std::isalpha(static_cast<unsigned char>(name[start])) != 0 &&
+         name.find_first_of(" \n") == std::string_view::npos;
 }
 
-std::vector<po::option> Split(std::vector<std::string> arguments) {
-  std::ranges::transform(arguments, arguments.begin(), Respell);
-  // Without short flags, so that a value such as -1 is not taken for one.
-  constexpr int kStyle = po::command_line_style::allow_long |
-                         po::command_line_style::long_allow_adjacent |
-                         po::command_line_style::long_allow_next;
-  const po::options_description description = Describe();
+// A flag, and the value if the same argument has one.
+std::pair<GivenFlag, std::vector<std::string>> ReadArgument(std::string argument) {
+  if (argument.size() == 3 && argument.starts_with("-O")) argument.insert(2, "=");
+  const size_t equals = argument.find('=');
+  const std::string spelling = argument.substr(0, equals);
+  std::vector<std::string> words;
+  if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
+  return {FindFlag(spelling, spelling), std::move(words)};
+}
+
+// Takes the place of Boost's own syntax. Boost then gives each flag the values that follow it.
+std::vector<po::option> TakeArgument(std::vector<std::string>& arguments) {
+  if (!LooksLikeFlag(arguments.front())) return {};
+  auto [given, words] = ReadArgument(arguments.front());
+  po::option option;
+  option.string_key = given.flag->name;
+  option.original_tokens = {arguments.front()};
+  if (!IsSwitch(given.flag->arity)) {
+    if (words.empty() && (arguments.size() == 1 || LooksLikeFlag(arguments[1]))) {
+      throw Error(given.value.source + " needs a value");
+    }
+    option.value = std::move(words);
+  }
+  arguments.erase(arguments.begin());
+  return {option};
+}
+
+std::vector<po::option> Split(const std::vector<std::string>& arguments) {
+  po::options_description description;
+  for (const KnownFlag& flag : KnownFlags()) {
+    const std::string name(flag.name);
+    if (IsSwitch(flag.arity)) {
+      description.add_options()(name.c_str(), "");
+    } else {
+      description.add_options()(name.c_str(), Values(flag.arity == Arity::kList));
+    }
+  }
   try {
-    return po::command_line_parser(arguments).options(description).style(kStyle).run().options;
+    return po::command_line_parser(arguments)
+        .options(description)
+        .style(po::command_line_style::long_allow_next)
+        .extra_style_parser(TakeArgument)
+        .run()
+        .options;
   } catch (const po::error& error) {
     throw Error(fmt::format("{}; see outrider --help", error.what()));
   }
 }
 
-void AddFlag(CommandLine& line, const std::string& name, std::vector<std::string> words) {
-  const FlagValue value{.source = "--" + name, .words = std::move(words)};
-  if (!line.flags.emplace(name, value).second) throw Error(value.source + " is given twice");
+// Returns the positional arguments.
+std::vector<std::string> ReadFlags(const std::vector<std::string>& arguments, CommandLine& line) {
+  std::vector<std::string> positionals;
+  const std::vector<po::option> options = Split(arguments);
+  for (auto option = options.begin(); option != options.end(); ++option) {
+    if (option->string_key.empty()) {
+      positionals.push_back(option->value.front());
+      continue;
+    }
+    auto [given, words] = ReadArgument(option->original_tokens.front());
+    const auto next = option + 1;
+    if (!words.empty()) {
+      // A list that starts with "=" has one item, whatever follows.
+      if (option->value.size() > 1) {
+        positionals.insert(positionals.end(), option->value.begin() + 1, option->value.end());
+      }
+    } else if (given.flag->arity == Arity::kSwitchOrBool && next != options.end() &&
+               next->string_key.empty() && ParseBool(next->value.front())) {
+      words = (++option)->value;
+    } else {
+      words = option->value;
+    }
+    given.SetWords(std::move(words));
+    line.flags.push_back(std::move(given));
+  }
+  return positionals;
 }
 
-// Boost takes whatever follows a flag as its value, even another flag.
-void RequireOwnValue(const po::option& option) {
-  if (option.original_tokens.size() > 1 && option.original_tokens[1].starts_with("--")) {
-    throw Error(fmt::format("--{} needs a value", option.string_key));
-  }
+bool Has(const CommandLine& line, std::string_view name) {
+  return std::ranges::any_of(line.flags,
+                             [&](const GivenFlag& given) { return given.flag->name == name; });
 }
 
 // Positional arguments stand for these flags, in order, unless a flag is given by name.
 void AddPositionals(CommandLine& line, std::span<const std::string> words) {
   std::vector<std::string> names = {"model"};
   if (line.command == Command::kGenerate) names.emplace_back("prompt");
-  std::erase_if(names, [&](const std::string& name) { return line.flags.contains(name); });
+  std::erase_if(names, [&](const std::string& name) { return Has(line, name); });
   for (size_t i = 0; i < words.size(); ++i) {
-    if (i >= names.size() || words[i].starts_with('-')) {
+    if (i >= names.size()) {
       throw Error(fmt::format("unexpected argument '{}'; see outrider --help", words[i]));
     }
-    AddFlag(line, names[i], {words[i]});
-  }
-}
-
-void RefuseFlagsOfOtherCommands(const CommandLine& line, std::string_view command) {
-  for (const FlagGroup& group : FlagGroups()) {
-    if (!group.only_for || group.only_for == line.command) continue;
-    for (const Flag& flag : group.flags) {
-      if (line.flags.contains(flag.name)) {
-        throw Error(fmt::format("outrider {} does not take --{}", command, flag.name));
-      }
-    }
+    line.flags.push_back(FindFlag("--" + names[i], "the " + names[i]));
+    line.flags.back().SetWords({words[i]});
   }
 }
 
@@ -111,50 +147,41 @@ void RefuseFlagsOfOtherCommands(const CommandLine& line, std::string_view comman
 
 CommandLine ParseCommandLine(const std::vector<std::string>& arguments) {
   CommandLine line;
-  std::vector<std::string> positionals;
-  for (const po::option& option : Split(arguments)) {
-    if (option.string_key.empty()) {
-      positionals.push_back(option.value.front());
-    } else {
-      RequireOwnValue(option);
-      AddFlag(line, option.string_key, option.value);
+  const std::vector<std::string> positionals = ReadFlags(arguments, line);
+  if (Has(line, "help")) return {.command = Command::kHelp};
+  if (Has(line, "version")) return {.command = Command::kVersion};
+  if (positionals.empty()) {
+    // vLLM's older entry point, api_server, takes flags and no command.
+    if (!Has(line, "model") && !Has(line, "config")) {
+      throw Error("give a command, serve or generate; see outrider --help");
     }
+    line.command = Command::kServe;
+    return line;
   }
-  if (line.flags.contains("help")) return {.command = Command::kHelp};
-  if (line.flags.contains("version")) return {.command = Command::kVersion};
-  if (positionals.empty()) throw Error("give a command, serve or generate; see outrider --help");
-
   const FlagValue command{.source = "the command", .words = {positionals.front()}};
   line.command =
       command.Choice<Command>({{"serve", Command::kServe}, {"generate", Command::kGenerate}});
   AddPositionals(line, std::span(positionals).subspan(1));
-  RefuseFlagsOfOtherCommands(line, positionals.front());
-  if (line.flags.contains("raw") && line.flags.contains("chat-template")) {
-    throw Error("--raw uses no template, so it cannot go with --chat-template");
-  }
   return line;
 }
 
-Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins) {
-  const std::map<std::string, FlagValue>& given = command_line.flags;
-  FlagTargets targets;
-  Config& config = targets.settings.config;
-  if (given.contains("config")) config = ReadConfig(given.at("config").Text(), plugins);
-  for (const FlagGroup& group : FlagGroups()) {
-    for (const Flag& flag : group.flags) {
-      if (flag.apply && given.contains(flag.name)) flag.apply(given.at(flag.name), targets);
-    }
-  }
-  targets.speculation.ApplyTo(config);
-  if (config.model().path().empty()) {
-    throw Error("no model is given: name a folder or a Hugging Face model after the command");
-  }
-  return std::move(targets.settings);
-}
-
 std::string HelpText() {
+  po::options_description all(kHelpWidth, kHelpTextWidth);
+  for (const FlagGroup& group : FlagGroups()) {
+    po::options_description section(group.title, kHelpWidth, kHelpTextWidth);
+    for (const Flag& flag : group.flags) {
+      const std::string help =
+          flag.alias.empty() ? flag.help : fmt::format("{}; also {}", flag.help, flag.alias);
+      if (flag.value_name.empty()) {
+        section.add_options()(flag.name, help.c_str());
+      } else {
+        section.add_options()(flag.name, Values(false, flag.value_name), help.c_str());
+      }
+    }
+    all.add(section);
+  }
   std::ostringstream text;
-  text << kUsage << Describe();
+  text << kUsage << all << kSpellingRules;
   return text.str();
 }
 

@@ -1,5 +1,13 @@
 #include "server/cli/flags.h"
 
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "outrider/error.h"
+#include "outrider/request.h"
+#include "server/cli/absent_features.h"
+
 namespace outrider {
 namespace {
 
@@ -28,10 +36,104 @@ void SetDtype(const FlagValue& value, FlagTargets& targets) {
                                              {"float", EngineConfig::FLOAT32}}));
 }
 
+void SetMaxModelLen(const FlagValue& value, FlagTargets& targets) {
+  if (value.Text() == "auto" || value.Text() == "-1") {
+    targets.Engine().clear_max_model_len();
+  } else {
+    targets.Engine().set_max_model_len(value.Size());
+  }
+}
+
+// vLLM's rule: what is no file, and has a brace or a line break, is the template itself.
+void SetChatTemplate(const FlagValue& value, FlagTargets& targets) {
+  const std::string text = value.Text();
+  std::error_code ignored;
+  const bool is_template =
+      text.find_first_of("{}\n") != std::string::npos && !std::filesystem::exists(text, ignored);
+  targets.Server().set_chat_template(is_template ? "" : text);
+  targets.Server().set_chat_template_text(is_template ? text : "");
+}
+
+void SetTemplateVariables(const FlagValue& value, FlagTargets& targets) {
+  value.Object();  // Refuses anything else before the model is loaded.
+  targets.Server().set_default_chat_template_kwargs(value.Text());
+}
+
+void SetGenerationConfig(const FlagValue& value, FlagTargets& targets) {
+  const std::string text = value.Text();
+  targets.Server().set_generation_config(text == "auto" ? "" : text == "vllm" ? "none" : text);
+}
+
+void SetSamplingDefaults(const FlagValue& value, FlagTargets& targets) {
+  using Setter = void (*)(const FlagValue&, SamplingDefaults&);
+  static const std::map<std::string_view, Setter> setters = {
+      {"temperature", [](auto& v, auto& to) { to.set_temperature(v.NonNegative()); }},
+      {"top_p", [](auto& v, auto& to) { to.set_top_p(v.NonNegative()); }},
+      {"top_k", [](auto& v, auto& to) { to.set_top_k(v.Int(-1)); }},
+      {"min_p", [](auto& v, auto& to) { to.set_min_p(v.NonNegative()); }},
+      {"repetition_penalty", [](auto& v, auto& to) { to.set_repetition_penalty(v.NonNegative()); }},
+      {"max_new_tokens", [](auto& v, auto& to) { to.set_max_new_tokens(v.Size()); }},
+  };
+  std::vector<std::string_view> working;
+  working.reserve(setters.size());
+  for (const auto& entry : setters) working.push_back(entry.first);
+  for (const auto& [key, member] : value.Members()) {
+    if (setters.contains(key)) {
+      setters.at(key)(member, *targets.Server().mutable_sampling_defaults());
+    } else {
+      AcceptKeyIfHarmless(key, member, working, AbsentGenerationKeys(), targets.settings.notes);
+    }
+  }
+}
+
+void CheckMaxLogprobs(const FlagValue& value, FlagTargets& targets) {
+  const std::string reason = fmt::format("a request may ask for up to {}", kMaxTopLogprobs);
+  const int most = value.Int(-1);
+  if (most == -1 || most > kMaxTopLogprobs) {
+    throw Error(fmt::format("{} {} is not supported: {}", value.source, most, reason));
+  }
+  NoteNoEffect(value, reason, targets.settings.notes);
+}
+
+void SetLongestNgram(const FlagValue& value, FlagTargets& targets) {
+  targets.speculation.Set("prompt_lookup_max", value);
+  // vLLM's default for this flag. Its JSON key has another.
+  targets.speculation.SetDefault("prompt_lookup_min", {value.source, {"1"}});
+}
+
+void SetApiKeys(const FlagValue& value, FlagTargets& targets) {
+  targets.Server().clear_api_keys();
+  for (const std::string& key : value.words) {
+    // Most likely an unset variable, and no reason to let everyone in.
+    if (key.empty()) throw Error(value.source + " must not be empty");
+    targets.Server().add_api_keys(key);
+  }
+}
+
+// vLLM takes them as one JSON list.
+void SetAllowedOrigins(const FlagValue& value, FlagTargets& targets) {
+  targets.Server().clear_allowed_origins();
+  for (const std::string& word : value.words) {
+    const FlagValue origins = {value.source, {word}};
+    if (!word.starts_with('[')) {
+      targets.Server().add_allowed_origins(origins.Text());
+      continue;
+    }
+    for (const FlagValue& origin : origins.Items(R"(a JSON list, such as '["*"]')")) {
+      targets.Server().add_allowed_origins(origin.Text());
+    }
+  }
+}
+
 constexpr Flag kGeneralFlags[] = {
     {"help", "", "Show this help", nullptr, "-h"},
-    {"version", "", "Show the version", nullptr},
-    {"config", "FILE", "Settings in Protobuf text format or JSON; flags override them", nullptr},
+    {"version", "", "Show the version", nullptr, "-v"},
+    {"config", "FILE",
+     "Settings in Protobuf text format or JSON, or vLLM's flags in a .yaml file; flags override "
+     "them",
+     nullptr},
+    {"print-config", "", "Print the settings as a file for --config, and stop",
+     [](auto& v, auto& to) { to.settings.print_config = v.Bool(); }},
 };
 
 constexpr Flag kModelFlags[] = {
@@ -42,25 +144,46 @@ constexpr Flag kModelFlags[] = {
     {"load-format", "FORMAT",
      "auto, safetensors, or dummy for random weights; it covers the draft model too",
      SetLoadFormat},
-    {"chat-template", "FILE", "A Jinja template in place of the model's own",
-     [](auto& v, auto& to) { to.Server().set_chat_template(v.Text()); }},
+    {"tokenizer", "MODEL", "Where the tokenizer and chat template are (default: with the model)",
+     [](auto& v, auto& to) { to.Server().mutable_tokenizer()->set_path(v.Text()); }},
+    {"tokenizer-revision", "NAME", "Their hub branch, tag or commit",
+     [](auto& v, auto& to) { to.Server().mutable_tokenizer()->set_revision(v.Text()); }},
+    {"download-dir", "FOLDER", "Where to keep downloads (default: the Hugging Face cache)",
+     [](auto& v, auto& to) { to.settings.config.set_download_dir(v.Text()); }},
+    {"hf-token", "TOKEN", "For private and gated models (default: HF_TOKEN)",
+     [](auto& v, auto& to) { to.settings.hub_token = v.Text(); }},
+};
+
+constexpr Flag kRequestFlags[] = {
+    {"chat-template", "FILE", "A Jinja template in place of the model's own: a file, or its text",
+     SetChatTemplate},
+    {"default-chat-template-kwargs", "JSON", "Template variables, which a request can override",
+     SetTemplateVariables},
+    {"generation-config", "FOLDER",
+     "Whose generation_config.json has the sampling defaults: auto for the model's, vllm for none",
+     SetGenerationConfig},
+    {"override-generation-config", "JSON",
+     R"(Sampling defaults that win over that file, such as {"temperature": 0.6})",
+     SetSamplingDefaults},
 };
 
 constexpr Flag kEngineFlags[] = {
     {"device", "DEVICE", "auto, cpu or cuda", SetDevice},
     {"dtype", "TYPE", "auto, bfloat16, float16 or float32", SetDtype},
-    {"max-model-len", "N", "Most tokens of prompt and answer together",
-     [](auto& v, auto& to) { to.Engine().set_max_model_len(v.Int(1)); }},
-    {"max-num-seqs", "N", "Most requests that run at once",
+    {"max-model-len", "SIZE", "Most tokens of prompt and answer together; auto takes what fits",
+     SetMaxModelLen},
+    {"max-num-seqs", "N", "Most requests that run at once (default: 256; 16 on the CPU)",
      [](auto& v, auto& to) { to.Engine().set_max_num_seqs(v.Int(1)); }},
-    {"max-num-batched-tokens", "N", "Most tokens in one pass, drafts included",
-     [](auto& v, auto& to) { to.Engine().set_max_num_batched_tokens(v.Int(1)); }},
+    {"max-num-batched-tokens", "SIZE",
+     "Most tokens in one pass, drafts included (default: 2048; 512 on the CPU)",
+     [](auto& v, auto& to) { to.Engine().set_max_num_batched_tokens(v.Size()); }},
     {"gpu-memory-utilization", "SHARE", "The share of the GPU's memory to use (default: 0.9)",
-     [](auto& v, auto& to) { to.Engine().set_gpu_memory_utilization(v.Real()); }},
+     [](auto& v, auto& to) { to.Engine().set_gpu_memory_utilization(v.Real()); },
+     "--device-memory-utilization"},
     {"num-gpu-blocks-override", "N", "KV pages of 16 tokens, in place of as many as fit",
      [](auto& v, auto& to) { to.Engine().set_kv_pages(v.Int(1)); }},
     {"enforce-eager", "", "Launch kernels one by one, without CUDA graphs",
-     [](auto&, auto& to) { to.Engine().set_enforce_eager(true); }},
+     [](auto& v, auto& to) { to.Engine().set_enforce_eager(v.Bool()); }},
     {"cpu-threads", "N", "Threads of the CPU device (default: one for each core)",
      [](auto& v, auto& to) { to.Engine().set_cpu_threads(v.Int(1)); }},
     {"seed", "N", "For serve, seeds the requests that bring no seed; for generate, the answer",
@@ -69,39 +192,80 @@ constexpr Flag kEngineFlags[] = {
 
 constexpr Flag kSpeculationFlags[] = {
     {"speculative-model", "MODEL", "A draft model, or [ngram] to draft from the request's own text",
-     [](auto& v, auto& to) { to.speculation.Set("model", v); }},
+     [](auto& v, auto& to) { to.speculation.Set("model", v); }, "--spec-model"},
+    {"spec-method", "METHOD", "ngram or draft_model (default: what fits the model)",
+     [](auto& v, auto& to) { to.speculation.Set("method", v); }},
     {"num-speculative-tokens", "N", "Most tokens that a draft runs ahead (default: 5)",
-     [](auto& v, auto& to) { to.speculation.Set("num_speculative_tokens", v); }},
-    {"ngram-prompt-lookup-max", "N", "The longest n-gram to look for",
-     [](auto& v, auto& to) { to.speculation.Set("prompt_lookup_max", v); }},
+     [](auto& v, auto& to) { to.speculation.Set("num_speculative_tokens", v); }, "--spec-tokens"},
+    {"ngram-prompt-lookup-max", "N", "The longest n-gram to look for", SetLongestNgram},
     {"ngram-prompt-lookup-min", "N", "The shortest n-gram to look for",
      [](auto& v, auto& to) { to.speculation.Set("prompt_lookup_min", v); }},
-    {"speculative-max-model-len", "N", "The draft model leaves longer requests alone",
+    {"speculative-max-model-len", "SIZE", "Longer requests get no drafts",
      [](auto& v, auto& to) { to.speculation.Set("max_model_len", v); }},
+    {"speculative-disable-by-batch-size", "N", "No drafts while this many requests run, or more",
+     [](auto& v, auto& to) { to.speculation.Set("disable_by_batch_size", v); }},
+    {"spec-decoding-acceptance-method", "METHOD",
+     "rejection_sampler, or typical_acceptance_sampler, which accepts more and changes sampled "
+     "answers",
+     [](auto& v, auto& to) { to.speculation.Set("acceptance_method", v); }},
+    {"typical-acceptance-sampler-posterior-threshold", "P",
+     "A guess likelier than this always stands (default: 0.09)",
+     [](auto& v, auto& to) { to.speculation.Set("posterior_threshold", v); }},
+    {"typical-acceptance-sampler-posterior-alpha", "A",
+     "The lower it is, the more guesses stand (default: 0.3)",
+     [](auto& v, auto& to) { to.speculation.Set("posterior_alpha", v); }},
     {"speculative-config", "JSON",
-     R"(The same in vLLM's JSON form, such as {"method": "ngram", "num_speculative_tokens": 4})",
-     [](auto& v, auto& to) { to.speculation.SetFromJson(v); }, "-sc"},
+     R"(The same and more in vLLM's JSON form, such as {"method": "ngram"})",
+     [](auto& v, auto& to) { to.speculation.SetFromJson(v, to.settings.notes); }, "-sc"},
 };
 
 constexpr Flag kServeFlags[] = {
     {"host", "HOST", "The address to listen on (default: 127.0.0.1)",
      [](auto& v, auto& to) { to.Server().set_host(v.Text()); }},
     {"port", "PORT", "The port to listen on (default: 8000); 0 takes any free one",
-     [](auto& v, auto& to) { to.Server().set_port(v.Int(0)); }},
+     [](auto& v, auto& to) { to.Server().set_port(v.Int(0, 65535)); }},
     {"served-model-name", "NAME...", "What requests call the model (default: MODEL as given)",
      [](auto& v, auto& to) {
        to.Server().mutable_served_model_names()->Assign(v.words.begin(), v.words.end());
      }},
+    {"api-key", "KEY...",
+     "Requests must bring one as a bearer token (default: OUTRIDER_API_KEY, or VLLM_API_KEY)",
+     SetApiKeys},
+    {"allowed-origins", "ORIGIN...",
+     "Whose web pages may call the server; * for all (default: none)", SetAllowedOrigins},
+    {"return-tokens-as-token-ids", "", "Spell the tokens in logprobs as token_id:N",
+     [](auto& v, auto& to) { to.Server().set_return_tokens_as_token_ids(v.Bool()); }},
+    {"max-logprobs", "N", "Checked against the 20 that a request may ask for", CheckMaxLogprobs},
+    {"enable-log-requests", "", "Log a line for each request, without its text (the default)",
+     [](auto& v, auto& to) { to.Server().set_disable_request_log(!v.Bool()); }},
+    {"disable-log-requests", "", "Leave those lines out",
+     [](auto& v, auto& to) { to.Server().set_disable_request_log(v.Bool()); }},
+};
+
+constexpr Flag kLimitFlags[] = {
+    {"max-body-bytes", "SIZE", "The largest request body (default: 16M)",
+     [](auto& v, auto& to) { to.Limits().set_max_body_bytes(v.Size()); }},
+    {"max-connections", "N", "Most open connections (default: 16384)",
+     [](auto& v, auto& to) { to.Limits().set_max_connections(v.Int(1)); }},
+    {"max-queued-requests", "N", "Most answers that wait beyond --max-num-seqs (default: 16384)",
+     [](auto& v, auto& to) { to.Limits().set_max_queued_requests(v.Int(0)); }},
+    {"idle-timeout", "SECONDS", "How long a client may keep the server waiting (default: 75)",
+     [](auto& v, auto& to) { to.Limits().set_idle_timeout_seconds(v.NonNegative()); }},
+    {"stall-timeout", "SECONDS",
+     "A longer step makes the server unhealthy (default: 30; 600 on the CPU)",
+     [](auto& v, auto& to) { to.Server().set_stall_timeout_seconds(v.NonNegative()); }},
+    {"shutdown-timeout", "SECONDS", "How long requests may go on after SIGTERM (default: 25)",
+     [](auto& v, auto& to) { to.Server().set_shutdown_timeout_seconds(v.NonNegative()); }},
 };
 
 constexpr Flag kGenerateFlags[] = {
     {"prompt", "TEXT", "The prompt (default: standard input)",
      [](auto& v, auto& to) { to.settings.generate.prompt = v.Text(); }},
     {"raw", "", "Continue the prompt as it is, without the chat template",
-     [](auto&, auto& to) { to.settings.generate.raw = true; }},
+     [](auto& v, auto& to) { to.settings.generate.raw = v.Bool(); }},
     {"max-tokens", "N", "Most tokens in the answer (default: until the context is full)",
      [](auto& v, auto& to) { to.RequestField("max_tokens") = v.Int(1); }},
-    {"temperature", "T", "0 picks the most likely token (default: 1)",
+    {"temperature", "T", "0 picks the most likely token (default: the model's, or 1)",
      [](auto& v, auto& to) { to.RequestField("temperature") = v.Real(); }},
     {"top-p", "P", "Sample from the most likely tokens that hold this share",
      [](auto& v, auto& to) { to.RequestField("top_p") = v.Real(); }},
@@ -112,15 +276,17 @@ constexpr Flag kGenerateFlags[] = {
     {"stop", "TEXT", "End the answer just before this text",
      [](auto& v, auto& to) { to.RequestField("stop") = v.Text(); }},
     {"ignore-eos", "", "Go on past the model's end token",
-     [](auto&, auto& to) { to.RequestField("ignore_eos") = true; }},
+     [](auto& v, auto& to) { to.RequestField("ignore_eos") = v.Bool(); }},
 };
 
 constexpr FlagGroup kFlagGroups[] = {
     {"General", std::nullopt, kGeneralFlags},
     {"Model", std::nullopt, kModelFlags},
+    {"Defaults for requests", std::nullopt, kRequestFlags},
     {"Engine", std::nullopt, kEngineFlags},
     {"Speculation", std::nullopt, kSpeculationFlags},
     {"Only for serve", Command::kServe, kServeFlags},
+    {"Limits, only for serve", Command::kServe, kLimitFlags},
     {"Only for generate", Command::kGenerate, kGenerateFlags},
 };
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "server/cli/command_line.h"
 #include "server/cli/flag_value.h"
+#include "server/cli/known_flags.h"
 #include "server/cli/settings.h"
 #include "server/cli/speculation_flags.h"
 
@@ -16,6 +16,7 @@ struct FlagTargets {
   ModelConfig& Model() { return *settings.config.mutable_model(); }
   EngineConfig& Engine() { return *settings.config.mutable_engine(); }
   ServerConfig& Server() { return *settings.config.mutable_server(); }
+  ServerLimits& Limits() { return *Server().mutable_limits(); }
   boost::json::value& RequestField(std::string_view name) { return settings.generate.fields[name]; }
 
   Settings settings;
@@ -25,7 +26,7 @@ struct FlagTargets {
 struct Flag {
   // With dashes between its words, and none before.
   const char* name;
-  // For --help. Empty for a switch; a list's ends in "...".
+  // For --help. Empty for a switch; a list's ends in "..."; one that has keys is "JSON".
   std::string_view value_name;
   const char* help;
   // Null for a flag that the parser itself acts on.
@@ -41,7 +42,7 @@ struct FlagGroup {
   std::span<const Flag> flags;
 };
 
-// Every flag, in the order in which they are listed and applied.
+// The flags that work, as --help lists them. absent_features.h has the rest of vLLM's.
 std::span<const FlagGroup> FlagGroups();
 
 }  // namespace outrider

@@ -3,6 +3,7 @@
 #include <boost/json/object.hpp>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "outrider/config.pb.h"
 
@@ -18,9 +19,16 @@ struct GenerateOptions {
   boost::json::object fields;
 };
 
+// Lines for the log, such as one for each flag that was accepted and has no effect.
+using Notes = std::vector<std::string>;
+
 struct Settings {
   Config config;
   GenerateOptions generate;
+  // In place of HF_TOKEN. It stays out of the config, which gets printed.
+  std::string hub_token;
+  bool print_config = false;
+  Notes notes;
 };
 
 }  // namespace outrider

@@ -1,108 +1,158 @@
 #include "server/cli/speculation_flags.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
-#include <boost/json/parse.hpp>
-#include <boost/json/serialize.hpp>
+#include <cctype>
+#include <span>
 
 #include "outrider/error.h"
+#include "server/cli/absent_features.h"
+#include "server/cli/draft_limits.h"
+#include "server/cli/plugin_options.h"
 
 namespace outrider {
 namespace {
 
-namespace json = boost::json;
 using google::protobuf::Any;
 
-struct ProposerType {
-  std::string_view url;
-  std::string_view description;
+constexpr std::string_view kNgram = "outrider.ngram.NgramConfig";
+constexpr std::string_view kDraftModel = "outrider.draft_model.DraftModelConfig";
+constexpr std::string_view kRejection = "outrider.rejection.RejectionConfig";
+constexpr std::string_view kSynthetic = "outrider.synthetic.SyntheticConfig";
+constexpr std::string_view kTypical = "outrider.typical.TypicalConfig";
+
+// One of vLLM's names for a way to draft or to verify.
+struct Method {
+  std::string_view name;
+  // The plugin's options. Empty if Outrider lacks the method.
+  std::string_view type;
+  // A model whose name has this in it implies the method.
+  std::string_view in_model_name;
 };
 
-constexpr ProposerType kNgram{"type.googleapis.com/outrider.ngram.NgramConfig",
-                              "n-gram speculation (--speculative-model '[ngram]')"};
-constexpr ProposerType kDraftModel{"type.googleapis.com/outrider.draft_model.DraftModelConfig",
-                                   "a draft model (--speculative-model NAME)"};
+constexpr Method kDraftMethods[] = {
+    {"ngram", kNgram},
+    {"ngram_gpu", kNgram},
+    {"draft_model", kDraftModel},
+    {"eagle3", "", "eagle3"},
+    {"eagle", "", "eagle-"},
+    {"dflash", "", "dflash"},
+    {"dspark", "", "dspark"},
+    {"dfly"},
+    {"medusa"},
+    {"mlp_speculator"},
+    {"mtp"},
+    {"suffix"},
+    {"custom_class"},
+    {"extract_hidden_states"},
+};
+constexpr Method kAcceptanceMethods[] = {{"rejection_sampler", kRejection},
+                                         {"typical_acceptance_sampler", kTypical}};
+constexpr Method kRejectionMethods[] = {
+    {"standard", kRejection}, {"synthetic", kSynthetic}, {"block"}, {"fly"}};
 
-// A key that sets one option of one proposer.
+std::string ReadCount(const FlagValue& value) { return std::to_string(value.Int(1)); }
+std::string ReadSize(const FlagValue& value) { return std::to_string(value.Size()); }
+std::string ReadText(const FlagValue& value) { return value.Text(); }
+std::string ReadReal(const FlagValue& value) { return fmt::to_string(value.NonNegative()); }
+std::string ReadSampling(const FlagValue& value) {
+  return value.Choice<const char*>({{"greedy", "SHARED_NOISE"}, {"probabilistic", "INDEPENDENT"}});
+}
+
+// A key that sets one option of each proposer or verifier of some types.
 struct OptionKey {
   std::string_view name;
-  const ProposerType* proposer;
-  void (*apply)(const FlagValue& value, json::object& options);
+  std::string_view field;
+  std::string (*read)(const FlagValue& value);
+  std::vector<std::string_view> types;
+  // Those types, in a note.
+  std::string_view users;
 };
 
-json::object& DraftModelOf(json::object& options) {
-  json::value& model = options["model"];
-  return model.is_object() ? model.get_object() : model.emplace_object();
+std::span<const OptionKey> OptionKeys() {
+  static const std::vector<OptionKey> keys = {
+      {"prompt_lookup_max", "max_length", ReadCount, {kNgram}, "n-gram speculation"},
+      {"prompt_lookup_min", "min_length", ReadCount, {kNgram}, "n-gram speculation"},
+      {"max_model_len", "max_model_len", ReadSize, {kNgram, kDraftModel}, "speculation"},
+      {"revision", "model.revision", ReadText, {kDraftModel}, "a draft model"},
+      {"draft_sample_method", "sampling", ReadSampling, {kDraftModel}, "a draft model"},
+      {"posterior_threshold", "posterior_threshold", ReadReal, {kTypical}, "typical acceptance"},
+      {"posterior_alpha", "posterior_alpha", ReadReal, {kTypical}, "typical acceptance"},
+  };
+  return keys;
 }
 
-constexpr OptionKey kOptionKeys[] = {
-    {"prompt_lookup_max", &kNgram, [](auto& v, auto& o) { o["max_length"] = v.Int(1); }},
-    {"prompt_lookup_min", &kNgram, [](auto& v, auto& o) { o["min_length"] = v.Int(1); }},
-    {"revision", &kDraftModel, [](auto& v, auto& o) { DraftModelOf(o)["revision"] = v.Text(); }},
-    {"max_model_len", &kDraftModel, [](auto& v, auto& o) { o["max_model_len"] = v.Int(1); }},
-    {"draft_sample_method", &kDraftModel,
-     [](const FlagValue& v, auto& o) {
-       o["sampling"] = v.Choice<const char*>({{"probabilistic", "INDEPENDENT"}});
-     }},
-};
-
-void RequireKnownKey(const std::string& key, const FlagValue& value) {
-  std::vector<std::string_view> known = {"method",
-                                         "model",
-                                         "num_speculative_tokens",
-                                         "rejection_sample_method",
-                                         "synthetic_acceptance_rates",
-                                         "synthetic_acceptance_length"};
-  for (const OptionKey& option : kOptionKeys) known.push_back(option.name);
-  if (std::ranges::find(known, key) != known.end()) return;
-  throw Error(fmt::format("{} does not support the key '{}': it takes {}", value.source, key,
-                          fmt::join(known, ", ")));
+std::vector<std::string_view> WorkingKeys() {
+  std::vector<std::string_view> keys = {"method",
+                                        "model",
+                                        "num_speculative_tokens",
+                                        "num_speculative_tokens_per_batch_size",
+                                        "disable_by_batch_size",
+                                        "acceptance_method",
+                                        "rejection_sample_method",
+                                        "synthetic_acceptance_rates",
+                                        "synthetic_acceptance_length"};
+  for (const OptionKey& key : OptionKeys()) keys.push_back(key.name);
+  return keys;
 }
 
-// Options go through JSON because only the plugins, not this program, link their messages.
-Any PackOptions(const json::object& options) {
-  Any packed;
-  const auto status =
-      google::protobuf::util::JsonStringToMessage(json::serialize(options), &packed);
-  if (!status.ok()) throw Error("cannot set a plugin's options: " + status.ToString());
-  return packed;
+bool HasType(const Any& options, std::string_view type) {
+  return options.type_url().ends_with(fmt::format("/{}", type));
 }
 
-json::object UnpackOptions(const Any& packed) {
-  google::protobuf::util::JsonPrintOptions format;
-  format.preserve_proto_field_names = true;
-  std::string text;
-  const auto status = google::protobuf::util::MessageToJsonString(packed, &text, format);
-  if (!status.ok()) throw Error("cannot read a proposer's options: " + status.ToString());
-  return json::parse(text).as_object();
-}
-
-// Returns whether there is a proposer of that type.
-template <typename Edit>
-bool EditProposers(Config& config, const ProposerType& type, const Edit& edit) {
-  bool found = false;
-  for (Any& proposer : *config.mutable_proposers()) {
-    if (proposer.type_url() != type.url) continue;
-    json::object options = UnpackOptions(proposer);
-    edit(options);
-    proposer = PackOptions(options);
-    found = true;
+// The proposers and the verifier that have one of these types.
+std::vector<Any*> OptionsOf(Config& config, const std::vector<std::string_view>& types) {
+  std::vector<Any*> found;
+  for (const std::string_view type : types) {
+    for (Any& proposer : *config.mutable_proposers()) {
+      if (HasType(proposer, type)) found.push_back(&proposer);
+    }
+    if (HasType(config.verifier(), type)) found.push_back(config.mutable_verifier());
   }
   return found;
+}
+
+std::string_view TypeOfMethod(const FlagValue& value, std::span<const Method> methods) {
+  // vLLM has a name of this form for each family of models.
+  const std::string name = value.Text().ends_with("_mtp") ? "mtp" : value.Text();
+  std::vector<std::string_view> supported;
+  for (const Method& method : methods) {
+    if (!method.type.empty()) supported.push_back(method.name);
+  }
+  const auto found = std::ranges::find(methods, name, &Method::name);
+  if (found == methods.end()) value.RefuseChoice(supported);
+  if (found->type.empty()) {
+    throw Error(fmt::format("{} is '{}', which is not supported: Outrider has {}", value.source,
+                            value.Text(), ListChoices(supported)));
+  }
+  return found->type;
 }
 
 bool NamesNgram(const FlagValue& model) {
   return model.Text() == "[ngram]" || model.Text() == "ngram";
 }
 
-const ProposerType* ChooseType(const FlagValue* method, const FlagValue* model) {
-  if (method == nullptr) return NamesNgram(*model) ? &kNgram : &kDraftModel;
-  const auto* type = method->Choice<const ProposerType*>(
-      {{"ngram", &kNgram}, {"ngram_gpu", &kNgram}, {"draft_model", &kDraftModel}});
-  if (model == nullptr && type == &kDraftModel) throw Error(method->source + " needs a model");
-  if (model != nullptr && NamesNgram(*model) != (type == &kNgram)) {
+std::string_view TypeOfModel(const FlagValue& model) {
+  if (NamesNgram(model)) return kNgram;
+  std::string name = model.Text();
+  for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
+  for (const Method& method : kDraftMethods) {
+    if (method.in_model_name.empty() || name.find(method.in_model_name) == name.npos) continue;
+    if (!method.type.empty()) return method.type;
+    throw Error(fmt::format(
+        "{} is by its name for the method '{}', which is not supported; if '{}' is a plain draft "
+        "model, give --spec-method draft_model",
+        model.source, method.name, model.Text()));
+  }
+  return kDraftModel;
+}
+
+std::string_view ChooseProposerType(const FlagValue* method, const FlagValue* model) {
+  if (method == nullptr) return TypeOfModel(*model);
+  const std::string_view type = TypeOfMethod(*method, kDraftMethods);
+  if (model == nullptr && type != kNgram) throw Error(method->source + " needs a model");
+  if (model != nullptr && NamesNgram(*model) != (type == kNgram)) {
     throw Error(fmt::format("{} is {}, which does not fit the model '{}'", method->source,
                             method->Text(), model->Text()));
   }
@@ -111,53 +161,37 @@ const ProposerType* ChooseType(const FlagValue* method, const FlagValue* model) 
 
 }  // namespace
 
-void SpeculationFlags::Set(const std::string& key, FlagValue value) {
-  if (const FlagValue* earlier = Find(key)) {
+void SpeculationFlags::Set(const std::string& key, const FlagValue& value) {
+  const FlagValue* earlier = Find(key);
+  if (earlier != nullptr && earlier->from_file == value.from_file) {
     throw Error(fmt::format("{} and {} set the same thing", earlier->source, value.source));
   }
-  values_.emplace(key, std::move(value));
+  values_[key] = value;
 }
 
-void SpeculationFlags::SetFromJson(const FlagValue& value) {
-  boost::system::error_code error;
-  const json::value parsed = json::parse(value.Text(), error);
-  if (!parsed.is_object()) value.Refuse("a JSON object");
-  json::object object = parsed.get_object();
-  // vLLM's rule: a lone bound serves as both.
-  json::value longest = object["prompt_lookup_max"];
-  json::value shortest = object["prompt_lookup_min"];
-  if (longest.is_null()) object["prompt_lookup_max"] = shortest;
-  if (shortest.is_null()) object["prompt_lookup_min"] = longest;
-
-  for (const auto& member : object) {
-    if (member.value().is_null()) continue;
-    const std::string key(member.key());
-    RequireKnownKey(key, value);
-    const json::string* text = member.value().if_string();
-    Set(key, {.source = fmt::format("{} in {}", key, value.source),
-              .words = {text != nullptr ? std::string(*text) : json::serialize(member.value())}});
+void SpeculationFlags::SetFromJson(const FlagValue& value, Notes& notes) {
+  const std::vector<std::string_view> working = WorkingKeys();
+  const std::map<std::string, FlagValue> members = value.Members();
+  // A method that Outrider lacks is the cause to name, and not one of the keys that go with it.
+  if (members.contains("method")) TypeOfMethod(members.at("method"), kDraftMethods);
+  for (const auto& [key, member] : members) {
+    if (std::ranges::find(working, key) == working.end()) {
+      AcceptKeyIfHarmless(key, member, working, AbsentSpeculationKeys(), notes);
+      continue;
+    }
+    Set(key, member);
+    // vLLM's rule: a lone bound serves as both.
+    if (key == "prompt_lookup_max") SetDefault("prompt_lookup_min", member);
+    if (key == "prompt_lookup_min") SetDefault("prompt_lookup_max", member);
   }
 }
 
-void SpeculationFlags::ApplyTo(Config& config) const {
+void SpeculationFlags::ApplyTo(Config& config, Notes& notes) const {
   ChooseProposer(config);
   ChooseVerifier(config);
-  for (const OptionKey& key : kOptionKeys) {
-    const FlagValue* value = Find(std::string(key.name));
-    if (value == nullptr) continue;
-    if (!EditProposers(config, *key.proposer, [&](auto& options) { key.apply(*value, options); })) {
-      throw Error(fmt::format("{} needs {}", value->source, key.proposer->description));
-    }
-  }
-  if (const FlagValue* tokens = Find("num_speculative_tokens")) {
-    if (config.proposers().empty()) throw Error(tokens->source + " needs --speculative-model");
-    config.mutable_engine()->set_num_speculative_tokens(tokens->Int(1));
-  }
-  if (share_load_format_ || Find("model") != nullptr) {
-    const std::string format = ModelConfig::LoadFormat_Name(config.model().load_format());
-    EditProposers(config, kDraftModel,
-                  [&](json::object& options) { DraftModelOf(options)["load_format"] = format; });
-  }
+  SetSyntheticAcceptance(config);
+  SetPluginOptions(config, notes);
+  SetDraftLengths(config, notes);
 }
 
 const FlagValue* SpeculationFlags::Find(const std::string& key) const {
@@ -169,40 +203,89 @@ void SpeculationFlags::ChooseProposer(Config& config) const {
   const FlagValue* method = Find("method");
   const FlagValue* model = Find("model");
   if (method == nullptr && model == nullptr) return;
-  const ProposerType* type = ChooseType(method, model);
-  json::object options{{"@type", type->url}};
-  if (type == &kDraftModel) DraftModelOf(options)["path"] = model->Text();
+  const std::string_view type = ChooseProposerType(method, model);
   config.clear_proposers();
-  *config.add_proposers() = PackOptions(options);
+  Any& options = *config.add_proposers() = MakeOptions(type);
+  if (type != kNgram) SetOption(options, "model.path", model->Text());
+  for (const OptionKey& key : OptionKeys()) {
+    const auto value = defaults_.find(std::string(key.name));
+    if (value != defaults_.end() && std::ranges::count(key.types, type) > 0) {
+      SetOption(options, key.field, key.read(value->second));
+    }
+  }
 }
 
 void SpeculationFlags::ChooseVerifier(Config& config) const {
+  const FlagValue* older = Find("acceptance_method");
+  const FlagValue* newer = Find("rejection_sample_method");
+  if (older == nullptr && newer == nullptr) return;
+  const std::string_view older_type = older ? TypeOfMethod(*older, kAcceptanceMethods) : "";
+  const std::string_view newer_type = newer ? TypeOfMethod(*newer, kRejectionMethods) : "";
+  if (older && newer && older->from_file == newer->from_file && older_type != newer_type) {
+    throw Error(fmt::format("{} and {} choose different verifiers", older->source, newer->source));
+  }
+  const std::string_view type = !newer || (older && newer->from_file) ? older_type : newer_type;
+  if (type == kRejection) {
+    config.clear_verifier();
+  } else if (!HasType(config.verifier(), type) || type == kSynthetic) {
+    *config.mutable_verifier() = MakeOptions(type);
+  }
+}
+
+void SpeculationFlags::SetSyntheticAcceptance(Config& config) const {
   const FlagValue* method = Find("rejection_sample_method");
   const FlagValue* rates = Find("synthetic_acceptance_rates");
   const FlagValue* length = Find("synthetic_acceptance_length");
-  if (method == nullptr || !method->Choice<bool>({{"standard", false}, {"synthetic", true}})) {
+  if (method == nullptr || !HasType(config.verifier(), kSynthetic)) {
     if (const FlagValue* stray = rates != nullptr ? rates : length) {
       throw Error(stray->source + " needs the rejection_sample_method 'synthetic'");
     }
-    if (method != nullptr) config.clear_verifier();
     return;
   }
   if ((rates == nullptr) == (length == nullptr)) {
     throw Error(method->source +
                 " needs either synthetic_acceptance_rates or synthetic_acceptance_length");
   }
-  json::object acceptance;
-  if (length != nullptr) {
-    acceptance["length"] = length->Real();
-  } else {
-    boost::system::error_code error;
-    const json::array* list = (acceptance["rates"] = json::parse(rates->Text(), error)).if_array();
-    if (list == nullptr || !std::ranges::all_of(*list, &json::value::is_number))
-      rates->Refuse("a list of numbers");
+  Any& options = *config.mutable_verifier();
+  if (length != nullptr) return SetOption(options, "acceptance.length", ReadReal(*length));
+  for (const FlagValue& rate : rates->Items("a list of numbers")) {
+    SetOption(options, "acceptance.rates", ReadReal(rate));
   }
-  *config.mutable_verifier() =
-      PackOptions({{"@type", "type.googleapis.com/outrider.synthetic.SyntheticConfig"},
-                   {"acceptance", acceptance}});
+}
+
+void SpeculationFlags::SetPluginOptions(Config& config, Notes& notes) const {
+  for (const OptionKey& key : OptionKeys()) {
+    const FlagValue* value = Find(std::string(key.name));
+    if (value == nullptr) continue;
+    const std::string text = key.read(*value);
+    const std::vector<Any*> users = OptionsOf(config, key.types);
+    for (Any* options : users) SetOption(*options, key.field, text);
+    if (users.empty()) {
+      NoteNoEffect(*value, fmt::format("it is for {}, which is not in use", key.users), notes);
+    } else if (text == "SHARED_NOISE") {
+      notes.push_back(value->source +
+                      " is greedy: drafts are picked under the target's noise, as by default");
+    }
+  }
+  if (!share_load_format_ && Find("model") == nullptr) return;
+  for (Any* options : OptionsOf(config, {kDraftModel})) {
+    SetOption(*options, "model.load_format", std::to_string(config.model().load_format()));
+  }
+}
+
+void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {
+  if (const FlagValue* tokens = Find("num_speculative_tokens")) {
+    if (config.proposers().empty()) throw Error(tokens->source + " needs --speculative-model");
+    config.mutable_engine()->set_num_speculative_tokens(tokens->Int(1));
+  }
+  for (const auto& [key, set] :
+       {std::pair{"num_speculative_tokens_per_batch_size", &SetDraftLimits},
+        std::pair{"disable_by_batch_size", &StopDraftingFrom}}) {
+    const FlagValue* value = Find(key);
+    if (value == nullptr) continue;
+    set(*value, *config.mutable_engine());
+    if (config.proposers().empty()) NoteNoEffect(*value, "speculation is not in use", notes);
+  }
 }
 
 }  // namespace outrider

@@ -5,33 +5,41 @@
 
 #include "outrider/config.pb.h"
 #include "server/cli/flag_value.h"
+#include "server/cli/settings.h"
 
 namespace outrider {
 
 // Gathers what the command line says about speculation, under the keys of vLLM's
-// --speculative-config, and turns it into proposers and a verifier. Every method throws Error,
-// naming the flag.
+// --speculative-config, and turns it into proposers, a verifier and draft limits. Every method
+// throws Error, naming the flag.
 class SpeculationFlags {
  public:
-  // Refuses a key that is set already.
-  void Set(const std::string& key, FlagValue value);
+  // Refuses a key that is set already, unless this overrides a file.
+  void Set(const std::string& key, const FlagValue& value);
+
+  // For a proposer that the flags choose, if nothing sets the key.
+  void SetDefault(const std::string& key, const FlagValue& value) { defaults_[key] = value; }
 
   // Sets the keys of a --speculative-config object.
-  void SetFromJson(const FlagValue& value);
+  void SetFromJson(const FlagValue& value, Notes& notes);
 
   // Has draft models load as the target does.
   void ShareLoadFormat() { share_load_format_ = true; }
 
   // A model or a method replaces the proposers of `config`; other keys adjust those that it has.
-  // The shipped plugins must be loaded, since they define the proposers' options.
-  void ApplyTo(Config& config) const;
+  // The shipped plugins must be loaded, since they define the options.
+  void ApplyTo(Config& config, Notes& notes) const;
 
  private:
   const FlagValue* Find(const std::string& key) const;
   void ChooseProposer(Config& config) const;
   void ChooseVerifier(Config& config) const;
+  void SetSyntheticAcceptance(Config& config) const;
+  void SetPluginOptions(Config& config, Notes& notes) const;
+  void SetDraftLengths(Config& config, Notes& notes) const;
 
   std::map<std::string, FlagValue> values_;
+  std::map<std::string, FlagValue> defaults_;
   bool share_load_format_ = false;
 };
 

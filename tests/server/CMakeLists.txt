@@ -1,4 +1,5 @@
 add_subdirectory(chat_template)
+add_subdirectory(cli)
 add_subdirectory(tokenizer)
 
 outrider_add_test(generation_test
@@ -14,6 +15,3 @@ outrider_add_test(service_test SOURCES service/service_test.cc LINK outrider_ser
 
 outrider_add_plugin(faulty DIRECTORY ${PROJECT_BINARY_DIR}/tests/libraries
   PROTO end_to_end/faulty.proto SOURCES end_to_end/faulty_plugin.cc)
-
-outrider_add_test(command_line_test
-  SOURCES cli/command_line_test.cc LINK outrider_assembly outrider_command_line)
