@@ -83,6 +83,8 @@ const AddedTokenFinder::Entry* AddedTokenFinder::LongestPrefix(std::string_view 
 void AddedTokenFinder::Split(std::string_view text, std::vector<TokenId>& out,
                              const TextSink& between) const {
   size_t done = 0;
+  // Where the last run of swallowed spaces ended, so that no run is scanned twice.
+  size_t spaces_end = 0;
   for (size_t at = 0; at < text.size();) {
     const Entry* entry = LongestPrefix(text.substr(at));
     if (entry == nullptr) {
@@ -97,7 +99,8 @@ void AddedTokenFinder::Split(std::string_view text, std::vector<TokenId>& out,
     if (token.lstrip) before = TrimEnd(before);
     if (!before.empty()) between(before, done);
     out.push_back(id);
-    done = token.rstrip ? SkipSpace(text, std::max(at, done)) : at;
+    if (token.rstrip) spaces_end = SkipSpace(text, std::max(at, spaces_end));
+    done = token.rstrip ? spaces_end : at;
   }
   if (done < text.size()) between(text.substr(done), done);
 }

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <queue>
 
 #include "server/tokenizer/fields.h"
+#include "server/tokenizer/merge_queue.h"
 #include "server/tokenizer/utf8.h"
 
 namespace outrider {
@@ -121,17 +121,14 @@ size_t Bpe::MergeAll(std::span<TokenId> tokens) const {
     return paired ? FindMerge(tokens[left], tokens[links[left].after]) : nullptr;
   };
 
-  // Ranks and positions: the best merge comes first, and the leftmost among equals.
-  using Candidate = std::pair<int, int>;
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
+  MergeQueue candidates(count);
   const auto consider = [&](int left) {
-    if (const Merge* merge = merge_at(left)) candidates.emplace(merge->rank, left);
+    if (const Merge* merge = merge_at(left)) candidates.Push(merge->rank, left);
   };
   for (int i = 0; i < count; ++i) consider(i);
 
-  while (!candidates.empty()) {
-    const auto [rank, left] = candidates.top();
-    candidates.pop();
+  while (const auto candidate = candidates.Pop()) {
+    const auto [rank, left] = *candidate;
     const Merge* merge = merge_at(left);
     if (merge == nullptr || merge->rank != rank) continue;  // One side has merged since.
     const int right = links[left].after;

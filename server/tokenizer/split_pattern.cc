@@ -4,10 +4,12 @@
 #include <fmt/core.h>
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
-#include <limits>
+#include <cstdint>
 #include <new>
+#include <optional>
 #include <string>
 
 #include "outrider/error.h"
@@ -96,17 +98,39 @@ Owned<pcre2_code> Compile(const std::string& pattern) {
   return Own(code, pcre2_code_free);
 }
 
+// Limits in proportion to a text. PCRE2's fixed ones are too low for backing out of a long run of
+// spaces, or for many repeats of a group; with none, a careless pattern could run for ever.
+class RoomyLimits {
+ public:
+  explicit RoomyLimits(size_t text_size)
+      : stack_(
+            pcre2_jit_stack_create(kLeastStack, kLeastStack + kStackPerByte * text_size, nullptr),
+            pcre2_jit_stack_free) {
+    pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get());
+    pcre2_set_match_limit(context_.get(),
+                          std::min<size_t>(kLeastSteps + kStepsPerByte * text_size, UINT32_MAX));
+  }
+
+  pcre2_match_context* Context() const { return context_.get(); }
+
+ private:
+  // The stack is address space, which takes memory only as far as it is used.
+  static constexpr size_t kLeastStack = size_t{1} << 20;
+  static constexpr size_t kStackPerByte = 64;
+  static constexpr size_t kLeastSteps = 10'000'000;
+  static constexpr size_t kStepsPerByte = 64;
+
+  Owned<pcre2_jit_stack> stack_;  // Null where PCRE2 has no JIT compiler.
+  Owned<pcre2_match_context> context_ =
+      Own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+};
+
 }  // namespace
 
 struct SplitPattern::Compiled {
-  explicit Compiled(std::string_view pattern) : code(Compile(TranslateToPcre2(pattern))) {
-    // Backing out of a long run of spaces is linear, but counts against the limit.
-    pcre2_set_match_limit(context.get(), std::numeric_limits<uint32_t>::max());
-  }
+  explicit Compiled(std::string_view pattern) : code(Compile(TranslateToPcre2(pattern))) {}
 
   Owned<pcre2_code> code;
-  Owned<pcre2_match_context> context =
-      Own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
 };
 
 SplitPattern::SplitPattern(std::string_view pattern)
@@ -120,13 +144,20 @@ void SplitPattern::Split(std::string_view text, const PieceSink& sink) const {
   };
   const auto match = Own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const PCRE2_SIZE* span = pcre2_get_ovector_pointer(match.get());
+  std::optional<RoomyLimits> limits;
   for (size_t from = 0; from < text.size();) {
     // The UTF-8 check would read the whole rest of the text for each match.
     const int result =
         pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
-                    from, PCRE2_NO_UTF_CHECK, match.get(), compiled_->context.get());
+                    from, PCRE2_NO_UTF_CHECK, match.get(), limits ? limits->Context() : nullptr);
+    if (!limits && (result == PCRE2_ERROR_MATCHLIMIT || result == PCRE2_ERROR_JIT_STACKLIMIT)) {
+      limits.emplace(text.size());
+      continue;
+    }
     if (result == PCRE2_ERROR_NOMATCH) break;
-    if (result < 0) throw Error("the tokenizer cannot split the text: " + Pcre2Message(result));
+    if (result < 0) {
+      throw Error("the tokenizer's regular expression fails on the text: " + Pcre2Message(result));
+    }
     cut_at(span[0]);
     cut_at(span[1]);
     from = span[1];

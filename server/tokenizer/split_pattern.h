@@ -17,7 +17,8 @@ class SplitPattern {
   // differently.
   explicit SplitPattern(std::string_view pattern);
 
-  // Cuts valid UTF-8 before and after every match. No piece is empty.
+  // Cuts valid UTF-8 before and after every match. No piece is empty. Throws Error if one match
+  // backtracks out of all proportion to the text.
   void Split(std::string_view text, const PieceSink& sink) const;
 
  private:

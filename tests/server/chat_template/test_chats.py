@@ -1,5 +1,6 @@
 """Whole chats, compared with transformers' apply_chat_template."""
 
+import itertools
 import json
 import random
 import shutil
@@ -116,6 +117,17 @@ def test_each_familys_constructs(render, tokenizer, smollm2, template, tmp_path)
         assert render(chat, folder=tmp_path) == expected
         rendered += "text" in expected
     assert rendered > 100
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
+def test_many_or_long_messages(render, tokenizer, template):
+    source = template.read_text(encoding="utf-8")
+    for contents in (TEXTS * 500, [unit * 200_000 for unit in (" ", "</think>\n", "世", "e")]):
+        roles = itertools.cycle(["user", "assistant"])
+        messages = [{"role": next(roles), "content": content} for content in contents]
+        chat = {"messages": messages, "bos_token": "<begin>", "eos_token": "<end>"}
+        same = render(chat, source=source)["text"] == reference(tokenizer, chat, source)["text"]
+        assert same  # Kept apart, since pytest would take minutes to show the difference.
 
 
 @pytest.mark.parametrize("newer_config", [{}, {"added_tokens_decoder": {}}], ids=["old", "new"])

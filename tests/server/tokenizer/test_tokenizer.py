@@ -9,7 +9,8 @@ import subprocess
 import pytest
 from tokenizers import AddedToken, Tokenizer
 
-from server.tokenizer.families import FAMILIES, edited
+from server.tokenizer.families import FAMILIES, byte_level, edited, split_by
+from server.tokenizer.hard_texts import hard_texts, with_hard_tokens
 from server.tokenizer.samples import TEXTS, generated
 
 MEGABYTE = 1 << 20
@@ -57,6 +58,25 @@ def compare(ask):
     return run
 
 
+@pytest.fixture
+def compare_long(ask, tmp_path):
+    """Compares the ids of named texts, and their decoding. Names keep a failure's report short."""
+
+    def run(reference, texts):
+        saved(reference, tmp_path)
+        encoded = ask(tmp_path, "encode", texts.values())
+        decoded = ask(tmp_path, "decode", encoded, special=True)
+        differing = [
+            name
+            for (name, text), tokens, back in zip(texts.items(), encoded, decoded, strict=True)
+            if tokens != reference.encode(text, add_special_tokens=False).ids
+            or back != reference.decode(tokens, skip_special_tokens=False)
+        ]
+        assert differing == []
+
+    return run
+
+
 def saved(tokenizer, folder):
     tokenizer.save(str(folder / "tokenizer.json"))
     return tokenizer
@@ -81,11 +101,14 @@ def test_merges_spelled_as_strings(compare, tmp_path, family):
 
 
 @pytest.mark.parametrize("family", ["llama2", "llama3"])
-def test_merges_in_any_order(compare, tmp_path, family):
+def test_merges_in_any_order(compare, compare_long, tmp_path, family):
     """Converted vocabularies rank some merges before those that make their halves."""
     tokenizer = Tokenizer.from_str(trained(family))
     tokenizer = edited(tokenizer, lambda model: random.Random(3).shuffle(model["merges"]))
     compare(tmp_path, saved(tokenizer, tmp_path), count=200)
+    rng = random.Random(4)
+    words = [word for word in " ".join(TEXTS).split() if word.isalpha()]
+    compare_long(tokenizer, {"one word": "".join(rng.choices(words, k=5000))} | hard_texts(5000))
 
 
 @pytest.mark.parametrize("family", ["llama2", "mistral", "qwen"])
@@ -121,6 +144,23 @@ def test_config_is_read_as_transformers_reads_it(compare, tmp_path, config):
     config = {"tokenizer_class": "LlamaTokenizer", **config}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     compare(tmp_path, LlamaTokenizer.from_pretrained(tmp_path).backend_tokenizer, count=200)
+
+
+@pytest.mark.parametrize("family", ["llama2", "mistral", "llama3", "nemo", "qwen", "smollm2"])
+def test_hard_texts(compare_long, smollm2, family):
+    if family == "smollm2":
+        tokenizer = Tokenizer.from_file(str(smollm2("135M") / "tokenizer.json"))
+    else:
+        tokenizer = Tokenizer.from_str(trained(family))
+    texts = hard_texts(MEGABYTE // 16)
+    # On this one, the reference is quadratic.
+    texts["swallowed tokens"] = texts["swallowed tokens"][:2000]
+    compare_long(with_hard_tokens(tokenizer), texts)
+
+
+def test_a_repeated_group_outgrows_the_regex_stack(compare_long):
+    tokenizer = byte_level(split_by(r"(?:\r\n|\n| )+|\S+"), [])
+    compare_long(tokenizer, {"line ends": "a" + "\r\n\n " * 50_000 + "b c"})
 
 
 @pytest.mark.parametrize("family", ["llama2", "nemo", "qwen", "smollm"])

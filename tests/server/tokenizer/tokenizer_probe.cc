@@ -1,16 +1,29 @@
 // Usage: tokenizer_probe FOLDER. Answers each line of JSON on standard input with one line.
 //   {"encode": TEXT, "special": ADD} gives ids, and {"decode": IDS, "special": KEEP} gives text.
 //   {"spell": ID} gives the token's spelling.
+//   {"time": TEXT} gives the CPU seconds that encoding it takes, and then decoding it.
 
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
+#include <ctime>
 #include <iostream>
 
 #include "server/tokenizer/tokenizer.h"
 
 namespace {
 
+double CpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+boost::json::array Time(const outrider::Tokenizer& tokenizer, std::string_view text) {
+  const double start = CpuSeconds();
+  const auto ids = tokenizer.Encode(text, false);
+  const double encoded = CpuSeconds();
+  tokenizer.Decode(ids, false);
+  return {encoded - start, CpuSeconds() - encoded};
+}
+
 boost::json::value Answer(const outrider::Tokenizer& tokenizer, const boost::json::object& query) {
+  if (const auto* text = query.if_contains("time")) return Time(tokenizer, text->as_string());
   if (const auto* id = query.if_contains("spell")) {
     return boost::json::string(tokenizer.Spelling(id->to_number<outrider::TokenId>()));
   }
