@@ -1,4 +1,5 @@
-outrider_add_library(outrider_json_file SOURCES json_field.cc json_file.cc LINK Boost::json)
+outrider_add_library(outrider_json_file
+  SOURCES json_field.cc json_file.cc LINK Boost::json PkgConfig::Utf8proc)
 
 outrider_add_library(outrider_checkpoint
   SOURCES

@@ -218,6 +218,7 @@ class Evaluator {
   Value Evaluate(const Expression& node, const ScopePtr& scope) {
     Descend();
     line_ = node.line;
+    if (!node.operands.empty()) budget_.CheckTime();
     Value value = Compute(node, scope);
     budget_.Spend(value.OwnedBytes());
     --depth_;

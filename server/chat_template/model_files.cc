@@ -4,6 +4,7 @@
 
 #include "outrider/error.h"
 #include "runtime/checkpoint/json_file.h"
+#include "server/chat_template/text.h"
 
 namespace outrider {
 namespace {
@@ -71,7 +72,11 @@ void AddConfigTemplates(const json::value& field, const fs::path& file, ChatFile
 
 }  // namespace
 
-TemplateSource ReadTemplate(const fs::path& file) { return {ReadTextFile(file), file.string()}; }
+TemplateSource ReadTemplate(const fs::path& file) {
+  std::string text = ReadUtf8File(file);
+  if (jinja::Strip(text).empty()) throw Error(fmt::format("{}: is empty", file.string()));
+  return {std::move(text), file.string()};
+}
 
 ChatFiles ReadChatFiles(const fs::path& model_folder, std::optional<TemplateSource> chosen) {
   ChatFiles files;

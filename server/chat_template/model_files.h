@@ -19,7 +19,7 @@ struct ChatFiles {
   std::map<std::string, std::string> special_tokens;  // Such as bos_token.
 };
 
-// Throws Error, naming the file.
+// Throws Error, naming the file, if it is unreadable, blank or not UTF-8.
 TemplateSource ReadTemplate(const std::filesystem::path& file);
 
 // Follows the order of precedence that ChatTemplate::Load describes; a `chosen` template takes the

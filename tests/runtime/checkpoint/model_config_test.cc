@@ -4,6 +4,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "tests/support/errors.h"
+#include "tests/support/saved_forms.h"
 #include "tests/support/temp_dir.h"
 
 namespace outrider::test {
@@ -96,6 +97,20 @@ BOOST_AUTO_TEST_CASE(NamesAMissingOrMalformedFile) {
   CheckError([&] { ReadModelShape(folder.Path()); }, {"config.json", "No such file"});
   folder.Write("config.json", "{\n\"hidden_size\": ,}");
   CheckError([&] { ReadModelShape(folder.Path()); }, {"config.json:2", "not valid JSON"});
+  folder.Write("config.json", {"\xFF\xFE{\0}\0", 6});  // UTF-16, as PowerShell writes it.
+  CheckError([&] { ReadModelShape(folder.Path()); }, {"config.json:1", "not UTF-8"});
+}
+
+BOOST_AUTO_TEST_CASE(FilesReadTheSameHoweverTheyWereSaved) {
+  const auto configs = SavedJsonForms(R"({"model_type": "llama", "vocab_size": 77})");
+  const auto generation_configs = SavedJsonForms(R"({"eos_token_id": 4})");
+  for (size_t form = 0; form < configs.size(); ++form) {
+    const TempDir folder;
+    folder.Write("config.json", configs[form]);
+    folder.Write("generation_config.json", generation_configs[form]);
+    BOOST_TEST(ReadModelShape(folder.Path()).vocabulary == 77);
+    BOOST_TEST(ReadEndTokens(folder.Path()) == std::vector<TokenId>{4});
+  }
 }
 
 BOOST_AUTO_TEST_CASE(EndTokensAreTheUnionOfThreeFiles) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tests/support/errors.h"
+#include "tests/support/saved_forms.h"
 #include "tests/support/temp_dir.h"
 
 namespace outrider::test {
@@ -70,6 +71,14 @@ BOOST_AUTO_TEST_CASE(ReadsOnlyTheShardsThatTheIndexNames) {
   BOOST_TEST(Text(checkpoint->Get("a")) == "aa");
   BOOST_TEST(Text(checkpoint->Get("b")) == "bb");
   CheckError([&] { checkpoint->GetFloats("b", {2}); }, {"two.safetensors", "b has shape"});
+}
+
+BOOST_AUTO_TEST_CASE(TheIndexReadsTheSameHoweverItWasSaved) {
+  Write("one.safetensors", Contents(Entry("a", "F16", "1", 0, 2), "aa"));
+  for (const std::string& form : SavedJsonForms(R"({"weight_map": {"a": "one.safetensors"}})")) {
+    Write("model.safetensors.index.json", form);
+    BOOST_TEST(Text(OpenSafetensors(Path())->Get("a")) == "aa");
+  }
 }
 
 BOOST_AUTO_TEST_CASE(RefusesShardsThatDisagreeWithTheIndex) {

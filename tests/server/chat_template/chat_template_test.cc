@@ -7,6 +7,7 @@
 #include "server/chat_template/parser.h"
 #include "server/chat_template/text.h"
 #include "tests/support/errors.h"
+#include "tests/support/saved_forms.h"
 #include "tests/support/temp_dir.h"
 
 namespace outrider {
@@ -70,6 +71,25 @@ BOOST_FIXTURE_TEST_CASE(TheOverrideBeatsTheFileWhichBeatsTheConfig, ModelFolder)
   BOOST_TEST(ChatTemplate::FromText(Path(), "text{{ eos_token }}").Render(with_tools) == "text.");
 }
 
+BOOST_FIXTURE_TEST_CASE(FilesReadTheSameHoweverTheyWereSaved, ModelFolder) {
+  const std::string config =
+      R"({"bos_token": "<é>", "chat_template": "{{ bos_token ~ eos_token }}"})";
+  const std::vector<std::string> maps = test::SavedJsonForms(R"({"eos_token": "."})");
+  for (const std::string& form : test::SavedJsonForms(config)) {
+    WriteConfig(form);
+    for (const std::string& map : maps) {
+      Write("special_tokens_map.json", map);
+      BOOST_TEST(Rendered() == "<é>.");
+    }
+  }
+  // Blank lines in a template are part of the prompt.
+  for (const std::string& form : test::SavedForms("{% if true %}\né\n\n{{ '\n' }}{% endif %}.\n")) {
+    const std::filesystem::path file = Write("chat_template.jinja", form);
+    BOOST_TEST(Rendered() == "é\n\n\n.");
+    BOOST_TEST(ChatTemplate::Load(Path() / "other", file).value().Render({}) == "é\n\n\n.");
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(BadFilesAreNamed, ModelFolder) {
   CheckError([&] { ChatTemplate::Load(Path(), Path() / "absent.jinja"); }, {"absent.jinja"});
   WriteConfig("{");
@@ -87,6 +107,10 @@ BOOST_FIXTURE_TEST_CASE(BadFilesAreNamed, ModelFolder) {
   CheckLoadError({"chat_template.jinja: cannot be read"});
   Write("lost", "a\r\n{# b\n#}\n{% if x %}\n");
   CheckLoadError({"chat_template.jinja:4: this block has no 'endif'"});
+  Write("lost", "a\ncaf\xE9\n");
+  CheckLoadError({"chat_template.jinja:2: not UTF-8"});
+  Write("lost", "\uFEFF\r\n");
+  CheckLoadError({"chat_template.jinja: is empty"});
 }
 
 BOOST_AUTO_TEST_CASE(SyntaxErrorsGiveTheLineAndTheCause) {
@@ -137,6 +161,8 @@ BOOST_AUTO_TEST_CASE(TheBudgetEndsALongOrHungryRendering) {
   };
   const std::string endless = Repeat("{% for i in range(9999) %}", 4) + Repeat("{% endfor %}", 4);
   CheckError([&] { run(endless, jinja::Budget(std::chrono::milliseconds(1))); }, {"too long"});
+  const std::string wide = "{% set s = 's' * 2 ** 22 %}{{ [" + Repeat("s | length,", 5000) + "] }}";
+  CheckError([&] { run(wide, jinja::Budget(std::chrono::milliseconds(200))); }, {"too long"});
   const jinja::Budget small(std::chrono::hours(1), size_t{16} << 20);
   CheckError([&] { run(Iterate("namespace(a='x' * 9999)"), small); }, {"too much memory"});
 }

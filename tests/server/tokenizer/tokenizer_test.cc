@@ -4,6 +4,7 @@
 
 #include "tests/server/tokenizer/tiny_tokenizers.h"
 #include "tests/support/errors.h"
+#include "tests/support/saved_forms.h"
 
 namespace outrider::test {
 namespace {
@@ -102,6 +103,33 @@ BOOST_AUTO_TEST_CASE(NamesTheMalformedField) {
   CheckRefused("/normalizer/normalizers/1/pattern/String", R"("")", "String: must not be empty");
   CheckRefused("/post_processor/special_tokens/<s>/ids/0", "13", "13 is not in the vocabulary");
   CheckRefused("/post_processor/single", "[]", "post_processor.single: must hold");
+}
+
+BOOST_AUTO_TEST_CASE(RefusesAnAbsurdNumberOfSteps) {
+  const boost::json::array steps(65, {{"type", "Digits"}});
+  const boost::json::value sequence = {{"type", "Sequence"}, {"pretokenizers", steps}};
+  CheckRefused("/pre_tokenizer", boost::json::serialize(sequence), "has more than 64 steps");
+}
+
+BOOST_AUTO_TEST_CASE(StopsAPatternThatBacktracksWithoutEnd) {
+  boost::json::value document = TinySentencePiece();
+  document.at("pre_tokenizer") = {
+      {"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", "(?:a+)+[bc]"}}}};
+  const Tokenizer tokenizer = LoadFrom(document);
+  CheckError([&] { tokenizer.Encode(std::string(64, 'a'), false); }, {"match limit"});
+}
+
+BOOST_AUTO_TEST_CASE(FilesReadTheSameHoweverTheyWereSaved) {
+  boost::json::value document = TinySentencePiece();
+  document.at_pointer("/model/vocab/b") = 7.0;
+  const std::vector<std::string> files = SavedJsonForms(boost::json::serialize(document));
+  const std::vector<std::string> configs = SavedJsonForms(R"({"eos_token": "<é>"})");
+  for (size_t form = 0; form < files.size(); ++form) {
+    const TempDir folder;
+    folder.Write("tokenizer.json", files[form]);
+    folder.Write("tokenizer_config.json", configs[form]);
+    BOOST_TEST(Tokenizer::Load(folder.Path()).Encode("ab<é>", true) == (std::vector{0, 3, 7, 13}));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(NamesTheBadFile) {
