@@ -1,5 +1,7 @@
 outrider_add_test(checkpoint_test
-  SOURCES dummy_checkpoint_test.cc model_config_test.cc safetensors_test.cc vocabulary_file_test.cc
+  SOURCES
+    dummy_checkpoint_test.cc model_config_test.cc properties_test.cc safetensors_test.cc
+    vocabulary_file_test.cc
   LINK outrider_checkpoint)
 outrider_add_probe(config_probe SOURCES config_probe.cc LINK outrider_checkpoint)
 outrider_add_probe(hub_probe SOURCES hub_probe.cc LINK outrider_checkpoint)
