@@ -2,7 +2,8 @@
 # Set-up shared by quickstart, test and lint, which source this file.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-venv=${XDG_CACHE_HOME:-$HOME/.cache}/outrider/venv
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/outrider
+venv=$cache/venv
 
 # Prints a name such as debian-12.
 system_name() {
@@ -81,6 +82,23 @@ require_python_packages() {
   cp "$wanted" "$venv/requirements.txt"
 }
 
+# It is taken out of its package, since installing that would start a Prometheus server.
+require_promtool() {
+  PATH=$PATH:$cache/bin
+  command -v promtool >/dev/null && return
+  say "unpacking promtool into $cache/bin"
+  mkdir -p "$cache/bin"
+  (
+    folder=$(mktemp -d)
+    trap 'rm -r "$folder"' EXIT
+    cd "$folder" || exit
+    fetch() { apt-get download promtool 2>/dev/null || apt-get download prometheus; }
+    fetch || { as_root apt-get update && fetch; }
+    dpkg-deb --extract ./*.deb .
+    mv usr/bin/promtool "$cache/bin"
+  )
+}
+
 # Prints how many compilers can run at once: one for each core, as far as 2 GiB each allows.
 job_count() {
   local bytes limit file jobs
@@ -93,7 +111,7 @@ job_count() {
   echo $((jobs < 1 ? 1 : jobs < $(nproc) ? jobs : $(nproc)))
 }
 
-# Configures and builds a CMake preset in build/.
+# Configures and builds a CMake preset.
 build_preset() (
   cd "$root" &&
     cmake --preset "$1" &&
