@@ -4,6 +4,7 @@
 #include <boost/json/serialize.hpp>
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/safetensors_header.h"
@@ -66,12 +67,11 @@ struct TensorFile {
 void CheckTensorsTile(std::span<const std::byte> contents) {
   const std::vector<SafetensorsEntry> entries = ParseSafetensors(contents, "w.safetensors");
   size_t start = contents.size();
-  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-    const StoredTensor& tensor = entry->tensor;
+  for (const auto& [tensor, type] : std::views::reverse(entries)) {
     BOOST_REQUIRE(tensor.bytes.size() + sizeof(uint64_t) < start);
     start -= tensor.bytes.size();
     BOOST_CHECK(tensor.bytes.data() == contents.data() + start);
-    const auto* size = std::ranges::find(kSizes, entry->type_name, &ElementSize::type);
+    const auto* size = std::ranges::find(kSizes, type, &ElementSize::type);
     if (size == std::end(kSizes)) continue;
     auto bytes = static_cast<double>(size->bytes);
     for (const int64_t extent : tensor.shape) bytes *= static_cast<double>(extent);
