@@ -14,6 +14,7 @@
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <condition_variable>
+#include <limits>
 #include <mutex>
 
 #include "server/http/http_server.h"
@@ -136,7 +137,11 @@ class Connection {
     }
     // Beast reads no more at once than the buffer has room for.
     buffer_.reserve(kReadBytes);
-    co_return std::get<0>(co_await http::async_read(stream_.socket(), buffer_, parser, kNoThrow));
+    // It holds a chunk's extensions and the trailer whole, and limits neither.
+    buffer_.max_size(std::max(buffer_.capacity(), size_t{kHeaderLimit}));
+    const auto result = co_await http::async_read(stream_.socket(), buffer_, parser, kNoThrow);
+    buffer_.max_size(std::numeric_limits<ptrdiff_t>::max());
+    co_return std::get<0>(result);
   }
 
   // Unlike the stream's own timeout, this leaves the socket open for an answer.
@@ -176,8 +181,8 @@ class Connection {
     if (error == http::error::body_limit) {
       return HttpRefusal{413, fmt::format("the body is over {} bytes", shared_.options.body_limit)};
     }
-    if (error == http::error::header_limit) {
-      return HttpRefusal{431, fmt::format("the header is over {} bytes", kHeaderLimit)};
+    if (error == http::error::header_limit || error == http::error::buffer_overflow) {
+      return HttpRefusal{431, fmt::format("a header or trailer is over {} bytes", kHeaderLimit)};
     }
     const bool malformed = error.category() == make_error_code(http::error::bad_method).category();
     if (!malformed || error == http::error::end_of_stream) return std::nullopt;

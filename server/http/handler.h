@@ -43,6 +43,8 @@ class HttpReply {
   virtual void BeginEvents() = 0;
   virtual void SendEvent(std::string_view data) = 0;
   virtual void EndEvents() = 0;
+  // Lets the client fall this much further behind, for events that come in a burst.
+  virtual void AllowBacklog(size_t bytes) = 0;
 
   // `action` is posted once if the client leaves, or falls too far behind, before the response is
   // complete; also if that has already happened.

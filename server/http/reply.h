@@ -72,6 +72,8 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
     Complete();
   }
 
+  void AllowBacklog(size_t bytes) override { backlog_limit_ += bytes; }
+
   void OnLeave(std::function<void()> action) override {
     if (abandoned_) return Post(std::move(action));
     on_leave_ = std::move(action);
@@ -128,7 +130,7 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   // Never expires: cancelling it is the signal.
   asio::steady_timer wake_;
   const Framing framing_;
-  const size_t backlog_limit_;
+  size_t backlog_limit_;
   std::string headers_;
   std::string queued_;
   bool writing_ = false;

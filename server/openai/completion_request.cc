@@ -114,7 +114,7 @@ void CheckTotals(const std::vector<Prompt>& prompts, int per_prompt, const Reque
   require(per_prompt * std::ssize(prompts), kMaxChoices, "choices");
   require(tokens, kMaxPromptTokens, "tokens");
   if (common.prompt_logprobs) {
-    require(tokens * (2 + *common.prompt_logprobs), kMaxPromptLogprobs, "prompt logprobs");
+    require(tokens * (2 + *common.prompt_logprobs), kMaxLogprobs, "prompt logprobs");
   }
 }
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <boost/algorithm/string/trim.hpp>
-#include <boost/json/value.hpp>
+#include <boost/json/parse.hpp>
 
 #include "server/openai/api_error.h"
 #include "server/openai/request_limits.h"
@@ -32,7 +32,29 @@ std::string ReadContent(const Field& content) {
   return text;
 }
 
-// Members other than the content reach the template as they are.
+// Templates test whether the key is there, and want arguments as an object, where clients send
+// text.
+void ReadToolCalls(const Field& item, json::object& message) {
+  const std::optional<Field> calls = item.Find("tool_calls");
+  if (!calls || calls->Array().empty()) {
+    message.erase("tool_calls");
+    return;
+  }
+  json::value* call = message["tool_calls"].as_array().data();
+  for (const Field& given : calls->Items(kMaxMessages)) {
+    const std::optional<Field> arguments = given.Require("function").Find("arguments");
+    json::value& parsed = (call++)->as_object()["function"].as_object()["arguments"];
+    if (!arguments || arguments->Json() == "") {
+      parsed = json::object();
+    } else if (arguments->Json().is_string()) {
+      boost::system::error_code error;
+      parsed = json::parse(arguments->String(), error);
+      if (error) arguments->Refuse("is not valid JSON: " + error.message());
+    }
+  }
+}
+
+// Other members reach the template as they are.
 json::array ReadMessages(const Field& field) {
   json::array messages;
   for (const Field& item : field.Items(kMaxMessages)) {
@@ -41,6 +63,7 @@ json::array ReadMessages(const Field& field) {
     // An assistant's turn may hold only tool calls.
     const bool silent = message["role"] == "assistant" && !item.Find("content");
     message["content"] = silent ? "" : ReadContent(item.Require("content"));
+    ReadToolCalls(item, message);
     messages.emplace_back(std::move(message));
   }
   if (messages.empty()) field.Refuse("must not be empty");

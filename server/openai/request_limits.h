@@ -18,7 +18,8 @@ inline constexpr int kMaxChoicesPerPrompt = 128;
 inline constexpr size_t kMaxChoices = 2048;
 // Over all choices, as is the next.
 inline constexpr int64_t kMaxPromptTokens = 1 << 24;
-// A prompt token counts as two, and one more for each alternative that is listed with it.
-inline constexpr int64_t kMaxPromptLogprobs = 1 << 22;
+// Of the prompts, and of answers that are not streamed. A token counts as two, and one more for
+// each alternative that is listed with it.
+inline constexpr int64_t kMaxLogprobs = 1 << 22;
 
 }  // namespace outrider

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "server/http/percent_escape.h"
+#include "server/openai/request_limits.h"
 
 namespace outrider {
 
@@ -71,16 +72,30 @@ void Responder::Advance(TimedProgress progress) {
   if (format_.options.stream) {
     SendEvent(piece, choice);
   } else {
+    held_logprobs_ += std::ssize(piece.logprobs) * (2 + format_.options.logprobs.value_or(0));
     choice.whole.Append(std::move(piece));
+    if (held_logprobs_ > kMaxLogprobs) {
+      return Fail(
+          ApiError(400,
+                   fmt::format("the answers have over {} logprobs: stream them, or ask for fewer",
+                               kMaxLogprobs),
+                   "logprobs"));
+    }
   }
   if (unended_ == 0) Finish();
 }
 
 void Responder::SendEvent(const AnswerPiece& piece, Choice& choice) {
+  const bool is_first = !choice.cursor.begun;
   boost::json::object event = format_.Envelope();
   format_.AddPiece(piece, choice.cursor, event);
-  if (format_.options.continuous_usage) event["usage"] = format_.Usage(TotalCounts());
-  reply_->SendEvent(boost::json::serialize(event));
+  if (format_.options.continuous_usage) {
+    event["usage"] = FormatUsage(choice.timeline.prompt_tokens, choice.decoder.Counts());
+  }
+  const std::string text = boost::json::serialize(event);
+  // It may describe a long prompt, and all choices may send theirs in one step.
+  if (is_first) reply_->AllowBacklog(text.size());
+  reply_->SendEvent(text);
 }
 
 void Responder::Finish() {
@@ -90,14 +105,39 @@ void Responder::Finish() {
                                        longest);
   Log("finished");
 
-  boost::json::object response = format_.Envelope();
-  response["usage"] = format_.Usage(TotalCounts());
   if (format_.options.stream) {
-    if (format_.options.include_usage) reply_->SendEvent(boost::json::serialize(response));
+    if (format_.options.include_usage) reply_->SendEvent(boost::json::serialize(WithUsage()));
     return EndStream();
   }
-  for (Choice& choice : choices_) format_.AddPiece(choice.whole, choice.cursor, response);
-  reply_->SendJson(200, boost::json::serialize(response));
+  if (!format_.options.logprobs && !format_.options.prompt_logprobs)
+    return reply_->SendJson(200, FormatWhole());
+  // Logprobs can take seconds to write. No task changes the choices once all have ended.
+  reply_->Offload([self = shared_from_this()] {
+    self->reply_->Post(
+        [reply = self->reply_, text = self->FormatWhole()] { reply->SendJson(200, text); });
+  });
+}
+
+boost::json::object Responder::WithUsage() const {
+  boost::json::object response = format_.Envelope();
+  response["usage"] = FormatUsage(format_.PromptTokens(), TotalCounts());
+  return response;
+}
+
+// A choice at a time, since JSON takes ten times the memory as a tree.
+std::string Responder::FormatWhole() {
+  boost::json::object response = WithUsage();
+  std::string text = R"({"choices":[)";
+  for (Choice& choice : choices_) {
+    format_.AddPiece(std::exchange(choice.whole, {}), choice.cursor, response);
+    boost::json::array& added = response["choices"].as_array();
+    text += boost::json::serialize(added.front());
+    text += &choice == &choices_.back() ? "]," : ",";
+    added.clear();
+  }
+  response.erase("choices");
+  text.append(boost::json::serialize(response), 1);
+  return text;
 }
 
 void Responder::Fail(const ApiError& error) {

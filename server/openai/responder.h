@@ -47,6 +47,8 @@ class Responder final : public RequestListener, public std::enable_shared_from_t
   void Advance(TimedProgress progress);
   void SendEvent(const AnswerPiece& piece, Choice& choice);
   void Finish();
+  boost::json::object WithUsage() const;
+  std::string FormatWhole();
   void Fail(const ApiError& error);
   void EndStream();
   void EndChoice(Choice& choice, Outcome outcome);
@@ -61,6 +63,8 @@ class Responder final : public RequestListener, public std::enable_shared_from_t
   // Of choices_[0]; the others follow.
   RequestId first_id_ = 0;
   size_t unended_ = 0;
+  // In the answers that are not streamed, counted as kMaxLogprobs is.
+  int64_t held_logprobs_ = 0;
 };
 
 }  // namespace outrider

@@ -114,8 +114,7 @@ json::object ResponseFormat::Envelope() const {
           {"choices", json::array()}};
 }
 
-json::object ResponseFormat::Usage(const AnswerCounts& counts) const {
-  const int64_t prompt_tokens = PromptTokens();
+json::object FormatUsage(int64_t prompt_tokens, const AnswerCounts& counts) {
   return {{"prompt_tokens", prompt_tokens},
           {"completion_tokens", counts.tokens},
           {"total_tokens", prompt_tokens + counts.tokens},

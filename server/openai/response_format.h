@@ -30,8 +30,6 @@ struct ResponseFormat {
   void AddPiece(const AnswerPiece& piece, ChoiceCursor& cursor,
                 boost::json::object& response) const;
   boost::json::object Envelope() const;
-  // `counts` is the sum over all choices.
-  boost::json::object Usage(const AnswerCounts& counts) const;
   int64_t PromptTokens() const;
 
   const TextModel& model;
@@ -42,6 +40,8 @@ struct ResponseFormat {
   int64_t created = 0;
   std::vector<Prompt> prompts;
 };
+
+boost::json::object FormatUsage(int64_t prompt_tokens, const AnswerCounts& counts);
 
 std::string FormatError(const ApiError& error);
 

@@ -2,10 +2,8 @@
 // printed and read again.
 #include <fmt/format.h>
 
-#include <random>
-
 #include "tests/server/cli/flag_checks.h"
-#include "tests/support/mutate.h"
+#include "tests/support/mutations.h"
 #include "tests/support/temp_dir.h"
 
 namespace outrider::test {
@@ -30,6 +28,9 @@ const Words kValues = {"1",
                        "None",
                        "true",
                        "dummy",
+                       "int4",
+                       "awq",
+                       "bitsandbytes",
                        "cpu",
                        "half",
                        "ngram",
@@ -57,6 +58,7 @@ const Words kValues = {"1",
 const Words kKeys = {"method",
                      "model",
                      "revision",
+                     "quantization",
                      "num_speculative_tokens",
                      "max_model_len",
                      "num_speculative_tokens_per_batch_size",
@@ -74,10 +76,10 @@ constexpr std::string_view kMarks[] = {"{", "}",  "[",  "]",   "<",  ":", ",",  
 
 class Fuzzer : public NoKeysInEnvironment {
  public:
-  size_t Below(size_t count) { return random_() % count; }
+  size_t Below(size_t count) { return dice_.Below(count); }
   const std::string& Pick(const Words& words) { return words[Below(words.size())]; }
 
-  std::string Damage(const std::string& text) { return Mutate(text, kMarks, random_); }
+  std::string Damage(const std::string& text) { return MutateText(text, kMarks, dice_); }
 
   void AddFlag(Words& arguments) {
     // Half of the time from the first quarter, where the working flags are.
@@ -133,7 +135,7 @@ class Fuzzer : public NoKeysInEnvironment {
     return folder_.Write(name, text).string();
   }
 
-  std::mt19937 random_{5};
+  Dice dice_;
   TempDir folder_;
 };
 

@@ -86,20 +86,24 @@ def test_logprobs_are_those_of_transformers(plain, smollm2, device):
     )
     [choice] = body["choices"]
     tokens = choice["prompt_token_ids"]
-    model = transformers.AutoModelForCausalLM.from_pretrained(smollm2("135M"), dtype=torch.float32)
-    with torch.no_grad():
-        rows = model(torch.tensor([tokens])).logits[0, :-1].log_softmax(-1)
+
+    def score(dtype):
+        model = transformers.AutoModelForCausalLM.from_pretrained(smollm2("135M"), dtype=dtype)
+        with torch.no_grad():
+            return model(torch.tensor([tokens])).logits[0, :-1].float().log_softmax(-1)
+
+    rows = score(torch.float32)
+    # A GPU may stray as far as transformers itself does in bfloat16.
+    error = 1e-3 if device == "cpu" else (score(torch.bfloat16) - rows).abs().max().item()
     first, *listed = choice["prompt_logprobs"]
     assert first is None
     for token, row, entries in zip(tokens[1:], rows, listed, strict=True):
         assert str(token) in entries and len(entries) in (3, 4)
         for key, entry in entries.items():
-            assert entry["logprob"] == pytest.approx(
-                row[int(key)].item(), abs=1e-3 if device == "cpu" else 0.3
-            )
-            rank = (row > row[int(key)]).sum().item() + 1
-            assert entry["rank"] == (
-                rank if device == "cpu" else pytest.approx(rank, abs=2, rel=0.3)
+            exact = row[int(key)].item()
+            assert entry["logprob"] == pytest.approx(exact, abs=error)
+            assert (
+                (row > exact + 2 * error).sum() < entry["rank"] <= (row > exact - 2 * error).sum()
             )
 
 
@@ -121,13 +125,15 @@ def test_usage_can_come_with_every_event(ngram):
         temperature=0,
         stream=True,
         stream_options=options,
-        extra_body={"return_token_ids": True},
+        extra_body={"return_token_ids": True, "n": 2},
     )
-    total = 0
-    for event in events:
-        total += sum(len(choice.token_ids) for choice in event.choices)
-        assert event.usage.completion_tokens == total
-    assert total == 16
+    *pieces, last = events
+    totals = [0, 0]
+    for event in pieces:
+        [choice] = event.choices
+        totals[choice.index] += len(choice.token_ids)
+        assert event.usage.completion_tokens == totals[choice.index]
+    assert last.usage.completion_tokens == sum(totals) == 32
 
 
 def test_tokenize_and_detokenize(plain):

@@ -6,7 +6,7 @@
 
 #include "tests/server/http/raw_client.h"
 #include "tests/support/errors.h"
-#include "tests/support/mutate.h"
+#include "tests/support/mutations.h"
 
 namespace outrider {
 namespace {
@@ -123,6 +123,17 @@ BOOST_FIXTURE_TEST_CASE(UnreadableRequestsAreRefused, RunningServer) {
                  .starts_with("HTTP/1.1 431 "));
 }
 
+BOOST_FIXTURE_TEST_CASE(AChunksExtensionsAndTheTrailerAreLimitedToo, RunningServer) {
+  const std::string start =
+      "POST /a HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n";
+  for (const auto& [size, status] : {std::pair{100, "HTTP/1.1 200 "}, {200'000, "HTTP/1.1 431 "}}) {
+    const std::string filler(size, 'a');
+    BOOST_TEST(
+        Exchange(fmt::format("{}1;a={}\r\nx\r\n0\r\n\r\n", start, filler)).starts_with(status));
+    BOOST_TEST(Exchange(fmt::format("{}0\r\nA: {}\r\n\r\n", start, filler)).starts_with(status));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(ClientsThatStallAreDropped) {
   RunningServer running(100ms);
   BOOST_TEST(running.Exchange("").empty());
@@ -177,11 +188,11 @@ BOOST_FIXTURE_TEST_CASE(DamagedRequestsGetAResponseOrAClosedConnection, RunningS
   const std::string samples[] = {
       Post("/a?b", "body") + Post("/events", ""),
       "POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"};
-  std::mt19937 random(1);
+  test::Dice dice;
   int refused = 0;
   for (int trial = 0; trial < 500; ++trial) {
     RawClient client(server.Port());
-    client.Send(test::Mutate(samples[trial % 2], kWords, random));
+    client.Send(test::MutateText(samples[trial % 2], kWords, dice));
     client.EndSending();
     const std::string response = client.ReadToEnd();
     BOOST_TEST_REQUIRE((response.empty() || response.starts_with("HTTP/1.1 ")), response);

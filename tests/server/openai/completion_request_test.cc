@@ -219,6 +219,23 @@ BOOST_AUTO_TEST_CASE(BadChatsAreRefusedByName) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(EarlierToolCallsReachTheTemplateAsItExpectsThem) {
+  TextModel model = test::ByteModel(kContext);
+  model.chat_template.emplace(
+      "{% if 'tool_calls' in messages[0] %}"
+      "{{ messages[0].tool_calls[0].function.arguments.x }}{% endif %}.");
+  const auto render = [&](const std::string& calls) {
+    return PromptText(Read(Endpoint::kChat,
+                           R"("messages": [{"role": "assistant", "tool_calls": )" + calls + "}]",
+                           model));
+  };
+  BOOST_TEST(render("null") == ".");
+  BOOST_TEST(render("[]") == ".");
+  BOOST_TEST(render(R"([{"function": {"arguments": "{\"x\": 5}"}}])") == "5.");
+  test::CheckError([&] { render(R"([{"function": {"arguments": "{"}}])"); },
+                   {"messages[0].tool_calls[0].function.arguments"});
+}
+
 BOOST_AUTO_TEST_CASE(ChatWithoutATemplateNamesTheFlag) {
   TextModel model = test::ByteModel(kContext);
   model.chat_template.reset();

@@ -2,7 +2,6 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/test/unit_test.hpp>
-#include <random>
 
 #include "core/request_validation.h"
 #include "server/openai/api_error.h"
@@ -10,6 +9,7 @@
 #include "server/openai/response_format.h"
 #include "server/openai/tokenizer_routes.h"
 #include "tests/server/openai/byte_model.h"
+#include "tests/support/mutations.h"
 
 namespace outrider {
 namespace {
@@ -18,7 +18,8 @@ namespace json = boost::json;
 
 constexpr std::string_view kFullBody = R"({
   "prompt": ["hi", [1, 2]], "tokens": [104, 240],
-  "messages": [{"role": "user", "content": [{"type": "text", "text": "hi"}]}],
+  "messages": [{"role": "user", "content": [{"type": "text", "text": "hi"}],
+                "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}],
   "n": 2, "best_of": null, "max_tokens": 9, "max_completion_tokens": null, "min_tokens": 1,
   "temperature": 0.5, "top_p": 0.5, "top_k": 3, "min_p": 0.1, "seed": 7, "logit_bias": {"5": 1},
   "repetition_penalty": 1.5, "frequency_penalty": 1, "presence_penalty": 1, "stop": ["a"],
@@ -26,23 +27,6 @@ constexpr std::string_view kFullBody = R"({
   "prompt_logprobs": 1, "stream_options": {"include_usage": true}, "truncate_prompt_tokens": 30,
   "continue_final_message": false, "chat_template_kwargs": {"extra": 1}, "documents": [],
   "speculation": {"max_draft_tokens": 1}, "tools": [], "return_token_strs": true})";
-
-constexpr std::string_view kOddValues = R"([
-  null, true, false, 0, 1, -1, 2, 63, 64, 299, 300, 2147483647, -2147483648, 4294967296,
-  18446744073709551615, 0.5, -0.0, 1e-45, 1e38, 1e300, "", "a", "\u0000", "🦩", "text", "assistant",
-  [], [[]], [0], [""], [null], [{}], {}, {"": 1}, {"299": -1e30}, {"role": "user"}])";
-
-// Replaces one value, at any depth.
-void Damage(json::value& parent, const json::array& odd, std::mt19937& random) {
-  json::value& child =
-      parent.is_object()
-          ? (parent.get_object().begin() + random() % parent.get_object().size())->value()
-          : parent.get_array()[random() % parent.get_array().size()];
-  const bool has_children = (child.is_object() && !child.get_object().empty()) ||
-                            (child.is_array() && !child.get_array().empty());
-  if (has_children && random() % 3 != 0) return Damage(child, odd, random);
-  child = odd[random() % odd.size()];
-}
 
 // Returns whether `read` took the body.
 template <typename Read>
@@ -60,13 +44,11 @@ bool Takes(const Read& read) {
 BOOST_AUTO_TEST_CASE(RandomBodiesAreValidOrRefused) {
   const TextModel model = test::ByteModel(64);
   const json::value full = json::parse(kFullBody);
-  const json::array odd = json::parse(kOddValues).as_array();
-  std::mt19937 random(1);
+  test::Dice dice;
   int taken = 0;
   constexpr int kTrials = 6000;
   for (int trial = 0; trial < kTrials; ++trial) {
-    json::value body = full;
-    for (int change = 0; change <= trial % 3; ++change) Damage(body, odd, random);
+    const json::value body = test::MutateJson(full, dice);
     BOOST_TEST_CONTEXT(json::serialize(body)) {
       const Endpoint endpoint = trial % 2 == 0 ? Endpoint::kChat : Endpoint::kCompletions;
       CompletionRequest completion;
@@ -81,7 +63,7 @@ BOOST_AUTO_TEST_CASE(RandomBodiesAreValidOrRefused) {
       Takes([&] { BOOST_TEST(json::parse(Detokenize(Field(body), model)).is_object()); });
     }
   }
-  BOOST_TEST((taken > kTrials / 20 && taken < kTrials / 2), taken);
+  BOOST_TEST((taken > kTrials / 20 && taken < kTrials * 3 / 4), taken);
 }
 
 }  // namespace

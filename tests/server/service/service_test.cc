@@ -45,7 +45,12 @@ struct FakeEngine {
     std::vector<Progress> step;
     if (only_queues) return step;
     const std::optional<EndReason> end = ends ? std::optional(EndReason::kLength) : std::nullopt;
-    for (const RequestId id : ids) step.push_back({.id = id, .tokens = {'a', 'b'}, .end = end});
+    for (const RequestId id : ids) {
+      step.push_back({.id = id, .tokens = {'a', 'b'}, .end = end});
+      if (scored_tokens == 0) continue;
+      step.back().tokens.resize(scored_tokens, 'a');
+      step.back().logprobs.resize(scored_tokens);
+    }
     if (end) ids.clear();
     Count();
     return step;
@@ -59,6 +64,8 @@ struct FakeEngine {
   std::set<RequestId> ids;
   std::atomic<int> held = 0;
   std::atomic<int> steps = 0;
+  // If not 0, a step has this many tokens, with logprobs.
+  std::atomic<int> scored_tokens = 0;
   std::atomic<bool> only_queues = false;
   std::atomic<bool> ends = false;
   std::atomic<bool> stalls = false;
@@ -149,6 +156,24 @@ BOOST_AUTO_TEST_CASE(AClientThatLeavesCostsNoFurtherStep) {
       BOOST_TEST(stack.engine.steps == 1);
     }
   }
+}
+
+BOOST_FIXTURE_TEST_CASE(LogprobsCannotPileUpWithoutEnd, Stack) {
+  engine.scored_tokens = 20'000;
+  RawClient client(server.Port());
+  client.Send(Completion(R"("logprobs": 20)"));
+  BOOST_TEST(client.ReadThrough("stream them").starts_with("HTTP/1.1 400"));
+  WaitUntil([&] { return engine.held == 0; });
+}
+
+BOOST_AUTO_TEST_CASE(ABurstOfFirstEventsIsNoBacklog) {
+  ServerSettings settings = UsualSettings();
+  settings.http.backlog_limit = 100;
+  Stack stack(settings);
+  stack.engine.ends = true;
+  RawClient client(stack.server.Port());
+  client.Send(Completion(R"("n": 128, "stream": true)"));
+  client.ReadThrough("data: [DONE]");
 }
 
 BOOST_FIXTURE_TEST_CASE(AStopStringCancelsItsRequest, Stack) {
