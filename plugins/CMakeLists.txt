@@ -1,2 +1,3 @@
 add_subdirectory(draft_model)
 add_subdirectory(ngram)
+add_subdirectory(quant)

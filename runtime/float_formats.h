@@ -1,8 +1,7 @@
-// Scalar conversions between float32 and the 16-bit formats, for loading and for tests.
+// Float tensors on the host, for loading and for tests.
 #pragma once
 
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,20 +10,11 @@
 
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
+#include "outrider/float_formats.h"
 #include "outrider/types.h"
 
 namespace outrider {
 
-inline float FromBFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-// Rounds to nearest, ties to even.
-inline uint16_t ToBFloat16(float value) {
-  if (std::isnan(value)) return 0x7FC0;
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
-}
-
-inline float FromFloat16(uint16_t bits) { return std::bit_cast<_Float16>(bits); }
 inline uint16_t ToFloat16(float value) {
   return std::bit_cast<uint16_t>(static_cast<_Float16>(value));
 }

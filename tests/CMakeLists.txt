@@ -37,9 +37,11 @@ outrider_add_library(outrider_engine_rig
 outrider_add_test(engine_test EACH_DEVICE
   SOURCES
     core/endings_test.cc
+    core/logit_edits_test.cc
     core/logprobs_test.cc
     core/plugin_contracts_test.cc
     core/same_answer_test.cc
+    core/steps_test.cc
     plugins/draft_model_test.cc
     plugins/ngram_test.cc
     runtime/model/transformer_test.cc
@@ -54,5 +56,6 @@ target_compile_definitions(policy_test PRIVATE
   SHAPE_8B="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes/8b")
 
 add_subdirectory(core)
+add_subdirectory(plugins/quant)
 add_subdirectory(runtime)
 add_subdirectory(server)

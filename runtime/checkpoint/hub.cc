@@ -17,9 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-constexpr std::array kOptionalFiles{"generation_config.json", "tokenizer.json",
-                                    "tokenizer_config.json", "special_tokens_map.json",
-                                    "chat_template.jinja"};
+constexpr std::array kOptionalFiles{
+    "generation_config.json", "quantize_config.json",    "quant_config.json",  "tokenizer.json",
+    "tokenizer_config.json",  "special_tokens_map.json", "chat_template.jinja"};
 
 // OWNER/NAME, in the hub's alphabet. "--" is excluded because the cache spells the slash so.
 bool IsHubName(const std::string& name) {

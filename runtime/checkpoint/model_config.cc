@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <boost/json/serialize.hpp>
 #include <charconv>
 #include <set>
 
@@ -67,12 +68,6 @@ const Family& FindFamily(const JsonField& config) {
 }
 
 void RefuseUnsupportedFeatures(const JsonField& config) {
-  if (const JsonField quantization = config["quantization_config"]; quantization.IsSet()) {
-    quantization.Fail(fmt::format(
-        "says that the weights are quantized with {}, which is not supported: use a 16-bit or "
-        "32-bit checkpoint",
-        quantization["quant_method"].String("an unnamed method")));
-  }
   const std::string_view activation = config["hidden_act"].String("silu");
   if (activation != "silu" && activation != "swish") {
     config["hidden_act"].FailExpecting("silu, the one supported activation");
@@ -217,6 +212,23 @@ ModelShape ReadModelShape(const std::filesystem::path& folder) {
   attention.rope = std::move(rope.rope);
   shape.context = rope.context;
   return shape;
+}
+
+std::string ReadStoredFormat(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "config.json";
+  const boost::json::value config = ReadJsonObject(file);
+  for (const char* key : {"quantization_config", "compression_config"}) {
+    if (JsonField(config, file)[key].IsSet()) return boost::json::serialize(config.at(key));
+  }
+  // Where AutoGPTQ and AutoAWQ wrote it before transformers had a key for it.
+  for (const auto& [name, method] :
+       {std::pair{"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}}) {
+    if (!std::filesystem::exists(folder / name)) continue;
+    boost::json::value format = ReadJsonObject(folder / name);
+    format.as_object().emplace("quant_method", method);
+    return boost::json::serialize(format);
+  }
+  return "";
 }
 
 std::vector<TokenId> ReadEndTokens(const std::filesystem::path& folder) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 #include "outrider/model_shape.h"
@@ -12,6 +13,10 @@ namespace outrider {
 // transformers gives to absent keys. Throws Error, naming the file and the key, for anything that
 // is unsupported, wrongly typed or inconsistent.
 ModelShape ReadModelShape(const std::filesystem::path& folder);
+
+// How the checkpoint is quantized: its quantization_config as JSON, or nothing if it is not. Throws
+// Error for a malformed file.
+std::string ReadStoredFormat(const std::filesystem::path& folder);
 
 // The tokens that end an answer, sorted: every eos_token_id of generation_config.json and
 // config.json, and the eos_token of tokenizer_config.json if that file gives its id. An absent file

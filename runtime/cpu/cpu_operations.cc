@@ -1,5 +1,6 @@
 #include "runtime/cpu/cpu_operations.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "runtime/argument_checks.h"
@@ -12,6 +13,29 @@
 namespace outrider::cpu {
 namespace {
 
+// Slower than a matrix that was packed, with the same arithmetic.
+class BorrowedLinear final : public Linear {
+ public:
+  BorrowedLinear(Workers& workers, const Matrix& weights) : workers_(workers), weights_(weights) {}
+
+  void Apply(const Matrix& in, const Matrix& out) override {
+    CheckMatrix("a product's input", in, DType::kFloat32, in.rows, weights_.columns);
+    CheckMatrix("a product's output", out, DType::kFloat32, in.rows, weights_.rows);
+    workers_.ForEach({out.columns, int64_t{in.rows} * in.columns * out.columns}, [&](int output) {
+      const float* weights = weights_.Row<float>(output);
+      for (int row = 0; row < in.rows; ++row) {
+        float sum = 0;
+        for (int i = 0; i < in.columns; ++i) sum = std::fma(in.Row<float>(row)[i], weights[i], sum);
+        out.Row<float>(row)[output] = sum;
+      }
+    });
+  }
+
+ private:
+  Workers& workers_;
+  Matrix weights_;
+};
+
 class CpuOperations final : public Operations {
  public:
   CpuOperations(Device& device, Workers& workers) : device_(device), workers_(workers) {}
@@ -23,6 +47,11 @@ class CpuOperations final : public Operations {
   std::unique_ptr<DenseLinear> LoadMatrix(std::span<const StoredTensor> parts,
                                           const LinearUse& /*use*/) override {
     return MakePackedLinear(device_, workers_, parts);
+  }
+
+  std::unique_ptr<Linear> BorrowMatrix(const Matrix& weights, const LinearUse& /*use*/) override {
+    CheckMatrix("a borrowed matrix", weights, DType::kFloat32, weights.rows, weights.columns);
+    return std::make_unique<BorrowedLinear>(workers_, weights);
   }
 
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
@@ -64,6 +93,11 @@ class CpuOperations final : public Operations {
       std::memmove(out.Row<float>(row), in.Row<float>(rows != nullptr ? rows[row] : row),
                    out.columns * sizeof(float));
     });
+  }
+
+  void ForRanges(int64_t count, int64_t cost,
+                 const std::function<void(int64_t, int64_t)>& body) override {
+    workers_.ForRanges({count, cost}, body);
   }
 
  private:

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "outrider/attention.h"
+#include "outrider/cuda/queue.h"
 #include "outrider/device.h"
 #include "outrider/model_shape.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 

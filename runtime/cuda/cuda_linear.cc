@@ -9,16 +9,34 @@
 namespace outrider {
 namespace {
 
+class BorrowedLinear final : public Linear {
+ public:
+  BorrowedLinear(Matmul& matmul, const Matrix& weights, const LinearUse& use)
+      : matmul_(matmul), weights_(weights), use_(use), algorithms_(matmul.Prepare(weights, use)) {}
+
+  void Apply(const Matrix& in, const Matrix& out) override {
+    CheckMatrix("a Linear's input", in, weights_.type, std::min(in.rows, use_.max_rows),
+                weights_.columns);
+    CheckMatrix("a Linear's output", out, use_.float_output ? DType::kFloat32 : weights_.type,
+                in.rows, weights_.rows);
+    matmul_.Run(algorithms_, weights_, in, out);
+  }
+
+ private:
+  const Matmul& matmul_;
+  Matrix weights_;
+  LinearUse use_;
+  const Matmul::Algorithms& algorithms_;
+};
+
 class CudaLinear final : public DenseLinear {
  public:
   CudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul, StackedShape shape,
              const LinearUse& use)
       : device_(device),
         queue_(queue),
-        matmul_(matmul),
-        use_(use),
         weights_(device, device.ActivationType(), shape.outputs, shape.inputs),
-        algorithms_(matmul.Prepare(weights_.View(), use)) {}
+        product_(matmul, weights_.View(), use) {}
 
   void Import(const StoredTensor& tensor, int first_row) {
     const Matrix to = weights_.View().Rows(first_row, static_cast<int>(tensor.shape[0]));
@@ -31,14 +49,7 @@ class CudaLinear final : public DenseLinear {
     }
   }
 
-  void Apply(const Matrix& in, const Matrix& out) override {
-    const Matrix& weights = weights_.View();
-    CheckMatrix("a Linear's input", in, weights.type, std::min(in.rows, use_.max_rows),
-                weights.columns);
-    CheckMatrix("a Linear's output", out, use_.float_output ? DType::kFloat32 : weights.type,
-                in.rows, weights.rows);
-    matmul_.Run(algorithms_, weights, in, out);
-  }
+  void Apply(const Matrix& in, const Matrix& out) override { product_.Apply(in, out); }
 
   void LookUp(const TokenId* ids, const Matrix& out) override {
     const Matrix& weights = weights_.View();
@@ -63,10 +74,8 @@ class CudaLinear final : public DenseLinear {
 
   Device& device_;
   CudaQueue queue_;
-  const Matmul& matmul_;
-  LinearUse use_;
   DeviceMatrix weights_;
-  const Matmul::Algorithms& algorithms_;
+  BorrowedLinear product_;
 };
 
 }  // namespace
@@ -81,6 +90,11 @@ std::unique_ptr<DenseLinear> MakeCudaLinear(Device& device, const CudaQueue& que
     first_row += static_cast<int>(part.shape[0]);
   }
   return linear;
+}
+
+std::unique_ptr<Linear> BorrowCudaMatrix(Matmul& matmul, const Matrix& weights,
+                                         const LinearUse& use) {
+  return std::make_unique<BorrowedLinear>(matmul, weights, use);
 }
 
 }  // namespace outrider

@@ -4,9 +4,9 @@
 #include <span>
 
 #include "outrider/checkpoint.h"
+#include "outrider/cuda/queue.h"
 #include "outrider/device.h"
 #include "outrider/linear.h"
-#include "runtime/cuda/cuda_queue.h"
 #include "runtime/cuda/matmul.h"
 
 namespace outrider {
@@ -16,5 +16,9 @@ namespace outrider {
 std::unique_ptr<DenseLinear> MakeCudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul,
                                             std::span<const StoredTensor> parts,
                                             const LinearUse& use);
+
+// As Operations::BorrowMatrix. `matmul` must outlive the result.
+std::unique_ptr<Linear> BorrowCudaMatrix(Matmul& matmul, const Matrix& weights,
+                                         const LinearUse& use);
 
 }  // namespace outrider

@@ -30,6 +30,11 @@ class CudaOperations final : public Operations {
     return MakeCudaLinear(device_, queue_, matmul_, parts, use);
   }
 
+  std::unique_ptr<Linear> BorrowMatrix(const Matrix& weights, const LinearUse& use) override {
+    CheckMatrix("a borrowed matrix", weights, type_, weights.rows, weights.columns);
+    return BorrowCudaMatrix(matmul_, weights, use);
+  }
+
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
                                                 const PassLimits& limits, int page_count) override {
     return MakeCudaAttention(device_, queue_, shape, limits, page_count);

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "outrider/cuda/queue.h"
 #include "outrider/device.h"
 #include "outrider/operations.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 

@@ -7,10 +7,10 @@
 #include <optional>
 #include <tuple>
 
+#include "outrider/cuda/queue.h"
 #include "outrider/device.h"
 #include "outrider/linear.h"
 #include "outrider/matrix.h"
-#include "runtime/cuda/cuda_queue.h"
 #include "runtime/cuda/kernels/streamed_product.h"
 
 namespace outrider {

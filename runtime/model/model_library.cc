@@ -10,6 +10,7 @@
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/vocabulary_file.h"
 #include "runtime/model/transformer.h"
+#include "runtime/model/transformer_weights.h"
 
 namespace outrider {
 
@@ -19,7 +20,16 @@ class ModelLibrary::Source final : public ModelSource {
       : library_(library),
         config_(std::move(config)),
         folder_(Locate(ModelFiles::kDescription)),
-        shape_(ReadModelShape(folder_)) {}
+        shape_(ReadModelShape(folder_)),
+        stacks_(AllLayerStacks(shape_)),
+        stored_format_(ReadStoredFormat(folder_)) {
+    if (stored_format_.empty() || config_.has_quantizer()) return;
+    if (library_.stored_format_reader_.empty()) {
+      throw Error(Name() + ": the checkpoint is quantized, and no quantizer is set to read it");
+    }
+    config_.mutable_quantizer()->set_type_url("type.googleapis.com/" +
+                                              library_.stored_format_reader_);
+  }
 
   const std::string& Name() const override { return config_.path(); }
   const std::filesystem::path& Folder() override { return folder_; }
@@ -31,9 +41,13 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   MemoryNeeds Needs(const ModelOptions& options) override {
-    std::optional<QuantizerNeeds> quantizer;
-    if (config_.has_quantizer()) {
-      quantizer = Quantizers().describe(config_.quantizer(), {shape_, library_.device_.kind});
+    std::optional<MemoryNeeds> quantizer;
+    try {
+      if (config_.has_quantizer()) {
+        quantizer = Quantizers().describe(config_.quantizer(), Describe(library_.device_, options));
+      }
+    } catch (const Error& error) {
+      throw Error(Name() + ": " + error.what());
     }
     return TransformerNeeds(library_.device_, shape_, quantizer, options);
   }
@@ -47,13 +61,23 @@ class ModelLibrary::Source final : public ModelSource {
 
   std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) override {
     std::unique_ptr<Quantizer> quantizer;
-    if (config_.has_quantizer()) quantizer = Quantizers().create(config_.quantizer(), {device});
+    if (config_.has_quantizer()) {
+      const DeviceSpec spec = {device.Kind(), device.ActivationType()};
+      quantizer = Quantizers().create(config_.quantizer(), {Describe(spec, options), device});
+    }
     return LoadTransformer(device, shape_, *OpenCheckpoint(), std::move(quantizer), options);
   }
 
  private:
   std::filesystem::path Locate(ModelFiles files) const {
     return LocateModel(config_.path(), config_.revision(), files, library_.hub_);
+  }
+  QuantizerDescribeContext Describe(const DeviceSpec& device, const ModelOptions& options) const {
+    return {.stacks = stacks_,
+            .use = {device.RowBucket(options.limits.rows)},
+            .device_kind = device.kind,
+            .dense_weight_bytes = device.WeightBytes(shape_.stored_type),
+            .stored_format = stored_format_};
   }
   const QuantizerFactory& Quantizers() const {
     return library_.plugins_.Find<QuantizerFactory>(config_.quantizer(), "quantizer");
@@ -63,11 +87,16 @@ class ModelLibrary::Source final : public ModelSource {
   ModelConfig config_;
   std::filesystem::path folder_;
   ModelShape shape_;
+  std::vector<WeightStack> stacks_;
+  std::string stored_format_;
   std::optional<Vocabulary> vocabulary_;
 };
 
-ModelLibrary::ModelLibrary(PluginRegistry plugins, HubSettings hub)
-    : plugins_(std::move(plugins)), hub_(std::move(hub)) {}
+ModelLibrary::ModelLibrary(PluginRegistry plugins, HubSettings hub,
+                           std::string stored_format_reader)
+    : plugins_(std::move(plugins)),
+      hub_(std::move(hub)),
+      stored_format_reader_(std::move(stored_format_reader)) {}
 
 ModelSource& ModelLibrary::Open(const ModelConfig& config) {
   if (config.path().empty()) throw Error("a model needs a path: a folder or a name on the hub");

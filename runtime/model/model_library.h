@@ -14,8 +14,9 @@ namespace outrider {
 // Finds Hugging Face models in folders and on the hub. For one thread at a time.
 class ModelLibrary final : public ModelCatalog {
  public:
-  // `plugins`, which supplies quantizers, is copied.
-  ModelLibrary(PluginRegistry plugins, HubSettings hub);
+  // `plugins`, which supplies quantizers, is copied. A quantized checkpoint whose config sets no
+  // quantizer gets the one whose options have the type `stored_format_reader`.
+  ModelLibrary(PluginRegistry plugins, HubSettings hub, std::string stored_format_reader = "");
 
   // Call it before any source's Needs. It comes later than Open, since the target's own type
   // decides the device's.
@@ -28,6 +29,7 @@ class ModelLibrary final : public ModelCatalog {
 
   PluginRegistry plugins_;
   HubSettings hub_;
+  std::string stored_format_reader_;
   DeviceSpec device_;
   // By serialized config.
   std::map<std::string, std::unique_ptr<ModelSource>> sources_;

@@ -207,7 +207,7 @@ std::unique_ptr<Model> LoadTransformer(Device& device, const ModelShape& shape,
 }
 
 MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
-                             const std::optional<QuantizerNeeds>& quantizer,
+                             const std::optional<MemoryNeeds>& quantizer,
                              const ModelOptions& options) {
   const AttentionShape& attention = shape.attention;
   const size_t layers = shape.Layers();
@@ -216,7 +216,6 @@ MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
   const size_t table_weights = hidden * shape.vocabulary * (shape.tied_embedding ? 1 : 2);
   const size_t layer_weights =
       layers * hidden * (attention.QkvWidth() + attention.QueryWidth() + 3 * shape.intermediate);
-  const double layer_bytes = quantizer ? quantizer->bits_per_weight / 8 : dense_bytes;
   // Norms and biases, as if the model had them all.
   const size_t vector_floats =
       hidden + layers * (4 * hidden + attention.QkvWidth() + size_t{2} * attention.head_dim +
@@ -224,16 +223,15 @@ MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
 
   const PassLimits& limits = options.limits;
   MemoryNeeds needs;
-  needs.weight_bytes = table_weights * dense_bytes + vector_floats * sizeof(float) +
-                       static_cast<size_t>(static_cast<double>(layer_weights) * layer_bytes);
+  needs.weight_bytes = table_weights * dense_bytes + vector_floats * sizeof(float);
   needs.workspace_bytes =
       DeviceMatrix::Bytes(device.activation_type, device.RowBucket(limits.rows),
                           Activations::Columns(shape, options.taps.size())) +
       DeviceMatrix::Bytes(DType::kFloat32, device.RowBucket(limits.logit_rows), shape.vocabulary) +
       (limits.rows + limits.logit_rows) * sizeof(int32_t) +
-      device.AttentionWorkspaceBytes(attention, limits) +
-      (quantizer ? quantizer->workspace_bytes : 0);
+      device.AttentionWorkspaceBytes(attention, limits);
   needs.bytes_per_token = layers * 2 * attention.KvWidth() * SizeOf(device.activation_type);
+  needs += quantizer.value_or(MemoryNeeds{.weight_bytes = layer_weights * dense_bytes});
   return needs;
 }
 

@@ -21,7 +21,7 @@ std::unique_ptr<Model> LoadTransformer(Device& device, const ModelShape& shape,
 
 // What LoadTransformer will allocate.
 MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
-                             const std::optional<QuantizerNeeds>& quantizer,
+                             const std::optional<MemoryNeeds>& quantizer,
                              const ModelOptions& options);
 
 }  // namespace outrider

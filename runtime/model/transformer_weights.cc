@@ -1,11 +1,16 @@
 #include "runtime/model/transformer_weights.h"
 
+#include <algorithm>
 #include <string>
 
+#include "outrider/error.h"
 #include "outrider/operations.h"
+#include "runtime/float_formats.h"
 
 namespace outrider {
 namespace {
+
+std::string LayerPrefix(int layer) { return "model.layers." + std::to_string(layer) + "."; }
 
 class WeightReader {
  public:
@@ -24,62 +29,64 @@ class WeightReader {
   }
 
   std::unique_ptr<DenseLinear> TokenTable(const std::string& module) const {
-    return Dense({{module, shape_.vocabulary}}, shape_.hidden, head_use_);
+    return Dense({{{module, shape_.vocabulary}}, shape_.hidden}, head_use_);
   }
 
   LayerWeights Layer(int index) const {
-    const std::string layer = "model.layers." + std::to_string(index) + ".";
-    const std::string attention = layer + "self_attn.";
-    const std::string mlp = layer + "mlp.";
-    const AttentionShape& heads = shape_.attention;
+    const std::string layer = LayerPrefix(index);
+    const LayerStacks stacks(shape_, index);
     LayerWeights weights;
     weights.attention_norm = Norm(layer + "input_layernorm", shape_.hidden);
-    weights.qkv = Project({{attention + "q_proj", heads.QueryWidth()},
-                           {attention + "k_proj", heads.KvWidth()},
-                           {attention + "v_proj", heads.KvWidth()}},
-                          shape_.hidden, shape_.qkv_bias);
+    weights.qkv = Project(stacks.qkv, shape_.qkv_bias);
     if (shape_.qk_norm) {
-      weights.query_norm = Norm(attention + "q_norm", heads.head_dim);
-      weights.key_norm = Norm(attention + "k_norm", heads.head_dim);
+      weights.query_norm = Norm(layer + "self_attn.q_norm", shape_.attention.head_dim);
+      weights.key_norm = Norm(layer + "self_attn.k_norm", shape_.attention.head_dim);
     }
-    weights.output =
-        Project({{attention + "o_proj", shape_.hidden}}, heads.QueryWidth(), shape_.output_bias);
+    weights.output = Project(stacks.output, shape_.output_bias);
     weights.mlp_norm = Norm(layer + "post_attention_layernorm", shape_.hidden);
-    weights.gate_up =
-        Project({{mlp + "gate_proj", shape_.intermediate}, {mlp + "up_proj", shape_.intermediate}},
-                shape_.hidden, shape_.mlp_bias);
-    weights.down =
-        Project({{mlp + "down_proj", shape_.hidden}}, shape_.intermediate, shape_.mlp_bias);
+    weights.gate_up = Project(stacks.gate_up, shape_.mlp_bias);
+    weights.down = Project(stacks.down, shape_.mlp_bias);
     return weights;
   }
 
  private:
-  std::unique_ptr<DenseLinear> Dense(const std::vector<WeightModule>& modules, int inputs,
-                                     const LinearUse& use) const {
+  std::unique_ptr<DenseLinear> Dense(const WeightStack& stack, const LinearUse& use) const {
     std::vector<StoredTensor> parts;
-    parts.reserve(modules.size());
-    for (const WeightModule& module : modules) {
-      parts.push_back(checkpoint_.GetFloats(module.name + ".weight", {module.outputs, inputs}));
+    parts.reserve(stack.modules.size());
+    for (const WeightModule& module : stack.modules) {
+      parts.push_back(
+          checkpoint_.GetFloats(module.name + ".weight", {module.outputs, stack.inputs}));
     }
     return ops_.LoadMatrix(parts, use);
   }
 
-  Projection Project(const std::vector<WeightModule>& modules, int inputs, bool has_bias) const {
+  Projection Project(const WeightStack& stack, bool has_bias) const {
     Projection projection;
     if (quantizer_ != nullptr) {
-      projection.matrix = quantizer_->Load({checkpoint_, modules, inputs, layer_use_});
+      projection.matrix = quantizer_->Load({checkpoint_, stack});
     } else {
-      projection.matrix = Dense(modules, inputs, layer_use_);
+      projection.matrix = Dense(stack, layer_use_);
     }
     if (has_bias) {
       std::vector<StoredTensor> parts;
-      parts.reserve(modules.size());
-      for (const WeightModule& module : modules) {
+      parts.reserve(stack.modules.size());
+      for (const WeightModule& module : stack.modules) {
         parts.push_back(checkpoint_.GetFloats(module.name + ".bias", {module.outputs}));
       }
       projection.bias = ops_.LoadVector(parts);
+    } else {
+      for (const WeightModule& module : stack.modules) RefuseBias(module);
     }
     return projection;
+  }
+
+  // Some quantizing tools store a bias of zeros where the model has none.
+  void RefuseBias(const WeightModule& module) const {
+    const std::string name = module.name + ".bias";
+    if (!checkpoint_.Has(name)) return;
+    const StoredTensor bias = checkpoint_.GetFloats(name, {module.outputs});
+    if (std::ranges::count(JoinAsFloats({&bias, 1}), 0.0F) == module.outputs) return;
+    throw Error("tensor " + name + " is not zero, but config.json gives that layer no bias");
   }
 
   Operations& ops_;
@@ -91,6 +98,29 @@ class WeightReader {
 };
 
 }  // namespace
+
+LayerStacks::LayerStacks(const ModelShape& shape, int layer) {
+  const std::string attention = LayerPrefix(layer) + "self_attn.";
+  const std::string mlp = LayerPrefix(layer) + "mlp.";
+  const AttentionShape& heads = shape.attention;
+  qkv = {{{attention + "q_proj", heads.QueryWidth()},
+          {attention + "k_proj", heads.KvWidth()},
+          {attention + "v_proj", heads.KvWidth()}},
+         shape.hidden};
+  output = {{{attention + "o_proj", shape.hidden}}, heads.QueryWidth()};
+  gate_up = {{{mlp + "gate_proj", shape.intermediate}, {mlp + "up_proj", shape.intermediate}},
+             shape.hidden};
+  down = {{{mlp + "down_proj", shape.hidden}}, shape.intermediate};
+}
+
+std::vector<WeightStack> AllLayerStacks(const ModelShape& shape) {
+  std::vector<WeightStack> all;
+  for (int layer = 0; layer < shape.Layers(); ++layer) {
+    const LayerStacks stacks(shape, layer);
+    all.insert(all.end(), {stacks.qkv, stacks.output, stacks.gate_up, stacks.down});
+  }
+  return all;
+}
 
 TransformerWeights::TransformerWeights(Device& device, const ModelShape& shape,
                                        const Checkpoint& checkpoint,

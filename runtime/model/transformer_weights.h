@@ -12,6 +12,19 @@
 
 namespace outrider {
 
+// A layer's matrices, by their Hugging Face names.
+struct LayerStacks {
+  LayerStacks(const ModelShape& shape, int layer);
+
+  WeightStack qkv;
+  WeightStack output;
+  WeightStack gate_up;
+  WeightStack down;
+};
+
+// Those of every layer, in the order in which they are loaded.
+std::vector<WeightStack> AllLayerStacks(const ModelShape& shape);
+
 struct Projection {
   std::unique_ptr<Linear> matrix;
   // Empty if the model has none.

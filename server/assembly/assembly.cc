@@ -185,7 +185,7 @@ HubSettings HubSettingsFor(const Config& config) {
 // In order of dependence: each is destroyed before those above it.
 struct Assembly::Parts {
   Parts(const Config& config, const PluginRegistry& plugins)
-      : models(plugins, HubSettingsFor(config)) {}
+      : models(plugins, HubSettingsFor(config), "outrider.quant.CheckpointConfig") {}
 
   ModelLibrary models;
   std::filesystem::path folder;

@@ -9,6 +9,7 @@ outrider_add_library(outrider_command_line
     flags.cc
     known_flags.cc
     plugin_options.cc
+    quantization_flags.cc
     resolve_settings.cc
     speculation_flags.cc
     yaml_flags.cc

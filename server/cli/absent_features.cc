@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kOneDevice = "Outrider runs a model on one device";
 constexpr std::string_view kOwnKernels = "Outrider has its own kernels and CUDA graphs";
-constexpr std::string_view kNoQuantization = "Outrider does not quantize weights or the KV cache";
+constexpr std::string_view kPlainKv = "Outrider does not quantize the KV cache";
 constexpr std::string_view kNoModelCode = "Outrider never runs code that comes with a model";
 constexpr std::string_view kOneScorer = "drafts are scored in one pass, and logprobs stay exact";
 
@@ -77,10 +77,8 @@ std::span<const AbsentFeature> AbsentFlags() {
         Never("middleware"),
         OnlyOff("headless")}},
       {kNoModelCode, {OnOrOff("trust-remote-code"), Any("code-revision"), Any("model-impl")}},
-      {kNoQuantization,
-       {{"quantization", "none", Arity::kOne, "-q"},
-        {"speculative-model-quantization", "none"},
-        Never("quantization-param-path"),
+      {kPlainKv,
+       {Never("quantization-param-path"),
         {"kv-cache-dtype", "auto"},
         OnOrOff("calculate-kv-scales")}},
       {kOwnKernels,
@@ -203,7 +201,7 @@ std::span<const AbsentFeature> AbsentSpeculationKeys() {
        {{"draft_tensor_parallel_size", "1"},
         {"draft_decode_context_parallel_size", "1"},
         Any("use_local_argmax_reduction")}},
-      {kNoQuantization, {{"quantization", "none"}, {"kv_cache_dtype", "auto"}}},
+      {kPlainKv, {{"kv_cache_dtype", "auto"}}},
       {kNoModelCode, {Any("code_revision")}},
       {kOwnKernels,
        {Any("attention_backend"), Any("moe_backend"), Any("disable_padded_drafter_batch")}},

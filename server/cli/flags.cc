@@ -15,7 +15,10 @@ void SetLoadFormat(const FlagValue& value, FlagTargets& targets) {
   targets.Model().set_load_format(
       value.Choice<ModelConfig::LoadFormat>({{"auto", ModelConfig::SAFETENSORS},
                                              {"safetensors", ModelConfig::SAFETENSORS},
+                                             {"bitsandbytes", ModelConfig::SAFETENSORS},
                                              {"dummy", ModelConfig::DUMMY}}));
+  targets.quantization.load_format =
+      value.Text() == "bitsandbytes" ? std::optional(value) : std::nullopt;
   targets.speculation.ShareLoadFormat();
 }
 
@@ -142,8 +145,13 @@ constexpr Flag kModelFlags[] = {
     {"revision", "NAME", "A hub branch, tag or commit (default: main)",
      [](auto& v, auto& to) { to.Model().set_revision(v.Text()); }},
     {"load-format", "FORMAT",
-     "auto, safetensors, or dummy for random weights; it covers the draft model too",
+     "auto, safetensors, bitsandbytes (the same, with -q nf4), or dummy for random weights in the "
+     "draft model too",
      SetLoadFormat},
+    {"quantization", "METHOD",
+     "int8, int4, or nf4 (also bitsandbytes) to quantize at load; an awq, gptq or "
+     "compressed-tensors checkpoint is recognized without it",
+     [](auto& v, auto& to) { to.quantization.method = v; }, "-q"},
     {"tokenizer", "MODEL", "Where the tokenizer and chat template are (default: with the model)",
      [](auto& v, auto& to) { to.Server().mutable_tokenizer()->set_path(v.Text()); }},
     {"tokenizer-revision", "NAME", "Their hub branch, tag or commit",
@@ -193,6 +201,8 @@ constexpr Flag kEngineFlags[] = {
 constexpr Flag kSpeculationFlags[] = {
     {"speculative-model", "MODEL", "A draft model, or [ngram] to draft from the request's own text",
      [](auto& v, auto& to) { to.speculation.Set("model", v); }, "--spec-model"},
+    {"speculative-model-quantization", "METHOD", "As --quantization, for the draft model",
+     [](auto& v, auto& to) { to.speculation.Set("quantization", v); }},
     {"spec-method", "METHOD", "ngram or draft_model (default: what fits the model)",
      [](auto& v, auto& to) { to.speculation.Set("method", v); }},
     {"num-speculative-tokens", "N", "Most tokens that a draft runs ahead (default: 5)",

@@ -6,6 +6,7 @@
 
 #include "server/cli/flag_value.h"
 #include "server/cli/known_flags.h"
+#include "server/cli/quantization_flags.h"
 #include "server/cli/settings.h"
 #include "server/cli/speculation_flags.h"
 
@@ -20,6 +21,7 @@ struct FlagTargets {
   boost::json::value& RequestField(std::string_view name) { return settings.generate.fields[name]; }
 
   Settings settings;
+  QuantizationFlags quantization;
   SpeculationFlags speculation;
 };
 

@@ -25,21 +25,50 @@ bool IsUtf8(const std::string& text) {
   return ParseJson(boost::json::serialize(boost::json::string(text))).has_value();
 }
 
-bool SetField(protobuf::Message& message, std::string_view path, const std::string& value) {
-  const size_t dot = path.find('.');
-  const auto* field = message.GetDescriptor()->FindFieldByName(std::string(path.substr(0, dot)));
-  if (field == nullptr) return false;
-  const protobuf::Reflection& reflection = *message.GetReflection();
-  if (dot != std::string_view::npos) {
-    return SetField(*reflection.MutableMessage(&message, field), path.substr(dot + 1), value);
+// A field within a copy of some options.
+class Field {
+ public:
+  Field(const protobuf::Any& options, std::string_view path)
+      : type_(options.type_url().substr(options.type_url().rfind('/') + 1)),
+        path_(path),
+        root_(NewMessage(type_)),
+        owner_(root_.get()) {
+    if (!options.UnpackTo(owner_)) throw Error(fmt::format("the options of {} are damaged", type_));
+    for (size_t dot = 0; (dot = path.find('.')) != std::string_view::npos;) {
+      owner_ = Access().MutableMessage(owner_, Find(path.substr(0, dot)));
+      path.remove_prefix(dot + 1);
+    }
+    field_ = Find(path);
   }
-  if (field->type() != protobuf::FieldDescriptor::TYPE_STRING) {
-    return protobuf::TextFormat::ParseFieldValueFromString(value, field, &message);
+
+  void Set(const std::string& value) {
+    if (field_->type() == protobuf::FieldDescriptor::TYPE_STRING) {
+      if (!IsUtf8(value)) throw Error(fmt::format("'{}' is not UTF-8 text", value));
+      Access().SetString(owner_, field_, value);
+    } else if (!protobuf::TextFormat::ParseFieldValueFromString(value, field_, owner_)) {
+      throw Error(fmt::format("cannot set {} of {} to '{}'", path_, type_, value));
+    }
   }
-  if (!IsUtf8(value)) throw Error(fmt::format("'{}' is not UTF-8 text", value));
-  reflection.SetString(&message, field, value);
-  return true;
-}
+
+  protobuf::Message& Inner() { return *Access().MutableMessage(owner_, field_); }
+  void Clear() { Access().ClearField(owner_, field_); }
+  const protobuf::Message& Root() const { return *root_; }
+
+ private:
+  const protobuf::Reflection& Access() const { return *owner_->GetReflection(); }
+
+  const protobuf::FieldDescriptor* Find(std::string_view name) const {
+    const auto* field = owner_->GetDescriptor()->FindFieldByName(std::string(name));
+    if (field == nullptr) throw Error(fmt::format("{} has no field {}", type_, path_));
+    return field;
+  }
+
+  std::string type_;
+  std::string_view path_;
+  std::unique_ptr<protobuf::Message> root_;
+  protobuf::Message* owner_;
+  const protobuf::FieldDescriptor* field_ = nullptr;
+};
 
 }  // namespace
 
@@ -49,13 +78,28 @@ protobuf::Any MakeOptions(std::string_view type) {
   return options;
 }
 
+bool HasType(const protobuf::Any& options, std::string_view type) {
+  return options.type_url().ends_with(fmt::format("/{}", type));
+}
+
 void SetOption(protobuf::Any& options, std::string_view path, const std::string& value) {
-  const std::string type = options.type_url().substr(options.type_url().rfind('/') + 1);
-  const std::unique_ptr<protobuf::Message> message = NewMessage(type);
-  if (!options.UnpackTo(message.get()) || !SetField(*message, path, value)) {
-    throw Error(fmt::format("cannot set {} of {} to '{}'", path, type, value));
+  Field field(options, path);
+  field.Set(value);
+  options.PackFrom(field.Root());
+}
+
+protobuf::Any GetInnerOptions(const protobuf::Any& options, std::string_view path) {
+  return dynamic_cast<const protobuf::Any&>(Field(options, path).Inner());
+}
+
+void SetInnerOptions(protobuf::Any& options, std::string_view path, const protobuf::Any& inner) {
+  Field field(options, path);
+  if (inner.type_url().empty()) {
+    field.Clear();
+  } else {
+    field.Inner().CopyFrom(inner);
   }
-  options.PackFrom(*message);
+  options.PackFrom(field.Root());
 }
 
 }  // namespace outrider

@@ -1,5 +1,5 @@
 // Edits a plugin's options by reflection, since only the plugin links their message. It must be
-// loaded. Both functions throw Error.
+// loaded. The functions throw Error.
 #pragma once
 
 #include <google/protobuf/any.pb.h>
@@ -12,8 +12,15 @@ namespace outrider {
 // The default options of a type, such as "outrider.ngram.NgramConfig".
 google::protobuf::Any MakeOptions(std::string_view type);
 
+bool HasType(const google::protobuf::Any& options, std::string_view type);
+
 // Sets a field such as "model.path", or appends to a repeated one. A value that is not a string is
 // in text format.
 void SetOption(google::protobuf::Any& options, std::string_view path, const std::string& value);
+
+// The options of another plugin, in a field such as "model.quantizer". Empty ones stand for none.
+google::protobuf::Any GetInnerOptions(const google::protobuf::Any& options, std::string_view path);
+void SetInnerOptions(google::protobuf::Any& options, std::string_view path,
+                     const google::protobuf::Any& inner);
 
 }  // namespace outrider

@@ -129,6 +129,7 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
 
   const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
   for (const GivenFlag& given : flags) Apply(given, command_line.command, targets);
+  targets.quantization.ApplyTo(targets.Model());
   targets.speculation.ApplyTo(settings.config, settings.notes);
   if (command_line.command == Command::kServe) ResolveApiKeys(settings);
 

@@ -10,6 +10,7 @@
 #include "server/cli/absent_features.h"
 #include "server/cli/draft_limits.h"
 #include "server/cli/plugin_options.h"
+#include "server/cli/quantization_flags.h"
 
 namespace outrider {
 namespace {
@@ -86,6 +87,7 @@ std::span<const OptionKey> OptionKeys() {
 std::vector<std::string_view> WorkingKeys() {
   std::vector<std::string_view> keys = {"method",
                                         "model",
+                                        "quantization",
                                         "num_speculative_tokens",
                                         "num_speculative_tokens_per_batch_size",
                                         "disable_by_batch_size",
@@ -95,10 +97,6 @@ std::vector<std::string_view> WorkingKeys() {
                                         "synthetic_acceptance_length"};
   for (const OptionKey& key : OptionKeys()) keys.push_back(key.name);
   return keys;
-}
-
-bool HasType(const Any& options, std::string_view type) {
-  return options.type_url().ends_with(fmt::format("/{}", type));
 }
 
 // The proposers and the verifier that have one of these types.
@@ -191,6 +189,7 @@ void SpeculationFlags::ApplyTo(Config& config, Notes& notes) const {
   ChooseVerifier(config);
   SetSyntheticAcceptance(config);
   SetPluginOptions(config, notes);
+  SetDraftQuantizer(config, notes);
   SetDraftLengths(config, notes);
 }
 
@@ -271,6 +270,19 @@ void SpeculationFlags::SetPluginOptions(Config& config, Notes& notes) const {
   for (Any* options : OptionsOf(config, {kDraftModel})) {
     SetOption(*options, "model.load_format", std::to_string(config.model().load_format()));
   }
+}
+
+void SpeculationFlags::SetDraftQuantizer(Config& config, Notes& notes) const {
+  constexpr std::string_view kField = "model.quantizer";
+  const FlagValue* method = Find("quantization");
+  if (method == nullptr) return;
+  const std::vector<Any*> drafts = OptionsOf(config, {kDraftModel});
+  for (Any* options : drafts) {
+    SetInnerOptions(*options, kField, ChooseQuantizer(*method, GetInnerOptions(*options, kField)));
+  }
+  if (!drafts.empty()) return;
+  ChooseQuantizer(*method);  // A method that Outrider lacks is refused all the same.
+  NoteNoEffect(*method, "it is for a draft model, which is not in use", notes);
 }
 
 void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {

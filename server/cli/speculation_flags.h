@@ -36,6 +36,7 @@ class SpeculationFlags {
   void ChooseVerifier(Config& config) const;
   void SetSyntheticAcceptance(Config& config) const;
   void SetPluginOptions(Config& config, Notes& notes) const;
+  void SetDraftQuantizer(Config& config, Notes& notes) const;
   void SetDraftLengths(Config& config, Notes& notes) const;
 
   std::map<std::string, FlagValue> values_;

@@ -17,6 +17,4 @@ add_unfit_plugin(other_toolchain outrider_plugin 0 "\"another compiler\"")
 add_unfit_plugin(no_entry_point OtherFunction 0 outrider::kToolchain)
 add_unfit_plugin(same_options outrider_plugin 0 outrider::kToolchain)
 
-target_sources(engine_test PRIVATE logit_edits_test.cc steps_test.cc)
-
 outrider_add_test(paged_allocator_test SOURCES paged_allocator_test.cc LINK outrider_core)

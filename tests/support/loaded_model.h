@@ -18,7 +18,9 @@ inline ModelConfig ModelAt(const std::string& folder, ModelConfig::LoadFormat fo
 inline std::unique_ptr<Model> LoadModel(Device& device, const ModelConfig& config,
                                         const ModelOptions& options,
                                         const PluginRegistry& plugins = {}) {
-  return ModelLibrary(plugins, HubSettingsFromEnvironment()).Open(config).Load(device, options);
+  return ModelLibrary(plugins, HubSettingsFromEnvironment(), "outrider.quant.CheckpointConfig")
+      .Open(config)
+      .Load(device, options);
 }
 
 }  // namespace outrider::test

@@ -1,5 +1,6 @@
 add_executable(outrider-benchmark
-  card_limits.cc cpu_target.cc gpu_targets.cc main.cc server_process.cc streams.cc workload.cc)
+  card_limits.cc cpu_target.cc dummy_server.cc gpu_targets.cc main.cc quant_targets.cc
+  server_process.cc streams.cc workload.cc)
 if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
 endif()

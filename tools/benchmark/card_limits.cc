@@ -105,7 +105,8 @@ std::map<int, double> MeasureProducts(Device& device, const ModelShape& shape,
 
 CardLimits MeasureCard(const ModelShape& shape, const std::vector<int>& row_counts) {
   const std::unique_ptr<Device> device = MakeCudaDevice({.only_cublas = true});
-  return {device->Name(), MeasureReading(*device), MeasureProducts(*device, shape, row_counts)};
+  return {device->Name(), device->Memory().total_bytes, MeasureReading(*device),
+          MeasureProducts(*device, shape, row_counts)};
 }
 
 double WeightBytes(const ModelShape& shape) {

@@ -11,6 +11,7 @@ namespace outrider::benchmark {
 
 struct CardLimits {
   std::string card;
+  size_t memory_bytes = 0;
   double read_bytes_per_second = 0;
   // By row count: all matrix products of a pass through cuBLASLt, the output head on every row, as
   // one CUDA graph.

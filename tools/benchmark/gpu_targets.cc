@@ -1,8 +1,6 @@
 #include <fmt/core.h>
-#include <google/protobuf/text_format.h>
 
-#include "server/assembly/assembly.h"
-#include "tools/benchmark/full_drafts.h"
+#include "tools/benchmark/dummy_server.h"
 #include "tools/benchmark/server_process.h"
 #include "tools/benchmark/statistics.h"
 #include "tools/benchmark/streams.h"
@@ -11,40 +9,6 @@
 
 namespace outrider::benchmark {
 namespace {
-
-// The 8B with the server's defaults, and `fields` in text format.
-class Server {
- public:
-  explicit Server(const Setting& setting, const std::string& fields = "") {
-    PluginRegistry plugins = LoadShippedPlugins();
-    FullDrafts::AddTo(plugins);
-    Config config;
-    if (!google::protobuf::TextFormat::ParseFromString(fields, &config)) {
-      throw Error("invalid config: " + fields);
-    }
-    config.mutable_model()->set_path(setting.ShapeFolder("8b"));
-    config.mutable_model()->set_load_format(ModelConfig::DUMMY);
-    config.mutable_engine()->set_device(EngineConfig::CUDA);
-    config.mutable_engine()->set_seed(0);
-    assembly_ = std::make_unique<Assembly>(config, plugins);
-  }
-
-  Engine& GetEngine() { return assembly_->GetEngine(); }
-  Timing Run(const Workload& workload) { return benchmark::Run(GetEngine(), workload); }
-
- private:
-  std::unique_ptr<Assembly> assembly_;
-};
-
-std::string Pace(const Timing& timing) {
-  return fmt::format("{:.3f} ms a step, {:.0f} tok/s", timing.median_step_seconds * 1e3,
-                     timing.tokens_per_second);
-}
-
-// Many short answers, so that the context stays near 256 tokens while acceptance averages out.
-constexpr Workload kShortAnswers = {.steps = 24, .rounds = 12};
-
-Timing Plain(const Setting& setting) { return Server(setting).Run(kShortAnswers); }
 
 double ShareOfReadLimit(const Setting& setting, const Timing& timing) {
   const double bytes =
@@ -65,11 +29,8 @@ std::vector<Result> Verify(const Setting& setting) {
   const double plain = Plain(setting).median_step_seconds;
   std::vector<Result> results;
   for (const auto& [rows, bound] : {std::pair{8, 1.05}, {64, 1.20}}) {
-    const std::string fields = fmt::format(
-        "proposers {{ [type.googleapis.com/google.protobuf.Empty] {{}} }} engine {{ "
-        "num_speculative_tokens: {} }}",
-        rows - 1);
-    const double step = Server(setting, fields).Run(kShortAnswers).median_step_seconds;
+    const double step =
+        DummyServer(setting, VerifyingFields(rows)).Run(kShortAnswers).median_step_seconds;
     results.push_back({fmt::format("verify {} rows: step / decode step", rows), step / plain,
                        Goal::AtMost(bound), fmt::format("{:.3f} ms a step", step * 1e3)});
   }
@@ -77,15 +38,14 @@ std::vector<Result> Verify(const Setting& setting) {
 }
 
 std::vector<Result> Prefill(const Setting& setting) {
-  const double seconds =
-      Server(setting).Run({.prompt_tokens = 2048, .steps = 0, .rounds = 21}).prefill_seconds;
+  const double seconds = DummyServer(setting).Run(kPrefill).prefill_seconds;
   return {{"prefill 2048: rate / products' rate", setting.limits.product_seconds.at(2048) / seconds,
            Goal::AtLeast(0.80),
            fmt::format("{:.1f} ms, {:.0f} tok/s", seconds * 1e3, 2048 / seconds)}};
 }
 
 std::vector<Result> LargeKv(const Setting& setting) {
-  Server server(setting);
+  DummyServer server(setting);
   // Early requests decode while later ones prefill, which brings the mean length to 1024.
   const Timing wide = server.Run({.requests = 128, .prompt_tokens = 960});
   const Timing deep = server.Run({.prompt_tokens = 32768});
@@ -105,13 +65,8 @@ struct Speculation {
 };
 
 Result Speculate(const Setting& setting, const Timing& plain, const Speculation& speculation) {
-  Server server(setting,
-                fmt::format(R"(
-      proposers {{ {} }}
-      verifier {{ [type.googleapis.com/outrider.synthetic.SyntheticConfig] {{
-        acceptance {{ alpha: 0.8 }} repeat_period: {} }} }}
-      engine {{ num_speculative_tokens: {} }})",
-                            speculation.proposer, speculation.repeat_period, speculation.depth));
+  DummyServer server(
+      setting, ImposedFields(speculation.proposer, speculation.depth, speculation.repeat_period));
   const Timing timing = server.Run(
       {.steps = kShortAnswers.steps, .rounds = 40, .repeat_period = speculation.repeat_period});
   return {speculation.what + ": tok/s / plain", timing.tokens_per_second / plain.tokens_per_second,
@@ -121,10 +76,7 @@ Result Speculate(const Setting& setting, const Timing& plain, const Speculation&
 }
 
 std::vector<Result> DraftModel(const Setting& setting) {
-  const std::string proposer =
-      fmt::format(R"([type.googleapis.com/outrider.draft_model.DraftModelConfig] {{
-          model {{ path: {:?} load_format: DUMMY }} }})",
-                  setting.ShapeFolder("1b").string());
+  const std::string proposer = DraftModelOptions(setting, "1b");
   return {Speculate(setting, Plain(setting), {"1B draft, 4 drafts, alpha 0.8", 1.6, proposer, 4})};
 }
 
@@ -149,7 +101,7 @@ std::vector<Result> Http(const Setting& setting) {
   std::vector<Result> results;
   // In the second, hardly any prefill hides what streaming costs.
   for (const Streams& load : {Streams(), Streams{.prompt_tokens = 16, .answer_tokens = 256}}) {
-    const double alone = StreamThroughEngine(Server(setting).GetEngine(), load);
+    const double alone = StreamThroughEngine(DummyServer(setting).GetEngine(), load);
     const double served = StreamThroughHttp(Serve(setting).Url(), load);
     results.push_back({fmt::format("{} streams, {} in, {} out: HTTP / engine", load.streams,
                                    load.prompt_tokens, load.answer_tokens),
@@ -160,7 +112,7 @@ std::vector<Result> Http(const Setting& setting) {
 }
 
 std::vector<Result> Sampling(const Setting& setting) {
-  Server server(setting);
+  DummyServer server(setting);
   Workload workload = {.requests = 128};
   const Timing greedy = server.Run(workload);
   workload.sampling = {.temperature = 1,

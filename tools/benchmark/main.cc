@@ -23,6 +23,8 @@ namespace po = boost::program_options;
 
 std::vector<Target> Select(const std::vector<std::string>& names) {
   std::vector<Target> all = GpuTargets();
+  std::ranges::copy(QuantTargets(), std::back_inserter(all));
+  if (names.empty()) return all;
   all.push_back(CpuTarget());
   std::vector<Target> chosen;
   for (const std::string& name : names) {
@@ -30,7 +32,7 @@ std::vector<Target> Select(const std::vector<std::string>& names) {
     if (found == all.end()) throw Error("there is no target " + name);
     chosen.push_back(*found);
   }
-  return names.empty() ? GpuTargets() : chosen;
+  return chosen;
 }
 
 json::object Report(const CardLimits& limits) {

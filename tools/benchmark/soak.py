@@ -7,15 +7,14 @@ not after a sanitizer's report. It prints the server's memory after each round.
 import argparse
 import json
 import re
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from soak_traffic import TIMEOUT_SECONDS, Fault, Traffic
+from serving import TIMEOUT_SECONDS, serve
+from soak_traffic import Fault, Traffic
 
 SHAPE = {
     "architectures": ["LlamaForCausalLM"],
@@ -34,7 +33,6 @@ proposers { [type.googleapis.com/outrider.ngram.NgramConfig] {} }
 proposers { [type.googleapis.com/outrider.draft_model.DraftModelConfig] {
   model { path: "FOLDER" load_format: DUMMY } } }
 engine { max_num_seqs: 12 max_num_batched_tokens: 64 kv_pages: 14 cpu_threads: 1 }
-server { port: 0 }
 """
 CLIENTS = 24
 IDLE_GAUGES = ["kv_cache_usage_perc", "num_requests_running", "num_requests_waiting"]
@@ -63,14 +61,8 @@ def resident_mib(pid: int) -> float:
     return int(re.findall(r"VmRSS:\s*(\d+) kB", status)[0]) / 1024
 
 
-def soak(server: subprocess.Popen[bytes], log: Path, args: argparse.Namespace) -> None:
-    def ports() -> list[str]:
-        if server.poll() is not None:
-            raise Fault("the server did not start")
-        return re.findall(r"Listening on \S+:(\d+)\n", log.read_text())
-
-    wait_until(ports, "the server never listened")
-    traffic = Traffic(int(ports()[0]), args.seed)
+def soak(port: int, pid: int, args: argparse.Namespace) -> None:
+    traffic = Traffic(port, args.seed)
     for number in range(1, args.rounds + 1):
         first = (args.seed << 32) + number * args.requests
         with ThreadPoolExecutor(CLIENTS) as clients:
@@ -79,7 +71,7 @@ def soak(server: subprocess.Popen[bytes], log: Path, args: argparse.Namespace) -
             lambda: not any(read_metric(traffic, gauge) for gauge in IDLE_GAUGES),
             "pages or slots stay in use with no client left",
         )
-        memory = resident_mib(server.pid)
+        memory = resident_mib(pid)
         print(
             f"{number * args.requests} requests: every page is free, {memory:.1f} MiB resident",
             flush=True,
@@ -88,9 +80,6 @@ def soak(server: subprocess.Popen[bytes], log: Path, args: argparse.Namespace) -
         if not (count := read_metric(traffic, pattern)):
             raise Fault(f"there were no {name}")
         print(f"{count:.0f} {name}")
-    server.terminate()
-    if code := server.wait(TIMEOUT_SECONDS):
-        raise Fault(f"the server exited with {code}")
 
 
 def main() -> None:
@@ -103,18 +92,11 @@ def main() -> None:
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        config, log = Path(folder, "soak.txtpb"), Path(folder, "server.log")
+        config = Path(folder, "soak.txtpb")
         config.write_text(CONFIG.replace("FOLDER", folder))
         Path(folder, "config.json").write_text(json.dumps(SHAPE))
-        command = [args.program, "serve", "--config", str(config), "--device", args.device]
-        with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as server:
-            try:
-                soak(server, log, args)
-            except BaseException:
-                server.kill()
-                lines = log.read_text(errors="replace").splitlines(keepends=True)
-                sys.stderr.writelines(line for line in lines if " prompt tokens, " not in line)
-                raise
+        with serve(args.program, "--config", str(config), "--device", args.device) as (port, pid):
+            soak(port, pid, args)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from serving import TIMEOUT_SECONDS
+
 Body = dict[str, Any]
 
-TIMEOUT_SECONDS = 300
 WORDS = ["ab ", "abc ", "x", "é", "🦩", "\n"]
 OPTIONS: list[Body] = [
     {"top_p": 0.7},

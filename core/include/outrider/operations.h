@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -37,6 +38,9 @@ class Operations {
   // Float matrices of equal width, stacked into one. It may have any number of rows.
   virtual std::unique_ptr<DenseLinear> LoadMatrix(std::span<const StoredTensor> parts,
                                                   const LinearUse& use) = 0;
+  // The product with `weights`, which the caller owns and may rewrite between calls. Making it may
+  // overwrite them. A kernel that writes them must not let later ones start early.
+  virtual std::unique_ptr<Linear> BorrowMatrix(const Matrix& weights, const LinearUse& use) = 0;
   // With room for pages 0 to page_count - 1, where page 0 is kNullPage.
   virtual std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
                                                         const PassLimits& limits,
@@ -54,6 +58,14 @@ class Operations {
   virtual void AddBias(const Matrix& matrix, const float* bias) = 0;
   // Row i of `out` becomes row rows[i] of `in`, or row i if `rows`, device memory, is null.
   virtual void CopyRows(const Matrix& in, const int32_t* rows, const Matrix& out) = 0;
+
+  // For a plugin's CPU kernels: calls body(begin, end), which must not throw, on ranges that cover
+  // [0, count), and returns when all have. `cost` is roughly how many floats they touch together.
+  // The CPU device shares the ranges among its threads; a GPU leaves them to the calling one.
+  virtual void ForRanges(int64_t count, int64_t /*cost*/,
+                         const std::function<void(int64_t, int64_t)>& body) {
+    body(0, count);
+  }
 };
 
 }  // namespace outrider

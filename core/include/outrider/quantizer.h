@@ -1,32 +1,17 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
 #include "outrider/linear.h"
-#include "outrider/model_shape.h"
+#include "outrider/memory_needs.h"
 
 namespace outrider {
-
-struct QuantizerDescribeContext {
-  const ModelShape& shape;
-  DeviceKind device_kind;
-};
-
-struct QuantizerNeeds {
-  // Scales and zero points included.
-  double bits_per_weight = 16;
-  // Shared by all of a model's matrices.
-  size_t workspace_bytes = 0;
-};
-
-struct QuantizerContext {
-  Device& device;
-};
 
 struct WeightModule {
   // Such as "model.layers.0.self_attn.q_proj", to which a format adds ".weight" or its own endings.
@@ -34,16 +19,38 @@ struct WeightModule {
   int outputs = 0;
 };
 
-// Modules with the same input, to be stacked into one Linear. Valid during the call.
+// Modules with the same input, to be stacked into one Linear.
+struct WeightStack {
+  std::vector<WeightModule> modules;
+  int inputs = 0;
+};
+
+// It and what it views last for one call.
+struct QuantizerDescribeContext {
+  // All that Load will be asked for.
+  std::span<const WeightStack> stacks;
+  LinearUse use;
+  DeviceKind device_kind = DeviceKind::kCpu;
+  // What an unquantized weight would take.
+  size_t dense_weight_bytes = 2;
+  // For a checkpoint that is already quantized, its quantization_config as JSON. Else empty.
+  std::string_view stored_format;
+};
+
+struct QuantizerContext : QuantizerDescribeContext {
+  // It outlives the quantizer.
+  Device& device;
+};
+
+// Valid during the call.
 struct WeightRequest {
   const Checkpoint& checkpoint;
-  std::span<const WeightModule> modules;
-  int inputs = 0;
-  LinearUse use;
+  const WeightStack& stack;
 };
 
 // Makes the Linears of a model's layers at load time, from float weights or from a checkpoint that
 // is already quantized. It outlives them. Embedding, output head and biases are not its concern.
+// Its Describe returns the MemoryNeeds of all those Linears.
 class Quantizer {
  public:
   virtual ~Quantizer() = default;

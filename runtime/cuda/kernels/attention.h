@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "outrider/attention.h"
+#include "outrider/cuda/queue.h"
 #include "outrider/matrix.h"
 #include "runtime/cuda/attention_plan.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 

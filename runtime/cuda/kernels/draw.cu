@@ -1,6 +1,6 @@
 // Draws a token from each row: blocks take chunks of it, then a warp joins their results.
+#include "outrider/cuda/launch.cuh"
 #include "runtime/cuda/cuda_sizes.h"
-#include "runtime/cuda/kernels/launch.cuh"
 #include "runtime/cuda/kernels/logit_reduction.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"

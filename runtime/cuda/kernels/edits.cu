@@ -1,5 +1,5 @@
 // A block for each row applies its biases and bans.
-#include "runtime/cuda/kernels/launch.cuh"
+#include "outrider/cuda/launch.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"
 

@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "runtime/cuda/kernels/launch.cuh"
+#include "outrider/cuda/launch.cuh"
 
 namespace outrider {
 

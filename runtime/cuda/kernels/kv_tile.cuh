@@ -1,9 +1,9 @@
 // Brings tiles of paged KV into shared memory, in the order of a draft's path.
 #pragma once
 
+#include "outrider/cuda/launch.cuh"
+#include "outrider/cuda/tensor_core.cuh"
 #include "runtime/cuda/kernels/attention.h"
-#include "runtime/cuda/kernels/launch.cuh"
-#include "runtime/cuda/kernels/tensor_core.cuh"
 
 namespace outrider {
 

@@ -1,8 +1,8 @@
 // Kernels that treat each row on its own. Matrices are 16-bit, with a multiple of 8 columns.
 #pragma once
 
+#include "outrider/cuda/queue.h"
 #include "outrider/operations.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 

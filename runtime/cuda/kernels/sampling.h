@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "outrider/cuda/queue.h"
 #include "outrider/matrix.h"
 #include "outrider/sampler.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 

@@ -1,8 +1,8 @@
 // The arithmetic that must be the same whether segments are joined in registers or from partials.
 #pragma once
 
+#include "outrider/cuda/tensor_core.cuh"
 #include "runtime/cuda/kernels/attention.h"
-#include "runtime/cuda/kernels/tensor_core.cuh"
 
 namespace outrider {
 

@@ -1,9 +1,5 @@
-#include <cudaTypedefs.h>
-
-#include <string>
-
-#include "runtime/cuda/kernels/bulk_copy.cuh"
-#include "runtime/cuda/kernels/launch.cuh"
+#include "outrider/cuda/bulk_copy.cuh"
+#include "outrider/cuda/launch.cuh"
 #include "runtime/cuda/kernels/streamed_product.h"
 
 namespace outrider {
@@ -11,8 +7,6 @@ namespace {
 
 // With more, reading the input again in every block costs more than is gained.
 constexpr int kMostRows = 16;
-// Inputs in 128 bytes, within which the copy engine swizzles against bank conflicts.
-constexpr int kPanel = 64;
 
 // A block's shared memory. Each of kWarps warps sums 8 outputs, and one more fetches. Two blocks
 // fit on a multiprocessor, so that the next product can start beside this one.
@@ -25,9 +19,9 @@ struct alignas(1024) Pipeline {
   static constexpr int kPanels = 4;
 
   struct Stage {
-    uint16_t weights[kPanels * kOutputs][kPanel];
+    uint16_t weights[kPanels * kOutputs][kPanelColumns];
     // Panel by panel, with as many rows as the input has.
-    uint16_t in[kPanels * kRows][kPanel];
+    uint16_t in[kPanels * kRows][kPanelColumns];
   };
   static constexpr int kStages = size_t{108} * 1024 / sizeof(Stage);
 
@@ -46,7 +40,8 @@ struct ProductArgs {
 // For one thread.
 template <typename P>
 __device__ void Fetch(const ProductArgs& args, P& pipeline) {
-  const int stage_bytes = (P::kOutputs + args.out.rows) * P::kPanels * kPanel * sizeof(uint16_t);
+  const int stage_bytes =
+      (P::kOutputs + args.out.rows) * P::kPanels * kPanelColumns * sizeof(uint16_t);
   const auto fetch_weights = [&](int step) {
     SharedBarrier& filled = pipeline.filled[step % P::kStages];
     filled.ArriveExpecting(stage_bytes);
@@ -69,8 +64,9 @@ __device__ void Fetch(const ProductArgs& args, P& pipeline) {
 }
 
 // Loads 32 inputs, one half of a panel, from the line that each of eight lanes names.
-[[maybe_unused]] __device__ void LoadHalf(uint32_t (&out)[4], const uint16_t (*lines)[kPanel],
-                                          int line, int half) {
+[[maybe_unused]] __device__ void LoadHalf(uint32_t (&out)[4],
+                                          const uint16_t (*lines)[kPanelColumns], int line,
+                                          int half) {
   const int chunk = half * 4 + threadIdx.x % kWarpSize / 8;
   LoadMatrices(out, lines[line] + (chunk ^ line % 8) * ptrdiff_t{8});
 }
@@ -144,53 +140,22 @@ __global__ void __launch_bounds__(P::kThreads, 2)
 #endif
 }
 
-// The matrix as [panel][row][input], so that one box is a whole stage. What it lacks reads as
-// zeros.
-CUtensorMap Describe(void* encode, const Matrix& matrix, unsigned box_rows, unsigned box_panels) {
-  const cuuint64_t sizes[] = {kPanel, static_cast<cuuint64_t>(matrix.rows),
-                              static_cast<cuuint64_t>(matrix.columns / kPanel)};
-  const cuuint64_t strides[] = {matrix.stride * sizeof(uint16_t), kPanel * sizeof(uint16_t)};
-  const cuuint32_t box[] = {kPanel, box_rows, box_panels};
-  const cuuint32_t steps[] = {1, 1, 1};
-  CUtensorMap map;
-  const CUresult result = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
-      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix.data, sizes, strides, box, steps,
-      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (result != CUDA_SUCCESS) {
-    throw DeviceError("CUDA failed in describing a matrix: error " + std::to_string(result));
-  }
-  return map;
-}
-
 template <typename T, typename P>
-void LaunchFor(const CudaQueue& queue, void* encode, const Matrix& weights, const Matrix& in,
-               const Matrix& out) {
+void LaunchFor(const CudaQueue& queue, const Matrix& weights, const Matrix& in, const Matrix& out) {
   const auto kernel = StreamedProductKernel<T, P>;
   CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(P)),
             "setting up a product");
-  const ProductArgs args = {Describe(encode, weights, P::kOutputs, P::kPanels),
-                            Describe(encode, in, in.rows, P::kPanels), out,
-                            CeilDiv(weights.columns, P::kPanels * kPanel)};
+  const ProductArgs args = {DescribePanels(weights, P::kOutputs, P::kPanels),
+                            DescribePanels(in, in.rows, P::kPanels), out,
+                            CeilDiv(weights.columns, P::kPanels * kPanelColumns)};
   Launch(queue, "a matrix product", kernel,
          {dim3(CeilDiv(weights.rows, P::kOutputs)), P::kThreads, sizeof(P)}, args);
 }
 
 }  // namespace
 
-StreamedProduct::StreamedProduct(const CudaQueue& queue) : queue_(queue) {
-  if (!queue.is_hopper) return;
-#if CUDART_VERSION >= 12050
-  CheckCuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode_, 12000, 0),
-            "finding the copy engine");
-#else
-  CheckCuda(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &encode_, 0),
-            "finding the copy engine");
-#endif
-}
-
 bool StreamedProduct::Takes(const Matrix& weights, int rows) const {
-  return encode_ != nullptr && rows <= kMostRows && weights.columns % kPanel == 0;
+  return queue_.is_hopper && rows <= kMostRows && weights.columns % kPanelColumns == 0;
 }
 
 void StreamedProduct::Launch(const Matrix& weights, const Matrix& in, const Matrix& out) const {
@@ -200,7 +165,7 @@ void StreamedProduct::Launch(const Matrix& weights, const Matrix& in, const Matr
   WithElementType(weights.type, [&]<typename T>(T) {
     auto launch = thin ? LaunchFor<T, Thin> : LaunchFor<T, Pipeline<4, 8>>;
     if (in.rows > 8) launch = LaunchFor<T, Pipeline<4, kMostRows>>;
-    launch(queue_, encode_, weights, in, out);
+    launch(queue_, weights, in, out);
   });
 }
 

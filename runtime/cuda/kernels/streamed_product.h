@@ -5,14 +5,14 @@
 // order of the inputs, which is how cuBLASLt sums when it does not split.
 #pragma once
 
+#include "outrider/cuda/queue.h"
 #include "outrider/matrix.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 
 class StreamedProduct {
  public:
-  explicit StreamedProduct(const CudaQueue& queue);
+  explicit StreamedProduct(const CudaQueue& queue) : queue_(queue) {}
 
   bool Takes(const Matrix& weights, int rows) const;
   // out = in × weightsᵀ. No kernel that lets later ones start early may be writing `weights`.
@@ -20,8 +20,6 @@ class StreamedProduct {
 
  private:
   CudaQueue queue_;
-  // The driver's cuTensorMapEncodeTiled; null before Hopper.
-  void* encode_ = nullptr;
 };
 
 }  // namespace outrider

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "runtime/cuda/kernels/launch.cuh"
+#include "outrider/cuda/launch.cuh"
 #include "runtime/cuda/kernels/weights.h"
 
 namespace outrider {

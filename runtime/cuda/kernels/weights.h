@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "outrider/checkpoint.h"
+#include "outrider/cuda/queue.h"
 #include "outrider/matrix.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 

@@ -57,7 +57,6 @@ BOOST_AUTO_TEST_CASE(RefusesWhatIsUnsupported) {
   CheckRefused(R"("architectures": [])", "architectures", "one name");
   CheckRefused(R"("hidden_act": "gelu")", "hidden_act", "gelu");
   CheckRefused(R"("dtype": "int8")", "dtype", "int8");
-  CheckRefused(R"("quantization_config": {"quant_method": "awq"})", "quantization_config", "awq");
   CheckRefused(R"("rope_scaling": {"type": "dynamic"})", "rope_scaling.type", "dynamic");
   CheckRefused(R"("rope_parameters": {"rope_type": "longrope"})", "rope_type", "longrope");
   CheckRefused(R"("rope_parameters": {"full_attention": {}})", "rope_parameters", "layer type");

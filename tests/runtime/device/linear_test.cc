@@ -88,6 +88,16 @@ HostMatrix LookUpAll(Device& device, DenseLinear& linear, const Shape& shape) {
 
 BOOST_AUTO_TEST_SUITE(products)
 
+DEVICE_TEST_CASE(ABorrowedMatrixIsReadAtEachCall) {
+  const DeviceMatrix memory(device, device.ActivationType(), 40, 136);
+  const auto linear = device.Ops().BorrowMatrix(memory.View(), {32});
+  for (const uint64_t seed : {1, 2}) {
+    const HostMatrix weights = Weights(device, {40, 136}, DType::kFloat32, seed);
+    UploadMatrix(device, weights, memory.View());
+    CheckProduct(device, *linear, weights, device.ActivationType(), 19, Layout::kStrided);
+  }
+}
+
 DEVICE_TEST_CASE(ApplyMatchesTheReference) {
   for (const Shape& shape : {Shape{8, 8},
                              {40, 136},

@@ -1,1 +1,1 @@
-outrider_add_probe(logits_probe SOURCES logits_probe.cc LINK outrider_model)
+outrider_add_probe(logits_probe SOURCES logits_probe.cc LINK outrider_assembly)

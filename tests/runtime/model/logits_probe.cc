@@ -1,7 +1,9 @@
 // logits_probe FOLDER cpu|bfloat16|float16 TOKEN...: writes every position's logits to stdout, as
 // float32. The first half of the text is one prefill, and the rest is decoded a token at a time.
+// OUTRIDER_TEST_QUANTIZER may name a quantizer's options, such as "outrider.quant.Nf4Config".
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <numeric>
 #include <string>
@@ -9,6 +11,7 @@
 
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_device.h"
+#include "server/assembly/assembly.h"
 #include "tests/support/loaded_model.h"
 
 namespace outrider::test {
@@ -26,9 +29,12 @@ void Main(const std::vector<std::string>& arguments) {
   std::vector<PageId> pages(PagesFor(length));
   std::iota(pages.rbegin(), pages.rend(), 1);
   const std::unique_ptr<Device> device = Open(arguments.at(1));
-  const std::unique_ptr<Model> model =
-      LoadModel(*device, ModelAt(arguments[0], ModelConfig::SAFETENSORS),
-                {{length, length, 1, length}, PagesFor(length) + 1});
+  ModelConfig config = ModelAt(arguments[0], ModelConfig::SAFETENSORS);
+  if (const char* quantizer = std::getenv("OUTRIDER_TEST_QUANTIZER")) {
+    config.mutable_quantizer()->set_type_url(std::string("type.googleapis.com/") + quantizer);
+  }
+  const std::unique_ptr<Model> model = LoadModel(
+      *device, config, {{length, length, 1, length}, PagesFor(length) + 1}, LoadShippedPlugins());
 
   for (int begin = 0, end = CeilDiv(length, 2); begin < length; begin = end++) {
     ForwardBatch batch;

@@ -141,3 +141,16 @@ def test_a_damaged_checkpoint_is_refused_by_name(probe, tmp_path):
     del tensors[name]
     safetensors.torch.save_file(tensors, file)
     assert name in refusal()
+
+
+@pytest.mark.parametrize("value", [0, 0.5])
+def test_a_bias_that_the_config_lacks_must_be_zero(probe, tmp_path, value):
+    make_model("llama2").save_pretrained(tmp_path)
+    file = tmp_path / "model.safetensors"
+    tensors = safetensors.torch.load(file.read_bytes())
+    module = "model.layers.1.mlp.up_proj"
+    bias = torch.full([len(tensors[f"{module}.weight"])], float(value))
+    safetensors.torch.save_file(tensors | {f"{module}.bias": bias}, file)
+    result = run_probe(probe, tmp_path)
+    assert result.returncode == (1 if value else 0)
+    assert (f"{module}.bias" in result.stderr.decode()) == bool(value)

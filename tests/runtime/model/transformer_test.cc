@@ -149,20 +149,22 @@ void CheckRowIndependence(const ModelConfig& config, RowRig::Size size) {
 // Keeps the weights dense, and notes what it is asked for.
 class RecordingQuantizer final : public Quantizer {
  public:
-  RecordingQuantizer(Device& device, std::vector<std::string>& modules)
-      : device_(device), modules_(modules) {}
+  RecordingQuantizer(const QuantizerContext& context, std::vector<std::string>& modules)
+      : device_(context.device), use_(context.use), modules_(modules) {}
 
   std::unique_ptr<Linear> Load(const WeightRequest& request) override {
     std::vector<StoredTensor> parts;
-    for (const auto& [name, outputs] : request.modules) {
+    for (const auto& [name, outputs] : request.stack.modules) {
       modules_.push_back(name);
-      parts.push_back(request.checkpoint.GetFloats(name + ".weight", {outputs, request.inputs}));
+      parts.push_back(
+          request.checkpoint.GetFloats(name + ".weight", {outputs, request.stack.inputs}));
     }
-    return device_.Ops().LoadMatrix(parts, request.use);
+    return device_.Ops().LoadMatrix(parts, use_);
   }
 
  private:
   Device& device_;
+  LinearUse use_;
   std::vector<std::string>& modules_;
 };
 
@@ -190,10 +192,9 @@ BOOST_AUTO_TEST_CASE(AndForAGivenModel, *boost::unit_test::precondition([](auto)
 BOOST_AUTO_TEST_CASE(AQuantizerMakesEveryMatrixOfTheLayers) {
   std::vector<std::string> modules;
   EngineRig rig;
-  rig.plugins.Add(QuantizerFactory{"test.Quantizer", [](auto&&...) { return QuantizerNeeds{}; },
+  rig.plugins.Add(QuantizerFactory{"test.Quantizer", [](auto&&...) { return MemoryNeeds{}; },
                                    [&](const auto& /*options*/, const QuantizerContext& context) {
-                                     return std::make_unique<RecordingQuantizer>(context.device,
-                                                                                 modules);
+                                     return std::make_unique<RecordingQuantizer>(context, modules);
                                    }},
                   "the test");
   rig.config.mutable_model()->mutable_quantizer()->set_type_url(

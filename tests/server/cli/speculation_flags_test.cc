@@ -106,7 +106,6 @@ BOOST_AUTO_TEST_CASE(WhatOutriderLacksIsRefusedByName) {
       {"serve m --speculative-model org/EAGLE3-8B", "the method 'eagle3'"},
       {"serve m" + Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 4)"), "'suffix'"},
       {"serve m --spec-model d -sc.quantization fp8", "quantization in --speculative-config"},
-      {"serve m --spec-model d --speculative-model-quantization fp8", "does not quantize"},
       {"serve m --spec-model d -sc.draft_tensor_parallel_size 2", "only as 1, not '2'"},
       {"serve m --spec-model d -sc.parallel_drafting true", "parallel_drafting"},
       {"serve m -sc.rejection_sample_method block", "'block', which is not supported"},

@@ -77,6 +77,15 @@ __device__ inline void CopyAsync(void* to, const void* from, bool exists, uint64
                : "memory");
 }
 
+// The same with no cache policy. Prefer it where none is needed: given one, ptxas 13.0 makes an
+// illegal instruction of a copy whose destination it splits into a uniform and a lane's own part.
+__device__ inline void CopyAsync(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               :
+               : "r"(SharedAddress(to)), "l"(from), "r"(exists ? 16 : 0)
+               : "memory");
+}
+
 // Closes a group of the copies started since the last, even if there were none.
 __device__ inline void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -8,7 +8,7 @@ namespace outrider {
 struct CudaQueue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
-  // Then launches overlap, and the copy engine is used.
+  // Then launches overlap, and the copy engine is used. The kernels must be compiled for it.
   bool is_hopper = false;
 };
 

@@ -1,11 +1,12 @@
-// Launching, and the element types that kernels are instantiated for.
+// Launching kernels that overlap with their neighbours, and the element types that they are
+// instantiated for. Launch throws DeviceError.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include "outrider/cuda/queue.h"
 #include "outrider/cuda_check.h"
-#include "runtime/cuda/cuda_queue.h"
 
 namespace outrider {
 
@@ -50,6 +51,19 @@ void Launch(const CudaQueue& queue, const char* what, void (*kernel)(Parameters.
   const cudaLaunchConfig_t config = {grid.blocks,  grid.threads, grid.shared_bytes,
                                      queue.stream, &overlap,     queue.is_hopper ? 1U : 0U};
   CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...), what);
+}
+
+// The queue of a CUDA device, for a library of which `kernel` is any one.
+template <typename Kernel>
+CudaQueue QueueOf(Device& device, Kernel* kernel) {
+  int ordinal = 0;
+  CheckCuda(cudaGetDevice(&ordinal), "finding the GPU");
+  cudaDeviceProp properties = {};
+  CheckCuda(cudaGetDeviceProperties(&properties, ordinal), "reading the GPU's properties");
+  cudaFuncAttributes attributes = {};
+  CheckCuda(cudaFuncGetAttributes(&attributes, kernel), "loading the kernels");
+  return {StreamOf(device), properties.multiProcessorCount,
+          properties.major == 9 && attributes.ptxVersion >= 90};
 }
 
 // Calls `action` with a value of the 16-bit type that `type` names.

@@ -1,0 +1,83 @@
+// Hopper's tensor copy engine.
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include <cstdint>
+#include <string>
+
+#include "outrider/cuda/shared_barrier.cuh"
+#include "outrider/cuda_check.h"
+#include "outrider/matrix.h"
+
+namespace outrider {
+
+// 128 bytes, within which a copied box is swizzled against bank conflicts: the 16 bytes at place i
+// of shared memory's line n land at place i ^ n % 8.
+inline constexpr int kPanelColumns = 64;
+
+// A 16-bit matrix of whole panels as [panel][row][column], for CopyBox. What it lacks reads as
+// zeros. Throws DeviceError.
+inline CUtensorMap DescribePanels(const Matrix& matrix, unsigned box_rows, unsigned box_panels) {
+  static void* const encode = [] {
+    void* entry = nullptr;
+#if CUDART_VERSION >= 12050
+    CheckCuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, 0),
+              "finding the copy engine");
+#else
+    CheckCuda(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &entry, 0),
+              "finding the copy engine");
+#endif
+    return entry;
+  }();
+  const cuuint64_t sizes[] = {kPanelColumns, static_cast<cuuint64_t>(matrix.rows),
+                              static_cast<cuuint64_t>(matrix.columns / kPanelColumns)};
+  const cuuint64_t strides[] = {matrix.stride * sizeof(uint16_t), kPanelColumns * sizeof(uint16_t)};
+  const cuuint32_t box[] = {kPanelColumns, box_rows, box_panels};
+  const cuuint32_t steps[] = {1, 1, 1};
+  CUtensorMap map;
+  const CUresult result = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix.data, sizes, strides, box, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result != CUDA_SUCCESS) {
+    throw DeviceError("CUDA failed in describing a matrix: error " + std::to_string(result));
+  }
+  return map;
+}
+
+// Ordinary reads of shared memory are not otherwise ordered before a copy that overwrites it.
+__device__ inline void FenceBeforeCopies() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// True in one lane of a whole warp. A copy started under it needs no loop over the lanes.
+__device__ inline bool IsElected() {
+  uint32_t elected = 0;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+// Starts a copy to shared memory. Addresses and size are multiples of 16.
+__device__ inline void CopyBulk(void* to, const void* from, int bytes, SharedBarrier& barrier,
+                                uint64_t eviction) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(SharedAddress(to)),
+      "l"(from), "r"(bytes), "r"(barrier.Address()), "l"(eviction)
+      : "memory");
+}
+
+// Starts the copy of the box at (0, y, z) of a three-dimensional tensor.
+__device__ inline void CopyBox(void* to, const CUtensorMap& tensor, int y, int z,
+                               SharedBarrier& barrier, uint64_t eviction) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(SharedAddress(to)),
+      "l"(&tensor), "r"(0), "r"(y), "r"(z), "r"(barrier.Address()), "l"(eviction)
+      : "memory");
+}
+
+}  // namespace outrider

@@ -1,0 +1,61 @@
+// What each device does for the quantizers. All of it throws DeviceError if the device fails.
+#pragma once
+
+#include <memory>
+
+#include "format.h"
+#include "outrider/error.h"
+#include "outrider/quantizer.h"
+#include "source.h"
+
+namespace outrider::quant {
+
+// A matrix in the device's own layout, filled module by module.
+class QuantizedLinear : public Linear {
+ public:
+  QuantizedLinear(const MatrixFormat& format, DType activation_type, const LinearUse& use)
+      : format_(format), activation_type_(activation_type), use_(use) {}
+
+  // Queues the packing of a module into the outputs from `first_output` on.
+  virtual void Store(const Source& source, int first_output) = 0;
+  // Call it once all modules are stored.
+  virtual void Finish() {}
+
+  void Apply(const Matrix& in, const Matrix& out) final {
+    if (in.type != activation_type_ ||
+        out.type != (use_.float_output ? DType::kFloat32 : in.type) ||
+        in.columns != format_.inputs || out.columns != format_.outputs || out.rows != in.rows ||
+        in.rows > use_.max_rows) {
+      throw Error("a quantized Linear's input or output has the wrong type or shape");
+    }
+    if (in.rows > 0) Multiply(in, out);
+  }
+
+ protected:
+  const MatrixFormat& Format() const { return format_; }
+
+ private:
+  virtual void Multiply(const Matrix& in, const Matrix& out) = 0;
+
+  MatrixFormat format_;
+  DType activation_type_;
+  LinearUse use_;
+};
+
+// It outlives its Linears.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::unique_ptr<QuantizedLinear> MakeLinear(const MatrixFormat& format) = 0;
+  // Queues the filling of source.fitted.
+  virtual void Fit(const Source& source) = 0;
+  // Queues out[row][i] = in[row][order[i]]. `order` is device memory.
+  virtual void Reorder(const Matrix& in, const int32_t* order, const Matrix& out) = 0;
+};
+
+std::unique_ptr<Backend> MakeCpuBackend(const QuantizerContext& context);
+// Only in a build with CUDA.
+std::unique_ptr<Backend> MakeCudaBackend(const QuantizerContext& context);
+
+}  // namespace outrider::quant

@@ -1,0 +1,31 @@
+// These queue kernels. `type` is the activation type.
+#pragma once
+
+#include "cuda_layout.h"
+#include "cuda_plan.h"
+#include "outrider/cuda/queue.h"
+#include "outrider/matrix.h"
+#include "source.h"
+
+namespace outrider::quant {
+
+CudaQueue KernelQueue(Device& device);
+
+void LaunchFit(const CudaQueue& queue, const Source& source);
+void LaunchPack(const CudaQueue& queue, const Source& source, DType type, const CudaWeights& to,
+                int first_output);
+void LaunchFill(const CudaQueue& queue, const DummyValues& values, const Matrix& to);
+void LaunchReorder(const CudaQueue& queue, const Matrix& in, const int32_t* order,
+                   const Matrix& out);
+
+// Decodes the outputs from `first_output`, which begins a strip, into the rows of `to`.
+void LaunchExpand(const CudaQueue& queue, const CudaWeights& weights, int first_output,
+                  const Matrix& to);
+
+// out = in × weightsᵀ. Each output is one chain of tensor-core steps in the order of the inputs,
+// whatever the plan, which is also how the device's own product sums. It starts to read the weights
+// while earlier kernels run.
+void LaunchProduct(const CudaQueue& queue, const ProductPlan& plan, const CudaWeights& weights,
+                   const Matrix& in, const Matrix& out);
+
+}  // namespace outrider::quant

@@ -1,0 +1,97 @@
+// The GPU's layout, in which a lane's 16 bytes decode straight into its part of tensor-core
+// operands. The memory plan uses it too, so it needs no toolkit.
+//
+// A strip is 16 outputs. Its codes are chunks of 32 lanes x 4 words. Lane l holds output l / 4 in
+// words 0 and 2, and the output 8 further on in words 1 and 3. Each word covers a stretch of
+// WordInputs inputs, of which it has the pair from 2 * (l % 4) on in every 8.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "format.h"
+#include "outrider/quantizer.h"
+
+namespace outrider::quant {
+
+inline constexpr int kStripOutputs = 16;
+inline constexpr int kChunkBytes = 512;
+// Inputs are padded to an even number of units.
+inline constexpr int kUnitInputs = 128;
+
+OUTRIDER_HOST_DEVICE constexpr int WordInputs(Coding coding) { return 128 / BitsOf(coding); }
+OUTRIDER_HOST_DEVICE constexpr int ChunkInputs(Coding coding) { return 2 * WordInputs(coding); }
+
+// Where in a word one element of a pair lies. Integers are masked out a pair at a time.
+OUTRIDER_HOST_DEVICE constexpr int BitOf(Coding coding, int pair, int element) {
+  return coding == Coding::kNf4 ? 8 * pair + 4 * element : BitsOf(coding) * pair + 16 * element;
+}
+
+// A strip's scales for one span, as [output % 8][output / 8]. Each is a scale in the activation
+// type, and for integers also a zero point in the form that decoding subtracts.
+OUTRIDER_HOST_DEVICE constexpr int SpanBytes(Coding coding) {
+  return kStripOutputs * (coding == Coding::kNf4 ? 2 : 4);
+}
+
+OUTRIDER_HOST_DEVICE constexpr int UnitCodeBytes(Coding coding) {
+  return kUnitInputs / ChunkInputs(coding) * kChunkBytes;
+}
+
+// Codes as [unit][strip], so that a block fetches a unit of all its strips in one copy. Then scales
+// in the same way, where units that share a span share them.
+struct CudaLayout : MatrixFormat {
+  OUTRIDER_HOST_DEVICE int Strips() const { return CeilDiv(outputs, kStripOutputs); }
+  OUTRIDER_HOST_DEVICE int PaddedInputs() const {
+    return CeilDiv(inputs, 2 * kUnitInputs) * 2 * kUnitInputs;
+  }
+  OUTRIDER_HOST_DEVICE int Units() const { return PaddedInputs() / kUnitInputs; }
+  OUTRIDER_HOST_DEVICE int UnitScaleBytes() const {
+    return SpansIn(kUnitInputs) * SpanBytes(coding);
+  }
+
+  // Offsets in bytes.
+  OUTRIDER_HOST_DEVICE size_t CodesAt(int unit, int strip) const {
+    return (static_cast<size_t>(unit) * Strips() + strip) * UnitCodeBytes(coding);
+  }
+  OUTRIDER_HOST_DEVICE size_t ScalesAt(int unit, int strip) const {
+    const size_t shared_unit =
+        unit >> std::max(span_shift - std::countr_zero(unsigned{kUnitInputs}), 0);
+    return CodesAt(Units(), 0) + (shared_unit * Strips() + strip) * UnitScaleBytes();
+  }
+  size_t Bytes() const { return ScalesAt(Units() - 1, Strips()); }
+};
+
+// A view of device memory.
+struct CudaWeights {
+  // The chunk and the span that hold an input.
+  OUTRIDER_HOST_DEVICE std::byte* Chunk(int strip, int input) const {
+    const int offset = input % kUnitInputs / ChunkInputs(layout.coding) * kChunkBytes;
+    return data + layout.CodesAt(input / kUnitInputs, strip) + offset;
+  }
+  OUTRIDER_HOST_DEVICE std::byte* Span(int strip, int input) const {
+    const int offset = (input % kUnitInputs >> layout.span_shift) * SpanBytes(layout.coding);
+    return data + layout.ScalesAt(input / kUnitInputs, strip) + offset;
+  }
+
+  CudaLayout layout;
+  std::byte* data;
+};
+
+// From this many rows on, it is faster to expand a matrix to 16 bits and use the device's product.
+inline constexpr int kExpandFromRows = 384;
+
+// The scratch memory for that. A matrix that needs more is expanded in slices.
+inline size_t ExpansionBytes(const QuantizerDescribeContext& context) {
+  constexpr size_t kMostBytes = 256 << 20;
+  if (context.use.max_rows < kExpandFromRows) return 0;
+  size_t most = 0;
+  for (const WeightStack& stack : context.stacks) {
+    size_t outputs = 0;
+    for (const WeightModule& module : stack.modules) outputs += module.outputs;
+    most = std::max(most, (outputs + kStripOutputs) * stack.inputs * sizeof(uint16_t));
+  }
+  return std::min(most, kMostBytes);
+}
+
+}  // namespace outrider::quant

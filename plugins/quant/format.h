@@ -1,0 +1,60 @@
+// What every source of weights is brought to, on either device: a code for each weight, and a scale
+// and a zero point for each group of an output's inputs.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "outrider/types.h"
+
+namespace outrider::quant {
+
+// An integer code stands for (code - zero) × scale, and an NF4 code for Nf4Value(code) × scale.
+enum class Coding { kInt4, kInt8, kNf4 };
+
+OUTRIDER_HOST_DEVICE constexpr int BitsOf(Coding coding) { return coding == Coding::kInt8 ? 8 : 4; }
+
+OUTRIDER_HOST_DEVICE constexpr float Nf4Value(int code) {
+  constexpr float kValues[] = {
+      -1,         -0.6961928F, -0.5250731F, -0.3949175F, -0.2844414F, -0.1847734F, -0.0910500F, 0,
+      0.0795803F, 0.1609302F,  0.2461123F,  0.3379152F,  0.4407098F,  0.5626170F,  0.7229568F,  1};
+  return kValues[code];
+}
+
+struct GroupScale {
+  float scale = 0;
+  int zero = 0;
+};
+
+// A group's size is a multiple of this, or else a whole row.
+inline constexpr int kLeastGroup = 32;
+inline constexpr int kWholeRow = 1 << 30;
+
+struct Grouping {
+  bool operator==(const Grouping&) const = default;
+
+  Coding coding = Coding::kInt4;
+  // Inputs that share a scale. A row's last group may be shorter.
+  int size = kWholeRow;
+};
+
+struct MatrixFormat {
+  MatrixFormat(const Grouping& grouping, int output_count, int input_count)
+      : coding(grouping.coding),
+        outputs(output_count),
+        inputs(input_count),
+        span_shift(
+            std::countr_zero<unsigned>(grouping.size >= inputs ? kWholeRow : grouping.size)) {}
+
+  // Scales are stored for spans of a power of two inputs, of which a group may have several.
+  OUTRIDER_HOST_DEVICE int SpansIn(int input_count) const {
+    return ((input_count - 1) >> span_shift) + 1;
+  }
+
+  Coding coding;
+  int outputs;
+  int inputs;
+  int span_shift;
+};
+
+}  // namespace outrider::quant

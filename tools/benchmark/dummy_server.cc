@@ -1,0 +1,53 @@
+#include "tools/benchmark/dummy_server.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/text_format.h>
+
+#include "tools/benchmark/full_drafts.h"
+
+namespace outrider::benchmark {
+
+DummyServer::DummyServer(const Setting& setting, const std::string& fields,
+                         const std::string& size) {
+  PluginRegistry plugins = LoadShippedPlugins();
+  FullDrafts::AddTo(plugins);
+  Config config;
+  if (!google::protobuf::TextFormat::ParseFromString(fields, &config)) {
+    throw Error("invalid config: " + fields);
+  }
+  config.mutable_model()->set_path(setting.ShapeFolder(size));
+  config.mutable_model()->set_load_format(ModelConfig::DUMMY);
+  config.mutable_engine()->set_device(EngineConfig::CUDA);
+  config.mutable_engine()->set_seed(0);
+  assembly_ = std::make_unique<Assembly>(config, plugins);
+}
+
+std::string VerifyingFields(int rows) {
+  return fmt::format(R"(
+      proposers {{ [type.googleapis.com/google.protobuf.Empty] {{}} }}
+      engine {{ num_speculative_tokens: {} }})",
+                     rows - 1);
+}
+
+std::string ImposedFields(const std::string& proposer, int depth, int repeat_period) {
+  return fmt::format(R"(
+      proposers {{ {} }}
+      verifier {{ [type.googleapis.com/outrider.synthetic.SyntheticConfig] {{
+        acceptance {{ alpha: 0.8 }} repeat_period: {} }} }}
+      engine {{ num_speculative_tokens: {} }})",
+                     proposer, repeat_period, depth);
+}
+
+std::string DraftModelOptions(const Setting& setting, const std::string& size,
+                              const std::string& model_fields) {
+  return fmt::format(R"([type.googleapis.com/outrider.draft_model.DraftModelConfig] {{
+      model {{ path: {:?} load_format: DUMMY {} }} }})",
+                     setting.ShapeFolder(size).string(), model_fields);
+}
+
+std::string Pace(const Timing& timing) {
+  return fmt::format("{:.3f} ms a step, {:.0f} tok/s", timing.median_step_seconds * 1e3,
+                     timing.tokens_per_second);
+}
+
+}  // namespace outrider::benchmark

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/assembly/assembly.h"
+#include "tools/benchmark/targets.h"
+#include "tools/benchmark/workload.h"
+
+namespace outrider::benchmark {
+
+// An engine on the GPU with dummy weights, the server's defaults, and `fields` in text format.
+class DummyServer {
+ public:
+  explicit DummyServer(const Setting& setting, const std::string& fields = "",
+                       const std::string& size = "8b");
+
+  Engine& GetEngine() { return assembly_->GetEngine(); }
+  Timing Run(const Workload& workload) { return benchmark::Run(GetEngine(), workload); }
+
+ private:
+  std::unique_ptr<Assembly> assembly_;
+};
+
+// Fields under which every step of a request has this many rows.
+std::string VerifyingFields(int rows);
+// Fields under which each token of the proposer's is accepted with a chance of 0.8.
+std::string ImposedFields(const std::string& proposer, int depth, int repeat_period = 0);
+std::string DraftModelOptions(const Setting& setting, const std::string& size,
+                              const std::string& model_fields = "");
+
+// Many short answers, so that the context stays near 256 tokens while acceptance averages out.
+inline constexpr Workload kShortAnswers = {.steps = 24, .rounds = 12};
+inline constexpr Workload kPrefill = {.prompt_tokens = 2048, .steps = 0, .rounds = 21};
+
+inline Timing Plain(const Setting& setting) { return DummyServer(setting).Run(kShortAnswers); }
+
+std::string Pace(const Timing& timing);
+
+}  // namespace outrider::benchmark

@@ -1,0 +1,37 @@
+"""Runs `outrider serve` for a measurement."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+TIMEOUT_SECONDS = 300
+
+
+@contextmanager
+def serve(program: str, *flags: str) -> Iterator[tuple[int, int]]:
+    """Gives its port and process id. It must exit cleanly at the end; if not, its log is shown."""
+    command = [program, "serve", *flags, "--port", "0"]
+    with (
+        tempfile.NamedTemporaryFile() as errors,
+        subprocess.Popen(command, stderr=errors) as server,
+    ):
+        log = Path(errors.name)
+        try:
+            while not (ports := re.findall(rb"Listening on \S+:(\d+)\n", log.read_bytes())):
+                if server.poll() is not None:
+                    raise RuntimeError("the server did not start")
+                time.sleep(0.05)
+            yield int(ports[0]), server.pid
+            server.terminate()
+            if code := server.wait(TIMEOUT_SECONDS):
+                raise RuntimeError(f"the server exited with {code}")
+        except BaseException:
+            server.kill()
+            lines = log.read_text(errors="replace").splitlines(keepends=True)
+            sys.stderr.writelines(line for line in lines if " prompt tokens, " not in line)
+            raise
