@@ -53,9 +53,9 @@ struct PackWords {
     if (coding == Coding::kNf4) {
       reinterpret_cast<T*>(to.Span(strip, first))[entry] = static_cast<T>(group.scale);
     } else {
-      reinterpret_cast<PairOf<T>*>(to.Span(strip, first))[entry] = {
-          static_cast<T>(group.scale),
-          static_cast<T>(static_cast<float>(group.zero + CodeBias<T>(coding)))};
+      reinterpret_cast<PairOf<T>*>(to.Span(strip, first))[entry] =
+          PairOf<T>(static_cast<T>(group.scale),
+                    static_cast<T>(static_cast<float>(group.zero + CodeBias<T>(coding))));
     }
   }
 

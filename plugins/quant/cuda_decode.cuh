@@ -26,7 +26,7 @@ __device__ PairOf<T> AsPair(uint32_t bits) {
 template <typename Pair>
 __device__ uint32_t AsBits(const Pair& pair) {
   uint32_t bits = 0;
-  memcpy(&bits, &pair, sizeof(bits));
+  memcpy(&bits, static_cast<const void*>(&pair), sizeof(bits));
   return bits;
 }
 

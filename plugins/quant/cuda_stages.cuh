@@ -165,7 +165,8 @@ class Stages {
   static constexpr int kInputBytes = kUnits * UnitInputBytes(kTiles);
 
   __device__ std::byte* Memory(const Cursor& at) const {
-    return memory_ + at.stage * args_.plan.stage_bytes;
+    const int offset = at.stage * args_.plan.stage_bytes;
+    return memory_ + offset;
   }
 
   // One thread sets the pace here, so it only steps pointers.

@@ -42,6 +42,7 @@ class LoadTimeQuantizer final : public Quantizer {
 
   std::unique_ptr<Linear> Load(const WeightRequest& request) override {
     std::vector<Module> modules;
+    modules.reserve(request.stack.modules.size());
     for (const WeightModule& module : request.stack.modules) {
       modules.push_back(FloatModule(request.checkpoint, module, request.stack.inputs, grouping_));
     }
@@ -71,6 +72,7 @@ class CheckpointQuantizer final : public Quantizer {
 
   std::unique_ptr<Linear> Load(const WeightRequest& request) override {
     std::vector<Module> modules;
+    modules.reserve(request.stack.modules.size());
     for (const WeightModule& module : request.stack.modules) {
       modules.push_back(
           ReadStoredModule(format_, request.checkpoint, module, request.stack.inputs));

@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kMaxDraftNodes)
   const Case c = evidence.cases[blockIdx.x];
   const int own = threadIdx.x;
   if (own < c.size) {
-    const Scan* slices = scans + (c.first_row + own) * kSlices;
+    const Scan* slices = scans + ptrdiff_t{c.first_row + own} * kSlices;
     outcomes[own] = Examine(evidence, c, own, [slices](int slice) { return slices[slice]; });
   }
   __syncthreads();
