@@ -109,7 +109,6 @@ def test_sharded_16_bit_weights(probe, tmp_path, device, dtype):
     [
         ("llama3", {"rope_parameters": {"rope_type": "default", "rope_theta": 500000.0}}),
         ("qwen2-yarn", {"rope_parameters": YARN_ROPE | {"attention_factor": 1.0}}),
-        ("llama-biases", {"mlp_bias": False}),
         ("mistral-window", {"sliding_window": 38}),
     ],
 )

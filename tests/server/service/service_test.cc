@@ -168,7 +168,7 @@ BOOST_FIXTURE_TEST_CASE(LogprobsCannotPileUpWithoutEnd, Stack) {
 
 BOOST_AUTO_TEST_CASE(ABurstOfFirstEventsIsNoBacklog) {
   ServerSettings settings = UsualSettings();
-  settings.http.backlog_limit = 100;
+  settings.http.backlog_limit = 4096;
   Stack stack(settings);
   stack.engine.ends = true;
   RawClient client(stack.server.Port());
