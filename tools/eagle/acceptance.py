@@ -1,0 +1,66 @@
+"""Replays greedy drafting over answers, to tell how many tokens a step the head would give."""
+
+import random
+from collections.abc import Sequence
+
+import torch
+from batching import Batch, Example, plan_epoch
+from draft_head import Head
+
+
+class Acceptance:
+    def __init__(self, draft_steps: int) -> None:
+        self._tried = [0] * draft_steps
+        self._right = [0] * draft_steps
+        self._tokens = 0
+        self._passes = [0] * draft_steps  # For each length of chain.
+
+    def add(self, hits: Sequence[Sequence[bool]]) -> None:
+        """Counts one answer. hits[s][r] tells whether draft step s gets row r right."""
+        rows = len(hits[0])
+        runs = []
+        for start in range(rows):
+            run = 0
+            while run < len(hits) and start + run < rows:
+                self._tried[run] += 1
+                if not hits[run][start + run]:
+                    break
+                self._right[run] += 1
+                run += 1
+            runs.append(run)
+        # A server drafts from where the last chain ended, so the mean run would flatter the head.
+        self._tokens += rows
+        for index in range(len(hits)):
+            start = 0
+            while start < rows:
+                start += min(runs[start], index + 1) + 1
+                self._passes[index] += 1
+
+    def accuracies(self) -> list[float]:
+        """For each draft step, given that the steps before it were right."""
+        return [
+            right / max(tried, 1) for right, tried in zip(self._right, self._tried, strict=True)
+        ]
+
+    def tokens_per_step(self) -> list[float]:
+        """For chains of one drafted token, of two, and so on."""
+        return [self._tokens / passes for passes in self._passes]
+
+
+@torch.no_grad()
+def measure_acceptance(
+    head: Head, examples: Sequence[Example], draft_steps: int, batch_tokens: int
+) -> Acceptance:
+    acceptance = Acceptance(draft_steps)
+    matrix = head.lm_head.weight.to(head.target.dtype)
+    for group in plan_epoch(examples, batch_tokens, random.Random(0)):
+        batch = Batch.of(group, head.target.device)
+        taps, _ = head.target.run(batch.tokens)
+        drafts = [
+            (batch.predicting(state, step).to(matrix.dtype) @ matrix.T).argmax(-1)
+            for step, state in enumerate(head(taps, batch.tokens, draft_steps))
+        ]
+        hits = (head.vocabulary[torch.stack(drafts)] == batch.successors()).cpu()
+        for part in torch.split(hits, [example.rows for example in group], dim=1):
+            acceptance.add(part.tolist())
+    return acceptance

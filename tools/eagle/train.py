@@ -1,0 +1,125 @@
+"""Trains an EAGLE-3 head for the model that a running Outrider server serves.
+
+The server answers the prompts, the head learns to draft those answers, and the output folder gets
+it in the speculators layout. The answers are kept there too, in answers.jsonl, and a later run
+asks only for those that are missing. Ctrl-C during training saves the head as it stands.
+
+The prompt file is plain text, with a user's message on each line, or else JSON Lines or a JSON
+array of these:
+  {"messages": [{"role": "user", "content": "..."}]}      a chat; a last answer is dropped
+  {"conversations": [{"from": "human", "value": "..."}]}  the same, in ShareGPT's form
+  {"turns": ["...", "..."]}                               Spec-Bench; the first turn is asked
+  {"prompt": "..."}                                       text to continue, with no chat template
+If you have no prompts, invent_prompts.py has the model write some.
+
+The last table scores answers that were held out. Its accuracy is a draft step's, given that the
+steps before it were right, and its tokens a step are for greedy chains that end at that step.
+"""
+
+import argparse
+from pathlib import Path
+
+from answer_file import AnswerFile
+from api_client import Client
+from console import (
+    Failure,
+    HelpWithDefaults,
+    add_server_flags,
+    api_key,
+    bounded,
+    run_program,
+    timed,
+)
+from prompt_file import read_prompts
+
+HEAD_FILES = ("config.json", "model.safetensors")
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=HelpWithDefaults)
+    add = parser.add_argument
+    add("--prompts", type=Path, required=True, metavar="FILE", help="what the server answers")
+    add("--output", type=Path, required=True, metavar="DIR", help="for the answers and the head")
+    add("--overwrite", action="store_true", help="replace a head that is already there")
+    add(
+        "--phase",
+        choices=["all", "answer", "train"],
+        default="all",
+        help="train uses the kept answers and no server, which can then free the GPU",
+    )
+    add_server_flags(parser)
+
+    def number(
+        group: "argparse._ActionsContainer",
+        flag: str,
+        least: float,
+        default: float | None,
+        text: str,
+    ) -> None:
+        kind = bounded(int, least) if isinstance(least, int) else bounded(float, least)
+        group.add_argument(flag, type=kind, default=default, metavar="N", help=text)
+
+    group = parser.add_argument_group("the answers")
+    number(group, "--max-tokens", 2, 512, "most tokens in an answer")
+    number(group, "--temperature", 0.0, 0.0, "best near the one that your clients use")
+
+    group = parser.add_argument_group("the head")
+    group.add_argument("--model", help="the target's folder or hub name (default: the server's)")
+    number(group, "--draft-vocab-size", 1, 32000, "most tokens that it knows: the commonest")
+    number(group, "--intermediate-size", 1, None, "its MLP's width (default: the target's)")
+
+    group = parser.add_argument_group("training")
+    length = group.add_mutually_exclusive_group()
+    number(length, "--minutes", 0.001, 5.0, "how long the training loop runs")
+    number(length, "--epochs", 0.001, None, "or how often it goes over the answers")
+    number(length, "--steps", 1, None, "or how many batches it takes")
+    number(group, "--draft-steps", 1, 4, "the length of the chains that it learns to draft")
+    number(group, "--batch-tokens", 1, 16384, "tokens in a batch, which set the memory needed")
+    number(group, "--max-length", 3, 2048, "a prompt with its answer is cut to this many tokens")
+    number(group, "--learning-rate", 1e-9, 0.002, "the peak of the schedule")
+    number(
+        group,
+        "--label-temperature",
+        0.01,
+        0.5,
+        "of the distribution that it imitates: below 1 favours the target's likeliest token",
+    )
+    number(group, "--seed", 0, 0, "for the first weights, the held-out answers and the batches")
+    group.add_argument("--device", help="such as cuda:1 (default: cuda if there is one, else cpu)")
+    group.add_argument(
+        "--dtype",
+        choices=["bfloat16", "float32"],
+        help="of the arithmetic (default: float32 on a CPU, else bfloat16)",
+    )
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = parse_flags()
+    present = [args.output / name for name in HEAD_FILES if (args.output / name).exists()]
+    if present and args.phase != "answer" and not args.overwrite:
+        raise Failure(f"{present[0]} exists: choose another --output, or add --overwrite")
+
+    seconds: dict[str, float] = {}
+    with timed(seconds, "answering"):
+        path = args.output / "answers.jsonl"
+        sampling = {"max_tokens": args.max_tokens, "temperature": args.temperature}
+        store = AnswerFile(path, read_prompts(args.prompts), sampling)
+        if args.phase != "train":
+            store.complete(Client(args.base_url, api_key(args), args.concurrency))
+    answers = store.answers()
+    if not answers:
+        raise Failure(f"{path} has no answer to any of the prompts")
+    args.model = args.model or answers[0].model
+    if Path(args.model).resolve() == args.output.resolve():
+        raise Failure("--output is the target's own folder, and the head would replace its weights")
+    if args.phase != "answer":
+        with timed(seconds, "importing"):
+            # PyTorch takes seconds to import, which --help and a bad flag should not cost.
+            from training_run import make_head
+        make_head(answers, args, seconds)
+    print("Seconds:", ", ".join(f"{phase} {taken:.1f}" for phase, taken in seconds.items()))
+
+
+if __name__ == "__main__":
+    run_program(main)
