@@ -11,10 +11,14 @@ outrider_add_library(outrider_checkpoint
     hub_repository.cc
     hub_settings.cc
     model_config.cc
+    pickle.cc
     progress_bar.cc
     rope_config.cc
-    safetensors.cc
     safetensors_header.cc
-    safetensors_index.cc
+    strided_view.cc
+    torch_file.cc
     vocabulary_file.cc
+    weight_files.cc
+    weights.cc
+    zip_archive.cc
   LINK outrider_json_file CURL::libcurl spdlog::spdlog)

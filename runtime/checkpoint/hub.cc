@@ -9,7 +9,7 @@
 
 #include "runtime/checkpoint/hub_cache.h"
 #include "runtime/checkpoint/hub_repository.h"
-#include "runtime/checkpoint/safetensors_index.h"
+#include "runtime/checkpoint/weight_files.h"
 
 namespace outrider {
 namespace {
@@ -57,7 +57,8 @@ class SnapshotFetcher {
     try {
       return cache_.Snapshot(Fetch());
     } catch (const TransientError& error) {
-      if (lacking) throw;
+      // The attempt may have added an index whose shards are still to come.
+      if (lacking || FirstUncachedFile()) throw;
       spdlog::warn("{}; using the cached snapshot {}", error.what(), *recorded_);
       return cache_.Snapshot(*recorded_);
     }
@@ -67,12 +68,18 @@ class SnapshotFetcher {
   // A file that the recorded snapshot needs before it can serve without the hub.
   std::optional<std::string> FirstUncachedFile() const {
     if (!recorded_ || !cache_.Has(*recorded_, kConfigFile)) return kConfigFile;
-    if (files_ == ModelFiles::kDescription || cache_.Has(*recorded_, kSafetensorsFile)) return {};
-    if (!cache_.Has(*recorded_, kSafetensorsIndexFile)) return kSafetensorsFile;
-    for (const std::string& shard : ReadSafetensorsIndex(cache_.Snapshot(*recorded_)).shards) {
-      if (!cache_.Has(*recorded_, shard)) return shard;
+    if (files_ == ModelFiles::kDescription) return {};
+    for (const WeightFiles& files : kWeightFiles) {
+      if (cache_.Has(*recorded_, files.single)) return {};
+      if (!cache_.Has(*recorded_, files.index)) continue;
+      for (const std::string& shard : ReadShardIndex(cache_.Snapshot(*recorded_), files).shards) {
+        if (!cache_.Has(*recorded_, shard)) return shard;
+      }
+      return {};
     }
-    return {};
+    const bool has_no_safetensors = cache_.IsKnownMissing(*recorded_, kSafetensorsFiles.single) &&
+                                    cache_.IsKnownMissing(*recorded_, kSafetensorsFiles.index);
+    return (has_no_safetensors ? kTorchFiles : kSafetensorsFiles).single;
   }
 
   // Returns the commit.
@@ -93,16 +100,22 @@ class SnapshotFetcher {
   }
 
   void FetchWeights(const std::string& commit) {
-    const bool has_only_index =
-        cache_.Has(commit, kSafetensorsIndexFile) && !cache_.Has(commit, kSafetensorsFile);
-    if (!has_only_index && FetchIfExists(commit, kSafetensorsFile)) return;
-    if (!FetchIfExists(commit, kSafetensorsIndexFile)) {
-      throw Error(fmt::format("{}: has no {} or {}; weights in other formats are not supported",
-                              model_, kSafetensorsFile, kSafetensorsIndexFile));
+    for (const WeightFiles& files : kWeightFiles) {
+      if (FetchFormatIfExists(commit, files)) return;
     }
-    for (const std::string& shard : ReadSafetensorsIndex(cache_.Snapshot(commit)).shards) {
+    throw Error(
+        fmt::format("{}: {}; weights in other formats are not supported", model_, kNoWeights));
+  }
+
+  bool FetchFormatIfExists(const std::string& commit, const WeightFiles& files) {
+    const bool has_only_index =
+        cache_.Has(commit, files.index) && !cache_.Has(commit, files.single);
+    if (!has_only_index && FetchIfExists(commit, files.single)) return true;
+    if (!FetchIfExists(commit, files.index)) return false;
+    for (const std::string& shard : ReadShardIndex(cache_.Snapshot(commit), files).shards) {
       if (!cache_.Has(commit, shard)) Download(hub_.Require(commit, shard));
     }
+    return true;
   }
 
   bool FetchIfExists(const std::string& commit, const std::string& name) {

@@ -10,7 +10,7 @@ enum class ModelFiles {
   // config.json, and those of generation_config.json, the tokenizer and the chat template that
   // exist.
   kDescription,
-  // Also the safetensors that OpenSafetensors will map.
+  // Also the files that OpenWeights will map: PyTorch's only if the model has no safetensors.
   kWithWeights
 };
 

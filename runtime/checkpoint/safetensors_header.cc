@@ -44,9 +44,6 @@ constexpr std::array<ElementType, 20> kElementTypes{{
 std::string_view FindHeader(std::span<const std::byte> contents,
                             const std::filesystem::path& file) {
   std::string_view text(reinterpret_cast<const char*>(contents.data()), contents.size());
-  if (text.starts_with("version https://git-lfs")) {
-    Fail(file, "is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
-  }
   uint64_t length = 0;
   if (text.size() < sizeof length) {
     Fail(file, fmt::format("is truncated: it has only {} bytes", text.size()));
@@ -63,8 +60,8 @@ std::string_view FindHeader(std::span<const std::byte> contents,
   return text.substr(0, length);
 }
 
-SafetensorsEntry ParseEntry(std::string_view name, const JsonField& entry,
-                            std::span<const std::byte> data) {
+FileTensor ParseEntry(std::string_view name, const JsonField& entry,
+                      std::span<const std::byte> data) {
   const auto* type = std::ranges::find(kElementTypes, entry["dtype"].String(), &ElementType::name);
   if (type == kElementTypes.end()) entry["dtype"].FailExpecting("a safetensors type");
 
@@ -94,13 +91,13 @@ SafetensorsEntry ParseEntry(std::string_view name, const JsonField& entry,
   return {std::move(tensor), type->name};
 }
 
-void CheckCoverage(std::vector<SafetensorsEntry>& entries, std::span<const std::byte> data,
+void CheckCoverage(std::vector<FileTensor>& entries, std::span<const std::byte> data,
                    const std::filesystem::path& file) {
-  std::ranges::sort(entries, {}, [](const SafetensorsEntry& entry) {
+  std::ranges::sort(entries, {}, [](const FileTensor& entry) {
     return std::pair(entry.tensor.bytes.data(), entry.tensor.bytes.size());
   });
   size_t covered = 0;
-  for (const SafetensorsEntry& entry : entries) {
+  for (const FileTensor& entry : entries) {
     const size_t begin = entry.tensor.bytes.data() - data.data();
     if (begin != covered) {
       Fail(file, fmt::format("{} {}", entry.tensor.name,
@@ -116,8 +113,8 @@ void CheckCoverage(std::vector<SafetensorsEntry>& entries, std::span<const std::
 
 }  // namespace
 
-std::vector<SafetensorsEntry> ParseSafetensors(std::span<const std::byte> contents,
-                                               const std::filesystem::path& file) {
+std::vector<FileTensor> ParseSafetensors(std::span<const std::byte> contents,
+                                         const std::filesystem::path& file) {
   const std::string_view text = FindHeader(contents, file);
   const std::span<const std::byte> data = contents.subspan(sizeof(uint64_t) + text.size());
   boost::json::error_code error;
@@ -126,7 +123,7 @@ std::vector<SafetensorsEntry> ParseSafetensors(std::span<const std::byte> conten
   if (!document.is_object()) Fail(file, "its header is not a JSON object");
 
   const JsonField header(document, file);
-  std::vector<SafetensorsEntry> entries;
+  std::vector<FileTensor> entries;
   for (const std::string_view name : header.Keys()) {
     if (name != "__metadata__") entries.push_back(ParseEntry(name, header[name], data));
   }

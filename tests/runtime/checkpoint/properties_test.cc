@@ -65,9 +65,9 @@ struct TensorFile {
 // Whatever is taken has tensors that lie end to end, up to the end of the file, and fit their
 // shapes.
 void CheckTensorsTile(std::span<const std::byte> contents) {
-  const std::vector<SafetensorsEntry> entries = ParseSafetensors(contents, "w.safetensors");
+  const std::vector<FileTensor> entries = ParseSafetensors(contents, "w.safetensors");
   size_t start = contents.size();
-  for (const auto& [tensor, type] : std::views::reverse(entries)) {
+  for (const auto& [tensor, type, copy] : std::views::reverse(entries)) {
     BOOST_REQUIRE(tensor.bytes.size() + sizeof(uint64_t) < start);
     start -= tensor.bytes.size();
     BOOST_CHECK(tensor.bytes.data() == contents.data() + start);
@@ -119,7 +119,7 @@ BOOST_AUTO_TEST_CASE(TensorsAreReadAsTheyWereWritten) {
     const std::string contents = file.ContentsWith(file.header);
     const auto entries = ParseSafetensors(std::as_bytes(std::span(contents)), "w.safetensors");
     BOOST_TEST(entries.size() == file.tensors.size());
-    for (const auto& [tensor, type] : entries) {
+    for (const auto& [tensor, type, copy] : entries) {
       const WrittenTensor& written = file.tensors.at(tensor.name);
       BOOST_TEST(type == written.type);
       BOOST_TEST(tensor.shape == written.shape);

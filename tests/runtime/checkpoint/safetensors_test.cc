@@ -1,7 +1,6 @@
-#include "runtime/checkpoint/safetensors.h"
-
 #include <fmt/core.h>
 
+#include "runtime/checkpoint/weights.h"
 #include "tests/support/errors.h"
 #include "tests/support/saved_forms.h"
 #include "tests/support/temp_dir.h"
@@ -33,7 +32,7 @@ std::string_view Text(const StoredTensor& tensor) {
 
 struct ModelFolder : TempDir {
   void CheckRefused(std::initializer_list<std::string_view> parts) const {
-    CheckError([&] { OpenSafetensors(Path()); }, parts);
+    CheckError([&] { OpenWeights(Path()); }, parts);
   }
 
   void CheckFileRefused(const std::string& contents, std::string_view cause) const {
@@ -52,7 +51,7 @@ BOOST_FIXTURE_TEST_SUITE(safetensors, ModelFolder)
 
 BOOST_AUTO_TEST_CASE(ReadsOneFile) {
   Write("model.safetensors", ThreeTensors());
-  const auto checkpoint = OpenSafetensors(Path());
+  const auto checkpoint = OpenWeights(Path());
   BOOST_TEST(checkpoint->Names() == (std::vector<std::string>{"empty", "q", "w"}));
   BOOST_TEST(Text(checkpoint->GetFloats("w", {2, 1})) == "wxyz");
   BOOST_CHECK(checkpoint->Get("w").type == DType::kBFloat16);
@@ -67,7 +66,7 @@ BOOST_AUTO_TEST_CASE(ReadsOnlyTheShardsThatTheIndexNames) {
   WriteIndex("two.safetensors");
   Write("two.safetensors", Contents(Entry("b", "F16", "1", 0, 2), "bb"));
   Write("consolidated.safetensors", "never opened");
-  const auto checkpoint = OpenSafetensors(Path());
+  const auto checkpoint = OpenWeights(Path());
   BOOST_TEST(Text(checkpoint->Get("a")) == "aa");
   BOOST_TEST(Text(checkpoint->Get("b")) == "bb");
   CheckError([&] { checkpoint->GetFloats("b", {2}); }, {"two.safetensors", "b has shape"});
@@ -77,7 +76,7 @@ BOOST_AUTO_TEST_CASE(TheIndexReadsTheSameHoweverItWasSaved) {
   Write("one.safetensors", Contents(Entry("a", "F16", "1", 0, 2), "aa"));
   for (const std::string& form : SavedJsonForms(R"({"weight_map": {"a": "one.safetensors"}})")) {
     Write("model.safetensors.index.json", form);
-    BOOST_TEST(Text(OpenSafetensors(Path())->Get("a")) == "aa");
+    BOOST_TEST(Text(OpenWeights(Path())->Get("a")) == "aa");
   }
 }
 
@@ -123,9 +122,9 @@ BOOST_AUTO_TEST_CASE(RefusesOverlapsAndGaps) {
 
 BOOST_AUTO_TEST_CASE(SaysWhatIsThereInstead) {
   CheckRefused({"has no model.safetensors"});
-  const std::filesystem::path pickle = Write("pytorch_model.bin", "");
-  CheckRefused({"pytorch_model.bin", "convert"});
-  std::filesystem::rename(pickle, Path() / "q4.gguf");
+  const std::filesystem::path shard = Write("pytorch_model-1-of-2.bin", "");
+  CheckRefused({"pytorch_model-1-of-2.bin is not loaded without one"});
+  std::filesystem::rename(shard, Path() / "q4.gguf");
   CheckRefused({"q4.gguf is GGUF"});
   std::filesystem::create_symlink("deleted-blob", Path() / "model.safetensors");
   CheckRefused({"model.safetensors", "No such file"});

@@ -18,9 +18,10 @@ MODEL = "acme/tiny"
 COMMIT, NEWER = "a" * 40, "b" * 40
 TOKEN = "hf_made_up"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+TORCH, TORCH_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
 DATA = random.Random(0).randbytes(100_000)
 DESCRIPTION = {"config.json": b"{}", "tokenizer.json": b"[1]", "chat_template.jinja": b"hi"}
-UNWANTED = {"pytorch_model.bin": b"no", "consolidated.safetensors": b"no"}
+UNWANTED = {TORCH: b"no", "consolidated.safetensors": b"no"}
 
 
 class Client:
@@ -269,9 +270,38 @@ def test_refusals(client, hub, status, code, message):
     assert len(hub.requests) == (5 if status == 429 else 1)
 
 
-def test_a_model_without_safetensors(client, hub):
-    del hub.commits[COMMIT][WEIGHTS]
-    client.check_fails("has no model.safetensors")
+def test_a_model_without_weights(client, hub):
+    del hub.commits[COMMIT][WEIGHTS], hub.commits[COMMIT][TORCH]
+    client.check_fails("has no model.safetensors or pytorch_model.bin")
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [{TORCH: DATA}, {"1.bin": DATA, TORCH_INDEX: b'{"weight_map": {"w": "1.bin"}}'}],
+    ids=["single", "sharded"],
+)
+def test_a_model_without_safetensors(client, hub, weights):
+    hub.commits[COMMIT] = DESCRIPTION | weights | {"training_args.bin": b"no"}
+    assert contents(client.locate()) == DESCRIPTION | weights
+    hub.requests.clear()
+    client.locate()
+    client.env["HF_HUB_OFFLINE"] = "1"
+    assert client.locate() == client.snapshot
+    assert [(r.method, r.name) for r in hub.requests] == [("HEAD", "config.json")]
+    (client.folder / "blobs" / etag(DATA)).unlink()
+    client.check_fails(next(iter(weights)), "HF_HUB_OFFLINE")
+
+
+def test_a_cached_pytorch_file_serves_only_until_safetensors_arrive(client, hub):
+    client.locate(["description"])
+    (client.snapshot / TORCH).write_bytes(b"left by another program")
+    shard(hub, "one.safetensors")
+    hub.faults["HEAD", WEIGHTS] = lambda *_: Reply(503)
+    assert contents(client.locate()).keys() == {*DESCRIPTION, TORCH}
+    hub.faults = {("HEAD", "one.safetensors"): lambda *_: Reply(503)}
+    client.check_fails("one.safetensors", "HTTP 503")
+    hub.faults.clear()
+    assert "one.safetensors" in contents(client.locate())
 
 
 def test_a_full_disk(client, hub):

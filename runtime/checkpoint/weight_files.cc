@@ -1,4 +1,6 @@
-#include "runtime/checkpoint/safetensors_index.h"
+#include "runtime/checkpoint/weight_files.h"
+
+#include <fmt/core.h>
 
 #include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/json_field.h"
@@ -6,15 +8,16 @@
 
 namespace outrider {
 
-SafetensorsIndex ReadSafetensorsIndex(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / kSafetensorsIndexFile;
+ShardIndex ReadShardIndex(const std::filesystem::path& folder, const WeightFiles& files) {
+  const std::filesystem::path file = folder / files.index;
   const boost::json::value document = ReadJsonObject(file);
   const JsonField weight_map = JsonField(document, file)["weight_map"];
-  SafetensorsIndex index;
+  ShardIndex index;
   for (const std::string_view tensor : weight_map.Keys()) {
     const std::string_view shard = weight_map[tensor].String();
-    if (!StaysInsideFolder(shard) || !shard.ends_with(".safetensors")) {
-      weight_map[tensor].FailExpecting("a .safetensors file inside the model's folder");
+    if (!StaysInsideFolder(shard) || !shard.ends_with(files.shard_extension)) {
+      weight_map[tensor].FailExpecting(
+          fmt::format("a {} file inside the model's folder", files.shard_extension));
     }
     index.shards.emplace(shard);
     index.shard_of_tensor.emplace(tensor, shard);

@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/weights.h"
 
 #include <fmt/format.h>
 
@@ -8,18 +8,32 @@
 #include "outrider/error.h"
 #include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/safetensors_header.h"
-#include "runtime/checkpoint/safetensors_index.h"
+#include "runtime/checkpoint/torch_file.h"
+#include "runtime/checkpoint/weight_files.h"
 
 namespace outrider {
 namespace {
 
-class SafetensorsCheckpoint final : public Checkpoint {
+using Parser = std::vector<FileTensor> (*)(std::span<const std::byte> contents,
+                                           const std::filesystem::path& file);
+
+void CheckNotLfsPointer(std::span<const std::byte> contents, const std::filesystem::path& file) {
+  const std::string_view text(reinterpret_cast<const char*>(contents.data()), contents.size());
+  if (!text.starts_with("version https://git-lfs")) return;
+  throw Error(
+      fmt::format("{}: is a Git LFS pointer, not the weights: run `git lfs pull` in its folder",
+                  file.string()));
+}
+
+class MappedCheckpoint final : public Checkpoint {
  public:
   // `source` is the one file or the index: what a missing tensor is missing from.
-  explicit SafetensorsCheckpoint(std::filesystem::path source) : source_(std::move(source)) {}
+  explicit MappedCheckpoint(std::filesystem::path source) : source_(std::move(source)) {}
 
-  void AddFile(const std::filesystem::path& file) {
-    for (SafetensorsEntry& entry : ParseSafetensors(mappings_.emplace_back(file).Bytes(), file)) {
+  void AddFile(const std::filesystem::path& file, Parser parse) {
+    const std::span<const std::byte> contents = mappings_.emplace_back(file).Bytes();
+    CheckNotLfsPointer(contents, file);
+    for (FileTensor& entry : parse(contents, file)) {
       const std::string name = entry.tensor.name;
       const auto [place, is_new] = tensors_.try_emplace(name, std::move(entry), file);
       if (!is_new) {
@@ -58,7 +72,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
 
  private:
   struct Located {
-    SafetensorsEntry entry;
+    FileTensor entry;
     std::filesystem::path file;
   };
 
@@ -75,32 +89,45 @@ class SafetensorsCheckpoint final : public Checkpoint {
   std::map<std::string, Located> tensors_;
 };
 
-std::unique_ptr<Checkpoint> OpenShards(const std::filesystem::path& folder) {
-  const SafetensorsIndex index = ReadSafetensorsIndex(folder);
-  auto checkpoint = std::make_unique<SafetensorsCheckpoint>(folder / kSafetensorsIndexFile);
+std::unique_ptr<Checkpoint> OpenShards(const std::filesystem::path& folder,
+                                       const WeightFiles& files, Parser parse) {
+  const ShardIndex index = ReadShardIndex(folder, files);
+  auto checkpoint = std::make_unique<MappedCheckpoint>(folder / files.index);
   for (const std::string& shard : index.shards) {
-    if (IsListed(folder / shard)) checkpoint->AddFile(folder / shard);
+    if (IsListed(folder / shard)) checkpoint->AddFile(folder / shard, parse);
   }
   for (const auto& [tensor, shard] : index.shard_of_tensor) {
     if (checkpoint->Has(tensor)) continue;
     throw Error(fmt::format("{}: {}, though {} places {} in it", (folder / shard).string(),
-                            IsListed(folder / shard) ? "lacks a tensor" : "is missing",
-                            kSafetensorsIndexFile, tensor));
+                            IsListed(folder / shard) ? "lacks a tensor" : "is missing", files.index,
+                            tensor));
   }
   return checkpoint;
 }
 
-// What the folder holds in place of safetensors, if anything that a user would take for weights.
+// Null if the folder has nothing in this format.
+std::unique_ptr<Checkpoint> OpenFormat(const std::filesystem::path& folder,
+                                       const WeightFiles& files, Parser parse) {
+  if (const std::filesystem::path file = folder / files.single; IsListed(file)) {
+    auto checkpoint = std::make_unique<MappedCheckpoint>(file);
+    checkpoint->AddFile(file, parse);
+    return checkpoint;
+  }
+  return IsListed(folder / files.index) ? OpenShards(folder, files, parse) : nullptr;
+}
+
+// What the folder holds instead, if anything that a user would take for weights.
 std::string DescribeOtherWeights(const std::filesystem::path& folder) {
   std::string description;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    if (name.ends_with(".safetensors")) return fmt::format("; {} is not loaded without one", name);
+    if (name.ends_with(".safetensors") ||
+        (name.starts_with("pytorch_model") && name.ends_with(".bin"))) {
+      return fmt::format("; {} is not loaded without one", name);
+    }
     if (name.ends_with(".gguf")) {
       description = fmt::format("; {} is GGUF, which is not supported", name);
-    } else if (name.starts_with("pytorch_model") && name.ends_with(".bin")) {
-      description = fmt::format("; {} is a PyTorch pickle: convert it to safetensors", name);
     }
   }
   return error ? ": " + error.message() : description;
@@ -108,15 +135,10 @@ std::string DescribeOtherWeights(const std::filesystem::path& folder) {
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> OpenSafetensors(const std::filesystem::path& folder) {
-  if (const std::filesystem::path file = folder / kSafetensorsFile; IsListed(file)) {
-    auto checkpoint = std::make_unique<SafetensorsCheckpoint>(file);
-    checkpoint->AddFile(file);
-    return checkpoint;
-  }
-  if (IsListed(folder / kSafetensorsIndexFile)) return OpenShards(folder);
-  throw Error(fmt::format("{}: has no {} or {}{}", folder.string(), kSafetensorsFile,
-                          kSafetensorsIndexFile, DescribeOtherWeights(folder)));
+std::unique_ptr<Checkpoint> OpenWeights(const std::filesystem::path& folder) {
+  if (auto checkpoint = OpenFormat(folder, kSafetensorsFiles, ParseSafetensors)) return checkpoint;
+  if (auto checkpoint = OpenFormat(folder, kTorchFiles, ParseTorchFile)) return checkpoint;
+  throw Error(fmt::format("{}: {}{}", folder.string(), kNoWeights, DescribeOtherWeights(folder)));
 }
 
 }  // namespace outrider
