@@ -31,7 +31,8 @@ endfunction()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/tests/lib SYMBOLIC)
 outrider_add_library(outrider_engine_rig
-  SOURCES support/engine_rig.cc LINK outrider_assembly Boost::unit_test_framework)
+  SOURCES support/cold_drafts.cc support/engine_rig.cc
+  LINK outrider_assembly Boost::unit_test_framework)
 
 # All that runs the whole engine is one program, which each device runs.
 outrider_add_test(engine_test EACH_DEVICE
@@ -43,6 +44,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/same_answer_test.cc
     core/steps_test.cc
     plugins/draft_model_test.cc
+    plugins/eagle/eagle_test.cc
     plugins/ngram_test.cc
     runtime/model/transformer_test.cc
     samplers/rejection_test.cc
@@ -54,6 +56,8 @@ outrider_add_test(policy_test
   SOURCES schedulers/fcfs_test.cc server/assembly/memory_plan_test.cc LINK outrider_assembly)
 target_compile_definitions(policy_test PRIVATE
   SHAPE_8B="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes/8b")
+
+outrider_add_probe(draft_probe SOURCES plugins/eagle/draft_probe.cc LINK outrider_assembly)
 
 add_subdirectory(core)
 add_subdirectory(plugins/quant)

@@ -22,6 +22,14 @@ constexpr int kMostLayers = 1 << 12;
 constexpr int kMostHeads = 1 << 12;
 constexpr int kWidestHead = 1 << 12;
 
+struct ConfigFile {
+  explicit ConfigFile(const std::filesystem::path& folder)
+      : document(ReadJsonObject(folder / "config.json")), root(document, folder / "config.json") {}
+
+  boost::json::value document;
+  JsonField root;
+};
+
 enum class Biases { kNone, kQkv, kAttentionByKey, kAttentionAndMlpByKeys };
 enum class Windows { kNone, kEveryLayer, kUpperLayersByKey };
 
@@ -150,7 +158,7 @@ void ReadBiases(const JsonField& config, Biases biases, ModelShape& shape) {
   shape.mlp_bias = mlp_by_key && config["mlp_bias"].Boolean(false);
 }
 
-DType ReadStoredType(const JsonField& config) {
+DType ReadType(const JsonField& config) {
   const JsonField field = config["dtype"].Or(config["torch_dtype"]);
   const std::string_view name = field.String("float32");
   if (name == "bfloat16") return DType::kBFloat16;
@@ -181,13 +189,7 @@ void AddTokenizerEos(const JsonField& config, std::set<TokenId>& tokens) {
   }
 }
 
-}  // namespace
-
-ModelShape ReadModelShape(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "config.json";
-  const boost::json::value document = ReadJsonObject(file);
-  const JsonField config(document, file);
-  const Family& family = FindFamily(config);
+ModelShape ReadShape(const JsonField& config, const Family& family) {
   RefuseUnsupportedFeatures(config);
 
   ModelShape shape;
@@ -198,7 +200,6 @@ ModelShape ReadModelShape(const std::filesystem::path& folder) {
   shape.norm_epsilon = static_cast<float>(config["rms_norm_eps"].Number(1e-30, 1, 1e-6));
   shape.tied_embedding = config["tie_word_embeddings"].Boolean(false);
   shape.qk_norm = family.qk_norm;
-  shape.stored_type = ReadStoredType(config);
   ReadBiases(config, family.biases, shape);
 
   AttentionShape& attention = shape.attention;
@@ -214,11 +215,36 @@ ModelShape ReadModelShape(const std::filesystem::path& folder) {
   return shape;
 }
 
+}  // namespace
+
+ModelShape ReadModelShape(const std::filesystem::path& folder) {
+  const ConfigFile file(folder);
+  ModelShape shape = ReadShape(file.root, FindFamily(file.root));
+  shape.stored_type = ReadType(file.root);
+  return shape;
+}
+
+ModelShape ReadLlamaShape(const std::filesystem::path& folder, const std::string& section) {
+  const ConfigFile file(folder);
+  const JsonField config = section.empty() ? file.root : file.root[section];
+  if (!config.IsObject()) config.FailExpecting("an object");
+  ModelShape shape = ReadShape(config, kFamilies.front());
+  shape.stored_type = ReadType(file.root);
+  return shape;
+}
+
+DType ReadStoredType(const std::filesystem::path& folder) {
+  return ReadType(ConfigFile(folder).root);
+}
+
+std::string ReadConfigJson(const std::filesystem::path& folder) {
+  return boost::json::serialize(ConfigFile(folder).document);
+}
+
 std::string ReadStoredFormat(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "config.json";
-  const boost::json::value config = ReadJsonObject(file);
+  const ConfigFile file(folder);
   for (const char* key : {"quantization_config", "compression_config"}) {
-    if (JsonField(config, file)[key].IsSet()) return boost::json::serialize(config.at(key));
+    if (file.root[key].IsSet()) return boost::json::serialize(file.document.at(key));
   }
   // Where AutoGPTQ and AutoAWQ wrote it before transformers had a key for it.
   for (const auto& [name, method] :

@@ -14,6 +14,12 @@ namespace outrider {
 // is unsupported, wrongly typed or inconsistent.
 ModelShape ReadModelShape(const std::filesystem::path& folder);
 
+// For ModelSource's methods of like names. They throw Error in the same way.
+ModelShape ReadLlamaShape(const std::filesystem::path& folder, const std::string& section);
+std::string ReadConfigJson(const std::filesystem::path& folder);
+// ModelShape::stored_type, whatever else config.json says.
+DType ReadStoredType(const std::filesystem::path& folder);
+
 // How the checkpoint is quantized: its quantization_config as JSON, or nothing if it is not. Throws
 // Error for a malformed file.
 std::string ReadStoredFormat(const std::filesystem::path& folder);

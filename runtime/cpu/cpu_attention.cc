@@ -115,7 +115,13 @@ class CpuAttention final : public PagedAttention {
       }
       if (group.row_count > 0) rows_.back().last = true;
     }
-    for (int row = 0; row < Rows(); ++row) ComputeTurns(row);
+    for (int row = 0; row < Rows(); ++row) {
+      ComputeTurns(row);
+      uint64_t& mask = rows_[row].row.mask;
+      if (batch.device_masks != nullptr && StandsInFor(batch.device_masks[row], mask)) {
+        mask = batch.device_masks[row];
+      }
+    }
   }
 
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {

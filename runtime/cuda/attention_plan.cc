@@ -44,6 +44,10 @@ struct Run {
 void FindRuns(const RaggedRows& batch, const RowGroup& group, std::vector<Run>& runs) {
   runs.clear();
   for (int row = group.first_row; row < group.first_row + group.row_count; ++row) {
+    if (batch.device_masks != nullptr) {
+      runs.push_back({row, 1, {batch.rows[row].block_start, batch.rows[row].mask}});
+      continue;
+    }
     const KeyPath path = KeyPath::Of(batch.rows[row]);
     if (!runs.empty() && runs.back().path.IsPrefixOf(path)) {
       runs.back().path = path;

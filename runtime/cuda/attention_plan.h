@@ -69,7 +69,8 @@ struct AttentionCapacity {
 
 constexpr int PartialFloats(int head_dim) { return head_dim + 4; }
 
-// `blocks` is how many blocks the GPU runs at once. `batch` must have passed CheckRows.
+// `blocks` is how many blocks the GPU runs at once. `batch` must have passed CheckRows. If it has
+// device masks, work with a path serves one row, whose mask that path is.
 void PlanAttention(const RaggedRows& batch, const AttentionShape& shape,
                    const AttentionCapacity& capacity, int blocks, AttentionPlan& plan);
 

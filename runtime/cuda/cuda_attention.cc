@@ -35,8 +35,13 @@ class CudaAttention final : public PagedAttention {
     CheckRows(rows, limits_, page_count_);
     PlanAttention(rows, shape_, capacity_, setup_.blocks, plan_);
     plan_.work.insert(plan_.work.begin(), {.query_count = static_cast<int>(plan_.work.size())});
-    rows_.Upload(plan_.rows);
     work_.Upload(plan_.work);
+    // Before an upload, which keeps attention from reading the plan early.
+    if (rows.device_masks != nullptr) {
+      LaunchSetPaths(queue_, work_.Data() + 1, plan_.work.front().query_count, rows.device_masks,
+                     shape_.heads / shape_.kv_heads);
+    }
+    rows_.Upload(plan_.rows);
     pages_.Upload(rows.pages);
   }
 

@@ -2,24 +2,24 @@
 
 #include <cstddef>
 
-#include "outrider/model_shape.h"
-#include "outrider/rows.h"
-#include "outrider/types.h"
+#include "outrider/device_sizes.h"
 
 namespace outrider {
 
-// What a device would allocate, known without opening one.
-struct DeviceSpec {
-  DeviceKind kind = DeviceKind::kCpu;
-  DType activation_type = DType::kFloat32;
+// A device that is chosen, but not yet opened.
+struct DeviceSpec final : DeviceSizes {
+  DeviceSpec() = default;
+  DeviceSpec(DeviceKind device_kind, DType type) : kind(device_kind), activation_type(type) {}
 
-  // As Device::RowBucket.
-  int RowBucket(int rows) const;
-  // Of an unquantized matrix that is stored as `stored`.
-  size_t WeightBytes(DType stored) const;
-  size_t AttentionWorkspaceBytes(const AttentionShape& shape, const PassLimits& limits) const;
+  int RowBucket(int rows) const override;
+  size_t WeightBytes(DType stored) const override;
+  size_t AttentionWorkspaceBytes(const AttentionShape& shape,
+                                 const PassLimits& limits) const override;
   // A sampler, and what the device's own libraries take.
   size_t OverheadBytes(int logit_rows, int vocabulary) const;
+
+  DeviceKind kind = DeviceKind::kCpu;
+  DType activation_type = DType::kFloat32;
 };
 
 }  // namespace outrider

@@ -9,6 +9,7 @@
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/vocabulary_file.h"
+#include "runtime/model/dense_loader.h"
 #include "runtime/model/transformer.h"
 #include "runtime/model/transformer_weights.h"
 
@@ -20,8 +21,6 @@ class ModelLibrary::Source final : public ModelSource {
       : library_(library),
         config_(std::move(config)),
         folder_(Locate(ModelFiles::kDescription)),
-        shape_(ReadModelShape(folder_)),
-        stacks_(AllLayerStacks(shape_)),
         stored_format_(ReadStoredFormat(folder_)) {
     if (stored_format_.empty() || config_.has_quantizer()) return;
     if (library_.stored_format_reader_.empty()) {
@@ -33,7 +32,10 @@ class ModelLibrary::Source final : public ModelSource {
 
   const std::string& Name() const override { return config_.path(); }
   const std::filesystem::path& Folder() override { return folder_; }
-  const ModelShape& Shape() override { return shape_; }
+  const ModelShape& Shape() override {
+    if (!shape_) shape_ = ReadModelShape(folder_);
+    return *shape_;
+  }
 
   const Vocabulary& GetVocabulary() override {
     if (!vocabulary_) vocabulary_ = ReadVocabulary(folder_);
@@ -41,42 +43,58 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   MemoryNeeds Needs(const ModelOptions& options) override {
-    std::optional<MemoryNeeds> quantizer;
-    try {
-      if (config_.has_quantizer()) {
-        quantizer = Quantizers().describe(config_.quantizer(), Describe(library_.device_, options));
-      }
-    } catch (const Error& error) {
-      throw Error(Name() + ": " + error.what());
-    }
-    return TransformerNeeds(library_.device_, shape_, quantizer, options);
+    const DeviceSpec& device = library_.device_;
+    const MemoryNeeds matrices = MatrixNeeds(
+        AllLayerStacks(Shape()), {device.RowBucket(options.limits.rows)}, Shape().stored_type);
+    return TransformerNeeds(device, Shape(), matrices, options);
   }
 
   std::unique_ptr<Checkpoint> OpenCheckpoint() override {
     if (config_.load_format() == ModelConfig::DUMMY) {
-      return MakeDummyCheckpoint(shape_.stored_type, /*seed=*/0);
+      return MakeDummyCheckpoint(ReadStoredType(folder_), /*seed=*/0);
     }
     return OpenSafetensors(Locate(ModelFiles::kWithWeights));
   }
 
   std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) override {
-    std::unique_ptr<Quantizer> quantizer;
-    if (config_.has_quantizer()) {
-      const DeviceSpec spec = {device.Kind(), device.ActivationType()};
-      quantizer = Quantizers().create(config_.quantizer(), {Describe(spec, options), device});
+    auto loader = MatrixLoader(device, AllLayerStacks(Shape()),
+                               {device.RowBucket(options.limits.rows)}, Shape().stored_type);
+    return LoadTransformer(device, Shape(), *OpenCheckpoint(), std::move(loader), options);
+  }
+
+  std::string ConfigJson() override { return ReadConfigJson(folder_); }
+  ModelShape LlamaShape(const std::string& section) override {
+    return ReadLlamaShape(folder_, section);
+  }
+
+  MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
+                          DType stored) override {
+    const QuantizerDescribeContext context = Describe(library_.device_, stacks, use, stored);
+    if (!config_.has_quantizer()) return DenseLoader::Describe(context);
+    try {
+      return Quantizers().describe(config_.quantizer(), context);
+    } catch (const Error& error) {
+      throw Error(Name() + ": " + error.what());
     }
-    return LoadTransformer(device, shape_, *OpenCheckpoint(), std::move(quantizer), options);
+  }
+
+  std::unique_ptr<Quantizer> MatrixLoader(Device& device, std::span<const WeightStack> stacks,
+                                          const LinearUse& use, DType stored) override {
+    if (!config_.has_quantizer()) return std::make_unique<DenseLoader>(device.Ops(), use);
+    const DeviceSpec spec = {device.Kind(), device.ActivationType()};
+    return Quantizers().create(config_.quantizer(), {Describe(spec, stacks, use, stored), device});
   }
 
  private:
   std::filesystem::path Locate(ModelFiles files) const {
     return LocateModel(config_.path(), config_.revision(), files, library_.hub_);
   }
-  QuantizerDescribeContext Describe(const DeviceSpec& device, const ModelOptions& options) const {
-    return {.stacks = stacks_,
-            .use = {device.RowBucket(options.limits.rows)},
+  QuantizerDescribeContext Describe(const DeviceSpec& device, std::span<const WeightStack> stacks,
+                                    const LinearUse& use, DType stored) const {
+    return {.stacks = stacks,
+            .use = use,
             .device_kind = device.kind,
-            .dense_weight_bytes = device.WeightBytes(shape_.stored_type),
+            .dense_weight_bytes = device.WeightBytes(stored),
             .stored_format = stored_format_};
   }
   const QuantizerFactory& Quantizers() const {
@@ -86,8 +104,7 @@ class ModelLibrary::Source final : public ModelSource {
   const ModelLibrary& library_;
   ModelConfig config_;
   std::filesystem::path folder_;
-  ModelShape shape_;
-  std::vector<WeightStack> stacks_;
+  std::optional<ModelShape> shape_;
   std::string stored_format_;
   std::optional<Vocabulary> vocabulary_;
 };

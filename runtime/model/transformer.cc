@@ -50,12 +50,12 @@ struct Activations {
 class Transformer final : public Model {
  public:
   Transformer(Device& device, const ModelShape& shape, const Checkpoint& checkpoint,
-              std::unique_ptr<Quantizer> quantizer, const ModelOptions& options)
+              std::unique_ptr<Quantizer> layer_loader, const ModelOptions& options)
       : device_(device),
         ops_(device.Ops()),
         shape_(shape),
         options_(options),
-        weights_(device, shape, checkpoint, std::move(quantizer), options.limits),
+        weights_(device, shape, checkpoint, std::move(layer_loader), options.limits),
         attention_(ops_.MakeAttention(shape.attention, options.limits, options.page_count)),
         activations_(device, device.ActivationType(), device.RowBucket(options.limits.rows),
                      Activations::Columns(shape, options.taps.size())),
@@ -128,7 +128,7 @@ class Transformer final : public Model {
     for (int index = 0; index < shape_.Layers(); ++index) {
       const LayerWeights& layer = weights_.layers[index];
       Normalize(a, index == 0 ? Matrix{} : a.update, layer.attention_norm);
-      Tap(a, index);
+      Tap(a, index, a.residual);
       layer.qkv.matrix->Apply(a.normed, a.qkv);
       attention_->Store(index, a.qkv,
                         {layer.qkv.bias.Data(), layer.query_norm.Data(), layer.key_norm.Data(),
@@ -142,7 +142,8 @@ class Transformer final : public Model {
       Project(layer.down, a.gated, a.update);
     }
     Normalize(a, a.update, weights_.final_norm);
-    Tap(a, shape_.Layers());
+    Tap(a, shape_.Layers(), a.residual);
+    Tap(a, kFinalStateTap, a.normed);
   }
 
   void Normalize(const Activations& a, const Matrix& addend, const DeviceArray<float>& weight) {
@@ -154,9 +155,9 @@ class Transformer final : public Model {
     if (projection.bias.Size() > 0) ops_.AddBias(out, projection.bias.Data());
   }
 
-  void Tap(const Activations& a, int layer) {
+  void Tap(const Activations& a, int number, const Matrix& state) {
     for (size_t tap = 0; tap < a.taps.size(); ++tap) {
-      if (options_.taps[tap] == layer) ops_.CopyRows(a.residual, nullptr, a.taps[tap]);
+      if (options_.taps[tap] == number) ops_.CopyRows(state, nullptr, a.taps[tap]);
     }
   }
 
@@ -193,29 +194,26 @@ class Transformer final : public Model {
 
 std::unique_ptr<Model> LoadTransformer(Device& device, const ModelShape& shape,
                                        const Checkpoint& checkpoint,
-                                       std::unique_ptr<Quantizer> quantizer,
+                                       std::unique_ptr<Quantizer> layer_loader,
                                        const ModelOptions& options) {
   for (const int tap : options.taps) {
-    if (tap < 0 || tap > shape.Layers()) {
+    if (tap != kFinalStateTap && (tap < 0 || tap > shape.Layers())) {
       throw Error(fmt::format("cannot tap layer {} of a model with {}", tap, shape.Layers()));
     }
   }
   auto model =
-      std::make_unique<Transformer>(device, shape, checkpoint, std::move(quantizer), options);
+      std::make_unique<Transformer>(device, shape, checkpoint, std::move(layer_loader), options);
   if (device.Kind() != DeviceKind::kCpu) model->WarmUp();
   return model;
 }
 
 MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
-                             const std::optional<MemoryNeeds>& quantizer,
-                             const ModelOptions& options) {
+                             const MemoryNeeds& layer_matrices, const ModelOptions& options) {
   const AttentionShape& attention = shape.attention;
   const size_t layers = shape.Layers();
   const size_t hidden = shape.hidden;
   const size_t dense_bytes = device.WeightBytes(shape.stored_type);
   const size_t table_weights = hidden * shape.vocabulary * (shape.tied_embedding ? 1 : 2);
-  const size_t layer_weights =
-      layers * hidden * (attention.QkvWidth() + attention.QueryWidth() + 3 * shape.intermediate);
   // Norms and biases, as if the model had them all.
   const size_t vector_floats =
       hidden + layers * (4 * hidden + attention.QkvWidth() + size_t{2} * attention.head_dim +
@@ -231,7 +229,7 @@ MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
       (limits.rows + limits.logit_rows) * sizeof(int32_t) +
       device.AttentionWorkspaceBytes(attention, limits);
   needs.bytes_per_token = layers * 2 * attention.KvWidth() * SizeOf(device.activation_type);
-  needs += quantizer.value_or(MemoryNeeds{.weight_bytes = layer_weights * dense_bytes});
+  needs += layer_matrices;
   return needs;
 }
 

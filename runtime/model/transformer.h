@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
@@ -12,16 +11,15 @@
 
 namespace outrider {
 
-// Loads a Llama-style decoder and records its passes. `quantizer` may be null. The checkpoint is
-// not needed afterwards. Throws Error.
+// Loads a Llama-style decoder and records its passes. The checkpoint is not needed afterwards.
+// Throws Error.
 std::unique_ptr<Model> LoadTransformer(Device& device, const ModelShape& shape,
                                        const Checkpoint& checkpoint,
-                                       std::unique_ptr<Quantizer> quantizer,
+                                       std::unique_ptr<Quantizer> layer_loader,
                                        const ModelOptions& options);
 
-// What LoadTransformer will allocate.
+// What LoadTransformer will allocate, given what its `layer_loader` will.
 MemoryNeeds TransformerNeeds(const DeviceSpec& device, const ModelShape& shape,
-                             const std::optional<MemoryNeeds>& quantizer,
-                             const ModelOptions& options);
+                             const MemoryNeeds& layer_matrices, const ModelOptions& options);
 
 }  // namespace outrider

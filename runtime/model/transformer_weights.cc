@@ -6,6 +6,7 @@
 #include "outrider/error.h"
 #include "outrider/operations.h"
 #include "runtime/float_formats.h"
+#include "runtime/model/dense_loader.h"
 
 namespace outrider {
 namespace {
@@ -15,12 +16,11 @@ std::string LayerPrefix(int layer) { return "model.layers." + std::to_string(lay
 class WeightReader {
  public:
   WeightReader(Device& device, const ModelShape& shape, const Checkpoint& checkpoint,
-               Quantizer* quantizer, const PassLimits& limits)
+               Quantizer& matrices, const PassLimits& limits)
       : ops_(device.Ops()),
         shape_(shape),
         checkpoint_(checkpoint),
-        quantizer_(quantizer),
-        layer_use_{device.RowBucket(limits.rows)},
+        matrices_(matrices),
         head_use_{device.RowBucket(limits.logit_rows), true} {}
 
   DeviceArray<float> Norm(const std::string& module, int size) const {
@@ -29,7 +29,8 @@ class WeightReader {
   }
 
   std::unique_ptr<DenseLinear> TokenTable(const std::string& module) const {
-    return Dense({{{module, shape_.vocabulary}}, shape_.hidden}, head_use_);
+    return DenseLoader(ops_, head_use_)
+        .LoadDense({checkpoint_, {{{module, shape_.vocabulary}}, shape_.hidden}});
   }
 
   LayerWeights Layer(int index) const {
@@ -50,23 +51,8 @@ class WeightReader {
   }
 
  private:
-  std::unique_ptr<DenseLinear> Dense(const WeightStack& stack, const LinearUse& use) const {
-    std::vector<StoredTensor> parts;
-    parts.reserve(stack.modules.size());
-    for (const WeightModule& module : stack.modules) {
-      parts.push_back(
-          checkpoint_.GetFloats(module.name + ".weight", {module.outputs, stack.inputs}));
-    }
-    return ops_.LoadMatrix(parts, use);
-  }
-
   Projection Project(const WeightStack& stack, bool has_bias) const {
-    Projection projection;
-    if (quantizer_ != nullptr) {
-      projection.matrix = quantizer_->Load({checkpoint_, stack});
-    } else {
-      projection.matrix = Dense(stack, layer_use_);
-    }
+    Projection projection = {matrices_.Load({checkpoint_, stack})};
     if (has_bias) {
       std::vector<StoredTensor> parts;
       parts.reserve(stack.modules.size());
@@ -92,8 +78,7 @@ class WeightReader {
   Operations& ops_;
   const ModelShape& shape_;
   const Checkpoint& checkpoint_;
-  Quantizer* quantizer_;
-  LinearUse layer_use_;
+  Quantizer& matrices_;
   LinearUse head_use_;
 };
 
@@ -124,10 +109,10 @@ std::vector<WeightStack> AllLayerStacks(const ModelShape& shape) {
 
 TransformerWeights::TransformerWeights(Device& device, const ModelShape& shape,
                                        const Checkpoint& checkpoint,
-                                       std::unique_ptr<Quantizer> layer_quantizer,
+                                       std::unique_ptr<Quantizer> layer_loader,
                                        const PassLimits& limits)
-    : quantizer(std::move(layer_quantizer)) {
-  const WeightReader reader(device, shape, checkpoint, quantizer.get(), limits);
+    : loader(std::move(layer_loader)) {
+  const WeightReader reader(device, shape, checkpoint, *loader, limits);
   // A tied checkpoint may keep its one table under either name.
   const bool only_head = shape.tied_embedding && !checkpoint.Has("model.embed_tokens.weight") &&
                          checkpoint.Has("lm_head.weight");

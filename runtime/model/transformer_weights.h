@@ -45,15 +45,14 @@ struct LayerWeights {
 
 // A Llama-style model's weights on a device, read by their Hugging Face names.
 struct TransformerWeights {
-  // With a null `layer_quantizer`, matrices stay as they are. Throws Error for a tensor that is
-  // missing or misshapen.
+  // Throws Error for a tensor that is missing or misshapen.
   TransformerWeights(Device& device, const ModelShape& shape, const Checkpoint& checkpoint,
-                     std::unique_ptr<Quantizer> layer_quantizer, const PassLimits& limits);
+                     std::unique_ptr<Quantizer> layer_loader, const PassLimits& limits);
 
   DenseLinear& OutputHead() const { return untied_head ? *untied_head : *embedding; }
 
   // First, since it must outlive the layers' matrices.
-  std::unique_ptr<Quantizer> quantizer;
+  std::unique_ptr<Quantizer> loader;
   std::unique_ptr<DenseLinear> embedding;
   std::vector<LayerWeights> layers;
   DeviceArray<float> final_norm;

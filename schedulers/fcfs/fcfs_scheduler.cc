@@ -36,8 +36,11 @@ class StepBudget {
     const int held_rows = has_prompts ? CeilDiv(rows_, 4) : 0;
     const int held_logit_rows = has_prompts ? CeilDiv(logit_rows_, 4) : 0;
     for (size_t i = 0; i < decoding; ++i) {
+      const int spare = std::min(rows_ - held_rows, logit_rows_ - held_logit_rows);
+      // A tree's branches come from its share, so that it leaves the others their chains.
+      const int share = spare / static_cast<int>(decoding - i);
       AddDraft(*planned_[i], plan_.run[i],
-               std::min(rows_ - held_rows, logit_rows_ - held_logit_rows));
+               std::min(spare, std::max(share, planned_[i]->max_depth)));
     }
     for (const RequestView& request : running_) {
       if (request.computed + 1 < request.length) Run(request);

@@ -7,7 +7,6 @@
 
 #include "core/paged_allocator.h"
 #include "outrider/operations.h"
-#include "runtime/model/model_library.h"
 #include "server/assembly/engine_settings.h"
 #include "server/assembly/memory_plan.h"
 
@@ -62,6 +61,7 @@ struct Description {
       const ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
       memory += needs.memory;
       taps.insert(taps.end(), needs.taps.begin(), needs.taps.end());
+      lookahead_tokens = std::max(lookahead_tokens, needs.lookahead_tokens);
     }
     const int vocabulary = context.target_source.Shape().vocabulary;
     target = context.target_source.Needs({context.limits.pass, 0, taps});
@@ -76,6 +76,7 @@ struct Description {
 
   std::vector<ProposerNeeds> proposers;
   std::vector<int> taps;
+  int lookahead_tokens = 0;
   MemoryNeeds target;
   MemoryNeeds engine;
   // The sum over all parts.
@@ -102,7 +103,8 @@ EngineFacts MakeFacts(const ChosenPlugins& chosen, const Description& descriptio
   add_memory("engine", description.engine);
   for (size_t i = 0; i < chosen.proposers.size(); ++i) {
     const ProposerNeeds& needs = description.proposers[i];
-    facts.proposers.push_back({ShortName(chosen.proposers[i].Name()), needs.context});
+    facts.proposers.push_back(
+        {ShortName(chosen.proposers[i].Name()), needs.context, !needs.taps.empty()});
     add_memory(facts.proposers.back().name, needs.memory);
   }
   return facts;
@@ -147,7 +149,7 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
   if (const VerifierTraits traits = parts.verifier->Traits(); !traits.exact) {
     spdlog::warn("The verifier {} is not exact: {}", chosen.verifier.Name(), traits.caveat);
   }
-  const HostContext host = {context.limits, context.page_count};
+  const HostContext host = {context.limits, context.page_count, description.lookahead_tokens};
   parts.scheduler = chosen.scheduler.Create(host);
   parts.allocator =
       chosen.allocator ? chosen.allocator->Create(host) : std::make_unique<PagedAllocator>(host);
@@ -182,12 +184,17 @@ HubSettings HubSettingsFor(const Config& config) {
   return settings;
 }
 
+ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins) {
+  return {plugins, HubSettingsFor(config), "outrider.quant.CheckpointConfig"};
+}
+
 // In order of dependence: each is destroyed before those above it.
 struct Assembly::Parts {
   Parts(const Config& config, const PluginRegistry& plugins)
-      : models(plugins, HubSettingsFor(config), "outrider.quant.CheckpointConfig") {}
+      : models(LibraryFor(config, plugins)) {}
 
   ModelLibrary models;
+  DeviceSpec spec;
   std::filesystem::path folder;
   EngineFacts facts;
   std::unique_ptr<Device> device;
@@ -203,10 +210,14 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins)
   std::vector<LoadLimit> load_limits = ChooseLoadLimits(config.engine());
   ModelSource& source = parts.models.Open(config.model());
   const ModelShape& shape = source.Shape();
-  const DeviceSpec spec = ChooseDevice(config.engine(), shape);
+  const DeviceSpec& spec = parts.spec = ChooseDevice(config.engine(), shape);
   parts.models.PlanFor(spec);
-  DescribeContext context = {ChooseLimits(config, spec.kind, shape), spec.kind,
-                             spec.activation_type, source, parts.models};
+  DescribeContext context = {ChooseLimits(config, spec.kind, shape),
+                             spec.kind,
+                             spec.activation_type,
+                             source,
+                             parts.models,
+                             parts.spec};
   const Description description(chosen, context, spec);
 
   parts.device = OpenDevice(config.engine(), spec);

@@ -10,6 +10,7 @@
 #include "outrider/device.h"
 #include "outrider/model_shape.h"
 #include "runtime/checkpoint/hub.h"
+#include "runtime/model/model_library.h"
 #include "server/assembly/engine_facts.h"
 
 namespace outrider {
@@ -22,6 +23,8 @@ PluginRegistry LoadShippedPlugins();
 
 // How models are fetched: as the environment says, into the config's download_dir if it has one.
 HubSettings HubSettingsFor(const Config& config);
+// One that fetches so, and reads quantized checkpoints with the shipped plugin.
+ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins);
 
 // A device, a model, plugins and an engine, wired together as a Config says.
 class Assembly {

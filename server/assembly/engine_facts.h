@@ -22,6 +22,7 @@ struct ProposerFacts {
   std::string name;
   // It drafts no further than this many tokens. 0 means no limit.
   int context = 0;
+  bool reads_hidden_states = false;
 };
 
 // What is settled about an engine once it is assembled.

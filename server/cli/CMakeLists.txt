@@ -16,5 +16,5 @@ outrider_add_library(outrider_command_line
   LINK outrider_core Boost::json Boost::program_options PkgConfig::YamlCpp)
 
 outrider_add_library(outrider_commands
-  SOURCES generate.cc serve.cc
-  LINK outrider_assembly outrider_service)
+  SOURCES generate.cc heads.cc serve.cc
+  LINK outrider_assembly outrider_command_line outrider_service)

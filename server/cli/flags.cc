@@ -199,7 +199,8 @@ constexpr Flag kEngineFlags[] = {
 };
 
 constexpr Flag kSpeculationFlags[] = {
-    {"speculative-model", "MODEL", "A draft model, or [ngram] to draft from the request's own text",
+    {"speculative-model", "MODEL",
+     "A draft model, an EAGLE head, or [ngram] to draft from the request's own text",
      [](auto& v, auto& to) { to.speculation.Set("model", v); }, "--spec-model"},
     {"speculative-model-quantization", "METHOD", "As --quantization, for the draft model",
      [](auto& v, auto& to) { to.speculation.Set("quantization", v); }},
@@ -210,6 +211,13 @@ constexpr Flag kSpeculationFlags[] = {
     {"ngram-prompt-lookup-max", "N", "The longest n-gram to look for", SetLongestNgram},
     {"ngram-prompt-lookup-min", "N", "The shortest n-gram to look for",
      [](auto& v, auto& to) { to.speculation.Set("prompt_lookup_min", v); }},
+    {"speculative-tree-nodes", "N",
+     "An EAGLE head drafts trees of N nodes, at most 64 (default: chains)",
+     [](auto& v, auto& to) { to.speculation.Set("tree_nodes", v); }},
+    {"speculative-tree-width", "N", "Nodes that each level of a tree expands (default: 8)",
+     [](auto& v, auto& to) { to.speculation.Set("tree_width", v); }},
+    {"speculative-taps", "JSON", "The layers whose inputs an EAGLE-3 head reads (default: its own)",
+     [](auto& v, auto& to) { to.speculation.Set("taps", v); }},
     {"speculative-max-model-len", "SIZE", "Longer requests get no drafts",
      [](auto& v, auto& to) { to.speculation.Set("max_model_len", v); }},
     {"speculative-disable-by-batch-size", "N", "No drafts while this many requests run, or more",

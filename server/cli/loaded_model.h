@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/assembly/assembly.h"
+#include "server/cli/heads.h"
 #include "server/generation/text_model.h"
 
 namespace outrider {
@@ -8,7 +9,7 @@ namespace outrider {
 // All that a command needs to answer prompts. Throws Error if any of it fails to load.
 struct LoadedModel {
   LoadedModel(const Config& config, const PluginRegistry& plugins)
-      : assembly(config, plugins),
+      : assembly(RecognizeHeads(config, plugins), plugins),
         text(LoadTextModel(config.server(),
                            {.folder = assembly.ModelFolder(),
                             .tokenizer_folder = TokenizerFolder(config),

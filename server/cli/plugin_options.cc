@@ -21,6 +21,14 @@ std::unique_ptr<protobuf::Message> NewMessage(const std::string& type) {
       protobuf::MessageFactory::generated_factory()->GetPrototype(descriptor)->New());
 }
 
+std::unique_ptr<protobuf::Message> Unpack(const protobuf::Any& options) {
+  const std::string type = options.type_url().substr(options.type_url().rfind('/') + 1);
+  std::unique_ptr<protobuf::Message> message = NewMessage(type);
+  if (!options.UnpackTo(message.get()))
+    throw Error(fmt::format("the options of {} are damaged", type));
+  return message;
+}
+
 bool IsUtf8(const std::string& text) {
   return ParseJson(boost::json::serialize(boost::json::string(text))).has_value();
 }
@@ -29,11 +37,7 @@ bool IsUtf8(const std::string& text) {
 class Field {
  public:
   Field(const protobuf::Any& options, std::string_view path)
-      : type_(options.type_url().substr(options.type_url().rfind('/') + 1)),
-        path_(path),
-        root_(NewMessage(type_)),
-        owner_(root_.get()) {
-    if (!options.UnpackTo(owner_)) throw Error(fmt::format("the options of {} are damaged", type_));
+      : path_(path), root_(Unpack(options)), owner_(root_.get()) {
     for (size_t dot = 0; (dot = path.find('.')) != std::string_view::npos;) {
       owner_ = Access().MutableMessage(owner_, Find(path.substr(0, dot)));
       path.remove_prefix(dot + 1);
@@ -46,7 +50,7 @@ class Field {
       if (!IsUtf8(value)) throw Error(fmt::format("'{}' is not UTF-8 text", value));
       Access().SetString(owner_, field_, value);
     } else if (!protobuf::TextFormat::ParseFieldValueFromString(value, field_, owner_)) {
-      throw Error(fmt::format("cannot set {} of {} to '{}'", path_, type_, value));
+      throw Error(fmt::format("cannot set {} of {} to '{}'", path_, root_->GetTypeName(), value));
     }
   }
 
@@ -59,11 +63,11 @@ class Field {
 
   const protobuf::FieldDescriptor* Find(std::string_view name) const {
     const auto* field = owner_->GetDescriptor()->FindFieldByName(std::string(name));
-    if (field == nullptr) throw Error(fmt::format("{} has no field {}", type_, path_));
+    if (field == nullptr)
+      throw Error(fmt::format("{} has no field {}", root_->GetTypeName(), path_));
     return field;
   }
 
-  std::string type_;
   std::string_view path_;
   std::unique_ptr<protobuf::Message> root_;
   protobuf::Message* owner_;
@@ -86,6 +90,35 @@ void SetOption(protobuf::Any& options, std::string_view path, const std::string&
   Field field(options, path);
   field.Set(value);
   options.PackFrom(field.Root());
+}
+
+void ClearOption(protobuf::Any& options, std::string_view path) {
+  Field field(options, path);
+  field.Clear();
+  options.PackFrom(field.Root());
+}
+
+ModelConfig GetModelOption(const protobuf::Any& options) {
+  return dynamic_cast<const ModelConfig&>(Field(options, "model").Inner());
+}
+
+protobuf::Any ConvertOptions(const protobuf::Any& options, std::string_view type) {
+  const std::unique_ptr<protobuf::Message> from = Unpack(options);
+  const std::unique_ptr<protobuf::Message> to = NewMessage(std::string(type));
+  std::vector<const protobuf::FieldDescriptor*> fields;
+  from->GetReflection()->ListFields(*from, &fields);
+  for (const protobuf::FieldDescriptor* field : fields) {
+    if (to->GetDescriptor()->FindFieldByName(field->name()) != nullptr) continue;
+    from->GetReflection()->ClearField(from.get(), field);
+  }
+  std::string text;
+  if (!protobuf::TextFormat::PrintToString(*from, &text) ||
+      !protobuf::TextFormat::ParseFromString(text, to.get())) {
+    throw Error(fmt::format("the options of {} do not suit {}", from->GetTypeName(), type));
+  }
+  protobuf::Any converted;
+  converted.PackFrom(*to);
+  return converted;
 }
 
 protobuf::Any GetInnerOptions(const protobuf::Any& options, std::string_view path) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "outrider/config.pb.h"
+
 namespace outrider {
 
 // The default options of a type, such as "outrider.ngram.NgramConfig".
@@ -17,6 +19,14 @@ bool HasType(const google::protobuf::Any& options, std::string_view type);
 // Sets a field such as "model.path", or appends to a repeated one. A value that is not a string is
 // in text format.
 void SetOption(google::protobuf::Any& options, std::string_view path, const std::string& value);
+
+void ClearOption(google::protobuf::Any& options, std::string_view path);
+
+// The field "model".
+ModelConfig GetModelOption(const google::protobuf::Any& options);
+
+// Options of another type, which keep the fields that both types have.
+google::protobuf::Any ConvertOptions(const google::protobuf::Any& options, std::string_view type);
 
 // The options of another plugin, in a field such as "model.quantizer". Empty ones stand for none.
 google::protobuf::Any GetInnerOptions(const google::protobuf::Any& options, std::string_view path);

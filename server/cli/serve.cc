@@ -31,6 +31,7 @@ bool Serve(const Config& config, const PluginRegistry& plugins) {
   const ServerSettings settings = ReadServerSettings(config);
   HttpServer server(settings.http);
   LoadedModel model(config, plugins);
+  if (config.model().load_format() != ModelConfig::DUMMY) TestHeads(model.assembly, model.text);
   Service service(settings, server, CallsTo(model.assembly.GetEngine()), model.assembly.Facts(),
                   model.text);
 

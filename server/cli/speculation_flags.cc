@@ -18,7 +18,6 @@ namespace {
 using google::protobuf::Any;
 
 constexpr std::string_view kNgram = "outrider.ngram.NgramConfig";
-constexpr std::string_view kDraftModel = "outrider.draft_model.DraftModelConfig";
 constexpr std::string_view kRejection = "outrider.rejection.RejectionConfig";
 constexpr std::string_view kSynthetic = "outrider.synthetic.SyntheticConfig";
 constexpr std::string_view kTypical = "outrider.typical.TypicalConfig";
@@ -36,8 +35,8 @@ constexpr Method kDraftMethods[] = {
     {"ngram", kNgram},
     {"ngram_gpu", kNgram},
     {"draft_model", kDraftModel},
-    {"eagle3", "", "eagle3"},
-    {"eagle", "", "eagle-"},
+    {"eagle3", kEagle, "eagle3"},
+    {"eagle", kEagle, "eagle-"},
     {"dflash", "", "dflash"},
     {"dspark", "", "dspark"},
     {"dfly"},
@@ -75,8 +74,10 @@ std::span<const OptionKey> OptionKeys() {
   static const std::vector<OptionKey> keys = {
       {"prompt_lookup_max", "max_length", ReadCount, {kNgram}, "n-gram speculation"},
       {"prompt_lookup_min", "min_length", ReadCount, {kNgram}, "n-gram speculation"},
-      {"max_model_len", "max_model_len", ReadSize, {kNgram, kDraftModel}, "speculation"},
-      {"revision", "model.revision", ReadText, {kDraftModel}, "a draft model"},
+      {"max_model_len", "max_model_len", ReadSize, {kNgram, kDraftModel, kEagle}, "speculation"},
+      {"revision", "model.revision", ReadText, {kDraftModel, kEagle}, "a draft model"},
+      {"tree_nodes", "tree.nodes", ReadCount, {kEagle}, "an EAGLE head"},
+      {"tree_width", "tree.width", ReadCount, {kEagle}, "an EAGLE head"},
       {"draft_sample_method", "sampling", ReadSampling, {kDraftModel}, "a draft model"},
       {"posterior_threshold", "posterior_threshold", ReadReal, {kTypical}, "typical acceptance"},
       {"posterior_alpha", "posterior_alpha", ReadReal, {kTypical}, "typical acceptance"},
@@ -88,6 +89,7 @@ std::vector<std::string_view> WorkingKeys() {
   std::vector<std::string_view> keys = {"method",
                                         "model",
                                         "quantization",
+                                        "taps",
                                         "num_speculative_tokens",
                                         "num_speculative_tokens_per_batch_size",
                                         "disable_by_batch_size",
@@ -189,6 +191,7 @@ void SpeculationFlags::ApplyTo(Config& config, Notes& notes) const {
   ChooseVerifier(config);
   SetSyntheticAcceptance(config);
   SetPluginOptions(config, notes);
+  SetTaps(config, notes);
   SetDraftQuantizer(config, notes);
   SetDraftLengths(config, notes);
 }
@@ -202,7 +205,10 @@ void SpeculationFlags::ChooseProposer(Config& config) const {
   const FlagValue* method = Find("method");
   const FlagValue* model = Find("model");
   if (method == nullptr && model == nullptr) return;
-  const std::string_view type = ChooseProposerType(method, model);
+  std::string_view type = ChooseProposerType(method, model);
+  // Any other head is recognized by its tensors, at start.
+  const bool has_head_keys = Find("tree_nodes") || Find("tree_width") || Find("taps");
+  if (method == nullptr && type == kDraftModel && has_head_keys) type = kEagle;
   config.clear_proposers();
   Any& options = *config.add_proposers() = MakeOptions(type);
   if (type != kNgram) SetOption(options, "model.path", model->Text());
@@ -267,8 +273,21 @@ void SpeculationFlags::SetPluginOptions(Config& config, Notes& notes) const {
     }
   }
   if (!share_load_format_ && Find("model") == nullptr) return;
-  for (Any* options : OptionsOf(config, {kDraftModel})) {
+  for (Any* options : OptionsOf(config, {kDraftModel, kEagle})) {
     SetOption(*options, "model.load_format", std::to_string(config.model().load_format()));
+  }
+}
+
+void SpeculationFlags::SetTaps(Config& config, Notes& notes) const {
+  const FlagValue* taps = Find("taps");
+  if (taps == nullptr) return;
+  const std::vector<Any*> heads = OptionsOf(config, {kEagle});
+  if (heads.empty()) NoteNoEffect(*taps, "it is for an EAGLE head, which is not in use", notes);
+  for (Any* options : heads) {
+    ClearOption(*options, "taps");
+    for (const FlagValue& layer : taps->Items("a list of layers, such as [2, 16, 29]")) {
+      SetOption(*options, "taps", std::to_string(layer.Int(0)));
+    }
   }
 }
 
@@ -276,7 +295,7 @@ void SpeculationFlags::SetDraftQuantizer(Config& config, Notes& notes) const {
   constexpr std::string_view kField = "model.quantizer";
   const FlagValue* method = Find("quantization");
   if (method == nullptr) return;
-  const std::vector<Any*> drafts = OptionsOf(config, {kDraftModel});
+  const std::vector<Any*> drafts = OptionsOf(config, {kDraftModel, kEagle});
   for (Any* options : drafts) {
     SetInnerOptions(*options, kField, ChooseQuantizer(*method, GetInnerOptions(*options, kField)));
   }

@@ -2,12 +2,16 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "outrider/config.pb.h"
 #include "server/cli/flag_value.h"
 #include "server/cli/settings.h"
 
 namespace outrider {
+
+inline constexpr std::string_view kDraftModel = "outrider.draft_model.DraftModelConfig";
+inline constexpr std::string_view kEagle = "outrider.eagle.EagleConfig";
 
 // Gathers what the command line says about speculation, under the keys of vLLM's
 // --speculative-config, and turns it into proposers, a verifier and draft limits. Every method
@@ -36,6 +40,7 @@ class SpeculationFlags {
   void ChooseVerifier(Config& config) const;
   void SetSyntheticAcceptance(Config& config) const;
   void SetPluginOptions(Config& config, Notes& notes) const;
+  void SetTaps(Config& config, Notes& notes) const;
   void SetDraftQuantizer(Config& config, Notes& notes) const;
   void SetDraftLengths(Config& config, Notes& notes) const;
 

@@ -49,6 +49,13 @@ BOOST_AUTO_TEST_CASE(APrefillChunkShrinksToFitBesideDrafts) {
   BOOST_TEST(plan.run[32].tokens == 256 - 32 * 6);
 }
 
+BOOST_AUTO_TEST_CASE(TreesShareTheRows) {
+  for (int i = 0; i < 4; ++i) Decoding(100, 5);
+  for (RequestView& request : running) request.max_nodes = 64;
+  for (const Assignment& assignment : Plan(80).run) BOOST_TEST(assignment.nodes == 20);
+  BOOST_TEST(Plan(16).run.at(1).depth == 5);
+}
+
 BOOST_AUTO_TEST_CASE(DraftsCannotStarveAPrompt) {
   for (int i = 0; i < 4; ++i) Decoding(100, 7);
   BOOST_TEST(Plan(32).run.at(3).depth == 7);

@@ -41,19 +41,26 @@ class RecordingScheduler final : public Scheduler {
       : inner_(std::move(inner)), drafts_(drafts) {}
 
   StepPlan Plan(const SchedulerView& view) override {
-    for (const RequestView& running : view.running) lengths_[running.request->id] = running.length;
-    return inner_->Plan(view);
+    for (const RequestView& running : view.running) {
+      planned_[running.request->id] = {running.request->id, running.length};
+    }
+    StepPlan plan = inner_->Plan(view);
+    for (const Assignment& assignment : plan.run) {
+      planned_[assignment.id].depth = assignment.depth;
+      planned_[assignment.id].nodes = assignment.nodes;
+    }
+    return plan;
   }
   void Trim(std::span<DraftChoice> choices) override {
     for (const DraftChoice& choice : choices) {
-      drafts_.push_back({choice.id, lengths_.at(choice.id), *choice.draft});
+      drafts_.emplace_back(planned_.at(choice.id)).draft = *choice.draft;
     }
   }
 
  private:
   std::unique_ptr<Scheduler> inner_;
   std::vector<SeenDraft>& drafts_;
-  std::map<RequestId, int> lengths_;
+  std::map<RequestId, SeenDraft> planned_;
 };
 
 bool CountsAddUp(const SpeculationCounts& before, const Progress& progress) {
@@ -121,6 +128,15 @@ EngineRig& EngineRig::WithDraftModel(const TinyShape& shape, const std::string& 
       fmt::format(R"(proposers {{ [type.googleapis.com/outrider.draft_model.DraftModelConfig]
       {{ model {{ path: "{}" load_format: DUMMY }} {} }} }})",
                   WriteModel(shape), options));
+}
+
+EngineRig& EngineRig::WithEagle(const std::string& keys, const std::string& options,
+                                const TinyShape& shape) {
+  const std::string json = TinyConfigJson(shape).insert(1, keys.empty() ? "" : keys + ", ");
+  const auto file = folder_.Write(fmt::format("model{}/config.json", models_++), json);
+  return With(fmt::format(R"(proposers {{ [type.googleapis.com/outrider.eagle.EagleConfig]
+      {{ model {{ path: "{}" load_format: DUMMY }} {} }} }})",
+                          file.parent_path().string(), options));
 }
 
 EngineRig& EngineRig::WithProposer(

@@ -38,6 +38,9 @@ struct SeenDraft {
   RequestId id;
   // Of the request, at the time.
   int length;
+  // What the plan allowed.
+  int depth;
+  int nodes;
   Draft draft;
 };
 
@@ -54,6 +57,9 @@ class EngineRig {
   EngineRig& With(const std::string& fields);
   EngineRig& WithNgram(const std::string& options = "min_length: 1");
   EngineRig& WithDraftModel(const TinyShape& shape, const std::string& options = "");
+  // A dummy head, whose config.json is TinyConfigJson's with `keys` added.
+  EngineRig& WithEagle(const std::string& keys, const std::string& options = "",
+                       const TinyShape& shape = {});
   EngineRig& WithProposer(
       const ProposerNeeds& needs,
       const std::function<std::unique_ptr<Proposer>(const CreateContext&)>& make);

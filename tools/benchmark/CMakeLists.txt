@@ -1,12 +1,12 @@
 add_executable(outrider-benchmark
-  card_limits.cc cpu_target.cc dummy_server.cc gpu_targets.cc main.cc quant_targets.cc
-  server_process.cc streams.cc workload.cc)
+  card_limits.cc cpu_target.cc dummy_server.cc eagle_targets.cc gpu_targets.cc main.cc
+  quant_targets.cc server_process.cc streams.cc workload.cc)
 if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
 endif()
 target_link_libraries(outrider-benchmark
   PRIVATE outrider_assembly Boost::json Boost::program_options CURL::libcurl)
-foreach(shape 1b 8b 70b)
+foreach(shape 1b 8b 8b-eagle3 70b)
   configure_file(shapes/${shape}/config.json
                  ${PROJECT_BINARY_DIR}/share/outrider/shapes/${shape}/config.json COPYONLY)
 endforeach()

@@ -45,6 +45,12 @@ std::string DraftModelOptions(const Setting& setting, const std::string& size,
                      setting.ShapeFolder(size).string(), model_fields);
 }
 
+std::string EagleOptions(const Setting& setting, const std::string& fields) {
+  return fmt::format(R"([type.googleapis.com/outrider.eagle.EagleConfig] {{
+      model {{ path: {:?} load_format: DUMMY }} {} }})",
+                     setting.ShapeFolder("8b-eagle3").string(), fields);
+}
+
 std::string Pace(const Timing& timing) {
   return fmt::format("{:.3f} ms a step, {:.0f} tok/s", timing.median_step_seconds * 1e3,
                      timing.tokens_per_second);

@@ -28,6 +28,7 @@ std::string VerifyingFields(int rows);
 std::string ImposedFields(const std::string& proposer, int depth, int repeat_period = 0);
 std::string DraftModelOptions(const Setting& setting, const std::string& size,
                               const std::string& model_fields = "");
+std::string EagleOptions(const Setting& setting, const std::string& fields = "");
 
 // Many short answers, so that the context stays near 256 tokens while acceptance averages out.
 inline constexpr Workload kShortAnswers = {.steps = 24, .rounds = 12};

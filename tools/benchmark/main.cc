@@ -23,6 +23,7 @@ namespace po = boost::program_options;
 
 std::vector<Target> Select(const std::vector<std::string>& names) {
   std::vector<Target> all = GpuTargets();
+  std::ranges::copy(EagleTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
   if (names.empty()) return all;
   all.push_back(CpuTarget());

@@ -57,6 +57,7 @@ struct Target {
 };
 
 std::vector<Target> GpuTargets();
+std::vector<Target> EagleTargets();
 std::vector<Target> QuantTargets();
 Target CpuTarget();
 

@@ -26,6 +26,7 @@ Request MakeRequest(const Workload& workload, RequestId id) {
 struct Samples {
   std::vector<double> prefill_seconds;
   std::vector<double> step_seconds;
+  std::vector<double> score_seconds;
   // Summed over the timed steps.
   int64_t tokens = 0;
   int64_t context_tokens = 0;
@@ -52,6 +53,7 @@ void RunRound(Engine& engine, const Workload& workload, RequestId first_id, Samp
     const double before = Now();
     step();
     samples.step_seconds.push_back(Now() - before);
+    samples.score_seconds.push_back(engine.LastStep().score_seconds);
   }
   samples.tokens += context - first_context;
   for (int i = 0; i < workload.requests; ++i) engine.Cancel(first_id + i);
@@ -70,6 +72,7 @@ Timing Run(Engine& engine, const Workload& workload) {
   const auto tokens = static_cast<double>(samples.tokens);
   return {.prefill_seconds = Median(samples.prefill_seconds),
           .median_step_seconds = Median(seconds),
+          .median_score_seconds = Median(samples.score_seconds),
           .tokens_per_second = tokens / std::reduce(seconds.begin(), seconds.end()),
           .tokens_per_step = tokens / steps,
           .mean_context_tokens = static_cast<double>(samples.context_tokens) / steps};

@@ -25,6 +25,8 @@ struct Timing {
   // Until every request had its first token: the median of the rounds.
   double prefill_seconds = 0;
   double median_step_seconds = 0;
+  // Of the target's pass alone, on the device.
+  double median_score_seconds = 0;
   double tokens_per_second = 0;
   double tokens_per_step = 0;
   // Over the timed steps: the mean of all requests' lengths added up.

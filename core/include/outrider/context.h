@@ -3,6 +3,7 @@
 #pragma once
 
 #include "outrider/device.h"
+#include "outrider/device_sizes.h"
 #include "outrider/model.h"
 #include "outrider/model_source.h"
 #include "outrider/rows.h"
@@ -24,6 +25,7 @@ struct DescribeContext {
   DType activation_type;
   ModelSource& target_source;
   ModelCatalog& models;
+  const DeviceSizes& sizes;
 };
 
 // For plugins that work on the device.
@@ -41,6 +43,9 @@ struct HostContext {
   Limits limits;
   // Pages in the pool, kNullPage included.
   int page_count = 0;
+  // The most ProposerNeeds::lookahead_tokens: a page may serve another request only if this many
+  // tokens after it are the same too.
+  int lookahead_tokens = 0;
 };
 
 }  // namespace outrider

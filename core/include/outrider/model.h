@@ -36,11 +36,15 @@ struct ForwardResult {
   std::vector<Matrix> taps;
 };
 
+// The tap for what the output head reads: the last residual stream, after the final norm.
+inline constexpr int kFinalStateTap = -1;
+
 struct ModelOptions {
   PassLimits limits;
   // Pages in the pool, kNullPage included.
   int page_count = 0;
-  // Tap j is the residual stream as it enters layer j, with no norm. j may equal the layer count.
+  // Tap j is the residual stream as it enters layer j, with no norm. j may equal the layer count,
+  // or be kFinalStateTap.
   std::vector<int> taps;
 };
 

@@ -2,12 +2,14 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
 #include "outrider/memory_needs.h"
 #include "outrider/model.h"
+#include "outrider/quantizer.h"
 #include "outrider/vocabulary.h"
 
 namespace outrider {
@@ -35,6 +37,21 @@ class ModelSource {
   // All of its tensors, including those that a transformer does not use.
   virtual std::unique_ptr<Checkpoint> OpenCheckpoint() = 0;
   virtual std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) = 0;
+
+  // These are for a plugin that builds its own network, from files that may be no whole model.
+
+  // config.json, checked to be a JSON object.
+  virtual std::string ConfigJson() = 0;
+  // As Shape, but with a Llama's keys and defaults whatever the architecture, and from the object
+  // under the key `section` unless that is empty.
+  virtual ModelShape LlamaShape(const std::string& section) = 0;
+  // What the Linears of a MatrixLoader will allocate, if their weights are of type `stored`.
+  virtual MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
+                                  DType stored) = 0;
+  // Makes the Linears for `stacks`: quantized if the config or the checkpoint says so.
+  virtual std::unique_ptr<Quantizer> MatrixLoader(Device& device,
+                                                  std::span<const WeightStack> stacks,
+                                                  const LinearUse& use, DType stored) = 0;
 };
 
 // Finds models. It owns what it returns, and gives the same object for an equal config.

@@ -147,7 +147,22 @@ __global__ void __launch_bounds__(kMergeWarps* kWarpSize) MergeKernel(AttendArgs
   result.Store(args.out.Row<T>(blockIdx.x) + int64_t{head} * kHeadDim + element);
 }
 
+__global__ void SetPathsKernel(AttentionWork* work, int count, const uint64_t* masks,
+                               int row_queries) {
+  AwaitEarlierKernels();
+  const int index = blockIdx.x * kThreads + threadIdx.x;
+  if (index >= count) return;
+  const uint64_t mask = masks[work[index].first_query / row_queries];
+  if (StandsInFor(mask, work[index].path)) work[index].path = mask;
+}
+
 }  // namespace
+
+void LaunchSetPaths(const CudaQueue& queue, AttentionWork* work, int count, const uint64_t* masks,
+                    int row_queries) {
+  Launch(queue, "setting masks", SetPathsKernel, {dim3(CeilDiv(count, kThreads)), kThreads}, work,
+         count, masks, row_queries);
+}
 
 AttendSetup SetUpAttend(const CudaQueue& queue, DType type, int head_dim) {
   int most_bytes = 0;

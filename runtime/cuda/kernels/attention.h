@@ -48,6 +48,9 @@ struct AttendArgs {
   float* partials;
 };
 
+// Gives work that has a path the mask of its row, which has `row_queries` queries.
+void LaunchSetPaths(const CudaQueue& queue, AttentionWork* work, int count, const uint64_t* masks,
+                    int row_queries);
 void LaunchStore(const CudaQueue& queue, const StoreArgs& args);
 // `first` is layer 0, and each later layer lies `layer_elements` on.
 void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, int64_t layer_elements,

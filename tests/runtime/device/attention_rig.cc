@@ -198,6 +198,9 @@ std::vector<AttentionRig::Buffers>& AttentionRig::Begin(const TestPass& pass) {
   for (const TestGroup& group : pass) {
     batch.BeginGroup(group.pages);
     for (const TestRow& row : group.rows) {
+      const uint64_t mask = row.device_mask.value_or(row.row.mask);
+      masks_.Upload({&mask, 1}, batch.Size());
+      if (row.device_mask) batch.device_masks = masks_.Data();
       batch.Add(row.row);
       pool_[PoolIndex(group.pages, row.row.entry)] = {row};
       for (int layer = 0; layer < Layers(); ++layer) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <utility>
 #include <vector>
@@ -36,6 +37,8 @@ inline constexpr int kNanToken = -1;
 struct TestRow {
   Row row;
   int token = 0;
+  // If any row of a pass has one, the device is given these in RaggedRows::device_masks.
+  std::optional<uint64_t> device_mask;
 };
 
 // One request's part of a pass.
@@ -112,6 +115,7 @@ class AttentionRig {
   std::vector<DeviceArray<float>> device_vectors_;
   QkvAdjustment adjustment_;
   std::vector<PageId> free_pages_;
+  DeviceArray<uint64_t> masks_{device_, kMaxRows};
   int pass_rows_ = 0;
   // By bucket of rows.
   std::map<int, std::vector<Buffers>> buffers_;

@@ -249,6 +249,27 @@ DEVICE_TEST_CASE(NodesAreIdenticalInSeparatePasses) {
   });
 }
 
+DEVICE_TEST_CASE(MasksMayComeFromTheDevice) {
+  ForEachRig(device, FewCases(), [](AttentionRig& rig) {
+    for (const int start : {3, 250, 600}) {
+      BOOST_TEST_INFO_SCOPE("after " << start << " tokens");
+      const TestGroup tree = PlantedTree(StartRequest(rig, start, 64), start, 64, 9).group;
+      const HostMatrix expected = rig.Run({tree});
+      TestGroup stand_ins = tree;
+      TestGroup unfit = tree;
+      for (int node = 0; node < 64; ++node) {
+        const uint64_t mask = tree.rows[node].row.mask;
+        const uint64_t own = uint64_t{1} << node;
+        stand_ins.rows[node].row.mask = own | ((uint64_t{1} << (std::popcount(mask) - 1)) - 1);
+        stand_ins.rows[node].device_mask = mask;
+        unfit.rows[node].device_mask = node % 2 == 0 ? mask << 1 : mask ^ own;
+      }
+      CheckIdentical("masks from the device", rig.Run({stand_ins}), expected);
+      CheckIdentical("masks that are ignored", rig.Run({unfit}), expected);
+    }
+  });
+}
+
 DEVICE_TEST_CASE(NanInUnseenEntriesChangesNothing) {
   ForEachRig(device, FewCases(), [](AttentionRig& rig) {
     const HostMatrix prefill = PrefillInChunks(rig, 270, 270);

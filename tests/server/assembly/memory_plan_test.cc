@@ -2,8 +2,7 @@
 
 #include <boost/test/unit_test.hpp>
 
-#include "runtime/checkpoint/model_config.h"
-#include "runtime/model/transformer.h"
+#include "runtime/model/model_library.h"
 #include "server/assembly/engine_settings.h"
 #include "tests/support/errors.h"
 
@@ -61,8 +60,11 @@ BOOST_AUTO_TEST_CASE(WhatCannotFitIsRefusedWithItsFigures) {
 }
 
 BOOST_AUTO_TEST_CASE(Llama8bNeedsItsPublishedSize) {
-  const MemoryNeeds llama = TransformerNeeds({DeviceKind::kCuda, DType::kBFloat16},
-                                             ReadModelShape(SHAPE_8B), std::nullopt, {limits});
+  ModelLibrary models({}, {});
+  models.PlanFor({DeviceKind::kCuda, DType::kBFloat16});
+  ModelConfig model;
+  model.set_path(SHAPE_8B);
+  const MemoryNeeds llama = models.Open(model).Needs({limits});
   BOOST_TEST(llama.weight_bytes / 2e9 == 8.03, boost::test_tools::tolerance(0.001));
   BOOST_TEST(llama.bytes_per_token == 128U << 10);
 }

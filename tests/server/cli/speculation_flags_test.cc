@@ -62,6 +62,22 @@ BOOST_AUTO_TEST_CASE(ShorthandsAndDottedKeysSayTheSame) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(AMethodANameOrItsOwnKeysChooseEagle) {
+  const auto eagle = [](const std::string& options) {
+    return "proposers { [type.googleapis.com/outrider.eagle.EagleConfig] {" + options + "} }";
+  };
+  CheckFlags(Json(R"("method": "eagle3", "model": "d", "revision": "r", "max_model_len": 9)"),
+             eagle("model { path: 'd' revision: 'r' } max_model_len: 9"));
+  CheckFlags("--speculative-model org/EAGLE-8B -sc.draft_sample_method probabilistic",
+             eagle("model { path: 'org/EAGLE-8B' }"), {"draft_sample_method"});
+  CheckFlags(
+      "--spec-model d --speculative-tree-nodes 60 -sc.tree_width 10 --speculative-taps [0,5]",
+      eagle("model { path: 'd' } tree { nodes: 60 width: 10 } taps: [0, 5]"));
+  CheckFlags("--spec-method ngram --speculative-tree-nodes 9 --speculative-taps [1]", Ngram(""),
+             {"tree-nodes has no effect", "taps has no effect"});
+  CheckRefusals({{"serve m --spec-model d --speculative-taps 3", "a list of layers"}});
+}
+
 BOOST_AUTO_TEST_CASE(BatchSizesBecomeDraftLimits) {
   CheckFlags("--spec-method ngram --speculative-disable-by-batch-size 8",
              Ngram("") + "engine {" + Limit(8, 0) + "}");
@@ -101,9 +117,9 @@ BOOST_AUTO_TEST_CASE(SyntheticAcceptanceTakesVllmsKeys) {
 
 BOOST_AUTO_TEST_CASE(WhatOutriderLacksIsRefusedByName) {
   CheckRefusals({
-      {"serve m --spec-method eagle --spec-model d", "'eagle', which is not supported"},
+      {"serve m --spec-method medusa --spec-model d", "'medusa', which is not supported"},
       {"serve m --spec-method qwen3_next_mtp", "'qwen3_next_mtp', which is not supported"},
-      {"serve m --speculative-model org/EAGLE3-8B", "the method 'eagle3'"},
+      {"serve m --speculative-model org/8B-DFlash", "the method 'dflash'"},
       {"serve m" + Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 4)"), "'suffix'"},
       {"serve m --spec-model d -sc.quantization fp8", "quantization in --speculative-config"},
       {"serve m --spec-model d -sc.draft_tensor_parallel_size 2", "only as 1, not '2'"},

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "kernels.h"
+#include "outrider/operations.h"
+
+namespace outrider::eagle {
+namespace {
+
+// Offers the best columns of a lane. A tie goes to the lowest.
+void OfferBest(const Tree& tree, int lane, int columns, int width) {
+  struct Scored {
+    float score = -INFINITY;
+    int column = -1;
+  };
+  std::array<Scored, kMostWidth> best;
+  // Relative to the best score so far.
+  double total = 0;
+  for (int column = 0; column < columns; ++column) {
+    const float score = tree.Score(lane, column);
+    if (score == -INFINITY) continue;
+    const float gap = score - best[0].score;
+    total = gap > 0 ? total * std::exp(-gap) + 1 : total + std::exp(gap);
+    if (score <= best[width - 1].score) continue;
+    int rank = width - 1;
+    for (; rank > 0 && best[rank - 1].score < score; --rank) best[rank] = best[rank - 1];
+    best[rank] = {score, column};
+  }
+  for (int rank = 0; rank < width; ++rank) {
+    const double chance = std::exp(best[rank].score - best[0].score) / total;
+    tree.Offer(lane, rank, best[rank].column, static_cast<float>(chance));
+  }
+}
+
+class CpuKernels final : public Kernels {
+ public:
+  explicit CpuKernels(Device& device) : ops_(device.Ops()) {}
+
+  void CopyRows(const RowCopy& copy) override {
+    for (int row = 0; row < copy.rows; ++row) {
+      auto* to = copy.to.Row<float>(copy.to_rows != nullptr ? copy.to_rows[row] : row);
+      for (const Matrix& part : std::span(copy.parts, copy.part_count)) {
+        to = std::copy_n(part.Row<float>(copy.from_rows[row]), part.columns, to);
+      }
+    }
+  }
+
+  void Spread(const Matrix& logits, const int32_t* columns, const Matrix& out) override {
+    for (int row = 0; row < out.rows; ++row) {
+      const float* from = logits.Row<float>(row);
+      std::transform(columns, columns + out.columns, out.Row<float>(row),
+                     [from](int column) { return column < 0 ? -INFINITY : from[column]; });
+    }
+  }
+
+  void Grow(const Forest& forest) override {
+    const int64_t cost = int64_t{16} * forest.logits.rows * forest.draft_vocabulary;
+    ops_.ForRanges(int64_t{forest.count} * forest.width, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t work = begin; work < end; ++work) {
+        const Tree tree(forest, static_cast<int>(work / forest.width));
+        const auto lane = static_cast<int>(work % forest.width);
+        if (lane < tree.Lanes()) OfferBest(tree, lane, forest.draft_vocabulary, forest.width);
+      }
+    });
+    for (int index = 0; index < forest.count; ++index) {
+      const Tree tree(forest, index);
+      tree.Select(0, 1);
+      tree.Finish(0, 1);
+    }
+  }
+
+ private:
+  Operations& ops_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernels> MakeCpuKernels(Device& device) {
+  return std::make_unique<CpuKernels>(device);
+}
+
+}  // namespace outrider::eagle

@@ -1,0 +1,151 @@
+#include "tree_builder.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace outrider::eagle {
+namespace {
+
+// Otherwise the sampler would only divide by the temperature, which Tree::Score can do as well.
+bool NeedsSampler(const ProposeItem& item) {
+  const SamplingSettings& settings = item.request->sampling;
+  const bool filters = settings.min_p > 0 || settings.top_k > 0 || settings.top_p < 1;
+  return (filters && !settings.Greedy()) || settings.Penalizes() || item.edits.bias_count > 0 ||
+         std::ssize(item.tokens) < item.edits.min_length;
+}
+
+}  // namespace
+
+MemoryNeeds TreeBuilder::Needs(const KernelLimits& limits, int vocabulary) {
+  const size_t rows = limits.rows;
+  size_t workspace = limits.ChunkWords() * sizeof(uint64_t) +
+                     limits.draft_vocabulary * sizeof(TokenId) +
+                     rows * (sizeof(uint64_t) + (kMaxDraftNodes + 1) * sizeof(TokenId));
+  if (limits.draft_vocabulary != vocabulary) {
+    workspace += vocabulary * sizeof(int32_t) +
+                 DeviceMatrix::Bytes(DType::kFloat32, limits.rows, vocabulary);
+  }
+  return {.workspace_bytes = workspace,
+          .bytes_per_slot = sizeof(TreePlan) + kMaxDraftNodes * (sizeof(Expansion) +
+                                                                 limits.width * sizeof(Candidate))};
+}
+
+TreeBuilder::TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limits,
+                         std::span<const TokenId> target_ids, const CreateContext& context)
+    : head_(head),
+      kernels_(kernels),
+      sampler_(context.sampler),
+      limits_(limits),
+      target_ids_(context.device, target_ids.size()),
+      device_plans_(context.device, context.limits.pass.requests),
+      expansions_(context.device, device_plans_.Size() * kMaxDraftNodes),
+      candidates_(context.device, expansions_.Size() * limits.width),
+      masks_(context.device, limits.rows),
+      paths_(context.device, masks_.Size() * kMaxDraftNodes),
+      drawn_(context.device, limits.rows) {
+  target_ids_.Upload(target_ids);
+  const int vocabulary = context.target.Shape().vocabulary;
+  if (limits.draft_vocabulary == vocabulary) return;
+  std::vector<int32_t> columns(vocabulary, -1);
+  for (int column = 0; column < limits.draft_vocabulary; ++column) {
+    columns[target_ids[column]] = column;
+  }
+  columns_ = DeviceArray<int32_t>(context.device, vocabulary);
+  columns_.Upload(columns);
+  spread_ = DeviceMatrix(context.device, DType::kFloat32, limits.rows, vocabulary);
+}
+
+void TreeBuilder::Build(std::span<const ProposeItem> items, Draft* drafts) {
+  Plan(items);
+  std::vector<const RequestState*> requests;
+  requests.reserve(plans_.size());
+  for (const TreePlan& plan : plans_) requests.push_back(&items[plan.item]);
+  head_.Begin(requests);
+  device_plans_.Upload(plans_);
+
+  Forest forest = {.plans = device_plans_.Data(),
+                   .width = limits_.width,
+                   .target_ids = target_ids_.Data(),
+                   .draft_vocabulary = limits_.draft_vocabulary,
+                   .processed = std::ranges::any_of(items, NeedsSampler),
+                   .expansions = expansions_.Data(),
+                   .candidates = candidates_.Data(),
+                   .tokens = head_.GetInputs().tokens,
+                   .sources = head_.GetInputs().sources,
+                   .first_source = head_.FirstPassSource(),
+                   .masks = masks_.Data(),
+                   .paths = paths_.Data(),
+                   .drafts = drafts};
+  for (forest.pass = 0; forest.pass < plans_.front().depth; ++forest.pass) {
+    const RaggedRows& rows = LayOut(items, forest.pass);
+    forest.count = static_cast<int32_t>(rows.groups.size());
+    forest.logits = head_.Draft(rows);
+    if (forest.processed) forest.logits = Process(items, forest.pass, forest.logits);
+    kernels_.Grow(forest);
+  }
+}
+
+void TreeBuilder::Plan(std::span<const ProposeItem> items) {
+  plans_.clear();
+  const int widest = std::min(limits_.width, limits_.rows / static_cast<int>(items.size()));
+  for (int index = 0; index < std::ssize(items); ++index) {
+    const ProposeItem& item = items[index];
+    // Each expanded node needs a bit of a mask, and one of the KV entries that the draft was given.
+    const int room = std::min(item.nodes, kMaxDraftNodes - 1) / std::max(item.depth - 1, 1);
+    plans_.push_back({.item = index,
+                      .depth = item.depth,
+                      .nodes = item.nodes,
+                      .lanes = std::min(widest, room),
+                      .length = static_cast<int32_t>(item.tokens.size()),
+                      .temperature = item.request->sampling.temperature,
+                      .seed = item.request->sampling.seed});
+  }
+  std::ranges::stable_sort(plans_, std::greater(), &TreePlan::depth);
+  int first_lane = 0;
+  for (TreePlan& plan : plans_) {
+    plan.first_lane = first_lane;
+    first_lane += plan.lanes;
+  }
+}
+
+// The root's entry is the last that was observed, which the first pass rewrites with the same bits.
+// The later ones are overwritten when their positions are observed.
+const RaggedRows& TreeBuilder::LayOut(std::span<const ProposeItem> items, int pass) {
+  rows_.Clear();
+  for (const TreePlan& plan : plans_) {
+    if (plan.depth <= pass) break;
+    const int root = plan.length - 2;
+    rows_.BeginGroup(items[plan.item].pages);
+    for (int lane = 0; lane < plan.Rows(pass); ++lane) {
+      // Right for a chain, and else a stand-in with as many ancestors.
+      const int own = plan.Expanded(pass, lane);
+      const uint64_t mask = ((uint64_t{1} << pass) - 1) | uint64_t{1} << own;
+      rows_.Add({root + pass, root + own, root, mask});
+    }
+  }
+  if (rows_.Size() > std::ssize(rows_.groups)) rows_.device_masks = masks_.Data();
+  return rows_;
+}
+
+Matrix TreeBuilder::Process(std::span<const ProposeItem> items, int pass, Matrix logits) {
+  std::vector<SampleRow> rows;
+  for (const TreePlan& plan : std::span(plans_).first(rows_.groups.size())) {
+    const ProposeItem& item = items[plan.item];
+    for (int lane = 0; lane < plan.Rows(pass); ++lane) {
+      const PrecedingText text = {.tokens = item.device_tokens,
+                                  .prompt_length = static_cast<int>(item.request->prompt.size()),
+                                  .length = plan.length,
+                                  .guesses = paths_.Data() + rows.size() * kMaxDraftNodes,
+                                  .guess_mask = (uint64_t{1} << pass) - 1};
+      rows.push_back({item.request->sampling, 0, text, item.edits});
+    }
+  }
+  if (columns_.Size() > 0) {
+    kernels_.Spread(logits, columns_.Data(), spread_.FirstRows(logits.rows));
+    logits = spread_.FirstRows(logits.rows);
+  }
+  sampler_.Sample(logits, rows, drawn_.Data(), nullptr);
+  return logits;
+}
+
+}  // namespace outrider::eagle

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "head.h"
+#include "kernels.h"
+#include "outrider/context.h"
+#include "outrider/proposer.h"
+
+namespace outrider::eagle {
+
+// Grows each request's draft on the device, a level with each pass of a head and with no wait in
+// between. It keeps nothing from one step to the next.
+class TreeBuilder {
+ public:
+  static MemoryNeeds Needs(const KernelLimits& limits, int vocabulary);
+
+  // `head` and `kernels` must outlive it. `target_ids` are as ReadTargetIds gives them.
+  TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limits,
+              std::span<const TokenId> target_ids, const CreateContext& context);
+
+  void Build(std::span<const ProposeItem> items, Draft* drafts);
+
+ private:
+  void Plan(std::span<const ProposeItem> items);
+  // For the trees that reach this pass.
+  const RaggedRows& LayOut(std::span<const ProposeItem> items, int pass);
+  // Applies the requests' penalties, biases and filters, and returns logits by the target's ids.
+  Matrix Process(std::span<const ProposeItem> items, int pass, Matrix logits);
+
+  Head& head_;
+  Kernels& kernels_;
+  Sampler& sampler_;
+  KernelLimits limits_;
+  DeviceArray<TokenId> target_ids_;
+  // The inverse, with -1 for a token that the head lacks. Empty if it lacks none.
+  DeviceArray<int32_t> columns_;
+  DeviceMatrix spread_;
+  DeviceArray<TreePlan> device_plans_;
+  DeviceArray<Expansion> expansions_;
+  DeviceArray<Candidate> candidates_;
+  DeviceArray<uint64_t> masks_;
+  DeviceArray<TokenId> paths_;
+  // The sampler's draws, which are not used.
+  DeviceArray<TokenId> drawn_;
+  // Deepest first, so that the trees of any pass are a prefix.
+  std::vector<TreePlan> plans_;
+  RaggedRows rows_;
+};
+
+}  // namespace outrider::eagle

@@ -1,0 +1,27 @@
+#include "runtime/model/dense_loader.h"
+
+#include <vector>
+
+namespace outrider {
+
+MemoryNeeds DenseLoader::Describe(const QuantizerDescribeContext& context) {
+  MemoryNeeds needs;
+  for (const WeightStack& stack : context.stacks) {
+    for (const WeightModule& module : stack.modules) {
+      needs.weight_bytes += context.dense_weight_bytes * module.outputs * stack.inputs;
+    }
+  }
+  return needs;
+}
+
+std::unique_ptr<DenseLinear> DenseLoader::LoadDense(const WeightRequest& request) {
+  std::vector<StoredTensor> parts;
+  parts.reserve(request.stack.modules.size());
+  for (const WeightModule& module : request.stack.modules) {
+    parts.push_back(request.checkpoint.GetFloats(module.name + ".weight",
+                                                 {module.outputs, request.stack.inputs}));
+  }
+  return ops_.LoadMatrix(parts, use_);
+}
+
+}  // namespace outrider

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "outrider/operations.h"
+#include "outrider/quantizer.h"
+
+namespace outrider {
+
+// Loads matrices as they are stored, in place of a quantizer. `ops` must outlive it.
+class DenseLoader final : public Quantizer {
+ public:
+  DenseLoader(Operations& ops, const LinearUse& use) : ops_(ops), use_(use) {}
+
+  static MemoryNeeds Describe(const QuantizerDescribeContext& context);
+
+  std::unique_ptr<DenseLinear> LoadDense(const WeightRequest& request);
+  std::unique_ptr<Linear> Load(const WeightRequest& request) override { return LoadDense(request); }
+
+ private:
+  Operations& ops_;
+  LinearUse use_;
+};
+
+}  // namespace outrider

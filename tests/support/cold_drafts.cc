@@ -1,0 +1,102 @@
+#include "tests/support/cold_drafts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/test/unit_test.hpp>
+
+#include "tests/support/test_proposers.h"
+
+namespace outrider::test {
+namespace {
+
+bool SameDraft(const Draft& a, const Draft& b) {
+  return a.size == b.size && std::equal(a.token, a.token + a.size, b.token) &&
+         std::equal(a.parent, a.parent + a.size, b.parent) &&
+         std::equal(a.confidence, a.confidence + a.size, b.confidence);
+}
+
+class ColdRuns {
+ public:
+  explicit ColdRuns(const std::function<void(EngineRig&)>& add_proposer) {
+    // A cold run has the answer in its prompt, which these two penalties would not count.
+    for (Request& request : requests) {
+      request.sampling.frequency_penalty = request.sampling.presence_penalty = 0;
+    }
+    answers = EngineRig().Run(requests);
+    add_proposer(rig_.With("engine { max_num_batched_tokens: 400 }"));
+    rig_.Recording(cold_);
+  }
+
+  void Check(const char* situation, const std::vector<SeenDraft>& drafts) {
+    BOOST_TEST_INFO_SCOPE(situation);
+    BOOST_REQUIRE(drafts.size() > 20U);
+    int compared = 0;
+    for (size_t i = 0; i < drafts.size(); i += drafts.size() / 20) {
+      const SeenDraft& seen = drafts[i];
+      BOOST_TEST_INFO_SCOPE("request " << seen.id << " at length " << seen.length);
+      const SeenDraft& cold = Run(seen);
+      // A tree that was short of rows is another tree.
+      if (cold.nodes != seen.nodes) continue;
+      BOOST_TEST(SameDraft(seen.draft, cold.draft));
+      BOOST_TEST(seen.draft.confidence[1] > 0);
+      ++compared;
+    }
+    BOOST_TEST(compared >= 10);
+  }
+
+  std::vector<Request> requests = MixedRequests(11);
+  Answers answers;
+
+ private:
+  const SeenDraft& Run(const SeenDraft& seen) {
+    Request request = requests[seen.id];
+    const std::vector<TokenId>& answer = answers.at(seen.id).tokens;
+    request.prompt.insert(request.prompt.end(), answer.begin(), answer.end());
+    request.prompt.resize(seen.length - 1);
+    request.max_tokens = seen.depth + 2;
+    cold_.clear();
+    rig_.RunOne(request);
+    BOOST_REQUIRE(!cold_.empty());
+    BOOST_REQUIRE(cold_[0].length == seen.length);
+    return cold_[0];
+  }
+
+  std::vector<SeenDraft> cold_;
+  EngineRig rig_;
+};
+
+}  // namespace
+
+void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_proposer) {
+  ColdRuns cold(add_proposer);
+  const auto run = [&](EngineRig& rig, const std::string& settings, int stagger) {
+    std::vector<SeenDraft> drafts;
+    add_proposer(rig.With("engine {" + settings + "}"));
+    CheckSameTokens(rig.Recording(drafts).Run(cold.requests, stagger), cold.answers);
+    BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
+    return drafts;
+  };
+
+  for (const int rows : {16, 17, 64}) {
+    EngineRig chunked;
+    cold.Check("chunked, in reused slots",
+               run(chunked, fmt::format("max_num_seqs: 2 max_num_batched_tokens: {}", rows), 1));
+  }
+
+  EngineRig preempted;
+  cold.Check("preempted", run(preempted, "kv_pages: 24", 0));
+  BOOST_TEST(preempted.Start().Stats().preemptions > 0);
+
+  const auto is_paused = [](size_t length) { return length / 10 % 2 == 0; };
+  EngineRig paused;
+  WithDrafting(paused, [&](const Request& request, auto history, DraftBuilder& draft) {
+    if (is_paused(history.size())) Shifted(cold.answers, 0)(request, history, draft);
+  });
+  std::vector<SeenDraft> drafts = run(paused, "", 0);
+  BOOST_TEST(std::erase_if(drafts, [&](const SeenDraft& seen) { return is_paused(seen.length); }) >
+             0U);
+  cold.Check("paused", drafts);
+}
+
+}  // namespace outrider::test
