@@ -124,7 +124,7 @@ std::span<const AbsentFeature> AbsentFlags() {
         {"scheduling-policy", "fcfs"}}},
       {"--max-queued-requests limits the requests that wait",
        {Never("max-num-queued-reqs"), Never("max-num-queued-tokens")}},
-      {"a model is what its config.json, tokenizer.json and safetensors files say",
+      {"a model is what its config.json, tokenizer.json and weights say",
        {{"config-format", "auto hf"},
         {"tokenizer-mode", "auto hf slow"},
         OnlyOff("skip-tokenizer-init"),

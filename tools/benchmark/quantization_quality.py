@@ -1,31 +1,19 @@
 """Measures what quantizing costs in perplexity and in draft acceptance, on real weights."""
 
 import argparse
-import http.client
-import json
 import math
 import statistics
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from serving import serve
+from serving import post, read_questions, serve
 
 FORMATS = ["none", "int8", "int4", "nf4"]
 VERIFIERS = ["rejection_sampler", "typical_acceptance_sampler"]
 ARTICLES, ARTICLE_TOKENS = 6, 512
 PROMPTS, ANSWER_TOKENS, TEMPERATURE = 24, 64, 0.7
 LIMITS = ["--max-model-len", "1024", "--max-num-seqs", str(PROMPTS)]
-
-
-def post(port: int, route: str, **body: Any) -> Any:
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("POST", route, json.dumps(body))
-        response = json.load(connection.getresponse())
-    if "error" in response:
-        raise RuntimeError(response["error"]["message"])
-    return response
 
 
 def perplexity(port: int, articles: list[str]) -> float:
@@ -57,8 +45,7 @@ def main() -> None:
     parser.add_argument("--target", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--draft", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     args = parser.parse_args()
-    lines = args.questions.read_text(encoding="utf-8-sig").splitlines()
-    questions = [json.loads(line) for line in lines if line.strip()]
+    questions = read_questions(args.questions)
     articles = [q["turns"][0] for q in questions if q["category"] == "summarization"][:ARTICLES]
     short = [q["turns"][0] for q in questions if len(q["turns"][0]) < 200]
     prompts = short[:: max(len(short) // PROMPTS, 1)][:PROMPTS]

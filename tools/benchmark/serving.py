@@ -1,13 +1,16 @@
 """Runs `outrider serve` for a measurement."""
 
+import http.client
+import json
 import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 TIMEOUT_SECONDS = 300
 
@@ -35,3 +38,18 @@ def serve(program: str, *flags: str) -> Iterator[tuple[int, int]]:
             lines = log.read_text(errors="replace").splitlines(keepends=True)
             sys.stderr.writelines(line for line in lines if " prompt tokens, " not in line)
             raise
+
+
+def post(port: int, route: str, **body: Any) -> Any:
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", route, json.dumps(body))
+        response = json.load(connection.getresponse())
+    if "error" in response:
+        raise RuntimeError(response["error"]["message"])
+    return response
+
+
+def read_questions(file: Path) -> list[Any]:
+    """Spec-Bench's form: on each line, an object with a `category` and a list of `turns`."""
+    lines = file.read_text(encoding="utf-8-sig").split("\n")
+    return [json.loads(line) for line in lines if line.strip()]

@@ -136,7 +136,10 @@ def test_the_comparison_notices_a_mistake(run, target, tmp_path, mistake):
 
 def test_taps_are_logged_and_can_be_overridden(run, target, tmp_path):
     head = heads.specforge(target, tmp_path)
-    assert "EAGLE-3.1, 1 layer, 2500 of 4500 tokens; it taps the inputs of layers 3, 6, 8" in run().stderr
+    assert (
+        "EAGLE-3.1, 1 layer, 2500 of 4500 tokens; it taps the inputs of layers 3, 6, 8"
+        in run().stderr
+    )
     head.taps = [0, 1, 7]
     assert worst_error(run(options="taps: [0, 1, 7]"), target, head) < TOLERANCES["FLOAT32"]
 
@@ -171,7 +174,9 @@ def test_trees_are_those_of_eagle_2(run, target, tmp_path, device, layout):
         tolerance = 1e-3 if device == "cpu" else 0.1
         assert draft["confidences"] == pytest.approx([chances[p] for p in paths[1:]], rel=tolerance)
         if device == "cpu":
-            assert paths[1:] == dynamic_tree(partial(head.logits, states, text), nodes, width, depth)
+            assert paths[1:] == dynamic_tree(
+                partial(head.logits, states, text), nodes, width, depth
+            )
 
 
 def dynamic_tree(logits_after, nodes, width, depth):
@@ -229,7 +234,9 @@ def test_the_server_knows_a_head_by_its_tensors_and_tests_it(
     tokenizer = tmp_path_factory.mktemp("tokenizer")
     vocabulary = {chr(code): code for code in range(128)}
     model = {"type": "BPE", "vocab": vocabulary, "merges": []}
-    (tokenizer / "tokenizer.json").write_text(json.dumps({"model": model, "decoder": {"type": "Fuse"}}))
+    (tokenizer / "tokenizer.json").write_text(
+        json.dumps({"model": model, "decoder": {"type": "ByteLevel"}})
+    )
     flags = [target.folder, "--tokenizer", tokenizer, "--device", device, "--max-num-seqs", 2]
     with Server(build_dir, *flags, "--speculative-model", folder) as server:
         assert re.search(r"warning .*drafts by eagle began right: .* another model", server.log)
