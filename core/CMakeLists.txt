@@ -12,13 +12,15 @@ add_library(outrider_core SHARED
   logprob_reader.cc
   paged_allocator.cc
   plugin_registry.cc
+  prefix_index.cc
   proposer_list.cc
   request_table.cc
   request_validation.cc
-  target_pass.cc)
+  target_pass.cc
+  trial_step.cc)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
 outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include outrider/config.proto)
 target_include_directories(outrider_core PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(outrider_core
   PUBLIC outrider_sdk protobuf::libprotobuf
-  PRIVATE Boost::filesystem fmt::fmt spdlog::spdlog ${CMAKE_DL_LIBS})
+  PRIVATE Boost::filesystem fmt::fmt spdlog::spdlog PkgConfig::XxHash ${CMAKE_DL_LIBS})

@@ -8,6 +8,7 @@
 
 #include "core/draft_tree.h"
 #include "core/request_validation.h"
+#include "core/trial_step.h"
 #include "outrider/error.h"
 #include "outrider/noise.h"
 
@@ -33,17 +34,56 @@ Engine::Engine(EngineParts parts)
     : device_(parts.device),
       target_(parts.target),
       limits_(parts.limits),
+      page_count_(parts.page_count),
       seed_(parts.seed),
       verifier_(std::move(parts.verifier)),
       scheduler_(std::move(parts.scheduler)),
       allocator_(std::move(parts.allocator)),
       history_(device_, limits_.pass),
-      proposers_(std::move(parts.proposers), device_, history_, limits_,
-                 target_.Shape().vocabulary),
+      proposers_(std::move(parts.proposers), device_, history_, limits_, target_.Shape().vocabulary,
+                 page_count_),
       requests_(limits_, std::move(parts.load_limits), *allocator_, proposers_),
       pass_(history_),
       logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
-      device_verdicts_(device_, limits_.pass.requests) {}
+      device_verdicts_(device_, limits_.pass.requests) {
+  WarmUp();
+  if (!proposers_.Empty()) scheduler_->Calibrate(*this);
+  proposers_.ForgetFaults();
+  device_.Wait();
+}
+
+// A GPU loads a kernel at its first launch, which takes time and memory.
+void Engine::WarmUp() {
+  const Request with_every_option = {
+      .sampling = {.min_p = 0.01F, .top_k = 50, .top_p = 0.9F, .repetition_penalty = 1.1F},
+      .stop_tokens = {0},
+      .min_tokens = 1,
+      .logit_bias = {{0, 1}},
+      .top_logprobs = 1};
+  for (int depth = std::min(limits_.draft_depth, 2); depth >= 0; --depth) {
+    const TrialRequest request = {.depth = depth, .nodes = 2 * depth + 1};
+    if (RunTrial({&request, 1}, with_every_option)) break;
+  }
+  const KvMove within_null_page;
+  target_.MoveKv({&within_null_page, 1});
+}
+
+std::optional<StepTimes> Engine::Time(std::span<const TrialRequest> requests) {
+  return RunTrial(requests, {.seeded = true});
+}
+
+std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests,
+                                          const Request& model) {
+  if (!TrialStep::Fits(requests, limits_, page_count_)) return std::nullopt;
+  TrialStep trial(requests, model, target_.Shape().vocabulary, limits_.pass.context, proposers_);
+  StepPhases phases(device_);
+  phases.Begin(StepPhases::kPropose);
+  proposers_.Propose(trial.Tasks());
+  trial.SizeDrafts();
+  Score(trial.Tasks(), phases);
+  device_.Wait();
+  return phases.Times();
+}
 
 MemoryNeeds Engine::Needs(const Limits& limits, int vocabulary) {
   MemoryNeeds needs = {.bytes_per_slot = sizeof(Verdict)};
@@ -63,8 +103,8 @@ void Engine::Add(Request request) {
 void Engine::Cancel(RequestId id) { requests_.Remove(id, EndReason::kCancelled); }
 
 EngineStats Engine::Stats() const {
-  return {requests_.Running(), requests_.Waiting(), allocator_->FreePages(),
-          requests_.Preemptions(), proposers_.Faults()};
+  return {requests_.Running(),     requests_.Waiting(), allocator_->FreePages(),
+          requests_.Preemptions(), proposers_.Faults(), scheduler_->Stats()};
 }
 
 std::vector<Progress> Engine::Step() {
@@ -77,9 +117,22 @@ std::vector<Progress> Engine::Step() {
   proposers_.Propose(tasks);  // Waits for the drafts, if any were asked for.
   Trim(tasks);
 
+  std::vector<Progress> progress = Score(tasks, phases);
+  for (const Task& task : tasks) {
+    const Sequence& sequence = *task.sequence;
+    allocator_->Publish(sequence.residence->slot, sequence.request, sequence.tokens,
+                        sequence.Computed());
+  }
+  Report(tasks, phases.Times());
+  for (const Task& task : tasks) {
+    if (task.end) requests_.Remove(task.assignment.id, *task.end);
+  }
+  return progress;
+}
+
+std::vector<Progress> Engine::Score(std::span<Task> tasks, StepPhases& phases) {
   phases.Begin(StepPhases::kScore);
-  const ForwardBatch& batch = pass_.Build(tasks);
-  const ForwardResult scores = target_.Forward(batch);
+  const ForwardResult scores = target_.Forward(pass_.Build(tasks));
 
   phases.Begin(StepPhases::kVerify);
   Verify(scores.logits);
@@ -89,10 +142,6 @@ std::vector<Progress> Engine::Step() {
   logprobs_.ScorePrompts(pass_.PromptQueries(), scores.logits);
   std::vector<Progress> progress = Commit(tasks);
   proposers_.Observe(tasks, scores.taps);
-  Report(tasks, batch, phases);
-  for (const Task& task : tasks) {
-    if (task.end) requests_.Remove(task.assignment.id, *task.end);
-  }
   return progress;
 }
 
@@ -103,7 +152,8 @@ void Engine::Trim(std::span<Task> tasks) {
     if (task.draft.size == 1) continue;
     verifier_->Reassess(task.sequence->request, task.draft,
                         std::span(task.draft.confidence).first(task.draft.size));
-    choices.push_back({task.assignment.id, task.report.proposer, &task.draft, task.draft.size});
+    choices.push_back({task.assignment.id, task.report.proposer, &task.draft, task.draft.size,
+                       task.probabilities.data != nullptr});
     drafted.push_back(&task);
   }
   if (choices.empty()) return;
@@ -138,10 +188,7 @@ std::vector<Progress> Engine::Commit(std::span<Task> tasks) {
   logprobs_.Fill(pass_.Verified(), progress);
   if (!moves.empty()) target_.MoveKv(moves);
   for (const Task& task : tasks) {
-    Sequence& sequence = *task.sequence;
-    Residence& residence = *sequence.residence;
-    residence.computed += static_cast<int>(task.kept_rows.size());
-    allocator_->Publish(residence.slot, sequence.request, sequence.tokens, residence.computed);
+    task.sequence->residence->computed += static_cast<int>(task.kept_rows.size());
   }
   return progress;
 }
@@ -154,6 +201,7 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
   }
   Sequence& sequence = *task.sequence;
   const int root = task.RootPosition();
+  task.report.last_node = verdict.last_node;
   uint64_t path = MakePathMasks(task.draft)[verdict.last_node] & ~uint64_t{1};
   for (; path != 0; path &= path - 1) {
     const int node = std::countr_zero(path);
@@ -175,27 +223,21 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
           .end = task.end,
           .speculation = sequence.speculation,
           .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
-          .draft = task.report};
+          .draft = task.report,
+          .cached_tokens = sequence.cached_tokens.value_or(0)};
 }
 
-void Engine::Report(std::span<const Task> tasks, const ForwardBatch& batch,
-                    const StepPhases& phases) {
-  last_step_ = {.rows = batch.layout.Size(),
-                .propose_seconds = phases.Seconds(StepPhases::kPropose),
-                .score_seconds = phases.Seconds(StepPhases::kScore),
-                .verify_seconds = phases.Seconds(StepPhases::kVerify)};
+void Engine::Report(std::span<const Task> tasks, const StepTimes& times) {
+  const ForwardBatch& batch = pass_.Batch();
+  last_step_ = {.rows = batch.layout.Size(), .times = times};
   std::vector<RequestReport> requests;
   requests.reserve(tasks.size());
   for (const Task& task : tasks) {
     requests.push_back(task.report);
     if (task.admitted) last_step_.admitted.push_back(task.assignment.id);
   }
-  scheduler_->Observe({.rows = last_step_.rows,
-                       .logit_rows = static_cast<int>(batch.logit_rows.size()),
-                       .propose_seconds = last_step_.propose_seconds,
-                       .score_seconds = last_step_.score_seconds,
-                       .verify_seconds = last_step_.verify_seconds,
-                       .requests = requests});
+  scheduler_->Observe(
+      {last_step_.rows, static_cast<int>(batch.logit_rows.size()), times, requests});
 }
 
 }  // namespace outrider

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,8 @@ struct EngineParts {
   Sampler& sampler;
   // The allocator must have pages for one request of the full context.
   Limits limits;
+  // kNullPage included.
+  int page_count = 0;
   std::vector<ProposerEntry> proposers;
   std::unique_ptr<Verifier> verifier;
   std::unique_ptr<Scheduler> scheduler;
@@ -37,8 +40,9 @@ struct EngineParts {
 };
 
 // Runs requests, a step at a time. For one thread at a time.
-class Engine {
+class Engine final : private StepTimer {
  public:
+  // Runs trial steps, so that no later one loads a kernel, and so that the scheduler can time them.
   explicit Engine(EngineParts parts);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -61,15 +65,21 @@ class Engine {
   const StepSummary& LastStep() const { return last_step_; }
 
  private:
+  void WarmUp();
+  std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
+  std::optional<StepTimes> RunTrial(std::span<const TrialRequest> requests, const Request& model);
+  // From the target's pass to the proposers' look at it.
+  std::vector<Progress> Score(std::span<Task> tasks, StepPhases& phases);
   void Trim(std::span<Task> tasks);
   void Verify(const Matrix& logits);
   std::vector<Progress> Commit(std::span<Task> tasks);
   Progress CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const;
-  void Report(std::span<const Task> tasks, const ForwardBatch& batch, const StepPhases& phases);
+  void Report(std::span<const Task> tasks, const StepTimes& times);
 
   Device& device_;
   Model& target_;
   Limits limits_;
+  int page_count_;
   uint64_t seed_;
   uint64_t seeds_drawn_ = 0;
   std::unique_ptr<Verifier> verifier_;

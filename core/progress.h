@@ -34,6 +34,8 @@ struct Progress {
   std::vector<TokenLogprobs> prompt_logprobs;
   // About this step's draft.
   RequestReport draft;
+  // Tokens of the prompt that were found cached.
+  int cached_tokens = 0;
 };
 
 struct EngineStats {
@@ -43,16 +45,14 @@ struct EngineStats {
   // Since the start.
   int64_t preemptions = 0;
   int64_t proposer_faults = 0;
+  SchedulerStats scheduler;
 };
 
 // What one step did as a whole.
 struct StepSummary {
   // Of the target's pass.
   int rows = 0;
-  // Measured on the device.
-  double propose_seconds = 0;
-  double score_seconds = 0;
-  double verify_seconds = 0;
+  StepTimes times;
   // The requests that took a slot, at first or after preemption.
   std::vector<RequestId> admitted;
 };

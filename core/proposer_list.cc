@@ -11,14 +11,32 @@
 namespace outrider {
 
 ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
-                           DeviceHistory& history, const Limits& limits, int vocabulary)
+                           DeviceHistory& history, const Limits& limits, int vocabulary,
+                           int page_count)
     : entries_(std::move(entries)),
       device_(device),
       history_(history),
       limits_(limits),
       vocabulary_(vocabulary),
       device_drafts_(device, limits.pass.requests),
-      host_drafts_(limits.pass.requests) {}
+      host_drafts_(limits.pass.requests),
+      filled_(entries_.size(), std::vector<bool>(page_count)) {}
+
+void ProposerList::ClearPages(std::span<const PageId> pages) {
+  for (std::vector<bool>& filled : filled_) {
+    for (const PageId page : pages) filled[page] = false;
+  }
+}
+
+void ProposerList::SkipFilledPages(Sequence& sequence, std::span<const PageId> pages) {
+  const int whole_pages = sequence.Computed() / kPageTokens;
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    int& caught_up = sequence.residence->caught_up[index];
+    for (int page = caught_up / kPageTokens; page < whole_pages && filled_[index][pages[page]];) {
+      caught_up = ++page * kPageTokens;
+    }
+  }
+}
 
 int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
   if (!sequence.Decoding()) return 0;
@@ -103,7 +121,11 @@ void ProposerList::ProposeWith(int index, std::span<Task> tasks) {
     device_.Wait();
   }
   for (size_t i = 0; i < items.size(); ++i) {
-    asked[i]->sequence->residence->caught_up[index] += items[i].catch_up;
+    const int end = asked[i]->sequence->residence->caught_up[index] += items[i].catch_up;
+    asked[i]->report.caught_up += items[i].catch_up;
+    for (int page = items[i].caught_up / kPageTokens; page < end / kPageTokens; ++page) {
+      filled_[index][items[i].pages[page]] = true;
+    }
     if (items[i].depth > 0) Adopt(index, items[i], host_drafts_[i], probabilities[i], *asked[i]);
   }
 }

@@ -25,13 +25,20 @@ class ProposerList {
  public:
   // The target must have been loaded with the taps of all `entries`, joined in their order.
   ProposerList(std::vector<ProposerEntry> entries, Device& device, DeviceHistory& history,
-               const Limits& limits, int vocabulary);
+               const Limits& limits, int vocabulary, int page_count);
 
   // What it allocates itself.
   static MemoryNeeds Needs() { return {.bytes_per_slot = sizeof(Draft)}; }
 
   // Fills in how far `sequence` may draft now, at most `max_depth`, and its backlog.
   void Describe(const Sequence& sequence, int max_depth, RequestView& view) const;
+
+  bool Empty() const { return entries_.empty(); }
+
+  // Pages that change owners hold no proposer's state.
+  void ClearPages(std::span<const PageId> pages);
+  // Passes over the pages on which a proposer has caught up for another request.
+  void SkipFilledPages(Sequence& sequence, std::span<const PageId> pages);
 
   void Begin(Sequence& sequence);
   // Gives each task the first draft that is offered. Each proposer tried costs one wait.
@@ -41,6 +48,7 @@ class ProposerList {
 
   // Exceptions thrown and drafts cut, over all proposers.
   int64_t Faults() const { return faults_; }
+  void ForgetFaults() { faults_ = 0; }
 
  private:
   int MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const;
@@ -60,6 +68,8 @@ class ProposerList {
   int vocabulary_;
   DeviceArray<Draft> device_drafts_;
   std::vector<Draft> host_drafts_;
+  // For each proposer that catches up, whether a page has its state for all of its tokens.
+  std::vector<std::vector<bool>> filled_;
   int64_t faults_ = 0;
 };
 

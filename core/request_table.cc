@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "outrider/error.h"
 
@@ -63,15 +64,45 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
   view.scores_prompt = sequence.ScoresPrompt();
   if (sequence.residence) {
     view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
+    view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
     proposers_.Describe(sequence, depth_under_load_, view);
+  } else {
+    view.computed = sequence.offered.tokens;
+    view.pages = view.shared_pages = sequence.offered.pages_in_use;
   }
   return view;
+}
+
+// A look-up takes time, so only those at the front that one step could admit get one. Cached rows
+// have no logits, so a prompt that is scored gets none.
+void RequestTable::OfferPrefixes() {
+  auto slots = std::ssize(free_slots_);
+  int64_t rows = limits_.pass.rows;
+  int64_t pages = allocator_.FreePages();
+  for (Sequence* sequence : waiting_) {
+    sequence->offered = {};
+    if (slots-- <= 0 || rows <= 0 || pages <= 0) continue;
+    if (!sequence->ScoresPrompt()) {
+      sequence->offered = allocator_.FindPrefix(sequence->request, sequence->tokens);
+    }
+    const int cached = sequence->offered.tokens;
+    if (cached < 0 || cached >= sequence->Length() || cached % kPageTokens != 0) {
+      throw Error(fmt::format("the KV allocator offers {} of {} tokens, which is impossible",
+                              cached, sequence->Length()));
+    }
+    rows -= sequence->Length() - cached;
+    pages -= PagesFor(sequence->Length()) - sequence->offered.pages_in_use;
+  }
 }
 
 SchedulerView RequestTable::View() {
   depth_under_load_ = kMaxDraftNodes;
   for (const LoadLimit& limit : load_limits_) {
     if (Running() >= limit.from_running) depth_under_load_ = limit.max_depth;
+  }
+  OfferPrefixes();
+  for (Sequence* sequence : running_) {
+    proposers_.SkipFilledPages(*sequence, allocator_.Pages(sequence->residence->slot));
   }
   views_.clear();
   for (const Sequence* sequence : running_) views_.push_back(Describe(*sequence));
@@ -89,18 +120,25 @@ std::vector<Task> RequestTable::Apply(const StepPlan& plan) {
   for (size_t i = 0; i < tasks.size(); ++i) {
     Task& task = tasks[i];
     task.assignment = plan.run[i];
-    task.report.id = task.assignment.id;
     Sequence& sequence = *(task.sequence = &Find(task.assignment.id));
     task.admitted = !sequence.residence;
-    if (task.admitted) Admit(sequence, task.assignment);
-    task.first_position = sequence.Computed();
-    allocator_.Reserve(sequence.residence->slot, task.RootPosition() + task.assignment.nodes);
-    task.pages = allocator_.Pages(sequence.residence->slot);
-    task.draft.size = 1;
-    task.draft.token[0] = sequence.tokens[task.RootPosition()];
-    task.draft.parent[0] = -1;
+    if (task.admitted) Admit(sequence);
   }
+  // Only now, since it may evict a prefix that was offered.
+  for (Task& task : tasks) Reserve(task);
   return tasks;
+}
+
+void RequestTable::Reserve(Task& task) {
+  const int slot = task.sequence->residence->slot;
+  const auto held = std::ssize(allocator_.Pages(slot));
+  task.Begin();
+  const int entries = task.RootPosition() + task.assignment.nodes;
+  RequireOfPlan(PagesFor(entries) - held <= allocator_.FreePages(),
+                "it needs more pages than are free");
+  allocator_.Reserve(slot, entries);
+  task.pages = allocator_.Pages(slot);
+  proposers_.ClearPages(task.pages.subspan(held));
 }
 
 Sequence& RequestTable::Find(RequestId id) {
@@ -116,19 +154,16 @@ void RequestTable::Preempt(Sequence& sequence) {
   ++preemptions_;
 }
 
-void RequestTable::Admit(Sequence& sequence, Assignment& assignment) {
+void RequestTable::Admit(Sequence& sequence) {
   RequireOfPlan(!free_slots_.empty(), "it admits more requests than there are slots");
   const int slot = free_slots_.back();
   free_slots_.pop_back();
   waiting_.erase(std::ranges::find(waiting_, &sequence));
   running_.push_back(&sequence);
 
-  // A match shortens the first chunk and leaves its end, so the plan's budgets still hold.
-  // Cached rows would have no logits, so a prompt that is scored matches nothing.
-  const int offered = sequence.ScoresPrompt() ? 0 : assignment.tokens - 1;
-  const int cached =
-      allocator_.MatchPrefix(slot, sequence.request, std::span(sequence.tokens).first(offered));
-  assignment.tokens -= cached;
+  const int cached = std::exchange(sequence.offered, {}).tokens;
+  if (cached > 0) allocator_.ReusePrefix(slot, sequence.request, sequence.tokens, cached);
+  if (!sequence.cached_tokens) sequence.cached_tokens = cached;
   sequence.residence = Residence{.slot = slot, .computed = cached};
   proposers_.Begin(sequence);
 }
@@ -146,23 +181,19 @@ void RequestTable::CheckTotals(const StepPlan& plan) {
   int64_t rows = 0;
   int64_t logit_rows = 0;
   int64_t catch_up = 0;
-  int64_t new_pages = 0;
   std::vector<RequestId> ids;
   for (const Assignment& assignment : plan.run) {
     const RequestView view = Describe(Find(assignment.id));
     CheckAssignment(view, assignment);
-    const int chunk_end = view.computed + assignment.tokens;
     rows += assignment.tokens + assignment.nodes - 1;
     logit_rows += view.LogitRows(assignment.tokens, assignment.nodes);
     catch_up += assignment.catch_up;
-    new_pages += std::max(0, PagesFor(chunk_end + assignment.nodes - 1) - view.pages);
     ids.push_back(assignment.id);
   }
   std::ranges::sort(ids);
   RequireOfPlan(std::ranges::adjacent_find(ids) == ids.end(), "it runs a request twice");
   RequireOfPlan(std::max(rows, catch_up) <= limits_.pass.rows, "it has too many rows");
   RequireOfPlan(logit_rows <= limits_.pass.logit_rows, "it has too many rows with logits");
-  RequireOfPlan(new_pages <= allocator_.FreePages(), "it needs more pages than are free");
 }
 
 }  // namespace outrider

@@ -44,7 +44,9 @@ class RequestTable {
   RequestView Describe(const Sequence& sequence) const;
   Sequence& Find(RequestId id);
   void Preempt(Sequence& sequence);
-  void Admit(Sequence& sequence, Assignment& assignment);
+  void OfferPrefixes();
+  void Admit(Sequence& sequence);
+  void Reserve(Task& task);
   void Vacate(Sequence& sequence, EndReason why);
   void CheckTotals(const StepPlan& plan);
 

@@ -7,6 +7,7 @@
 
 #include "core/progress.h"
 #include "outrider/draft.h"
+#include "outrider/kv_allocator.h"
 #include "outrider/proposer.h"
 #include "outrider/request.h"
 #include "outrider/scheduler.h"
@@ -37,6 +38,10 @@ struct Sequence {
   SpeculationCounts speculation;
   // From the prompt's second token on, as far as it is scored. Its first Progress takes them.
   std::vector<TokenLogprobs> prompt_logprobs;
+  // While it waits: the cached prefix that the scheduler was last told of.
+  PrefixMatch offered;
+  // What it found cached when it first ran.
+  std::optional<int> cached_tokens;
   // Empty while it waits.
   std::optional<Residence> residence;
 
@@ -70,6 +75,15 @@ struct Task {
   std::vector<int32_t> kept_rows;
   std::optional<EndReason> end;
 
+  // Call it once `sequence`, which must have a slot, and `assignment` are set.
+  void Begin() {
+    first_position = sequence->Computed();
+    report.id = assignment.id;
+    report.planned_depth = assignment.depth;
+    draft.size = 1;
+    draft.token[0] = sequence->tokens[RootPosition()];
+    draft.parent[0] = -1;
+  }
   int RootPosition() const { return first_position + assignment.tokens - 1; }
   int RootRow() const { return first_row + assignment.tokens - 1; }
   RequestState State() const {

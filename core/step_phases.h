@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 
 #include "outrider/device.h"
+#include "outrider/scheduler.h"
 
 namespace outrider {
 
@@ -30,11 +32,19 @@ class StepPhases {
     device_.MarkTime(phase);
   }
 
-  // Valid once the next phase has begun and a wait has followed.
-  double Seconds(Phase phase) const { return device_.SecondsBetween(phase, phase + 1); }
+  // Valid once the last phase has begun and a wait has followed.
+  StepTimes Times() const {
+    return {std::chrono::duration<double>(Clock::now() - start_).count(), Seconds(kPropose),
+            Seconds(kScore), Seconds(kVerify)};
+  }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  double Seconds(Phase phase) const { return device_.SecondsBetween(phase, phase + 1); }
+
   Device& device_;
+  Clock::time_point start_ = Clock::now();
 };
 
 }  // namespace outrider

@@ -21,6 +21,7 @@ class TargetPass {
   // Sets each task's first rows, and queues the history that penalties will read.
   const ForwardBatch& Build(std::span<Task> tasks);
 
+  const ForwardBatch& Batch() const { return batch_; }
   // The tasks that reach the end of their known tokens, in the order of the verifier's items.
   std::span<Task* const> Verified() const { return verified_; }
   VerifyBatch ForVerifier(const Matrix& logits) const {

@@ -40,7 +40,9 @@ outrider_add_test(engine_test EACH_DEVICE
     core/endings_test.cc
     core/logit_edits_test.cc
     core/logprobs_test.cc
+    core/memory_test.cc
     core/plugin_contracts_test.cc
+    core/prefix_cache_test.cc
     core/same_answer_test.cc
     core/steps_test.cc
     plugins/draft_model_test.cc
@@ -50,10 +52,16 @@ outrider_add_test(engine_test EACH_DEVICE
     samplers/rejection_test.cc
     samplers/synthetic_test.cc
     samplers/typical_test.cc
+    schedulers/adaptive_engine_test.cc
   LINK outrider_engine_rig)
 
 outrider_add_test(policy_test
-  SOURCES schedulers/fcfs_test.cc server/assembly/memory_plan_test.cc LINK outrider_assembly)
+  SOURCES
+    schedulers/adaptive_test.cc
+    schedulers/fcfs_test.cc
+    schedulers/simulation.cc
+    server/assembly/memory_plan_test.cc
+  LINK outrider_assembly)
 target_compile_definitions(policy_test PRIVATE
   SHAPE_8B="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes/8b")
 

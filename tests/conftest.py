@@ -8,7 +8,13 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SKIPPED = 77
-MODEL_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
+MODEL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model.safetensors",
+]
 
 
 @pytest.fixture(scope="session")
@@ -47,8 +53,10 @@ def smollm2():
             if not (Path(folder) / name).is_dir():
                 pytest.skip(f"{name} is not in {folder}")
             return Path(folder) / name
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download
 
-        return Path(snapshot_download(f"HuggingFaceTB/{name}", allow_patterns=MODEL_FILES))
+        # File by file, since not every mirror of the hub lists a model's files.
+        files = [Path(hf_hub_download(f"HuggingFaceTB/{name}", file)) for file in MODEL_FILES]
+        return files[0].parent
 
     return fetch

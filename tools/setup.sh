@@ -21,7 +21,7 @@ build_packages=(
   ca-certificates cmake g++ ninja-build pkgconf protobuf-compiler
   "libboost"{,-filesystem,-json,-program-options}"$boost-dev"
   libcurl4-openssl-dev libfmt-dev libhwy-dev libpcre2-dev libprotobuf-dev libspdlog-dev
-  libutf8proc-dev libyaml-cpp-dev prometheus-cpp-dev
+  libutf8proc-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
 )
 # libomp-19-dev holds the omp.h that clang-tidy reads.
 test_packages=(

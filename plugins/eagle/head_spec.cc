@@ -164,7 +164,7 @@ class SpecReader {
   // Some keys name the layer whose input is read, and some the layer whose output is.
   std::vector<int> DeclaredTaps() const {
     const int layers = target_.Shape().Layers();
-    const std::vector<int> usual = {2, layers / 2, layers - 3};
+    std::vector<int> usual = {2, layers / 2, layers - 3};
     const auto shifted = [](const auto& ids, int shift) {
       std::vector<int> taps;
       for (const int id : ids) taps.push_back(std::min(id, INT32_MAX - 1) + shift);

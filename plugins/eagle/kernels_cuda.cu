@@ -15,7 +15,7 @@ __global__ void CopyRowsKernel(const __grid_constant__ RowCopy copy) {
   const Matrix& part = copy.parts[blockIdx.y];
   const uint16_t* from = part.Row<uint16_t>(copy.from_rows[blockIdx.x]);
   uint16_t* to = copy.to.Row<uint16_t>(copy.to_rows ? copy.to_rows[blockIdx.x] : blockIdx.x) +
-                 blockIdx.y * part.columns;
+                 size_t{blockIdx.y} * part.columns;
   for (int at = threadIdx.x * kPackElements; at < part.columns; at += kThreads * kPackElements) {
     Values::Load(from + at).Store(to + at);
   }

@@ -30,7 +30,11 @@ class CpuDevice final : public Device {
                        cpu::InstructionSet());
   }
   DType ActivationType() const override { return DType::kFloat32; }
-  MemoryInfo Memory() const override { return cpu::MachineMemory(); }
+  MemoryInfo Memory() const override {
+    MemoryInfo info = cpu::MachineMemory();
+    info.allocated_bytes = memory_.AllocatedBytes();
+    return info;
+  }
   void* Stream() override { return nullptr; }
   Operations& Ops() override { return *operations_; }
 

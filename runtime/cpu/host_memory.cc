@@ -23,10 +23,7 @@ constexpr size_t kLeastCheckedBytes = 64 << 20;
                           memory.free_bytes >> 20, memory.total_bytes >> 20));
 }
 
-}  // namespace
-
-void* HostMemory::Allocate(size_t bytes) {
-  if (bytes == 0) return nullptr;
+void* TakeZeroed(size_t bytes) {
   if (bytes < kLeastMappedBytes) {
     void* memory = nullptr;
     if (posix_memalign(&memory, kAlignment, bytes) != 0) ThrowOutOfMemory(bytes);
@@ -36,13 +33,25 @@ void* HostMemory::Allocate(size_t bytes) {
   if (bytes >= kLeastCheckedBytes && bytes > MachineMemory().total_bytes) ThrowOutOfMemory(bytes);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) ThrowOutOfMemory(bytes);
-  mapped_bytes_.emplace(memory, bytes);
+  return memory;
+}
+
+}  // namespace
+
+void* HostMemory::Allocate(size_t bytes) {
+  if (bytes == 0) return nullptr;
+  void* memory = TakeZeroed(bytes);
+  sizes_.emplace(memory, bytes);
+  allocated_bytes_ += bytes;
   return memory;
 }
 
 void HostMemory::Free(void* memory) noexcept {
-  if (const auto mapping = mapped_bytes_.extract(memory)) {
-    munmap(memory, mapping.mapped());
+  const auto block = sizes_.extract(memory);
+  if (!block) return;
+  allocated_bytes_ -= block.mapped();
+  if (block.mapped() >= kLeastMappedBytes) {
+    munmap(memory, block.mapped());
   } else {
     std::free(memory);
   }

@@ -12,9 +12,11 @@ class HostMemory {
   // Null for no bytes. Throws Error if the machine cannot hold them.
   void* Allocate(size_t bytes);
   void Free(void* memory) noexcept;
+  size_t AllocatedBytes() const { return allocated_bytes_; }
 
  private:
-  std::unordered_map<void*, size_t> mapped_bytes_;
+  std::unordered_map<void*, size_t> sizes_;
+  size_t allocated_bytes_ = 0;
 };
 
 // Asks for huge pages under a block. It is then faster to fill and to read, and takes memory in

@@ -79,6 +79,7 @@ class CudaDevice final : public Device {
 
   MemoryInfo Memory() const override {
     MemoryInfo info;
+    for (const auto& [memory, bytes] : sizes_) info.allocated_bytes += bytes;
     CheckCuda(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "reading free memory");
     return info;
   }
@@ -93,6 +94,7 @@ class CudaDevice final : public Device {
                               bytes >> 20, Memory().free_bytes >> 20));
     }
     CheckCuda(result, "allocating memory");
+    sizes_[memory] = bytes;
     Clear(memory, bytes);
     return memory;
   }
@@ -100,6 +102,7 @@ class CudaDevice final : public Device {
   void Free(void* memory) noexcept override {
     WarnIfFailed(cudaStreamSynchronize(queue_.stream));
     WarnIfFailed(cudaFree(memory));
+    sizes_.erase(memory);
   }
 
   void Upload(void* to, const void* from, size_t bytes) override {
@@ -223,6 +226,7 @@ class CudaDevice final : public Device {
   std::array<EventHandle, kTimeMarks> marks_;
   std::map<const void*, std::map<uint64_t, RecordingHandle>> recordings_;
   bool recording_ = false;
+  std::map<void*, size_t> sizes_;
   std::unique_ptr<Operations> operations_;
 };
 

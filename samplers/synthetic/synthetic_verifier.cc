@@ -67,13 +67,19 @@ class SyntheticVerifier final : public Verifier {
     const std::vector<float>& rates = rates_.At(request.sampling.temperature);
     const std::vector<int> path = FirstChildren(*item.draft);
     const int length = static_cast<int>(item.tokens.size());
-    const uint64_t key = NoiseKey(request.sampling.seed, length, NoiseUse::kAcceptanceTest);
-    const float uniform = UniformFromBits(RandomBits(key, 0));
     int depth = 0;
-    while (depth + 1 < std::ssize(path) && uniform < rates[depth + 1]) ++depth;
+    // By position, so that a seed makes the same tokens hard to guess at any draft length.
+    const auto bits = [&](uint64_t counter) {
+      return RandomBits(NoiseKey(request.sampling.seed, length + depth, NoiseUse::kAcceptanceTest),
+                        counter);
+    };
+    while (depth + 1 < std::ssize(path) &&
+           UniformFromBits(bits(0)) * rates[depth] < rates[depth + 1]) {
+      ++depth;
+    }
 
     const int source = length + depth - repeat_period_;
-    auto next = static_cast<TokenId>(RandomBits(key, 1) % vocabulary);
+    auto next = static_cast<TokenId>(bits(1) % vocabulary);
     if (repeat_period_ > 0 && source >= 0) {
       next = source < length ? item.tokens[source] : item.draft->token[path[source - length + 1]];
     }

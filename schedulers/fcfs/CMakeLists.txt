@@ -1,1 +1,2 @@
 outrider_add_plugin(outrider_fcfs PROTO fcfs.proto SOURCES fcfs_scheduler.cc)
+target_link_libraries(outrider_fcfs PRIVATE outrider_step_budget)

@@ -1,7 +1,7 @@
 outrider_add_library(outrider_assembly
-  SOURCES assembly.cc engine_settings.cc memory_plan.cc
+  SOURCES assembly.cc engine_settings.cc memory_plan.cc memory_table.cc
   LINK outrider_model spdlog::spdlog)
 # Whatever assembles an engine loads these at run time.
 add_dependencies(outrider_assembly
-  outrider_draft_model outrider_eagle outrider_fcfs outrider_ngram outrider_quant
-  outrider_rejection outrider_synthetic outrider_typical)
+  outrider_adaptive outrider_draft_model outrider_eagle outrider_fcfs outrider_ngram
+  outrider_quant outrider_rejection outrider_synthetic outrider_typical)

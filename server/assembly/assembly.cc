@@ -9,6 +9,7 @@
 #include "outrider/operations.h"
 #include "server/assembly/engine_settings.h"
 #include "server/assembly/memory_plan.h"
+#include "server/assembly/memory_table.h"
 
 namespace outrider {
 namespace {
@@ -40,7 +41,8 @@ struct ChosenPlugins {
   ChosenPlugins(const Config& config, const PluginRegistry& plugins)
       : verifier(plugins, OrDefault(config.verifier(), "outrider.rejection.RejectionConfig"),
                  "verifier"),
-        scheduler(plugins, OrDefault(config.scheduler(), "outrider.fcfs.FcfsConfig"), "scheduler") {
+        scheduler(plugins, OrDefault(config.scheduler(), "outrider.adaptive.AdaptiveConfig"),
+                  "scheduler") {
     for (const Any& options : config.proposers()) {
       proposers.emplace_back(plugins, options, "proposers");
     }
@@ -110,17 +112,13 @@ EngineFacts MakeFacts(const ChosenPlugins& chosen, const Description& descriptio
   return facts;
 }
 
-void LogPlan(const MemoryPlan& plan, const MemoryNeeds& needs, const PassLimits& asked) {
-  constexpr double kGiB = 1 << 30;
-  const size_t tokens = static_cast<size_t>(plan.page_count - 1) * kPageTokens;
-  spdlog::info("Memory: {:.2f} GiB of weights, {:.2f} of buffers, {:.2f} of KV for {} tokens",
-               needs.weight_bytes / kGiB,
-               (needs.workspace_bytes + needs.bytes_per_slot * asked.requests) / kGiB,
-               needs.bytes_per_token * tokens / kGiB, tokens);
-  if (plan.context < asked.context) {
-    spdlog::warn("Serving a context of {} tokens, which is what fits of the model's {}",
-                 plan.context, asked.context);
-  }
+// CUDA's own share is the one part of the plan that is an estimate.
+void LogMemoryInUse(const MemoryInfo& before, const MemoryInfo& after, const MemoryPlan& plan) {
+  const auto taken = static_cast<int64_t>(before.free_bytes - after.free_bytes);
+  spdlog::log(
+      taken > plan.budget_bytes ? spdlog::level::warn : spdlog::level::info,
+      "Loading took {:.2f} GiB of the GPU's memory, {:.2f} of it for CUDA's code and graphs",
+      GiB(taken), GiB(taken - static_cast<int64_t>(after.allocated_bytes)));
 }
 
 uint64_t EngineSeed(const EngineConfig& config) {
@@ -130,13 +128,14 @@ uint64_t EngineSeed(const EngineConfig& config) {
 }
 
 std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
-                                   const CreateContext& context, uint64_t seed,
+                                   const CreateContext& context, const EngineConfig& config,
                                    std::vector<LoadLimit> load_limits) {
   EngineParts parts = {.device = context.device,
                        .target = context.target,
                        .sampler = context.sampler,
                        .limits = context.limits,
-                       .seed = seed,
+                       .page_count = context.page_count,
+                       .seed = EngineSeed(config),
                        .load_limits = std::move(load_limits)};
   for (size_t i = 0; i < chosen.proposers.size(); ++i) {
     const auto& proposer = chosen.proposers[i];
@@ -149,10 +148,12 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
   if (const VerifierTraits traits = parts.verifier->Traits(); !traits.exact) {
     spdlog::warn("The verifier {} is not exact: {}", chosen.verifier.Name(), traits.caveat);
   }
-  const HostContext host = {context.limits, context.page_count, description.lookahead_tokens};
+  const HostContext host = {context.limits, context.page_count, description.lookahead_tokens,
+                            &context.sizes};
   parts.scheduler = chosen.scheduler.Create(host);
-  parts.allocator =
-      chosen.allocator ? chosen.allocator->Create(host) : std::make_unique<PagedAllocator>(host);
+  parts.allocator = chosen.allocator
+                        ? chosen.allocator->Create(host)
+                        : std::make_unique<PagedAllocator>(host, !config.disable_prefix_caching());
   return std::make_unique<Engine>(std::move(parts));
 }
 
@@ -223,18 +224,24 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins)
   parts.device = OpenDevice(config.engine(), spec);
   spdlog::info("Loading {} on {}", source.Name(), parts.device->Name());
   PassLimits& pass = context.limits.pass;
-  const MemoryPlan plan =
-      PlanMemory(config.engine(), spec.kind, parts.device->Memory(), pass, description.memory);
-  LogPlan(plan, description.memory, pass);
+  const MemoryInfo memory = parts.device->Memory();
+  const MemoryPlan plan = PlanMemory(config.engine(), spec.kind, memory, pass, description.memory);
+  if (plan.context < pass.context) {
+    spdlog::warn("Serving a context of {} tokens, which is what fits of the model's {}",
+                 plan.context, pass.context);
+  }
   pass.context = plan.context;
   parts.facts = MakeFacts(chosen, description, context, plan.page_count);
+  parts.facts.caches_prefixes = chosen.allocator || !config.engine().disable_prefix_caching();
+  for (const std::string& line : DescribeMemory(parts.facts, plan)) spdlog::info("{}", line);
   parts.folder = source.Folder();
 
   parts.target = source.Load(*parts.device, {pass, plan.page_count, description.taps});
   parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
   parts.engine = MakeEngine(
       chosen, description, {context, *parts.device, *parts.target, *parts.sampler, plan.page_count},
-      EngineSeed(config.engine()), std::move(load_limits));
+      config.engine(), std::move(load_limits));
+  if (spec.kind == DeviceKind::kCuda) LogMemoryInUse(memory, parts.device->Memory(), plan);
 }
 
 Assembly::~Assembly() = default;

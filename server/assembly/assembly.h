@@ -30,7 +30,7 @@ ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins);
 class Assembly {
  public:
   // Fetches the models, plans memory, loads and logs what it did. `plugins` must hold every plugin
-  // that `config` uses. With no verifier or scheduler there, it takes `rejection` and `fcfs`.
+  // that `config` uses. With no verifier or scheduler there, it takes `rejection` and `adaptive`.
   // Throws Error with one message that names the cause.
   Assembly(const Config& config, const PluginRegistry& plugins);
   ~Assembly();

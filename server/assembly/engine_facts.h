@@ -33,7 +33,9 @@ struct EngineFacts {
   int pages = 0;
   // In the config's order.
   std::vector<ProposerFacts> proposers;
+  // The target's, the engine's, and then each proposer's.
   std::vector<MemoryUse> memory;
+  bool caches_prefixes = false;
 };
 
 }  // namespace outrider

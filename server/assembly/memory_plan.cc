@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <string>
+#include <utility>
 
 #include "outrider/error.h"
 
@@ -12,8 +15,8 @@ namespace {
 
 // The CPU shares its memory with everything else, so its pool is modest unless the config asks.
 constexpr int64_t kCpuPoolBytes = int64_t{4} << 30;
-
-double GiB(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
+// Advice on what would fit leaves room for this many tokens.
+constexpr int kUsefulContext = 4096;
 
 int64_t Budget(const EngineConfig& config, DeviceKind device, const MemoryInfo& memory) {
   const double share = config.has_gpu_memory_utilization() ? config.gpu_memory_utilization() : 0.9;
@@ -23,6 +26,13 @@ int64_t Budget(const EngineConfig& config, DeviceKind device, const MemoryInfo& 
   const auto free = static_cast<int64_t>(memory.free_bytes);
   if (device == DeviceKind::kCpu) return free;
   return std::min(free, static_cast<int64_t>(share * static_cast<double>(memory.total_bytes)));
+}
+
+// The share of a GPU at which `bytes` would fit, as a piece of advice, if there is one.
+std::string AdviseShare(DeviceKind device, const MemoryInfo& memory, int64_t bytes) {
+  if (device == DeviceKind::kCpu || std::cmp_greater(bytes, memory.free_bytes)) return "";
+  const double share = static_cast<double>(bytes) / static_cast<double>(memory.total_bytes);
+  return fmt::format("raise gpu_memory_utilization to {:.2f}, or ", std::ceil(share * 100) / 100);
 }
 
 }  // namespace
@@ -38,12 +48,15 @@ MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const Memor
   const int64_t fitting =
       std::min<int64_t>((budget - weights - buffers) / page_bytes, INT32_MAX / kPageTokens) - 1;
   if (fitting < 1) {
+    const int64_t least_kv = (PagesFor(std::min(limits.context, kUsefulContext)) + 1) * page_bytes;
     throw Error(fmt::format(
         "the model does not fit: {:.2f} GiB of weights and {:.2f} GiB of buffers leave no room for "
-        "KV in the {:.2f} GiB that may be used; {}lower max_num_batched_tokens or max_num_seqs, or "
-        "use a smaller model",
+        "KV in the {:.2f} GiB that may be used; {}{}use weights of at most {:.2f} GiB: a smaller "
+        "model, or --quantization int8 (about half) or int4 (about a quarter)",
         GiB(weights), GiB(buffers), GiB(budget),
-        device == DeviceKind::kCuda ? "raise gpu_memory_utilization, " : ""));
+        AdviseShare(device, memory, weights + buffers + least_kv),
+        weights + least_kv < budget ? "lower max_num_batched_tokens or max_num_seqs, or " : "",
+        GiB(std::max<int64_t>(budget - buffers - least_kv, 0))));
   }
 
   const int64_t request_pages = PagesFor(limits.context);
@@ -61,11 +74,17 @@ MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const Memor
 
   const int64_t tokens = pages * kPageTokens;
   if (config.has_max_model_len() && tokens < limits.context) {
-    throw Error(
-        fmt::format("max_model_len {} does not fit: the KV pool holds {} tokens ({:.2f} GiB)",
-                    limits.context, tokens, GiB(pages * page_bytes)));
+    throw Error(fmt::format(
+        "max_model_len {} does not fit: the KV pool holds {} tokens ({:.2f} GiB); {}lower "
+        "max_model_len to {}",
+        limits.context, tokens, GiB(pages * page_bytes),
+        config.has_kv_pages()
+            ? fmt::format("raise kv_pages to {}, or ", request_pages)
+            : AdviseShare(device, memory, weights + buffers + (request_pages + 1) * page_bytes),
+        tokens));
   }
-  return {static_cast<int>(pages) + 1, static_cast<int>(std::min<int64_t>(limits.context, tokens))};
+  return {static_cast<int>(pages) + 1, static_cast<int>(std::min<int64_t>(limits.context, tokens)),
+          budget};
 }
 
 }  // namespace outrider

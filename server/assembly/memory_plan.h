@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "outrider/config.pb.h"
 #include "outrider/context.h"
 #include "outrider/device.h"
@@ -7,10 +9,14 @@
 
 namespace outrider {
 
+inline double GiB(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
+
 struct MemoryPlan {
   // Pages in the pool, kNullPage included. They hold at least one request of the full context.
   int page_count = 0;
   int context = 0;
+  // What all of it may take.
+  int64_t budget_bytes = 0;
 };
 
 // Gives the KV pool what `needs` leaves of the device's memory. A context that the config does not

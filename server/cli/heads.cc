@@ -64,7 +64,8 @@ void TestHeads(Assembly& assembly, const TextModel& text) {
                            .seeded = true,
                            .max_tokens = kTestTokens,
                            .stop_tokens = text.end_tokens,
-                           .min_tokens = kTestTokens};
+                           .min_tokens = kTestTokens,
+                           .fixed_drafts = true};
   if (std::ssize(request.prompt) + kTestTokens > text.context) return;
 
   std::vector<int> drafts(proposers.size());

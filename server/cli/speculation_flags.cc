@@ -21,6 +21,8 @@ constexpr std::string_view kNgram = "outrider.ngram.NgramConfig";
 constexpr std::string_view kRejection = "outrider.rejection.RejectionConfig";
 constexpr std::string_view kSynthetic = "outrider.synthetic.SyntheticConfig";
 constexpr std::string_view kTypical = "outrider.typical.TypicalConfig";
+constexpr std::string_view kAdaptive = "outrider.adaptive.AdaptiveConfig";
+constexpr std::string_view kFcfs = "outrider.fcfs.FcfsConfig";
 
 // One of vLLM's names for a way to draft or to verify.
 struct Method {
@@ -189,6 +191,7 @@ void SpeculationFlags::SetFromJson(const FlagValue& value, Notes& notes) {
 void SpeculationFlags::ApplyTo(Config& config, Notes& notes) const {
   ChooseProposer(config);
   ChooseVerifier(config);
+  ChooseScheduler(config, notes);
   SetSyntheticAcceptance(config);
   SetPluginOptions(config, notes);
   SetTaps(config, notes);
@@ -234,6 +237,22 @@ void SpeculationFlags::ChooseVerifier(Config& config) const {
     config.clear_verifier();
   } else if (!HasType(config.verifier(), type) || type == kSynthetic) {
     *config.mutable_verifier() = MakeOptions(type);
+  }
+}
+
+void SpeculationFlags::ChooseScheduler(Config& config, Notes& notes) const {
+  if (const FlagValue* name = Find("scheduler")) {
+    const auto type = name->Choice<std::string_view>({{"adaptive", kAdaptive}, {"fcfs", kFcfs}});
+    if (!HasType(config.scheduler(), type)) *config.mutable_scheduler() = MakeOptions(type);
+  }
+  const FlagValue* margin = Find("slowdown_margin");
+  if (margin == nullptr) return;
+  const std::string share = ReadReal(*margin);
+  if (!config.has_scheduler()) *config.mutable_scheduler() = MakeOptions(kAdaptive);
+  if (HasType(config.scheduler(), kAdaptive)) {
+    SetOption(*config.mutable_scheduler(), "slowdown_margin", share);
+  } else {
+    NoteNoEffect(*margin, "it is for the adaptive scheduler, which is not in use", notes);
   }
 }
 

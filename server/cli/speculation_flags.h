@@ -38,6 +38,7 @@ class SpeculationFlags {
   const FlagValue* Find(const std::string& key) const;
   void ChooseProposer(Config& config) const;
   void ChooseVerifier(Config& config) const;
+  void ChooseScheduler(Config& config, Notes& notes) const;
   void SetSyntheticAcceptance(Config& config) const;
   void SetPluginOptions(Config& config, Notes& notes) const;
   void SetTaps(Config& config, Notes& notes) const;

@@ -19,6 +19,7 @@ AnswerDecoder::AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& op
       stop_strings_(options.stop_strings) {}
 
 AnswerPiece AnswerDecoder::Push(const Progress& progress) {
+  counts_.cached_tokens = progress.cached_tokens;
   if (options_.empty) return {.finish = FinishReason::kLength};
   const bool ends_on_stop_token = progress.end == EndReason::kStopToken;
   AnswerPiece piece;

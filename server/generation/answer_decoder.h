@@ -41,6 +41,8 @@ struct AnswerPiece {
 struct AnswerCounts {
   int64_t tokens = 0;
   SpeculationCounts speculation;
+  // Of the prompt.
+  int64_t cached_tokens = 0;
 };
 
 // Turns one request's progress into what its client sees. For one thread at a time.

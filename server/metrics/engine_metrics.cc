@@ -23,16 +23,18 @@ void PublishFacts(MetricSet& set, const EngineFacts& facts) {
   set.Gauge("vllm:cache_config_info", "The size of the KV pool, in its labels.",
             {{"block_size", std::to_string(kPageTokens)},
              {"num_gpu_blocks", std::to_string(facts.pages)},
-             {"enable_prefix_caching", "False"}})
+             {"enable_prefix_caching", facts.caches_prefixes ? "True" : "False"}})
       .Set(1);
   set.Gauge("vllm:num_requests_swapped", "Always 0: a preempted request waits instead.");
   set.Gauge("vllm:cpu_cache_usage_perc", "Always 0: KV is never swapped out.");
+  set.Gauge("vllm:cpu_prefix_cache_hit_rate", "Always 0: KV is never swapped out.");
 }
 
 }  // namespace
 
 EngineMetrics::EngineMetrics(MetricSet& set, const EngineFacts& facts)
-    : pages_(facts.pages),
+    : set_(set),
+      pages_(facts.pages),
       running_(set.Gauge("vllm:num_requests_running", "Requests that hold a slot.")),
       waiting_(set.Gauge("vllm:num_requests_waiting", "Requests that wait for a slot.")),
       waiting_for_capacity_(set.Gauge("vllm:num_requests_waiting_by_reason",
@@ -64,13 +66,20 @@ void EngineMetrics::Observe(const EngineStats& stats) {
   preemptions_.Increment(static_cast<double>(stats.preemptions - last_.preemptions));
   proposer_faults_.Increment(static_cast<double>(stats.proposer_faults - last_.proposer_faults));
   last_ = stats;
+  if (!stats.scheduler.speedup) return;
+  if (speedup_ == nullptr) {
+    speedup_ = &set_.Gauge("outrider_estimated_speedup",
+                           "The time that recent steps would have needed with no speculation, over "
+                           "the time that they took.");
+  }
+  speedup_->Set(*stats.scheduler.speedup);
 }
 
 void EngineMetrics::Observe(const StepSummary& step) {
   steps_.Increment();
-  propose_seconds_.Increment(step.propose_seconds);
-  score_seconds_.Increment(step.score_seconds);
-  verify_seconds_.Increment(step.verify_seconds);
+  propose_seconds_.Increment(step.times.propose_seconds);
+  score_seconds_.Increment(step.times.score_seconds);
+  verify_seconds_.Increment(step.times.verify_seconds);
   rows_.Observe(step.rows);
 }
 

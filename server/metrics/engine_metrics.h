@@ -15,6 +15,7 @@ class EngineMetrics {
   void Observe(const StepSummary& step);
 
  private:
+  MetricSet& set_;
   const int pages_;
   EngineStats last_;
   prometheus::Gauge& running_;
@@ -29,6 +30,8 @@ class EngineMetrics {
   prometheus::Counter& score_seconds_;
   prometheus::Counter& verify_seconds_;
   prometheus::Histogram& rows_;
+  // Null until the scheduler gives an estimate.
+  prometheus::Gauge* speedup_ = nullptr;
 };
 
 }  // namespace outrider

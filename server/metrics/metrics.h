@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "server/metrics/cache_metrics.h"
 #include "server/metrics/engine_metrics.h"
 #include "server/metrics/metric_set.h"
 #include "server/metrics/request_metrics.h"
@@ -12,12 +13,17 @@ namespace outrider {
 // All that /metrics shows.
 struct Metrics {
   Metrics(const std::string& model_name, const EngineFacts& facts)
-      : set(model_name), engine(set, facts), requests(set, facts), speculation(set, facts) {}
+      : set(model_name),
+        engine(set, facts),
+        requests(set, facts),
+        speculation(set, facts),
+        cache(set, facts) {}
 
   MetricSet set;
   EngineMetrics engine;
   RequestMetrics requests;
   SpeculationMetrics speculation;
+  CacheMetrics cache;
 };
 
 }  // namespace outrider

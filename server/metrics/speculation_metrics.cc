@@ -4,6 +4,7 @@
 #include <array>
 #include <climits>
 #include <cmath>
+#include <numeric>
 
 namespace outrider {
 namespace {
@@ -30,6 +31,12 @@ size_t BandOf(const std::array<Band<Bound>, kCount>& bands, Bound value) {
 MetricSet::Buckets ShareBuckets() {
   MetricSet::Buckets buckets;
   for (int twentieths = 0; twentieths <= 20; ++twentieths) buckets.push_back(twentieths / 20.0);
+  return buckets;
+}
+
+MetricSet::Buckets DepthBuckets(int most) {
+  MetricSet::Buckets buckets(most + 1);
+  std::iota(buckets.begin(), buckets.end(), 0);
   return buckets;
 }
 
@@ -64,7 +71,10 @@ SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
                     "Accepted over verified tokens, in the latest answers that drafted.")),
       efficiency_(set.Gauge("vllm:spec_decode_efficiency",
                             "Tokens from steps with a draft over the most that they could give, in "
-                            "the latest answers that drafted.")) {
+                            "the latest answers that drafted.")),
+      planned_depth_(set.Histogram("outrider_planned_draft_depth",
+                                   "The depth that the scheduler chose, for each answer and step.",
+                                   DepthBuckets(draft_depth_))) {
   for (int position = 0; position < draft_depth_; ++position) {
     accepted_by_position_.push_back(&set.Counter(
         "vllm:spec_decode_num_accepted_tokens_per_pos_total",
@@ -101,6 +111,7 @@ void SpeculationMetrics::AddTokens(AnswerDrafts& answer, const RequestReport& dr
   answer.length += tokens;
   emitted_.Increment(tokens);
   proposed_.Increment(draft.proposed);
+  planned_depth_.Observe(draft.planned_depth);
   if (draft.verified == 0) return;
 
   const int accepted = std::min(draft.accepted, tokens);

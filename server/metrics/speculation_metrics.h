@@ -65,6 +65,7 @@ class SpeculationMetrics {
   prometheus::Counter& emitted_;
   prometheus::Gauge& acceptance_rate_;
   prometheus::Gauge& efficiency_;
+  prometheus::Histogram& planned_depth_;
   std::vector<prometheus::Counter*> accepted_by_position_;
   std::vector<PerProposer> proposers_;
 

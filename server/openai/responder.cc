@@ -63,6 +63,9 @@ void Responder::Advance(TimedProgress progress) {
   // Before the client hears of it, so that what it then reads at /metrics includes it.
   const auto tokens = static_cast<int>(piece.tokens.size());
   choice.timeline.admitted = progress.admitted;
+  if (choice.timeline.tokens == 0) {
+    context_.metrics.cache.AddPrompt(choice.timeline.prompt_tokens, progress.cached_tokens);
+  }
   context_.metrics.requests.AddTokens(choice.timeline, tokens, progress.time);
   context_.metrics.speculation.AddTokens(choice.drafts, progress.draft, tokens);
   if (piece.finish) {
@@ -183,6 +186,10 @@ AnswerCounts Responder::TotalCounts() const {
   for (const Choice& choice : choices_) {
     const AnswerCounts& counts = choice.decoder.Counts();
     total.tokens += counts.tokens;
+    // A prompt counts once, with its first choice.
+    if (choice.cursor.index % (choices_.size() / format_.prompts.size()) == 0) {
+      total.cached_tokens += counts.cached_tokens;
+    }
     total.speculation.steps += counts.speculation.steps;
     total.speculation.drafted_tokens += counts.speculation.drafted_tokens;
     total.speculation.accepted_tokens += counts.speculation.accepted_tokens;

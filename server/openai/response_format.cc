@@ -118,6 +118,7 @@ json::object FormatUsage(int64_t prompt_tokens, const AnswerCounts& counts) {
   return {{"prompt_tokens", prompt_tokens},
           {"completion_tokens", counts.tokens},
           {"total_tokens", prompt_tokens + counts.tokens},
+          {"prompt_tokens_details", json::object{{"cached_tokens", counts.cached_tokens}}},
           {"speculation",
            {{"steps", counts.speculation.steps},
             {"drafted_tokens", counts.speculation.drafted_tokens},

@@ -56,8 +56,9 @@ std::vector<TokenId> ReadStopTokens(const Field& body, const TextModel& model) {
 
 std::optional<int> ReadMaxDraftTokens(const Field& speculation) {
   for (const auto& member : speculation.Object()) {
-    if (member.key() != "max_draft_tokens") {
-      speculation.Refuse(fmt::format("takes max_draft_tokens, not {}", std::string(member.key())));
+    if (member.key() != "max_draft_tokens" && member.key() != "fixed") {
+      speculation.Refuse(
+          fmt::format("takes max_draft_tokens and fixed, not {}", std::string(member.key())));
     }
   }
   return speculation.FindInt("max_draft_tokens", 0);
@@ -78,6 +79,7 @@ void ReadSamplingFields(const Field& body, const TextModel& model, Request& requ
   request.stop_tokens = ReadStopTokens(body, model);
   if (const auto speculation = body.Find("speculation")) {
     request.max_draft_tokens = ReadMaxDraftTokens(*speculation);
+    request.fixed_drafts = speculation->BoolOr("fixed", false);
   }
 }
 

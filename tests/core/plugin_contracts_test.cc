@@ -55,6 +55,7 @@ class Watcher final : public Proposer {
     BOOST_REQUIRE(batch.taps.size() == 2U);
     const HostMatrix tap = DownloadMatrix(device_, batch.taps[1]);
     for (const ObservedItem& item : batch.items) {
+      if (item.request->trial) continue;
       int& position = observed_.at(item.slot);
       BOOST_TEST(item.first_position == position);
       for (const int32_t row : item.rows) {
@@ -123,7 +124,7 @@ class ImpossibleVerifier final : public Verifier {
 // Serves one request at a time from fixed pages, so the last one's KV is there for the next.
 class LastRequestCache final : public KVAllocator {
  public:
-  LastRequestCache(const HostContext& context, int& matched) : matched_(matched) {
+  explicit LastRequestCache(const HostContext& context) {
     for (PageId page = context.page_count - 1; page > kNullPage; --page) pages_.push_back(page);
   }
 
@@ -133,11 +134,15 @@ class LastRequestCache final : public KVAllocator {
   }
   void Reserve(int /*slot*/, int entries) override { held_ = std::max(held_, PagesFor(entries)); }
   void Release(int /*slot*/) override { held_ = 0; }
-  int MatchPrefix(int /*slot*/, const Request& /*request*/,
-                  std::span<const TokenId> tokens) override {
-    held_ =
-        static_cast<int>(std::ranges::mismatch(tokens, cached_).in1 - tokens.begin()) / kPageTokens;
-    return matched_ = held_ * kPageTokens;
+  PrefixMatch FindPrefix(const Request& /*request*/,
+                         std::span<const TokenId> tokens) const override {
+    const auto same =
+        std::ranges::mismatch(tokens.first(tokens.size() - 1), cached_).in1 - tokens.begin();
+    return {static_cast<int>(same) / kPageTokens * kPageTokens};
+  }
+  void ReusePrefix(int /*slot*/, const Request& /*request*/, std::span<const TokenId> /*tokens*/,
+                   int count) override {
+    held_ = count / kPageTokens;
   }
   void Publish(int /*slot*/, const Request& /*request*/, std::span<const TokenId> tokens,
                int computed) override {
@@ -145,7 +150,6 @@ class LastRequestCache final : public KVAllocator {
   }
 
  private:
-  int& matched_;
   std::vector<PageId> pages_;
   int held_ = 0;
   std::vector<TokenId> cached_;
@@ -207,7 +211,7 @@ BOOST_FIXTURE_TEST_CASE(ProposersSeeEachKeptRowOnceWithItsTaps, Plain) {
   EngineRig plain_rig;
   watch(plain_rig, plain);
   EngineRig busy_rig;
-  busy_rig.With("engine { kv_pages: 23 max_num_batched_tokens: 70 }");
+  busy_rig.With("engine { kv_pages: 23 max_num_batched_tokens: 70 disable_prefix_caching: true }");
   watch(WithDrafting(busy_rig, HiddenPath(expected, 2), 16), busy);
 
   size_t positions = 0;
@@ -275,25 +279,25 @@ BOOST_AUTO_TEST_CASE(AnImpossibleVerdictStopsTheEngine) {
 }
 
 BOOST_FIXTURE_TEST_CASE(APluginAllocatorCanReuseAPrefix, Plain) {
-  int matched = -1;
   EngineRig rig;
   rig.plugins.Add(KVAllocatorFactory{"test.Cache", [](auto&&...) { return MemoryNeeds{}; },
-                                     [&](const auto& /*options*/, const HostContext& context) {
-                                       return std::make_unique<LastRequestCache>(context, matched);
+                                     [](const auto& /*options*/, const HostContext& context) {
+                                       return std::make_unique<LastRequestCache>(context);
                                      }},
                   "the test");
   rig.config.mutable_kv_allocator()->set_type_url("type.googleapis.com/test.Cache");
   rig.WithDraftModel({});
   for (const int expected_match : {0, 224}) {
     const Answer answer = rig.RunOne(requests[1]);
-    BOOST_TEST(matched == expected_match);
+    BOOST_TEST(answer.cached_tokens == expected_match);
     BOOST_TEST(answer.tokens == expected.at(1).tokens);
     BOOST_TEST(answer.speculation.accepted_tokens == answer.speculation.drafted_tokens);
   }
   // A cached row has no logits.
   requests[1].prompt_logprobs = 0;
-  BOOST_TEST(rig.RunOne(requests[1]).prompt_logprobs.size() == requests[1].prompt.size() - 1);
-  BOOST_TEST(matched == 0);
+  const Answer scored = rig.RunOne(requests[1]);
+  BOOST_TEST(scored.prompt_logprobs.size() == requests[1].prompt.size() - 1);
+  BOOST_TEST(scored.cached_tokens == 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

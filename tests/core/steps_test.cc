@@ -75,7 +75,8 @@ BOOST_AUTO_TEST_CASE(AShortAnswerCountsOnlyTheDraftThatItHasRoomFor) {
   const StepSummary step = engine.LastStep();
   BOOST_TEST(step.rows == 2);
   BOOST_TEST(step.admitted.empty());
-  BOOST_TEST(std::min({step.propose_seconds, step.score_seconds, step.verify_seconds}) > 0);
+  BOOST_TEST(std::min({step.times.propose_seconds, step.times.score_seconds,
+                       step.times.verify_seconds}) > 0);
 
   BOOST_TEST(engine.Step().empty());
   BOOST_TEST(engine.LastStep().rows == 0);

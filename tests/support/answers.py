@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Answer:
-    """Two answers are equal if a client cannot tell them apart, speculation and framing aside."""
+    """Equal if a client cannot tell them apart, but for their counts and framing."""
 
     text: str
     tokens: list[int]
@@ -17,6 +17,7 @@ class Answer:
     logprobs: dict[str, list]
     # For the whole request.
     speculation: dict[str, int] = field(compare=False)
+    cached_tokens: int = field(compare=False)
     # The text of each event; one for an answer that was not streamed.
     pieces: list[str] = field(compare=False)
 
@@ -84,5 +85,6 @@ def _join(choices, prompt_tokens, usage, chat, stream):
         prompt_tokens=prompt_tokens,
         logprobs=logprobs,
         speculation=usage.speculation,
+        cached_tokens=usage.prompt_tokens_details.cached_tokens,
         pieces=pieces,
     )

@@ -24,7 +24,7 @@ class ColdRuns {
       request.sampling.frequency_penalty = request.sampling.presence_penalty = 0;
     }
     answers = EngineRig().Run(requests);
-    add_proposer(rig_.With("engine { max_num_batched_tokens: 400 }"));
+    add_proposer(rig_.With("engine { max_num_batched_tokens: 400 disable_prefix_caching: true }"));
     rig_.Recording(cold_);
   }
 
@@ -33,16 +33,19 @@ class ColdRuns {
     BOOST_REQUIRE(drafts.size() > 20U);
     int compared = 0;
     for (size_t i = 0; i < drafts.size(); i += drafts.size() / 20) {
-      const SeenDraft& seen = drafts[i];
-      BOOST_TEST_INFO_SCOPE("request " << seen.id << " at length " << seen.length);
-      const SeenDraft& cold = Run(seen);
-      // A tree that was short of rows is another tree.
-      if (cold.nodes != seen.nodes) continue;
-      BOOST_TEST(SameDraft(seen.draft, cold.draft));
-      BOOST_TEST(seen.draft.confidence[1] > 0);
-      ++compared;
+      if (CheckOne(drafts[i])) ++compared;
     }
     BOOST_TEST(compared >= 10);
+  }
+
+  // False for a tree that was short of rows, which is another tree.
+  bool CheckOne(const SeenDraft& seen) {
+    BOOST_TEST_INFO_SCOPE("request " << seen.id << " at length " << seen.length);
+    const SeenDraft& cold = Run(seen);
+    if (cold.nodes != seen.nodes) return false;
+    BOOST_TEST(SameDraft(seen.draft, cold.draft));
+    BOOST_TEST(seen.draft.confidence[1] > 0);
+    return true;
   }
 
   std::vector<Request> requests = MixedRequests(11);
@@ -97,6 +100,29 @@ void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_propos
   BOOST_TEST(std::erase_if(drafts, [&](const SeenDraft& seen) { return is_paused(seen.length); }) >
              0U);
   cold.Check("paused", drafts);
+
+  // Each prompt is found in pages that another request computed, with its drafts on or off, and
+  // that request parted from it just before, at or just after the edge of a page.
+  std::vector<Request> earlier = cold.requests;
+  for (Request& request : earlier) {
+    const int edge = (std::ssize(request.prompt) - 2) / kPageTokens * kPageTokens;
+    if (edge > 0) ++request.prompt[edge - 1 + request.id % 3] %= 96;
+    if (request.id % 2 == 1 && request.id > 1) request.max_draft_tokens = 0;
+  }
+  EngineRig warm;
+  add_proposer(warm);
+  warm.Recording(drafts).Run(earlier);
+  for (const char* situation : {"after a prefix hit", "with the whole prompt cached"}) {
+    drafts.clear();
+    const Answers answers = warm.Run(cold.requests);
+    CheckSameTokens(answers, cold.answers);
+    BOOST_TEST(answers.at(1).cached_tokens >= 208);
+    // The first of each is the one that rests most on the cached pages.
+    for (const Request& request : cold.requests) {
+      cold.CheckOne(*std::ranges::find(drafts, request.id, &SeenDraft::id));
+    }
+    cold.Check(situation, drafts);
+  }
 }
 
 }  // namespace outrider::test

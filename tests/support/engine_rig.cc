@@ -88,6 +88,7 @@ void Extend(Answer& answer, const Progress& progress) {
   answer.logprobs.insert(answer.logprobs.end(), progress.logprobs.begin(), progress.logprobs.end());
   answer.end = progress.end;
   answer.speculation = progress.speculation;
+  answer.cached_tokens = progress.cached_tokens;
 }
 
 }  // namespace
@@ -107,6 +108,8 @@ EngineRig::EngineRig(const TinyShape& shape) : plugins(LoadShippedPlugins()) {
   With(fmt::format(R"(model {{ path: "{}" load_format: DUMMY }}
       engine {{ device: {} max_num_seqs: 16 max_num_batched_tokens: 256 cpu_threads: 1 seed: 1 }})",
                    WriteModel(shape), TestingOnGpu() ? "CUDA" : "CPU"));
+  // So that drafts do not depend on the clock.
+  *config.mutable_scheduler() = OptionsOfType("outrider.fcfs.FcfsConfig");
 }
 
 std::string EngineRig::WriteModel(const TinyShape& shape) {
@@ -174,6 +177,22 @@ EngineRig& EngineRig::Recording(std::vector<SeenDraft>& drafts) {
   return WithScheduler([&drafts](std::unique_ptr<Scheduler> inner) {
     return std::make_unique<RecordingScheduler>(std::move(inner), drafts);
   });
+}
+
+EngineRig& EngineRig::WithAdaptive(const std::string& options) {
+  config.clear_scheduler();
+  return With("scheduler { [type.googleapis.com/outrider.adaptive.AdaptiveConfig] {" + options +
+              "} }");
+}
+
+Device& EngineRig::GetDevice() {
+  Start();
+  return assembly_->GetDevice();
+}
+
+const EngineFacts& EngineRig::Facts() {
+  Start();
+  return assembly_->Facts();
 }
 
 Engine& EngineRig::Start() {

@@ -28,6 +28,7 @@ struct Answer {
   std::vector<TokenId> tokens;
   std::optional<EndReason> end;
   SpeculationCounts speculation;
+  int cached_tokens = 0;
   std::vector<TokenLogprobs> logprobs;
   std::vector<TokenLogprobs> prompt_logprobs;
 };
@@ -70,8 +71,13 @@ class EngineRig {
       const std::function<std::unique_ptr<Verifier>(std::unique_ptr<Verifier>, Device&)>& wrap);
   // Records every draft in `drafts`, which must outlive the rig.
   EngineRig& Recording(std::vector<SeenDraft>& drafts);
+  // In place of fcfs.
+  EngineRig& WithAdaptive(const std::string& options = "calibration_seconds: 0.02");
 
   Engine& Start();
+  // These start it.
+  Device& GetDevice();
+  const EngineFacts& Facts();
 
   // Adds a request every `stagger` steps, or all at once for 0, and runs until all have ended.
   // Checks the counts in each Progress, and that every page is free afterwards.

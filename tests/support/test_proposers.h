@@ -21,7 +21,7 @@ class FunctionProposer final : public HostProposer {
   using HostProposer::Propose;
   void Propose(const Request& request, std::span<const TokenId> history,
                DraftBuilder& draft) override {
-    drafting_(request, history, draft);
+    if (!request.trial) drafting_(request, history, draft);
   }
 
  private:

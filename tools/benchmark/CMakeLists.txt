@@ -1,6 +1,6 @@
 add_executable(outrider-benchmark
-  card_limits.cc cpu_target.cc dummy_server.cc eagle_targets.cc gpu_targets.cc main.cc
-  quant_targets.cc server_process.cc streams.cc workload.cc)
+  card_limits.cc cpu_target.cc dummy_server.cc eagle_targets.cc gpu_targets.cc load_targets.cc
+  main.cc memory_target.cc quant_targets.cc server_process.cc streams.cc workload.cc)
 if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
 endif()

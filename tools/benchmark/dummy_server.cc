@@ -12,13 +12,16 @@ DummyServer::DummyServer(const Setting& setting, const std::string& fields,
   PluginRegistry plugins = LoadShippedPlugins();
   FullDrafts::AddTo(plugins);
   Config config;
-  if (!google::protobuf::TextFormat::ParseFromString(fields, &config)) {
+  if (!google::protobuf::TextFormat::MergeFromString(fields, &config)) {
     throw Error("invalid config: " + fields);
   }
   config.mutable_model()->set_path(setting.ShapeFolder(size));
   config.mutable_model()->set_load_format(ModelConfig::DUMMY);
   config.mutable_engine()->set_device(EngineConfig::CUDA);
   config.mutable_engine()->set_seed(0);
+  if (!config.has_scheduler()) {
+    config.mutable_scheduler()->set_type_url("type.googleapis.com/outrider.fcfs.FcfsConfig");
+  }
   assembly_ = std::make_unique<Assembly>(config, plugins);
 }
 

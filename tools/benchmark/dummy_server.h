@@ -9,12 +9,14 @@
 
 namespace outrider::benchmark {
 
-// An engine on the GPU with dummy weights, the server's defaults, and `fields` in text format.
+// An engine on the GPU with dummy weights, and `fields` in text format. The rest is as in the
+// server, but that the scheduler is fcfs.
 class DummyServer {
  public:
   explicit DummyServer(const Setting& setting, const std::string& fields = "",
                        const std::string& size = "8b");
 
+  Assembly& GetAssembly() { return *assembly_; }
   Engine& GetEngine() { return assembly_->GetEngine(); }
   Timing Run(const Workload& workload) { return benchmark::Run(GetEngine(), workload); }
 
@@ -22,6 +24,8 @@ class DummyServer {
   std::unique_ptr<Assembly> assembly_;
 };
 
+inline constexpr const char* kAdaptiveFields =
+    "scheduler { [type.googleapis.com/outrider.adaptive.AdaptiveConfig] {} }";
 // Fields under which every step of a request has this many rows.
 std::string VerifyingFields(int rows);
 // Fields under which each token of the proposer's is accepted with a chance of 0.8.

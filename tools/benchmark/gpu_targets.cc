@@ -101,7 +101,8 @@ std::vector<Result> Http(const Setting& setting) {
   std::vector<Result> results;
   // In the second, hardly any prefill hides what streaming costs.
   for (const Streams& load : {Streams(), Streams{.prompt_tokens = 16, .answer_tokens = 256}}) {
-    const double alone = StreamThroughEngine(DummyServer(setting).GetEngine(), load);
+    const double alone =
+        StreamThroughEngine(DummyServer(setting).GetEngine(), load).tokens_per_second;
     const double served = StreamThroughHttp(Serve(setting).Url(), load);
     results.push_back({fmt::format("{} streams, {} in, {} out: HTTP / engine", load.streams,
                                    load.prompt_tokens, load.answer_tokens),

@@ -25,13 +25,17 @@ std::vector<Target> Select(const std::vector<std::string>& names) {
   std::vector<Target> all = GpuTargets();
   std::ranges::copy(EagleTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
+  std::ranges::copy(LoadTargets(), std::back_inserter(all));
+  all.push_back(MemoryTarget());
   if (names.empty()) return all;
   all.push_back(CpuTarget());
   std::vector<Target> chosen;
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(all, name, &Target::name);
-    if (found == all.end()) throw Error("there is no target " + name);
-    chosen.push_back(*found);
+    const size_t before = chosen.size();
+    std::ranges::copy_if(all, std::back_inserter(chosen), [&](const Target& target) {
+      return target.name == name || target.name.starts_with(name + "-");
+    });
+    if (chosen.size() == before) throw Error("there is no target " + name);
   }
   return chosen;
 }
@@ -50,17 +54,23 @@ json::object Report(const CardLimits& limits) {
 }
 
 json::object Report(const std::string& target, const Result& result) {
-  const bool met = result.goal.MetBy(result.value);
-  fmt::print("{:<9}{:<48}{:>7.3f}  {} {:<5.2f} {:<7}{}\n", target, result.what, result.value,
-             result.goal.at_least ? ">=" : "<=", result.goal.bound, met ? "met" : "MISSED",
+  json::object report = {{"target", target},
+                         {"what", result.what},
+                         {"value", result.value},
+                         {"detail", result.detail}};
+  for (const auto& [name, figure] : result.figures) report[name] = figure;
+  std::string verdict;
+  if (const std::optional<Goal>& goal = result.goal) {
+    const bool met = goal->MetBy(result.value);
+    report[goal->at_least ? "at_least" : "at_most"] = goal->bound;
+    report["met"] = met;
+    verdict = fmt::format("{} {:<5.2f} {}", goal->at_least ? ">=" : "<=", goal->bound,
+                          met ? "met" : "MISSED");
+  }
+  fmt::print("{:<10}{:<48}{:>7.3f}  {:<16}{}\n", target, result.what, result.value, verdict,
              result.detail);
   std::fflush(stdout);
-  return {{"target", target},
-          {"what", result.what},
-          {"value", result.value},
-          {result.goal.at_least ? "at_least" : "at_most", result.goal.bound},
-          {"met", met},
-          {"detail", result.detail}};
+  return report;
 }
 
 void Main(int argc, char** argv) {
@@ -72,6 +82,14 @@ void Main(int argc, char** argv) {
   add("help", "Show this.");
   add("target", po::value(&names), "Targets to measure, such as T1. Default: all on the GPU.");
   add("json", po::value(&json_file), "Also write the results to this file.");
+  add("streams", po::value(&setting.grid.streams)->multitoken(),
+      "T10: the loads. Default: 1 8 32 128 256.");
+  add("acceptance", po::value(&setting.grid.acceptance)->multitoken(),
+      "T10: some of 0.2 0.4 0.6 0.8 mix. Default: all.");
+  add("rounds", po::value(&setting.grid.rounds),
+      "T10: requests for each stream, at least. Default: 2.");
+  add("fixed-lengths", po::value(&setting.grid.fixed_lengths),
+      "T10: whether to measure drafts of 1, 3 and 5 too. Default: yes.");
   add("cpu-model", po::value(&setting.cpu.model),
       "T12: the model. Default: SmolLM2-135M-Instruct.");
   add("gguf", po::value(&setting.cpu.gguf), "T12: the same model as a 16-bit GGUF file.");
@@ -97,16 +115,16 @@ void Main(int argc, char** argv) {
     setting.limits = MeasureCard(setting.shape, {1, 8, 64, 128, 2048});
     document["limits"] = Report(setting.limits);
   }
-  json::array results;
+  json::array& results = document["results"].emplace_array();
   for (const Target& target : targets) {
     for (const Result& result : target.measure(setting)) {
       results.push_back(Report(target.name, result));
     }
-  }
-  document["results"] = results;
-  if (!json_file.empty() && !(std::ofstream(json_file) << json::serialize(document) << '\n'
-                                                       << std::flush)) {
-    throw Error(json_file + ": cannot be written");
+    // After each, so that a long run that is cut short keeps what it has.
+    if (!json_file.empty() && !(std::ofstream(json_file) << json::serialize(document) << '\n'
+                                                         << std::flush)) {
+      throw Error(json_file + ": cannot be written");
+    }
   }
 }
 

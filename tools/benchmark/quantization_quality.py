@@ -64,6 +64,7 @@ def main() -> None:
     for target, draft in pairs:
         flags = [args.target, *LIMITS, "--quantization", target, "--num-speculative-tokens", "1"]
         flags += ["--speculative-model", args.draft, "--speculative-model-quantization", draft]
+        flags += ["--scheduler", "fcfs"]
         for verifier in VERIFIERS:
             with serve(args.program, *flags, "--spec-decoding-acceptance-method", verifier) as (
                 port,

@@ -26,12 +26,15 @@ SHAPE = {
     "num_attention_heads": 1,
     "max_position_embeddings": 160,
 }
-# One thread, since the thread sanitizer cannot follow OpenMP's synchronization.
+# One thread, since the thread sanitizer cannot follow OpenMP's synchronization. The draft model is
+# as slow as the target, so most drafts are probes.
 CONFIG = """
 model { path: "FOLDER" load_format: DUMMY }
 proposers { [type.googleapis.com/outrider.ngram.NgramConfig] {} }
 proposers { [type.googleapis.com/outrider.draft_model.DraftModelConfig] {
   model { path: "FOLDER" load_format: DUMMY } } }
+scheduler { [type.googleapis.com/outrider.adaptive.AdaptiveConfig] {
+  probe_share: 1 calibration_seconds: 0.2 } }
 engine { max_num_seqs: 12 max_num_batched_tokens: 64 kv_pages: 14 cpu_threads: 1 }
 """
 CLIENTS = 24
@@ -41,6 +44,7 @@ EVENTS = {
     "preemptions": "num_preemptions_total",
     "cancelled answers": 'request_success_total{[^}]*"abort"',
     "accepted tokens": "spec_decode_num_accepted_tokens_total",
+    "cached tokens": "prefix_cache_hits_total",
 }
 
 

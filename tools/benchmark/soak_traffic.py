@@ -26,6 +26,8 @@ OPTIONS: list[Body] = [
     {"stop": ["a", "b ", "!"]},
     {"stop_token_ids": list(range(0, 512, 16)), "min_tokens": 1},
     {"speculation": {"max_draft_tokens": 1}},
+    {"speculation": {"fixed": True}},
+    {"cache_salt": "salt"},
     # Large enough to be parsed off the connection's thread.
     {"padding": "x" * 20000},
 ]
@@ -78,9 +80,11 @@ class Traffic:
         self._port = port
         rng = random.Random(seed)
         self._bodies = [make_body(rng) for _ in range(150)]
-        # Each is asked alone and with no drafts, which all later answers must match.
-        alone: Body = {"speculation": {"max_draft_tokens": 0}}
-        self._answers = [self._ask(body | alone) for body in self._bodies]
+        # Each is asked alone, cold and with no drafts, which all later answers must match.
+        self._answers = [
+            self._ask(body | {"speculation": {"max_draft_tokens": 0}, "cache_salt": str(index)})
+            for index, body in enumerate(self._bodies)
+        ]
 
     def act(self, seed: int) -> None:
         rng = random.Random(seed)

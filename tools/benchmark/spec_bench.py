@@ -1,4 +1,4 @@
-"""Compares proposers with plain decoding on real weights, one greedy request at a time.
+"""Compares proposers with plain decoding on real weights, with greedy requests.
 
 For each category it prints tokens a step, and the speed-up of whole requests, prefill included.
 It fails if any answer differs from plain decoding's.
@@ -8,7 +8,10 @@ import argparse
 import shlex
 import sys
 import time
-from dataclasses import dataclass
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from serving import post, read_questions, serve
@@ -43,6 +46,33 @@ def ask(port: int, prompt: str, max_tokens: int) -> Answer:
     return Answer(tokens, len(tokens) - accepted, seconds)
 
 
+def ask_together(port: int, prompts: list[str], max_tokens: int) -> list[Answer]:
+    """They share the time that the last one took."""
+    with ThreadPoolExecutor(len(prompts)) as clients:
+        answers = list(clients.map(lambda prompt: ask(port, prompt, max_tokens), prompts))
+    seconds = max(answer.seconds for answer in answers) / len(answers)
+    return [replace(answer, seconds=seconds) for answer in answers]
+
+
+def answer_all(
+    settings: list[str], prompts: list[str], args: argparse.Namespace
+) -> list[list[Answer]]:
+    """With a server for each setting. They take turns, and a different one goes first each time."""
+    answers: list[list[Answer]] = [[] for _ in settings]
+    common = [args.program, args.model, "--max-num-seqs", str(max(args.streams, 4))]
+    with ExitStack() as servers:
+        ports = []
+        for flags in settings:
+            ports.append(servers.enter_context(serve(*common, *shlex.split(flags)))[0])
+            ask(ports[-1], "Warm up.", args.max_tokens)
+        turns = deque(zip(ports, answers, strict=True))
+        for first in range(0, len(prompts), args.streams):
+            for port, own in turns:
+                own += ask_together(port, prompts[first : first + args.streams], args.max_tokens)
+            turns.rotate()
+    return answers
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -51,7 +81,15 @@ def main() -> None:
     add("--program", default="build/bin/outrider")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     add("--max-tokens", type=int, default=256)
+    add("--streams", type=int, default=1, help="prompts to ask at once")
+    add(
+        "--interleave",
+        action="store_true",
+        help="load all servers at once and alternate between them, for a machine with noisy timing",
+    )
     args = parser.parse_args()
+    if args.streams < 1:
+        parser.error("--streams must be at least 1")
     questions = read_questions(args.questions)
     categories: dict[str, list[int]] = {}
     for index, question in enumerate(questions):
@@ -59,15 +97,15 @@ def main() -> None:
         categories.setdefault(name, []).append(index)
     categories["all"] = list(range(len(questions)))
 
-    def answer_all(flags: str) -> list[Answer]:
-        with serve(args.program, args.model, "--max-num-seqs", "4", *shlex.split(flags)) as served:
-            ask(served[0], "Warm up.", args.max_tokens)
-            return [ask(served[0], one["turns"][0], args.max_tokens) for one in questions]
+    prompts = [question["turns"][0] for question in questions]
+    settings = ["", *args.variants]
+    if args.interleave:
+        plain, *others = answer_all(settings, prompts, args)
+    else:
+        plain, *others = [answer_all([flags], prompts, args)[0] for flags in settings]
 
-    plain = answer_all("")
     differing = 0
-    for flags in args.variants:
-        answers = answer_all(flags)
+    for flags, answers in zip(args.variants, others, strict=True):
         print(f"{flags}\n  {'':15}prompts  tokens a step  tok/s  plain  speed-up  same text")
         for name, indexes in categories.items():
             tokens = sum(len(answers[i].tokens) for i in indexes)

@@ -73,23 +73,37 @@ class Stream {
 
 }  // namespace
 
-double StreamThroughEngine(Engine& engine, const Streams& load) {
-  int sent = 0;
+StreamTimes StreamThroughEngine(Engine& engine, const Streams& load,
+                                const std::function<void(Request&)>& adjust) {
+  std::vector<double> sent_at;
+  std::vector<double> first_token_at(load.requests);
   const auto send = [&] {
-    const std::string prompt = Prompt(load, sent);
-    engine.Add({.id = static_cast<RequestId>(sent++),
-                .prompt = {prompt.begin(), prompt.end()},
-                .sampling = {.temperature = 0},
-                .max_tokens = load.answer_tokens});
+    const std::string prompt = Prompt(load, static_cast<int>(sent_at.size()));
+    Request request = {.id = sent_at.size(),
+                       .prompt = {prompt.begin(), prompt.end()},
+                       .sampling = {.temperature = 0},
+                       .max_tokens = load.answer_tokens,
+                       .cache_salt = FreshSalt()};
+    if (adjust) adjust(request);
+    sent_at.push_back(Now());
+    engine.Add(std::move(request));
   };
+  StreamTimes times;
   const double start = Now();
-  while (sent < load.streams) send();
+  while (std::ssize(sent_at) < load.streams) send();
   while (engine.HasWork()) {
-    for (const Progress& progress : engine.Step()) {
-      if (progress.end && sent < load.requests) send();
+    const std::vector<Progress> step = engine.Step();
+    const double now = Now();
+    for (const Progress& progress : step) {
+      double& first = first_token_at[progress.id];
+      if (first == 0) times.first_token_seconds.push_back((first = now) - sent_at[progress.id]);
+      if (!progress.end) continue;
+      times.token_seconds.push_back((now - first) / (load.answer_tokens - 1));
+      if (std::ssize(sent_at) < load.requests) send();
     }
   }
-  return Rate(load, start);
+  times.tokens_per_second = Rate(load, start);
+  return times;
 }
 
 double StreamThroughHttp(const std::string& url, const Streams& load) {

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,9 +24,12 @@ struct Goal {
 struct Result {
   std::string what;
   double value;
-  Goal goal;
+  // Absent for a figure that is only reported.
+  std::optional<Goal> goal;
   // The absolute figures behind the ratio.
   std::string detail;
+  // More, for the JSON file alone.
+  std::map<std::string, double> figures;
 };
 
 // What the CPU is compared on, and with.
@@ -37,10 +42,21 @@ struct CpuComparison {
   int threads = 2;
 };
 
+struct LoadGrid {
+  std::vector<int> streams = {1, 8, 32, 128, 256};
+  // Of "0.2", "0.4", "0.6", "0.8" and "mix".
+  std::vector<std::string> acceptance = {"0.2", "0.4", "0.6", "0.8", "mix"};
+  // Whether fixed lengths are measured too, which takes three quarters of the time.
+  bool fixed_lengths = true;
+  // Requests for each stream.
+  int rounds = 2;
+};
+
 struct Setting {
   // Holds bin/outrider and share/outrider/shapes.
   std::filesystem::path prefix;
   CpuComparison cpu;
+  LoadGrid grid;
   // Of the 8B, and only if a target on the GPU was chosen.
   ModelShape shape;
   CardLimits limits;
@@ -58,6 +74,8 @@ struct Target {
 
 std::vector<Target> GpuTargets();
 std::vector<Target> EagleTargets();
+std::vector<Target> LoadTargets();
+Target MemoryTarget();
 std::vector<Target> QuantTargets();
 Target CpuTarget();
 

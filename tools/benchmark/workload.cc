@@ -15,7 +15,9 @@ Request MakeRequest(const Workload& workload, RequestId id) {
   Request request = {.id = id,
                      .sampling = workload.sampling,
                      .max_tokens = INT_MAX,
-                     .top_logprobs = workload.top_logprobs};
+                     .top_logprobs = workload.top_logprobs,
+                     .fixed_drafts = true,
+                     .cache_salt = FreshSalt()};
   const int period = workload.repeat_period > 0 ? workload.repeat_period : INT_MAX;
   for (int position = 0; position < workload.prompt_tokens; ++position) {
     request.prompt.push_back(static_cast<TokenId>(RandomBits(id, position % period) % 32000));
@@ -53,7 +55,7 @@ void RunRound(Engine& engine, const Workload& workload, RequestId first_id, Samp
     const double before = Now();
     step();
     samples.step_seconds.push_back(Now() - before);
-    samples.score_seconds.push_back(engine.LastStep().score_seconds);
+    samples.score_seconds.push_back(engine.LastStep().times.score_seconds);
   }
   samples.tokens += context - first_context;
   for (int i = 0; i < workload.requests; ++i) engine.Cancel(first_id + i);

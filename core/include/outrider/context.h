@@ -46,6 +46,8 @@ struct HostContext {
   // The most ProposerNeeds::lookahead_tokens: a page may serve another request only if this many
   // tokens after it are the same too.
   int lookahead_tokens = 0;
+  // Null stands for a device that pads no rows.
+  const DeviceSizes* sizes = nullptr;
 };
 
 }  // namespace outrider

@@ -31,6 +31,8 @@ struct IndexedValue {
 struct MemoryInfo {
   size_t total_bytes = 0;
   size_t free_bytes = 0;
+  // What Device::Allocate has handed out, and not got back.
+  size_t allocated_bytes = 0;
 };
 
 // A GPU, or the CPU, with one in-order queue of work. The CPU device runs work as it is queued, and

@@ -25,8 +25,8 @@ struct ProposerNeeds {
   bool catches_up = false;
   // The target's residual streams that Observe needs, numbered as in ModelOptions::taps.
   std::vector<int> taps;
-  // How many later tokens its state for a position depends on. It matters only to a prefix cache,
-  // which the built-in allocator is not.
+  // How many later tokens its state for a position depends on. A cached page is reused only
+  // where those match too.
   int lookahead_tokens = 0;
 };
 
@@ -40,7 +40,8 @@ struct ProposeItem : RequestState {
   int depth = 0;
   int nodes = 1;
   // Only if it catches up: its state covers tokens below `caught_up`, and must now take in
-  // `catch_up` more. Whenever depth > 0, that reaches the end of `tokens`.
+  // `catch_up` more. Whenever depth > 0, that reaches the end of `tokens`. The state must lie in
+  // `pages`, and depend on the tokens alone: requests that share a prefix share it too.
   int caught_up = 0;
   int catch_up = 0;
 };
@@ -84,7 +85,8 @@ class Proposer {
   virtual void Begin(int /*slot*/, const Request& /*request*/) {}
   // A draft lives for one step.
   virtual void Propose(const ProposeBatch& batch, const ProposeOutput& out) = 0;
-  // Follows every pass of the target, prefill included, whoever drafted.
+  // Follows every pass of the target, prefill included, whoever drafted. A cached prefix has no
+  // rows: what was stored in its pages is still there.
   virtual void Observe(const ObservedBatch& /*batch*/) {}
   virtual void End(int /*slot*/, std::span<const TokenId> /*tokens*/, EndReason /*why*/) {}
 };

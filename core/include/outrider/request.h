@@ -70,6 +70,10 @@ struct Request {
   std::optional<int> prompt_logprobs;
   // Lowers the server's draft length for this request. 0 turns speculation off.
   std::optional<int> max_draft_tokens;
+  // Its drafts have the full length at every step, whether or not that pays.
+  bool fixed_drafts = false;
+  // Made up by the engine at start, to time a step or to load kernels. Its text means nothing.
+  bool trial = false;
   // Requests with different salts must not share cached state.
   std::string cache_salt;
   // Passed through to plugins.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,10 +11,12 @@ namespace outrider {
 
 struct RequestView {
   const Request* request = nullptr;
-  // Tokens known, and how many of them have KV. The last one never has.
+  // Tokens known, and how many of them have KV. The last one never has. For a request that waits,
+  // `computed` is the prefix that it would find cached.
   int length = 0;
   int computed = 0;
-  // Pages held. A pass needs PagesFor(computed + its rows).
+  // Pages held, or for one that waits, those of that prefix which others hold. A pass needs
+  // PagesFor(computed + its rows), and takes the rest from the free ones.
   int pages = 0;
   // The largest draft that it may have now; depth 0 until its first token, and while it prefills.
   int max_depth = 0;
@@ -22,6 +25,8 @@ struct RequestView {
   int backlog = 0;
   // Whether every row of its prefill needs logits, for the prompt's log-probabilities.
   bool scores_prompt = false;
+  // Of `pages`, those that preempting it would not free.
+  int shared_pages = 0;
 
   // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
   int LogitRows(int tokens, int nodes) const {
@@ -64,10 +69,12 @@ struct DraftChoice {
   // Its place in the config's list.
   int proposer = 0;
   const Draft* draft = nullptr;
-  // How many nodes to verify, from 1 to draft->size, at which it starts. Whether node i is kept may
-  // depend on this draft only through confidence[0..i]: tokens, and later confidences, which follow
-  // from them, would bias the classic acceptance test.
+  // How many nodes to verify, from 1 to draft->size, at which it starts.
   int keep = 1;
+  // It is for the classic acceptance test. Then whether node i is kept may depend on this draft
+  // only through confidence[0..i]: tokens, and later confidences, which follow from them, would
+  // bias it.
+  bool classic_test = false;
 };
 
 // Counts of drafted tokens, so without the root.
@@ -78,18 +85,54 @@ struct RequestReport {
   int proposed = 0;
   int verified = 0;
   int accepted = 0;
+  // What the plan allowed.
+  int planned_depth = 0;
+  // The last node that the verifier accepted, even if the answer ended before it. 0 if none.
+  int last_node = 0;
+  // Tokens that proposers caught up on. It is less than planned if an earlier one offered a draft.
+  int caught_up = 0;
+};
+
+struct StepTimes {
+  // The whole step, by the host's clock.
+  double seconds = 0;
+  // Measured on the device.
+  double propose_seconds = 0;
+  double score_seconds = 0;
+  double verify_seconds = 0;
 };
 
 struct StepReport {
   // Of the target's pass.
   int rows = 0;
   int logit_rows = 0;
-  // Measured on the device.
-  double propose_seconds = 0;
-  double score_seconds = 0;
-  double verify_seconds = 0;
+  StepTimes times;
   // In the order of StepPlan::run. Valid during the call.
   std::span<const RequestReport> requests;
+};
+
+// A made-up request that has KV for all but the last `tokens` of its `length`. If that is 1, it
+// decodes: proposers catch up on `catch_up` tokens and draft to `depth`, and the target scores
+// `nodes` rows whatever they offer.
+struct TrialRequest {
+  int length = 2;
+  int tokens = 1;
+  int depth = 0;
+  int nodes = 1;
+  int catch_up = 1;
+};
+
+// Runs real steps on made-up requests.
+class StepTimer {
+ public:
+  virtual ~StepTimer() = default;
+  // Nothing, if they would not fit the limits or the pages.
+  virtual std::optional<StepTimes> Time(std::span<const TrialRequest> requests) = 0;
+};
+
+struct SchedulerStats {
+  // Of recent steps: the time that plain decoding would have needed, over the time that they took.
+  std::optional<double> speedup;
 };
 
 // Host policy: who runs and how far each drafts. It touches neither device nor pages, and cannot
@@ -99,9 +142,13 @@ class Scheduler {
  public:
   virtual ~Scheduler() = default;
 
+  // Called once, before any request, if there is a proposer. `timer` lasts for the call.
+  virtual void Calibrate(StepTimer& /*timer*/) {}
   virtual StepPlan Plan(const SchedulerView& view) = 0;
+  // The drafts are in the order of StepPlan::run.
   virtual void Trim(std::span<DraftChoice> /*drafts*/) {}
   virtual void Observe(const StepReport& /*report*/) {}
+  virtual SchedulerStats Stats() const { return {}; }
 };
 
 }  // namespace outrider

@@ -30,6 +30,7 @@ class Spy final : public Proposer, public Sampler {
   void Propose(const ProposeBatch& batch, const ProposeOutput& out) override {
     logits_.clear();
     inner_->Propose(batch, out);
+    if (batch.items[0].request->trial) return;
     Draft draft = {};
     device_.Download(&draft, out.drafts, sizeof(draft));
     device_.Wait();
@@ -84,6 +85,8 @@ void Main(const std::vector<std::string>& arguments) {
                               }},
               "the probe");
   config.mutable_proposers(0)->set_type_url("type.googleapis.com/test.Spy");
+
+  config.mutable_scheduler()->set_type_url("type.googleapis.com/outrider.fcfs.FcfsConfig");
 
   // A bias, even of 0, makes a proposer show its logits to the sampler.
   Request request = {.sampling = {.temperature = 0},

@@ -238,7 +238,7 @@ def test_the_server_knows_a_head_by_its_tensors_and_tests_it(
         json.dumps({"model": model, "decoder": {"type": "ByteLevel"}})
     )
     flags = [target.folder, "--tokenizer", tokenizer, "--device", device, "--max-num-seqs", 2]
-    with Server(build_dir, *flags, "--speculative-model", folder) as server:
+    with Server(build_dir, *flags, "--speculative-model", folder, "--scheduler", "fcfs") as server:
         assert re.search(r"warning .*drafts by eagle began right: .* another model", server.log)
         assert ask(server, "Hello", max_tokens=9).speculation["drafted_tokens"] > 0
         # Its copy of the target's embedding is not loaded.

@@ -48,6 +48,7 @@ def test_greedy_text_matches_transformers(build_dir, smollm2, device, size):
 @pytest.mark.parametrize("size", ["135M", "360M"])
 def test_a_real_draft_model_changes_no_answer(build_dir, smollm2, device, size):
     flags = ["--device", device, "--speculative-model", smollm2("135M"), "--max-model-len", 512]
+    flags += ["--scheduler", "fcfs"]
     with Server(build_dir, smollm2(size), *flags) as server:
         for prompt, temperature in zip(PROMPTS, [0, 0.7, 1], strict=True):
             fields = {"max_tokens": 32, "temperature": temperature, "seed": 7}

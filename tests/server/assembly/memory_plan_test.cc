@@ -4,6 +4,7 @@
 
 #include "runtime/model/model_library.h"
 #include "server/assembly/engine_settings.h"
+#include "server/assembly/memory_table.h"
 #include "tests/support/errors.h"
 
 namespace outrider::test {
@@ -41,7 +42,10 @@ BOOST_AUTO_TEST_CASE(AnUnstatedContextShrinksAndAStatedOneIsRefused) {
   config.set_gpu_memory_utilization(0.25);
   BOOST_TEST(Plan().context == (3 * 512 - 1) * kPageTokens);
   config.set_max_model_len(131072);
-  CheckError([&] { Plan(); }, {"max_model_len 131072", "24560 tokens"});
+  CheckError([&] { Plan(); },
+             {"max_model_len 131072", "gpu_memory_utilization to 0.42", "max_model_len to 24560"});
+  config.set_gpu_memory_utilization(0.42);
+  BOOST_TEST(Plan().context == 131072);
 }
 
 BOOST_AUTO_TEST_CASE(TheCpuTakesAModestPoolUnlessAsked) {
@@ -54,9 +58,24 @@ BOOST_AUTO_TEST_CASE(WhatCannotFitIsRefusedWithItsFigures) {
   config.set_kv_pages(1 << 20);
   CheckError([&] { Plan(); }, {"kv_pages", "28159"});
   needs.weight_bytes = 140 * kGiB;
-  CheckError([&] { Plan(); }, {"140.00 GiB of weights", "72.00 GiB", "gpu_memory_utilization"});
+  CheckError([&] { Plan(); },
+             {"140.00 GiB of weights", "72.00 GiB", "weights of at most 69.50 GiB", "int8"});
+  needs.weight_bytes = 72 * kGiB;
+  CheckError([&] { Plan(); }, {"raise gpu_memory_utilization to 0.94"});
   config.set_gpu_memory_utilization(1.5);
   CheckError([&] { Plan(); }, {"gpu_memory_utilization", "1.5"});
+}
+
+BOOST_AUTO_TEST_CASE(TheTableSaysWhatAProposerCosts) {
+  EngineFacts facts = {.pages = 4095, .proposers = {{.name = "draft"}}};
+  facts.memory = {{.owner = "target", .weight_bytes = 15 * kGiB, .kv_bytes = 8 * kGiB},
+                  {.owner = "draft", .weight_bytes = 2 * kGiB, .kv_bytes = 2 * kGiB}};
+  const std::vector<std::string> lines =
+      DescribeMemory(facts, {.page_count = 4096, .budget_bytes = 28 * kGiB});
+  BOOST_REQUIRE(lines.size() == 6U);
+  BOOST_TEST(lines[3] == "  total             17.00     0.00    10.00    27.00 of 28.00");
+  BOOST_TEST(lines[4] == "The KV pool holds 65520 tokens");
+  BOOST_TEST(lines[5] == "The memory of draft would hold the KV of 32768 more");
 }
 
 BOOST_AUTO_TEST_CASE(Llama8bNeedsItsPublishedSize) {

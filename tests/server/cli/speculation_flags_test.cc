@@ -50,6 +50,17 @@ BOOST_AUTO_TEST_CASE(SpeculativeConfigMakesAProposer) {
               "prompt_lookup_max in -sc has no effect", "greedy"});
 }
 
+BOOST_AUTO_TEST_CASE(TheSchedulerAndItsMarginCanBeChosen) {
+  const std::string fcfs = "scheduler { [type.googleapis.com/outrider.fcfs.FcfsConfig] {} }";
+  CheckFlags("--scheduler fcfs", fcfs);
+  CheckFlags("--speculative-slowdown-margin 0.25",
+             "scheduler { [type.googleapis.com/outrider.adaptive.AdaptiveConfig] { "
+             "slowdown_margin: 0.25 } }");
+  CheckFlags("--scheduler fcfs --speculative-slowdown-margin 0.25", fcfs, {"adaptive scheduler"});
+  CheckRefusals({{"serve m --scheduler fifo", "fcfs"},
+                 {"serve m --speculative-slowdown-margin=-1", "slowdown-margin"}});
+}
+
 BOOST_AUTO_TEST_CASE(ShorthandsAndDottedKeysSayTheSame) {
   for (const std::string& flags : std::vector<std::string>{
            "--spec-method draft_model --spec-model eagle-d --spec-tokens 2",

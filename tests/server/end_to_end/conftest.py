@@ -6,6 +6,9 @@ import pytest
 
 from support.server import Server
 
+# Drafts that do not depend on the clock, for tests that count them.
+FIXED = ["--scheduler", "fcfs"]
+
 
 @pytest.fixture(scope="session")
 def model_flags(smollm2, device):
@@ -23,14 +26,20 @@ def plain(build_dir, model_flags):
 @pytest.fixture(scope="session")
 def ngram(build_dir, model_flags):
     speculation = ["--speculative-model", "[ngram]", "--num-speculative-tokens", 8]
-    with Server(build_dir, *model_flags, *speculation) as server:
+    with Server(build_dir, *model_flags, *speculation, *FIXED) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def self_drafting(build_dir, model_flags):
     speculation = ["--speculative-model", model_flags[0], "--num-speculative-tokens", 3]
-    with Server(build_dir, *model_flags, *speculation) as server:
+    with Server(build_dir, *model_flags, *speculation, *FIXED) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def adaptive(build_dir, model_flags):
+    with Server(build_dir, *model_flags, "--speculative-model", "[ngram]") as server:
         yield server
 
 
@@ -45,7 +54,7 @@ def faulty_flags(build_dir):
             proposers {{
               [type.googleapis.com/tests.FaultyConfig] {{ switch_folder: "{folder}" }}
             }}""")
-        return ["--config", config, "--num-speculative-tokens", 3]
+        return ["--config", config, "--num-speculative-tokens", 3, *FIXED]
 
     return flags
 

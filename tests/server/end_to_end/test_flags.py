@@ -52,8 +52,8 @@ def serve(build_dir, dummy_flags):
     return start
 
 
-def complete(server, **fields):
-    return ask(server, PROMPT, max_tokens=12, ignore_eos=True, **fields)
+def complete(server, prompt=PROMPT):
+    return ask(server, prompt, max_tokens=12, ignore_eos=True, speculation={"fixed": True})
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -65,7 +65,7 @@ def test_a_launch_command_drafts_and_keeps_the_answer(serve, name):
 
 
 def test_a_flag_without_effect_gets_one_log_line(serve):
-    flags = ["--trust-remote-code", "--enable-prefix-caching", "--swap-space=4", "-tp=1"]
+    flags = ["--trust-remote-code", "--enable-chunked-prefill", "--swap-space=4", "-tp=1"]
     with serve("{model} " + " ".join(flags)) as server:
         for flag in flags:
             assert server.log.count(f" {flag.split('=')[0]} has no effect: ") == 1
@@ -75,8 +75,7 @@ def test_ngram_drafts_stop_at_the_speculative_max_model_len(serve):
     flags = "--spec-model ngram --ngram-prompt-lookup-max 2 --speculative-max-model-len 600"
     with serve("{model} " + flags) as server:
         assert complete(server).speculation["drafted_tokens"] > 0
-        longer = ask(server, PROMPT * 2, max_tokens=12, ignore_eos=True)
-        assert longer.speculation["drafted_tokens"] == 0
+        assert complete(server, PROMPT * 2).speculation["drafted_tokens"] == 0
 
 
 def test_a_range_of_batch_sizes_limits_the_drafts(serve):

@@ -55,8 +55,10 @@ def test_promtool_objects_only_to_colons(build_dir, dummy_flags, device):
     assert re.sub(colons, "", findings) == ""
 
 
-def test_the_manual_lists_exactly_what_is_served(ngram):
-    served = re.findall(r"(?m)^# TYPE (\S+?)(?:_bucket|_sum|_count)? ", ngram.get("/metrics")[1])
+def test_the_manual_lists_exactly_what_is_served(adaptive):
+    ask(adaptive, COPY)
+    text = adaptive.get("/metrics")[1]
+    served = re.findall(r"(?m)^# TYPE (\S+?)(?:_bucket|_sum|_count)? ", text)
     rows = re.findall(r"(?m)^\| (`.*?) \|", MANUAL.read_text())
     assert set(re.findall(r"`((?:vllm:|outrider_)\w+)", " ".join(rows))) == set(served)
 
@@ -101,6 +103,21 @@ def test_the_rate_covers_the_last_twenty_requests(ngram):
         )
         rates.append(first_rate(ngram))
     assert rates[0] != rates[1]
+
+
+def test_the_chosen_depths_and_the_estimated_speedup_are_shown(plain, adaptive):
+    depths = ["outrider_planned_draft_depth_count", "outrider_planned_draft_depth_sum"]
+    for fields, depth in [
+        ({"max_draft_tokens": 0}, 0),
+        ({"max_draft_tokens": 1, "fixed": True}, 1),
+    ]:
+        with changes(adaptive, *depths) as growth:
+            answer = ask(adaptive, COPY, speculation=fields, stream=True)
+        assert growth[0] == len(answer.pieces)
+        # The first token has no draft, and the last may have no room for one.
+        assert depth * (growth[0] - 2) <= growth[1] <= depth * (growth[0] - 1)
+    assert adaptive.metric("outrider_estimated_speedup") > 0
+    assert "outrider_estimated_speedup" not in plain.get("/metrics")[1]
 
 
 def test_time_for_a_chunk_and_for_a_token_are_apart(ngram):

@@ -49,6 +49,7 @@ def test_a_prompt_file_from_windows_reads_as_the_clean_one(outrider, model_flags
 
 def test_generate_closes_with_speed_and_acceptance(outrider, model_flags):
     flags = ["--raw", "--temperature", 0, "--stop", "five", "--speculative-model", "[ngram]"]
+    flags += ["--scheduler", "fcfs"]
     prompt = "one two three four five\n" * 2 + "one"
     result = outrider("generate", *model_flags, prompt, *flags)
     assert (result.returncode, result.stdout) == (0, " two three four \n")

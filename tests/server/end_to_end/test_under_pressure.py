@@ -16,6 +16,7 @@ def cramped(build_dir, smollm2, device):
     limits = ["--max-model-len", 64, "--num-gpu-blocks-override", 8, "--max-num-seqs", 8]
     speculation = ["--speculative-model", smollm2("135M"), "--num-speculative-tokens", 3]
     speculation += ["--speculative-max-model-len", 32, "--max-num-batched-tokens", 32]
+    speculation += ["--scheduler", "fcfs"]
     with Server(build_dir, smollm2("135M"), "--device", device, *limits, *speculation) as server:
         yield server
 

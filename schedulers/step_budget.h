@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "outrider/rows.h"
+#include "outrider/scheduler.h"
+
+namespace outrider {
+
+// Spends one step's rows and pages, first come first served, for the shipped schedulers. `view`
+// must outlive it. An index is into Plan().run, which begins with the requests that decode.
+class StepBudget {
+ public:
+  // Preempts the youngest requests until the rest fit, and gives each that decodes its row. Then
+  // come full drafts for those that `drafts_in_full` picks, prompts, and those drafts' catching up.
+  // Prompts leave `kept_rows` spare.
+  StepBudget(const PassLimits& limits, const SchedulerView& view,
+             const std::function<bool(const Request&)>& drafts_in_full, int kept_rows = 0);
+
+  const StepPlan& Plan() const { return plan_; }
+  const RequestView& ViewOf(size_t index) const { return *planned_[index]; }
+  size_t Decoding() const { return decoding_; }
+  // Whether prompts took all the rows that they could.
+  bool IsCrowded() const { return crowded_; }
+  // Rows that a draft could still take.
+  int SpareRows() const { return std::min(rows_, logit_rows_); }
+
+  // Raises a draft toward this size, as far as spare pages go. The request keeps them.
+  void GrowDraft(size_t index, int depth, int nodes);
+  // Grants up to `most` more rows of the backlog.
+  void AddCatchUp(size_t index, int most);
+
+ private:
+  void PreemptUntilAllFit();
+  bool Run(const RequestView& request);
+  void DraftInFull(std::span<const size_t> indexes);
+  bool CanAdmit(const RequestView& request) const;
+  void Admit();
+
+  const SchedulerView& view_;
+  std::span<const RequestView> running_;
+  int rows_;
+  int logit_rows_;
+  int spare_pages_;
+  int free_slots_;
+  size_t decoding_ = 0;
+  bool crowded_ = false;
+  StepPlan plan_;
+  std::vector<const RequestView*> planned_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,76 @@
+// The adaptive scheduler in the real engine. What it chooses depends on the clock, so its policy is
+// tested in adaptive_test.cc.
+#include <fmt/core.h>
+
+#include <boost/test/unit_test.hpp>
+#include <cmath>
+
+#include "tests/support/engine_rig.h"
+#include "tests/support/errors.h"
+
+namespace outrider::test {
+namespace {
+
+constexpr const char* kEagle3 =
+    R"("draft_vocab_size": 64, "eagle_aux_hidden_state_layer_ids": [1])";
+
+BOOST_AUTO_TEST_SUITE(adaptive)
+
+BOOST_AUTO_TEST_CASE(AnswersAreTheSameWhateverItChooses) {
+  std::vector<Request> requests = MixedRequests(11);
+  const Answers expected = EngineRig().Run(requests);
+  requests[2].fixed_drafts = true;
+  requests[3].max_draft_tokens = 0;
+  // Probes that may take all the time make it draft, although nothing pays with so small a target.
+  const std::string options = "calibration_seconds: 0.02 probe_share: 1";
+  CheckEverySituation(requests, expected, [&](EngineRig& rig) {
+    rig.WithAdaptive(options)
+        .WithNgram("min_length: 2")
+        .WithDraftModel({.hidden = 64, .layers = 1});
+  });
+  CheckEverySituation(requests, expected, [&](EngineRig& rig) {
+    rig.WithAdaptive(options).WithEagle(kEagle3, "tree {}");
+  });
+}
+
+BOOST_AUTO_TEST_CASE(FixedRequestsDraftAsUnderFcfs) {
+  std::vector<Request> requests = MixedRequests(8);
+  for (Request& request : requests) request.fixed_drafts = true;
+  const std::string limit = "engine { draft_limits { from_running_requests: 6 } }";
+  const Answers fcfs = EngineRig().With(limit).WithEagle(kEagle3).Run(requests, 3);
+  for (const auto& [id, answer] :
+       EngineRig().With(limit).WithAdaptive().WithEagle(kEagle3).Run(requests, 3)) {
+    BOOST_TEST(answer.speculation.drafted_tokens == fcfs.at(id).speculation.drafted_tokens);
+    BOOST_TEST(answer.speculation.accepted_tokens == fcfs.at(id).speculation.accepted_tokens);
+  }
+  BOOST_TEST(Total(fcfs).accepted_tokens > 0);
+}
+
+BOOST_AUTO_TEST_CASE(ItStartsWithinAnyLimits) {
+  const Request request = GreedyRequest(0, 1, 12);
+  for (const char* limits :
+       {"max_model_len: 2", "max_model_len: 3", "max_model_len: 5", "kv_pages: 1", "kv_pages: 2",
+        "max_num_seqs: 1 max_num_batched_tokens: 1", "max_num_seqs: 2 max_num_batched_tokens: 3",
+        "max_num_seqs: 1 max_num_batched_tokens: 700", "num_speculative_tokens: 63"}) {
+    BOOST_TEST_INFO_SCOPE(limits);
+    const std::string engine = fmt::format("engine {{ {} }}", limits);
+    EngineRig rig;
+    rig.With(engine)
+        .WithAdaptive("calibration_seconds: 0.2")
+        .WithDraftModel({.hidden = 64, .layers = 1});
+    CheckSameTokens(rig.Run({request}), EngineRig().With(engine).Run({request}));
+    BOOST_TEST(std::isfinite(rig.Start().Stats().scheduler.speedup.value_or(NAN)));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(BadOptionsAreRefusedByName) {
+  for (const std::string field : {"slowdown_margin", "probe_share", "calibration_seconds"}) {
+    CheckError([&] { EngineRig().WithAdaptive(field + ": -1").Start(); }, {field, "-1"});
+    CheckError([&] { EngineRig().WithAdaptive(field + ": nan").Start(); }, {field, "nan"});
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test
