@@ -1,10 +1,7 @@
 #include "step_policy.h"
 
 #include <algorithm>
-#include <complex>
-#include <numbers>
 #include <numeric>
-#include <tuple>
 #include <utility>
 
 #include "trimming.h"
@@ -22,21 +19,9 @@ constexpr double kGainForACrowd = 0.006;
 constexpr int kRequestsForARest = 10;
 // Time that first tokens have to spare is spent over this many steps.
 constexpr double kSettlingSteps = 16;
-// Unspent time for first tokens fades over so many of them.
-constexpr double kRememberedFirstTokens = 1000;
-// Probes may save up the time of this many plain steps.
-constexpr double kMostProbeSteps = 16;
-// And take this much of any answer's margin.
-constexpr double kProbesShareOfMargin = 0.5;
 // A deeper draft is asked for on the chance of good confidences if it adds less than this to a
 // step.
 constexpr double kNegligibleShare = 0.005;
-// The best that a probe could find.
-constexpr float kHopedRate = 0.9F;
-// PlainPace::bunching where a crowd's answers all end together.
-constexpr double kMostBunching = 4.1;
-// An answer that is expected to get this close to its limit is taken to end there.
-constexpr double kNearItsLimit = 0.9;
 
 }  // namespace
 
@@ -74,100 +59,6 @@ StepPolicy::StepPolicy(Experience& experience, StepBudget& budget, int waiting)
     members_[index].assignment = budget.Plan().run[index];
   }
   proposed_ = ProposedLoad(budget.Plan());
-}
-
-void StepPolicy::Survey(const StepBudget& budget) {
-  const std::vector<Assignment>& run = budget.Plan().run;
-  const size_t depth = experience_.limits.draft_depth;
-  reaches_.resize(budget.Decoding() * depth);
-  members_.reserve(run.size());
-  double prompt_tokens = 0;
-  double answer_tokens = 0;
-  // Each answer's progress as a point on a circle: evenly spread, they add up to nothing.
-  std::complex<double> phases;
-  for (size_t index = 0; index < run.size(); ++index) {
-    const RequestView& view = budget.ViewOf(index);
-    const Request& request = *view.request;
-    const bool answers = view.length > std::ssize(request.prompt);
-    Member& member = members_.emplace_back(
-        Member{&experience_.requests.at(request.id), run[index], view.length, view.backlog,
-               answers && index < budget.Decoding(), request.fixed_drafts});
-    plain_.AddChunk(view.computed + run[index].tokens, run[index].tokens,
-                    view.LogitRows(run[index].tokens, 1));
-    if (!answers) ++awaiting_;
-    if (!member.decodes) continue;
-
-    decoding_.AddChunk(view.length, 1, 1);
-    prompt_tokens += member.record->prefilled_tokens;
-    answer_tokens += ExpectedAnswer(view);
-    if (ExpectedAnswer(view) >= kNearItsLimit * request.max_tokens) {
-      const auto answered = static_cast<double>(view.length - std::ssize(request.prompt));
-      phases += std::polar(1.0, 2 * std::numbers::pi * answered / request.max_tokens);
-    }
-    if (member.fixed) continue;
-    member.drafter = static_cast<int>(drafters_.size());
-    drafters_.push_back(
-        Describe(index, view, std::span(reaches_).subspan(index * depth, view.max_depth)));
-  }
-
-  in_step_ = std::abs(phases) / std::max(decoding_.requests, 1);
-
-  base_ = plain_;
-  for (const Member& member : members_) {
-    if (!member.fixed) continue;
-    for (StepLoad* load : {&base_, &decoding_}) {
-      load->AddNodes(member.length, member.assignment.nodes - 1);
-      load->AddProposing(member.length, member.assignment);
-    }
-  }
-  const int rows = experience_.limits.pass.rows;
-  const double row_seconds = costs_.TargetSeconds({.rows = static_cast<double>(rows)}) / rows;
-  pace_ = {decoding_.requests, costs_.Seconds(decoding_),
-           answer_tokens > 0 ? row_seconds * prompt_tokens / answer_tokens : 0, experience_.margin,
-           Bunching(decoding_.requests)};
-  // Steps with prompts mostly go without drafts, so catching up must pay in the others.
-  if (pace_.step_seconds <= 0) return;
-  for (Drafter& drafter : drafters_)
-    drafter.arrears_seconds *= pace_.TokenSeconds() / pace_.step_seconds;
-}
-
-double StepPolicy::Bunching(int requests) const {
-  const double crowd = Crowd(requests);
-  return 1 + (kMostBunching - 1) * in_step_ * crowd * crowd;
-}
-
-// All of its tokens, those that it has included.
-double StepPolicy::ExpectedAnswer(const RequestView& view) const {
-  const auto prompt = static_cast<int>(view.request->prompt.size());
-  const int most = std::min(view.request->max_tokens, experience_.limits.pass.context - prompt);
-  return std::min<double>(most, std::max(experience_.answer_tokens, 2.0 * (view.length - prompt)));
-}
-
-Drafter StepPolicy::Describe(size_t index, const RequestView& view, std::span<float> reach) const {
-  const RequestRecord& record = *members_[index].record;
-  const float doubt = experience_.acceptance.Reach(record.acceptance, reach);
-  Drafter drafter = {index,
-                     view.length,
-                     reach,
-                     doubt,
-                     experience_.acceptance.PeersRate(record.acceptance),
-                     record.acceptance.offer_rate};
-
-  const int most_depth = experience_.limits.draft_depth;
-  drafter.answer_tokens = ExpectedAnswer(view);
-  const double left = drafter.answer_tokens - (view.length - std::ssize(view.request->prompt));
-  drafter.tokens_left = left;
-  // The end of an answer cuts its drafts short, and what is left of it is over in a moment.
-  drafter.slack_seconds = left <= most_depth ? INFINITY : record.slack_seconds;
-
-  drafter.usual_catch_up = std::clamp(view.backlog - 1, 0, most_depth);
-  if (const int arrears = view.backlog - 1 - most_depth; arrears > 0 && !reach.empty()) {
-    // After a pause, drafting may well stop again as soon.
-    const double served = record.drafted_at > 0 ? std::min<double>(left, arrears) : left;
-    const double tokens = drafter.ExpectedTokens(std::min(view.max_depth, 2));
-    drafter.arrears_seconds = costs_.CatchUpSeconds(arrears) * std::min(tokens / served, 1.0);
-  }
-  return drafter;
 }
 
 double StepPolicy::RateToBeat(const PlainPace& pace) const {
@@ -280,77 +171,6 @@ void StepPolicy::Widen(StepBudget& budget) const {
   }
 }
 
-// Drafts for those that have gone longest without, once probes have saved up for the first of them.
-// Others ride along for as much again, since a pass costs about the same for several.
-void StepPolicy::Probe(StepBudget& budget) {
-  if (awaiting_ > 0 || experience_.probe_seconds <= 0) return;
-  std::vector<const Drafter*> idle;
-  for (size_t i = 0; i < drafters_.size(); ++i) {
-    const Drafter& drafter = drafters_[i];
-    if (choice_.depths[i] > 0 || drafter.reach.empty()) continue;
-    const int backlog = budget.ViewOf(drafter.index).backlog;
-    if (costs_.CatchUpSeconds(backlog) <= experience_.probe_seconds) idle.push_back(&drafter);
-  }
-  if (idle.empty() || (!experience_.drafting && !CouldPay(budget.SpareRows()))) return;
-  std::ranges::sort(idle, {}, [&](const Drafter* drafter) {
-    const RequestRecord& record = *members_[drafter->index].record;
-    return std::tuple(!record.promising, record.drafted_at, drafter->index);
-  });
-
-  StepLoad load = ProposedLoad(budget.Plan());
-  for (const Drafter& drafter : drafters_) {
-    load.AddNodes(drafter.length, drafter.offer_rate * budget.Plan().run[drafter.index].depth);
-  }
-  const double before = costs_.Seconds(load);
-  double most = experience_.probe_seconds;
-  const double room = LeastRoom();
-  double tokens = pace_.requests;
-  for (const Drafter* drafter : idle) {
-    const RequestView& view = budget.ViewOf(drafter->index);
-    const int depth = members_[drafter->index].record->promising ? std::min(view.max_depth, 2) : 1;
-    load.AddProposing(view.length, {.depth = depth, .catch_up = view.backlog});
-    load.AddNodes(view.length, depth * drafter->offer_rate);
-    const double cost = costs_.Seconds(load) - before;
-    tokens += drafter->ExpectedTokens(depth) - 1;
-    const double overtaking = pace_.Charge(tokens, 0) - pace_.TokenSeconds();
-    if (cost > most || overtaking > room || budget.SpareRows() == 0) return;
-    if (probe_cost_ == 0) most = 2 * cost;
-    probe_cost_ = cost;
-    budget.GrowDraft(drafter->index, depth, depth + 1);
-    budget.AddCatchUp(drafter->index, view.backlog);
-    members_[drafter->index].forced_nodes = depth + 1;
-  }
-}
-
-// What the request with least to spare may yet lose because probes let others end before it.
-double StepPolicy::LeastRoom() const {
-  const double share = std::max(kProbesShareOfMargin * pace_.margin, experience_.probe_share);
-  double least = INFINITY;
-  for (const Drafter& drafter : drafters_) {
-    least = std::min(least,
-                     drafter.slack_seconds + share * drafter.answer_tokens * pace_.TokenSeconds());
-  }
-  return least;
-}
-
-// Whether drafting would pay at this load, if the text were as predictable as could be hoped.
-bool StepPolicy::CouldPay(int rows) const {
-  StepLoad load = decoding_;
-  double tokens = pace_.requests;
-  double chance = 1;
-  for (int pass = 0; pass < experience_.limits.draft_depth; ++pass) {
-    chance *= kHopedRate;
-    for (const Drafter& drafter : drafters_) {
-      if (pass >= std::ssize(drafter.reach) || rows-- <= 0) continue;
-      load.AddNodes(drafter.length, 1);
-      load.AddDraftPass(drafter.length, pass);
-      tokens += chance;
-    }
-    if (tokens / costs_.Seconds(load) > RateToBeat(pace_)) return true;
-  }
-  return false;
-}
-
 StepLoad StepPolicy::ProposedLoad(const StepPlan& plan) const {
   StepLoad load = plain_;
   for (size_t index = 0; index < members_.size(); ++index) {
@@ -411,69 +231,6 @@ void StepPolicy::Trim(std::span<DraftChoice> choices) {
   KeepWhatPays(costs_, proposed_, tokens_per_second_,
                costs_.Seconds(base_) + std::max(most_extra, choice_.extra_seconds), offers);
   for (size_t i = 0; i < choices.size(); ++i) choices[i].keep = offers[i].keep;
-}
-
-void StepPolicy::Learn(const StepReport& report) {
-  StepLoad load = plain_;
-  for (size_t index = 0; index < members_.size(); ++index) {
-    const RequestReport& outcome = report.requests[index];
-    const Member& member = members_[index];
-    // A proposer that must catch up drafts only if it is asked, and gets to the end.
-    const bool caught_up = outcome.caught_up >= member.backlog;
-    const int depth = caught_up ? member.assignment.depth : 0;
-    load.AddProposing(member.length, {.depth = depth, .catch_up = outcome.caught_up});
-    load.AddNodes(member.length, outcome.verified);
-    if (!member.decodes) continue;
-    RequestRecord& record = *member.record;
-    if (depth > 0 || member.draft) {
-      experience_.acceptance.Learn(record.acceptance, outcome,
-                                   member.draft ? &*member.draft : nullptr);
-      record.drafted_at = experience_.step;
-    }
-    experience_.acceptance.Age(record.acceptance, 1 + outcome.accepted + experience_.rested_steps);
-  }
-  experience_.rested_steps = 0;
-  Settle(report, load);
-  experience_.costs.Correct(load, report.times);
-}
-
-// Drafts are charged as the cost model prices them, which leaves out the noise of single steps.
-void StepPolicy::Settle(const StepReport& report, const StepLoad& load) {
-  const double seconds = costs_.Seconds(load);
-  const double plain = costs_.Seconds(plain_);
-  const double extra = seconds - costs_.Seconds(base_);
-  int accepted = 0;
-  for (const RequestReport& outcome : report.requests) accepted += outcome.accepted;
-  const double charge = pace_.Charge(pace_.requests + accepted, extra);
-  for (const Drafter& drafter : drafters_) {
-    members_[drafter.index].record->slack_seconds +=
-        pace_.Credit(1 + report.requests[drafter.index].accepted) - charge;
-  }
-
-  double& saved = experience_.first_token_seconds;
-  const int first_tokens = std::min(awaiting_, plain_.requests - pace_.requests);
-  saved = saved * std::max(1 - first_tokens / kRememberedFirstTokens, 0.0) +
-          awaiting_ * (experience_.margin * plain - std::max(extra, 0.0));
-  if (pace_.requests == 0) return;
-
-  StepLoad roots = {};
-  for (const Member& member : members_) {
-    if (member.decodes) roots.AddChunk(member.length, 1, 1);
-  }
-  const double token_seconds = costs_.Seconds(roots) / pace_.requests;
-  double& probes = experience_.probe_seconds;
-  double earned = 0;
-  for (size_t index = 0; index < members_.size(); ++index) {
-    if (probe_cost_ == 0 || members_[index].forced_nodes == 0) continue;
-    earned += report.requests[index].accepted * token_seconds;
-    members_[index].record->promising = report.requests[index].accepted > 0;
-  }
-  // What one earns is no comfort to the others that its probe slows.
-  probes += (pace_.requests == 1 ? earned : 0) - probe_cost_;
-  experience_.AddStep(seconds, plain + accepted * token_seconds);
-  // What is saved in good times would be spent at once when the load rises.
-  const bool all_draft = std::ranges::find(choice_.depths, 0) == choice_.depths.end();
-  probes = std::min(probes, (all_draft ? 1 : kMostProbeSteps) * pace_.step_seconds);
 }
 
 }  // namespace outrider::adaptive
