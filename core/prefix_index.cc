@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
+
+#include "core/random_seed.h"
 
 namespace outrider {
 namespace {
@@ -12,11 +13,6 @@ namespace {
 PageHash Hash(const void* data, size_t bytes, uint64_t seed) {
   const XXH128_hash_t hash = XXH3_128bits_withSeed(data, bytes, seed);
   return {hash.low64, hash.high64};
-}
-
-uint64_t RandomSeed() {
-  std::random_device entropy;
-  return uint64_t{entropy()} << 32 | entropy();
 }
 
 }  // namespace

@@ -62,14 +62,13 @@ void StepPolicy::Settle(const StepReport& report, const StepLoad& load) {
   }
   const double token_seconds = costs_.Seconds(roots) / pace_.requests;
   double& probes = experience_.probe_seconds;
-  double earned = 0;
   for (size_t index = 0; index < members_.size(); ++index) {
     if (probe_cost_ == 0 || members_[index].forced_nodes == 0) continue;
-    earned += report.requests[index].accepted * token_seconds;
     members_[index].record->promising = report.requests[index].accepted > 0;
   }
   // What one earns is no comfort to the others that its probe slows.
-  probes += (pace_.requests == 1 ? earned : 0) - probe_cost_;
+  const bool probed_alone = probe_cost_ != 0 && pace_.requests == 1;
+  probes += (probed_alone ? accepted * token_seconds : 0) - probe_cost_;
   experience_.AddStep(seconds, plain + accepted * token_seconds);
   // What is saved in good times would be spent at once when the load rises.
   const bool all_draft = std::ranges::find(choice_.depths, 0) == choice_.depths.end();

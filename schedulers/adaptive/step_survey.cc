@@ -38,8 +38,9 @@ void StepPolicy::Survey(const StepBudget& budget) {
 
     decoding_.AddChunk(view.length, 1, 1);
     prompt_tokens += member.record->prefilled_tokens;
-    answer_tokens += ExpectedAnswer(view);
-    if (ExpectedAnswer(view) >= kNearItsLimit * request.max_tokens) {
+    const double expected = ExpectedAnswer(view);
+    answer_tokens += expected;
+    if (expected >= kNearItsLimit * request.max_tokens) {
       const auto answered = static_cast<double>(view.length - std::ssize(request.prompt));
       phases += std::polar(1.0, 2 * std::numbers::pi * answered / request.max_tokens);
     }

@@ -3,9 +3,9 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <random>
 
 #include "core/paged_allocator.h"
+#include "core/random_seed.h"
 #include "outrider/operations.h"
 #include "server/assembly/engine_settings.h"
 #include "server/assembly/memory_plan.h"
@@ -121,12 +121,6 @@ void LogMemoryInUse(const MemoryInfo& before, const MemoryInfo& after, const Mem
       GiB(taken), GiB(taken - static_cast<int64_t>(after.allocated_bytes)));
 }
 
-uint64_t EngineSeed(const EngineConfig& config) {
-  if (config.has_seed()) return config.seed();
-  std::random_device entropy;
-  return uint64_t{entropy()} << 32 | entropy();
-}
-
 std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
                                    const CreateContext& context, const EngineConfig& config,
                                    std::vector<LoadLimit> load_limits) {
@@ -135,7 +129,7 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
                        .sampler = context.sampler,
                        .limits = context.limits,
                        .page_count = context.page_count,
-                       .seed = EngineSeed(config),
+                       .seed = config.has_seed() ? config.seed() : RandomSeed(),
                        .load_limits = std::move(load_limits)};
   for (size_t i = 0; i < chosen.proposers.size(); ++i) {
     const auto& proposer = chosen.proposers[i];

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <boost/json/parse.hpp>
 #include <ctime>
-#include <random>
 
+#include "core/random_seed.h"
 #include "server/http/percent_escape.h"
 #include "server/openai/request_limits.h"
 #include "server/openai/response_format.h"
@@ -18,11 +18,6 @@ namespace {
 
 // A larger body takes over a millisecond to tokenize, which the streams on its thread would feel.
 constexpr size_t kOffloadBytes = 8 << 10;
-
-uint64_t RandomBits() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>()(device);
-}
 
 boost::json::value ParseBody(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
@@ -90,7 +85,7 @@ Api::Api(ApiOptions options, const TextModel& model, const ResponderContext& con
       model_(model),
       context_(context),
       started_(std::time(nullptr)),
-      next_response_id_(RandomBits()) {}
+      next_response_id_(RandomSeed()) {}
 
 std::optional<HttpRefusal> Api::Screen(const HttpRequest& request) {
   const Route* route = FindRoute(request.path);
