@@ -4,6 +4,7 @@ target_include_directories(outrider_sdk INTERFACE include)
 
 # Shared, so that the program and every plugin see one copy of config.proto.
 add_library(outrider_core SHARED
+  checkpoint.cc
   config_reader.cc
   device_history.cc
   draft_tree.cc

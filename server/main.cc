@@ -7,7 +7,9 @@
 
 #include "outrider/error.h"
 #include "runtime/checkpoint/json_file.h"
+#include "runtime/parallel/job.h"
 #include "server/assembly/assembly.h"
+#include "server/assembly/ranks.h"
 #include "server/cli/command_line.h"
 #include "server/cli/commands.h"
 #include "server/cli/resolve_settings.h"
@@ -28,7 +30,20 @@ void RequireNamedFiles(const ServerConfig& server) {
   if (!folder.empty() && folder != "none") ReadTextFile(folder / "generation_config.json");
 }
 
-int Run(const CommandLine& command_line) {
+// Returns only on rank 0, where it is null if there is no other.
+std::unique_ptr<Job> StartRanks(const Config& config, const PluginRegistry& plugins) {
+  const Placement placement = FindPlacement(config);
+  if (placement.rank == 0) RequireNamedFiles(config.server());
+  if (placement.ranks == 1) return nullptr;
+  CheckRankCount(config, plugins, placement);
+  const ChildCommand children =
+      ChildCommandFor(config, std::filesystem::read_symlink("/proc/self/exe"));
+  if (placement.rank > 0) RunOtherRank(config, plugins, placement, children);
+  return std::make_unique<Job>(placement, children);
+}
+
+// `job` is the caller's, so that an error is reported before the other ranks exit.
+int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
   if (command_line.command == Command::kHelp) {
     std::cout << HelpText();
     return EXIT_SUCCESS;
@@ -46,13 +61,13 @@ int Run(const CommandLine& command_line) {
     if (!std::cout) throw Error("cannot write to standard output");
     return EXIT_SUCCESS;
   }
-  RequireNamedFiles(settings.config.server());
   if (!settings.hub_token.empty()) setenv("HF_TOKEN", settings.hub_token.c_str(), 1);
+  job = StartRanks(settings.config, plugins);
 
   if (command_line.command == Command::kServe) {
-    return Serve(settings.config, plugins) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return Serve(settings.config, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;
   }
-  Generate(settings, plugins);
+  Generate(settings, plugins, job.get());
   return EXIT_SUCCESS;
 }
 
@@ -60,12 +75,15 @@ int Run(const CommandLine& command_line) {
 }  // namespace outrider
 
 int main(int argc, char** argv) {
+  std::unique_ptr<outrider::Job> job;
   try {
-    return outrider::Run(outrider::ParseCommandLine({argv + 1, argv + argc}));
+    return outrider::Run(outrider::ParseCommandLine({argv + 1, argv + argc}), job);
   } catch (const std::exception& error) {
     std::string message = error.what();
     std::ranges::replace(message, '\n', ' ');
-    std::cerr << "outrider: " << message << '\n';
+    // In one write, since ranks share the stream.
+    std::cerr << "outrider: " + message + '\n';
+    if (job) job->Abandon(message);
     return EXIT_FAILURE;
   }
 }

@@ -55,15 +55,19 @@ outrider_add_test(engine_test EACH_DEVICE
     schedulers/adaptive_engine_test.cc
   LINK outrider_engine_rig)
 
+outrider_add_test(ranks_test EACH_DEVICE
+  SOURCES runtime/model/ranks_test.cc LINK outrider_engine_rig)
+add_dependencies(ranks_test outrider)
+
 outrider_add_test(policy_test
   SOURCES
     schedulers/adaptive_test.cc
     schedulers/fcfs_test.cc
     schedulers/simulation.cc
     server/assembly/memory_plan_test.cc
-  LINK outrider_assembly)
-target_compile_definitions(policy_test PRIVATE
-  SHAPE_8B="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes/8b")
+    server/assembly/rank_plan_test.cc
+  LINK outrider_assembly outrider_command_line)
+target_compile_definitions(policy_test PRIVATE SHAPES="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes")
 
 outrider_add_probe(draft_probe SOURCES plugins/eagle/draft_probe.cc LINK outrider_assembly)
 

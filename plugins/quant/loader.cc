@@ -1,6 +1,7 @@
 #include "loader.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -103,22 +104,25 @@ class Uploads {
 
 }  // namespace
 
-MemoryNeeds Loader::Needs(const QuantizerDescribeContext& context, const GroupingOf& grouping_of,
-                          bool reorders) {
+QuantizerNeeds Loader::Needs(const QuantizerDescribeContext& context, const GroupingOf& grouping_of,
+                             bool reorders) {
   const bool on_gpu = context.device_kind == DeviceKind::kCuda;
-  MemoryNeeds needs = {.workspace_bytes = on_gpu ? ExpansionBytes(context) : 0};
+  MemoryNeeds memory = {.workspace_bytes = on_gpu ? ExpansionBytes(context) : 0};
+  int input_step = 8;
   for (const WeightStack& stack : context.stacks) {
     for (const WeightModule& module : stack.modules) {
-      needs.weight_bytes +=
-          WeightBytes(context, grouping_of(module), module.outputs, stack.inputs) +
-          (reorders ? stack.inputs * sizeof(int32_t) : 0);
+      const std::optional<Grouping> grouping = grouping_of(module);
+      memory.weight_bytes += WeightBytes(context, grouping, module.outputs, stack.inputs) +
+                             (reorders ? stack.inputs * sizeof(int32_t) : 0);
+      if (grouping && grouping->size != kWholeRow)
+        input_step = std::lcm(input_step, grouping->size);
     }
   }
-  if (reorders) {
-    needs.workspace_bytes += DeviceMatrix::Bytes(on_gpu ? DType::kFloat16 : DType::kFloat32,
-                                                 context.use.max_rows, WidestInput(context));
-  }
-  return needs;
+  if (!reorders) return {memory, input_step};
+  memory.workspace_bytes += DeviceMatrix::Bytes(on_gpu ? DType::kFloat16 : DType::kFloat32,
+                                                context.use.max_rows, WidestInput(context));
+  // Any cut would leave each group with a few of its inputs.
+  return {memory, 0};
 }
 
 Loader::Loader(const QuantizerContext& context)
@@ -181,9 +185,12 @@ void Loader::Store(const Module& module, int inputs, const int32_t* order, Quant
   } else {
     fitted =
         DeviceArray<GroupScale>(device_, static_cast<size_t>(module.outputs) * source.Groups());
-    source.weights = uploads.Add(module.weights, Strides{inputs, 1});
+    source.weights = uploads.Add(module.weights, Strides{module.weights.shape[1], 1});
     source.fitted = fitted.Data();
-    backend_->Fit(source);
+    Source whole_rows = source;
+    whole_rows.inputs = static_cast<int>(module.weights.shape[1]);
+    backend_->Fit(whole_rows);
+    source.weights.first = module.first_input;
   }
   linear.Store(source, first_output);
   device_.Wait();

@@ -17,8 +17,8 @@ class Loader {
   using GroupingOf = std::function<std::optional<Grouping>(const WeightModule&)>;
 
   // `reorders` tells whether modules may have an order of their own.
-  static MemoryNeeds Needs(const QuantizerDescribeContext& context, const GroupingOf& grouping_of,
-                           bool reorders);
+  static QuantizerNeeds Needs(const QuantizerDescribeContext& context,
+                              const GroupingOf& grouping_of, bool reorders);
 
   explicit Loader(const QuantizerContext& context);
 

@@ -27,16 +27,24 @@ struct Module {
   // Absent if it comes as float `weights`.
   std::optional<Packed> packed;
   StoredTensor weights;
+  // Where the module's inputs begin in `weights`, whose rows are whole if they have one scale.
+  int first_input = 0;
   // As Source::order. Empty if inputs stay in their order.
   std::vector<int32_t> order;
 };
 
 // Throws Error, naming the tensor.
-inline Module FloatModule(const Checkpoint& checkpoint, const WeightModule& module, int inputs,
+inline Module FloatModule(const WeightRequest& request, const WeightModule& module,
                           const std::optional<Grouping>& grouping) {
+  if (!grouping || grouping->size != kWholeRow) {
+    return {.outputs = module.outputs, .grouping = grouping, .weights = request.Weights(module)};
+  }
+  const Cut& cut = request.stack.input_cut;
+  const WeightStack uncut = {.inputs = cut.Stored(request.stack.inputs)};
   return {.outputs = module.outputs,
           .grouping = grouping,
-          .weights = checkpoint.GetFloats(module.name + ".weight", {module.outputs, inputs})};
+          .weights = WeightRequest{request.checkpoint, uncut}.Weights(module),
+          .first_input = cut.before};
 }
 
 }  // namespace outrider::quant

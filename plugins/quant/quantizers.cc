@@ -27,7 +27,7 @@ class LoadTimeQuantizer final : public Quantizer {
  public:
   using Options = OptionsT;
 
-  static MemoryNeeds Describe(const Options& options, const QuantizerDescribeContext& context) {
+  static QuantizerNeeds Describe(const Options& options, const QuantizerDescribeContext& context) {
     if (!context.stored_format.empty()) {
       throw Error(
           fmt::format("the checkpoint is already quantized with {}, and cannot be quantized again",
@@ -44,7 +44,7 @@ class LoadTimeQuantizer final : public Quantizer {
     std::vector<Module> modules;
     modules.reserve(request.stack.modules.size());
     for (const WeightModule& module : request.stack.modules) {
-      modules.push_back(FloatModule(request.checkpoint, module, request.stack.inputs, grouping_));
+      modules.push_back(FloatModule(request, module, grouping_));
     }
     return loader_.Load(modules, request.stack.inputs);
   }
@@ -58,7 +58,7 @@ class CheckpointQuantizer final : public Quantizer {
  public:
   using Options = CheckpointConfig;
 
-  static MemoryNeeds Describe(const Options& options, const QuantizerDescribeContext& context) {
+  static QuantizerNeeds Describe(const Options& options, const QuantizerDescribeContext& context) {
     const StoredFormat format = ReadFormat(options, context);
     const auto grouping_of = [&](const WeightModule& module) {
       const std::optional<Scheme> scheme = format.SchemeOf(module.name);
@@ -74,8 +74,7 @@ class CheckpointQuantizer final : public Quantizer {
     std::vector<Module> modules;
     modules.reserve(request.stack.modules.size());
     for (const WeightModule& module : request.stack.modules) {
-      modules.push_back(
-          ReadStoredModule(format_, request.checkpoint, module, request.stack.inputs));
+      modules.push_back(ReadStoredModule(format_, request, module));
     }
     return loader_.Load(modules, request.stack.inputs);
   }

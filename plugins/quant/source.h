@@ -19,7 +19,7 @@ struct Strides {
 
 struct Floats {
   OUTRIDER_HOST_DEVICE float At(int output, int index) const {
-    const int64_t at = output * strides.output + index * strides.index;
+    const int64_t at = first + output * strides.output + index * strides.index;
     if (data == nullptr) return dummy.At(at);
     if (type == DType::kFloat32) return static_cast<const float*>(data)[at];
     const uint16_t bits = static_cast<const uint16_t*>(data)[at];
@@ -31,6 +31,7 @@ struct Floats {
   DType type = DType::kFloat32;
   Strides strides;
   DummyValues dummy;
+  int64_t first = 0;
 };
 
 // Unsigned integers, several to a word, the first in the lowest bits.

@@ -30,9 +30,9 @@ bool StaysInsideFolder(std::string_view name) {
 }
 
 // O_NONBLOCK keeps a named pipe from hanging the open; a regular file ignores it.
-File::File(std::filesystem::path path, int flags)
+File::File(std::filesystem::path path, int flags, int mode)
     : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+      descriptor_(open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)) {
   if (descriptor_ < 0) Fail("opened");
   struct stat status{};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {

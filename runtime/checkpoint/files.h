@@ -17,8 +17,8 @@ bool StaysInsideFolder(std::string_view name);
 // An open regular file. Every failure throws Error with its path and the cause.
 class File {
  public:
-  // `flags` are those of open(2).
-  File(std::filesystem::path path, int flags);
+  // `flags` and `mode` are those of open(2).
+  File(std::filesystem::path path, int flags, int mode = 0666);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();

@@ -1,5 +1,5 @@
 if(NOT OUTRIDER_HAS_CUDA)
-  outrider_add_library(outrider_cuda SOURCES attention_plan.cc no_cuda.cc)
+  outrider_add_library(outrider_cuda SOURCES attention_plan.cc no_cuda.cc no_nccl.cc)
   return()
 endif()
 
@@ -23,3 +23,14 @@ outrider_add_library(outrider_cuda
     kernels/streamed_product.cu
     kernels/weights.cu
   LINK CUDA::cublasLt CUDA::cudart spdlog::spdlog ${CMAKE_DL_LIBS})
+
+# Only the header is needed here: the library is loaded at run time.
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_HOME
+  PATH_SUFFIXES include)
+if(NCCL_INCLUDE_DIR)
+  target_sources(outrider_cuda PRIVATE nccl_exchange.cc kernels/parts.cu)
+  target_include_directories(outrider_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+else()
+  message(STATUS "Building without NCCL: a model runs on one GPU. Set NCCL_HOME to change that.")
+  target_sources(outrider_cuda PRIVATE no_nccl.cc)
+endif()

@@ -52,7 +52,9 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const CudaOptions& options) : options_(options) {
     cudaDeviceProp properties = {};
-    CheckCuda(cudaGetDeviceProperties(&properties, 0), "reading the GPU's properties");
+    CheckCuda(cudaSetDevice(options.ordinal), "choosing the GPU");
+    CheckCuda(cudaGetDeviceProperties(&properties, options.ordinal),
+              "reading the GPU's properties");
     name_ = properties.name;
     stream_ = Own<StreamHandle>("creating a stream", [](cudaStream_t* stream) {
       return cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
@@ -242,6 +244,11 @@ std::optional<std::string> WhyNoCuda() {
   if (result != cudaSuccess) return cudaGetErrorString(result);
   if (major < 8) return fmt::format("the GPU has compute capability {}, and 8 is needed", major);
   return std::nullopt;
+}
+
+int CudaDeviceCount() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
 std::unique_ptr<Device> MakeCudaDevice(const CudaOptions& options) {

@@ -18,12 +18,17 @@ struct CudaOptions {
   bool use_graphs = true;
   // Leaves every matrix product to cuBLASLt, as the yardstick of benchmarks.
   bool only_cublas = false;
+  // Among the visible GPUs.
+  int ordinal = 0;
 };
 
 // Why the first GPU cannot be used, or nothing if it can.
 std::optional<std::string> WhyNoCuda();
 
-// Opens the first GPU. Throws Error if WhyNoCuda has a reason.
+// How many GPUs are visible.
+int CudaDeviceCount();
+
+// Opens a GPU, for the calling thread. Throws Error if WhyNoCuda has a reason.
 std::unique_ptr<Device> MakeCudaDevice(const CudaOptions& options);
 
 }  // namespace outrider

@@ -27,5 +27,7 @@ constexpr size_t CudaSamplerWorkspaceBytes(int rows, int vocabulary) {
 
 // For what CUDA itself allocates after the plan is made: kernel code, graphs and cuBLAS's tables.
 inline constexpr size_t kCudaReserveBytes = size_t{1} << 30;
+// For NCCL's code and buffers.
+inline constexpr size_t kNcclReserveBytes = size_t{1} << 30;
 
 }  // namespace outrider

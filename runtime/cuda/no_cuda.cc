@@ -6,6 +6,8 @@ namespace outrider {
 
 std::optional<std::string> WhyNoCuda() { return "this build has no CUDA support"; }
 
+int CudaDeviceCount() { return 0; }
+
 std::unique_ptr<Device> MakeCudaDevice(const CudaOptions& /*options*/) {
   throw Error("cannot use the GPU: " + *WhyNoCuda());
 }

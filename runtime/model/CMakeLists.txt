@@ -1,3 +1,5 @@
 outrider_add_library(outrider_model
-  SOURCES dense_loader.cc device_spec.cc model_library.cc transformer.cc transformer_weights.cc
-  LINK outrider_checkpoint outrider_core outrider_cpu outrider_cuda)
+  SOURCES
+    collectives.cc dense_loader.cc device_spec.cc follower.cc model_library.cc rank_group.cc
+    shard.cc spread_model.cc transformer.cc transformer_weights.cc
+  LINK outrider_checkpoint outrider_core outrider_cpu outrider_cuda outrider_parallel)

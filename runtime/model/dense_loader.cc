@@ -4,11 +4,11 @@
 
 namespace outrider {
 
-MemoryNeeds DenseLoader::Describe(const QuantizerDescribeContext& context) {
-  MemoryNeeds needs;
+QuantizerNeeds DenseLoader::Describe(const QuantizerDescribeContext& context) {
+  QuantizerNeeds needs = {.input_step = 8};
   for (const WeightStack& stack : context.stacks) {
     for (const WeightModule& module : stack.modules) {
-      needs.weight_bytes += context.dense_weight_bytes * module.outputs * stack.inputs;
+      needs.memory.weight_bytes += context.dense_weight_bytes * module.outputs * stack.inputs;
     }
   }
   return needs;
@@ -17,10 +17,7 @@ MemoryNeeds DenseLoader::Describe(const QuantizerDescribeContext& context) {
 std::unique_ptr<DenseLinear> DenseLoader::LoadDense(const WeightRequest& request) {
   std::vector<StoredTensor> parts;
   parts.reserve(request.stack.modules.size());
-  for (const WeightModule& module : request.stack.modules) {
-    parts.push_back(request.checkpoint.GetFloats(module.name + ".weight",
-                                                 {module.outputs, request.stack.inputs}));
-  }
+  for (const WeightModule& module : request.stack.modules) parts.push_back(request.Weights(module));
   return ops_.LoadMatrix(parts, use_);
 }
 

@@ -13,7 +13,7 @@ class DenseLoader final : public Quantizer {
  public:
   DenseLoader(Operations& ops, const LinearUse& use) : ops_(ops), use_(use) {}
 
-  static MemoryNeeds Describe(const QuantizerDescribeContext& context);
+  static QuantizerNeeds Describe(const QuantizerDescribeContext& context);
 
   std::unique_ptr<DenseLinear> LoadDense(const WeightRequest& request);
   std::unique_ptr<Linear> Load(const WeightRequest& request) override { return LoadDense(request); }

@@ -1,7 +1,11 @@
 #include "runtime/model/device_spec.h"
 
+#include <algorithm>
+
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/machine.h"
 #include "runtime/cuda/attention_plan.h"
+#include "runtime/cuda/cuda_device.h"
 #include "runtime/cuda/cuda_sizes.h"
 
 namespace outrider {
@@ -20,9 +24,25 @@ size_t DeviceSpec::AttentionWorkspaceBytes(const AttentionShape& shape,
                                    : CpuAttentionWorkspaceBytes(shape, limits);
 }
 
-size_t DeviceSpec::OverheadBytes(int logit_rows, int vocabulary) const {
+size_t DeviceSpec::SamplerBytes(int logit_rows, int vocabulary) const {
+  return kind == DeviceKind::kCuda ? CudaSamplerWorkspaceBytes(logit_rows, vocabulary) : 0;
+}
+
+size_t DeviceSpec::ReserveBytes(int ranks) const {
   if (kind == DeviceKind::kCpu) return 0;
-  return kCudaReserveBytes + CudaSamplerWorkspaceBytes(logit_rows, vocabulary);
+  return kCudaReserveBytes + (ranks > 1 ? kNcclReserveBytes : 0);
+}
+
+std::unique_ptr<Device> DeviceSpec::Open(const DeviceOptions& options) const {
+  if (kind == DeviceKind::kCpu) {
+    return MakeCpuDevice(options.cpu_threads > 0
+                             ? options.cpu_threads
+                             : std::max(cpu::UsableCores() / options.local_ranks, 1));
+  }
+  // A launcher may show each process only its own GPUs.
+  return MakeCudaDevice({.activation_type = activation_type,
+                         .use_graphs = options.use_graphs,
+                         .ordinal = options.local_rank % std::max(CudaDeviceCount(), 1)});
 }
 
 }  // namespace outrider

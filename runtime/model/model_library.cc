@@ -1,5 +1,8 @@
 #include "runtime/model/model_library.h"
 
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
 #include <optional>
 #include <utility>
 
@@ -10,14 +13,14 @@
 #include "runtime/checkpoint/vocabulary_file.h"
 #include "runtime/checkpoint/weights.h"
 #include "runtime/model/dense_loader.h"
+#include "runtime/model/spread_model.h"
 #include "runtime/model/transformer.h"
-#include "runtime/model/transformer_weights.h"
 
 namespace outrider {
 
 class ModelLibrary::Source final : public ModelSource {
  public:
-  Source(const ModelLibrary& library, ModelConfig config)
+  Source(ModelLibrary& library, ModelConfig config)
       : library_(library),
         config_(std::move(config)),
         folder_(Locate(ModelFiles::kDescription)),
@@ -43,10 +46,9 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   MemoryNeeds Needs(const ModelOptions& options) override {
-    const DeviceSpec& device = library_.device_;
-    const MemoryNeeds matrices = MatrixNeeds(
-        AllLayerStacks(Shape()), {device.RowBucket(options.limits.rows)}, Shape().stored_type);
-    return TransformerNeeds(device, Shape(), matrices, options);
+    const int ranks = Ranks();
+    if (ranks > 1) library_.other_ranks_ += ShardNeeds(1, ranks, {options.limits});
+    return ShardNeeds(0, ranks, options);
   }
 
   std::unique_ptr<Checkpoint> OpenCheckpoint() override {
@@ -57,9 +59,30 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) override {
-    auto loader = MatrixLoader(device, AllLayerStacks(Shape()),
-                               {device.RowBucket(options.limits.rows)}, Shape().stored_type);
-    return LoadTransformer(device, Shape(), *OpenCheckpoint(), std::move(loader), options);
+    std::unique_ptr<Model> model;
+    if (Ranks() > 1) {
+      RankGroup& group = *library_.group_;
+      model = LoadSpreadModel(group, device, config_, ConfigJson(), options,
+                              [&] { return LoadShard(device, &group.GetExchange(), options); });
+    } else {
+      if (library_.ranks_ > 1 && !config_.has_tensor_parallel_size()) {
+        spdlog::info("{} runs on rank 0 alone, since {} ranks do not divide it", Name(),
+                     library_.ranks_);
+      }
+      model = LoadShard(device, nullptr, options).model;
+    }
+    if (device.Kind() != DeviceKind::kCpu) WarmUp(*model, device, options.limits);
+    return model;
+  }
+
+  LoadedShard LoadShard(Device& device, Exchange* exchange, const ModelOptions& options) {
+    const LinearUse use = {device.RowBucket(options.limits.rows)};
+    const Shard shard =
+        exchange != nullptr ? ShardFor(exchange->Rank(), exchange->Ranks(), use) : Shard(Shape());
+    auto loader = MatrixLoader(device, shard.AllStacks(), use, Shape().stored_type);
+    const std::unique_ptr<Checkpoint> checkpoint = OpenCheckpoint();
+    return {LoadTransformer({device, shard, *checkpoint, std::move(loader), exchange}, options),
+            exchange != nullptr ? Fingerprint(*checkpoint) : ""};
   }
 
   std::string ConfigJson() override { return ReadConfigJson(folder_); }
@@ -69,13 +92,7 @@ class ModelLibrary::Source final : public ModelSource {
 
   MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
                           DType stored) override {
-    const QuantizerDescribeContext context = Describe(library_.device_, stacks, use, stored);
-    if (!config_.has_quantizer()) return DenseLoader::Describe(context);
-    try {
-      return Quantizers().describe(config_.quantizer(), context);
-    } catch (const Error& error) {
-      throw Error(Name() + ": " + error.what());
-    }
+    return NeedsOfQuantizer(stacks, use, stored).memory;
   }
 
   std::unique_ptr<Quantizer> MatrixLoader(Device& device, std::span<const WeightStack> stacks,
@@ -86,6 +103,46 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
  private:
+  int Ranks() {
+    const int all = library_.ranks_;
+    if (!config_.has_tensor_parallel_size()) return Divides(all, Shape()) ? all : 1;
+    const int wanted = config_.tensor_parallel_size();
+    if (wanted != 1 && wanted != all) {
+      throw Error(fmt::format("{}: its tensor_parallel_size must be 1 or the target's {}, not {}",
+                              Name(), all, wanted));
+    }
+    // The target's size was checked before the ranks started.
+    if (!Divides(wanted, Shape())) {
+      throw Error(fmt::format("{}: {} ranks do not divide it; set its tensor_parallel_size to 1",
+                              Name(), wanted));
+    }
+    return wanted;
+  }
+
+  Shard ShardFor(int rank, int ranks, const LinearUse& use) {
+    const QuantizerNeeds whole =
+        NeedsOfQuantizer(Shard(Shape()).AllStacks(), use, Shape().stored_type);
+    return Shard(Shape(), rank, ranks, whole.input_step);
+  }
+
+  MemoryNeeds ShardNeeds(int rank, int ranks, const ModelOptions& options) {
+    const LinearUse use = {library_.device_.RowBucket(options.limits.rows)};
+    const Shard shard = ShardFor(rank, ranks, use);
+    return TransformerNeeds(library_.device_, shard,
+                            MatrixNeeds(shard.AllStacks(), use, Shape().stored_type), options);
+  }
+
+  QuantizerNeeds NeedsOfQuantizer(std::span<const WeightStack> stacks, const LinearUse& use,
+                                  DType stored) const {
+    const QuantizerDescribeContext context = Describe(library_.device_, stacks, use, stored);
+    if (!config_.has_quantizer()) return DenseLoader::Describe(context);
+    try {
+      return Quantizers().describe(config_.quantizer(), context);
+    } catch (const Error& error) {
+      throw Error(Name() + ": " + error.what());
+    }
+  }
+
   std::filesystem::path Locate(ModelFiles files) const {
     return LocateModel(config_.path(), config_.revision(), files, library_.hub_);
   }
@@ -101,7 +158,7 @@ class ModelLibrary::Source final : public ModelSource {
     return library_.plugins_.Find<QuantizerFactory>(config_.quantizer(), "quantizer");
   }
 
-  const ModelLibrary& library_;
+  ModelLibrary& library_;
   ModelConfig config_;
   std::filesystem::path folder_;
   std::optional<ModelShape> shape_;
@@ -120,6 +177,11 @@ ModelSource& ModelLibrary::Open(const ModelConfig& config) {
   std::unique_ptr<ModelSource>& source = sources_[config.SerializeAsString()];
   if (!source) source = std::make_unique<Source>(*this, config);
   return *source;
+}
+
+LoadedShard ModelLibrary::LoadShard(const ModelConfig& config, Device& device, Exchange& exchange,
+                                    const ModelOptions& options) {
+  return static_cast<Source&>(Open(config)).LoadShard(device, &exchange, options);
 }
 
 }  // namespace outrider

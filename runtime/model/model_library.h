@@ -3,13 +3,18 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "core/plugin_registry.h"
 #include "outrider/model_source.h"
 #include "runtime/checkpoint/hub.h"
+#include "runtime/exchange.h"
 #include "runtime/model/device_spec.h"
 
 namespace outrider {
+
+class RankGroup;
+struct LoadedShard;
 
 // Finds Hugging Face models in folders and on the hub. For one thread at a time.
 class ModelLibrary final : public ModelCatalog {
@@ -20,9 +25,22 @@ class ModelLibrary final : public ModelCatalog {
 
   // Call it before any source's Needs. It comes later than Open, since the target's own type
   // decides the device's.
-  void PlanFor(const DeviceSpec& device) { device_ = device; }
+  void PlanFor(const DeviceSpec& device, int ranks = 1) {
+    device_ = device;
+    ranks_ = ranks;
+  }
+  // With several ranks, call it before any source's Load.
+  void SpreadOver(RankGroup& group) { group_ = &group; }
 
   ModelSource& Open(const ModelConfig& config) override;
+
+  // A source's Needs are rank 0's. This is the most that any other rank needs, for all the calls
+  // since it was last taken.
+  MemoryNeeds TakeNeedsOfOtherRanks() { return std::exchange(other_ranks_, {}); }
+
+  // For a rank other than 0, whose device and exchange must outlive the shard. Throws Error.
+  LoadedShard LoadShard(const ModelConfig& config, Device& device, Exchange& exchange,
+                        const ModelOptions& options);
 
  private:
   class Source;
@@ -31,6 +49,9 @@ class ModelLibrary final : public ModelCatalog {
   HubSettings hub_;
   std::string stored_format_reader_;
   DeviceSpec device_;
+  int ranks_ = 1;
+  RankGroup* group_ = nullptr;
+  MemoryNeeds other_ranks_;
   // By serialized config.
   std::map<std::string, std::unique_ptr<ModelSource>> sources_;
 };

@@ -11,14 +11,13 @@
 namespace outrider {
 namespace {
 
-std::string LayerPrefix(int layer) { return "model.layers." + std::to_string(layer) + "."; }
-
 class WeightReader {
  public:
-  WeightReader(Device& device, const ModelShape& shape, const Checkpoint& checkpoint,
+  WeightReader(Device& device, const Shard& shard, const Checkpoint& checkpoint,
                Quantizer& matrices, const PassLimits& limits)
       : ops_(device.Ops()),
-        shape_(shape),
+        shard_(shard),
+        shape_(shard.whole),
         checkpoint_(checkpoint),
         matrices_(matrices),
         head_use_{device.RowBucket(limits.logit_rows), true} {}
@@ -28,14 +27,13 @@ class WeightReader {
     return ops_.LoadVector({&tensor, 1});
   }
 
-  std::unique_ptr<DenseLinear> TokenTable(const std::string& module) const {
-    return DenseLoader(ops_, head_use_)
-        .LoadDense({checkpoint_, {{{module, shape_.vocabulary}}, shape_.hidden}});
+  std::unique_ptr<DenseLinear> TokenTable(const WeightStack& stack) const {
+    return DenseLoader(ops_, head_use_).LoadDense({checkpoint_, stack});
   }
 
   LayerWeights Layer(int index) const {
-    const std::string layer = LayerPrefix(index);
-    const LayerStacks stacks(shape_, index);
+    const std::string layer = "model.layers." + std::to_string(index) + ".";
+    const LayerStacks stacks = shard_.Stacks(index);
     LayerWeights weights;
     weights.attention_norm = Norm(layer + "input_layernorm", shape_.hidden);
     weights.qkv = Project(stacks.qkv, shape_.qkv_bias);
@@ -56,9 +54,7 @@ class WeightReader {
     if (has_bias) {
       std::vector<StoredTensor> parts;
       parts.reserve(stack.modules.size());
-      for (const WeightModule& module : stack.modules) {
-        parts.push_back(checkpoint_.GetFloats(module.name + ".bias", {module.outputs}));
-      }
+      for (const WeightModule& module : stack.modules) parts.push_back(Bias(module));
       projection.bias = ops_.LoadVector(parts);
     } else {
       for (const WeightModule& module : stack.modules) RefuseBias(module);
@@ -66,16 +62,23 @@ class WeightReader {
     return projection;
   }
 
+  StoredTensor Bias(const WeightModule& module) const {
+    const Cut& cut = module.output_cut;
+    return checkpoint_.GetFloats(module.name + ".bias", {cut.Stored(module.outputs)})
+        .Part({cut.before, module.outputs}, {0, 1});
+  }
+
   // Some quantizing tools store a bias of zeros where the model has none.
   void RefuseBias(const WeightModule& module) const {
     const std::string name = module.name + ".bias";
     if (!checkpoint_.Has(name)) return;
-    const StoredTensor bias = checkpoint_.GetFloats(name, {module.outputs});
+    const StoredTensor bias = Bias(module);
     if (std::ranges::count(JoinAsFloats({&bias, 1}), 0.0F) == module.outputs) return;
     throw Error("tensor " + name + " is not zero, but config.json gives that layer no bias");
   }
 
   Operations& ops_;
+  const Shard& shard_;
   const ModelShape& shape_;
   const Checkpoint& checkpoint_;
   Quantizer& matrices_;
@@ -84,42 +87,22 @@ class WeightReader {
 
 }  // namespace
 
-LayerStacks::LayerStacks(const ModelShape& shape, int layer) {
-  const std::string attention = LayerPrefix(layer) + "self_attn.";
-  const std::string mlp = LayerPrefix(layer) + "mlp.";
-  const AttentionShape& heads = shape.attention;
-  qkv = {{{attention + "q_proj", heads.QueryWidth()},
-          {attention + "k_proj", heads.KvWidth()},
-          {attention + "v_proj", heads.KvWidth()}},
-         shape.hidden};
-  output = {{{attention + "o_proj", shape.hidden}}, heads.QueryWidth()};
-  gate_up = {{{mlp + "gate_proj", shape.intermediate}, {mlp + "up_proj", shape.intermediate}},
-             shape.hidden};
-  down = {{{mlp + "down_proj", shape.hidden}}, shape.intermediate};
-}
-
-std::vector<WeightStack> AllLayerStacks(const ModelShape& shape) {
-  std::vector<WeightStack> all;
-  for (int layer = 0; layer < shape.Layers(); ++layer) {
-    const LayerStacks stacks(shape, layer);
-    all.insert(all.end(), {stacks.qkv, stacks.output, stacks.gate_up, stacks.down});
-  }
-  return all;
-}
-
-TransformerWeights::TransformerWeights(Device& device, const ModelShape& shape,
+TransformerWeights::TransformerWeights(Device& device, const Shard& shard,
                                        const Checkpoint& checkpoint,
                                        std::unique_ptr<Quantizer> layer_loader,
                                        const PassLimits& limits)
     : loader(std::move(layer_loader)) {
-  const WeightReader reader(device, shape, checkpoint, *loader, limits);
+  const ModelShape& shape = shard.whole;
+  const WeightReader reader(device, shard, checkpoint, *loader, limits);
   // A tied checkpoint may keep its one table under either name.
   const bool only_head = shape.tied_embedding && !checkpoint.Has("model.embed_tokens.weight") &&
                          checkpoint.Has("lm_head.weight");
-  embedding = reader.TokenTable(only_head ? "lm_head" : "model.embed_tokens");
+  const std::string table = only_head ? "lm_head" : "model.embed_tokens";
+  if (shard.rank == 0) embedding = reader.TokenTable({{{table, shape.vocabulary}}, shape.hidden});
   for (int index = 0; index < shape.Layers(); ++index) layers.push_back(reader.Layer(index));
   final_norm = reader.Norm("model.norm", shape.hidden);
-  if (!shape.tied_embedding) untied_head = reader.TokenTable("lm_head");
+  if (shape.tied_embedding && shard.ranks == 1) return;
+  own_head = reader.TokenTable(shard.OutputHead(shape.tied_embedding ? table : "lm_head"));
 }
 
 }  // namespace outrider

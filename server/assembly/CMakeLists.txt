@@ -1,5 +1,5 @@
 outrider_add_library(outrider_assembly
-  SOURCES assembly.cc engine_settings.cc memory_plan.cc memory_table.cc
+  SOURCES assembly.cc description.cc engine_settings.cc memory_plan.cc memory_table.cc ranks.cc
   LINK outrider_model spdlog::spdlog)
 # Whatever assembles an engine loads these at run time.
 add_dependencies(outrider_assembly

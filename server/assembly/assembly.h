@@ -15,6 +15,8 @@
 
 namespace outrider {
 
+class Job;
+
 // The folder that holds the running program's bin/, with lib/ and share/ beside it.
 std::filesystem::path InstallPrefix();
 
@@ -31,8 +33,9 @@ class Assembly {
  public:
   // Fetches the models, plans memory, loads and logs what it did. `plugins` must hold every plugin
   // that `config` uses. With no verifier or scheduler there, it takes `rejection` and `adaptive`.
-  // Throws Error with one message that names the cause.
-  Assembly(const Config& config, const PluginRegistry& plugins);
+  // `job` has the other ranks, if there are any, and must outlive it. Throws Error with one message
+  // that names the cause.
+  Assembly(const Config& config, const PluginRegistry& plugins, Job* job = nullptr);
   ~Assembly();
 
   // For one thread at a time.

@@ -33,8 +33,10 @@ struct EngineFacts {
   int pages = 0;
   // In the config's order.
   std::vector<ProposerFacts> proposers;
-  // The target's, the engine's, and then each proposer's.
+  // On rank 0: the target's, the engine's, and then each proposer's.
   std::vector<MemoryUse> memory;
+  // The same on each other rank. Empty if there is none.
+  std::vector<MemoryUse> memory_of_other_ranks;
   bool caches_prefixes = false;
 };
 

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "outrider/error.h"
-#include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_device.h"
 
 namespace outrider {
@@ -48,10 +47,10 @@ DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
   return {DeviceKind::kCpu, DType::kFloat32};
 }
 
-std::unique_ptr<Device> OpenDevice(const EngineConfig& config, const DeviceSpec& spec) {
+DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& placement) {
   if (config.has_cpu_threads()) InRange("cpu_threads", config.cpu_threads(), 1, 1024);
-  if (spec.kind == DeviceKind::kCpu) return MakeCpuDevice(config.cpu_threads());
-  return MakeCudaDevice({spec.activation_type, !config.enforce_eager()});
+  return {!config.enforce_eager(), config.cpu_threads(), placement.local_rank,
+          placement.local_ranks};
 }
 
 Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& target) {

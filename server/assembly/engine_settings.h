@@ -1,7 +1,6 @@
 // Fills in an EngineConfig's defaults and checks its values. Errors name the config field.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "core/request_table.h"
@@ -9,12 +8,13 @@
 #include "outrider/context.h"
 #include "outrider/device.h"
 #include "runtime/model/device_spec.h"
+#include "runtime/parallel/placement.h"
 
 namespace outrider {
 
 // Throws Error if the device that the config insists on is not there or cannot use its dtype.
 DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target);
-std::unique_ptr<Device> OpenDevice(const EngineConfig& config, const DeviceSpec& spec);
+DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& placement);
 
 // The context is the most that was asked for; the memory plan may still lower it.
 Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& target);

@@ -35,28 +35,34 @@ std::string AdviseShare(DeviceKind device, const MemoryInfo& memory, int64_t byt
   return fmt::format("raise gpu_memory_utilization to {:.2f}, or ", std::ceil(share * 100) / 100);
 }
 
-}  // namespace
+// In bytes.
+struct Ledger {
+  // In pages, which may be fewer than none.
+  int64_t Room() const { return (budget - weights - buffers) / page_bytes; }
 
-MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const MemoryInfo& memory,
-                      const PassLimits& limits, const MemoryNeeds& needs) {
-  const int64_t budget = Budget(config, device, memory);
-  const auto weights = static_cast<int64_t>(needs.weight_bytes);
-  const auto buffers =
-      static_cast<int64_t>(needs.workspace_bytes + needs.bytes_per_slot * limits.requests);
-  const auto page_bytes = static_cast<int64_t>(needs.bytes_per_token * kPageTokens);
+  MemoryInfo memory;
+  int64_t budget;
+  int64_t weights;
+  int64_t buffers;
+  int64_t page_bytes;
+};
+
+MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
+                    const Ledger& ledger) {
+  const auto& [memory, budget, weights, buffers, page_bytes] = ledger;
   // Less the null page. A token's index in the pool has 31 bits.
-  const int64_t fitting =
-      std::min<int64_t>((budget - weights - buffers) / page_bytes, INT32_MAX / kPageTokens) - 1;
+  const int64_t fitting = std::min<int64_t>(ledger.Room(), INT32_MAX / kPageTokens) - 1;
   if (fitting < 1) {
     const int64_t least_kv = (PagesFor(std::min(limits.context, kUsefulContext)) + 1) * page_bytes;
     throw Error(fmt::format(
         "the model does not fit: {:.2f} GiB of weights and {:.2f} GiB of buffers leave no room for "
         "KV in the {:.2f} GiB that may be used; {}{}use weights of at most {:.2f} GiB: a smaller "
-        "model, or --quantization int8 (about half) or int4 (about a quarter)",
+        "model, {}or --quantization int8 (about half) or int4 (about a quarter)",
         GiB(weights), GiB(buffers), GiB(budget),
         AdviseShare(device, memory, weights + buffers + least_kv),
         weights + least_kv < budget ? "lower max_num_batched_tokens or max_num_seqs, or " : "",
-        GiB(std::max<int64_t>(budget - buffers - least_kv, 0))));
+        GiB(std::max<int64_t>(budget - buffers - least_kv, 0)),
+        device == DeviceKind::kCuda ? "more GPUs with --tensor-parallel-size, " : ""));
   }
 
   const int64_t request_pages = PagesFor(limits.context);
@@ -83,8 +89,30 @@ MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const Memor
             : AdviseShare(device, memory, weights + buffers + (request_pages + 1) * page_bytes),
         tokens));
   }
-  return {static_cast<int>(pages) + 1, static_cast<int>(std::min<int64_t>(limits.context, tokens)),
-          budget};
+  return {static_cast<int>(pages) + 1, static_cast<int>(std::min<int64_t>(limits.context, tokens))};
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
+                      std::span<const RankMemory> ranks) {
+  std::vector<Ledger> ledgers;
+  for (const auto& [memory, needs] : ranks) {
+    ledgers.push_back(
+        {memory, Budget(config, device, memory), static_cast<int64_t>(needs.weight_bytes),
+         static_cast<int64_t>(needs.workspace_bytes + needs.bytes_per_slot * limits.requests),
+         static_cast<int64_t>(needs.bytes_per_token * kPageTokens)});
+  }
+  const auto tightest = std::ranges::min_element(ledgers, {}, &Ledger::Room);
+  try {
+    MemoryPlan plan = PlanRank(config, device, limits, *tightest);
+    for (const Ledger& ledger : ledgers) plan.budget_bytes.push_back(ledger.budget);
+    return plan;
+  } catch (const Error& error) {
+    if (ranks.size() == 1) throw;
+    throw Error(fmt::format("on rank {} of {}, {}", tightest - ledgers.begin(), ranks.size(),
+                            error.what()));
+  }
 }
 
 }  // namespace outrider

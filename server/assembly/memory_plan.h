@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "outrider/config.pb.h"
 #include "outrider/context.h"
@@ -15,14 +17,19 @@ struct MemoryPlan {
   // Pages in the pool, kNullPage included. They hold at least one request of the full context.
   int page_count = 0;
   int context = 0;
-  // What all of it may take.
-  int64_t budget_bytes = 0;
+  // What each rank may take.
+  std::vector<int64_t> budget_bytes;
 };
 
-// Gives the KV pool what `needs` leaves of the device's memory. A context that the config does not
-// state shrinks to fit. Throws Error, with the figures and what would help, if something does not
-// fit.
-MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const MemoryInfo& memory,
-                      const PassLimits& limits, const MemoryNeeds& needs);
+struct RankMemory {
+  MemoryInfo memory;
+  MemoryNeeds needs;
+};
+
+// Gives the KV pool what the needs leave of the device's memory, on the rank where that is the
+// fewest pages. A context that the config does not state shrinks to fit. Throws Error, with the
+// figures and what would help, if something does not fit.
+MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
+                      std::span<const RankMemory> ranks);
 
 }  // namespace outrider

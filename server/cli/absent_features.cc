@@ -10,7 +10,8 @@
 namespace outrider {
 namespace {
 
-constexpr std::string_view kOneDevice = "Outrider runs a model on one device";
+constexpr std::string_view kOnlyTensorParallel =
+    "Outrider spreads a model by --tensor-parallel-size alone";
 constexpr std::string_view kOwnKernels = "Outrider has its own kernels and CUDA graphs";
 constexpr std::string_view kPlainKv = "Outrider does not quantize the KV cache";
 constexpr std::string_view kNoModelCode = "Outrider never runs code that comes with a model";
@@ -45,20 +46,17 @@ bool SameValue(std::string_view given, std::string_view harmless) {
 
 std::span<const AbsentFeature> AbsentFlags() {
   static const std::vector<AbsentFeature> features = {
-      {kOneDevice,
-       {{"tensor-parallel-size", "1", Arity::kOne, "-tp"},
-        {"pipeline-parallel-size", "1", Arity::kOne, "-pp"},
+      {kOnlyTensorParallel,
+       {{"pipeline-parallel-size", "1", Arity::kOne, "-pp"},
         {"data-parallel-size", "1", Arity::kOne, "-dp"},
         {"decode-context-parallel-size", "1", Arity::kOne, "-dcp"},
         {"prefill-context-parallel-size", "1", Arity::kOne, "-pcp"},
-        {"speculative-draft-tensor-parallel-size", "1", Arity::kOne, "-spec-draft-tp"},
-        {"nnodes", "1"},
-        {"node-rank", "0"},
         {"enable-expert-parallel", kAnyValue, Arity::kSwitch, "-ep"},
-        OnOrOff("disable-custom-all-reduce"),
         Never("kv-transfer-config")}},
-      {"CUDA_VISIBLE_DEVICES chooses the GPU", {Never("device-ids")}},
-      {"Outrider is one process, with no Python workers",
+      {"ranks exchange through NCCL", {OnOrOff("disable-custom-all-reduce")}},
+      {"rank 0 serves, and no other does", {OnOrOff("headless")}},
+      {"CUDA_VISIBLE_DEVICES chooses the GPUs", {Never("device-ids")}},
+      {"Outrider is one process for each GPU, with no Python workers",
        {Any("distributed-executor-backend"),
         OnOrOff("worker-use-ray"),
         OnOrOff("engine-use-ray"),
@@ -74,8 +72,7 @@ std::span<const AbsentFeature> AbsentFlags() {
         Never("scheduler-cls"),
         NoList("logits-processors"),
         Never("logits-processor-pattern"),
-        Never("middleware"),
-        OnlyOff("headless")}},
+        Never("middleware")}},
       {kNoModelCode, {OnOrOff("trust-remote-code"), Any("code-revision"), Any("model-impl")}},
       {kPlainKv,
        {Never("quantization-param-path"),
@@ -197,10 +194,8 @@ std::span<const AbsentFeature> AbsentFlags() {
 
 std::span<const AbsentFeature> AbsentSpeculationKeys() {
   static const std::vector<AbsentFeature> features = {
-      {kOneDevice,
-       {{"draft_tensor_parallel_size", "1"},
-        {"draft_decode_context_parallel_size", "1"},
-        Any("use_local_argmax_reduction")}},
+      {kOnlyTensorParallel,
+       {{"draft_decode_context_parallel_size", "1"}, Any("use_local_argmax_reduction")}},
       {kPlainKv, {{"kv_cache_dtype", "auto"}}},
       {kNoModelCode, {Any("code_revision")}},
       {kOwnKernels,

@@ -5,12 +5,15 @@
 
 namespace outrider {
 
-// Each runs the engine on the calling thread, and throws Error if it cannot do its job.
+class Job;
+
+// Each runs the engine on the calling thread, and throws Error if it cannot start. `job` is null
+// for one rank.
 
 // Serves HTTP until SIGINT or SIGTERM. Returns false if the engine failed on the way.
-bool Serve(const Config& config, const PluginRegistry& plugins);
+bool Serve(const Config& config, const PluginRegistry& plugins, Job* job);
 
 // Streams one answer to standard output, and its speed to standard error.
-void Generate(const Settings& settings, const PluginRegistry& plugins);
+void Generate(const Settings& settings, const PluginRegistry& plugins, Job* job);
 
 }  // namespace outrider

@@ -200,6 +200,28 @@ constexpr Flag kEngineFlags[] = {
      [](auto& v, auto& to) { to.Engine().set_seed(v.Unsigned()); }},
 };
 
+constexpr Flag kRankFlags[] = {
+    {"tensor-parallel-size", "N",
+     "GPUs to spread the model over, with a process for each (default: 1, or as many as a launcher "
+     "starts)",
+     [](auto& v, auto& to) { to.Model().set_tensor_parallel_size(v.Int(1)); }, "-tp"},
+    {"speculative-draft-tensor-parallel-size", "N",
+     "The same for a draft model: 1, or the target's (the default)",
+     [](auto& v, auto& to) { to.speculation.Set("draft_tensor_parallel_size", v); },
+     "-spec-draft-tp"},
+    {"nnodes", "N", "With no launcher, how many machines run this command",
+     [](auto& v, auto& to) { to.Job().set_nnodes(v.Int(1)); }},
+    {"node-rank", "N", "Which of them this is, from 0",
+     [](auto& v, auto& to) { to.Job().set_node_rank(v.Int(0)); }},
+    {"master-addr", "HOST", "Rank 0's machine (default: MASTER_ADDR, or a Slurm step's first)",
+     [](auto& v, auto& to) { to.Job().set_master_addr(v.Text()); }},
+    {"master-port", "PORT",
+     "Where rank 0 awaits the others (default: by MASTER_PORT or the launcher's job id, or 29501)",
+     [](auto& v, auto& to) { to.Job().set_master_port(v.Int(1, 65535)); }},
+    {"join-timeout", "SECONDS", "How long ranks wait for each other at start (default: 300)",
+     [](auto& v, auto& to) { to.Job().set_join_timeout_seconds(v.NonNegative()); }},
+};
+
 constexpr Flag kSpeculationFlags[] = {
     {"speculative-model", "MODEL",
      "A draft model, an EAGLE head, or [ngram] to draft from the request's own text",
@@ -311,6 +333,7 @@ constexpr FlagGroup kFlagGroups[] = {
     {"Model", std::nullopt, kModelFlags},
     {"Defaults for requests", std::nullopt, kRequestFlags},
     {"Engine", std::nullopt, kEngineFlags},
+    {"Several GPUs", std::nullopt, kRankFlags},
     {"Speculation", std::nullopt, kSpeculationFlags},
     {"Only for serve", Command::kServe, kServeFlags},
     {"Limits, only for serve", Command::kServe, kLimitFlags},

@@ -16,6 +16,7 @@ namespace outrider {
 struct FlagTargets {
   ModelConfig& Model() { return *settings.config.mutable_model(); }
   EngineConfig& Engine() { return *settings.config.mutable_engine(); }
+  JobConfig& Job() { return *settings.config.mutable_job(); }
   ServerConfig& Server() { return *settings.config.mutable_server(); }
   ServerLimits& Limits() { return *Server().mutable_limits(); }
   boost::json::value& RequestField(std::string_view name) { return settings.generate.fields[name]; }

@@ -93,9 +93,9 @@ std::string Summary(size_t prompt_tokens, const AnswerCounts& counts, const Timi
 
 }  // namespace
 
-void Generate(const Settings& settings, const PluginRegistry& plugins) {
+void Generate(const Settings& settings, const PluginRegistry& plugins, Job* job) {
   const json::value body = MakeBody(settings);
-  LoadedModel model(settings.config, plugins);
+  LoadedModel model(settings.config, plugins, job);
   const CompletionRequest completion = ReadCompletionRequest(
       settings.generate.raw ? Endpoint::kCompletions : Endpoint::kChat, Field(body), model.text);
   AnswerDecoder decoder(model.text.tokenizer, completion.answer);

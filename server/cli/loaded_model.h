@@ -8,8 +8,8 @@ namespace outrider {
 
 // All that a command needs to answer prompts. Throws Error if any of it fails to load.
 struct LoadedModel {
-  LoadedModel(const Config& config, const PluginRegistry& plugins)
-      : assembly(RecognizeHeads(config, plugins), plugins),
+  LoadedModel(const Config& config, const PluginRegistry& plugins, Job* job)
+      : assembly(RecognizeHeads(config, plugins), plugins, job),
         text(LoadTextModel(config.server(),
                            {.folder = assembly.ModelFolder(),
                             .tokenizer_folder = TokenizerFolder(config),

@@ -27,14 +27,19 @@ bool EngineLoop::Run() {
     return true;
   } catch (const std::exception& error) {
     spdlog::critical("The engine has failed, and the server needs a restart: {}", error.what());
+    Fail(error.what());
     Lock lock(mutex_);
     busy_ticks_.reset();
     stalled_ = false;
-    FailAll(lock, failure_.emplace(std::string("the engine has failed: ") + error.what()));
     inbox_ = {};
     wake_engine_.wait(lock, [&] { return Drained(); });
     return false;
   }
+}
+
+void EngineLoop::Fail(const std::string& cause) {
+  const Lock lock(mutex_);
+  FailAll(lock, failure_.emplace("the engine has failed: " + cause));
 }
 
 void EngineLoop::Drain() {

@@ -80,6 +80,9 @@ class EngineLoop {
   // Takes no more requests, and fails those that are unfinished after the drain timeout.
   void Drain();
 
+  // Fails every request, now and from now on, as if the engine had thrown.
+  void Fail(const std::string& cause);
+
   // Takes all of `requests`, which must be valid, or throws Unavailable. They get the id that it
   // returns and the following ones. Keeps `listener` until they have ended.
   RequestId Submit(std::vector<Request> requests, const std::shared_ptr<RequestListener>& listener);

@@ -13,6 +13,9 @@ namespace outrider {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
+// For the last errors to reach their clients.
+constexpr milliseconds kLeastGrace = seconds(2);
+
 EngineCalls CallsTo(Engine& engine) {
   return {.add = std::bind_front(&Engine::Add, &engine),
           .cancel = std::bind_front(&Engine::Cancel, &engine),
@@ -30,19 +33,24 @@ Service::Service(const ServerSettings& settings, HttpServer& server, EngineCalls
       loop_(std::move(engine), metrics_.engine, MakeLoopOptions(settings, facts)),
       api_(settings.api, model, {loop_, metrics_, settings.log_requests}) {}
 
-Service::~Service() { server_.Stop(milliseconds(0)); }
+Service::~Service() { StopServer(milliseconds(0)); }
 
 void Service::Start() { server_.Start(api_); }
 
 bool Service::Run() {
   const bool healthy = loop_.Run();
-  StopServer();
+  StopServer(TimeLeftToDrain());
   return healthy;
 }
 
 void Service::Drain() {
   drain_began_ = Clock::now();
   loop_.Drain();
+}
+
+void Service::Abort(const std::string& cause) {
+  loop_.Fail(cause);
+  StopServer(kLeastGrace);
 }
 
 LoopOptions Service::MakeLoopOptions(const ServerSettings& settings, const EngineFacts& facts) {
@@ -54,17 +62,21 @@ LoopOptions Service::MakeLoopOptions(const ServerSettings& settings, const Engin
           .drain_timeout = settings.shutdown_timeout,
           .dispatch = std::bind_front(&HttpServer::Post, &server_),
           .on_stuck = [this] {
-            StopServer();
+            StopServer(TimeLeftToDrain());
             spdlog::critical("Stopped, with the engine still stalled");
             std::_Exit(EXIT_FAILURE);
           }};
 }
 
-// Slow readers get what is left of the shutdown timeout, and the last errors at least a moment.
-void Service::StopServer() {
-  const auto left = std::chrono::duration_cast<milliseconds>(drain_began_.load() +
-                                                             shutdown_timeout_ - Clock::now());
-  server_.Stop(std::max<milliseconds>(left, seconds(2)));
+void Service::StopServer(milliseconds grace) {
+  const std::lock_guard lock(stopping_);
+  server_.Stop(grace);
+}
+
+// Slow readers get what is left of the shutdown timeout.
+milliseconds Service::TimeLeftToDrain() const {
+  const auto left = drain_began_.load() + shutdown_timeout_ - Clock::now();
+  return std::max(std::chrono::duration_cast<milliseconds>(left), kLeastGrace);
 }
 
 }  // namespace outrider

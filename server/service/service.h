@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
+#include <string>
 
 #include "server/assembly/engine_facts.h"
 #include "server/generation/engine_loop.h"
@@ -31,16 +33,20 @@ class Service {
   // Runs the engine on the calling thread until it has drained, and returns false if it failed on
   // the way. If it is stuck in a step then, the process exits.
   bool Run();
-  // Safe on any thread.
+  // These are safe on any thread.
   void Drain();
+  // Fails every request and stops the server, however stuck the engine is.
+  void Abort(const std::string& cause);
 
  private:
   LoopOptions MakeLoopOptions(const ServerSettings& settings, const EngineFacts& facts);
-  void StopServer();
+  void StopServer(std::chrono::milliseconds grace);
+  std::chrono::milliseconds TimeLeftToDrain() const;
 
   HttpServer& server_;
   const std::chrono::milliseconds shutdown_timeout_;
   std::atomic<Clock::time_point> drain_began_;
+  std::mutex stopping_;
   Metrics metrics_;
   EngineLoop loop_;
   Api api_;

@@ -8,6 +8,7 @@
 #include <boost/test/unit_test.hpp>
 
 #include "outrider/noise.h"
+#include "server/assembly/ranks.h"
 #include "tests/support/test_device.h"
 
 namespace outrider::test {
@@ -91,6 +92,20 @@ void Extend(Answer& answer, const Progress& progress) {
   answer.cached_tokens = progress.cached_tokens;
 }
 
+std::unique_ptr<Job> StartOtherRanks(const Config& config) {
+  const Placement placement = FindPlacement(config, [](const char*) { return ""; });
+  if (placement.ranks == 1) return nullptr;
+  ChildCommand children = ChildCommandFor(config, InstallPrefix().parent_path() / "bin/outrider");
+  if (TestingOnGpu() && CudaDeviceCount() < placement.ranks) {
+    // NCCL lets ranks share a GPU if it takes them to be on different machines.
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    setenv("NCCL_IB_DISABLE", "1", 1);
+    children.words.insert(children.words.begin(),
+                          {"/bin/sh", "-c", R"(NCCL_HOSTID=$$ exec "$@")", "sh"});
+  }
+  return std::make_unique<Job>(placement, children);
+}
+
 }  // namespace
 
 std::string TinyConfigJson(const TinyShape& shape) {
@@ -119,6 +134,11 @@ std::string EngineRig::WriteModel(const TinyShape& shape) {
 
 EngineRig& EngineRig::With(const std::string& fields) {
   BOOST_REQUIRE(google::protobuf::TextFormat::MergeFromString(fields, &config));
+  return *this;
+}
+
+EngineRig& EngineRig::WithRanks(int ranks) {
+  config.mutable_model()->set_tensor_parallel_size(ranks);
   return *this;
 }
 
@@ -196,7 +216,10 @@ const EngineFacts& EngineRig::Facts() {
 }
 
 Engine& EngineRig::Start() {
-  if (!assembly_) assembly_ = std::make_unique<Assembly>(config, plugins);
+  if (!assembly_) {
+    job_ = StartOtherRanks(config);
+    assembly_ = std::make_unique<Assembly>(config, plugins, job_.get());
+  }
   return assembly_->GetEngine();
 }
 

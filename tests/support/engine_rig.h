@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/parallel/job.h"
 #include "server/assembly/assembly.h"
 #include "tests/support/temp_dir.h"
 
@@ -56,6 +57,8 @@ class EngineRig {
 
   // Merges text-format fields into the config.
   EngineRig& With(const std::string& fields);
+  // The others are real processes. They share the GPU if there are too few.
+  EngineRig& WithRanks(int ranks);
   EngineRig& WithNgram(const std::string& options = "min_length: 1");
   EngineRig& WithDraftModel(const TinyShape& shape, const std::string& options = "");
   // A dummy head, whose config.json is TinyConfigJson's with `keys` added.
@@ -93,6 +96,7 @@ class EngineRig {
  private:
   TempDir folder_;
   int models_ = 0;
+  std::unique_ptr<Job> job_;
   std::unique_ptr<Assembly> assembly_;
 };
 

@@ -26,13 +26,14 @@ class Server:
     """A context manager that starts `outrider serve ARGS` on a free port, and stops it at the end.
 
     Inside it, `url` is the address, `client` an OpenAI client for it, and `model` the served name.
+    `launcher` comes before the command. An `exit_code` of None allows any.
     """
 
-    def __init__(self, build_dir, *args, api_key="none", exit_code=0):
+    def __init__(self, build_dir, *args, api_key="none", exit_code=0, launcher=()):
         self._api_key = api_key
         self._exit_code = exit_code
         program = Path(build_dir) / "bin" / "outrider"
-        self._command = [str(part) for part in (program, "serve", *args, "--port", 0)]
+        self._command = [str(part) for part in (*launcher, program, "serve", *args, "--port", 0)]
 
     def __enter__(self):
         # A file, since a pipe that nobody reads would fill and block the server.
@@ -59,7 +60,8 @@ class Server:
         try:
             self.client.close()
             code = self.stop()
-            assert error or code == self._exit_code, f"the server exited with {code}:\n{self.log}"
+            expected = error or self._exit_code in (code, None)
+            assert expected, f"the server exited with {code}:\n{self.log}"
         finally:
             self._kill()
             self._log_file.close()

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,12 +18,22 @@ struct DummyValues {
   uint64_t seed = 0;
   float mean = 0;
   float spread = 0;
+  // For a part of a tensor: where it starts, and how many elements lie between its rows.
+  uint64_t first = 0;
+  uint32_t row_length = 0;
+  uint32_t row_gap = 0;
 
   // Element `index` in row-major order, uniform within `spread` of `mean`.
   OUTRIDER_HOST_DEVICE float At(uint64_t index) const {
-    const auto bits = static_cast<int32_t>(RandomBits(seed, index) >> 32);
+    if (row_gap > 0) index += index / row_length * row_gap;
+    const auto bits = static_cast<int32_t>(RandomBits(seed, first + index) >> 32);
     return mean + spread * (static_cast<float>(bits) * 0x1p-31F);
   }
+};
+
+struct IndexRange {
+  int first = 0;
+  int count = 0;
 };
 
 // A tensor as its checkpoint holds it. Valid while that checkpoint lives.
@@ -33,12 +44,18 @@ struct StoredTensor {
   // Host memory, row-major and little-endian, with no promise of alignment. Empty for a dummy.
   std::span<const std::byte> bytes;
   std::optional<DummyValues> dummy;
+  // Holds `bytes` if they are not the checkpoint's own.
+  std::shared_ptr<const std::byte[]> copy;
 
   int64_t Elements() const {
     int64_t count = 1;
     for (const int64_t extent : shape) count *= extent;
     return count;
   }
+
+  // Part of a whole matrix, or of a vector, which counts as one column. It reads nothing outside
+  // the part, and copies only if columns are left out. Throws Error if the tensor lacks the part.
+  StoredTensor Part(IndexRange rows, IndexRange columns) const;
 };
 
 // A model's tensors by name. Thread-safe.

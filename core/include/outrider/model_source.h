@@ -31,7 +31,8 @@ class ModelSource {
   virtual const std::filesystem::path& Folder() = 0;
   virtual const ModelShape& Shape() = 0;
   virtual const Vocabulary& GetVocabulary() = 0;
-  // What Load will allocate. `options.page_count` is ignored.
+  // What Load will allocate. Call it in Describe, once for each Load to come, so that the other
+  // devices of a model that is spread are planned too. `options.page_count` is ignored.
   virtual MemoryNeeds Needs(const ModelOptions& options) = 0;
 
   // All of its tensors, including those that a transformer does not use.

@@ -68,7 +68,7 @@ using VerifierFactory = Factory<Verifier, MemoryNeeds, DescribeContext, CreateCo
 using SchedulerFactory = Factory<Scheduler, MemoryNeeds, DescribeContext, HostContext>;
 using KVAllocatorFactory = Factory<KVAllocator, MemoryNeeds, DescribeContext, HostContext>;
 using QuantizerFactory =
-    Factory<Quantizer, MemoryNeeds, QuantizerDescribeContext, QuantizerContext>;
+    Factory<Quantizer, QuantizerNeeds, QuantizerDescribeContext, QuantizerContext>;
 using AnyFactory = std::variant<ProposerFactory, VerifierFactory, SchedulerFactory,
                                 KVAllocatorFactory, QuantizerFactory>;
 

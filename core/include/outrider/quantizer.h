@@ -13,16 +13,35 @@
 
 namespace outrider {
 
+// How many of a stored matrix's outputs, or inputs, are left out at each end: none, unless a model
+// is spread over several devices. Multiples of 8.
+struct Cut {
+  int before = 0;
+  int after = 0;
+
+  int Stored(int kept) const { return before + kept + after; }
+};
+
 struct WeightModule {
   // Such as "model.layers.0.self_attn.q_proj", to which a format adds ".weight" or its own endings.
   std::string name;
   int outputs = 0;
+  Cut output_cut;
 };
 
 // Modules with the same input, to be stacked into one Linear.
 struct WeightStack {
   std::vector<WeightModule> modules;
   int inputs = 0;
+  Cut input_cut;
+};
+
+struct QuantizerNeeds {
+  // Of all its Linears.
+  MemoryNeeds memory;
+  // Inputs may be cut at multiples of this. 0 means never, which costs more traffic between
+  // devices.
+  int input_step = 0;
 };
 
 // It and what it views last for one call.
@@ -46,11 +65,21 @@ struct QuantizerContext : QuantizerDescribeContext {
 struct WeightRequest {
   const Checkpoint& checkpoint;
   const WeightStack& stack;
+
+  // A module's float weights, less what is cut: [outputs, inputs]. Throws Error, naming the tensor.
+  StoredTensor Weights(const WeightModule& module) const {
+    const Cut& outputs = module.output_cut;
+    const Cut& inputs = stack.input_cut;
+    return checkpoint
+        .GetFloats(module.name + ".weight",
+                   {outputs.Stored(module.outputs), inputs.Stored(stack.inputs)})
+        .Part({outputs.before, module.outputs}, {inputs.before, stack.inputs});
+  }
 };
 
 // Makes the Linears of a model's layers at load time, from float weights or from a checkpoint that
 // is already quantized. It outlives them. Embedding, output head and biases are not its concern.
-// Its Describe returns the MemoryNeeds of all those Linears.
+// Its Describe returns QuantizerNeeds.
 class Quantizer {
  public:
   virtual ~Quantizer() = default;

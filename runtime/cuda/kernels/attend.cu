@@ -166,7 +166,9 @@ void LaunchSetPaths(const CudaQueue& queue, AttentionWork* work, int count, cons
 
 AttendSetup SetUpAttend(const CudaQueue& queue, DType type, int head_dim) {
   int most_bytes = 0;
-  CheckCuda(cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0),
+  int ordinal = 0;
+  CheckCuda(cudaGetDevice(&ordinal), "finding the GPU");
+  CheckCuda(cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal),
             "setting up attention");
   AttendSetup best = {};
   WithHeadType(type, head_dim, [&]<typename T, typename Dim>(T, Dim) {

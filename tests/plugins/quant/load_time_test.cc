@@ -86,6 +86,15 @@ DEVICE_TEST_CASE(Int8IsWithinHalfAStepOfEveryWeight) {
   }
 }
 
+DEVICE_TEST_CASE(ARanksPartHasTheWeightsOfTheWhole) {
+  const TwoModules model(DType::kBFloat16, 768);
+  const WeightStack part = {{{"b", 16, {24, 8}}}, 256, {256, 256}};
+  for (const std::string& options : EveryQuantizer()) {
+    CheckClose(options, QuantRig(device, model.checkpoint, {options, part}).Weights(),
+               model.Load(device, options).Weights().Block(48, 16, 256, 256), {});
+  }
+}
+
 DEVICE_TEST_CASE(Nf4IsTheNearestTableValueTimesItsBlocksLargest) {
   const TwoModules model;
   HostMatrix expected = model.weights;

@@ -49,7 +49,7 @@ QuantRig::QuantRig(Device& device, const Checkpoint& checkpoint, const QuantSett
   const auto& factory = plugins.Find<QuantizerFactory>(options, "quantizer");
   const QuantizerDescribeContext context = {
       {&setting.stack, 1}, setting.use, device.Kind(), 2, setting.stored_format};
-  needs = factory.describe(options, context);
+  needs = factory.describe(options, context).memory;
   quantizer_ = factory.create(options, QuantizerContext{context, device});
   linear_ = quantizer_->Load({checkpoint, setting.stack});
   for (const WeightModule& module : setting.stack.modules) outputs_ += module.outputs;

@@ -60,6 +60,18 @@ class Stack {
                {Precision(device.ActivationType()), 0});
   }
 
+  // Of the first module.
+  void CheckPart(Device& device, const std::string& config, const Cut& outputs,
+                 const Cut& inputs) const {
+    const int rows = kOutputs - outputs.Stored(0);
+    const int columns = kInputs - inputs.Stored(0);
+    const QuantRig rig(
+        device, checkpoint,
+        {QuantOptions("Checkpoint"), {{{"a", rows, outputs}}, columns, inputs}, {128}, config});
+    CheckClose(config, rig.Weights(), weights_.Block(outputs.before, rows, inputs.before, columns),
+               {Precision(device.ActivationType()), 0});
+  }
+
   MemoryCheckpoint checkpoint;
 
  private:
@@ -185,6 +197,19 @@ std::string ConfigOf(const Spec& spec) {
                                   spec.format == Format::kGptq ? "gptq" : "gptq_v2"));
 }
 
+std::vector<Spec> EveryLayout(int group_size) {
+  std::vector<Spec> specs = {{Format::kAwq, 4, group_size}, {Format::kBytes, 8, group_size, false}};
+  for (const int bits : {4, 8}) {
+    for (const bool act_order : {false, true}) {
+      specs.insert(specs.end(), {{Format::kGptq, bits, group_size, true, act_order},
+                                 {Format::kGptqV2, bits, group_size, true, act_order},
+                                 {Format::kWords, bits, group_size, true, act_order},
+                                 {Format::kWords, bits, group_size, false, act_order}});
+    }
+  }
+  return specs;
+}
+
 constexpr Spec kSymmetric = {.format = Format::kWords, .has_zeros = false};
 
 BOOST_AUTO_TEST_SUITE(stored)
@@ -236,18 +261,21 @@ DEVICE_TEST_CASE(ThePublishedVectorsDecode) {
 DEVICE_TEST_CASE(EveryLayoutGivesItsWeights) {
   // 128 leaves a short last group.
   for (const int size : {32, 96, 128, -1}) {
-    std::vector<Spec> specs = {{Format::kAwq, 4, size}, {Format::kBytes, 8, size, false}};
-    for (const int bits : {4, 8}) {
-      for (const bool act_order : {false, true}) {
-        specs.insert(specs.end(), {{Format::kGptq, bits, size, true, act_order},
-                                   {Format::kGptqV2, bits, size, true, act_order},
-                                   {Format::kWords, bits, size, true, act_order},
-                                   {Format::kWords, bits, size, false, act_order}});
-      }
-    }
     // With act-order, the two modules get different orders.
-    for (const Spec& spec : specs) Stack({spec, spec}).Check(device, ConfigOf(spec));
+    for (const Spec& spec : EveryLayout(size)) Stack({spec, spec}).Check(device, ConfigOf(spec));
   }
+}
+
+DEVICE_TEST_CASE(EveryLayoutGivesARanksPart) {
+  for (const int size : {32, 96, -1}) {
+    for (const Spec& spec : EveryLayout(size)) {
+      const Stack stack({spec});
+      stack.CheckPart(device, ConfigOf(spec), {8, 8}, {});
+      if (!spec.act_order) stack.CheckPart(device, ConfigOf(spec), {}, {96, 96});
+    }
+  }
+  const Stack reordered({{.format = Format::kGptq, .act_order = true}});
+  CheckError([&] { reordered.CheckPart(device, Gptq(), {}, {96, 96}); }, {"a.g_idx", "desc_act"});
 }
 
 DEVICE_TEST_CASE(SymmetricAwqHasItsZeroPointsStored) {

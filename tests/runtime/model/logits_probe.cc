@@ -1,40 +1,35 @@
 // logits_probe FOLDER cpu|bfloat16|float16 TOKEN...: writes every position's logits to stdout, as
 // float32. The first half of the text is one prefill, and the rest is decoded a token at a time.
 // OUTRIDER_TEST_QUANTIZER may name a quantizer's options, such as "outrider.quant.Nf4Config".
-#include <algorithm>
+// Under a launcher, the model is spread over its processes.
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "runtime/cpu/cpu_device.h"
-#include "runtime/cuda/cuda_device.h"
+#include "runtime/model/rank_group.h"
 #include "server/assembly/assembly.h"
-#include "tests/support/loaded_model.h"
+#include "server/assembly/ranks.h"
 
 namespace outrider::test {
 namespace {
 
-std::unique_ptr<Device> Open(const std::string& name) {
-  if (name == "cpu") return MakeCpuDevice(0);
-  return MakeCudaDevice({name == "float16" ? DType::kFloat16 : DType::kBFloat16});
+DeviceSpec SpecNamed(const std::string& name) {
+  if (name == "cpu") return {};
+  return {DeviceKind::kCuda, name == "float16" ? DType::kFloat16 : DType::kBFloat16};
 }
 
-void Main(const std::vector<std::string>& arguments) {
-  std::vector<TokenId> tokens;
-  for (size_t i = 2; i < arguments.size(); ++i) tokens.push_back(std::stoi(arguments[i]));
+void WriteLogits(ModelSource& source, Device& device, const std::vector<TokenId>& tokens) {
   const int length = static_cast<int>(tokens.size());
   std::vector<PageId> pages(PagesFor(length));
   std::iota(pages.rbegin(), pages.rend(), 1);
-  const std::unique_ptr<Device> device = Open(arguments.at(1));
-  ModelConfig config = ModelAt(arguments[0], ModelConfig::SAFETENSORS);
-  if (const char* quantizer = std::getenv("OUTRIDER_TEST_QUANTIZER")) {
-    config.mutable_quantizer()->set_type_url(std::string("type.googleapis.com/") + quantizer);
-  }
-  const std::unique_ptr<Model> model = LoadModel(
-      *device, config, {{length, length, 1, length}, PagesFor(length) + 1}, LoadShippedPlugins());
+  const auto model = source.Load(device, {{length, length, 1, length}, PagesFor(length) + 1});
 
   for (int begin = 0, end = CeilDiv(length, 2); begin < length; begin = end++) {
     ForwardBatch batch;
@@ -47,11 +42,41 @@ void Main(const std::vector<std::string>& arguments) {
     const Matrix logits = model->Forward(batch).logits;
     std::vector<float> values(logits.columns);
     for (int row = 0; row < logits.rows; ++row) {
-      device->Download(values.data(), logits.Row<float>(row), values.size() * sizeof(float));
-      device->Wait();
+      device.Download(values.data(), logits.Row<float>(row), values.size() * sizeof(float));
+      device.Wait();
       std::fwrite(values.data(), sizeof(float), values.size(), stdout);
     }
   }
+}
+
+void Main(const std::vector<std::string>& arguments) {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("probe"));
+  std::vector<TokenId> tokens;
+  for (size_t i = 2; i < arguments.size(); ++i) tokens.push_back(std::stoi(arguments[i]));
+  Config config;
+  ModelConfig& model = *config.mutable_model();
+  model.set_path(arguments.at(0));
+  if (const char* quantizer = std::getenv("OUTRIDER_TEST_QUANTIZER")) {
+    model.mutable_quantizer()->set_type_url(std::string("type.googleapis.com/") + quantizer);
+  }
+  const PluginRegistry plugins = LoadShippedPlugins();
+  const Placement placement = FindPlacement(config);
+  if (placement.rank > 0) RunOtherRank(config, plugins, placement, {});
+  std::optional<Job> job;
+  if (placement.ranks > 1) job.emplace(placement, ChildCommand());
+
+  const DeviceSpec spec = SpecNamed(arguments.at(1));
+  const DeviceOptions options = {.local_ranks = placement.local_ranks};
+  const std::unique_ptr<Device> device = spec.Open(options);
+  ModelLibrary models = LibraryFor(config, plugins);
+  ModelSource& source = models.Open(model);
+  models.PlanFor(spec, placement.ranks);
+  std::optional<RankGroup> group;
+  if (job) {
+    model.set_tensor_parallel_size(placement.ranks);
+    models.SpreadOver(group.emplace(*job, *device, options, source.Shape()));
+  }
+  WriteLogits(models.Open(model), *device, tokens);
 }
 
 }  // namespace

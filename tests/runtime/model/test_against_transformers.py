@@ -55,9 +55,9 @@ TOLERANCES = {"cpu": 2e-5, "float16": 8e-3, "bfloat16": 6e-2}
 TOKENS = np.random.default_rng(0).integers(TINY["vocab_size"], size=300).tolist()
 
 
-def make_model(family):
+def make_model(family, **sizes):
     name, settings = FAMILIES[family]
-    config = getattr(transformers, f"{name}Config")(**TINY | settings)
+    config = getattr(transformers, f"{name}Config")(**TINY | settings | sizes)
     model = getattr(transformers, f"{name}ForCausalLM")(config).eval()
     # The stock values, with zero biases, unit norms and flat attention, would hide most mistakes.
     torch.manual_seed(0)

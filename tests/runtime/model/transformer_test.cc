@@ -154,10 +154,9 @@ class RecordingQuantizer final : public Quantizer {
 
   std::unique_ptr<Linear> Load(const WeightRequest& request) override {
     std::vector<StoredTensor> parts;
-    for (const auto& [name, outputs] : request.stack.modules) {
-      modules_.push_back(name);
-      parts.push_back(
-          request.checkpoint.GetFloats(name + ".weight", {outputs, request.stack.inputs}));
+    for (const WeightModule& module : request.stack.modules) {
+      modules_.push_back(module.name);
+      parts.push_back(request.Weights(module));
     }
     return device_.Ops().LoadMatrix(parts, use_);
   }
@@ -192,7 +191,7 @@ BOOST_AUTO_TEST_CASE(AndForAGivenModel, *boost::unit_test::precondition([](auto)
 BOOST_AUTO_TEST_CASE(AQuantizerMakesEveryMatrixOfTheLayers) {
   std::vector<std::string> modules;
   EngineRig rig;
-  rig.plugins.Add(QuantizerFactory{"test.Quantizer", [](auto&&...) { return MemoryNeeds{}; },
+  rig.plugins.Add(QuantizerFactory{"test.Quantizer", [](auto&&...) { return QuantizerNeeds{}; },
                                    [&](const auto& /*options*/, const QuantizerContext& context) {
                                      return std::make_unique<RecordingQuantizer>(context, modules);
                                    }},

@@ -15,7 +15,8 @@ constexpr size_t kGiB = size_t{1} << 30;
 // 512 pages to a GiB.
 struct Card {
   MemoryPlan Plan(DeviceKind device = DeviceKind::kCuda) const {
-    return PlanMemory(config, device, memory, limits, needs);
+    const RankMemory rank = {memory, needs};
+    return PlanMemory(config, device, limits, {&rank, 1});
   }
 
   EngineConfig config;
@@ -71,7 +72,7 @@ BOOST_AUTO_TEST_CASE(TheTableSaysWhatAProposerCosts) {
   facts.memory = {{.owner = "target", .weight_bytes = 15 * kGiB, .kv_bytes = 8 * kGiB},
                   {.owner = "draft", .weight_bytes = 2 * kGiB, .kv_bytes = 2 * kGiB}};
   const std::vector<std::string> lines =
-      DescribeMemory(facts, {.page_count = 4096, .budget_bytes = 28 * kGiB});
+      DescribeMemory(facts, {.page_count = 4096, .budget_bytes = {28 * kGiB}});
   BOOST_REQUIRE(lines.size() == 6U);
   BOOST_TEST(lines[3] == "  total             17.00     0.00    10.00    27.00 of 28.00");
   BOOST_TEST(lines[4] == "The KV pool holds 65520 tokens");
@@ -82,7 +83,7 @@ BOOST_AUTO_TEST_CASE(Llama8bNeedsItsPublishedSize) {
   ModelLibrary models({}, {});
   models.PlanFor({DeviceKind::kCuda, DType::kBFloat16});
   ModelConfig model;
-  model.set_path(SHAPE_8B);
+  model.set_path(SHAPES "/8b");
   const MemoryNeeds llama = models.Open(model).Needs({limits});
   BOOST_TEST(llama.weight_bytes / 2e9 == 8.03, boost::test_tools::tolerance(0.001));
   BOOST_TEST(llama.bytes_per_token == 128U << 10);

@@ -37,6 +37,10 @@ BOOST_AUTO_TEST_CASE(EveryFlagReachesItsField) {
            disable_request_log: true shutdown_timeout_seconds: 0 stall_timeout_seconds: 1.5
            limits { max_body_bytes: 2097152 max_connections: 3 max_queued_requests: 0
                     idle_timeout_seconds: 4 } })");
+  CheckConfig(
+      "serve m -tp 4 --nnodes 2 --node-rank 1 --master-addr h --master-port 5 --join-timeout 0.5",
+      "model { path: 'm' tensor_parallel_size: 4 } job { nnodes: 2 node_rank: 1 master_addr: 'h' "
+      "master_port: 5 join_timeout_seconds: 0.5 }");
   BOOST_TEST(Resolve("serve m --hf-token t").hub_token == "t");
 }
 
@@ -68,7 +72,7 @@ BOOST_AUTO_TEST_CASE(TheLastUseCounts) {
   CheckFlags("--port 1 --port 2", "server { port: 2 }", {"--port is given more than once"});
   CheckFlags("--api-key a --api_key b", "server { api_keys: 'b' }", {"more than once"});
   CheckFlags("--enforce-eager --no-enforce-eager", "engine {}", {"more than once"});
-  CheckFlags("-tp 2 --tensor-parallel-size 1", "", {"more than once", "no effect"});
+  CheckFlags("-pp 2 --pipeline-parallel-size 1", "", {"more than once", "no effect"});
   CheckFlags("--disable-log-requests --enable-log-requests", "server {}");
   CheckFlags("--enable-log-requests --disable-log-requests",
              "server { disable_request_log: true }");
@@ -94,7 +98,7 @@ BOOST_AUTO_TEST_CASE(AValueIsNeverTakenForAFlag) {
 BOOST_AUTO_TEST_CASE(AStartThatOnlyOneFlagHasWillDo) {
   CheckFlags("--gpu-memory-util 0.5", "engine { gpu_memory_utilization: 0.5 }",
              {"--gpu-memory-util is read as --gpu-memory-utilization"});
-  CheckRefusals({{"serve m --tensor-parallel 2", "one device"},
+  CheckRefusals({{"serve m --pipeline-parallel 2", "--tensor-parallel-size alone"},
                  {"serve m --ngram 2", "--ngram-prompt-lookup-max or --ngram-prompt-lookup-min"}});
 }
 
@@ -166,10 +170,10 @@ BOOST_AUTO_TEST_CASE(GenerateTakesAPromptAndRequestFields) {
 }
 
 BOOST_AUTO_TEST_CASE(HarmlessFlagsAreNoted) {
-  CheckFlags(R"(--trust-remote-code -tp 1 --no-enable-lora -O3 -cc.mode 3 --cpu-offload-gb 0.0 )"
+  CheckFlags(R"(--trust-remote-code -pp 1 --no-enable-lora -O3 -cc.mode 3 --cpu-offload-gb 0.0 )"
              R"(--cuda-graph-sizes 1 2 --allowed-methods '[ "*" ]' --max-logprobs 5)",
              "",
-             {"--trust-remote-code", "-tp", "--no-enable-lora", "-O", "--compilation-config",
+             {"--trust-remote-code", "-pp", "--no-enable-lora", "-O", "--compilation-config",
               "--cpu-offload-gb", "--cuda-graph-sizes", "--allowed-methods", "up to 20"});
 }
 
@@ -244,7 +248,8 @@ BOOST_AUTO_TEST_CASE(MistakesAreRefusedByName) {
       {"serve", "no model"},
       {"serve m extra", "'extra'"},
       {"serve m --model n", "'m'"},
-      {"serve m -tp 2", "-tp is supported only as 1, not '2'"},
+      {"serve m -pp 2", "-pp is supported only as 1, not '2'"},
+      {"serve m -tp 0", "-tp must be"},
       {"serve m --enable-lora", "--enable-lora is not supported"},
       {"serve m --max-logprobs 21", "--max-logprobs 21 is not supported"},
       {"serve m --max-logprobs -1", "--max-logprobs -1 is not supported"},

@@ -79,7 +79,7 @@ BOOST_AUTO_TEST_CASE(FlagsOverrideATextFile) {
 BOOST_AUTO_TEST_CASE(FlagsOverrideAYamlFile) {
   CheckConfig(Yaml("model: a\nport: 1\nenforce-eager: true\ntensor-parallel-size: 4") +
                   " b --port 2 --no-enforce-eager -tp 1",
-              "model { path: 'b' } engine {} server { port: 2 }", {"-tp has no effect"});
+              "model { path: 'b' tensor_parallel_size: 1 } engine {} server { port: 2 }");
   const std::string speculation = Yaml(
       "model: m\nspeculative-config: '{\"method\": \"ngram\", \"num_speculative_tokens\": 3}'");
   for (const char* flags : {" --spec-tokens 4", " -sc.num_speculative_tokens 4"}) {

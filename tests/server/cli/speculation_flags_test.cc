@@ -27,7 +27,7 @@ BOOST_AUTO_TEST_CASE(TheFlagsOf2024MakeAProposer) {
   CheckFlags(
       "--speculative-model d -spec-draft-tp 1 --use-v2-block-manager "
       "--speculative-disable-mqa-scorer --disable-logprobs-during-spec-decoding False",
-      DraftModel("model { path: 'd' }"), {"-spec-draft-tp", "v2", "mqa", "logprobs"});
+      DraftModel("model { path: 'd' tensor_parallel_size: 1 }"), {"v2", "mqa", "logprobs"});
 }
 
 BOOST_AUTO_TEST_CASE(SpeculativeConfigMakesAProposer) {
@@ -43,11 +43,10 @@ BOOST_AUTO_TEST_CASE(SpeculativeConfigMakesAProposer) {
                      "num_speculative_tokens": 2, "draft_sample_method": "probabilistic")"),
       "engine { num_speculative_tokens: 2 }" +
           DraftModel("model { path: 'd' revision: 'r' } max_model_len: 9 sampling: INDEPENDENT"));
-  CheckFlags(Json(R"("model": "d", "draft_tensor_parallel_size": 1, "parallel_drafting": false,
+  CheckFlags(Json(R"("model": "d", "draft_tensor_parallel_size": 2, "parallel_drafting": false,
                      "draft_sample_method": "greedy", "prompt_lookup_max": 4)"),
-             DraftModel("model { path: 'd' }"),
-             {"draft_tensor_parallel_size in -sc has no effect", "parallel_drafting",
-              "prompt_lookup_max in -sc has no effect", "greedy"});
+             DraftModel("model { path: 'd' tensor_parallel_size: 2 }"),
+             {"parallel_drafting", "prompt_lookup_max in -sc has no effect", "greedy"});
 }
 
 BOOST_AUTO_TEST_CASE(TheSchedulerAndItsMarginCanBeChosen) {
@@ -133,7 +132,7 @@ BOOST_AUTO_TEST_CASE(WhatOutriderLacksIsRefusedByName) {
       {"serve m --speculative-model org/8B-DFlash", "the method 'dflash'"},
       {"serve m" + Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 4)"), "'suffix'"},
       {"serve m --spec-model d -sc.quantization fp8", "quantization in --speculative-config"},
-      {"serve m --spec-model d -sc.draft_tensor_parallel_size 2", "only as 1, not '2'"},
+      {"serve m --spec-model d -sc.draft_decode_context_parallel_size 2", "only as 1, not '2'"},
       {"serve m --spec-model d -sc.parallel_drafting true", "parallel_drafting"},
       {"serve m -sc.rejection_sample_method block", "'block', which is not supported"},
   });

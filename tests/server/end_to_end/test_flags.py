@@ -65,7 +65,7 @@ def test_a_launch_command_drafts_and_keeps_the_answer(serve, name):
 
 
 def test_a_flag_without_effect_gets_one_log_line(serve):
-    flags = ["--trust-remote-code", "--enable-chunked-prefill", "--swap-space=4", "-tp=1"]
+    flags = ["--trust-remote-code", "--enable-chunked-prefill", "--swap-space=4", "-pp=1"]
     with serve("{model} " + " ".join(flags)) as server:
         for flag in flags:
             assert server.log.count(f" {flag.split('=')[0]} has no effect: ") == 1

@@ -1,0 +1,1 @@
+outrider_add_test(parallel_test SOURCES placement_test.cc rendezvous_test.cc LINK outrider_parallel)

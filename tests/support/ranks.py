@@ -1,0 +1,59 @@
+"""Starts ranks under a launcher, and finds their processes."""
+
+import os
+import socket
+import uuid
+from pathlib import Path
+
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+# NCCL lets ranks share a GPU if it takes them to be on different machines.
+SHARING_A_GPU = [
+    "sh",
+    "-c",
+    'NCCL_HOSTID=$$ NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 exec "$@"',
+    "sh",
+]
+
+
+def mpirun(ranks):
+    """What comes before a command to run it on this many ranks."""
+    return [*MPIRUN, "-n", str(ranks), *SHARING_A_GPU]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Processes:
+    """The outrider processes that a test starts from now on, known by an inherited variable."""
+
+    def __init__(self, monkeypatch):
+        mark = str(uuid.uuid4())
+        monkeypatch.setenv("OUTRIDER_TEST_MARK", mark)
+        self._mark = f"OUTRIDER_TEST_MARK={mark}".encode()
+
+    def by_rank(self):
+        """Maps ranks to process ids. A process that was started by hand counts as rank 0."""
+        return {rank: pid for pid, rank in self.running().items()}
+
+    def running(self):
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            try:
+                if Path(os.readlink(folder / "exe")).name != "outrider":
+                    continue
+                variables = (folder / "environ").read_bytes().split(b"\0")
+            except OSError:
+                continue
+            if self._mark in variables:
+                found[int(folder.name)] = _rank(variables)
+        return found
+
+
+def _rank(variables):
+    for name in (b"OUTRIDER_CHILD_RANK=", b"OMPI_COMM_WORLD_RANK=", b"RANK="):
+        for variable in variables:
+            if variable.startswith(name):
+                return int(variable.removeprefix(name).split()[0])
+    return 0
