@@ -10,9 +10,11 @@
 #include "runtime/parallel/job.h"
 #include "server/assembly/assembly.h"
 #include "server/assembly/ranks.h"
+#include "server/cli/bench_flags.h"
 #include "server/cli/command_line.h"
 #include "server/cli/commands.h"
 #include "server/cli/resolve_settings.h"
+#include "server/plan/report.h"
 
 namespace outrider {
 namespace {
@@ -21,6 +23,12 @@ namespace {
 void LogToStandardError() {
   spdlog::set_default_logger(spdlog::stderr_color_mt("outrider"));
   spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+}
+
+int Print(const std::string& text) {
+  std::cout << text << std::flush;
+  if (!std::cout) throw Error("cannot write to standard output");
+  return EXIT_SUCCESS;
 }
 
 // So that a mistyped path fails now, and not after the wait for the model.
@@ -44,24 +52,20 @@ std::unique_ptr<Job> StartRanks(const Config& config, const PluginRegistry& plug
 
 // `job` is the caller's, so that an error is reported before the other ranks exit.
 int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
-  if (command_line.command == Command::kHelp) {
-    std::cout << HelpText();
-    return EXIT_SUCCESS;
-  }
-  if (command_line.command == Command::kVersion) {
-    std::cout << "outrider " OUTRIDER_VERSION "\n";
-    return EXIT_SUCCESS;
-  }
+  if (command_line.command == Command::kHelp) return Print(HelpText(command_line.flag_set));
+  if (command_line.command == Command::kVersion) return Print("outrider " OUTRIDER_VERSION "\n");
   LogToStandardError();
+  if (command_line.command == Command::kBench) {
+    return Bench(ResolveBenchOptions(command_line)) ? EXIT_SUCCESS : EXIT_FAILURE;
+  }
   PluginRegistry plugins = LoadShippedPlugins();
   const Settings settings = ResolveSettings(command_line, plugins);
   for (const std::string& note : settings.notes) spdlog::info("{}", note);
-  if (settings.print_config) {
-    std::cout << PrintConfigWithoutSecrets(settings.config) << std::flush;
-    if (!std::cout) throw Error("cannot write to standard output");
-    return EXIT_SUCCESS;
-  }
+  if (settings.print_config) return Print(PrintConfigWithoutSecrets(settings.config));
   if (!settings.hub_token.empty()) setenv("HF_TOKEN", settings.hub_token.c_str(), 1);
+  if (command_line.command == Command::kPlan) {
+    return Print(plan::Report(settings, plugins));
+  }
   job = StartRanks(settings.config, plugins);
 
   if (command_line.command == Command::kServe) {

@@ -24,8 +24,9 @@ std::string FormatBytes(double bytes) {
   return fmt::format("{:.2f} GB", bytes / 1e9);
 }
 
-ProgressBar::ProgressBar(std::string label, uint64_t done, uint64_t total)
+ProgressBar::ProgressBar(std::string label, uint64_t done, uint64_t total, std::string unit)
     : label_(std::move(label)),
+      unit_(std::move(unit)),
       first_(done),
       done_(done),
       total_(total),
@@ -38,8 +39,8 @@ ProgressBar::~ProgressBar() {
   if (on_terminal_) std::fputc('\n', stderr);
 }
 
-void ProgressBar::Advance(uint64_t bytes) {
-  done_ += bytes;
+void ProgressBar::Advance(uint64_t count) {
+  done_ += count;
   if (Clock::now() - drawn_ >= (on_terminal_ ? kRedrawInterval : kLineInterval)) Draw();
 }
 
@@ -47,8 +48,10 @@ void ProgressBar::Draw() {
   drawn_ = Clock::now();
   const double seconds = std::max(std::chrono::duration<double>(drawn_ - started_).count(), 1e-3);
   const int percent = done_ >= total_ ? 100 : static_cast<int>(100.0 * done_ / total_);
-  const std::string figures = fmt::format("{}% of {}, {}/s", percent, FormatBytes(total_),
-                                          FormatBytes((done_ - first_) / seconds));
+  const std::string figures =
+      unit_.empty() ? fmt::format("{}% of {}, {}/s", percent, FormatBytes(total_),
+                                  FormatBytes((done_ - first_) / seconds))
+                    : fmt::format("{}% of {} {}, {:.0f} s", percent, total_, unit_, seconds);
   const std::string line =
       on_terminal_ ? fmt::format("\r{0:<{1}.{1}} [{2:<{3}}] {4}\x1b[K", label_, kLabelWidth,
                                  std::string(percent * kBarWidth / 100, '#'), kBarWidth, figures)

@@ -3,22 +3,25 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace outrider {
 
 // Such as "269.1 MB".
 std::string FormatBytes(double bytes);
 
-// One download's progress on stderr: a bar that is redrawn on a terminal, and else a plain line now
+// Progress on stderr: a bar that is redrawn on a terminal, and else a plain line now
 // and then. Destruction shows where it stopped, and ends the line.
 class ProgressBar {
  public:
-  ProgressBar(std::string label, uint64_t done, uint64_t total);
+  // It counts bytes, unless a `unit` is given, such as "requests".
+  ProgressBar(std::string label, uint64_t done, uint64_t total, std::string unit = "");
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  void Advance(uint64_t bytes);
+  void Advance(uint64_t count);
+  void SetLabel(std::string label) { label_ = std::move(label); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -26,6 +29,7 @@ class ProgressBar {
   void Draw();
 
   std::string label_;
+  std::string unit_;
   uint64_t first_;
   uint64_t done_;
   uint64_t total_;

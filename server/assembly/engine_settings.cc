@@ -18,26 +18,21 @@ int InRange(const char* field, int value, int least, int most) {
   return value;
 }
 
-DType GpuActivationType(EngineConfig::Precision precision, DType stored) {
-  switch (precision) {
-    case EngineConfig::BFLOAT16:
-      return DType::kBFloat16;
-    case EngineConfig::FLOAT16:
-      return DType::kFloat16;
-    case EngineConfig::FLOAT32:
-      throw Error("dtype float32 runs only on the CPU; the GPU takes bfloat16 or float16");
-    default:
-      return stored == DType::kFloat16 ? DType::kFloat16 : DType::kBFloat16;
-  }
-}
-
 }  // namespace
+
+DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target) {
+  if (config.dtype() == EngineConfig::FLOAT32) {
+    throw Error("dtype float32 runs only on the CPU; the GPU takes bfloat16 or float16");
+  }
+  const bool half = config.dtype() == EngineConfig::FLOAT16 ||
+                    (config.dtype() == EngineConfig::AUTO && target.stored_type == DType::kFloat16);
+  return {DeviceKind::kCuda, half ? DType::kFloat16 : DType::kBFloat16};
+}
 
 DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
   if (config.device() != EngineConfig::CPU) {
     const auto obstacle = WhyNoCuda();
-    if (!obstacle)
-      return {DeviceKind::kCuda, GpuActivationType(config.dtype(), target.stored_type)};
+    if (!obstacle) return GpuSpec(config, target);
     if (config.device() == EngineConfig::CUDA) throw Error("cannot use the GPU: " + *obstacle);
     spdlog::info("Using the CPU: {}", *obstacle);
   }

@@ -12,6 +12,8 @@
 
 namespace outrider {
 
+// Needs no GPU. Throws Error for a dtype that it cannot use.
+DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target);
 // Throws Error if the device that the config insists on is not there or cannot use its dtype.
 DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target);
 DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& placement);

@@ -54,7 +54,7 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
   const int64_t fitting = std::min<int64_t>(ledger.Room(), INT32_MAX / kPageTokens) - 1;
   if (fitting < 1) {
     const int64_t least_kv = (PagesFor(std::min(limits.context, kUsefulContext)) + 1) * page_bytes;
-    throw Error(fmt::format(
+    throw DoesNotFit(fmt::format(
         "the model does not fit: {:.2f} GiB of weights and {:.2f} GiB of buffers leave no room for "
         "KV in the {:.2f} GiB that may be used; {}{}use weights of at most {:.2f} GiB: a smaller "
         "model, {}or --quantization int8 (about half) or int4 (about a quarter)",
@@ -70,7 +70,7 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
   if (config.has_kv_pages()) {
     pages = config.kv_pages();
     if (pages < 1 || pages > fitting) {
-      throw Error(
+      throw DoesNotFit(
           fmt::format("kv_pages must be from 1 to the {} that fit, not {}", fitting, pages));
     }
   } else if (device == DeviceKind::kCpu) {
@@ -80,7 +80,7 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
 
   const int64_t tokens = pages * kPageTokens;
   if (config.has_max_model_len() && tokens < limits.context) {
-    throw Error(fmt::format(
+    throw DoesNotFit(fmt::format(
         "max_model_len {} does not fit: the KV pool holds {} tokens ({:.2f} GiB); {}lower "
         "max_model_len to {}",
         limits.context, tokens, GiB(pages * page_bytes),
@@ -108,10 +108,10 @@ MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassL
     MemoryPlan plan = PlanRank(config, device, limits, *tightest);
     for (const Ledger& ledger : ledgers) plan.budget_bytes.push_back(ledger.budget);
     return plan;
-  } catch (const Error& error) {
+  } catch (const DoesNotFit& error) {
     if (ranks.size() == 1) throw;
-    throw Error(fmt::format("on rank {} of {}, {}", tightest - ledgers.begin(), ranks.size(),
-                            error.what()));
+    throw DoesNotFit(fmt::format("on rank {} of {}, {}", tightest - ledgers.begin(), ranks.size(),
+                                 error.what()));
   }
 }
 

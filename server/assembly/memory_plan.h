@@ -7,11 +7,18 @@
 #include "outrider/config.pb.h"
 #include "outrider/context.h"
 #include "outrider/device.h"
+#include "outrider/error.h"
 #include "outrider/memory_needs.h"
 
 namespace outrider {
 
 inline double GiB(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
+
+// The settings make sense, but the memory is too small for them.
+class DoesNotFit : public Error {
+ public:
+  using Error::Error;
+};
 
 struct MemoryPlan {
   // Pages in the pool, kNullPage included. They hold at least one request of the full context.
@@ -27,8 +34,8 @@ struct RankMemory {
 };
 
 // Gives the KV pool what the needs leave of the device's memory, on the rank where that is the
-// fewest pages. A context that the config does not state shrinks to fit. Throws Error, with the
-// figures and what would help, if something does not fit.
+// fewest pages. A context that the config does not state shrinks to fit. Throws DoesNotFit, with
+// the figures and what would help, if something does not fit.
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
                       std::span<const RankMemory> ranks);
 

@@ -3,6 +3,7 @@ pkg_check_modules(YamlCpp REQUIRED IMPORTED_TARGET yaml-cpp)
 outrider_add_library(outrider_command_line
   SOURCES
     absent_features.cc
+    bench_flags.cc
     command_line.cc
     draft_limits.cc
     flag_value.cc
@@ -16,5 +17,5 @@ outrider_add_library(outrider_command_line
   LINK outrider_core Boost::json Boost::program_options PkgConfig::YamlCpp)
 
 outrider_add_library(outrider_commands
-  SOURCES generate.cc heads.cc serve.cc
-  LINK outrider_assembly outrider_command_line outrider_service)
+  SOURCES bench.cc generate.cc heads.cc serve.cc
+  LINK outrider_assembly outrider_bench outrider_command_line outrider_service)

@@ -8,6 +8,7 @@
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/value_semantic.hpp>
 #include <cctype>
+#include <functional>
 #include <sstream>
 
 #include "outrider/error.h"
@@ -25,6 +26,15 @@ constexpr std::string_view kUsage = R"(Outrider serves language models with spec
 Usage:
   outrider serve MODEL [FLAGS]              Serve the OpenAI API over HTTP
   outrider generate MODEL [PROMPT] [FLAGS]  Stream one answer to the terminal
+  outrider plan MODEL [FLAGS]               Show what would fit on a GPU, given serve's flags
+  outrider bench [FLAGS]                    Measure whether speculation pays on a running server;
+                                            see outrider bench --help
+)";
+constexpr std::string_view kBenchUsage =
+    R"(Sends prompts to a running server with speculation on and off, and says whether it pays.
+
+Usage:
+  outrider bench [FLAGS]
 )";
 constexpr std::string_view kSpellingRules = R"(
 Flags are read as vLLM reads them. Underscores may stand for dashes, --no-NAME turns a switch off,
@@ -48,19 +58,19 @@ bool LooksLikeFlag(std::string_view argument) {
 }
 
 // A flag, and the value if the same argument has one.
-std::pair<GivenFlag, std::vector<std::string>> ReadArgument(std::string argument) {
+std::pair<GivenFlag, std::vector<std::string>> ReadArgument(std::string argument, FlagSet set) {
   if (argument.size() == 3 && argument.starts_with("-O")) argument.insert(2, "=");
   const size_t equals = argument.find('=');
   const std::string spelling = argument.substr(0, equals);
   std::vector<std::string> words;
   if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
-  return {FindFlag(spelling, spelling), std::move(words)};
+  return {FindFlag(spelling, spelling, set), std::move(words)};
 }
 
 // Takes the place of Boost's own syntax. Boost then gives each flag the values that follow it.
-std::vector<po::option> TakeArgument(std::vector<std::string>& arguments) {
+std::vector<po::option> TakeArgument(FlagSet set, std::vector<std::string>& arguments) {
   if (!LooksLikeFlag(arguments.front())) return {};
-  auto [given, words] = ReadArgument(arguments.front());
+  auto [given, words] = ReadArgument(arguments.front(), set);
   po::option option;
   option.string_key = given.flag->name;
   option.original_tokens = {arguments.front()};
@@ -74,9 +84,9 @@ std::vector<po::option> TakeArgument(std::vector<std::string>& arguments) {
   return {option};
 }
 
-std::vector<po::option> Split(const std::vector<std::string>& arguments) {
+std::vector<po::option> Split(const std::vector<std::string>& arguments, FlagSet set) {
   po::options_description description;
-  for (const KnownFlag& flag : KnownFlags()) {
+  for (const KnownFlag& flag : KnownFlags(set)) {
     const std::string name(flag.name);
     if (IsSwitch(flag.arity)) {
       description.add_options()(name.c_str(), "");
@@ -88,24 +98,24 @@ std::vector<po::option> Split(const std::vector<std::string>& arguments) {
     return po::command_line_parser(arguments)
         .options(description)
         .style(po::command_line_style::long_allow_next)
-        .extra_style_parser(TakeArgument)
+        .extra_style_parser(std::bind_front(TakeArgument, set))
         .run()
         .options;
   } catch (const po::error& error) {
-    throw Error(fmt::format("{}; see outrider --help", error.what()));
+    throw Error(fmt::format("{}; {}", error.what(), SeeHelp(set)));
   }
 }
 
 // Returns the positional arguments.
 std::vector<std::string> ReadFlags(const std::vector<std::string>& arguments, CommandLine& line) {
   std::vector<std::string> positionals;
-  const std::vector<po::option> options = Split(arguments);
+  const std::vector<po::option> options = Split(arguments, line.flag_set);
   for (auto option = options.begin(); option != options.end(); ++option) {
     if (option->string_key.empty()) {
       positionals.push_back(option->value.front());
       continue;
     }
-    auto [given, words] = ReadArgument(option->original_tokens.front());
+    auto [given, words] = ReadArgument(option->original_tokens.front(), line.flag_set);
     const auto next = option + 1;
     if (!words.empty()) {
       // A list that starts with "=" has one item, whatever follows.
@@ -131,12 +141,13 @@ bool Has(const CommandLine& line, std::string_view name) {
 
 // Positional arguments stand for these flags, in order, unless a flag is given by name.
 void AddPositionals(CommandLine& line, std::span<const std::string> words) {
-  std::vector<std::string> names = {"model"};
+  std::vector<std::string> names;
+  if (line.command != Command::kBench) names.emplace_back("model");
   if (line.command == Command::kGenerate) names.emplace_back("prompt");
   std::erase_if(names, [&](const std::string& name) { return Has(line, name); });
   for (size_t i = 0; i < words.size(); ++i) {
     if (i >= names.size()) {
-      throw Error(fmt::format("unexpected argument '{}'; see outrider --help", words[i]));
+      throw Error(fmt::format("unexpected argument '{}'; {}", words[i], SeeHelp(line.flag_set)));
     }
     line.flags.push_back(FindFlag("--" + names[i], "the " + names[i]));
     line.flags.back().SetWords({words[i]});
@@ -147,27 +158,33 @@ void AddPositionals(CommandLine& line, std::span<const std::string> words) {
 
 CommandLine ParseCommandLine(const std::vector<std::string>& arguments) {
   CommandLine line;
+  if (!arguments.empty() && arguments.front() == "bench") line.flag_set = FlagSet::kBench;
   const std::vector<std::string> positionals = ReadFlags(arguments, line);
-  if (Has(line, "help")) return {.command = Command::kHelp};
+  if (Has(line, "help")) return {.command = Command::kHelp, .flag_set = line.flag_set};
   if (Has(line, "version")) return {.command = Command::kVersion};
   if (positionals.empty()) {
     // vLLM's older entry point, api_server, takes flags and no command.
     if (!Has(line, "model") && !Has(line, "config")) {
-      throw Error("give a command, serve or generate; see outrider --help");
+      throw Error("give a command: serve, generate, plan or bench; see outrider --help");
     }
     line.command = Command::kServe;
     return line;
   }
   const FlagValue command{.source = "the command", .words = {positionals.front()}};
-  line.command =
-      command.Choice<Command>({{"serve", Command::kServe}, {"generate", Command::kGenerate}});
+  line.command = command.Choice<Command>({{"serve", Command::kServe},
+                                          {"generate", Command::kGenerate},
+                                          {"plan", Command::kPlan},
+                                          {"bench", Command::kBench}});
+  if (line.command == Command::kBench && line.flag_set != FlagSet::kBench) {
+    throw Error("bench must come before its flags");
+  }
   AddPositionals(line, std::span(positionals).subspan(1));
   return line;
 }
 
-std::string HelpText() {
+std::string HelpText(FlagSet set) {
   po::options_description all(kHelpWidth, kHelpTextWidth);
-  for (const FlagGroup& group : FlagGroups()) {
+  for (const FlagGroup& group : FlagGroups(set)) {
     po::options_description section(group.title, kHelpWidth, kHelpTextWidth);
     for (const Flag& flag : group.flags) {
       const std::string help =
@@ -181,7 +198,11 @@ std::string HelpText() {
     all.add(section);
   }
   std::ostringstream text;
-  text << kUsage << all << kSpellingRules;
+  if (set == FlagSet::kBench) {
+    text << kBenchUsage << all;
+  } else {
+    text << kUsage << all << kSpellingRules;
+  }
   return text.str();
 }
 

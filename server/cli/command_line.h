@@ -9,6 +9,7 @@ namespace outrider {
 
 struct CommandLine {
   Command command = Command::kHelp;
+  FlagSet flag_set = FlagSet::kServer;
   // In order. A positional argument appears as the flag that it stands for.
   std::vector<GivenFlag> flags;
 };
@@ -17,6 +18,6 @@ struct CommandLine {
 // unknown or short of a value.
 CommandLine ParseCommandLine(const std::vector<std::string>& arguments);
 
-std::string HelpText();
+std::string HelpText(FlagSet set = FlagSet::kServer);
 
 }  // namespace outrider

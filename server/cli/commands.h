@@ -7,13 +7,16 @@ namespace outrider {
 
 class Job;
 
-// Each runs the engine on the calling thread, and throws Error if it cannot start. `job` is null
-// for one rank.
+// Each throws Error if it cannot start. An engine runs on the calling thread, and `job` is null for
+// one rank.
 
 // Serves HTTP until SIGINT or SIGTERM. Returns false if the engine failed on the way.
 bool Serve(const Config& config, const PluginRegistry& plugins, Job* job);
 
 // Streams one answer to standard output, and its speed to standard error.
 void Generate(const Settings& settings, const PluginRegistry& plugins, Job* job);
+
+// Measures a running server. Returns false if it was interrupted, or a cell has no verdict.
+bool Bench(const bench::Options& options);
 
 }  // namespace outrider

@@ -7,6 +7,7 @@
 #include "outrider/error.h"
 #include "outrider/request.h"
 #include "server/cli/absent_features.h"
+#include "server/cli/bench_flags.h"
 
 namespace outrider {
 namespace {
@@ -328,6 +329,17 @@ constexpr Flag kGenerateFlags[] = {
      [](auto& v, auto& to) { to.RequestField("ignore_eos") = v.Bool(); }},
 };
 
+constexpr Flag kPlanFlags[] = {
+    {"gpu", "CARD",
+     "h100 (the default), h200, b200, a100, a100-40gb, l40s, l4, a10g or rtx4090, or a size in GiB",
+     [](auto& v, auto& to) { to.settings.plan.gpu = v.Text(); }},
+    {"gpu-count", "N",
+     "How many of them. It sets the tensor-parallel size, or is a multiple of it for replicas",
+     [](auto& v, auto& to) { to.settings.plan.gpu_count = v.Int(1, 1024); }, "--num-gpus"},
+    {"request-tokens", "SIZE", "A request's prompt and answer together (default: 4096)",
+     [](auto& v, auto& to) { to.settings.plan.request_tokens = v.Size(); }},
+};
+
 constexpr FlagGroup kFlagGroups[] = {
     {"General", std::nullopt, kGeneralFlags},
     {"Model", std::nullopt, kModelFlags},
@@ -338,10 +350,13 @@ constexpr FlagGroup kFlagGroups[] = {
     {"Only for serve", Command::kServe, kServeFlags},
     {"Limits, only for serve", Command::kServe, kLimitFlags},
     {"Only for generate", Command::kGenerate, kGenerateFlags},
+    {"Only for plan", Command::kPlan, kPlanFlags},
 };
 
 }  // namespace
 
-std::span<const FlagGroup> FlagGroups() { return kFlagGroups; }
+std::span<const FlagGroup> FlagGroups(FlagSet set) {
+  return set == FlagSet::kBench ? BenchFlagGroups() : kFlagGroups;
+}
 
 }  // namespace outrider

@@ -40,12 +40,12 @@ struct Flag {
 
 struct FlagGroup {
   const char* title;
-  // Absent if every command takes these flags.
+  // Absent if every command takes these flags. plan takes those of serve too.
   std::optional<Command> only_for;
   std::span<const Flag> flags;
 };
 
 // The flags that work, as --help lists them. absent_features.h has the rest of vLLM's.
-std::span<const FlagGroup> FlagGroups();
+std::span<const FlagGroup> FlagGroups(FlagSet set = FlagSet::kServer);
 
 }  // namespace outrider

@@ -22,13 +22,14 @@ Arity ArityOf(const Flag& flag) {
   return flag.value_name.ends_with("...") ? Arity::kList : Arity::kOne;
 }
 
-std::vector<KnownFlag> ListFlags() {
+std::vector<KnownFlag> ListFlags(FlagSet set) {
   std::vector<KnownFlag> known;
-  for (const FlagGroup& group : FlagGroups()) {
+  for (const FlagGroup& group : FlagGroups(set)) {
     for (const Flag& flag : group.flags) {
       known.push_back({flag.name, ArityOf(flag), flag.alias, group.only_for, flag.apply});
     }
   }
+  if (set == FlagSet::kBench) return known;
   for (const AbsentFeature& feature : AbsentFlags()) {
     for (const AbsentSetting& setting : feature.settings) {
       known.push_back({setting.name, setting.arity, setting.alias, std::nullopt,
@@ -46,9 +47,9 @@ struct Spelling {
   bool negated = false;
 };
 
-std::vector<Spelling> ListSpellings() {
+std::vector<Spelling> ListSpellings(FlagSet set) {
   std::vector<Spelling> spellings;
-  for (const KnownFlag& flag : KnownFlags()) {
+  for (const KnownFlag& flag : KnownFlags(set)) {
     spellings.push_back({fmt::format("--{}", flag.name), &flag});
     if (!flag.alias.empty()) spellings.push_back({std::string(flag.alias), &flag});
     if (IsSwitch(flag.arity) && flag.apply) {
@@ -63,7 +64,7 @@ std::string_view WithoutDashes(std::string_view text) {
 }
 
 [[noreturn]] void RefuseUnknown(std::string_view typed, const std::string& source,
-                                std::span<const Spelling> spellings) {
+                                std::span<const Spelling> spellings, FlagSet set) {
   // Without the dashes, which would make any two short flags look alike.
   std::vector<std::string_view> names;
   for (const Spelling& spelling : spellings) {
@@ -76,11 +77,13 @@ std::string_view WithoutDashes(std::string_view text) {
   }
   const std::string nearest = SuggestNearest(WithoutDashes(typed), names, "--");
   throw Error(fmt::format("unknown flag {}{}", source,
-                          nearest.empty() ? "; see outrider --help" : nearest));
+                          nearest.empty() ? fmt::format("; {}", SeeHelp(set)) : nearest));
 }
 
-const Spelling& FindSpelling(const std::string& typed, const std::string& source) {
-  static const std::vector<Spelling> spellings = ListSpellings();
+const Spelling& FindSpelling(const std::string& typed, const std::string& source, FlagSet set) {
+  static const std::vector<Spelling> of_server = ListSpellings(FlagSet::kServer);
+  static const std::vector<Spelling> of_bench = ListSpellings(FlagSet::kBench);
+  const std::vector<Spelling>& spellings = set == FlagSet::kBench ? of_bench : of_server;
   const Spelling* longer = nullptr;
   std::vector<std::string_view> candidates;
   for (const Spelling& spelling : spellings) {
@@ -90,7 +93,7 @@ const Spelling& FindSpelling(const std::string& typed, const std::string& source
       candidates.push_back(spelling.text);
     }
   }
-  if (longer == nullptr) RefuseUnknown(typed, source, spellings);
+  if (longer == nullptr) RefuseUnknown(typed, source, spellings, set);
   if (candidates.size() > 1) {
     throw Error(fmt::format("{} could be {}", source, ListChoices(candidates)));
   }
@@ -99,9 +102,14 @@ const Spelling& FindSpelling(const std::string& typed, const std::string& source
 
 }  // namespace
 
-std::span<const KnownFlag> KnownFlags() {
-  static const std::vector<KnownFlag> flags = ListFlags();
-  return flags;
+std::string_view SeeHelp(FlagSet set) {
+  return set == FlagSet::kBench ? "see outrider bench --help" : "see outrider --help";
+}
+
+std::span<const KnownFlag> KnownFlags(FlagSet set) {
+  static const std::vector<KnownFlag> of_server = ListFlags(FlagSet::kServer);
+  static const std::vector<KnownFlag> of_bench = ListFlags(FlagSet::kBench);
+  return set == FlagSet::kBench ? of_bench : of_server;
 }
 
 void GivenFlag::SetWords(std::vector<std::string> words) {
@@ -111,11 +119,11 @@ void GivenFlag::SetWords(std::vector<std::string> words) {
   value.words = {on != negated ? "true" : "false"};
 }
 
-GivenFlag FindFlag(std::string_view spelling, std::string source) {
+GivenFlag FindFlag(std::string_view spelling, std::string source, FlagSet set) {
   const size_t dot = spelling.find('.');
   std::string name(spelling.substr(0, dot));
   std::ranges::replace(name, '_', '-');
-  const Spelling& found = FindSpelling(name, source);
+  const Spelling& found = FindSpelling(name, source, set);
   GivenFlag given = {.flag = found.flag,
                      .negated = found.negated,
                      .abbreviated = found.text != name,

@@ -14,7 +14,10 @@ namespace outrider {
 
 struct FlagTargets;
 
-enum class Command { kHelp, kVersion, kServe, kGenerate };
+enum class Command { kHelp, kVersion, kServe, kGenerate, kPlan, kBench };
+
+// bench is a client, so names such as --model and --seed mean something else to it.
+enum class FlagSet { kServer, kBench };
 
 enum class Arity {
   // No value, or one after "=". --no-NAME turns it off.
@@ -44,8 +47,11 @@ struct KnownFlag {
   std::function<void(const FlagValue&, FlagTargets&)> apply;
 };
 
+// "see outrider --help", or the like, for the end of an error.
+std::string_view SeeHelp(FlagSet set);
+
 // Those that work come first. They live as long as the program.
-std::span<const KnownFlag> KnownFlags();
+std::span<const KnownFlag> KnownFlags(FlagSet set = FlagSet::kServer);
 
 // One use of a flag, on the command line or in a YAML file.
 struct GivenFlag {
@@ -66,6 +72,6 @@ struct GivenFlag {
 // Finds the flag that is spelled so, with its dashes before and no value. As in vLLM, underscores
 // may stand for dashes, and a start that only one name has will do. The result has `source` but no
 // words. Throws Error, naming `source` and the nearest flag.
-GivenFlag FindFlag(std::string_view spelling, std::string source);
+GivenFlag FindFlag(std::string_view spelling, std::string source, FlagSet set = FlagSet::kServer);
 
 }  // namespace outrider

@@ -78,15 +78,21 @@ const GivenFlag* Find(const std::vector<GivenFlag>& flags, std::string_view name
   return found == flags.rend() ? nullptr : &*found;
 }
 
+std::string_view NameOf(Command command) {
+  return command == Command::kServe ? "serve" : command == Command::kPlan ? "plan" : "generate";
+}
+
 void Apply(const GivenFlag& given, Command command, FlagTargets& targets) {
-  if (given.flag->only_for.value_or(command) == command) {
+  const Command owner = given.flag->only_for.value_or(command);
+  if (owner == command || (owner == Command::kServe && command == Command::kPlan)) {
     if (given.flag->apply) given.flag->apply(given.value, targets);
   } else if (given.value.from_file && command == Command::kGenerate) {
     // So that a server's file can be tried out in the terminal.
-    NoteNoEffect(given.value, "it is for outrider serve", targets.settings.notes);
+    NoteNoEffect(given.value, fmt::format("it is for outrider {}", NameOf(owner)),
+                 targets.settings.notes);
   } else {
-    throw Error(fmt::format("outrider {} does not take {}",
-                            command == Command::kServe ? "serve" : "generate", given.value.source));
+    throw Error(fmt::format("outrider {} does not take {}, which is for outrider {}",
+                            NameOf(command), given.value.source, NameOf(owner)));
   }
 }
 

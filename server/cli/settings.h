@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "outrider/config.pb.h"
+#include "server/bench/options.h"
 
 namespace outrider {
 
@@ -19,12 +20,21 @@ struct GenerateOptions {
   boost::json::object fields;
 };
 
+// What `outrider plan` is told besides the server's own settings.
+struct PlanOptions {
+  std::string gpu = "h100";
+  std::optional<int> gpu_count;
+  std::optional<int> request_tokens;
+};
+
 // Lines for the log, such as one for each flag that was accepted and has no effect.
 using Notes = std::vector<std::string>;
 
 struct Settings {
   Config config;
   GenerateOptions generate;
+  PlanOptions plan;
+  bench::Options bench;
   // In place of HF_TOKEN. It stays out of the config, which gets printed.
   std::string hub_token;
   bool print_config = false;

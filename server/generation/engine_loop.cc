@@ -39,6 +39,7 @@ bool EngineLoop::Run() {
 
 void EngineLoop::Fail(const std::string& cause) {
   const Lock lock(mutex_);
+  metrics_.SetHealthy(false);
   FailAll(lock, failure_.emplace("the engine has failed: " + cause));
 }
 
@@ -100,7 +101,10 @@ void EngineLoop::StepUntilDrained() {
 std::optional<EngineLoop::Inbox> EngineLoop::TakeInbox(bool wait) {
   Lock lock(mutex_);
   busy_ticks_.reset();
-  if (std::exchange(stalled_, false)) spdlog::warn("The engine runs again");
+  if (std::exchange(stalled_, false)) {
+    spdlog::warn("The engine runs again");
+    metrics_.SetHealthy(!failure_);
+  }
   if (wait) wake_engine_.wait(lock, [&] { return Drained() || !inbox_.added.empty(); });
   if (Drained()) return std::nullopt;
   busy_ticks_ = 0;
@@ -156,6 +160,7 @@ void EngineLoop::Watch(const std::stop_token& stop) {
         spdlog::critical("The engine has stalled: a step has taken over {:g} s",
                          std::chrono::duration<double>(options_.stall_timeout).count());
         stalled_ = true;
+        metrics_.SetHealthy(false);
         FailAll(lock, kStalled);
       }
     }

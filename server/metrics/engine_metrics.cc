@@ -35,6 +35,8 @@ void PublishFacts(MetricSet& set, const EngineFacts& facts) {
 EngineMetrics::EngineMetrics(MetricSet& set, const EngineFacts& facts)
     : set_(set),
       pages_(facts.pages),
+      healthy_(set.Gauge("outrider_engine_healthy",
+                         "0 while the engine is stalled or has failed, and else 1.")),
       running_(set.Gauge("vllm:num_requests_running", "Requests that hold a slot.")),
       waiting_(set.Gauge("vllm:num_requests_waiting", "Requests that wait for a slot.")),
       waiting_for_capacity_(set.Gauge("vllm:num_requests_waiting_by_reason",
@@ -54,6 +56,7 @@ EngineMetrics::EngineMetrics(MetricSet& set, const EngineFacts& facts)
                           "Tokens in a pass of the target model, drafts included.",
                           {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384})) {
   PublishFacts(set, facts);
+  SetHealthy(true);
 }
 
 void EngineMetrics::Observe(const EngineStats& stats) {

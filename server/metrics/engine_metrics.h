@@ -13,11 +13,14 @@ class EngineMetrics {
 
   void Observe(const EngineStats& stats);
   void Observe(const StepSummary& step);
+  // Safe on any thread.
+  void SetHealthy(bool healthy) { healthy_.Set(healthy ? 1 : 0); }
 
  private:
   MetricSet& set_;
   const int pages_;
   EngineStats last_;
+  prometheus::Gauge& healthy_;
   prometheus::Gauge& running_;
   prometheus::Gauge& waiting_;
   prometheus::Gauge& waiting_for_capacity_;

@@ -1,3 +1,4 @@
+add_subdirectory(bench)
 add_subdirectory(chat_template)
 add_subdirectory(cli)
 add_subdirectory(tokenizer)

@@ -6,11 +6,13 @@ import uuid
 from pathlib import Path
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-# NCCL lets ranks share a GPU if it takes them to be on different machines.
+# NCCL lets ranks share a GPU if it takes them to be on different machines. A process id would
+# not do, since torchrun turns $$ into $.
 SHARING_A_GPU = [
     "sh",
     "-c",
-    'NCCL_HOSTID=$$ NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 exec "$@"',
+    "NCCL_HOSTID=$(cat /proc/sys/kernel/random/uuid) NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1"
+    ' exec "$@"',
     "sh",
 ]
 

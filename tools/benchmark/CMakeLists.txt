@@ -5,7 +5,7 @@ if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
 endif()
 target_link_libraries(outrider-benchmark
-  PRIVATE outrider_assembly Boost::json Boost::program_options CURL::libcurl)
+  PRIVATE outrider_assembly outrider_bench Boost::json Boost::program_options)
 foreach(shape 1b 8b 8b-eagle3 70b)
   configure_file(shapes/${shape}/config.json
                  ${PROJECT_BINARY_DIR}/share/outrider/shapes/${shape}/config.json COPYONLY)

@@ -1,13 +1,12 @@
 #include "tools/benchmark/streams.h"
 
-#include <curl/curl.h>
 #include <fmt/core.h>
 
-#include <memory>
 #include <vector>
 
 #include "outrider/error.h"
 #include "outrider/noise.h"
+#include "server/bench/client.h"
 #include "tools/benchmark/statistics.h"
 
 namespace outrider::benchmark {
@@ -23,53 +22,6 @@ std::string Prompt(const Streams& load, int request) {
 double Rate(const Streams& load, double start) {
   return static_cast<double>(load.requests) * load.answer_tokens / (Now() - start);
 }
-
-void Check(CURLcode code) {
-  if (code != CURLE_OK) throw Error(fmt::format("a stream failed: {}", curl_easy_strerror(code)));
-}
-
-void Check(CURLMcode code) {
-  if (code != CURLM_OK) throw Error(fmt::format("libcurl failed: {}", curl_multi_strerror(code)));
-}
-
-// One connection, and the response that it is receiving.
-class Stream {
- public:
-  explicit Stream(const std::string& url) {
-    Check(curl_easy_setopt(handle_.get(), CURLOPT_URL, (url + "/v1/completions").c_str()));
-    Check(curl_easy_setopt(handle_.get(), CURLOPT_NOPROXY, "*"));
-    Check(curl_easy_setopt(handle_.get(), CURLOPT_WRITEFUNCTION, &Receive));
-    Check(curl_easy_setopt(handle_.get(), CURLOPT_WRITEDATA, this));
-    Check(curl_easy_setopt(handle_.get(), CURLOPT_PRIVATE, this));
-  }
-
-  void Begin(CURLM* pool, const Streams& load, int request) {
-    const std::string body = fmt::format(
-        R"({{"prompt": "{}", "max_tokens": {}, "temperature": 0, "ignore_eos": true,
-             "stream": true, "stream_options": {{"include_usage": true}}}})",
-        Prompt(load, request), load.answer_tokens);
-    response_.clear();
-    Check(curl_easy_setopt(handle_.get(), CURLOPT_COPYPOSTFIELDS, body.c_str()));
-    Check(curl_multi_add_handle(pool, handle_.get()));
-  }
-
-  void End(CURLM* pool, const Streams& load) {
-    Check(curl_multi_remove_handle(pool, handle_.get()));
-    const std::string usage = fmt::format(R"("prompt_tokens":{},"completion_tokens":{},)",
-                                          load.prompt_tokens, load.answer_tokens);
-    if (response_.rfind(usage) == std::string::npos)
-      throw Error("an answer is not whole: " + response_);
-  }
-
- private:
-  static size_t Receive(char* bytes, size_t /*one*/, size_t count, void* stream) {
-    static_cast<Stream*>(stream)->response_.append(bytes, count);
-    return count;
-  }
-
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle_{curl_easy_init(), &curl_easy_cleanup};
-  std::string response_;
-};
 
 }  // namespace
 
@@ -107,25 +59,19 @@ StreamTimes StreamThroughEngine(Engine& engine, const Streams& load,
 }
 
 double StreamThroughHttp(const std::string& url, const Streams& load) {
-  const std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> pool(curl_multi_init(),
-                                                                   &curl_multi_cleanup);
-  std::vector<std::unique_ptr<Stream>> streams;
-  int sent = 0;
-  const double start = Now();
-  while (sent < load.streams) {
-    streams.emplace_back(std::make_unique<Stream>(url))->Begin(pool.get(), load, sent++);
+  std::vector<bench::Call> calls(load.requests, {"/v1/completions"});
+  for (int i = 0; i < load.requests; ++i) {
+    calls[i].body = fmt::format(
+        R"({{"prompt": "{}", "max_tokens": {}, "temperature": 0, "ignore_eos": true,
+             "stream": true, "stream_options": {{"include_usage": true}}}})",
+        Prompt(load, i), load.answer_tokens);
   }
-  for (int ended = 0; ended < load.requests;) {
-    int count = 0;
-    Check(curl_multi_poll(pool.get(), nullptr, 0, 1000, nullptr));
-    Check(curl_multi_perform(pool.get(), &count));
-    while (const CURLMsg* message = curl_multi_info_read(pool.get(), &count)) {
-      Check(message->data.result);
-      Stream* stream = nullptr;
-      Check(curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &stream));
-      stream->End(pool.get(), load);
-      ++ended;
-      if (sent < load.requests) stream->Begin(pool.get(), load, sent++);
+  const double start = Now();
+  const bench::Run run = *bench::Client(url, "", /*timeout_seconds=*/600)
+                              .Stream(calls, load.streams, [](int /*ended*/) { return true; });
+  for (const bench::Outcome& outcome : run.outcomes) {
+    if (outcome.prompt_tokens != load.prompt_tokens || outcome.tokens != load.answer_tokens) {
+      throw Error("an answer is not whole: " + outcome.failure);
     }
   }
   return Rate(load, start);

@@ -192,10 +192,12 @@ BOOST_AUTO_TEST_CASE(NoneOfVllmsFlagsIsSilentlyIgnored) {
 }
 
 BOOST_AUTO_TEST_CASE(NoTwoFlagsShareASpelling) {
-  std::set<std::string> spellings;
-  for (const KnownFlag& flag : KnownFlags()) {
-    BOOST_TEST(spellings.insert(fmt::format("--{}", flag.name)).second, flag.name);
-    BOOST_TEST((flag.alias.empty() || spellings.emplace(flag.alias).second), flag.alias);
+  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
+    std::set<std::string> spellings;
+    for (const KnownFlag& flag : KnownFlags(set)) {
+      BOOST_TEST(spellings.insert(fmt::format("--{}", flag.name)).second, flag.name);
+      BOOST_TEST((flag.alias.empty() || spellings.emplace(flag.alias).second), flag.alias);
+    }
   }
 }
 
@@ -203,24 +205,31 @@ BOOST_AUTO_TEST_CASE(HelpListsEveryWorkingFlag) {
   BOOST_TEST((Parse("serve -h").command == Command::kHelp));
   BOOST_TEST((Parse("serve --help=all").command == Command::kHelp));
   BOOST_TEST((Parse("--version").command == Command::kVersion));
-  const std::string help = HelpText();
-  for (const FlagGroup& group : FlagGroups()) {
-    for (const Flag& flag : group.flags) {
-      BOOST_TEST(help.find(std::string("  --") + flag.name + " ") != std::string::npos, flag.name);
+  BOOST_TEST((Parse("bench -h").flag_set == FlagSet::kBench));
+  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
+    const std::string help = HelpText(set);
+    for (const FlagGroup& group : FlagGroups(set)) {
+      for (const Flag& flag : group.flags) {
+        BOOST_TEST(help.find(std::string("  --") + flag.name + " ") != std::string::npos,
+                   flag.name);
+      }
     }
+    std::istringstream lines(help);
+    for (std::string line; std::getline(lines, line);) BOOST_TEST(line.size() <= 100U, line);
   }
-  std::istringstream lines(help);
-  for (std::string line; std::getline(lines, line);) BOOST_TEST(line.size() <= 100U, line);
 }
 
 BOOST_AUTO_TEST_CASE(TheManualNamesEveryFlagAndKey) {
-  const std::string manual =
-      ReadTextFile(DOCS_FOLDER "/configuration.md") + ReadTextFile(DOCS_FOLDER "/vllm-flags.md");
+  const std::string manual = ReadTextFile(DOCS_FOLDER "/configuration.md") +
+                             ReadTextFile(DOCS_FOLDER "/vllm-flags.md") +
+                             ReadTextFile(DOCS_FOLDER "/plan-and-bench.md");
   const auto names = [&](std::string_view prefix, std::string_view name) {
     return manual.find(fmt::format("`{}{}`", prefix, name)) != std::string::npos ||
            manual.find(fmt::format("`{}{} ", prefix, name)) != std::string::npos;
   };
-  for (const KnownFlag& flag : KnownFlags()) BOOST_TEST(names("--", flag.name), flag.name);
+  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
+    for (const KnownFlag& flag : KnownFlags(set)) BOOST_TEST(names("--", flag.name), flag.name);
+  }
   for (const auto& features : {AbsentSpeculationKeys(), AbsentGenerationKeys()}) {
     for (const AbsentFeature& feature : features) {
       for (const AbsentSetting& key : feature.settings) BOOST_TEST(names("", key.name), key.name);

@@ -87,8 +87,3 @@ def dummy_flags(tmp_path, device):
     (tmp_path / "config.json").write_text(json.dumps(config))
     limits = ["--max-num-seqs", 1, "--num-gpu-blocks-override", 4200]
     return [tmp_path, "--load-format", "dummy", "--device", device, *limits]
-
-
-def pytest_configure(config):
-    # The OpenAI client warns about every use of /v1/completions.
-    config.addinivalue_line("filterwarnings", "ignore:deprecated$:DeprecationWarning")

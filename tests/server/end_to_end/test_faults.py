@@ -71,9 +71,11 @@ def test_a_stall_fails_clients_and_health_until_it_ends(build_dir, flags, tmp_pa
         with pytest.raises(openai.APIError, match="stalled"):
             list(running)
         assert health(server) == 503
+        assert server.metric("outrider_engine_healthy") == 0
 
         (tmp_path / "stall").unlink()
         wait_until(lambda: health(server) == 200)
+        assert server.metric("outrider_engine_healthy") == 1
         assert ask(server, "a") == before
 
 
@@ -93,5 +95,6 @@ def test_a_failed_device_fails_clients_and_health_for_good(build_dir, flags, tmp
             list(stream)
         (tmp_path / "fail").unlink()
         assert health(server) == 503
+        assert server.metric("outrider_engine_healthy") == 0
         with pytest.raises(openai.InternalServerError, match="the engine has failed"):
             ask(server, "a")

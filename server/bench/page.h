@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "result.pb.h"
+
+namespace outrider::bench {
+
+// One HTML page, which runs no script and loads nothing.
+std::string HtmlReport(const Result& result);
+
+}  // namespace outrider::bench

@@ -1,0 +1,1 @@
+outrider_add_library(outrider_text_table SOURCES table.cc)
