@@ -9,6 +9,7 @@ add_library(outrider_core SHARED
   device_history.cc
   draft_tree.cc
   engine.cc
+  forced_draft.cc
   host_proposer.cc
   logprob_reader.cc
   paged_allocator.cc
@@ -18,6 +19,7 @@ add_library(outrider_core SHARED
   request_table.cc
   request_validation.cc
   target_pass.cc
+  token_masks.cc
   trial_step.cc)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
 outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include outrider/config.proto)

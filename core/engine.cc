@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/draft_tree.h"
+#include "core/forced_draft.h"
 #include "core/request_validation.h"
 #include "core/trial_step.h"
 #include "outrider/error.h"
@@ -22,6 +23,8 @@ constexpr float kLowestTemperature = 1e-5F;
 std::optional<EndReason> Append(Sequence& sequence, TokenId token) {
   const bool may_stop = sequence.Length() >= sequence.min_length;
   sequence.tokens.push_back(token);
+  // With no token allowed, or under a lossy verifier, the answer is cut off and never called whole.
+  if (sequence.matcher && !sequence.matcher->Accept(token)) return EndReason::kLength;
   const std::vector<TokenId>& stops = sequence.request.stop_tokens;
   if (may_stop && std::ranges::find(stops, token) != stops.end()) return EndReason::kStopToken;
   if (sequence.Length() == sequence.final_length) return EndReason::kLength;
@@ -44,6 +47,7 @@ Engine::Engine(EngineParts parts)
                  page_count_),
       requests_(limits_, std::move(parts.load_limits), *allocator_, proposers_),
       pass_(history_),
+      masks_(device_, limits_.pass, target_.Shape().vocabulary),
       logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
       device_verdicts_(device_, limits_.pass.requests) {
   WarmUp();
@@ -89,6 +93,7 @@ MemoryNeeds Engine::Needs(const Limits& limits, int vocabulary) {
   MemoryNeeds needs = {.bytes_per_slot = sizeof(Verdict)};
   needs += DeviceHistory::Needs(limits.pass);
   needs += ProposerList::Needs();
+  needs += TokenMasks::Needs(limits.pass, vocabulary);
   needs += LogprobReader::Needs(limits.pass, vocabulary);
   return needs;
 }
@@ -116,6 +121,7 @@ std::vector<Progress> Engine::Step() {
   phases.Begin(StepPhases::kPropose);
   proposers_.Propose(tasks);  // Waits for the drafts, if any were asked for.
   Trim(tasks);
+  for (Task& task : tasks) UseForcedDraft(task, limits_.draft_depth);
 
   std::vector<Progress> progress = Score(tasks, phases);
   for (const Task& task : tasks) {
@@ -172,6 +178,7 @@ void Engine::Trim(std::span<Task> tasks) {
 void Engine::Verify(const Matrix& logits) {
   verdicts_.resize(pass_.Verified().size());
   if (verdicts_.empty()) return;
+  masks_.Apply(pass_.Verified(), pass_.Sampling());
   const VerifyBatch batch = pass_.ForVerifier(logits);
   logprobs_.Save(pass_.Verified(), batch.logits);
   verifier_->Verify(batch, device_verdicts_.Data());
@@ -214,6 +221,9 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
     }
   }
   if (!task.end) task.end = Append(sequence, verdict.next_token);
+  if (sequence.matcher && !task.end && sequence.DraftRoom() > 0) {
+    sequence.forced = sequence.matcher->Forced();
+  }
 
   sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;
   sequence.speculation.drafted_tokens += task.report.verified;

@@ -13,6 +13,7 @@
 #include "core/request_table.h"
 #include "core/step_phases.h"
 #include "core/target_pass.h"
+#include "core/token_masks.h"
 #include "outrider/context.h"
 #include "outrider/kv_allocator.h"
 #include "outrider/scheduler.h"
@@ -89,6 +90,7 @@ class Engine final : private StepTimer {
   ProposerList proposers_;
   RequestTable requests_;
   TargetPass pass_;
+  TokenMasks masks_;
   LogprobReader logprobs_;
   DeviceArray<Verdict> device_verdicts_;
   std::vector<Verdict> verdicts_;

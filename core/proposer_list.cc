@@ -40,10 +40,7 @@ void ProposerList::SkipFilledPages(Sequence& sequence, std::span<const PageId> p
 
 int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
   if (!sequence.Decoding()) return 0;
-  // The target adds a token of its own after the draft.
-  int depth = std::min({needs.max_depth, limits_.draft_depth,
-                        sequence.request.max_draft_tokens.value_or(kMaxDraftNodes),
-                        sequence.final_length - sequence.Length() - 1});
+  int depth = std::min({needs.max_depth, limits_.draft_depth, sequence.DraftRoom()});
   if (needs.context > 0) depth = std::min(depth, needs.context - sequence.Length());
   return std::max(depth, 0);
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/forced_draft.h"
 #include "outrider/error.h"
 
 namespace outrider {
@@ -19,7 +20,8 @@ void CheckAssignment(const RequestView& view, const Assignment& assignment) {
   RequireOfPlan(assignment.tokens >= 1 && assignment.tokens <= view.length - view.computed,
                 "a chunk is empty or longer than its request");
   RequireOfPlan(assignment.depth >= 0 && assignment.depth <= view.max_depth &&
-                    assignment.nodes >= 1 && assignment.nodes <= view.max_nodes,
+                    assignment.nodes >= 1 &&
+                    assignment.nodes <= std::max(view.max_nodes, view.forced_tokens + 1),
                 "a draft is larger than its request allows");
   RequireOfPlan(assignment.catch_up >= 0 && assignment.catch_up <= view.backlog,
                 "it grants more catching up than the backlog");
@@ -44,6 +46,7 @@ void RequestTable::Add(Request request) {
   const int room = limits_.pass.context - sequence.Length();
   sequence.final_length = sequence.Length() + std::min(request.max_tokens, room);
   sequence.min_length = sequence.Length() + std::min(request.min_tokens, room);
+  if (request.constraint) sequence.matcher = request.constraint->Start();
   sequence.request = std::move(request);
   waiting_.push_back(&sequence);
 }
@@ -66,6 +69,7 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
     view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
     view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
     proposers_.Describe(sequence, depth_under_load_, view);
+    view.forced_tokens = ForcedDepth(sequence, std::min(depth_under_load_, limits_.draft_depth));
   } else {
     view.computed = sequence.offered.tokens;
     view.pages = view.shared_pages = sequence.offered.pages_in_use;

@@ -81,6 +81,9 @@ void ValidateRequest(const Request& request, int vocabulary, int context) {
   ValidateTop("prompt_logprobs", request.prompt_logprobs);
   RequireCount("stop_token_ids", request.stop_tokens.size(), kMaxStopTokens);
   Require(request.min_tokens >= 0, "min_tokens", "0 or more", request.min_tokens);
+  // A grammar may leave nothing but a stop token.
+  Require(request.min_tokens == 0 || !request.constraint, "min_tokens", "0 with structured output",
+          request.min_tokens);
   Require(request.max_tokens >= 1, "max_tokens", "at least 1", request.max_tokens);
   const int draft_tokens = request.max_draft_tokens.value_or(0);
   Require(draft_tokens >= 0, "max_draft_tokens", "0 or more", draft_tokens);

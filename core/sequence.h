@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "core/constraint.h"
 #include "core/progress.h"
 #include "outrider/draft.h"
 #include "outrider/kv_allocator.h"
@@ -35,6 +38,9 @@ struct Sequence {
   int final_length = 0;
   // No stop token is added while it is shorter.
   int min_length = 0;
+  // If it has a grammar: where the answer so far stands in it, and the tokens that it forces next.
+  std::unique_ptr<ConstraintMatcher> matcher;
+  std::vector<TokenId> forced;
   SpeculationCounts speculation;
   // From the prompt's second token on, as far as it is scored. Its first Progress takes them.
   std::vector<TokenLogprobs> prompt_logprobs;
@@ -50,6 +56,10 @@ struct Sequence {
   bool Answering() const { return tokens.size() > request.prompt.size(); }
   // Whether it has begun its answer, and only its last token lacks KV.
   bool Decoding() const { return Answering() && Computed() == Length() - 1; }
+  // The deepest draft that it allows. The target adds a token of its own after one.
+  int DraftRoom() const {
+    return std::min(request.max_draft_tokens.value_or(kMaxDraftNodes), final_length - Length() - 1);
+  }
   bool ScoresPrompt() const { return request.prompt_logprobs && !Answering(); }
 };
 

@@ -24,6 +24,7 @@ class TargetPass {
   const ForwardBatch& Batch() const { return batch_; }
   // The tasks that reach the end of their known tokens, in the order of the verifier's items.
   std::span<Task* const> Verified() const { return verified_; }
+  std::span<SampleRow> Sampling() { return sampling_; }
   VerifyBatch ForVerifier(const Matrix& logits) const {
     return {items_, logits.Rows(0, static_cast<int>(sampling_.size())), sampling_};
   }

@@ -38,24 +38,38 @@ OUTRIDER_HOST_DEVICE inline bool BansStopTokens(const SampleRow& row) {
 }
 
 OUTRIDER_HOST_DEVICE inline bool HasEdits(const SampleRow& row) {
-  return row.edits.bias_count > 0 || BansStopTokens(row);
+  return row.edits.bias_count > 0 || row.edits.allowed != nullptr || BansStopTokens(row);
 }
 
-// These two take every `step`-th edit from `first` on. A token may be in both lists.
-OUTRIDER_HOST_DEVICE inline void AddBiases(float* logits, int columns, const SampleRow& row,
-                                           int first, int step) {
-  for (int i = first; i < row.edits.bias_count; i += step) {
+// The edits reach the tokens from `begin` to `end`, which is at most the row's width.
+struct EditShare {
+  TokenId begin = 0;
+  TokenId end = 0;
+  // Of those, every `step`-th edit from `first` on.
+  int first = 0;
+  int step = 1;
+
+  OUTRIDER_HOST_DEVICE bool Has(TokenId token) const { return token >= begin && token < end; }
+};
+
+OUTRIDER_HOST_DEVICE inline void AddBiases(float* logits, const SampleRow& row, EditShare share) {
+  for (int i = share.first; i < row.edits.bias_count; i += share.step) {
     const TokenBias entry = row.edits.biases[i];
-    if (entry.token >= 0 && entry.token < columns) logits[entry.token] += entry.bias;
+    if (share.Has(entry.token)) logits[entry.token] += entry.bias;
   }
 }
 
-OUTRIDER_HOST_DEVICE inline void BanStopTokens(float* logits, int columns, const SampleRow& row,
-                                               int first, int step) {
+// Comes after AddBiases, which may touch the same tokens.
+OUTRIDER_HOST_DEVICE inline void BanTokens(float* logits, const SampleRow& row, EditShare share) {
+  if (const uint32_t* allowed = row.edits.allowed) {
+    for (TokenId token = share.begin + share.first; token < share.end; token += share.step) {
+      if ((allowed[token / 32] >> (token % 32) & 1) == 0) logits[token] = -INFINITY;
+    }
+  }
   if (!BansStopTokens(row)) return;
-  for (int i = first; i < row.edits.stop_count; i += step) {
+  for (int i = share.first; i < row.edits.stop_count; i += share.step) {
     const TokenId token = row.edits.stop_tokens[i];
-    if (token >= 0 && token < columns) logits[token] = -INFINITY;
+    if (share.Has(token)) logits[token] = -INFINITY;
   }
 }
 

@@ -33,6 +33,9 @@ StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view,
   }
   Admit();
   crowded_ = plan_.run.size() > decoding_ && (rows_ == 0 || logit_rows_ == 0);
+  for (size_t index = 0; index < decoding_; ++index) {
+    GrowNodes(index, ViewOf(index).forced_tokens + 1);
+  }
   rows_ += kept_rows;
   // Last, so that catching up takes no row from a prompt.
   for (const size_t index : drafting) AddCatchUp(index, limits.rows);
@@ -77,22 +80,29 @@ void StepBudget::DraftInFull(std::span<const size_t> indexes) {
   }
 }
 
-void StepBudget::GrowDraft(size_t index, int depth, int nodes) {
+// Returns how many it added.
+int StepBudget::GrowNodes(size_t index, int nodes) {
   const RequestView& request = ViewOf(index);
   Assignment& assignment = plan_.run[index];
   const int owed = PagesOwed(request, assignment.nodes);
   const int entries = (request.pages + owed + spare_pages_) * kPageTokens;
-  nodes = std::min(
-      {nodes, request.max_nodes, assignment.nodes + SpareRows(), entries - request.length + 1});
+  nodes = std::min({nodes, assignment.nodes + SpareRows(), entries - request.length + 1});
   const int added = std::max(nodes - assignment.nodes, 0);
   assignment.nodes += added;
+  rows_ -= added;
+  logit_rows_ -= added;
+  spare_pages_ -= PagesOwed(request, assignment.nodes) - owed;
+  return added;
+}
+
+void StepBudget::GrowDraft(size_t index, int depth, int nodes) {
+  const RequestView& request = ViewOf(index);
+  Assignment& assignment = plan_.run[index];
+  const int added = GrowNodes(index, std::min(nodes, request.max_nodes));
   assignment.depth =
       std::max(assignment.depth, std::min({depth, request.max_depth, assignment.nodes - 1}));
   // A proposer's pass is not the target's, so it may use as many rows again.
   assignment.catch_up = std::min(request.backlog, std::max(assignment.catch_up, 1) + added);
-  rows_ -= added;
-  logit_rows_ -= added;
-  spare_pages_ -= PagesOwed(request, assignment.nodes) - owed;
 }
 
 bool StepBudget::CanAdmit(const RequestView& request) const {

@@ -15,8 +15,8 @@ namespace outrider {
 class StepBudget {
  public:
   // Preempts the youngest requests until the rest fit, and gives each that decodes its row. Then
-  // come full drafts for those that `drafts_in_full` picks, prompts, and those drafts' catching up.
-  // Prompts leave `kept_rows` spare.
+  // come full drafts for those that `drafts_in_full` picks, prompts, forced tokens, and the full
+  // drafts' catching up. Prompts leave `kept_rows` spare.
   StepBudget(const PassLimits& limits, const SchedulerView& view,
              const std::function<bool(const Request&)>& drafts_in_full, int kept_rows = 0);
 
@@ -37,6 +37,7 @@ class StepBudget {
   void PreemptUntilAllFit();
   bool Run(const RequestView& request);
   void DraftInFull(std::span<const size_t> indexes);
+  int GrowNodes(size_t index, int nodes);
   bool CanAdmit(const RequestView& request) const;
   void Admit();
 

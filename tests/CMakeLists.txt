@@ -37,6 +37,7 @@ outrider_add_library(outrider_engine_rig
 # All that runs the whole engine is one program, which each device runs.
 outrider_add_test(engine_test EACH_DEVICE
   SOURCES
+    core/constraint_test.cc
     core/endings_test.cc
     core/logit_edits_test.cc
     core/logprobs_test.cc

@@ -115,8 +115,9 @@ TokenLogprobs Answer(std::span<const float> raw, const LogprobQuery& query) {
 }
 
 TokenId SampleOne(std::span<float> logits, const SampleRow& row, RowOdds* odds) {
-  AddBiases(logits.data(), static_cast<int>(logits.size()), row, 0, 1);
-  BanStopTokens(logits.data(), static_cast<int>(logits.size()), row, 0, 1);
+  const EditShare all = {.end = static_cast<TokenId>(logits.size())};
+  AddBiases(logits.data(), row, all);
+  BanTokens(logits.data(), row, all);
   if (row.settings.Penalizes()) Penalize(logits, row);
   TokenId token = ScaleLogits(logits, row.settings);
   const float best = logits[token];

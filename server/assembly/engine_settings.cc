@@ -73,11 +73,11 @@ Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& t
 
   const int depth = engine.has_num_speculative_tokens() ? engine.num_speculative_tokens() : 5;
   InRange("num_speculative_tokens", depth, 1, kMaxDraftNodes - 1);
-  limits.draft_depth = config.proposers().empty() ? 0 : depth;
+  limits.draft_depth = depth;
+  const int chain = config.proposers().empty() ? 1 : depth + 1;
   // Room for every request's chain, or for a few large trees or a chunk of a prompt that is scored.
   // Logits are the largest buffer.
-  pass.logit_rows =
-      std::min(pass.rows, std::max(pass.requests * (limits.draft_depth + 1), 4 * kMaxDraftNodes));
+  pass.logit_rows = std::min(pass.rows, std::max(pass.requests * chain, 4 * kMaxDraftNodes));
   return limits;
 }
 

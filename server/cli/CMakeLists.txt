@@ -14,7 +14,7 @@ outrider_add_library(outrider_command_line
     resolve_settings.cc
     speculation_flags.cc
     yaml_flags.cc
-  LINK outrider_core Boost::json Boost::program_options PkgConfig::YamlCpp)
+  LINK outrider_core outrider_generation Boost::json Boost::program_options PkgConfig::YamlCpp)
 
 outrider_add_library(outrider_commands
   SOURCES bench.cc generate.cc heads.cc serve.cc

@@ -8,6 +8,7 @@
 #include "outrider/request.h"
 #include "server/cli/absent_features.h"
 #include "server/cli/bench_flags.h"
+#include "server/generation/chat_style.h"
 
 namespace outrider {
 namespace {
@@ -61,6 +62,17 @@ void SetChatTemplate(const FlagValue& value, FlagTargets& targets) {
 void SetTemplateVariables(const FlagValue& value, FlagTargets& targets) {
   value.Object();  // Refuses anything else before the model is loaded.
   targets.Server().set_default_chat_template_kwargs(value.Text());
+}
+
+// Refuses an unknown name before the model is loaded.
+template <typename Check>
+std::string Checked(const FlagValue& value, Check check) {
+  try {
+    check(value.Text());
+  } catch (const Error& error) {
+    throw Error(value.source + ": " + error.what());
+  }
+  return value.Text();
 }
 
 void SetGenerationConfig(const FlagValue& value, FlagTargets& targets) {
@@ -168,6 +180,11 @@ constexpr Flag kRequestFlags[] = {
      SetChatTemplate},
     {"default-chat-template-kwargs", "JSON", "Template variables, which a request can override",
      SetTemplateVariables},
+    {"tool-call-parser", "NAME",
+     "How the model writes tool calls: hermes or llama3_json (default: as its template does)",
+     [](auto& v, auto& to) { to.Server().set_tool_call_parser(Checked(v, CallFormNamed)); }},
+    {"reasoning-parser", "NAME", "Part the model's thinking from its answer: qwen3 or deepseek_r1",
+     [](auto& v, auto& to) { to.Server().set_reasoning_parser(Checked(v, ThinkingNamed)); }},
     {"generation-config", "FOLDER",
      "Whose generation_config.json has the sampling defaults: auto for the model's, vllm for none",
      SetGenerationConfig},

@@ -34,6 +34,7 @@ TextModel LoadTextModel(const ServerConfig& config, const TextModelSource& sourc
                   .context = source.context,
                   .defaults = ReadRequestDefaults(config, source.folder)};
   if (reads_bytes && !model.chat_template) model.chat_template.emplace(kPlainTemplate);
+  model.style = ReadChatStyle(config, model.chat_template);
   if (folder != source.folder) {
     const std::vector<TokenId> more = ReadEndTokens(folder);
     model.end_tokens.insert(model.end_tokens.end(), more.begin(), more.end());

@@ -6,6 +6,7 @@
 
 #include "outrider/types.h"
 #include "server/chat_template/chat_template.h"
+#include "server/generation/chat_style.h"
 #include "server/generation/request_defaults.h"
 #include "server/tokenizer/tokenizer.h"
 
@@ -21,6 +22,7 @@ struct TextModel {
   // Most tokens of prompt and answer together.
   int context = 0;
   RequestDefaults defaults;
+  ChatStyle style;
 };
 
 struct TextModelSource {

@@ -66,6 +66,10 @@ SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
                             "Drafted tokens that entered an answer.")),
       emitted_(set.Counter("vllm:spec_decode_num_emitted_tokens_total",
                            "Tokens of answers, drafted or not.")),
+      forced_verified_(set.Counter("outrider_forced_tokens_verified_total",
+                                   "Tokens that grammars drafted and the target scored.")),
+      forced_accepted_(set.Counter("outrider_forced_tokens_accepted_total",
+                                   "Tokens that grammars drafted and that entered an answer.")),
       acceptance_rate_(
           set.Gauge("vllm:spec_decode_draft_acceptance_rate",
                     "Accepted over verified tokens, in the latest answers that drafted.")),
@@ -120,6 +124,11 @@ void SpeculationMetrics::AddTokens(AnswerDrafts& answer, const RequestReport& dr
   accepted_.Increment(accepted);
   for (int position = 0; position < accepted; ++position) {
     accepted_by_position_.at(position)->Increment();
+  }
+  if (draft.forced) {
+    forced_verified_.Increment(draft.verified);
+    forced_accepted_.Increment(accepted);
+    return;
   }
   const PerProposer& proposer = proposers_.at(draft.proposer);
   proposer.verified[band]->Increment(draft.verified);

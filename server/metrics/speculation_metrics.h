@@ -63,6 +63,8 @@ class SpeculationMetrics {
   prometheus::Counter& verified_;
   prometheus::Counter& accepted_;
   prometheus::Counter& emitted_;
+  prometheus::Counter& forced_verified_;
+  prometheus::Counter& forced_accepted_;
   prometheus::Gauge& acceptance_rate_;
   prometheus::Gauge& efficiency_;
   prometheus::Histogram& planned_depth_;

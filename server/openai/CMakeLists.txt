@@ -5,12 +5,15 @@ outrider_add_library(outrider_openai
     completion_request.cc
     field.cc
     logprobs_format.cc
+    output_fields.cc
     prompt.cc
     responder.cc
     response_format.cc
     sampling_fields.cc
     tokenizer_routes.cc
+    tool_fields.cc
+    tools_as_text.cc
     unsupported_fields.cc
-  LINK outrider_core outrider_generation Boost::json)
+  LINK outrider_core outrider_generation outrider_grammar Boost::json)
 set_source_files_properties(api.cc PROPERTIES
   COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

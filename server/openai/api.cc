@@ -42,6 +42,8 @@ ApiError CurrentError() {
     throw;
   } catch (const ApiError& error) {
     return error;
+  } catch (const GrammarError& error) {
+    return {400, error.what(), error.Field()};
   } catch (const Unavailable& error) {
     return {503, error.what()};
   } catch (const Error& error) {
@@ -85,7 +87,9 @@ Api::Api(ApiOptions options, const TextModel& model, const ResponderContext& con
       model_(model),
       context_(context),
       started_(std::time(nullptr)),
-      next_response_id_(RandomSeed()) {}
+      next_response_id_(RandomSeed()),
+      compiler_(model.tokenizer, model.vocabulary, model.end_tokens),
+      grammars_(std::bind_front(&GrammarCompiler::Compile, &compiler_)) {}
 
 std::optional<HttpRefusal> Api::Screen(const HttpRequest& request) {
   const Route* route = FindRoute(request.path);
@@ -173,10 +177,32 @@ Api::Ending Api::Complete(Endpoint endpoint, const Call& call) {
                      .model_name = std::move(model_name),
                      .created = std::time(nullptr),
                      .prompts = std::move(completion->prompts)});
-  return [responder, completion, id, reply = call.reply, arrived = call.arrived] {
+  const Ending start = [responder, completion, id, reply = call.reply, arrived = call.arrived] {
     reply->AddHeader("X-Request-Id", id);
     responder->Start(std::move(completion->choices), completion->answer, arrived);
   };
+  if (!completion->grammar) return start;
+  CompileAndThen(completion, call.reply, start);
+  return [] {};
+}
+
+void Api::CompileAndThen(const std::shared_ptr<CompletionRequest>& completion,
+                         const std::shared_ptr<HttpReply>& reply, const Ending& start) {
+  const auto done = [this, completion, reply, start](
+                        const std::shared_ptr<const Constraint>& constraint,
+                        const std::exception_ptr& failure) {
+    Ending ending = start;
+    try {
+      if (failure) std::rethrow_exception(failure);
+      for (Request& choice : completion->choices) choice.constraint = constraint;
+    } catch (const std::exception&) {
+      ending = [this, reply, error = CurrentError()] { SendError(error, *reply); };
+    }
+    reply->Post([this, reply, ending] { End(ending, *reply); });
+  };
+  if (!grammars_.Submit(std::move(*completion->grammar), done)) {
+    throw ApiError(503, "too many new grammars are waiting to be compiled");
+  }
 }
 
 Api::Ending Api::Tokens(const Call& call) {

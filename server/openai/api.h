@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/generation/text_model.h"
+#include "server/grammar/compile_queue.h"
 #include "server/http/handler.h"
 #include "server/openai/access.h"
 #include "server/openai/api_error.h"
@@ -52,6 +53,8 @@ class Api final : public HttpHandler {
   Ending Chat(const Call& call);
   Ending Completions(const Call& call);
   Ending Complete(Endpoint endpoint, const Call& call);
+  void CompileAndThen(const std::shared_ptr<CompletionRequest>& completion,
+                      const std::shared_ptr<HttpReply>& reply, const Ending& start);
   Ending Tokens(const Call& call);
   Ending Text(const Call& call);
   Ending Models(const Call& call);
@@ -66,6 +69,9 @@ class Api final : public HttpHandler {
   const int64_t started_;
   // Starts at random, so that ids differ between servers and restarts.
   std::atomic<uint64_t> next_response_id_;
+  GrammarCompiler compiler_;
+  // Last, since its threads use the rest.
+  CompileQueue grammars_;
 };
 
 }  // namespace outrider

@@ -8,8 +8,10 @@
 #include "core/request_validation.h"
 #include "outrider/noise.h"
 #include "server/openai/api_error.h"
+#include "server/openai/output_fields.h"
 #include "server/openai/request_limits.h"
 #include "server/openai/sampling_fields.h"
+#include "server/openai/tool_fields.h"
 #include "server/openai/unsupported_fields.h"
 
 namespace outrider {
@@ -39,7 +41,8 @@ ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const 
       .logprobs = ReadLogprobs(endpoint, body),
       .prompt_logprobs = body.FindInt("prompt_logprobs", 0, kMaxTopLogprobs),
       .tokens_as_ids = body.BoolOr("return_tokens_as_token_ids", model.defaults.tokens_as_ids),
-      .skip_special_tokens = body.BoolOr("skip_special_tokens", true)};
+      .skip_special_tokens = body.BoolOr("skip_special_tokens", true),
+      .include_reasoning = body.BoolOr("include_reasoning", true)};
   if (const auto stream_options = body.Find("stream_options")) {
     options.include_usage = stream_options->BoolOr("include_usage", false);
     options.continuous_usage = stream_options->BoolOr("continuous_usage_stats", false);
@@ -134,6 +137,38 @@ void AddChoices(const Prompt& prompt, int count, Request request, const TextMode
   }
 }
 
+// A call that is required comes before any format for content. With both a format and a free
+// choice, the answer is either.
+std::optional<GrammarSpec> ReadGrammar(const Field& body, const ToolUse& tools, CallForm form) {
+  GrammarSpec spec = ReadOutputFields(body);
+  if (tools.choice == ToolUse::Choice::kRequired || tools.choice == ToolUse::Choice::kNamed) {
+    spec = {};
+  } else if (!spec.HasContent()) {
+    return std::nullopt;
+  }
+  if (body.FindInt("min_tokens", 0) > 0) {
+    body.Require("min_tokens").Refuse("cannot go with structured output or a required tool call");
+  }
+  spec.tools = tools.callable;
+  spec.call_form = form;
+  spec.several_calls = tools.parallel;
+  return spec;
+}
+
+// Makes the grammar, the decoder and the parser agree on what the answer's text is.
+void SetUpMessage(const ToolUse& tools, CallForm form, CompletionRequest& request) {
+  MessageOptions& message = request.response.message;
+  message = {request.prompts.front().thinking, tools.ParserOptions(form)};
+  request.response.names_function = tools.choice == ToolUse::Choice::kNamed;
+  if (request.grammar || message.calls || message.thinking != Thinking::kNone) {
+    request.answer.decoding.kept = kMarkers;
+  }
+  if (!request.grammar) return;
+  request.grammar->thinking = message.thinking;
+  request.answer.decoding.continues_text = true;
+  if (message.calls) message.calls->after_content = false;
+}
+
 }  // namespace
 
 CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
@@ -152,9 +187,13 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
       .prompt_logprobs = std::max(response.prompt_logprobs,
                                   !chat && response.echo ? response.logprobs : std::nullopt),
       .cache_salt = body.FindString("cache_salt", kMaxNameBytes).value_or("")};
-  ReadSamplingFields(body, model, common);
+  const ToolUse tools = ReadToolUse(body);
+  if (!chat && tools.choice != ToolUse::Choice::kNone) body.Require("tools").Refuse("is for chat");
+  std::optional<GrammarSpec> grammar = ReadGrammar(body, tools, model.style.call_form);
+  ReadSamplingFields(body, model, grammar.has_value(), common);
 
   CompletionRequest result = {
+      .grammar = std::move(grammar),
       .answer = {.decoding = {.skip_special_tokens = response.skip_special_tokens,
                               .continues_text =
                                   !chat || body.BoolOr("continue_final_message", false)},
@@ -167,6 +206,7 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
   result.prompts =
       chat ? std::vector{ReadChatPrompt(body, model)} : ReadCompletionPrompts(body, model);
   Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
+  SetUpMessage(tools, model.style.call_form, result);
   CheckTotals(result.prompts, per_prompt, common);
   for (const Prompt& prompt : result.prompts) {
     AddChoices(prompt, per_prompt, common, model, result.choices);

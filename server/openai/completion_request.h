@@ -5,7 +5,9 @@
 
 #include "outrider/request.h"
 #include "server/generation/answer_decoder.h"
+#include "server/generation/message_parser.h"
 #include "server/generation/text_model.h"
+#include "server/grammar/grammar_spec.h"
 #include "server/openai/field.h"
 #include "server/openai/prompt.h"
 
@@ -26,12 +28,19 @@ struct ResponseOptions {
   std::optional<int> prompt_logprobs;
   bool tokens_as_ids = false;
   bool skip_special_tokens = true;
+  // For a chat.
+  MessageOptions message;
+  bool include_reasoning = true;
+  // As at OpenAI, the call of a function that the request named finishes with "stop".
+  bool names_function = false;
 };
 
 struct CompletionRequest {
   std::vector<Prompt> prompts;
   // For each prompt in turn, its n choices. Valid for the engine, but without ids.
   std::vector<Request> choices;
+  // If there is one, it is yet to be compiled into each choice's constraint.
+  std::optional<GrammarSpec> grammar;
   AnswerOptions answer;
   ResponseOptions response;
 };

@@ -27,6 +27,7 @@ class Field {
                              int most = std::numeric_limits<int>::max()) const;
   std::optional<std::string> FindString(std::string_view key, size_t most_bytes) const;
 
+  const std::string& Name() const { return name_; }
   const boost::json::value& Json() const { return *value_; }
   const boost::json::object& Object() const;
   const boost::json::array& Array() const;

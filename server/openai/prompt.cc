@@ -7,6 +7,8 @@
 
 #include "server/openai/api_error.h"
 #include "server/openai/request_limits.h"
+#include "server/openai/tool_fields.h"
+#include "server/openai/tools_as_text.h"
 
 namespace outrider {
 namespace {
@@ -42,6 +44,7 @@ void ReadToolCalls(const Field& item, json::object& message) {
   }
   json::value* call = message["tool_calls"].as_array().data();
   for (const Field& given : calls->Items(kMaxMessages)) {
+    given.Require("function").Require("name").String();
     const std::optional<Field> arguments = given.Require("function").Find("arguments");
     json::value& parsed = (call++)->as_object()["function"].as_object()["arguments"];
     if (!arguments || arguments->Json() == "") {
@@ -82,7 +85,15 @@ json::object ReadTemplateVariables(const Field& body, const TextModel& model) {
   if (const std::optional<Field> documents = body.Find("documents")) {
     variables["documents"] = documents->Array();
   }
-  variables["messages"] = ReadMessages(body.Require("messages"));
+  json::array messages = ReadMessages(body.Require("messages"));
+  ReadToolUse(body);  // Refuses malformed tools.
+  const json::array tools = body.Find("tools") ? body.Require("tools").Array() : json::array();
+  if (!tools.empty() && model.style.template_has_tools) {
+    variables["tools"] = tools;
+  } else if (!tools.empty()) {
+    messages = WithToolsAsText(messages, tools, model.style.call_form);
+  }
+  variables["messages"] = std::move(messages);
   return variables;
 }
 
@@ -106,6 +117,18 @@ std::string RenderOpenEnded(const ChatTemplate& chat_template, json::object vari
   text.resize(mark);
   if (template_trims) boost::trim_right(text);
   return text;
+}
+
+// A template may begin the thinking, or end it at once. Only the prompt's end is looked at, since
+// a user's text may hold the markers too.
+Thinking ThinkingAfter(std::string_view prompt, std::string_view continued, Thinking usual) {
+  if (usual == Thinking::kNone) return usual;
+  prompt = prompt.substr(0, prompt.find_last_not_of(kSpaces) + 1);
+  if (prompt.ends_with(kThinkBegin)) return Thinking::kBegun;
+  if (prompt.ends_with(kThinkEnd) || continued.find(kThinkEnd) != std::string::npos)
+    return Thinking::kNone;
+  if (continued.empty()) return usual;
+  return continued.find(kThinkBegin) != std::string::npos ? Thinking::kBegun : Thinking::kNone;
 }
 
 Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool add_special_tokens) {
@@ -135,8 +158,10 @@ Prompt ReadChatPrompt(const Field& body, const TextModel& model) {
   std::string echo = same_speaker ? std::string(last["content"].as_string()) : "";
   const std::string text = continues ? RenderOpenEnded(*model.chat_template, std::move(variables))
                                      : model.chat_template->Render(variables);
+  const Thinking thinking = ThinkingAfter(text, continues ? echo : "", model.style.thinking);
   // A template writes its own BOS.
-  return {model.tokenizer.Encode(text, body.BoolOr("add_special_tokens", false)), std::move(echo)};
+  return {model.tokenizer.Encode(text, body.BoolOr("add_special_tokens", false)), std::move(echo),
+          thinking};
 }
 
 std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model) {

@@ -13,6 +13,8 @@ struct Prompt {
   std::vector<TokenId> tokens;
   // What `echo` puts before the answer. Nothing means the text of the tokens.
   std::optional<std::string> echo;
+  // kNone unless the server parses thinking.
+  Thinking thinking = Thinking::kNone;
 };
 
 // What a request's body asks the model to continue. All throw Error, fit to show to the client.

@@ -8,9 +8,10 @@ namespace outrider {
 
 inline constexpr size_t kMaxJsonDepth = 64;
 inline constexpr size_t kMaxMessages = 65536;
+inline constexpr size_t kMaxTools = 1024;
 inline constexpr size_t kMaxStopStrings = 256;
 inline constexpr size_t kMaxStopStringBytes = 4096;
-// Of a model's name, a request's id and a cache salt.
+// Of a model's or a tool's name, a request's id and a cache salt.
 inline constexpr size_t kMaxNameBytes = 1024;
 
 inline constexpr int kMaxChoicesPerPrompt = 128;

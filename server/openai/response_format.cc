@@ -1,9 +1,12 @@
 #include "server/openai/response_format.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
+#include "core/random_seed.h"
 #include "server/openai/logprobs_format.h"
 
 namespace outrider {
@@ -52,6 +55,40 @@ json::value StopReason(const ResponseFormat& format, const AnswerPiece& piece) {
   return piece.tokens.back();
 }
 
+json::object Message(const ResponseFormat& format, const AnswerPiece& piece,
+                     const std::string& echo, ChoiceCursor& cursor) {
+  const ResponseOptions& options = format.options;
+  json::object message;
+  if (!cursor.begun) {
+    message["role"] = "assistant";
+    cursor.parser.emplace(options.message);
+  }
+  const MessagePiece parts = cursor.parser->Push(piece.text, piece.finish.has_value());
+  json::value& content = message["content"] = echo + parts.content;
+  if (content == "" && !(parts.calls.empty() && parts.reasoning.empty())) content = nullptr;
+  if (options.include_reasoning && !parts.reasoning.empty()) {
+    message["reasoning"] = parts.reasoning;
+    message["reasoning_content"] = parts.reasoning;
+  }
+  json::array calls;
+  for (const ToolCall& call : parts.calls) {
+    json::object entry = {{"id", fmt::format("call_{:016x}", RandomSeed())},
+                          {"type", "function"},
+                          {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+    if (options.stream) entry["index"] = cursor.calls;
+    ++cursor.calls;
+    calls.emplace_back(std::move(entry));
+  }
+  if (!calls.empty()) message["tool_calls"] = std::move(calls);
+  return message;
+}
+
+const char* FinishName(const ResponseFormat& format, FinishReason reason,
+                       const ChoiceCursor& cursor) {
+  if (reason == FinishReason::kLength) return "length";
+  return cursor.calls > 0 && !format.options.names_function ? "tool_calls" : "stop";
+}
+
 void DescribePrompt(const ResponseFormat& format, const ChoiceCursor& cursor, json::object& place) {
   if (format.options.return_token_ids) {
     place["prompt_token_ids"] = TokenArray(format.prompts[cursor.prompt].tokens);
@@ -83,16 +120,14 @@ void ResponseFormat::AddPiece(const AnswerPiece& piece, ChoiceCursor& cursor,
   const std::string echo = Echo(*this, cursor);
   json::object choice{{"index", cursor.index}};
   if (IsChat(*this)) {
-    json::object& message = choice[options.stream ? "delta" : "message"].emplace_object();
-    if (!cursor.begun) message["role"] = "assistant";
-    message["content"] = echo + piece.text;
+    choice[options.stream ? "delta" : "message"] = Message(*this, piece, echo, cursor);
   } else {
     choice["text"] = echo + piece.text;
   }
   choice["logprobs"] = Logprobs(*this, piece, echo, cursor);
   choice["finish_reason"] = nullptr;
   if (piece.finish) {
-    choice["finish_reason"] = piece.finish == FinishReason::kStop ? "stop" : "length";
+    choice["finish_reason"] = FinishName(*this, *piece.finish, cursor);
     choice["stop_reason"] = StopReason(*this, piece);
   }
   if (options.return_token_ids) choice["token_ids"] = TokenArray(piece.tokens);

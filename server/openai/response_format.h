@@ -2,6 +2,7 @@
 
 #include <boost/json/object.hpp>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct ChoiceCursor {
   // Set before the first piece, if they were asked for.
   std::vector<TokenLogprobs> prompt_logprobs;
   // ResponseFormat keeps the rest.
+  std::optional<MessageParser> parser;
+  int calls = 0;
   bool begun = false;
   int64_t text_offset = 0;
 };

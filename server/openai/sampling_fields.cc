@@ -42,10 +42,11 @@ std::vector<TokenBias> ReadLogitBias(const Field& field, int vocabulary) {
   return biases;
 }
 
-std::vector<TokenId> ReadStopTokens(const Field& body, const TextModel& model) {
+std::vector<TokenId> ReadStopTokens(const Field& body, const TextModel& model, bool has_grammar) {
   std::vector<TokenId> tokens;
   if (const auto field = body.Find("stop_token_ids")) tokens = ReadTokenIds(*field, model);
-  if (!body.BoolOr("ignore_eos", false)) {
+  // Nothing can follow the end of a grammar.
+  if (!body.BoolOr("ignore_eos", false) || has_grammar) {
     tokens.insert(tokens.end(), model.end_tokens.begin(), model.end_tokens.end());
   }
   // The engine searches them at every token, so repeats must not pile up.
@@ -66,7 +67,8 @@ std::optional<int> ReadMaxDraftTokens(const Field& speculation) {
 
 }  // namespace
 
-void ReadSamplingFields(const Field& body, const TextModel& model, Request& request) {
+void ReadSamplingFields(const Field& body, const TextModel& model, bool has_grammar,
+                        Request& request) {
   request.sampling = ReadSettings(body, model.defaults.sampling);
   // To vLLM, -1 means no seed.
   if (const auto seed = body.Find("seed"); seed && seed->Json() != -1) {
@@ -76,7 +78,7 @@ void ReadSamplingFields(const Field& body, const TextModel& model, Request& requ
   if (const auto bias = body.Find("logit_bias")) {
     request.logit_bias = ReadLogitBias(*bias, model.vocabulary);
   }
-  request.stop_tokens = ReadStopTokens(body, model);
+  request.stop_tokens = ReadStopTokens(body, model, has_grammar);
   if (const auto speculation = body.Find("speculation")) {
     request.max_draft_tokens = ReadMaxDraftTokens(*speculation);
     request.fixed_drafts = speculation->BoolOr("fixed", false);

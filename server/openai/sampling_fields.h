@@ -8,6 +8,7 @@ namespace outrider {
 
 // Reads into `request` the fields that say how tokens are drawn and drafted, and which of them end
 // the answer. Throws ApiError for a field of the wrong form; ranges are left to ValidateRequest.
-void ReadSamplingFields(const Field& body, const TextModel& model, Request& request);
+void ReadSamplingFields(const Field& body, const TextModel& model, bool has_grammar,
+                        Request& request);
 
 }  // namespace outrider

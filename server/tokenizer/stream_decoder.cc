@@ -1,5 +1,6 @@
 #include "server/tokenizer/stream_decoder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/tokenizer/pipeline.h"
@@ -20,11 +21,14 @@ std::string DecodeFallbackRun(std::string bytes) {
 StreamDecoder::StreamDecoder(Tokenizer tokenizer, StreamDecoderOptions options)
     : tokenizer_(std::move(tokenizer)),
       skip_special_tokens_(options.skip_special_tokens),
+      kept_(options.kept),
       at_start_(!options.continues_text) {}
 
 std::string StreamDecoder::Push(TokenId token) {
   const DecodedToken& decoded = tokenizer_.pipeline_->Decoded(token);
-  if (decoded.bytes.empty() || (decoded.special && skip_special_tokens_)) return {};
+  const bool skipped =
+      decoded.special && skip_special_tokens_ && std::ranges::count(kept_, decoded.bytes) == 0;
+  if (decoded.bytes.empty() || skipped) return {};
   if (tokenizer_.pipeline_->decoder.IsByteLevel()) return utf8::TakeSettled(held_ += decoded.bytes);
   if (decoded.fallback_byte) {
     held_ += decoded.bytes;

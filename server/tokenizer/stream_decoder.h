@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "server/tokenizer/tokenizer.h"
 
@@ -11,6 +13,8 @@ struct StreamDecoderOptions {
   // Whether the tokens continue a prompt, as a completion does. Otherwise they start a text, as a
   // chat answer does, and a SentencePiece-style tokenizer drops the first token's leading space.
   bool continues_text = false;
+  // Special tokens that are never skipped, by their text. They must outlive the decoder.
+  std::span<const std::string_view> kept;
 };
 
 // Decodes one sequence token by token, in amortized constant time for each. Every piece is valid
@@ -32,6 +36,7 @@ class StreamDecoder {
 
   Tokenizer tokenizer_;
   bool skip_special_tokens_;
+  std::span<const std::string_view> kept_;
   bool at_start_;
   std::string held_;
 };

@@ -1,11 +1,11 @@
 add_executable(outrider-benchmark
   card_limits.cc cpu_target.cc dummy_server.cc eagle_targets.cc gpu_targets.cc load_targets.cc
-  main.cc memory_target.cc quant_targets.cc server_process.cc streams.cc workload.cc)
+  main.cc mask_target.cc memory_target.cc quant_targets.cc server_process.cc streams.cc workload.cc)
 if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
 endif()
 target_link_libraries(outrider-benchmark
-  PRIVATE outrider_assembly outrider_bench Boost::json Boost::program_options)
+  PRIVATE outrider_assembly outrider_bench outrider_grammar Boost::json Boost::program_options)
 foreach(shape 1b 8b 8b-eagle3 70b)
   configure_file(shapes/${shape}/config.json
                  ${PROJECT_BINARY_DIR}/share/outrider/shapes/${shape}/config.json COPYONLY)

@@ -23,8 +23,8 @@ namespace {
 
 constexpr int kRounds = 3;
 constexpr int kDrafts = 4;
-constexpr Workload kPrefill = {.prompt_tokens = 512, .steps = 0};
-constexpr Workload kDecode = {.prompt_tokens = 128, .steps = 64};
+const Workload kPrefill = {.prompt_tokens = 512, .steps = 0};
+const Workload kDecode = {.prompt_tokens = 128, .steps = 64};
 
 void CheckFlags(const CpuComparison& cpu) {
   const auto check_file = [](const char* flag, const std::string& path, const char* what) {

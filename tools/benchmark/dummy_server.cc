@@ -3,14 +3,12 @@
 #include <fmt/core.h>
 #include <google/protobuf/text_format.h>
 
-#include "tools/benchmark/full_drafts.h"
-
 namespace outrider::benchmark {
 
-DummyServer::DummyServer(const Setting& setting, const std::string& fields,
-                         const std::string& size) {
+DummyServer::DummyServer(const Setting& setting, const std::string& fields, const std::string& size,
+                         const std::function<void(PluginRegistry&)>& add_proposer) {
   PluginRegistry plugins = LoadShippedPlugins();
-  FullDrafts::AddTo(plugins);
+  add_proposer(plugins);
   Config config;
   if (!google::protobuf::TextFormat::MergeFromString(fields, &config)) {
     throw Error("invalid config: " + fields);

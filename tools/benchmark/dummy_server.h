@@ -4,6 +4,7 @@
 #include <string>
 
 #include "server/assembly/assembly.h"
+#include "tools/benchmark/full_drafts.h"
 #include "tools/benchmark/targets.h"
 #include "tools/benchmark/workload.h"
 
@@ -13,8 +14,9 @@ namespace outrider::benchmark {
 // server, but that the scheduler is fcfs.
 class DummyServer {
  public:
-  explicit DummyServer(const Setting& setting, const std::string& fields = "",
-                       const std::string& size = "8b");
+  explicit DummyServer(
+      const Setting& setting, const std::string& fields = "", const std::string& size = "8b",
+      const std::function<void(PluginRegistry&)>& add_proposer = FullDrafts::AddTo);
 
   Assembly& GetAssembly() { return *assembly_; }
   Engine& GetEngine() { return assembly_->GetEngine(); }
@@ -35,8 +37,8 @@ std::string DraftModelOptions(const Setting& setting, const std::string& size,
 std::string EagleOptions(const Setting& setting, const std::string& fields = "");
 
 // Many short answers, so that the context stays near 256 tokens while acceptance averages out.
-inline constexpr Workload kShortAnswers = {.steps = 24, .rounds = 12};
-inline constexpr Workload kPrefill = {.prompt_tokens = 2048, .steps = 0, .rounds = 21};
+inline const Workload kShortAnswers = {.steps = 24, .rounds = 12};
+inline const Workload kPrefill = {.prompt_tokens = 2048, .steps = 0, .rounds = 21};
 
 inline Timing Plain(const Setting& setting) { return DummyServer(setting).Run(kShortAnswers); }
 

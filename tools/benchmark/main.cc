@@ -21,12 +21,13 @@ namespace {
 namespace json = boost::json;
 namespace po = boost::program_options;
 
-std::vector<Target> Select(const std::vector<std::string>& names) {
+std::vector<Target> Select(const std::vector<std::string>& names, const Setting& setting) {
   std::vector<Target> all = GpuTargets();
   std::ranges::copy(EagleTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
   std::ranges::copy(LoadTargets(), std::back_inserter(all));
   all.push_back(MemoryTarget());
+  if (!names.empty() || !setting.tokenizer.empty()) all.push_back(MaskTarget());
   if (names.empty()) return all;
   all.push_back(CpuTarget());
   std::vector<Target> chosen;
@@ -90,6 +91,8 @@ void Main(int argc, char** argv) {
       "T10: requests for each stream, at least. Default: 2.");
   add("fixed-lengths", po::value(&setting.grid.fixed_lengths),
       "T10: whether to measure drafts of 1, 3 and 5 too. Default: yes.");
+  add("tokenizer", po::value(&setting.tokenizer),
+      "masks: a folder or hub name with Llama 3's tokenizer. Without it, that target is left out.");
   add("cpu-model", po::value(&setting.cpu.model),
       "T12: the model. Default: SmolLM2-135M-Instruct.");
   add("gguf", po::value(&setting.cpu.gguf), "T12: the same model as a 16-bit GGUF file.");
@@ -106,7 +109,7 @@ void Main(int argc, char** argv) {
     std::cout << flags;
     return;
   }
-  const std::vector<Target> targets = Select(names);
+  const std::vector<Target> targets = Select(names, setting);
 
   setting.prefix = InstallPrefix();
   json::object document = {{"format", 1}};

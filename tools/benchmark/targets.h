@@ -57,6 +57,8 @@ struct Setting {
   std::filesystem::path prefix;
   CpuComparison cpu;
   LoadGrid grid;
+  // A folder or a hub name with the 8B's tokenizer, for the target that needs real tokens.
+  std::string tokenizer;
   // Of the 8B, and only if a target on the GPU was chosen.
   ModelShape shape;
   CardLimits limits;
@@ -76,6 +78,7 @@ std::vector<Target> GpuTargets();
 std::vector<Target> EagleTargets();
 std::vector<Target> LoadTargets();
 Target MemoryTarget();
+Target MaskTarget();
 std::vector<Target> QuantTargets();
 Target CpuTarget();
 

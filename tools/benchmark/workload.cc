@@ -22,6 +22,7 @@ Request MakeRequest(const Workload& workload, RequestId id) {
   for (int position = 0; position < workload.prompt_tokens; ++position) {
     request.prompt.push_back(static_cast<TokenId>(RandomBits(id, position % period) % 32000));
   }
+  if (workload.adjust) workload.adjust(request);
   return request;
 }
 

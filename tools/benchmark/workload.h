@@ -1,6 +1,7 @@
 // Drives the real engine, and times whole steps by the host's clock.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "core/engine.h"
@@ -19,6 +20,8 @@ struct Workload {
   int repeat_period = 0;
   SamplingSettings sampling = {.temperature = 0};
   std::optional<int> top_logprobs;
+  // If set, it has the last word on each request.
+  std::function<void(Request&)> adjust;
 };
 
 struct Timing {

@@ -14,7 +14,7 @@ namespace outrider {
 struct Limits {
   // Of the target's pass. A request's slot is below `pass.requests`.
   PassLimits pass;
-  // The most tokens that a draft may run ahead of its root.
+  // The most tokens that a draft may run ahead of its root. At least 1, even with no proposer.
   int draft_depth = 0;
 };
 

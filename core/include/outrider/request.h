@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,8 @@
 #include "outrider/types.h"
 
 namespace outrider {
+
+class Constraint;
 
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kMaxTokenBiases = 4096;
@@ -63,6 +66,8 @@ struct Request {
   int min_tokens = 0;
   // Added to logits before the penalties. At most kMaxTokenBiases, by rising token.
   std::vector<TokenBias> logit_bias;
+  // If set, a grammar that the answer follows. Plugins meet it as LogitEdits::allowed.
+  std::shared_ptr<const Constraint> constraint;
   // If set, each token comes with its log-probability and this many of the likeliest, from the
   // target's raw logits. At most kMaxTopLogprobs.
   std::optional<int> top_logprobs;

@@ -31,6 +31,9 @@ struct LogitEdits {
   const TokenId* stop_tokens = nullptr;
   int32_t stop_count = 0;
   int32_t min_length = 0;
+  // If set, a bit for each of the row's tokens, from the first word's lowest. Those whose bit is 0
+  // become -infinity. Only a verifier's rows have it.
+  const uint32_t* allowed = nullptr;
 };
 
 // How to draw from one row of logits.

@@ -27,6 +27,9 @@ struct RequestView {
   bool scores_prompt = false;
   // Of `pages`, those that preempting it would not free.
   int shared_pages = 0;
+  // Tokens that its grammar leaves little choice about. They are a draft that needs no proposer and
+  // no `depth`, only `nodes`: up to one more than this, even past `max_nodes`.
+  int forced_tokens = 0;
 
   // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
   int LogitRows(int tokens, int nodes) const {
@@ -80,7 +83,7 @@ struct DraftChoice {
 // Counts of drafted tokens, so without the root.
 struct RequestReport {
   RequestId id = 0;
-  // -1 if none drafted.
+  // -1 if no proposer's draft was used.
   int proposer = -1;
   int proposed = 0;
   int verified = 0;
@@ -91,6 +94,8 @@ struct RequestReport {
   int last_node = 0;
   // Tokens that proposers caught up on. It is less than planned if an earlier one offered a draft.
   int caught_up = 0;
+  // Whether forced tokens were the draft, in place of any that was trimmed. `proposer` is then -1.
+  bool forced = false;
 };
 
 struct StepTimes {

@@ -1,4 +1,4 @@
-// A block for each row applies its biases and bans.
+// A block for each stretch of a row applies its biases and bans.
 #include "outrider/cuda/launch.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"
@@ -7,20 +7,25 @@ namespace outrider {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kStretch = 4096;
 
 __global__ void __launch_bounds__(kThreads) EditKernel(Matrix logits, const SampleRow* rows) {
   AwaitEarlierKernels();
   const SampleRow row = rows[blockIdx.x];
   float* own = logits.Row<float>(blockIdx.x);
-  AddBiases(own, logits.columns, row, threadIdx.x, kThreads);
+  const auto begin = static_cast<TokenId>(blockIdx.y * kStretch);
+  const EditShare share = {begin, min(begin + kStretch, logits.columns),
+                           static_cast<int>(threadIdx.x), kThreads};
+  AddBiases(own, row, share);
   __syncthreads();
-  BanStopTokens(own, logits.columns, row, threadIdx.x, kThreads);
+  BanTokens(own, row, share);
 }
 
 }  // namespace
 
 void LaunchEdit(const CudaQueue& queue, const Matrix& logits, const SampleRow* rows) {
-  Launch(queue, "editing logits", EditKernel, {dim3(logits.rows), kThreads}, logits, rows);
+  const dim3 blocks(logits.rows, CeilDiv(logits.columns, kStretch));
+  Launch(queue, "editing logits", EditKernel, {blocks, kThreads}, logits, rows);
 }
 
 }  // namespace outrider

@@ -146,6 +146,34 @@ DEVICE_TEST_CASE(BiasesAndBansComeBeforePenaltiesAndFilters) {
   }
 }
 
+DEVICE_TEST_CASE(AMaskOutweighsBiasesAndComesBeforeFilters) {
+  const std::vector<TokenBias> biases = {{0, 100}, {5, 1}, {4096, 100}};
+  const DeviceArray<TokenBias> device_biases = ToDevice(device, biases);
+  for (const int vocabulary : {37, 20'011}) {
+    std::vector<uint32_t> mask(CeilDiv(vocabulary, 32));
+    std::vector<TokenId> banned;
+    for (TokenId token = 0; token < vocabulary; ++token) {
+      const bool allowed = token % 4096 != 0 && RandomBits(5, token) % 3 == 0;
+      if (allowed) mask[token / 32] |= 1U << token % 32;
+      if (!allowed) banned.push_back(token);
+    }
+    const DeviceArray<uint32_t> device_mask = ToDevice(device, mask);
+    const std::vector<float> raw = RandomLogits(1, vocabulary).values;
+    std::vector<SampleRow> rows;
+    HostMatrix edited;
+    for (const SampleRow& plain : RowsWith(EverySetting())) {
+      rows.insert(rows.end(), 2, plain);
+      rows.back().edits = {device_biases.Data(), 3};
+      rows.back().edits.allowed = device_mask.Data();
+      std::vector<float> logits = raw;
+      edited.AddRow(logits);
+      EditPlainly(logits, biases, banned);
+      edited.AddRow(logits);
+    }
+    CheckSampled(Sample(device, Repeated(raw, rows.size()), rows, Layout::kStrided), edited, rows);
+  }
+}
+
 DEVICE_TEST_CASE(ABanOutweighsAnyBiasUntilTextAndAncestorsAreLongEnough) {
   const DeviceArray<TokenBias> biases = ToDevice(device, std::vector<TokenBias>{{2, 100}});
   const DeviceArray<TokenId> stops = ToDevice(device, std::vector{2});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/json/parse.hpp>
 #include <boost/test/unit_test.hpp>
+#include <cmath>
 
 #include "core/text_file.h"
 #include "server/bench/result_file.h"
@@ -38,6 +39,11 @@ Run Drafted(std::initializer_list<std::pair<int, int>> accepted_of_drafted) {
 
 // Whether `whole` has all of `part`. Its objects may have more keys.
 bool Holds(const boost::json::value& whole, const boost::json::value& part) {
+  // Boost.JSON reads a fraction only to within its last bits.
+  if (whole.is_number() && part.is_number()) {
+    const auto expected = part.to_number<double>();
+    return std::abs(whole.to_number<double>() - expected) <= 1e-14 * std::abs(expected);
+  }
   if (whole.kind() != part.kind() || part.is_primitive()) return whole == part;
   if (part.is_array()) return std::ranges::equal(whole.get_array(), part.get_array(), Holds);
   return std::ranges::all_of(part.get_object(), [&](const auto& member) {

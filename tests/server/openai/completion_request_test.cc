@@ -50,7 +50,7 @@ BOOST_AUTO_TEST_CASE(DefaultsDependOnTheRoute) {
 }
 
 BOOST_AUTO_TEST_CASE(EveryFieldReachesTheRequest) {
-  const auto [prompts, choices, answer, response] = Completion(R"(
+  const auto [prompts, choices, grammar, answer, response] = Completion(R"(
       "max_tokens": 9, "max_completion_tokens": 7, "temperature": 0.5, "top_p": 0.25, "top_k": 3,
       "repetition_penalty": 1.5, "frequency_penalty": -1, "presence_penalty": 2,
       "min_p": 0.125, "seed": 18446744073709551615, "stop": ["a", "bc"], "stop_token_ids": [7, 5],
@@ -176,7 +176,6 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
            {R"("logit_bias": {"1": 2, "01": 3})", "logit_bias has the token id 1 twice"},
            {R"("truncate_prompt_tokens": 0)", "truncate_prompt_tokens must be"},
            {R"("use_beam_search": true)", "use_beam_search is not supported"},
-           {R"("response_format": {"type": "json_object"})", "response_format is not supported"},
            {R"("prompt": ["a", 5])", "prompt[1] must be a string"},
            {R"("prompt": null)", "prompt is required"},
            {R"("prompt": 5)", "prompt must be"},
@@ -231,8 +230,8 @@ BOOST_AUTO_TEST_CASE(EarlierToolCallsReachTheTemplateAsItExpectsThem) {
   };
   BOOST_TEST(render("null") == ".");
   BOOST_TEST(render("[]") == ".");
-  BOOST_TEST(render(R"([{"function": {"arguments": "{\"x\": 5}"}}])") == "5.");
-  test::CheckError([&] { render(R"([{"function": {"arguments": "{"}}])"); },
+  BOOST_TEST(render(R"([{"function": {"name": "f", "arguments": "{\"x\": 5}"}}])") == "5.");
+  test::CheckError([&] { render(R"([{"function": {"name": "f", "arguments": "{"}}])"); },
                    {"messages[0].tool_calls[0].function.arguments"});
 }
 

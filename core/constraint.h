@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "outrider/types.h"
+
+namespace outrider {
+
+// The words in a mask, which has a bit for each token.
+inline int MaskWords(int vocabulary) { return CeilDiv(vocabulary, 32); }
+
+// Follows one answer through its grammar, on the host. For one thread at a time. Nothing here
+// throws: a matcher that fails allows no further token.
+class ConstraintMatcher {
+ public:
+  virtual ~ConstraintMatcher() = default;
+
+  // Moves past the token if it is allowed, and else changes nothing.
+  virtual bool Accept(TokenId token) = 0;
+  // Takes back the last token that was accepted.
+  virtual void Undo() = 0;
+  // Sets the bits of the tokens that may come next, as in LogitEdits::allowed, and clears the rest.
+  virtual void FillMask(std::span<uint32_t> mask) = 0;
+  // The likeliest spelling of the text that must come next, if any must.
+  virtual std::vector<TokenId> Forced() = 0;
+};
+
+// The answers that a request may give. Immutable and thread-safe.
+class Constraint {
+ public:
+  virtual ~Constraint() = default;
+  virtual std::unique_ptr<ConstraintMatcher> Start() const = 0;
+};
+
+}  // namespace outrider

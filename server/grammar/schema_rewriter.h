@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "server/grammar/grammar_spec.h"
+#include "server/grammar/schema_document.h"
+
+namespace outrider::schema {
+
+// Rewrites JSON schemas into the part of the language that XGrammar enforces exactly, since it
+// passes over the rest in silence. Whatever fits the result fits the original. One rewriter makes
+// one document out of any number, and applies the limits to them together.
+class Rewriter {
+ public:
+  // The result is for a part of the root. Throws Error, naming the place in `schema`.
+  json::value Add(const json::value& schema);
+  // An object that has exactly these properties, in this order.
+  json::value Record(const json::object& properties);
+  // The document's text.
+  std::string Finish(json::value root);
+
+ private:
+  json::value Rewrite(const Node& node);
+  json::value RewriteChild(const Node& parent, const json::value& schema, std::string_view step);
+  json::value RewriteTypes(const Node& node);
+  json::value RewriteEnum(const Node& node);
+  json::value RewriteReference(const Node& node);
+  json::value RewriteArray(const Node& node);
+  json::value RewriteObject(const Node& node);
+  bool AddProperties(const Node& node, json::object& out);
+  void AddFreeKeys(const Node& node, json::object& out);
+  void RequireProgress(const json::value& schema, std::set<std::string>& open,
+                       std::set<std::string>& checked) const;
+  json::object Marked(json::object schema);
+
+  int budget_ = kMaxSubschemas;
+  size_t enum_values_ = 0;
+  int marks_ = 0;
+  json::object definitions_;
+  // Of the schema being added: the names given to the targets of its references, and those of them
+  // that are yet to be rewritten.
+  std::optional<Document> document_;
+  std::map<std::string, std::string> names_;
+  std::vector<std::pair<std::string, Node>> pending_;
+};
+
+}  // namespace outrider::schema
