@@ -26,4 +26,4 @@ outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include outride
 target_include_directories(outrider_core PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(outrider_core
   PUBLIC outrider_sdk protobuf::libprotobuf
-  PRIVATE Boost::filesystem fmt::fmt spdlog::spdlog PkgConfig::XxHash ${CMAKE_DL_LIBS})
+  PRIVATE Boost::filesystem fmt::fmt spdlog::spdlog PkgConfig::XxHash Threads::Threads ${CMAKE_DL_LIBS})

@@ -164,9 +164,12 @@ bool CallParser::ReadCallEnd(bool last) {
 }
 
 void CallParser::Release(size_t bytes, MessagePiece& piece) {
+  if (bytes == 0) return;
+  if (follows_call_ && has_content_) piece.content += '\n';
   piece.content.append(held_, 0, bytes);
   held_.erase(0, bytes);
-  if (bytes > 0) follows_call_ = false;
+  follows_call_ = false;
+  has_content_ = true;
 }
 
 }  // namespace outrider

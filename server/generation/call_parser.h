@@ -23,7 +23,8 @@ struct CallOptions {
 };
 
 // Finds tool calls in an answer's text. A call comes out whole, once its JSON has closed, and one
-// that is malformed or cut off comes out as content. Space around calls is dropped.
+// that is malformed or cut off comes out as content. Space around calls is dropped, and a newline
+// parts the content before them from that after.
 class CallParser {
  public:
   explicit CallParser(CallOptions options) : options_(std::move(options)) {}
@@ -61,6 +62,7 @@ class CallParser {
   int calls_ = 0;
   // With nothing but space since.
   bool follows_call_ = false;
+  bool has_content_ = false;
 };
 
 }  // namespace outrider

@@ -5,8 +5,8 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "server/grammar/patterns.h"
 #include "server/grammar/schema_rewriter.h"
-#include "server/grammar/schema_scalars.h"
 
 namespace outrider {
 namespace {
@@ -36,18 +36,13 @@ auto For(const std::string& field, const Build& build) {
 // JSON's escapes are EBNF's too.
 std::string Literal(std::string_view text) { return json::serialize(json::string(text)); }
 
-Grammar FromSchema(const std::string& schema) {
-  return Grammar::FromJSONSchema(schema, /*any_whitespace=*/false, /*indent=*/std::nullopt,
-                                 std::pair{", ", ": "});
-}
-
 Grammar Content(const GrammarSpec& spec) {
   if (spec.json) {
     schema::Rewriter rewriter;
-    return FromSchema(rewriter.Finish(rewriter.Add(*spec.json)));
+    return Grammar::FromEBNF(rewriter.Finish(rewriter.Add(*spec.json)));
   }
   if (spec.regex) {
-    schema::CheckRegexSize(*spec.regex);
+    schema::RegexLength(*spec.regex);  // Refuses one that is too large.
     return Grammar::FromRegex(*spec.regex);
   }
   std::vector<std::string> literals;
@@ -72,9 +67,9 @@ Grammar Calls(const GrammarSpec& spec) {
         hermes ? fmt::format(R"({} "\n" root "\n" {})", Literal(kCallBegin), Literal(kCallEnd))
                : "root";
     const std::string more = fmt::format(" ({} {})*", Literal(hermes ? "\n" : "; "), call);
-    const Grammar one = FromSchema(rewriter.Finish(json::object{{"anyOf", calls}}));
+    const std::string one = rewriter.Finish(json::object{{"anyOf", calls}});
     return Grammar::FromEBNF(
-        fmt::format("{}\nall_calls ::= {}{}", one.ToString(), call, spec.several_calls ? more : ""),
+        fmt::format("{}\nall_calls ::= {}{}", one, call, spec.several_calls ? more : ""),
         "all_calls");
   });
 }

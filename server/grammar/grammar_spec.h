@@ -20,10 +20,15 @@ inline constexpr size_t kMaxProperties = 256;
 // Of all enums together, or of `choice`.
 inline constexpr size_t kMaxEnumValues = 4096;
 inline constexpr size_t kMaxRegexBytes = 2048;
-// Of a regular expression with its counted repeats written out.
-inline constexpr int64_t kMaxRegexLength = 8192;
-// For the least length of a string, an array or an object.
+// Of a property's name, a choice, or an enum's value as JSON.
+inline constexpr size_t kMaxLiteralBytes = 4096;
+// What must be counted takes states of its own. This is for the sum of every minLength and
+// multipleOf, and of the lengths of regular expressions with their repeats written out.
+inline constexpr int64_t kMaxCounted = 4096;
+// For the least size of an array or an object.
 inline constexpr int64_t kMaxLeastCount = 4096;
+// Bytes that are copied and values that are compared while schemas are merged.
+inline constexpr int64_t kMaxSchemaWork = 32 << 20;
 
 // A JSON schema, and the request's field that it came from.
 struct SchemaSource {

@@ -3,8 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
-#include "server/grammar/schema_scalars.h"
+#include <map>
 
 namespace outrider::schema {
 namespace {
@@ -16,55 +15,69 @@ Types PossibleTypes(const Node& node) {
   return types & node.AllowedTypes();
 }
 
-bool ShareNoValue(const Node& first, const Node& second) {
+bool ShareNoValue(const Node& first, const Node& second, Budget& budget) {
   if ((PossibleTypes(first) & PossibleTypes(second)) == 0) return true;
   const json::array& values = first.Array("enum");
+  budget.SpendWork(first, values.size() * second.Array("enum").size());
   return first.Has("enum") && second.Has("enum") &&
          std::ranges::find_first_of(values, second.Array("enum"), Equal) == values.end();
 }
 
-// A branch, with the schemas of the properties that it requires.
+// One of the ways in which a branch can be written, with the properties that it always has.
 struct Outline {
-  Outline(Document& document, const Node& branch) : node(document.Resolve(branch)) {
-    for (const std::string& name : node.Required()) {
+  Outline(Document& document, Node leaf, size_t index)
+      : node(std::move(leaf)), branch(index), required(node.Required()) {
+    for (const std::string& name : node.AlwaysWritten()) {
       const json::value* schema = node.Object("properties").if_contains(name);
-      required.emplace_back(
-          name, document.Resolve(document.Child(
-                    node, schema != nullptr ? *schema : json::value(true), "properties/" + name)));
+      written[name] = document.Resolve(document.Child(
+          node, schema != nullptr ? *schema : json::value(true), "properties/" + name));
     }
   }
 
-  // Whether nothing that is written for this branch can match the other.
-  bool Excludes(const Outline& other) const {
-    if (ShareNoValue(node, other.node)) return true;
+  // Whether nothing that is written for this one can match the other.
+  bool Excludes(const Outline& other, Budget& budget) const {
+    budget.SpendWork(node, 1 + written.size() + other.required.size());
+    if (ShareNoValue(node, other.node, budget)) return true;
     if ((PossibleTypes(node) & PossibleTypes(other.node)) != kObject) return false;
+    for (const auto& [name, schema] : written) {
+      const auto theirs = other.written.find(name);
+      if (theirs != other.written.end() && ShareNoValue(schema, theirs->second, budget))
+        return true;
+    }
+    const json::object& listed = node.Object("properties");
     const json::value* others = node.Find("additionalProperties");
-    const bool closed = !node.Object("properties").empty() &&
-                        (others == nullptr || *others == false) && !node.Has("anyOf") &&
-                        !node.Has("oneOf");
-    return std::ranges::any_of(other.required, [&](const auto& property) {
-      const auto own = std::ranges::find(required, property.first, &Property::first);
-      if (own != required.end()) return ShareNoValue(own->second, property.second);
-      return closed && !node.Object("properties").contains(property.first);
-    });
+    const bool closed =
+        !listed.empty() && !node.Has("enum") && (others == nullptr || *others == false);
+    return closed && std::ranges::any_of(other.required, [&](const std::string& name) {
+             return !listed.contains(name) && !written.contains(name);
+           });
   }
 
-  using Property = std::pair<std::string, Node>;
   Node node;
-  std::vector<Property> required;
+  size_t branch;
+  std::vector<std::string> required;
+  std::map<std::string, Node> written;
 };
+
+void AddOutlines(Document& document, const Node& branch, size_t index, std::vector<Outline>& out) {
+  Node node = document.Resolve(branch);
+  if (!node.Has("anyOf") && !node.Has("oneOf")) {
+    out.emplace_back(document, std::move(node), index);
+    return;
+  }
+  for (const Node& inner : Branches(document, node)) AddOutlines(document, inner, index, out);
+}
 
 void RequireExclusive(Document& document, const Node& node, const std::vector<Node>& branches) {
   std::vector<Outline> outlines;
-  outlines.reserve(branches.size());
-  for (const Node& branch : branches) outlines.emplace_back(document, branch);
-  for (size_t i = 0; i < outlines.size(); ++i) {
-    for (size_t j = 0; j < outlines.size(); ++j) {
-      if (i == j || outlines[i].Excludes(outlines[j])) continue;
+  for (size_t i = 0; i < branches.size(); ++i) AddOutlines(document, branches[i], i, outlines);
+  for (const Outline& one : outlines) {
+    for (const Outline& other : outlines) {
+      if (one.branch == other.branch || one.Excludes(other, document.GetBudget())) continue;
       node.Refuse(
           fmt::format("oneOf is not supported where its branches may overlap, as {} and {} "
                       "may: use anyOf, or give each a required const property",
-                      i, j));
+                      one.branch, other.branch));
     }
   }
 }

@@ -3,10 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <charconv>
 #include <cmath>
-
-#include "server/grammar/grammar_spec.h"
 
 namespace outrider::schema {
 namespace {
@@ -50,9 +49,9 @@ constexpr Name kKeywords[] = {{"type"},
                               {"maxProperties", kObject}};
 
 constexpr std::string_view kUnsupported[] = {
-    "not",         "if",           "dependencies",    "dependentRequired", "dependentSchemas",
-    "uniqueItems", "contains",     "additionalItems", "unevaluatedItems",  "unevaluatedProperties",
-    "$dynamicRef", "$recursiveRef"};
+    "not",          "if",       "dependencies",     "dependentRequired",     "dependentSchemas",
+    "uniqueItems",  "contains", "unevaluatedItems", "unevaluatedProperties", "$dynamicRef",
+    "$recursiveRef"};
 
 template <typename Names>
 const Name* FindName(const Names& names, std::string_view text) {
@@ -94,6 +93,27 @@ bool Reaches(const Node& closed, const Node& open) {
          std::ranges::any_of(open.Object("properties"), [&](const auto& property) {
            return !closed.Object("properties").contains(property.key());
          });
+}
+
+// Keeps the keywords that constrain, in the spelling of draft 2020-12.
+void ReadKeywords(const json::object& schema, Node& node) {
+  for (const auto& [keyword, value] : schema) {
+    if (FindName(kKeywords, keyword) != nullptr) node.keywords[keyword] = value;
+    if (std::ranges::count(kUnsupported, std::string_view(keyword)) == 0) continue;
+    if (keyword == "uniqueItems" && value == false) continue;
+    if (keyword == "not" && (value == true || value == json::object())) {
+      node.keywords = {{"enum", json::array()}};
+      return;
+    }
+    node.Refuse(fmt::format("the keyword {} is not supported", std::string_view(keyword)));
+  }
+  if (const json::value* items = schema.if_contains("items");
+      items != nullptr && items->is_array()) {
+    if (node.Has("prefixItems")) node.Refuse("items must be one schema beside prefixItems");
+    node.keywords["prefixItems"] = *items;
+    node.keywords["items"] =
+        schema.contains("additionalItems") ? schema.at("additionalItems") : json::value(true);
+  }
 }
 
 json::object Both(const json::value& first, const json::value& second) {
@@ -169,6 +189,17 @@ std::vector<std::string> Node::Required() const {
   return names;
 }
 
+std::vector<std::string> Node::AlwaysWritten() const {
+  std::vector<std::string> names = Required();
+  if (Has("maxProperties")) return names;
+  for (const auto& [name, schema] : Object("properties")) {
+    const json::object* keys = schema.if_object();
+    if (keys == nullptr || !keys->contains("const") || !keys->contains("default")) continue;
+    if (Equal(keys->at("const"), keys->at("default"))) names.emplace_back(name);
+  }
+  return names;
+}
+
 Types Node::AllowedTypes() const {
   const json::value* type = Find("type");
   if (type == nullptr) return kAnyType;
@@ -189,21 +220,42 @@ Types Node::ImpliedTypes() const {
   return types;
 }
 
+void Budget::SpendSubschema(const Node& node) {
+  if (--subschemas_ < 0)
+    node.Refuse(fmt::format("there are more than {} subschemas", kMaxSubschemas));
+}
+
+void Budget::SpendWork(const Node& node, size_t work) {
+  work_ -= static_cast<int64_t>(work);
+  if (work_ < 0) node.Refuse("the schema is too large once its parts are combined");
+}
+
+void Budget::SpendEnumValues(const Node& node, size_t values) {
+  enum_values_ -= static_cast<int64_t>(values);
+  if (enum_values_ < 0)
+    node.Refuse(fmt::format("there are more than {} values in enums", kMaxEnumValues));
+}
+
+void Budget::SpendCounted(const Node& node, int64_t count) {
+  counted_ -= count;
+  if (counted_ >= 0) return;
+  node.Refuse(
+      fmt::format("every minLength and multipleOf, and the patterns with their repeats written "
+                  "out, may add up to {}",
+                  kMaxCounted));
+}
+
 Node Document::Read(const json::value& schema, std::string path, int depth) {
   Node node = {.path = std::move(path), .depth = depth};
   if (depth > kMaxSchemaDepth) {
     node.Refuse(fmt::format("the schema is nested more than {} deep", kMaxSchemaDepth));
   }
-  if (--budget_ < 0) node.Refuse(fmt::format("there are more than {} subschemas", kMaxSubschemas));
+  budget_.SpendSubschema(node);
   if (schema == false) node.keywords["enum"] = json::array();
   if (schema.is_bool()) return node;
   if (!schema.is_object()) node.Refuse("a schema must be an object, true or false");
-  for (const auto& [keyword, value] : schema.get_object()) {
-    if (FindName(kKeywords, keyword) != nullptr) node.keywords[keyword] = value;
-    if (std::ranges::count(kUnsupported, std::string_view(keyword)) == 0) continue;
-    if (keyword == "uniqueItems" && value == false) continue;
-    node.Refuse(fmt::format("the keyword {} is not supported", std::string_view(keyword)));
-  }
+  budget_.SpendWork(node, json::serialize(schema).size());
+  ReadKeywords(schema.get_object(), node);
 
   std::vector<Node> parts;
   if (const json::value* constant = node.Find("const")) {
@@ -244,6 +296,7 @@ Node Document::Target(const Node& reference, int depth) {
 }
 
 void Document::Merge(Node& node, const Node& other) const {
+  budget_.SpendWork(node, json::serialize(node.keywords).size());
   if (Reaches(node, other) || Reaches(other, node)) {
     node.Refuse("additionalProperties or items cannot be combined with a schema that lists more");
   }
@@ -258,6 +311,7 @@ void Document::Merge(Node& node, const Node& other) const {
       names.insert(names.end(), other.Array(keyword).begin(), other.Array(keyword).end());
       own = std::move(names);
     } else if (keyword == "enum") {
+      budget_.SpendWork(node, node.Array(keyword).size() * other.Array(keyword).size());
       json::array shared;
       for (const json::value& item : node.Array(keyword)) {
         const auto same = [&](const json::value& another) { return Equal(item, another); };

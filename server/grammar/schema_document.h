@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "server/grammar/grammar_spec.h"
+
 namespace outrider::schema {
 
 namespace json = boost::json;
@@ -33,6 +35,9 @@ struct Node {
   std::optional<std::string> String(std::string_view keyword) const;
   std::optional<int64_t> Count(std::string_view keyword) const;
   std::vector<std::string> Required() const;
+  // Those, and the properties whose only value is their default. Writing these changes no meaning,
+  // and tells the branches of a union apart.
+  std::vector<std::string> AlwaysWritten() const;
   Types AllowedTypes() const;
   // The types that its keywords speak of.
   Types ImpliedTypes() const;
@@ -43,12 +48,28 @@ struct Node {
   int depth = 0;
 };
 
-// Reads the schemas in one document, which must outlive it. Throws Error for what is invalid, not
-// supported or past a limit.
+// What is left of one request's limits. Each method throws Error, at the node, if it runs out.
+class Budget {
+ public:
+  void SpendSubschema(const Node& node);
+  void SpendWork(const Node& node, size_t work);
+  void SpendEnumValues(const Node& node, size_t values);
+  void SpendCounted(const Node& node, int64_t count);
+
+ private:
+  int64_t subschemas_ = kMaxSubschemas;
+  int64_t work_ = kMaxSchemaWork;
+  int64_t enum_values_ = kMaxEnumValues;
+  int64_t counted_ = kMaxCounted;
+};
+
+// Reads the schemas in one document. It and the budget must outlive this. Throws Error for what is
+// invalid, not supported or past a limit.
 class Document {
  public:
-  // `budget` counts down the schemas that are read, and may be shared between documents.
-  Document(const json::value& root, int& budget) : root_(root), budget_(budget) {}
+  Document(const json::value& root, Budget& budget) : root_(root), budget_(budget) {}
+
+  Budget& GetBudget() const { return budget_; }
 
   // A `$ref` that stands alone is kept. Any other, and `allOf`, are merged in.
   Node Read(const json::value& schema, std::string path, int depth);
@@ -61,7 +82,7 @@ class Document {
 
  private:
   const json::value& root_;
-  int& budget_;
+  Budget& budget_;
 };
 
 }  // namespace outrider::schema

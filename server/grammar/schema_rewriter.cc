@@ -1,6 +1,7 @@
 #include "server/grammar/schema_rewriter.h"
 
 #include <fmt/core.h>
+#include <xgrammar/grammar.h>
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
@@ -28,10 +29,12 @@ const json::value& OrTrue(const json::value* schema) {
   return schema != nullptr ? *schema : anything;
 }
 
-// XGrammar keeps other keys from repeating a listed one only if that needs no escape, in ASCII.
+// XGrammar keeps other keys from repeating a listed one only if that is ASCII with no escape, and
+// recurses for each of its bytes.
 bool IsPlainKey(std::string_view key) {
-  return std::ranges::all_of(
-      key, [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; });
+  return key.size() <= 128 && std::ranges::all_of(key, [](char byte) {
+           return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+         });
 }
 
 }  // namespace
@@ -62,7 +65,10 @@ json::value Rewriter::Record(const json::object& properties) {
 
 std::string Rewriter::Finish(json::value root) {
   root.as_object()["$defs"] = definitions_;
-  return json::serialize(root);
+  return strings_.Complete(
+      xgrammar::Grammar::FromJSONSchema(json::serialize(root), /*any_whitespace=*/false,
+                                        /*indent=*/std::nullopt, std::pair{", ", ": "})
+          .ToString());
 }
 
 // XGrammar takes two schemas for one if they differ only in the order of keys, or under a key that
@@ -93,17 +99,16 @@ json::value Rewriter::RewriteTypes(const Node& node) {
   json::array options;
   if ((types & kObject) != 0) options.push_back(RewriteObject(node));
   if ((types & kArray) != 0) options.push_back(RewriteArray(node));
-  if ((types & kString) != 0) options.push_back(RewriteString(node));
-  if ((types & kNumber) != 0) options.push_back(RewriteNumber(node, (types & kFraction) == 0));
+  if ((types & kString) != 0) options.push_back(strings_.Rewrite(node, budget_));
+  if ((types & kNumber) != 0)
+    options.push_back(RewriteNumber(node, (types & kFraction) == 0, budget_));
   if ((types & kBoolean) != 0) options.emplace_back(json::object{{"type", "boolean"}});
   if ((types & kNull) != 0) options.emplace_back(json::object{{"type", "null"}});
   return AnyOf(options);
 }
 
 json::value Rewriter::RewriteEnum(const Node& node) {
-  if ((enum_values_ += node.Array("enum").size()) > kMaxEnumValues) {
-    node.Refuse(fmt::format("there are more than {} values in enums", kMaxEnumValues));
-  }
+  budget_.SpendEnumValues(node, node.Array("enum").size());
   json::array values = AllowedValues(node);
   if (values.empty()) return false;
   return Marked({{"enum", std::move(values)}});
@@ -139,8 +144,7 @@ void Rewriter::RequireProgress(const json::value& schema, std::set<std::string>&
 json::value Rewriter::RewriteArray(const Node& node) {
   json::object out = {{"type", "array"}};
   if (!CopyCounts(node, "minItems", "maxItems", out)) return false;
-  if (OrTrue(node.Find("items")).is_array())
-    node.Refuse("items must be one schema: use prefixItems");
+
   json::value rest = RewriteChild(node, OrTrue(node.Find("items")), "items");
   json::array first;
   for (const json::value& schema : node.Array("prefixItems")) {
@@ -166,13 +170,26 @@ json::value Rewriter::RewriteObject(const Node& node) {
   } else if (!AddProperties(node, out)) {
     return false;
   }
-  const bool keys_may_repeat =
-      out["additionalProperties"] != false || out.contains("patternProperties");
-  const auto required = static_cast<int64_t>(lists ? out["required"].as_array().size() : 0);
-  if (keys_may_repeat && node.Count("minProperties") > required + 1) {
+  LimitKeyCount(node, out);
+  return Marked(std::move(out));
+}
+
+void Rewriter::LimitKeyCount(const Node& node, json::object& out) {
+  const Node written = {out};
+  const bool open = out["additionalProperties"] != false || out.contains("patternProperties");
+  const auto listed = std::ssize(written.Object("properties"));
+  // Free keys may repeat, and then count as one.
+  if (open && node.Count("minProperties") > std::ssize(written.Array("required")) + 1) {
     node.Refuse("minProperties may ask for only one key that is not required");
   }
-  return Marked(std::move(out));
+  if (!open && node.Count("maxProperties") >= listed) out.erase("maxProperties");
+  if (out.contains("minProperties") || out.contains("maxProperties")) {
+    const int64_t count =
+        node.Count(out.contains("maxProperties") ? "maxProperties" : "minProperties").value_or(0);
+    if (listed * std::min(count, listed) > kMaxLeastCount) {
+      node.Refuse("minProperties and maxProperties cannot count so many properties");
+    }
+  }
 }
 
 // Returns whether every required property can have a value.
@@ -183,7 +200,7 @@ bool Rewriter::AddProperties(const Node& node, json::object& out) {
   const json::value* others = node.Find("additionalProperties");
   json::object schemas = node.Object("properties");
   std::set<std::string> required;
-  for (const std::string& name : node.Required()) {
+  for (const std::string& name : node.AlwaysWritten()) {
     required.insert(name);
     schemas.emplace(name, OrTrue(others));
   }
@@ -195,6 +212,7 @@ bool Rewriter::AddProperties(const Node& node, json::object& out) {
   json::object properties;
   for (const auto& [key, schema] : schemas) {
     const std::string name(key);
+    CheckLiteral(node, name);
     json::value property = RewriteChild(node, schema, "properties/" + name);
     if (property == false && required.contains(name)) return false;
     open = open && property != false && IsPlainKey(name);
@@ -213,10 +231,9 @@ void Rewriter::AddFreeKeys(const Node& node, json::object& out) {
   }
   if (!patterns.empty()) {
     const auto& [pattern, schema] = *patterns.begin();
-    const json::value key = RewriteString({{{"pattern", pattern}}, node.path});
+    const std::string key = RewritePattern(node, pattern, budget_);
     json::value value = RewriteChild(node, schema, "patternProperties");
-    if (value != false)
-      out["patternProperties"].emplace_object()[key.at("pattern").as_string()] = value;
+    if (value != false) out["patternProperties"].emplace_object()[key] = value;
     out["additionalProperties"] = false;
     return;
   }

@@ -6,6 +6,7 @@
 
 #include "server/grammar/grammar_spec.h"
 #include "server/grammar/schema_document.h"
+#include "server/grammar/schema_strings.h"
 
 namespace outrider::schema {
 
@@ -18,7 +19,7 @@ class Rewriter {
   json::value Add(const json::value& schema);
   // An object that has exactly these properties, in this order.
   json::value Record(const json::object& properties);
-  // The document's text.
+  // The grammar in EBNF, with the rule `root`. Throws Error.
   std::string Finish(json::value root);
 
  private:
@@ -30,13 +31,14 @@ class Rewriter {
   json::value RewriteArray(const Node& node);
   json::value RewriteObject(const Node& node);
   bool AddProperties(const Node& node, json::object& out);
+  void LimitKeyCount(const Node& node, json::object& out);
   void AddFreeKeys(const Node& node, json::object& out);
   void RequireProgress(const json::value& schema, std::set<std::string>& open,
                        std::set<std::string>& checked) const;
   json::object Marked(json::object schema);
 
-  int budget_ = kMaxSubschemas;
-  size_t enum_values_ = 0;
+  Budget budget_;
+  Strings strings_;
   int marks_ = 0;
   json::object definitions_;
   // Of the schema being added: the names given to the targets of its references, and those of them

@@ -3,11 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <charconv>
 #include <cmath>
-
-#include "server/grammar/grammar_spec.h"
-#include "server/tokenizer/utf8.h"
 
 namespace outrider::schema {
 namespace {
@@ -25,7 +23,13 @@ double AsWritten(double number) {
 
 void RoundAsWritten(const Node& node, json::value& value) {
   if (value.is_uint64()) node.Refuse("an integer in enum or const must fit in 63 bits");
-  if (value.is_double()) value = AsWritten(value.get_double());
+  if (double* number = value.if_double()) {
+    const double rounded = AsWritten(*number);
+    if (std::abs(rounded - *number) > 5e-16 * std::abs(rounded)) {
+      node.Refuse("a fraction in enum or const may have at most 15 digits");
+    }
+    *number = rounded;
+  }
   if (json::array* items = value.if_array()) {
     for (json::value& item : *items) RoundAsWritten(node, item);
   } else if (json::object* members = value.if_object()) {
@@ -80,29 +84,16 @@ bool Fits(const Node& node, const json::value& value) {
          length <= node.Count("maxLength").value_or(length);
 }
 
-// XGrammar matches the whole string, and takes ASCII alone. A pattern with no anchor is taken to
-// describe the whole, and one with a single anchor leaves the other end free.
-std::string WholeStringPattern(std::string_view pattern) {
-  const bool begins = pattern.starts_with('^');
-  const bool ends = pattern.ends_with('$') && !pattern.ends_with("\\$");
-  std::string ascii;
-  for (pattern = pattern.substr(begins, pattern.size() - begins - ends); !pattern.empty();) {
-    const auto [code, size] = utf8::First(pattern);
-    ascii += code >= ' ' && code <= '~' ? std::string(1, pattern.front())
-                                        : fmt::format("\\u{{{:x}}}", static_cast<uint32_t>(code));
-    pattern.remove_prefix(size);
-  }
-  if (begins == ends) return ascii.empty() && !begins ? ".*" : ascii;
-  return begins ? "(" + ascii + ").*" : ".*(" + ascii + ")";
-}
-
 }  // namespace
 
-json::value RewriteNumber(const Node& node, bool integer) {
+json::value RewriteNumber(const Node& node, bool integer, Budget& budget) {
   json::object out = {{"type", integer ? "integer" : "number"}};
   if (const json::value* step = node.Find("multipleOf")) {
     if (TypeOf(*step) != kInteger) node.Refuse("multipleOf must be an integer");
-    if (!integer) return RewriteNumber(node, true);
+    if (!integer) return RewriteNumber(node, true, budget);
+    if (Lower(node).Exists() != Upper(node).Exists())
+      node.Refuse("multipleOf needs both bounds, or neither");
+    budget.SpendCounted(node, node.Count("multipleOf").value_or(0));
     out["multipleOf"] = *step;
   }
   Bound lower = Lower(node);
@@ -126,32 +117,19 @@ json::value RewriteNumber(const Node& node, bool integer) {
   return out;
 }
 
-json::value RewriteString(const Node& node) {
-  json::object out = {{"type", "string"}};
-  if (!CopyCounts(node, "minLength", "maxLength", out)) return false;
-  const bool has_length = out.size() > 1;
-  if (const std::optional<std::string> pattern = node.String("pattern")) {
-    if (has_length) node.Refuse("pattern cannot go with minLength or maxLength");
-    try {
-      CheckRegexSize(*pattern);
-    } catch (const Error& error) {
-      node.Refuse(error.what());
-    }
-    out["pattern"] = WholeStringPattern(*pattern);
-  } else if (const std::optional<std::string> format = node.String("format");
-             format && !has_length) {
-    out["format"] = *format;
-  }
-  return out;
-}
-
 json::array AllowedValues(const Node& node) {
   json::array values;
   for (json::value value : node.Array("enum")) {
+    CheckLiteral(node, json::serialize(value));
     RoundAsWritten(node, value);
     if (Fits(node, value)) values.push_back(std::move(value));
   }
   return values;
+}
+
+void CheckLiteral(const Node& node, std::string_view text) {
+  if (text.size() <= kMaxLiteralBytes) return;
+  node.Refuse(fmt::format("a name or a value may have at most {} bytes", kMaxLiteralBytes));
 }
 
 bool CopyCounts(const Node& node, std::string_view least, std::string_view most,
@@ -162,50 +140,6 @@ bool CopyCounts(const Node& node, std::string_view least, std::string_view most,
   const std::optional<int64_t> high = node.Count(most);
   if (high) out[most] = *high;
   return low <= high.value_or(low);
-}
-
-void CheckRegexSize(std::string_view regex) {
-  if (regex.size() > kMaxRegexBytes) {
-    throw Error(fmt::format("a regular expression may have at most {} bytes", kMaxRegexBytes));
-  }
-  // The length so far of each open group, and of the last thing that a count would repeat.
-  std::vector<int64_t> groups = {0};
-  int64_t last = 0;
-  bool in_class = false;
-  for (size_t i = 0; i < regex.size(); ++i) {
-    const char letter = regex[i];
-    if (letter == '\\') {
-      const bool braced = regex.substr(++i).starts_with("u{");
-      if (braced) i = std::min(regex.find('}', i), regex.size());
-    }
-    if (in_class) {
-      in_class = letter != ']';
-    } else if (letter == '(') {
-      groups.push_back(0);
-    } else if (letter == ')' && groups.size() > 1) {
-      last = groups.back();
-      groups.pop_back();
-      groups.back() += last;
-    } else if (letter == '{') {
-      int64_t count = 1;
-      for (int64_t number = 0; i + 1 < regex.size() && regex[++i] != '}';) {
-        const bool digit = regex[i] >= '0' && regex[i] <= '9';
-        number = digit ? std::min(10 * number + (regex[i] - '0'), kMaxRegexLength + 1) : 0;
-        count = std::max(count, number);
-      }
-      groups.back() += last * (count - 1);
-      last *= count;
-    } else {
-      in_class = letter == '[';
-      groups.back() += last = 1;
-    }
-    if (groups.back() > kMaxRegexLength || groups.size() > kMaxSchemaDepth) {
-      throw Error(
-          fmt::format("a regular expression may nest {} deep, and come to {} characters "
-                      "with its repeats written out",
-                      kMaxSchemaDepth, kMaxRegexLength));
-    }
-  }
 }
 
 }  // namespace outrider::schema

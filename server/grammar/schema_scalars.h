@@ -1,5 +1,5 @@
-// The parts of a schema that hold no other schema, in the forms that XGrammar enforces exactly.
-// Each gives false if no value fits, and throws Error for what cannot be enforced.
+// Numbers, enums and counts, in the forms that XGrammar enforces exactly. All throw Error for what
+// cannot be enforced.
 #pragma once
 
 #include <string_view>
@@ -8,15 +8,14 @@
 
 namespace outrider::schema {
 
-json::value RewriteNumber(const Node& node, bool integer);
-json::value RewriteString(const Node& node);
+// Gives false if no number fits.
+json::value RewriteNumber(const Node& node, bool integer, Budget& budget);
 // The values of its `enum` that its other keywords allow.
 json::array AllowedValues(const Node& node);
 
+void CheckLiteral(const Node& node, std::string_view text);
+
 // Copies the keywords for a least and a most count, and returns whether any count fits.
 bool CopyCounts(const Node& node, std::string_view least, std::string_view most, json::object& out);
-
-// Throws Error if it is past the limits.
-void CheckRegexSize(std::string_view regex);
 
 }  // namespace outrider::schema

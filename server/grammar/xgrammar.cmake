@@ -5,18 +5,9 @@ set(sha256 8305646fd2b319d6c3003f51a1665e54cbbe9cba1fb636bc41d0b46434ccbb80)
 set(url https://files.pythonhosted.org/packages/03/0f/29f521535729be740779c2c98b630ef6607cf28be9b669895dd2b821ff63/${name}.tar.gz)
 set(xgrammar ${CMAKE_CURRENT_BINARY_DIR}/${name})
 
-# amend(FILE OLD NEW)
-function(amend file old new)
-  file(READ ${xgrammar}/cpp/${file} text)
-  string(FIND "${text}" "${old}" place)
-  if(place EQUAL -1)
-    message(FATAL_ERROR "XGrammar's ${file} lacks the text to amend: ${old}")
-  endif()
-  string(REPLACE "${old}" "${new}" text "${text}")
-  file(WRITE ${xgrammar}/cpp/${file} "${text}")
-endfunction()
-
-file(SHA256 ${CMAKE_CURRENT_LIST_FILE} recipe)
+set(amendments ${CMAKE_CURRENT_LIST_DIR}/xgrammar_amendments.cmake)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${amendments})
+file(SHA256 ${amendments} recipe)
 if(NOT EXISTS ${xgrammar}/${recipe})
   set(archive ${OUTRIDER_XGRAMMAR_ARCHIVE})
   if(NOT archive)
@@ -33,31 +24,7 @@ if(NOT EXISTS ${xgrammar}/${recipe})
   endif()
   file(REMOVE_RECURSE ${xgrammar})
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${CMAKE_CURRENT_BINARY_DIR} TOUCH)
-
-  # A string of bounded length could hold control characters, which JSON forbids.
-  amend(json_schema_converter.cc
-    [[AddCharacterClass({{'"', '"'}, {'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}, true)]]
-    [[AddCharacterClass({{0, 0x1f}, {'"', '"'}, {'\\', '\\'}}, true)]])
-  # Its fallback for a pattern could write a bare quote into a JSON string.
-  amend(json_schema_converter.cc
-    [[return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]]
-    [[Grammar expanded = Grammar::FromEBNF(RegexToEBNF(regex));
-      if (json_string) XGRAMMAR_LOG(FATAL) << "the pattern " << regex << " is too complex, "
-          << "or needs a quote, a backslash or a control character";
-      return AddSubGrammar(expanded);]])
-  # Overlong forms and surrogates are not UTF-8, and would decode to more characters than counted.
-  amend(fsm_builder.h "= 0xC080;" "= 0xC280;")
-  amend(fsm_builder.h "= 0xE08080;" "= 0xE0A080;")
-  amend(fsm_builder.h "= 0xF0808080;" "= 0xF0908080;")
-  amend(fsm_builder.cc
-    [[// Ensure max and min are valid unicode value.]]
-    [[if (min <= 0xED9FBF && max >= 0xEE8080) {
-        AddPackedUTF8RangeEdges(fsm, from, to, min, 0xED9FBF);
-        return AddPackedUTF8RangeEdges(fsm, from, to, 0xEE8080, max);
-      }]])
-  # Forced text is sought at every step, and a grammar may force it without end.
-  amend(grammar_matcher.cc
-    [[while (can_find_next_char) {]] [[while (can_find_next_char && num_accepted_chars < 64) {]])
+  include(${amendments})
   file(TOUCH ${xgrammar}/${recipe})
 endif()
 

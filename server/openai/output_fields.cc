@@ -42,6 +42,8 @@ void ReadChoices(const Field& field, GrammarSpec& spec) {
   Claim(field, spec);
   for (const Field& item : field.Items(kMaxEnumValues)) {
     spec.choices.push_back(item.String());
+    if (spec.choices.back().size() > kMaxLiteralBytes)
+      item.Refuse(fmt::format("may have at most {} bytes", kMaxLiteralBytes));
     if (spec.choices.back().find('\0') != std::string::npos) item.Refuse("must not hold U+0000");
   }
   if (spec.choices.empty()) field.Refuse("must not be empty");

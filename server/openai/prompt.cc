@@ -88,10 +88,10 @@ json::object ReadTemplateVariables(const Field& body, const TextModel& model) {
   json::array messages = ReadMessages(body.Require("messages"));
   ReadToolUse(body);  // Refuses malformed tools.
   const json::array tools = body.Find("tools") ? body.Require("tools").Array() : json::array();
-  if (!tools.empty() && model.style.template_has_tools) {
-    variables["tools"] = tools;
-  } else if (!tools.empty()) {
+  if (!model.style.template_has_tools) {
     messages = WithToolsAsText(messages, tools, model.style.call_form);
+  } else if (!tools.empty()) {
+    variables["tools"] = tools;
   }
   variables["messages"] = std::move(messages);
   return variables;

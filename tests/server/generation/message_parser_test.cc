@@ -70,7 +70,8 @@ BOOST_AUTO_TEST_CASE(HermesCalls) {
          {{"f", R"({"a": [1.50, "}\"</tool_call>\\"]})"}, {"h", "{}"}}});
   Check(hermes, R"(<tool_call>{"arguments": "{\"a\": 1}", "name": "f"})",
         {.calls = {{"f", R"({"a": 1})"}}});
-  Check(hermes, R"(<tool_call>{"name": "f"}</tool_call> Done. )", {"", "Done. ", {{"f", "{}"}}});
+  Check(hermes, R"(So. <tool_call>{"name": "f"}</tool_call> Done. )",
+        {"", "So.\nDone. ", {{"f", "{}"}}});
 }
 
 BOOST_AUTO_TEST_CASE(WhatIsNoCallIsKeptAsContent) {

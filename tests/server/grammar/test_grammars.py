@@ -4,8 +4,10 @@ import json
 import random
 import re
 import subprocess
+from typing import Annotated, Literal
 
 import jsonschema
+import pydantic
 import pytest
 
 from support.schemas import PERSON, QUESTIONS, listing, record
@@ -41,13 +43,34 @@ def check_walks(answer, schema):
     return len(texts)
 
 
+class Dot(pydantic.BaseModel):
+    kind: Literal["dot"] = "dot"
+
+
+class Group(pydantic.BaseModel):
+    kind: Literal["group"] = "group"
+    parts: list["Shape"] = pydantic.Field(max_length=2)
+
+
+Shape = Annotated[Dot | Group, pydantic.Field(discriminator="kind")]
+
 # Each with values that must get through.
 EXAMPLES = [
     ({}, [1.5, {"a": [None, "x\n"]}]),
     ({"type": "object"}, [{}, {"a": 1, "b": {}}]),
     ({"type": "array"}, [[], [1, "a"]]),
     (PERSON, [{"name": "Åda", "age": 0}, {"name": "", "age": 120, "email": None}]),
-    ({"minLength": 2, "maxLength": 3}, ["ab", "é日😀"]),
+    ({"minLength": 2, "maxLength": 3}, ["ab", "é日😀", '\n"\\']),
+    ({"minLength": 1}, ["a\nb"]),
+    ({"minLength": 290, "maxLength": 300}, ["é" * 290]),
+    ({"maxLength": 300}, ["é" * 300, "a\n"]),
+    ({"propertyNames": {"maxLength": 1}}, [{"a": 1}]),
+    ({"pattern": "^[a-z]+$", "maxLength": 200}, ["a" * 200]),
+    ({"pattern": "^$|^[a-z]+$"}, ["", "ab"]),
+    ({"pattern": "@"}, ["a@b"]),
+    ({"anyOf": [{"not": {}}, INTEGER]}, [1]),
+    ({"properties": {"a" * 4000: INTEGER}, "additionalProperties": True}, [{}]),
+    (pydantic.TypeAdapter(Shape).json_schema(), [{"kind": "group", "parts": [{"kind": "dot"}]}]),
     ({"type": "integer", "minimum": 0.5, "exclusiveMaximum": 3}, [1, 2]),
     ({"type": "number", "exclusiveMinimum": 0, "maximum": 1e308}, [0.5, 1000]),
     ({"type": "number", "multipleOf": 5}, [0, 15]),
@@ -109,6 +132,7 @@ def random_schema(rng, depth):
         "const": value,
         "pattern": lambda: rng.choice(["a+", "^.b", "[^x]{2}$", r"^\w\s?$"]),
         "required": names,
+        "default": value,
         "multipleOf": lambda: 3,
     }
     for bound in "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum":
@@ -160,12 +184,17 @@ def nested(depth):
         ({"anyOf": [{"$ref": "#"}, INTEGER]}, "leads back to itself"),
         ({"$ref": "#", "type": "object"}, "nested more than 24 deep"),
         ({"oneOf": [INTEGER, {"type": "number"}]}, "may overlap"),
-        ({"pattern": "a", "maxLength": 2}, "pattern cannot go with"),
+        ({"pattern": "a", "maxLength": 2}, "only a pattern such as"),
         ({"pattern": "(a"}, "parenthesis"),
         ({"pattern": '^"$'}, "needs a quote"),
         ({"pattern": "(?=a)b"}, "ookahead"),
         ({"pattern": "((a{99}){99}){99}"}, "with its repeats written out"),
         ({"type": "integer", "multipleOf": 7, "minimum": 1}, "multipleOf"),
+        ({"minimum": 1e-9, "maximum": 1e-7}, "no number with six decimals"),
+        ({"const": 3.141592653589793}, "at most 15 digits"),
+        ({"const": "a" * 5000}, "at most 4096 bytes"),
+        (record(a={"minLength": 3000}, b={"pattern": "a{2000}"}), "may add up to 4096"),
+        ({"oneOf": [{"enum": list(range(i, 20000, 2))} for i in (0, 1)]}, "too large once"),
         (nested(25), "nested more than 24 deep"),
         (listing(INTEGER, 5000, 6000), "minItems may be at most 4096"),
         ({"enum": list(range(4097))}, "more than 4096 values"),
@@ -176,6 +205,19 @@ def nested(depth):
 def test_refusals_name_the_cause(grammar, schema, problem):
     error = grammar(of(schema)).get("error", "")
     assert error.startswith("structured_outputs.json: ") and problem in error
+
+
+def test_near_misses_are_kept_out(grammar):
+    def accepted(schema, *texts):
+        return grammar(of(schema), texts)["accepted"]
+
+    long = [json.dumps(text) for text in ("a" * 301, "a" * 300 + "\n", "a" * 299 + "\na")]
+    assert accepted({"maxLength": 300}, *long) == [0, 0, 0]
+    assert accepted(STRING, r'"\ud83d"', r'"\ud83d\ude00\u00e9"') == [0, 1]
+    others = {"properties": {"a": INTEGER}, "additionalProperties": STRING}
+    assert accepted(others, '{"a": ""}', r'{"\u0061": ""}', '{"b": ""}') == [0, 0, 1]
+    pair = {"items": [INTEGER], "additionalItems": False}
+    assert accepted(pair, "[1]", '[""]', "[1, 1]") == [1, 0, 0]
 
 
 def test_whitespace_is_fixed(grammar):
@@ -223,6 +265,6 @@ def test_calls(grammar, form):
     assert accepted(tool_choice="required", parallel_tool_calls=False) == [1, 1, 0, 1, 0, 0, 0]
     assert accepted(tool_choice={"function": {"name": "g"}}) == [0, 1, 0, 0, 0, 0, 0]
     assert accepted(guided_choice=["a"]) == [1, 1, 1, 1, 0, 0, 1]
-    tools.append(tool("h", {"not": {}}))
+    tools.append(tool("h", {"not": STRING}))
     error = grammar({"tools": tools, "tool_choice": "required"})["error"]
     assert error.startswith("tools[3].function.parameters: the keyword not")

@@ -220,6 +220,7 @@ BOOST_AUTO_TEST_CASE(BadChatsAreRefusedByName) {
 
 BOOST_AUTO_TEST_CASE(EarlierToolCallsReachTheTemplateAsItExpectsThem) {
   TextModel model = test::ByteModel(kContext);
+  model.style.template_has_tools = true;
   model.chat_template.emplace(
       "{% if 'tool_calls' in messages[0] %}"
       "{{ messages[0].tool_calls[0].function.arguments.x }}{% endif %}.");
