@@ -39,7 +39,10 @@ if(OUTRIDER_SANITIZE)
 endif()
 
 include(core/cmake/cuda.cmake)
+include(core/cmake/plugin.cmake)
 include(core/cmake/targets.cmake)
+# Where the program looks for them.
+set(OUTRIDER_SHIPPED_PLUGINS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/outrider)
 
 if(POLICY CMP0167)
   cmake_policy(SET CMP0167 NEW)
@@ -66,6 +69,7 @@ add_subdirectory(samplers)
 add_subdirectory(schedulers)
 add_subdirectory(server)
 add_subdirectory(tools)
+include(core/cmake/install.cmake)
 if(OUTRIDER_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -9,11 +9,12 @@ add_library(outrider_core SHARED
   device_history.cc
   draft_tree.cc
   engine.cc
-  forced_draft.cc
+  free_draft.cc
   host_proposer.cc
   logprob_reader.cc
   paged_allocator.cc
   plugin_registry.cc
+  prediction.cc
   prefix_index.cc
   proposer_list.cc
   request_table.cc
@@ -21,6 +22,7 @@ add_library(outrider_core SHARED
   target_pass.cc
   token_masks.cc
   trial_step.cc)
+add_library(Outrider::core ALIAS outrider_core)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
 outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include outrider/config.proto)
 target_include_directories(outrider_core PRIVATE ${PROJECT_SOURCE_DIR})

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/draft_tree.h"
-#include "core/forced_draft.h"
+#include "core/free_draft.h"
 #include "core/request_validation.h"
 #include "core/trial_step.h"
 #include "outrider/error.h"
@@ -25,6 +25,9 @@ std::optional<EndReason> Append(Sequence& sequence, TokenId token) {
   sequence.tokens.push_back(token);
   // With no token allowed, or under a lossy verifier, the answer is cut off and never called whole.
   if (sequence.matcher && !sequence.matcher->Accept(token)) return EndReason::kLength;
+  if (sequence.follower) {
+    sequence.follower->Advance(std::span(sequence.tokens).subspan(sequence.request.prompt.size()));
+  }
   const std::vector<TokenId>& stops = sequence.request.stop_tokens;
   if (may_stop && std::ranges::find(stops, token) != stops.end()) return EndReason::kStopToken;
   if (sequence.Length() == sequence.final_length) return EndReason::kLength;
@@ -121,7 +124,7 @@ std::vector<Progress> Engine::Step() {
   phases.Begin(StepPhases::kPropose);
   proposers_.Propose(tasks);  // Waits for the drafts, if any were asked for.
   Trim(tasks);
-  for (Task& task : tasks) UseForcedDraft(task, limits_.draft_depth);
+  for (Task& task : tasks) UseFreeDraft(task, limits_.draft_depth);
 
   std::vector<Progress> progress = Score(tasks, phases);
   for (const Task& task : tasks) {
@@ -221,9 +224,7 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
     }
   }
   if (!task.end) task.end = Append(sequence, verdict.next_token);
-  if (sequence.matcher && !task.end && sequence.DraftRoom() > 0) {
-    sequence.forced = sequence.matcher->Forced();
-  }
+  if (!task.end) FindFreeDraft(sequence);
 
   sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;
   sequence.speculation.drafted_tokens += task.report.verified;

@@ -12,7 +12,15 @@ namespace {
 
 constexpr const char* kEntryPoint = "outrider_plugin";
 
-const PluginManifest& OpenManifest(const std::filesystem::path& file) {
+// outrider_add_plugin adds it.
+constexpr const char* kProtoText = "outrider_plugin_proto";
+
+struct Library {
+  const PluginManifest& manifest;
+  std::string_view proto;
+};
+
+Library Open(const std::filesystem::path& file) {
   namespace dll = boost::dll;
   // Protobuf keeps pointers into a library for as long as the process lives.
   const auto never_unload = static_cast<dll::load_mode::type>(RTLD_NODELETE);
@@ -29,7 +37,8 @@ const PluginManifest& OpenManifest(const std::filesystem::path& file) {
     throw Error(fmt::format("{}: not an Outrider plugin: it has no OUTRIDER_PLUGIN entry point",
                             file.string()));
   }
-  return *library.get<const PluginManifest*()>(kEntryPoint)();
+  return {*library.get<const PluginManifest*()>(kEntryPoint)(),
+          library.has(kProtoText) ? library.get<const char*()>(kProtoText)() : ""};
 }
 
 void CheckCompatible(const PluginManifest& manifest, const std::filesystem::path& file) {
@@ -46,22 +55,29 @@ void CheckCompatible(const PluginManifest& manifest, const std::filesystem::path
 }  // namespace
 
 void PluginRegistry::Load(const std::filesystem::path& library) {
-  const PluginManifest& manifest = OpenManifest(library);
+  const auto [manifest, proto] = Open(library);
   if (loaded_.contains(&manifest)) return;
   CheckCompatible(manifest, library);
 
   std::vector<AnyFactory> factories;
   manifest.add_factories(factories);
-  for (const AnyFactory& factory : factories) Add(factory, library);
+  for (const AnyFactory& factory : factories) Add(factory, library, proto);
   loaded_.insert(&manifest);
 }
 
-void PluginRegistry::Add(const AnyFactory& factory, const std::filesystem::path& library) {
+void PluginRegistry::Add(const AnyFactory& factory, const std::filesystem::path& library,
+                         std::string_view proto) {
   const std::string type = std::visit([](const auto& f) { return f.options_type; }, factory);
-  const auto [entry, added] = entries_.try_emplace(type, Entry{factory, library});
+  const auto [entry, added] = entries_.try_emplace(type, Entry{factory, library, proto});
   if (!added) {
     throw Error(fmt::format("{}: its options type {} is already taken by {}", library.string(),
                             type, entry->second.library.string()));
+  }
+  const auto* proposer = std::get_if<ProposerFactory>(&factory);
+  if (proposer == nullptr || proposer->method.empty()) return;
+  if (const auto [owner, claimed] = methods_.try_emplace(proposer->method, type); !claimed) {
+    throw Error(fmt::format("{}: its method {} is already taken by {}", library.string(),
+                            proposer->method, entries_.at(owner->second).library.string()));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <variant>
 
 #include "outrider/plugin.h"
@@ -14,12 +15,25 @@ namespace outrider {
 // unloaded, so what its factories made may outlive the registry.
 class PluginRegistry {
  public:
+  struct Entry {
+    AnyFactory factory;
+    std::filesystem::path library;
+    // The text of the library's .proto file, for its comments. May be empty.
+    std::string_view proto;
+  };
+
   // A bare file name is looked for as the dynamic loader would. Loading a library again does
   // nothing. Throws Error, naming the file, if it cannot be loaded, is no plugin, was built for
-  // another SDK or toolchain, or claims an options type that is taken.
+  // another SDK or toolchain, or claims an options type or a method that is taken.
   void Load(const std::filesystem::path& library);
   // Adds one factory, as if `library` had offered it.
-  void Add(const AnyFactory& factory, const std::filesystem::path& library);
+  void Add(const AnyFactory& factory, const std::filesystem::path& library,
+           std::string_view proto = {});
+
+  // By the type of their options.
+  const std::map<std::string, Entry>& Entries() const { return entries_; }
+  // The options type of each proposer that claims a method, by that name.
+  const std::map<std::string, std::string>& Methods() const { return methods_; }
 
   // The factory that `options` selects. Throws Error if there is none of this kind; `field` is the
   // config field to name in the message.
@@ -36,15 +50,11 @@ class PluginRegistry {
   static std::string TypeName(const google::protobuf::Any& options);
 
  private:
-  struct Entry {
-    AnyFactory factory;
-    std::filesystem::path library;
-  };
-
   [[noreturn]] void ThrowNotFound(const google::protobuf::Any& options, const char* field,
                                   size_t kind) const;
 
   std::map<std::string, Entry> entries_;
+  std::map<std::string, std::string> methods_;
   std::set<const PluginManifest*> loaded_;
 };
 

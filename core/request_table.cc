@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/forced_draft.h"
+#include "core/free_draft.h"
 #include "outrider/error.h"
 
 namespace outrider {
@@ -21,7 +21,7 @@ void CheckAssignment(const RequestView& view, const Assignment& assignment) {
                 "a chunk is empty or longer than its request");
   RequireOfPlan(assignment.depth >= 0 && assignment.depth <= view.max_depth &&
                     assignment.nodes >= 1 &&
-                    assignment.nodes <= std::max(view.max_nodes, view.forced_tokens + 1),
+                    assignment.nodes <= std::max(view.max_nodes, view.free_tokens + 1),
                 "a draft is larger than its request allows");
   RequireOfPlan(assignment.catch_up >= 0 && assignment.catch_up <= view.backlog,
                 "it grants more catching up than the backlog");
@@ -48,6 +48,7 @@ void RequestTable::Add(Request request) {
   sequence.min_length = sequence.Length() + std::min(request.min_tokens, room);
   if (request.constraint) sequence.matcher = request.constraint->Start();
   sequence.request = std::move(request);
+  if (!sequence.request.prediction.empty()) sequence.follower.emplace(sequence.request.prediction);
   waiting_.push_back(&sequence);
 }
 
@@ -68,8 +69,10 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
   if (sequence.residence) {
     view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
     view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
-    proposers_.Describe(sequence, depth_under_load_, view);
-    view.forced_tokens = ForcedDepth(sequence, std::min(depth_under_load_, limits_.draft_depth));
+    view.free_tokens = FreeDepth(sequence, std::min(depth_under_load_, limits_.draft_depth));
+    // No proposer could go further.
+    if (view.free_tokens < limits_.draft_depth)
+      proposers_.Describe(sequence, depth_under_load_, view);
   } else {
     view.computed = sequence.offered.tokens;
     view.pages = view.shared_pages = sequence.offered.pages_in_use;

@@ -18,6 +18,14 @@ void RequireCount(std::string_view field, size_t count, size_t most) {
                        fmt::format("{} may have at most {} tokens, not {}", field, most, count));
 }
 
+void ValidateTokens(std::string_view field, const std::vector<TokenId>& tokens, int vocabulary) {
+  for (const TokenId token : tokens) {
+    if (token >= 0 && token < vocabulary) continue;
+    throw InvalidRequest(field, fmt::format("the {}'s token id {} is outside the vocabulary of {}",
+                                            field, token, vocabulary));
+  }
+}
+
 void ValidatePrompt(const std::vector<TokenId>& prompt, int vocabulary, int context) {
   if (prompt.empty()) throw InvalidRequest("prompt", "the prompt is empty");
   if (std::ssize(prompt) >= context) {
@@ -26,12 +34,7 @@ void ValidatePrompt(const std::vector<TokenId>& prompt, int vocabulary, int cont
                               "model's maximum context length is {} tokens",
                               prompt.size(), context));
   }
-  for (const TokenId token : prompt) {
-    if (token >= 0 && token < vocabulary) continue;
-    throw InvalidRequest(
-        "prompt",
-        fmt::format("the prompt's token id {} is outside the vocabulary of {}", token, vocabulary));
-  }
+  ValidateTokens("prompt", prompt, vocabulary);
 }
 
 void ValidateLogitBias(const std::vector<TokenBias>& biases, int vocabulary) {
@@ -75,6 +78,7 @@ void ValidateSampling(const SamplingSettings& settings) {
 
 void ValidateRequest(const Request& request, int vocabulary, int context) {
   ValidatePrompt(request.prompt, vocabulary, context);
+  ValidateTokens("prediction", request.prediction, vocabulary);
   ValidateSampling(request.sampling);
   ValidateLogitBias(request.logit_bias, vocabulary);
   ValidateTop("top_logprobs", request.top_logprobs);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/constraint.h"
+#include "core/prediction.h"
 #include "core/progress.h"
 #include "outrider/draft.h"
 #include "outrider/kv_allocator.h"
@@ -38,9 +39,12 @@ struct Sequence {
   int final_length = 0;
   // No stop token is added while it is shorter.
   int min_length = 0;
-  // If it has a grammar: where the answer so far stands in it, and the tokens that it forces next.
+  // Where the answer so far stands in its grammar and in its prediction, if it has them.
   std::unique_ptr<ConstraintMatcher> matcher;
-  std::vector<TokenId> forced;
+  std::optional<PredictionFollower> follower;
+  // What one of them expects next.
+  std::vector<TokenId> free_draft;
+  DraftSource free_source = DraftSource::kGrammar;
   SpeculationCounts speculation;
   // From the prompt's second token on, as far as it is scored. Its first Progress takes them.
   std::vector<TokenLogprobs> prompt_logprobs;

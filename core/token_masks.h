@@ -12,7 +12,7 @@
 #include "outrider/sampler.h"
 
 namespace boost::asio {
-class thread_pool;
+class thread_pool;  // NOLINT(readability-identifier-naming)
 }
 
 namespace outrider {

@@ -26,7 +26,7 @@ spec:
       terminationGracePeriodSeconds: 135
       containers:
         - name: outrider
-          # Your own image, with the program, the CUDA libraries and NCCL.
+          # Your own image, such as the Dockerfile beside this file makes.
           image: registry.example.com/outrider:latest
           command: [outrider, serve]
           args:

@@ -34,7 +34,7 @@ StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view,
   Admit();
   crowded_ = plan_.run.size() > decoding_ && (rows_ == 0 || logit_rows_ == 0);
   for (size_t index = 0; index < decoding_; ++index) {
-    GrowNodes(index, ViewOf(index).forced_tokens + 1);
+    GrowNodes(index, ViewOf(index).free_tokens + 1);
   }
   rows_ += kept_rows;
   // Last, so that catching up takes no row from a prompt.

@@ -15,7 +15,7 @@ namespace outrider {
 class StepBudget {
  public:
   // Preempts the youngest requests until the rest fit, and gives each that decodes its row. Then
-  // come full drafts for those that `drafts_in_full` picks, prompts, forced tokens, and the full
+  // come full drafts for those that `drafts_in_full` picks, prompts, free drafts, and the full
   // drafts' catching up. Prompts leave `kept_rows` spare.
   StepBudget(const PassLimits& limits, const SchedulerView& view,
              const std::function<bool(const Request&)>& drafts_in_full, int kept_rows = 0);

@@ -1,6 +1,7 @@
 add_subdirectory(assembly)
 add_subdirectory(bench)
 add_subdirectory(chat_template)
+add_subdirectory(check)
 add_subdirectory(cli)
 add_subdirectory(generation)
 add_subdirectory(grammar)

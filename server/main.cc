@@ -61,6 +61,7 @@ int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
   PluginRegistry plugins = LoadShippedPlugins();
   const Settings settings = ResolveSettings(command_line, plugins);
   for (const std::string& note : settings.notes) spdlog::info("{}", note);
+  if (command_line.command == Command::kPlugins) return Print(ListPlugins(plugins));
   if (settings.print_config) return Print(PrintConfigWithoutSecrets(settings.config));
   if (!settings.hub_token.empty()) setenv("HF_TOKEN", settings.hub_token.c_str(), 1);
   if (command_line.command == Command::kPlan) {
@@ -70,6 +71,9 @@ int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
 
   if (command_line.command == Command::kServe) {
     return Serve(settings.config, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;
+  }
+  if (command_line.command == Command::kCheck) {
+    return Check(settings.config, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   Generate(settings, plugins, job.get());
   return EXIT_SUCCESS;

@@ -43,6 +43,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/logprobs_test.cc
     core/memory_test.cc
     core/plugin_contracts_test.cc
+    core/prediction_test.cc
     core/prefix_cache_test.cc
     core/same_answer_test.cc
     core/steps_test.cc
@@ -75,4 +76,5 @@ outrider_add_probe(draft_probe SOURCES plugins/eagle/draft_probe.cc LINK outride
 add_subdirectory(core)
 add_subdirectory(plugins/quant)
 add_subdirectory(runtime)
+add_subdirectory(sdk)
 add_subdirectory(server)

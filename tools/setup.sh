@@ -20,13 +20,13 @@ esac
 build_packages=(
   ca-certificates cmake g++ ninja-build pkgconf protobuf-compiler
   "libboost"{,-filesystem,-json,-program-options}"$boost-dev"
-  libcurl4-openssl-dev libfmt-dev libhwy-dev libpcre2-dev libprotobuf-dev libspdlog-dev
-  libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
+  libcurl4-openssl-dev libfmt-dev libhwy-dev libpcre2-dev libprotobuf-dev libprotoc-dev
+  libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
 )
 # libomp-19-dev holds the omp.h that clang-tidy reads.
 test_packages=(
-  ccache clang-format-19 clang-tidy-19 git "libboost-test$boost-dev" libomp-19-dev openmpi-bin
-  python3-venv shellcheck
+  ccache clang-format-19 clang-tidy-19 dpkg-dev file git "libboost-test$boost-dev" libomp-19-dev
+  openmpi-bin python3-venv shellcheck
 )
 
 say() { echo "outrider: $*" >&2; }

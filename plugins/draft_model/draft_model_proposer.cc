@@ -30,6 +30,7 @@ int SharedVocabulary(const ModelShape& draft, const ModelShape& target) {
 class DraftModelProposer final : public Proposer {
  public:
   using Options = DraftModelConfig;
+  static constexpr const char* kMethod = "draft_model";
 
   static ProposerNeeds Describe(const Options& options, const DescribeContext& context) {
     if (options.has_max_model_len() && options.max_model_len() < 1) {

@@ -64,6 +64,7 @@ std::unique_ptr<Kernels> MakeKernels(Device& device, [[maybe_unused]] const Kern
 class EagleProposer final : public Proposer {
  public:
   using Options = EagleConfig;
+  static constexpr const char* kMethod = "eagle";
 
   static ProposerNeeds Describe(const Options& options, const DescribeContext& context) {
     const Setup setup(options, context);

@@ -25,6 +25,7 @@ MatchLengths ReadLengths(const NgramConfig& options) {
 class NgramProposer final : public Proposer {
  public:
   using Options = NgramConfig;
+  static constexpr const char* kMethod = "ngram";
 
   static ProposerNeeds Describe(const Options& options, const DescribeContext& /*context*/) {
     ReadLengths(options);  // Refuses bad options before any weights are loaded.

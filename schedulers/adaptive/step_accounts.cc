@@ -25,7 +25,7 @@ void StepPolicy::Learn(const StepReport& report) {
     load.AddNodes(member.length, outcome.verified);
     if (!member.decodes) continue;
     RequestRecord& record = *member.record;
-    if (!outcome.forced && (depth > 0 || member.draft)) {
+    if (outcome.source == DraftSource::kProposer && (depth > 0 || member.draft)) {
       experience_.acceptance.Learn(record.acceptance, outcome,
                                    member.draft ? &*member.draft : nullptr);
       record.drafted_at = experience_.step;

@@ -94,8 +94,8 @@ EngineFacts Description::Facts(const MemoryPlan& plan) const {
   }
   const auto proposer_parts = std::span(parts_).last(proposers.size());
   for (size_t i = 0; i < proposers.size(); ++i) {
-    facts.proposers.push_back(
-        {proposer_parts[i].owner, proposers[i].context, !proposers[i].taps.empty()});
+    facts.proposers.push_back({proposer_parts[i].owner, proposers[i].context,
+                               !proposers[i].taps.empty(), proposers[i].learns_across_requests});
   }
   return facts;
 }

@@ -23,6 +23,7 @@ struct ProposerFacts {
   // It drafts no further than this many tokens. 0 means no limit.
   int context = 0;
   bool reads_hidden_states = false;
+  bool learns_across_requests = false;
 };
 
 // What is settled about an engine once it is assembled.

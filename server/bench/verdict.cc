@@ -114,11 +114,14 @@ void ApplyRuleOfThumb(const Cell& cell, const Result& result, Verdict& verdict) 
 Verdict Judge(const Cell& cell, Slo slo, const Result& result) {
   Verdict verdict;
   JudgeGain(cell, slo, verdict);
-  if (verdict.has_gain() && cell.on().drafted_tokens() == 0) {
+  // Less than a token for each request, as from a scheduler's probes, cannot explain a difference.
+  const int64_t drafted = cell.on().drafted_tokens();
+  if (verdict.has_gain() && drafted < cell.on().requests() - CountFailed(cell.on().failures())) {
     // Against a baseline, the proposer's memory alone can hurt.
     if (verdict.kind() == Verdict::HELPS || !result.has_baseline())
       verdict.set_kind(Verdict::BREAK_EVEN);
-    verdict.add_remarks("The server drafted nothing here.");
+    verdict.add_remarks(
+        fmt::format("The server drafted {}nothing here.", drafted > 0 ? "next to " : ""));
   }
   WeighFailures(cell, verdict);
   if (slo == Slo::kThroughput && cell.has_request_rate()) {

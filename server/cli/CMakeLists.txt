@@ -17,5 +17,5 @@ outrider_add_library(outrider_command_line
   LINK outrider_core outrider_generation Boost::json Boost::program_options PkgConfig::YamlCpp)
 
 outrider_add_library(outrider_commands
-  SOURCES bench.cc generate.cc heads.cc serve.cc
-  LINK outrider_assembly outrider_bench outrider_command_line outrider_service)
+  SOURCES bench.cc check.cc generate.cc heads.cc list_plugins.cc serve.cc
+  LINK outrider_assembly outrider_bench outrider_check outrider_command_line outrider_service)

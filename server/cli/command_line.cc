@@ -29,6 +29,8 @@ Usage:
   outrider plan MODEL [FLAGS]               Show what would fit on a GPU, given serve's flags
   outrider bench [FLAGS]                    Measure whether speculation pays on a running server;
                                             see outrider bench --help
+  outrider plugins [--plugin FILE]          List the plugins, with their options
+  outrider check MODEL [FLAGS]              Test the proposer that serve's flags would use
 )";
 constexpr std::string_view kBenchUsage =
     R"(Sends prompts to a running server with speculation on and off, and says whether it pays.
@@ -142,7 +144,8 @@ bool Has(const CommandLine& line, std::string_view name) {
 // Positional arguments stand for these flags, in order, unless a flag is given by name.
 void AddPositionals(CommandLine& line, std::span<const std::string> words) {
   std::vector<std::string> names;
-  if (line.command != Command::kBench) names.emplace_back("model");
+  if (line.command != Command::kBench && line.command != Command::kPlugins)
+    names.emplace_back("model");
   if (line.command == Command::kGenerate) names.emplace_back("prompt");
   std::erase_if(names, [&](const std::string& name) { return Has(line, name); });
   for (size_t i = 0; i < words.size(); ++i) {
@@ -165,7 +168,8 @@ CommandLine ParseCommandLine(const std::vector<std::string>& arguments) {
   if (positionals.empty()) {
     // vLLM's older entry point, api_server, takes flags and no command.
     if (!Has(line, "model") && !Has(line, "config")) {
-      throw Error("give a command: serve, generate, plan or bench; see outrider --help");
+      throw Error(
+          "give a command: serve, generate, plan, bench, plugins or check; see outrider --help");
     }
     line.command = Command::kServe;
     return line;
@@ -174,7 +178,9 @@ CommandLine ParseCommandLine(const std::vector<std::string>& arguments) {
   line.command = command.Choice<Command>({{"serve", Command::kServe},
                                           {"generate", Command::kGenerate},
                                           {"plan", Command::kPlan},
-                                          {"bench", Command::kBench}});
+                                          {"bench", Command::kBench},
+                                          {"plugins", Command::kPlugins},
+                                          {"check", Command::kCheck}});
   if (line.command == Command::kBench && line.flag_set != FlagSet::kBench) {
     throw Error("bench must come before its flags");
   }

@@ -241,6 +241,7 @@ constexpr Flag kRankFlags[] = {
 };
 
 constexpr Flag kSpeculationFlags[] = {
+    {"plugin", "FILE", "A plugin library to load. Give the flag once for each", nullptr},
     {"speculative-model", "MODEL",
      "A draft model, an EAGLE head, or [ngram] to draft from the request's own text",
      [](auto& v, auto& to) { to.speculation.Set("model", v); }, "--spec-model"},

@@ -40,7 +40,7 @@ struct Flag {
 
 struct FlagGroup {
   const char* title;
-  // Absent if every command takes these flags. plan takes those of serve too.
+  // Absent if every command takes these flags. plan and check take those of serve too.
   std::optional<Command> only_for;
   std::span<const Flag> flags;
 };

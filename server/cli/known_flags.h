@@ -14,7 +14,7 @@ namespace outrider {
 
 struct FlagTargets;
 
-enum class Command { kHelp, kVersion, kServe, kGenerate, kPlan, kBench };
+enum class Command { kHelp, kVersion, kServe, kGenerate, kPlan, kBench, kCheck, kPlugins };
 
 // bench is a client, so names such as --model and --seed mean something else to it.
 enum class FlagSet { kServer, kBench };

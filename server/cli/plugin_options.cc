@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 #include <google/protobuf/text_format.h>
+#include <google/protobuf/util/json_util.h>
 
 #include <boost/json/serialize.hpp>
 #include <memory>
 
 #include "outrider/error.h"
-#include "server/cli/flag_value.h"
 
 namespace outrider {
 namespace {
@@ -90,6 +90,33 @@ void SetOption(protobuf::Any& options, std::string_view path, const std::string&
   Field field(options, path);
   field.Set(value);
   options.PackFrom(field.Root());
+}
+
+std::vector<std::string_view> OptionNames(std::string_view type) {
+  const protobuf::Descriptor& message = *NewMessage(std::string(type))->GetDescriptor();
+  std::vector<std::string_view> names(message.field_count());
+  for (int i = 0; i < message.field_count(); ++i) names[i] = message.field(i)->name();
+  return names;
+}
+
+void SetOptionFromJson(protobuf::Any& options, const std::string& name, const FlagValue& value) {
+  const std::unique_ptr<protobuf::Message> message = Unpack(options);
+  const std::unique_ptr<protobuf::Message> one(message->New());
+  const protobuf::FieldDescriptor& field = *message->GetDescriptor()->FindFieldByName(name);
+  // A flag's value is text, whatever it was in JSON.
+  const std::string text = value.Text();
+  const bool is_string =
+      field.cpp_type() == protobuf::FieldDescriptor::CPPTYPE_STRING && !field.is_repeated();
+  const std::string json =
+      is_string || !ParseJson(text) ? boost::json::serialize(boost::json::string(text)) : text;
+  if (!protobuf::util::JsonStringToMessage(fmt::format(R"({{"{}": {}}})", name, json), one.get())
+           .ok()) {
+    throw Error(fmt::format("{} must be {}{}, not '{}'", value.source,
+                            field.is_repeated() ? "a list of " : "of the type ", field.type_name(),
+                            text));
+  }
+  message->MergeFrom(*one);
+  options.PackFrom(*message);
 }
 
 void ClearOption(protobuf::Any& options, std::string_view path) {

@@ -6,8 +6,10 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "outrider/config.pb.h"
+#include "server/cli/flag_value.h"
 
 namespace outrider {
 
@@ -19,6 +21,13 @@ bool HasType(const google::protobuf::Any& options, std::string_view type);
 // Sets a field such as "model.path", or appends to a repeated one. A value that is not a string is
 // in text format.
 void SetOption(google::protobuf::Any& options, std::string_view path, const std::string& value);
+
+// The names of a type's fields. They live as long as the program.
+std::vector<std::string_view> OptionNames(std::string_view type);
+
+// Sets a field from JSON, as Protobuf maps that.
+void SetOptionFromJson(google::protobuf::Any& options, const std::string& name,
+                       const FlagValue& value);
 
 void ClearOption(google::protobuf::Any& options, std::string_view path);
 

@@ -79,12 +79,41 @@ const GivenFlag* Find(const std::vector<GivenFlag>& flags, std::string_view name
 }
 
 std::string_view NameOf(Command command) {
-  return command == Command::kServe ? "serve" : command == Command::kPlan ? "plan" : "generate";
+  switch (command) {
+    case Command::kServe:
+      return "serve";
+    case Command::kPlan:
+      return "plan";
+    case Command::kCheck:
+      return "check";
+    case Command::kPlugins:
+      return "plugins";
+    default:
+      return "generate";
+  }
+}
+
+// Loads the libraries that --plugin names, and takes those flags out of `uses`.
+std::vector<std::string> LoadPlugins(std::vector<GivenFlag>& uses, PluginRegistry& plugins) {
+  const auto is_plugin = [](const GivenFlag& use) { return use.flag->name == "plugin"; };
+  std::vector<std::string> libraries;
+  for (const GivenFlag& use : uses) {
+    if (!is_plugin(use)) continue;
+    // The dynamic loader would not look for a bare name in this folder.
+    const std::filesystem::path file = use.value.Text();
+    std::error_code ignored;
+    libraries.push_back(std::filesystem::exists(file, ignored) ? std::filesystem::absolute(file)
+                                                               : file);
+    plugins.Load(libraries.back());
+  }
+  std::erase_if(uses, is_plugin);
+  return libraries;
 }
 
 void Apply(const GivenFlag& given, Command command, FlagTargets& targets) {
   const Command owner = given.flag->only_for.value_or(command);
-  if (owner == command || (owner == Command::kServe && command == Command::kPlan)) {
+  if (owner == command ||
+      (owner == Command::kServe && (command == Command::kPlan || command == Command::kCheck))) {
     if (given.flag->apply) given.flag->apply(given.value, targets);
   } else if (given.value.from_file && command == Command::kGenerate) {
     // So that a server's file can be tried out in the terminal.
@@ -122,16 +151,22 @@ void ResolveApiKeys(Settings& settings) {
 Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins) {
   FlagTargets targets;
   Settings& settings = targets.settings;
+  targets.speculation.AllowMethods(plugins);
+  std::vector<GivenFlag> given_flags = command_line.flags;
+  // First, since a config file may hold their options.
+  std::vector<std::string> libraries = LoadPlugins(given_flags, plugins);
   std::vector<GivenFlag> uses;
   if (const GivenFlag* config = Find(command_line.flags, "config")) {
     const std::filesystem::path file = config->value.Text();
     if (IsYamlFile(file)) {
       uses = ReadYamlFlags(file);
+      std::ranges::move(LoadPlugins(uses, plugins), std::back_inserter(libraries));
     } else {
       settings.config = ReadConfig(file, plugins);
     }
   }
-  uses.insert(uses.end(), command_line.flags.begin(), command_line.flags.end());
+  for (const std::string& library : libraries) settings.config.add_plugins(library);
+  uses.insert(uses.end(), given_flags.begin(), given_flags.end());
 
   const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
   for (const GivenFlag& given : flags) Apply(given, command_line.command, targets);
@@ -143,7 +178,7 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   if (settings.generate.raw && chat_template != nullptr && !chat_template->value.from_file) {
     throw Error("--raw uses no template, so it cannot go with --chat-template");
   }
-  if (settings.config.model().path().empty()) {
+  if (settings.config.model().path().empty() && command_line.command != Command::kPlugins) {
     throw Error("no model is given: name a folder or a Hugging Face model after the command");
   }
   return std::move(settings);

@@ -177,10 +177,18 @@ void SpeculationFlags::Set(const std::string& key, const FlagValue& value) {
 }
 
 void SpeculationFlags::SetFromJson(const FlagValue& value, Notes& notes) {
-  const std::vector<std::string_view> working = WorkingKeys();
-  const std::map<std::string, FlagValue> members = value.Members();
+  std::vector<std::string_view> working = WorkingKeys();
+  std::map<std::string, FlagValue> members = value.Members();
+  const std::string_view plugin = members.contains("method") ? PluginFor(members.at("method")) : "";
+  if (!plugin.empty()) {
+    for (const std::string_view name : OptionNames(plugin)) {
+      working.push_back(name);
+      if (name != "model") plugin_fields_.insert(members.extract(std::string(name)));
+    }
+  }
   // A method that Outrider lacks is the cause to name, and not one of the keys that go with it.
-  if (members.contains("method")) TypeOfMethod(members.at("method"), kDraftMethods);
+  if (members.contains("method") && plugin.empty())
+    TypeOfMethod(members.at("method"), kDraftMethods);
   for (const auto& [key, member] : members) {
     if (std::ranges::find(working, key) == working.end()) {
       AcceptKeyIfHarmless(key, member, working, AbsentSpeculationKeys(), notes);
@@ -209,10 +217,30 @@ const FlagValue* SpeculationFlags::Find(const std::string& key) const {
   return found == values_.end() ? nullptr : &found->second;
 }
 
+// Empty unless a plugin that Outrider does not ship claims the method.
+std::string_view SpeculationFlags::PluginFor(const FlagValue& method) const {
+  const Method* known = std::ranges::find(kDraftMethods, method.Text(), &Method::name);
+  if (plugins_ == nullptr || (known != std::end(kDraftMethods) && !known->type.empty())) return "";
+  const auto claim = plugins_->Methods().find(method.Text());
+  return claim == plugins_->Methods().end() ? std::string_view() : claim->second;
+}
+
+void SpeculationFlags::ChoosePlugin(std::string_view type, Config& config) const {
+  config.clear_proposers();
+  Any& options = *config.add_proposers() = MakeOptions(type);
+  for (const auto& [name, value] : plugin_fields_) SetOptionFromJson(options, name, value);
+  if (const FlagValue* model = Find("model")) {
+    SetOption(options, "model.path", model->Text());
+    SetOption(options, "model.load_format", std::to_string(config.model().load_format()));
+  }
+}
+
 void SpeculationFlags::ChooseProposer(Config& config) const {
   const FlagValue* method = Find("method");
   const FlagValue* model = Find("model");
   if (method == nullptr && model == nullptr) return;
+  if (method != nullptr && !PluginFor(*method).empty())
+    return ChoosePlugin(PluginFor(*method), config);
   std::string_view type = ChooseProposerType(method, model);
   // Any other head is recognized by its tensors, at start.
   const bool has_head_keys = Find("tree_nodes") || Find("tree_width") || Find("taps");

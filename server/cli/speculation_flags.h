@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/plugin_registry.h"
 #include "outrider/config.pb.h"
 #include "server/cli/flag_value.h"
 #include "server/cli/settings.h"
@@ -18,6 +19,8 @@ inline constexpr std::string_view kEagle = "outrider.eagle.EagleConfig";
 // throws Error, naming the flag.
 class SpeculationFlags {
  public:
+  // Lets `method` name a proposer of these, which must outlive it.
+  void AllowMethods(const PluginRegistry& plugins) { plugins_ = &plugins; }
   // Refuses a key that is set already, unless this overrides a file.
   void Set(const std::string& key, const FlagValue& value);
 
@@ -36,6 +39,8 @@ class SpeculationFlags {
 
  private:
   const FlagValue* Find(const std::string& key) const;
+  std::string_view PluginFor(const FlagValue& method) const;
+  void ChoosePlugin(std::string_view type, Config& config) const;
   void ChooseProposer(Config& config) const;
   void ChooseVerifier(Config& config) const;
   void ChooseScheduler(Config& config, Notes& notes) const;
@@ -47,6 +52,9 @@ class SpeculationFlags {
 
   std::map<std::string, FlagValue> values_;
   std::map<std::string, FlagValue> defaults_;
+  const PluginRegistry* plugins_ = nullptr;
+  // The keys that are fields of such a proposer's options.
+  std::map<std::string, FlagValue> plugin_fields_;
   bool share_load_format_ = false;
 };
 

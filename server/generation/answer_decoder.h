@@ -43,6 +43,9 @@ struct AnswerCounts {
   SpeculationCounts speculation;
   // Of the prompt.
   int64_t cached_tokens = 0;
+  // Of the tokens that were drafted from the request's prediction.
+  int64_t accepted_predictions = 0;
+  int64_t rejected_predictions = 0;
 };
 
 // Turns one request's progress into what its client sees. For one thread at a time.

@@ -32,7 +32,7 @@ endif()
 file(GLOB_RECURSE sources ${xgrammar}/cpp/*.cc)
 list(FILTER sources EXCLUDE REGEX "/tvm_ffi/")
 add_library(xgrammar STATIC ${sources})
-set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17)
+set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 OUTRIDER_SOURCE_FOLDER ${xgrammar})
 target_compile_options(xgrammar PRIVATE -w)
 target_compile_definitions(xgrammar PRIVATE
   XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)

@@ -66,10 +66,8 @@ SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
                             "Drafted tokens that entered an answer.")),
       emitted_(set.Counter("vllm:spec_decode_num_emitted_tokens_total",
                            "Tokens of answers, drafted or not.")),
-      forced_verified_(set.Counter("outrider_forced_tokens_verified_total",
-                                   "Tokens that grammars drafted and the target scored.")),
-      forced_accepted_(set.Counter("outrider_forced_tokens_accepted_total",
-                                   "Tokens that grammars drafted and that entered an answer.")),
+      forced_(set, "grammar"),
+      predicted_(set, "prediction"),
       acceptance_rate_(
           set.Gauge("vllm:spec_decode_draft_acceptance_rate",
                     "Accepted over verified tokens, in the latest answers that drafted.")),
@@ -87,6 +85,14 @@ SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
   for (const ProposerFacts& proposer : facts.proposers)
     proposers_.push_back(Register(set, proposer));
 }
+
+SpeculationMetrics::FreeDrafts::FreeDrafts(MetricSet& set, const std::string& source)
+    : verified(set.Counter("outrider_free_tokens_verified_total",
+                           "Tokens that were drafted with no proposer, and scored.",
+                           {{"source", source}})),
+      accepted(set.Counter("outrider_free_tokens_accepted_total",
+                           "Tokens that were drafted with no proposer, and entered an answer.",
+                           {{"source", source}})) {}
 
 SpeculationMetrics::PerProposer SpeculationMetrics::Register(MetricSet& set,
                                                              const ProposerFacts& proposer) {
@@ -125,9 +131,10 @@ void SpeculationMetrics::AddTokens(AnswerDrafts& answer, const RequestReport& dr
   for (int position = 0; position < accepted; ++position) {
     accepted_by_position_.at(position)->Increment();
   }
-  if (draft.forced) {
-    forced_verified_.Increment(draft.verified);
-    forced_accepted_.Increment(accepted);
+  if (draft.source != DraftSource::kProposer) {
+    const FreeDrafts& free = draft.source == DraftSource::kGrammar ? forced_ : predicted_;
+    free.verified.Increment(draft.verified);
+    free.accepted.Increment(accepted);
     return;
   }
   const PerProposer& proposer = proposers_.at(draft.proposer);

@@ -54,6 +54,13 @@ class SpeculationMetrics {
     std::vector<prometheus::Counter*> accepted;
   };
 
+  struct FreeDrafts {
+    FreeDrafts(MetricSet& set, const std::string& source);
+
+    prometheus::Counter& verified;
+    prometheus::Counter& accepted;
+  };
+
   static PerProposer Register(MetricSet& set, const ProposerFacts& proposer);
   void Slide(const DraftTally& answer);
 
@@ -63,8 +70,8 @@ class SpeculationMetrics {
   prometheus::Counter& verified_;
   prometheus::Counter& accepted_;
   prometheus::Counter& emitted_;
-  prometheus::Counter& forced_verified_;
-  prometheus::Counter& forced_accepted_;
+  FreeDrafts forced_;
+  FreeDrafts predicted_;
   prometheus::Gauge& acceptance_rate_;
   prometheus::Gauge& efficiency_;
   prometheus::Histogram& planned_depth_;

@@ -116,6 +116,8 @@ void CheckTotals(const std::vector<Prompt>& prompts, int per_prompt, const Reque
   for (const Prompt& prompt : prompts) tokens += per_prompt * std::ssize(prompt.tokens);
   require(per_prompt * std::ssize(prompts), kMaxChoices, "choices");
   require(tokens, kMaxPromptTokens, "tokens");
+  require(per_prompt * std::ssize(prompts) * std::ssize(common.prediction), kMaxPromptTokens,
+          "predicted tokens");
   if (common.prompt_logprobs) {
     require(tokens * (2 + *common.prompt_logprobs), kMaxLogprobs, "prompt logprobs");
   }
@@ -207,6 +209,7 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
       chat ? std::vector{ReadChatPrompt(body, model)} : ReadCompletionPrompts(body, model);
   Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
   SetUpMessage(tools, model.style.call_form, result);
+  common.prediction = ReadPrediction(body, model);
   CheckTotals(result.prompts, per_prompt, common);
   for (const Prompt& prompt : result.prompts) {
     AddChoices(prompt, per_prompt, common, model, result.choices);

@@ -15,14 +15,14 @@ namespace {
 
 namespace json = boost::json;
 
-std::string ReadContent(const Field& content) {
+std::string ReadContent(const Field& content, std::string_view between_parts = "\n") {
   if (content.Json().is_string()) return content.String();
   if (!content.Json().is_array()) content.Refuse("must be a string or an array of text parts");
   std::string text;
   std::string_view separator;
   for (const Field& part : content.Items(kMaxMessages)) {
     text.append(separator);
-    separator = "\n";
+    separator = between_parts;
     if (part.Json().is_string()) {
       text.append(part.String());
       continue;
@@ -174,6 +174,18 @@ std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& mo
     prompts.push_back(ReadCompletionPrompt(prompt, model, add_special_tokens));
   }
   return prompts;
+}
+
+std::vector<TokenId> ReadPrediction(const Field& body, const TextModel& model) {
+  const std::optional<Field> field = body.Find("prediction");
+  if (!field) return {};
+  if (const auto type = field->Find("type"); type && type->Json() != "content") {
+    type->Refuse(R"(must be "content")");
+  }
+  std::vector<TokenId> tokens = model.tokenizer.Encode(ReadContent(field->Require("content"), ""),
+                                                       /*add_special_tokens=*/false);
+  if (std::ssize(tokens) > model.context) tokens.resize(model.context);
+  return tokens;
 }
 
 std::vector<TokenId> ReadTokenIds(const Field& field, const TextModel& model) {

@@ -22,6 +22,9 @@ Prompt ReadChatPrompt(const Field& body, const TextModel& model);
 // At least one.
 std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model);
 
+// The tokens of `prediction`, as far as an answer could reach. None if it is absent.
+std::vector<TokenId> ReadPrediction(const Field& body, const TextModel& model);
+
 // Reads an array of the model's token ids.
 std::vector<TokenId> ReadTokenIds(const Field& field, const TextModel& model);
 

@@ -190,6 +190,8 @@ AnswerCounts Responder::TotalCounts() const {
     if (choice.cursor.index % (choices_.size() / format_.prompts.size()) == 0) {
       total.cached_tokens += counts.cached_tokens;
     }
+    total.accepted_predictions += counts.accepted_predictions;
+    total.rejected_predictions += counts.rejected_predictions;
     total.speculation.steps += counts.speculation.steps;
     total.speculation.drafted_tokens += counts.speculation.drafted_tokens;
     total.speculation.accepted_tokens += counts.speculation.accepted_tokens;

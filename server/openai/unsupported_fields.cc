@@ -31,7 +31,6 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"logprob_token_ids"},
     {"mm_processor_kwargs", "{}"},
     {"modalities", R"(["text"])"},
-    {"prediction"},
     {"priority", "0"},
     {"prompt_embeds"},
     {"reasoning_effort"},

@@ -71,7 +71,7 @@ bool CountsAddUp(const SpeculationCounts& before, const Progress& progress) {
   const int64_t own_tokens = std::ssize(progress.tokens) - draft.accepted;
   return draft.id == progress.id && draft.accepted <= draft.verified &&
          draft.verified <= draft.proposed &&
-         (draft.proposer >= 0) == (draft.proposed > 0 && !draft.forced) &&
+         (draft.proposer >= 0) == (draft.proposed > 0 && draft.source == DraftSource::kProposer) &&
          (own_tokens == 1 || (own_tokens == 0 && progress.end)) &&
          after.steps == before.steps + (draft.verified > 0 ? 1 : 0) &&
          after.drafted_tokens == before.drafted_tokens + draft.verified &&

@@ -3,6 +3,7 @@
 //   class Lookup : public outrider::HostProposer {
 //    public:
 //     using Options = acme::LookupConfig;  // A Protobuf message, whose type selects this class.
+//     static constexpr const char* kMethod = "lookup";  // Optional: a proposer's name in flags.
 //     static ProposerNeeds Describe(const Options&, const DescribeContext&);  // Optional.
 //     Lookup(const Options&, const CreateContext&);
 //   };
@@ -40,6 +41,8 @@ struct Factory {
   std::string options_type;
   std::function<Needs(const google::protobuf::Any&, const Describing&)> describe;
   std::function<std::unique_ptr<Product>(const google::protobuf::Any&, const Creating&)> create;
+  // What `method` calls it in --speculative-config. May be empty.
+  std::string method;
 
   template <std::derived_from<Product> Plugin>
   static Factory For() {
@@ -49,6 +52,8 @@ struct Factory {
       if (!packed.UnpackTo(&options)) throw Error("damaged options for " + packed.type_url());
       return options;
     };
+    std::string method;
+    if constexpr (requires { Plugin::kMethod; }) method = Plugin::kMethod;
     return {std::string(Options::descriptor()->full_name()),
             [unpack](const google::protobuf::Any& options, const Describing& context) -> Needs {
               if constexpr (requires { &Plugin::Describe; }) {
@@ -59,7 +64,8 @@ struct Factory {
             },
             [unpack](const google::protobuf::Any& options, const Creating& context) {
               return std::make_unique<Plugin>(unpack(options), context);
-            }};
+            },
+            method};
   }
 };
 

@@ -28,6 +28,9 @@ struct ProposerNeeds {
   // How many later tokens its state for a position depends on. A cached page is reused only
   // where those match too.
   int lookahead_tokens = 0;
+  // Whether earlier requests shape its drafts. If not, `outrider check` demands the same draft for
+  // the same text. One that learns must keep each Request::cache_salt apart.
+  bool learns_across_requests = false;
 };
 
 struct ProposeItem : RequestState {

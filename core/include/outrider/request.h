@@ -68,6 +68,8 @@ struct Request {
   std::vector<TokenBias> logit_bias;
   // If set, a grammar that the answer follows. Plugins meet it as LogitEdits::allowed.
   std::shared_ptr<const Constraint> constraint;
+  // What the client expects the answer to be. The engine drafts from it.
+  std::vector<TokenId> prediction;
   // If set, each token comes with its log-probability and this many of the likeliest, from the
   // target's raw logits. At most kMaxTopLogprobs.
   std::optional<int> top_logprobs;

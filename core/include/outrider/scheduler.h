@@ -27,9 +27,10 @@ struct RequestView {
   bool scores_prompt = false;
   // Of `pages`, those that preempting it would not free.
   int shared_pages = 0;
-  // Tokens that its grammar leaves little choice about. They are a draft that needs no proposer and
-  // no `depth`, only `nodes`: up to one more than this, even past `max_nodes`.
-  int forced_tokens = 0;
+  // The length of a draft from its grammar or its prediction, which is likely to be accepted. That
+  // needs no proposer and no `depth`, only `nodes`: up to one more than this, even past
+  // `max_nodes`.
+  int free_tokens = 0;
 
   // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
   int LogitRows(int tokens, int nodes) const {
@@ -80,6 +81,8 @@ struct DraftChoice {
   bool classic_test = false;
 };
 
+enum class DraftSource { kProposer, kGrammar, kPrediction };
+
 // Counts of drafted tokens, so without the root.
 struct RequestReport {
   RequestId id = 0;
@@ -94,8 +97,8 @@ struct RequestReport {
   int last_node = 0;
   // Tokens that proposers caught up on. It is less than planned if an earlier one offered a draft.
   int caught_up = 0;
-  // Whether forced tokens were the draft, in place of any that was trimmed. `proposer` is then -1.
-  bool forced = false;
+  // A free draft takes the place of a proposer's, even of one that the scheduler has trimmed.
+  DraftSource source = DraftSource::kProposer;
 };
 
 struct StepTimes {

@@ -127,6 +127,8 @@ BOOST_AUTO_TEST_CASE(AGainWithNoDraftsIsNoise) {
   Run run = RunAt(0.5);
   for (Outcome& outcome : run.outcomes) outcome.drafted_tokens = 0;
   BOOST_TEST(JudgeRuns({run}).kind() == Verdict::BREAK_EVEN);
+  run.outcomes[0].drafted_tokens = 3;
+  BOOST_TEST(JudgeRuns({run}).kind() == Verdict::BREAK_EVEN);
 }
 
 BOOST_AUTO_TEST_CASE(FailuresInEveryRunOutweighSpeed) {

@@ -47,14 +47,16 @@ def test_answers_fit_their_schemas_and_are_the_same(plain, speculating, adaptive
 
 
 def test_forced_tokens_are_counted(plain):
-    before = plain.metric("outrider_forced_tokens_accepted_total")
+    before = plain.metric("outrider_free_tokens_accepted_total", source="grammar")
     words = "The quick brown fox jumps over the lazy dog."
     answer = ask(
         plain, f"{words}\n{words}\n", max_tokens=40, structured_outputs={"choice": [words]}
     )
     assert (answer.text, answer.finish_reason) == (words, "stop")
     accepted = answer.speculation["accepted_tokens"]
-    assert accepted == plain.metric("outrider_forced_tokens_accepted_total") - before
+    assert (
+        accepted == plain.metric("outrider_free_tokens_accepted_total", source="grammar") - before
+    )
     assert accepted > len(answer.tokens) / 2
 
 

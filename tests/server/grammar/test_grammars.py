@@ -100,7 +100,19 @@ EXAMPLES = [
     *[(schema, []) for schema in QUESTIONS.values()],
     *[
         ({"format": name}, [])
-        for name in "date time date-time duration email hostname ipv4 ipv6 uri uuid other".split()
+        for name in [
+            "date",
+            "time",
+            "date-time",
+            "duration",
+            "email",
+            "hostname",
+            "ipv4",
+            "ipv6",
+            "uri",
+            "uuid",
+            "other",
+        ]
     ],
 ]
 

@@ -1,0 +1,63 @@
+#include "core/free_draft.h"
+
+#include <algorithm>
+
+namespace outrider {
+namespace {
+
+// Any token will do for the last, which often runs on into text that a grammar does not force.
+bool Covers(const Draft& draft, std::span<const TokenId> tokens) {
+  int tip = 0;
+  size_t depth = 0;
+  for (int node = 1; node < draft.size; ++node) {
+    if (draft.parent[node] != tip) continue;
+    if (depth + 1 == tokens.size()) return true;
+    if (draft.token[node] != tokens[depth]) continue;
+    tip = node;
+    ++depth;
+  }
+  return false;
+}
+
+}  // namespace
+
+void FindFreeDraft(Sequence& sequence) {
+  sequence.free_draft.clear();
+  if (sequence.DraftRoom() == 0) return;
+  if (sequence.matcher) {
+    sequence.free_draft = sequence.matcher->Forced();
+    sequence.free_source = DraftSource::kGrammar;
+  }
+  if (!sequence.follower) return;
+  std::span expected = sequence.follower->Expected();
+  if (expected.size() <= sequence.free_draft.size()) return;
+  expected = expected.first(std::min<size_t>(expected.size(), kMaxDraftNodes));
+  sequence.free_draft.assign(expected.begin(), expected.end());
+  sequence.free_source = DraftSource::kPrediction;
+}
+
+int FreeDepth(const Sequence& sequence, int max_depth) {
+  if (sequence.free_draft.empty() || !sequence.Decoding()) return 0;
+  return std::min({static_cast<int>(sequence.free_draft.size()), max_depth, sequence.DraftRoom()});
+}
+
+void UseFreeDraft(Task& task, int max_depth) {
+  const int depth = FreeDepth(*task.sequence, std::min(max_depth, task.assignment.nodes - 1));
+  if (depth == 0) return;
+  // The choice below looks at drawn tokens, which would bias the classic test.
+  task.probabilities = {};
+  const std::span tokens = std::span(task.sequence->free_draft).first(depth);
+  if (Covers(task.draft, tokens)) return;
+
+  task.draft.size = depth + 1;
+  for (int node = 1; node <= depth; ++node) {
+    task.draft.token[node] = tokens[node - 1];
+    task.draft.parent[node] = node - 1;
+  }
+  std::fill_n(task.draft.confidence, task.draft.size, 1);
+  task.report.proposer = -1;
+  task.report.proposed = task.report.verified = depth;
+  task.report.source = task.sequence->free_source;
+}
+
+}  // namespace outrider

@@ -1,0 +1,89 @@
+"""Installs Outrider outside the checkout, and builds and runs plugins against that alone."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.answers import ask
+from support.server import Server
+
+ROOT = Path(__file__).resolve().parents[2]
+PROJECTS = ["examples/recall", "examples/successor", "tests/sdk/proposers"]
+
+
+def run(*command, **options):
+    result = subprocess.run(
+        [str(part) for part in command], capture_output=True, text=True, **options
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def packages(build_dir, tmp_path_factory):
+    if not (build_dir / "CPackConfig.cmake").exists():
+        pytest.skip("only the programs of a build are here")
+    folder = tmp_path_factory.mktemp("packages")
+    run("cpack", "-B", folder, cwd=build_dir)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def prefix(packages):
+    """The tarball, unpacked and moved."""
+    [tarball] = packages.glob("*.tar.gz")
+    run("tar", "-xf", tarball, cwd=packages)
+    return (packages / tarball.name.removesuffix(".tar.gz")).rename(packages / "moved")
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix, packages):
+    settings = os.environ | {"CCACHE_BASEDIR": str(packages)}
+    if shutil.which("ccache"):
+        settings |= {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("CXX", "CUDA")}
+    for project in PROJECTS:
+        source = shutil.copytree(ROOT / project, packages / Path(project).name)
+        configure = ["cmake", "-GNinja", "-S", source, "-B", source / "build"]
+        run(*configure, f"-DCMAKE_PREFIX_PATH={prefix}", env=settings)
+        assert str(ROOT) not in (source / "build/build.ninja").read_text()
+        run("cmake", "--build", source / "build", env=settings)
+    return [f"--plugin={library}" for library in packages.glob("*/build/lib*.so")]
+
+
+def test_nothing_is_loaded_from_the_checkout(prefix):
+    for file in [prefix / "bin/outrider", *prefix.glob("lib/**/*.so")]:
+        found = run("ldd", file)
+        assert str(ROOT) not in found and "not found" not in found
+    assert f"{prefix}/lib/outrider/" in run(prefix / "bin/outrider", "plugins")
+
+
+def test_the_deb_has_the_same_files_and_names_its_libraries(packages, prefix):
+    [deb] = packages.glob("*.deb")
+    assert "libprotobuf" in run("dpkg-deb", "--field", deb, "Depends")
+    run("dpkg-deb", "--extract", deb, packages / "root")
+
+    def files(folder):
+        return sorted(file.relative_to(folder) for file in folder.rglob("*"))
+
+    assert files(packages / "root/usr") == files(prefix)
+
+
+def test_the_first_example_serves(prefix, libraries, smollm2):
+    flags = [smollm2("135M"), "--device", "cpu", "--max-model-len", 256, "--scheduler", "fcfs"]
+    with Server(prefix, *flags, *libraries, "--spec-method", "recall") as server:
+        text = "ant bee cat dog eel fox\n" * 2 + "ant"
+        answer = ask(server, text, max_tokens=12)
+        assert answer == ask(server, text, max_tokens=12, speculation={"max_draft_tokens": 0})
+        assert answer.speculation["accepted_tokens"] > 5
+
+
+@pytest.mark.parametrize("method", ["successor", "medusa", "block", "learner"])
+def test_the_others_pass_the_check(prefix, libraries, tiny, method):
+    options = {"method": method}
+    if method in ("medusa", "block"):
+        options |= {"model": str(tiny[0])} | ({"heads": 2} if method == "medusa" else {})
+    run(prefix / "bin/outrider", "check", *tiny, *libraries, "-sc", json.dumps(options))
