@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "outrider/operations.h"
 
@@ -199,7 +200,8 @@ std::vector<AttentionRig::Buffers>& AttentionRig::Begin(const TestPass& pass) {
     batch.BeginGroup(group.pages);
     for (const TestRow& row : group.rows) {
       const uint64_t mask = row.device_mask.value_or(row.row.mask);
-      masks_.Upload({&mask, 1}, batch.Size());
+      // A pass with too many rows gets this far before it is refused.
+      if (std::cmp_less(batch.Size(), masks_.Size())) masks_.Upload({&mask, 1}, batch.Size());
       if (row.device_mask) batch.device_masks = masks_.Data();
       batch.Add(row.row);
       pool_[PoolIndex(group.pages, row.row.entry)] = {row};
