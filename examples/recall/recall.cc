@@ -25,7 +25,8 @@ class Recall final : public outrider::HostProposer {
     if (found.empty()) return;
     float confidence = 1;
     for (const outrider::TokenId token : std::span(found.end(), history.end())) {
-      if (!draft.Append(token, confidence *= 0.7F)) break;
+      confidence *= 0.7F;
+      if (!draft.Append(token, confidence)) break;
     }
   }
 

@@ -33,6 +33,7 @@ class Nccl {
   void* library_ = Open();
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define OUTRIDER_NCCL_FUNCTION(member, name) decltype(name)* member = Find<decltype(name)>(#name)
   OUTRIDER_NCCL_FUNCTION(get_unique_id, ncclGetUniqueId);
   OUTRIDER_NCCL_FUNCTION(init_rank, ncclCommInitRank);

@@ -6,6 +6,7 @@ namespace outrider::bench {
 namespace {
 
 // Model-written. They range from open text, which drafts badly, to edits, which draft well.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma)
 constexpr std::string_view kQuestions[] = {
     "Why does the Moon look larger near the horizon?",
     "Explain the difference between a virus and a bacterium to a ten-year-old.",
@@ -52,6 +53,7 @@ constexpr std::string_view kQuestions[] = {
     "A customer writes: my password reset link has expired three times. Reply as the "
     "support team.",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 }  // namespace
 

@@ -49,7 +49,8 @@ int64_t RegexLength(std::string_view regex) {
       groups.back() += last;
     } else if (letter == '{') {
       int64_t count = 1;
-      for (int64_t number = 0; i + 1 < regex.size() && regex[++i] != '}';) {
+      int64_t number = 0;
+      for (++i; i < regex.size() && regex[i] != '}'; ++i) {
         const bool digit = regex[i] >= '0' && regex[i] <= '9';
         number = digit ? std::min(10 * number + (regex[i] - '0'), kMaxCounted + 1) : 0;
         count = std::max(count, number);

@@ -177,7 +177,7 @@ Api::Ending Api::Complete(Endpoint endpoint, const Call& call) {
                      .model_name = std::move(model_name),
                      .created = std::time(nullptr),
                      .prompts = std::move(completion->prompts)});
-  const Ending start = [responder, completion, id, reply = call.reply, arrived = call.arrived] {
+  Ending start = [responder, completion, id, reply = call.reply, arrived = call.arrived] {
     reply->AddHeader("X-Request-Id", id);
     responder->Start(std::move(completion->choices), completion->answer, arrived);
   };

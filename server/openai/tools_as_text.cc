@@ -18,7 +18,7 @@ std::string Spaced(const json::value& value) {
 }
 
 std::string Call(const std::string& name, const std::string& arguments, CallForm form) {
-  const std::string object =
+  std::string object =
       R"({"name": )" + name + ", \"" + std::string(ArgumentsKey(form)) + "\": " + arguments + "}";
   if (form == CallForm::kLlama) return object;
   return std::string(kCallBegin) + "\n" + object + "\n" + std::string(kCallEnd);

@@ -58,7 +58,7 @@ BOOST_AUTO_TEST_CASE(TheLeastRecentlyUsedIsDropped) {
 
 BOOST_AUTO_TEST_CASE(AFullQueueStillServesWhatIsCached) {
   Submit("a").get();
-  auto slow = Submit("slow");
+  BOOST_TEST(Submit("slow").valid());
   BOOST_TEST(queue.Submit({.regex = "slow", .thinking = Thinking::kBegun},
                           [](const auto&, const auto&) {}));
   BOOST_TEST(!Submit("b").valid());
