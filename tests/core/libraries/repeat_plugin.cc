@@ -1,5 +1,5 @@
 // A plugin as an outsider would write it: it guesses that the text repeats with a fixed period.
-#include "libraries/repeat.pb.h"
+#include "repeat.pb.h"
 #include "outrider/host_proposer.h"
 #include "outrider/plugin.h"
 
