@@ -19,6 +19,14 @@ bool IsChain(const Draft& draft) {
   return true;
 }
 
+bool SameGuesses(const Draft& a, const Draft& b) {
+  const auto same = [&](const auto* left, const auto* right) {
+    return a.size < 2 || std::equal(left + 1, left + a.size, right + 1);
+  };
+  return a.size == b.size && same(a.token, b.token) && same(a.parent, b.parent) &&
+         same(a.confidence, b.confidence);
+}
+
 bool RepairDraft(Draft& draft, TokenId root, const DraftBounds& bounds) {
   const int offered = draft.size;
   draft.token[0] = root;

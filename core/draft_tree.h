@@ -16,6 +16,8 @@ PathMasks MakePathMasks(const Draft& draft);
 inline int DepthOf(uint64_t path_mask) { return std::popcount(path_mask) - 1; }
 
 bool IsChain(const Draft& draft);
+// In all but the root.
+bool SameGuesses(const Draft& a, const Draft& b);
 
 struct DraftBounds {
   int depth = 0;

@@ -85,7 +85,7 @@ std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests
   TrialStep trial(requests, model, target_.Shape().vocabulary, limits_.pass.context, proposers_);
   StepPhases phases(device_);
   phases.Begin(StepPhases::kPropose);
-  proposers_.Propose(trial.Tasks());
+  proposers_.Propose(trial.Tasks(), [](Task& /*task*/) { return false; });
   trial.SizeDrafts();
   Score(trial.Tasks(), phases);
   device_.Wait();
@@ -122,7 +122,8 @@ std::vector<Progress> Engine::Step() {
   std::vector<Task> tasks = requests_.Apply(scheduler_->Plan(requests_.View()));
 
   phases.Begin(StepPhases::kPropose);
-  proposers_.Propose(tasks);  // Waits for the drafts, if any were asked for.
+  // Waits for the drafts, if any were asked for.
+  proposers_.Propose(tasks, [&](Task& task) { return scheduler_->IsConfident(Assess(task)); });
   Trim(tasks);
   for (Task& task : tasks) UseFreeDraft(task, limits_.draft_depth);
 
@@ -154,15 +155,23 @@ std::vector<Progress> Engine::Score(std::span<Task> tasks, StepPhases& phases) {
   return progress;
 }
 
+DraftChoice Engine::Assess(Task& task) const {
+  verifier_->Reassess(task.sequence->request, task.draft,
+                      std::span(task.draft.confidence).first(task.draft.size));
+  return {.id = task.assignment.id,
+          .proposer = task.report.proposer,
+          .draft = &task.draft,
+          .keep = task.draft.size,
+          .classic_test = task.probabilities.data != nullptr,
+          .from_leader = proposers_.Leads(task.report.proposer)};
+}
+
 void Engine::Trim(std::span<Task> tasks) {
   std::vector<DraftChoice> choices;
   std::vector<Task*> drafted;
   for (Task& task : tasks) {
     if (task.draft.size == 1) continue;
-    verifier_->Reassess(task.sequence->request, task.draft,
-                        std::span(task.draft.confidence).first(task.draft.size));
-    choices.push_back({task.assignment.id, task.report.proposer, &task.draft, task.draft.size,
-                       task.probabilities.data != nullptr});
+    choices.push_back(Assess(task));
     drafted.push_back(&task);
   }
   if (choices.empty()) return;
@@ -224,7 +233,11 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
     }
   }
   if (!task.end) task.end = Append(sequence, verdict.next_token);
-  if (!task.end) FindFreeDraft(sequence);
+  const auto accepted = std::span(sequence.tokens).subspan(root + 1, task.report.accepted);
+  const auto predicted = std::span(sequence.free_draft).first(task.predicted);
+  const auto predicted_rightly = std::ranges::mismatch(accepted, predicted).in1 - accepted.begin();
+  if (!task.end) FindFreeDraft(sequence, limits_.draft_depth);
+  task.report.first_token = sequence.tokens[root + 1];
 
   sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;
   sequence.speculation.drafted_tokens += task.report.verified;
@@ -235,7 +248,9 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
           .speculation = sequence.speculation,
           .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
           .draft = task.report,
-          .cached_tokens = sequence.cached_tokens.value_or(0)};
+          .cached_tokens = sequence.cached_tokens.value_or(0),
+          .predicted = task.predicted,
+          .predicted_rightly = static_cast<int>(predicted_rightly)};
 }
 
 void Engine::Report(std::span<const Task> tasks, const StepTimes& times) {

@@ -59,6 +59,14 @@ class Engine final : private StepTimer {
   bool HasWork() const { return !requests_.Empty(); }
   EngineStats Stats() const;
 
+  // These two are for testing proposers.
+
+  // While suspended they hear of nothing, so change it only when there is no work, and give the
+  // requests in between a cache salt of their own.
+  void SuspendProposers(bool suspended) { proposers_.Suspend(suspended); }
+  // How often device memory was allocated during any step, trial steps included.
+  int64_t LateAllocations() const { return device_.Memory().allocations - first_allocations_; }
+
   // Runs one pass of the target, if there is work, and reports on the requests that got tokens.
   // Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
   std::vector<Progress> Step();
@@ -71,6 +79,7 @@ class Engine final : private StepTimer {
   std::optional<StepTimes> RunTrial(std::span<const TrialRequest> requests, const Request& model);
   // From the target's pass to the proposers' look at it.
   std::vector<Progress> Score(std::span<Task> tasks, StepPhases& phases);
+  DraftChoice Assess(Task& task) const;
   void Trim(std::span<Task> tasks);
   void Verify(const Matrix& logits);
   std::vector<Progress> Commit(std::span<Task> tasks);
@@ -95,6 +104,8 @@ class Engine final : private StepTimer {
   DeviceArray<Verdict> device_verdicts_;
   std::vector<Verdict> verdicts_;
   StepSummary last_step_;
+  // Last, to count those of all the members.
+  int64_t first_allocations_ = device_.Memory().allocations;
 };
 
 }  // namespace outrider

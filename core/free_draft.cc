@@ -5,23 +5,31 @@
 namespace outrider {
 namespace {
 
-// Any token will do for the last, which often runs on into text that a grammar does not force.
-bool Covers(const Draft& draft, std::span<const TokenId> tokens) {
+// With `any_last`, any token will do for the last.
+bool Covers(const Draft& draft, std::span<const TokenId> tokens, bool any_last) {
   int tip = 0;
   size_t depth = 0;
   for (int node = 1; node < draft.size; ++node) {
     if (draft.parent[node] != tip) continue;
-    if (depth + 1 == tokens.size()) return true;
-    if (draft.token[node] != tokens[depth]) continue;
+    const bool is_last = depth + 1 == tokens.size();
+    if (draft.token[node] != tokens[depth] && !(is_last && any_last)) continue;
+    if (is_last) return true;
     tip = node;
     ++depth;
   }
   return false;
 }
 
+std::span<const TokenId> AllowedPart(std::span<const TokenId> tokens, ConstraintMatcher& matcher) {
+  size_t count = 0;
+  while (count < tokens.size() && matcher.Accept(tokens[count])) ++count;
+  for (size_t i = 0; i < count; ++i) matcher.Undo();
+  return tokens.first(count);
+}
+
 }  // namespace
 
-void FindFreeDraft(Sequence& sequence) {
+void FindFreeDraft(Sequence& sequence, int max_depth) {
   sequence.free_draft.clear();
   if (sequence.DraftRoom() == 0) return;
   if (sequence.matcher) {
@@ -30,8 +38,9 @@ void FindFreeDraft(Sequence& sequence) {
   }
   if (!sequence.follower) return;
   std::span expected = sequence.follower->Expected();
+  expected = expected.first(std::min<size_t>(expected.size(), max_depth));
+  if (sequence.matcher) expected = AllowedPart(expected, *sequence.matcher);
   if (expected.size() <= sequence.free_draft.size()) return;
-  expected = expected.first(std::min<size_t>(expected.size(), kMaxDraftNodes));
   sequence.free_draft.assign(expected.begin(), expected.end());
   sequence.free_source = DraftSource::kPrediction;
 }
@@ -44,10 +53,14 @@ int FreeDepth(const Sequence& sequence, int max_depth) {
 void UseFreeDraft(Task& task, int max_depth) {
   const int depth = FreeDepth(*task.sequence, std::min(max_depth, task.assignment.nodes - 1));
   if (depth == 0) return;
+  const bool predicted = task.sequence->free_source == DraftSource::kPrediction;
+  if (predicted && !task.sequence->follower->IsSure() && task.draft.size > 1) return;
+  if (predicted) task.predicted = depth;
   // The choice below looks at drawn tokens, which would bias the classic test.
   task.probabilities = {};
   const std::span tokens = std::span(task.sequence->free_draft).first(depth);
-  if (Covers(task.draft, tokens)) return;
+  // A grammar's last token often runs on into text that it does not force.
+  if (Covers(task.draft, tokens, /*any_last=*/!predicted)) return;
 
   task.draft.size = depth + 1;
   for (int node = 1; node <= depth; ++node) {

@@ -7,12 +7,13 @@
 namespace outrider {
 
 // Call it after each step that leaves the answer unfinished.
-void FindFreeDraft(Sequence& sequence);
+void FindFreeDraft(Sequence& sequence, int max_depth);
 
 // How much of that draft a request may use now, at most `max_depth`.
 int FreeDepth(const Sequence& sequence, int max_depth);
 
-// Makes it the task's draft, as far as that has nodes, unless the task's own draft has it already.
+// Makes it the task's draft, as far as that has nodes, unless the task's own draft has it already
+// or is likelier.
 void UseFreeDraft(Task& task, int max_depth);
 
 }  // namespace outrider

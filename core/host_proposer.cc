@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "outrider/error.h"
+
 namespace outrider {
 
 DraftBuilder::DraftBuilder(Draft& draft, int max_depth, int max_nodes)
@@ -31,7 +33,13 @@ void HostProposer::Propose(const ProposeBatch& batch, const ProposeOutput& out) 
   for (size_t i = 0; i < batch.items.size(); ++i) {
     const ProposeItem& item = batch.items[i];
     DraftBuilder builder(drafts_[i], item.depth, item.nodes);
-    if (item.depth > 0) Propose(*item.request, item.tokens, builder);
+    try {
+      if (item.depth > 0) Propose(*item.request, item.tokens, builder);
+    } catch (const DeviceError&) {
+      throw;
+    } catch (...) {
+      out.failures[i] = std::current_exception();
+    }
   }
   device_.Upload(out.drafts, drafts_.data(), drafts_.size() * sizeof(Draft));
 }

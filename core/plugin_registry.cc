@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <google/protobuf/stubs/logging.h>
 
 #include <boost/dll/shared_library.hpp>
+#include <cstdlib>
 #include <string_view>
 #include <vector>
 
@@ -20,10 +22,42 @@ struct Library {
   std::string_view proto;
 };
 
+// Protobuf aborts inside dlopen if a library defines a message or a file again. No exception can
+// leave there, so while this lives the process ends with a message that names the library.
+class ExitOnClash {
+ public:
+  explicit ExitOnClash(const std::filesystem::path& library)
+      : usual_(google::protobuf::SetLogHandler(&Exit)) {
+    loading = &library;
+  }
+  ExitOnClash(const ExitOnClash&) = delete;
+  ExitOnClash& operator=(const ExitOnClash&) = delete;
+  ~ExitOnClash() {
+    google::protobuf::SetLogHandler(usual_);
+    loading = nullptr;
+  }
+
+ private:
+  static void Exit(google::protobuf::LogLevel level, const char* /*file*/, int /*line*/,
+                   const std::string& message) {
+    if (level < google::protobuf::LOGLEVEL_ERROR || loading == nullptr) return;
+    fmt::print(
+        stderr,
+        "outrider: {}: its options clash with those of a plugin that is loaded already: {}\n",
+        loading->string(), message);
+    std::_Exit(EXIT_FAILURE);
+  }
+
+  // The handler takes no argument of ours.
+  static inline thread_local const std::filesystem::path* loading = nullptr;
+  google::protobuf::LogHandler* usual_;
+};
+
 Library Open(const std::filesystem::path& file) {
   namespace dll = boost::dll;
   // Protobuf keeps pointers into a library for as long as the process lives.
   const auto never_unload = static_cast<dll::load_mode::type>(RTLD_NODELETE);
+  const ExitOnClash exit_on_clash(file);
   dll::shared_library library;
   dll::fs::error_code error;
   library.load(file.string(), error,

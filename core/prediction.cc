@@ -5,8 +5,10 @@
 namespace outrider {
 namespace {
 
-// A match of this length is trusted.
-constexpr int kSureMatch = 4;
+// A match of this length is trusted at first.
+constexpr int kLongMatch = 4;
+// A trusted match that breaks sooner raises doubt, and one that holds twice as long ends it.
+constexpr int kWorthHolding = 3;
 // Code repeats itself, so places are told apart by this many tokens, and only then by distance.
 constexpr int kLongestMatch = 16;
 // A shorter match counts for more within this distance of the anchor.
@@ -16,25 +18,33 @@ constexpr ptrdiff_t kMostCandidates = 512;
 
 }  // namespace
 
-PredictionFollower::PredictionFollower(std::span<const TokenId> prediction)
-    : prediction_(prediction) {
-  places_.reserve(prediction.size());
-  for (int place = 1; place <= std::ssize(prediction); ++place) {
-    places_.emplace_back(prediction[place - 1], place);
+Prediction::Prediction(std::vector<TokenId> tokens) : tokens_(std::move(tokens)) {
+  places_.reserve(tokens_.size());
+  for (int place = 1; place <= std::ssize(tokens_); ++place) {
+    places_.emplace_back(tokens_[place - 1], place);
   }
   std::ranges::sort(places_);
 }
 
+std::span<const Prediction::Place> Prediction::PlacesAfter(TokenId token) const {
+  return std::ranges::equal_range(places_, token, {}, &Place::first);
+}
+
 void PredictionFollower::Advance(std::span<const TokenId> answer) {
-  if (matched_ >= kSureMatch && place_ < std::ssize(prediction_) &&
-      prediction_[place_] == answer.back()) {
+  const std::vector<TokenId>& tokens = prediction_->Tokens();
+  if (matched_ >= kLongMatch && place_ < std::ssize(tokens) && tokens[place_] == answer.back()) {
+    if (IsSure() && ++held_ == 2 * kWorthHolding) doubt_ = 0;
     ++place_;
     ++matched_;
   } else {
+    if (IsSure() && held_ < kWorthHolding) doubt_ = std::min(doubt_ + 2, kLongestMatch);
+    held_ = 0;
     FindPlace(answer);
   }
-  if (matched_ >= kSureMatch) anchor_ = place_;
+  if (matched_ >= kLongMatch) anchor_ = place_;
 }
+
+bool PredictionFollower::IsSure() const { return matched_ >= kLongMatch + doubt_; }
 
 // An edit seldom goes back.
 int PredictionFollower::Distance(int place) const {
@@ -42,8 +52,8 @@ int PredictionFollower::Distance(int place) const {
 }
 
 void PredictionFollower::FindPlace(std::span<const TokenId> answer) {
-  const auto same =
-      std::ranges::equal_range(places_, answer.back(), {}, &std::pair<TokenId, int>::first);
+  const std::vector<TokenId>& tokens = prediction_->Tokens();
+  const std::span same = prediction_->PlacesAfter(answer.back());
   const auto ahead = std::ranges::lower_bound(same, std::pair(answer.back(), anchor_));
   const auto first = ahead - std::min(ahead - same.begin(), kMostCandidates / 2);
   const auto last = ahead + std::min(same.end() - ahead, kMostCandidates / 2);
@@ -52,7 +62,7 @@ void PredictionFollower::FindPlace(std::span<const TokenId> answer) {
     const int place = candidate->second;
     const int most = std::min({kLongestMatch, place, static_cast<int>(answer.size())});
     int length = 1;
-    while (length < most && prediction_[place - 1 - length] == answer[answer.size() - 1 - length])
+    while (length < most && tokens[place - 1 - length] == answer[answer.size() - 1 - length])
       ++length;
     if (length > matched_ || (length == matched_ && Distance(place) < Distance(place_))) {
       matched_ = length;
@@ -62,10 +72,10 @@ void PredictionFollower::FindPlace(std::span<const TokenId> answer) {
 }
 
 std::span<const TokenId> PredictionFollower::Expected() const {
-  const std::span rest = prediction_.subspan(place_);
+  const std::span rest = std::span(prediction_->Tokens()).subspan(place_);
   // A wrong guess costs a row, and an answer unlike its prediction has many short matches.
-  const int unsure = Distance(place_) <= kNear ? matched_ - 1 : 0;
-  const int length = matched_ >= kSureMatch ? 2 * matched_ : std::max(unsure, 0);
+  const int unsure = doubt_ == 0 && Distance(place_) <= kNear ? matched_ - 1 : 0;
+  const int length = IsSure() ? 2 * matched_ : std::max(unsure, 0);
   return rest.first(std::min<size_t>(rest.size(), length));
 }
 

@@ -36,6 +36,9 @@ struct Progress {
   RequestReport draft;
   // Tokens of the prompt that were found cached.
   int cached_tokens = 0;
+  // Tokens of the prediction that the draft had, and those of them that were accepted.
+  int predicted = 0;
+  int predicted_rightly = 0;
 };
 
 struct EngineStats {

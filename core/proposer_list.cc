@@ -20,7 +20,9 @@ ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
       vocabulary_(vocabulary),
       device_drafts_(device, limits.pass.requests),
       host_drafts_(limits.pass.requests),
-      filled_(entries_.size(), std::vector<bool>(page_count)) {}
+      filled_(entries_.size(), std::vector<bool>(page_count)) {
+  while (leaders_ + 1 < std::ssize(entries_) && !entries_[leaders_].needs.catches_up) ++leaders_;
+}
 
 void ProposerList::ClearPages(std::span<const PageId> pages) {
   for (std::vector<bool>& filled : filled_) {
@@ -52,11 +54,12 @@ int ProposerList::MaxNodes(const ProposerNeeds& needs, const Sequence& sequence,
 }
 
 void ProposerList::Describe(const Sequence& sequence, int max_depth, RequestView& view) const {
-  for (size_t index = 0; index < entries_.size(); ++index) {
+  for (int index = 0; index < std::ssize(entries_); ++index) {
     const ProposerNeeds& needs = entries_[index].needs;
     const int depth = std::min(max_depth, MaxDepth(needs, sequence));
     if (depth == 0) continue;
     view.max_depth = std::max(view.max_depth, depth);
+    if (Leads(index)) view.lead_depth = view.max_depth;
     view.max_nodes = std::max(view.max_nodes, MaxNodes(needs, sequence, depth));
     if (needs.catches_up) {
       view.backlog = std::max(view.backlog, view.length - sequence.residence->caught_up[index]);
@@ -71,8 +74,18 @@ void ProposerList::Begin(Sequence& sequence) {
   }
 }
 
-void ProposerList::Propose(std::span<Task> tasks) {
-  for (int index = 0; index < std::ssize(entries_); ++index) ProposeWith(index, tasks);
+void ProposerList::Propose(std::span<Task> tasks, const std::function<bool(Task&)>& is_confident) {
+  std::vector<Task*> unsettled;
+  unsettled.reserve(tasks.size());
+  for (Task& task : tasks) unsettled.push_back(&task);
+  for (int index = 0; index < std::ssize(entries_); ++index) {
+    if (index > 0) {
+      std::erase_if(unsettled, [&](Task* task) {
+        return task->report.proposer == index - 1 && is_confident(*task);
+      });
+    }
+    ProposeWith(index, unsettled);
+  }
 }
 
 ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
@@ -87,29 +100,30 @@ ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
     item.catch_up = std::min(task.assignment.catch_up, sequence.Length() - item.caught_up);
     if (item.caught_up + item.catch_up < sequence.Length()) return item;
   }
-  const int depth = std::min(max_depth, task.assignment.depth);
+  const int lead_depth = Leads(index) ? task.assignment.lead_depth : 0;
+  const int depth = std::min(max_depth, std::max(task.assignment.depth, lead_depth));
   item.nodes = std::min(task.assignment.nodes, MaxNodes(needs, sequence, depth));
   item.depth = std::min(depth, item.nodes - 1);
   return item;
 }
 
-void ProposerList::ProposeWith(int index, std::span<Task> tasks) {
+void ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
   std::vector<ProposeItem> items;
   std::vector<Task*> asked;
-  for (Task& task : tasks) {
-    if (task.draft.size > 1) continue;
-    const ProposeItem item = MakeItem(index, task);
+  for (Task* task : tasks) {
+    const ProposeItem item = MakeItem(index, *task);
     if (item.depth == 0 && item.catch_up == 0) continue;
     items.push_back(item);
-    asked.push_back(&task);
+    asked.push_back(task);
   }
   if (items.empty()) return;
 
   history_.Update(asked);
   device_.Clear(device_drafts_.Data(), items.size() * sizeof(Draft));
   std::vector<DraftProbabilities> probabilities(items.size());
+  std::vector<std::exception_ptr> failures(items.size());
   const bool succeeded = Guard(entries_[index], [&] {
-    entries_[index].proposer->Propose({items}, {device_drafts_.Data(), probabilities});
+    entries_[index].proposer->Propose({items}, {device_drafts_.Data(), probabilities, failures});
   });
   if (!succeeded) return;
 
@@ -118,6 +132,10 @@ void ProposerList::ProposeWith(int index, std::span<Task> tasks) {
     device_.Wait();
   }
   for (size_t i = 0; i < items.size(); ++i) {
+    if (failures[i]) {
+      Guard(entries_[index], [&] { std::rethrow_exception(failures[i]); });
+      continue;
+    }
     const int end = asked[i]->sequence->residence->caught_up[index] += items[i].catch_up;
     asked[i]->report.caught_up += items[i].catch_up;
     for (int page = items[i].caught_up / kPageTokens; page < end / kPageTokens; ++page) {
@@ -127,19 +145,18 @@ void ProposerList::ProposeWith(int index, std::span<Task> tasks) {
   }
 }
 
-void ProposerList::Adopt(int index, const ProposeItem& item, const Draft& draft,
+void ProposerList::Adopt(int index, const ProposeItem& item, Draft& draft,
                          const DraftProbabilities& probabilities, Task& task) {
-  task.draft = draft;
-  if (!RepairDraft(task.draft, item.tokens.back(), {item.depth, item.nodes, vocabulary_})) {
+  if (!RepairDraft(draft, item.tokens.back(), {item.depth, item.nodes, vocabulary_})) {
     CountFault(entries_[index], "its draft was cut at an invalid token, parent or size");
   }
-  if (task.draft.size == 1) return;
+  if (draft.size == 1) return;
+  task.draft = draft;
   task.report.proposer = index;
-  task.report.proposed = task.draft.size - 1;
+  task.report.proposed = draft.size - 1;
   const Request& request = *item.request;
-  if (!request.seeded && !request.sampling.Greedy() && IsChain(task.draft)) {
-    task.probabilities = probabilities;
-  }
+  const bool classic_test = !request.seeded && !request.sampling.Greedy() && IsChain(draft);
+  task.probabilities = classic_test ? probabilities : DraftProbabilities{};
 }
 
 void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> taps) {
@@ -164,6 +181,7 @@ void ProposerList::End(const Sequence& sequence, EndReason why) {
 
 template <typename Call>
 bool ProposerList::Guard(const ProposerEntry& entry, const Call& call) {
+  if (suspended_) return false;
   try {
     call();
     return true;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -34,6 +35,8 @@ class ProposerList {
   void Describe(const Sequence& sequence, int max_depth, RequestView& view) const;
 
   bool Empty() const { return entries_.empty(); }
+  // See RequestView::lead_depth.
+  bool Leads(int index) const { return index < leaders_; }
 
   // Pages that change owners hold no proposer's state.
   void ClearPages(std::span<const PageId> pages);
@@ -41,10 +44,14 @@ class ProposerList {
   void SkipFilledPages(Sequence& sequence, std::span<const PageId> pages);
 
   void Begin(Sequence& sequence);
-  // Gives each task the first draft that is offered. Each proposer tried costs one wait.
-  void Propose(std::span<Task> tasks);
+  // Gives each task the first draft that `is_confident` approves, or else the last one offered.
+  // Each proposer tried costs one wait.
+  void Propose(std::span<Task> tasks, const std::function<bool(Task&)>& is_confident);
   void Observe(std::span<const Task> tasks, std::span<const Matrix> taps);
   void End(const Sequence& sequence, EndReason why);
+
+  // While suspended, no proposer is called.
+  void Suspend(bool suspended) { suspended_ = suspended; }
 
   // Exceptions thrown and drafts cut, over all proposers.
   int64_t Faults() const { return faults_; }
@@ -54,14 +61,15 @@ class ProposerList {
   int MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const;
   int MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const;
   ProposeItem MakeItem(int index, const Task& task) const;
-  void ProposeWith(int index, std::span<Task> tasks);
-  void Adopt(int index, const ProposeItem& item, const Draft& draft,
+  void ProposeWith(int index, std::span<Task* const> tasks);
+  void Adopt(int index, const ProposeItem& item, Draft& draft,
              const DraftProbabilities& probabilities, Task& task);
   template <typename Call>
   bool Guard(const ProposerEntry& entry, const Call& call);
   void CountFault(const ProposerEntry& entry, const char* what);
 
   std::vector<ProposerEntry> entries_;
+  int leaders_ = 0;
   Device& device_;
   DeviceHistory& history_;
   Limits limits_;
@@ -70,6 +78,7 @@ class ProposerList {
   std::vector<Draft> host_drafts_;
   // For each proposer that catches up, whether a page has its state for all of its tokens.
   std::vector<std::vector<bool>> filled_;
+  bool suspended_ = false;
   int64_t faults_ = 0;
 };
 

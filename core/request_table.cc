@@ -20,6 +20,7 @@ void CheckAssignment(const RequestView& view, const Assignment& assignment) {
   RequireOfPlan(assignment.tokens >= 1 && assignment.tokens <= view.length - view.computed,
                 "a chunk is empty or longer than its request");
   RequireOfPlan(assignment.depth >= 0 && assignment.depth <= view.max_depth &&
+                    assignment.lead_depth >= 0 && assignment.lead_depth <= view.lead_depth &&
                     assignment.nodes >= 1 &&
                     assignment.nodes <= std::max(view.max_nodes, view.free_tokens + 1),
                 "a draft is larger than its request allows");
@@ -48,7 +49,7 @@ void RequestTable::Add(Request request) {
   sequence.min_length = sequence.Length() + std::min(request.min_tokens, room);
   if (request.constraint) sequence.matcher = request.constraint->Start();
   sequence.request = std::move(request);
-  if (!sequence.request.prediction.empty()) sequence.follower.emplace(sequence.request.prediction);
+  if (sequence.request.prediction) sequence.follower.emplace(*sequence.request.prediction);
   waiting_.push_back(&sequence);
 }
 

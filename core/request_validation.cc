@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "core/prediction.h"
+
 namespace outrider {
 namespace {
 
@@ -78,7 +80,7 @@ void ValidateSampling(const SamplingSettings& settings) {
 
 void ValidateRequest(const Request& request, int vocabulary, int context) {
   ValidatePrompt(request.prompt, vocabulary, context);
-  ValidateTokens("prediction", request.prediction, vocabulary);
+  if (request.prediction) ValidateTokens("prediction", request.prediction->Tokens(), vocabulary);
   ValidateSampling(request.sampling);
   ValidateLogitBias(request.logit_bias, vocabulary);
   ValidateTop("top_logprobs", request.top_logprobs);

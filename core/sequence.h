@@ -81,6 +81,8 @@ struct Task {
   Draft draft = {};
   DraftProbabilities probabilities;
   RequestReport report;
+  // How many tokens of the prediction the draft has, whoever made it.
+  int predicted = 0;
 
   // Its first row in the target's pass, and its root's row of the logits.
   int first_row = 0;
@@ -93,7 +95,7 @@ struct Task {
   void Begin() {
     first_position = sequence->Computed();
     report.id = assignment.id;
-    report.planned_depth = assignment.depth;
+    report.planned_depth = std::max(assignment.depth, assignment.lead_depth);
     draft.size = 1;
     draft.token[0] = sequence->tokens[RootPosition()];
     draft.parent[0] = -1;

@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 
+#include "core/time_marks.h"
 #include "outrider/device.h"
 #include "outrider/scheduler.h"
 
@@ -13,7 +14,7 @@ class StepPhases {
  public:
   enum Phase { kPropose, kScore, kVerify, kCommit };
 
-  explicit StepPhases(Device& device) : device_(device) {
+  explicit StepPhases(Device& device) : device_(device), marks_(device) {
     device_.BeginRange("step");
     device_.BeginRange("plan");
   }
@@ -29,7 +30,7 @@ class StepPhases {
     constexpr std::array kNames = {"propose", "score", "verify", "commit"};
     device_.EndRange();
     device_.BeginRange(kNames[phase]);
-    device_.MarkTime(phase);
+    marks_.Set(phase);
   }
 
   // Valid once the last phase has begun and a wait has followed.
@@ -41,9 +42,10 @@ class StepPhases {
  private:
   using Clock = std::chrono::steady_clock;
 
-  double Seconds(Phase phase) const { return device_.SecondsBetween(phase, phase + 1); }
+  double Seconds(Phase phase) const { return marks_.SecondsBetween(phase, phase + 1); }
 
   Device& device_;
+  TimeMarks marks_;
   Clock::time_point start_ = Clock::now();
 };
 

@@ -21,9 +21,7 @@ size_t MostHelpers() {
 }  // namespace
 
 TokenMasks::TokenMasks(Device& device, const PassLimits& limits, int vocabulary)
-    : words_(MaskWords(vocabulary)),
-      device_masks_(device, limits.logit_rows * words_),
-      masks_(device_masks_.Size()) {}
+    : words_(MaskWords(vocabulary)), device_masks_(device, limits.logit_rows * words_) {}
 
 TokenMasks::~TokenMasks() = default;
 
@@ -40,6 +38,7 @@ void TokenMasks::Apply(std::span<Task* const> tasks, std::span<SampleRow> rows) 
     words += task->draft.size * words_;
   }
   if (jobs.empty()) return;
+  if (masks_.size() < words) masks_.resize(words);
 
   std::atomic<size_t> next = 0;
   const auto work = [&] {

@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
+#include "kernel_parts/float_formats.h"
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
-#include "outrider/float_formats.h"
 #include "outrider/types.h"
 
 namespace outrider {

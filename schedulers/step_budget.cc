@@ -105,6 +105,13 @@ void StepBudget::GrowDraft(size_t index, int depth, int nodes) {
   assignment.catch_up = std::min(request.backlog, std::max(assignment.catch_up, 1) + added);
 }
 
+void StepBudget::GrowLeadDraft(size_t index, int rows) {
+  const int depth = ViewOf(index).lead_depth;
+  Assignment& assignment = plan_.run[index];
+  GrowNodes(index, std::min(depth + 1, assignment.nodes + rows));
+  assignment.lead_depth = std::min(depth, assignment.nodes - 1);
+}
+
 bool StepBudget::CanAdmit(const RequestView& request) const {
   // A page in hand for each that runs, or the newcomer would soon be preempted.
   const int headroom = static_cast<int>(plan_.run.size());

@@ -30,6 +30,8 @@ class StepBudget {
 
   // Raises a draft toward this size, as far as spare pages go. The request keeps them.
   void GrowDraft(size_t index, int depth, int nodes);
+  // Lets the leading proposers draft in full, with up to `rows` more rows.
+  void GrowLeadDraft(size_t index, int rows);
   // Grants up to `most` more rows of the backlog.
   void AddCatchUp(size_t index, int most);
 

@@ -1,15 +1,18 @@
 # How a plugin is built, here and by the users of the installed package.
 
-# outrider_compile_proto(TARGET ROOT FILE): compiles ROOT/FILE into TARGET.
-function(outrider_compile_proto target root file)
+# outrider_compile_proto(TARGET FILE FOLDER): compiles FILE into TARGET, as if it lay in FOLDER. A
+# process may hold each such path only once.
+function(outrider_compile_proto target file folder)
   set(out ${CMAKE_CURRENT_BINARY_DIR}/generated)
-  string(REGEX REPLACE "\\.proto$" ".pb" stem ${out}/${file})
+  cmake_path(GET file PARENT_PATH source_folder)
+  cmake_path(GET file FILENAME name)
+  string(REGEX REPLACE "\\.proto$" ".pb" stem ${out}/${folder}/${name})
   get_target_property(sdk_protos Outrider::core OUTRIDER_PROTO_ROOT)
-  file(MAKE_DIRECTORY ${out})
+  file(MAKE_DIRECTORY ${out}/${folder})
   add_custom_command(
     OUTPUT ${stem}.cc ${stem}.h
-    COMMAND protobuf::protoc --cpp_out=${out} -I${root} -I${sdk_protos} ${root}/${file}
-    DEPENDS ${root}/${file})
+    COMMAND protobuf::protoc --cpp_out=${out} -I${folder}=${source_folder} -I${sdk_protos} ${file}
+    DEPENDS ${file})
   target_sources(${target} PRIVATE ${stem}.cc ${stem}.h)
   target_include_directories(${target} SYSTEM PUBLIC ${out})
 endfunction()
@@ -40,9 +43,8 @@ function(outrider_add_plugin_target name)
   endif()
   if(arg_PROTO)
     cmake_path(ABSOLUTE_PATH arg_PROTO NORMALIZE)
-    cmake_path(GET arg_PROTO PARENT_PATH folder)
-    cmake_path(GET arg_PROTO FILENAME file)
-    outrider_compile_proto(${name} ${folder} ${file})
+    outrider_compile_proto(${name} ${arg_PROTO} ${name})
+    target_include_directories(${name} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated/${name})
     outrider_embed_proto(${name} ${arg_PROTO})
     if(NOT arg_DIRECTORY AND OUTRIDER_SHIPPED_PLUGINS)
       set_property(GLOBAL APPEND PROPERTY OUTRIDER_SHIPPED_PROTOS ${arg_PROTO})
@@ -58,8 +60,9 @@ endfunction()
 # libNAME.so, which sees only the SDK. CUDA sources are built, and OUTRIDER_HAS_CUDA is defined, if
 # Outrider has CUDA. A macro, since a function cannot enable a language.
 macro(outrider_add_plugin)
-  if("${ARGV}" MATCHES ";CUDA_SOURCES;" AND OUTRIDER_CUDA_SCRIPT AND NOT CMAKE_CUDA_COMPILER_LOADED)
+  if("${ARGV}" MATCHES ";CUDA_SOURCES;" AND OUTRIDER_CUDA_SCRIPT AND NOT outrider_cuda_is_set_up)
     include(${OUTRIDER_CUDA_SCRIPT})
+    set(outrider_cuda_is_set_up ON)
   endif()
   outrider_add_plugin_target(${ARGV})
 endmacro()

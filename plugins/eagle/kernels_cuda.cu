@@ -1,5 +1,5 @@
+#include "kernel_parts/launch.cuh"
 #include "kernels.h"
-#include "outrider/cuda/launch.cuh"
 
 namespace outrider::eagle {
 namespace {

@@ -3,7 +3,8 @@ outrider_add_plugin(outrider_quant
   SOURCES
     cpu_backend.cc cpu_product.cc loader.cc quantizers.cc stored_format.cc stored_module.cc
   CUDA_SOURCES cuda_backend.cc cuda_conversions.cu cuda_plan.cc cuda_product.cu)
-target_link_libraries(outrider_quant PRIVATE Boost::json fmt::fmt spdlog::spdlog PkgConfig::Highway)
+target_link_libraries(outrider_quant
+  PRIVATE outrider_kernel_parts Boost::json fmt::fmt spdlog::spdlog PkgConfig::Highway)
 # Highway includes cpu_product.cc again by name, once for each instruction set.
 target_include_directories(outrider_quant PRIVATE .)
 set_source_files_properties(cpu_product.cc PROPERTIES COMPILE_DEFINITIONS

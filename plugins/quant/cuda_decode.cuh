@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "cuda_layout.h"
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 
 namespace outrider::quant {
 

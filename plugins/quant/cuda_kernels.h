@@ -3,7 +3,7 @@
 
 #include "cuda_layout.h"
 #include "cuda_plan.h"
-#include "outrider/cuda/queue.h"
+#include "kernel_parts/queue.h"
 #include "outrider/matrix.h"
 #include "source.h"
 

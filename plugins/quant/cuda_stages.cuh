@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda_plan.h"
-#include "outrider/cuda/bulk_copy.cuh"
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/bulk_copy.cuh"
+#include "kernel_parts/launch.cuh"
 
 namespace outrider::quant {
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "format.h"
+#include "kernel_parts/float_formats.h"
 #include "outrider/checkpoint.h"
-#include "outrider/float_formats.h"
 
 namespace outrider::quant {
 

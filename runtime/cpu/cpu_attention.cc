@@ -11,6 +11,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/host_memory.h"
 #include "runtime/cpu/row_kernels.h"
+#include "runtime/row_masks.h"
 
 namespace outrider::cpu {
 namespace {

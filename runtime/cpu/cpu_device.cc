@@ -33,12 +33,16 @@ class CpuDevice final : public Device {
   MemoryInfo Memory() const override {
     MemoryInfo info = cpu::MachineMemory();
     info.allocated_bytes = memory_.AllocatedBytes();
+    info.allocations = allocations_;
     return info;
   }
   void* Stream() override { return nullptr; }
   Operations& Ops() override { return *operations_; }
 
-  void* Allocate(size_t bytes) override { return memory_.Allocate(bytes); }
+  void* Allocate(size_t bytes) override {
+    allocations_ += bytes > 0 ? 1 : 0;
+    return memory_.Allocate(bytes);
+  }
   void Free(void* memory) noexcept override { memory_.Free(memory); }
 
   void Upload(void* to, const void* from, size_t bytes) override {
@@ -68,6 +72,7 @@ class CpuDevice final : public Device {
   cpu::HostMemory memory_;
   std::unique_ptr<Operations> operations_;
   std::array<std::chrono::steady_clock::time_point, kTimeMarks> marks_;
+  int64_t allocations_ = 0;
 };
 
 }  // namespace

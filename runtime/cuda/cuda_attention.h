@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "kernel_parts/queue.h"
 #include "outrider/attention.h"
-#include "outrider/cuda/queue.h"
 #include "outrider/device.h"
 #include "outrider/model_shape.h"
 

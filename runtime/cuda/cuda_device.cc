@@ -80,7 +80,7 @@ class CudaDevice final : public Device {
   int RowBucket(int rows) const override { return CudaRowBucket(rows); }
 
   MemoryInfo Memory() const override {
-    MemoryInfo info;
+    MemoryInfo info = {.allocations = allocations_};
     for (const auto& [memory, bytes] : sizes_) info.allocated_bytes += bytes;
     CheckCuda(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "reading free memory");
     return info;
@@ -97,6 +97,7 @@ class CudaDevice final : public Device {
     }
     CheckCuda(result, "allocating memory");
     sizes_[memory] = bytes;
+    ++allocations_;
     Clear(memory, bytes);
     return memory;
   }
@@ -226,6 +227,7 @@ class CudaDevice final : public Device {
   size_t staged_bytes_ = 0;
   std::vector<Delivery> deliveries_;
   std::array<EventHandle, kTimeMarks> marks_;
+  int64_t allocations_ = 0;
   std::map<const void*, std::map<uint64_t, RecordingHandle>> recordings_;
   bool recording_ = false;
   std::map<void*, size_t> sizes_;

@@ -3,8 +3,8 @@
 #include <memory>
 #include <span>
 
+#include "kernel_parts/queue.h"
 #include "outrider/checkpoint.h"
-#include "outrider/cuda/queue.h"
 #include "outrider/device.h"
 #include "outrider/linear.h"
 #include "runtime/cuda/matmul.h"

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "outrider/cuda/queue.h"
+#include "kernel_parts/queue.h"
 #include "outrider/device.h"
 #include "outrider/sampler.h"
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <tuple>
 
-#include "outrider/cuda/queue.h"
+#include "kernel_parts/queue.h"
 #include "outrider/device.h"
 #include "outrider/linear.h"
 #include "outrider/matrix.h"

@@ -7,8 +7,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "job.pb.h"
 #include "outrider/device.h"
+#include "outrider/job.pb.h"
 #include "runtime/parallel/placement.h"
 
 namespace outrider {

@@ -8,6 +8,7 @@
 #include "runtime/model/rank_messages.h"
 #include "runtime/model/transformer.h"
 #include "runtime/parallel/job_key.h"
+#include "runtime/row_masks.h"
 
 namespace outrider {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <cstdlib>
 
-#include "job.pb.h"
 #include "outrider/error.h"
+#include "outrider/job.pb.h"
 
 namespace outrider {
 namespace {

@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <thread>
 
-#include "job.pb.h"
 #include "outrider/error.h"
+#include "outrider/job.pb.h"
 
 namespace outrider {
 namespace {

@@ -86,6 +86,11 @@ class AdaptiveScheduler final : public Scheduler {
     return budget.Plan();
   }
 
+  bool IsConfident(const DraftChoice& offer) override {
+    const bool likely = Scheduler::IsConfident(offer);
+    return policy_ && !resting_ && offer.from_leader ? policy_->Suffices(offer, likely) : likely;
+  }
+
   void Trim(std::span<DraftChoice> drafts) override {
     if (policy_ && !resting_) policy_->Trim(drafts);
   }
@@ -115,6 +120,7 @@ class AdaptiveScheduler final : public Scheduler {
       RequestRecord& record = entry->second;
       if (is_new) {
         record.acceptance = experience_.acceptance.Begin(*request.request);
+        record.lead_acceptance = experience_.lead.acceptance.Begin(*request.request);
         record.prefilled_tokens = std::max(prompt - request.computed, 0);
       }
       record.seen_at = step;

@@ -16,10 +16,11 @@ double RelativeError(double measured, double predicted) {
 
 }  // namespace
 
-void StepLoad::AddProposing(int length, const Assignment& assignment) {
+void StepLoad::AddProposing(int length, const Assignment& assignment, int sign) {
   const int depth = assignment.depth > 0 || assignment.catch_up == 0 ? assignment.depth : 1;
-  for (int pass = 0; pass < depth; ++pass) AddDraftPass(length, pass);
-  catch_up_rows += std::max(assignment.catch_up - 1, 0);
+  for (int pass = 0; pass < depth; ++pass) AddDraftPass(length, pass, sign);
+  catch_up_rows += sign * std::max(assignment.catch_up - 1, 0);
+  asks_leaders |= assignment.lead_depth > 0;
 }
 
 int CostModel::Bucket(double rows) const {
@@ -39,6 +40,7 @@ double CostModel::TargetSeconds(const StepLoad& load) const {
 }
 
 double CostModel::ProposingSeconds(const StepLoad& load) const {
+  if (load.asks_leaders && load.drafting[0] == 0) return lead_seconds;
   double seconds = catch_up.At(load.catch_up_rows) + draft_key_seconds * load.draft_keys;
   for (size_t pass = 0; pass < passes.size() && load.drafting[pass] > 0; ++pass) {
     seconds += passes[pass].At(load.drafting[pass]);
@@ -52,7 +54,13 @@ void CostModel::Correct(const StepLoad& load, const StepTimes& times) {
   const double rest = times.seconds - scoring - times.propose_seconds;
   host.Adjust(load.requests, kPartRate * RelativeError(rest, host.At(load.requests)));
 
-  if (const double predicted = ProposingSeconds(load); predicted > 0) {
+  if (load.asks_leaders && load.drafting[0] == 0) {
+    // Noise only adds time, so it falls faster than it rises.
+    lead_seconds = lead_seconds == 0
+                       ? times.propose_seconds
+                       : std::lerp(lead_seconds, std::min(times.propose_seconds, 2 * lead_seconds),
+                                   times.propose_seconds < lead_seconds ? 0.5 : kPaceRate);
+  } else if (const double predicted = ProposingSeconds(load); predicted > 0) {
     const double step = kPartRate * RelativeError(times.propose_seconds, predicted);
     for (size_t pass = 0; pass < passes.size(); ++pass)
       passes[pass].Adjust(load.drafting[pass], step);

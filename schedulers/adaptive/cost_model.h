@@ -26,12 +26,12 @@ struct StepLoad {
     pairs += nodes * length;
   }
   // A request takes part in a proposer's pass, counted from 0.
-  void AddDraftPass(int length, int pass) {
-    ++drafting[pass];
-    draft_keys += length;
+  void AddDraftPass(int length, int pass, int sign = 1) {
+    drafting[pass] += sign;
+    draft_keys += sign * length;
   }
-  // All that an assignment asks of the proposers.
-  void AddProposing(int length, const Assignment& assignment);
+  // All that an assignment asks of the proposers. A `sign` of -1 takes it back.
+  void AddProposing(int length, const Assignment& assignment, int sign = 1);
 
   int requests = 0;
   double rows = 0;
@@ -44,6 +44,7 @@ struct StepLoad {
   double draft_keys = 0;
   // Beyond the one row that each request has in the first pass.
   double catch_up_rows = 0;
+  bool asks_leaders = false;
 };
 
 // What steps cost on this device, with this model and these proposers. All zero until it is
@@ -73,6 +74,8 @@ struct CostModel {
   std::vector<Curve> passes;
   Curve catch_up;
   double draft_key_seconds = 0;
+  // Of the leading proposers, in a step that asks no other. The first pass includes it.
+  double lead_seconds = 0;
   // The rest of a step, by its requests.
   Curve host;
   // Multiplies all device time. It follows quickly what slows everything alike, such as a clock or

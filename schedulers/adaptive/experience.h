@@ -11,6 +11,7 @@ namespace outrider::adaptive {
 
 struct RequestRecord {
   RequestAcceptance acceptance;
+  RequestAcceptance lead_acceptance;
   // How much less time its tokens have taken than they would have with no speculation.
   double slack_seconds = 0;
   // The step in which it last drafted, and last ran. Steps count from 1.
@@ -21,6 +22,20 @@ struct RequestRecord {
   // Of its prompt, those that were not cached.
   int prefilled_tokens = 0;
   int answer_tokens = 0;
+};
+
+// About the leading proposers of a list: see RequestView::lead_depth. The rest of Experience is
+// about the proposers after them.
+struct LeadExperience {
+  AcceptanceModel acceptance;
+  // Tokens that asking them has lately gained for a request, beyond the price of the rows.
+  double gain = 0;
+  // The share of those steps that used their draft, and of the tokens.
+  double step_share = 0;
+  double token_share = 0;
+  // The last step that asked them, and how many have.
+  int64_t asked_at = 0;
+  int64_t steps = 0;
 };
 
 // All that the scheduler carries from one step to the next.
@@ -39,6 +54,7 @@ struct Experience {
 
   CostModel costs;
   AcceptanceModel acceptance;
+  LeadExperience lead;
   std::unordered_map<RequestId, RequestRecord> requests;
   int64_t step = 0;
   // Of recent answers.

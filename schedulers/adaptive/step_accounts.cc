@@ -19,9 +19,11 @@ void StepPolicy::Learn(const StepReport& report) {
     const RequestReport& outcome = report.requests[index];
     const Member& member = members_[index];
     // A proposer that must catch up drafts only if it is asked, and gets to the end.
-    const bool caught_up = outcome.caught_up >= member.backlog;
-    const int depth = caught_up ? member.assignment.depth : 0;
-    load.AddProposing(member.length, {.depth = depth, .catch_up = outcome.caught_up});
+    const bool reached = !member.lead_suffices && outcome.caught_up >= member.backlog;
+    const int depth = reached ? member.assignment.depth : 0;
+    load.AddProposing(member.length, {.depth = depth,
+                                      .catch_up = outcome.caught_up,
+                                      .lead_depth = member.assignment.lead_depth});
     load.AddNodes(member.length, outcome.verified);
     if (!member.decodes) continue;
     RequestRecord& record = *member.record;
@@ -32,6 +34,7 @@ void StepPolicy::Learn(const StepReport& report) {
     }
     experience_.acceptance.Age(record.acceptance, 1 + outcome.accepted + experience_.rested_steps);
   }
+  if (load.asks_leaders) LearnOfLeaders(report);
   experience_.rested_steps = 0;
   Settle(report, load);
   experience_.costs.Correct(load, report.times);
@@ -68,7 +71,8 @@ void StepPolicy::Settle(const StepReport& report, const StepLoad& load) {
   }
   // What one earns is no comfort to the others that its probe slows.
   const bool probed_alone = probe_cost_ != 0 && pace_.requests == 1;
-  probes += (probed_alone ? accepted * token_seconds : 0) - probe_cost_;
+  const double earned = accepted * token_seconds / (1 + led_ * experience_.lead.gain);
+  probes += (probed_alone ? earned : 0) - probe_cost_;
   experience_.AddStep(seconds, plain + accepted * token_seconds);
   // What is saved in good times would be spent at once when the load rises.
   const bool all_draft = std::ranges::find(choice_.depths, 0) == choice_.depths.end();

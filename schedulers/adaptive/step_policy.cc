@@ -53,6 +53,7 @@ StepPolicy::StepPolicy(Experience& experience, StepBudget& budget, int waiting)
       Grant(budget);
       Probe(budget);
       Widen(budget);
+      AskLeaders(budget);
     }
   }
   for (size_t index = 0; index < members_.size(); ++index) {
@@ -69,11 +70,20 @@ double StepPolicy::RateToBeat(const PlainPace& pace) const {
 
 void StepPolicy::Choose(int rows) {
   const DepthSearch search(costs_, drafters_, pace_);
-  const double plain_rate = pace_.requests / pace_.step_seconds;
-  const auto rate = [&](double tokens, double extra) {
-    return tokens / (pace_.step_seconds + extra);
+  // A list's leaders give tokens in any case, which makes time dearer. Where their draft is used
+  // the later proposers give none, but take their time unless it is so for every request.
+  const LeadExperience& lead = experience_.lead;
+  const double base_tokens = pace_.requests + led_ * lead.gain;
+  const double token_share = 1 - lead.step_share * led_ / pace_.requests;
+  const double time_share = 1 - std::pow(1 - token_share, pace_.requests);
+  const auto tokens_with = [&](double tokens) {
+    return base_tokens + token_share * (tokens - pace_.requests);
   };
-  choice_ = search.Best(decoding_, rows, RateToBeat(pace_), rate);
+  const auto rate = [&](double tokens, double extra) {
+    return tokens_with(tokens) / (pace_.step_seconds + time_share * extra);
+  };
+  const double plain_rate = rate(pace_.requests, 0);
+  choice_ = search.Best(decoding_, rows, RateToBeat(pace_) * base_tokens / pace_.requests, rate);
   tokens_per_second_ = rate(choice_.tokens, choice_.extra_seconds);
   const bool drafted = std::exchange(experience_.drafting, tokens_per_second_ > plain_rate);
   if (!drafted && !experience_.drafting && std::ssize(drafters_) == pace_.requests) {
@@ -83,8 +93,9 @@ void StepPolicy::Choose(int rows) {
   if (base_.requests == decoding_.requests && awaiting_ == 0) return;
 
   // Beside a prompt, rows cost otherwise. A token not made now is made later at that rate.
-  choice_ = search.Best(base_, rows, pace_.requests, [&](double tokens, double extra) {
-    return extra <= most_delay_ && experience_.drafting ? tokens - tokens_per_second_ * extra : 0;
+  choice_ = search.Best(base_, rows, base_tokens, [&](double tokens, double extra) {
+    if (extra > most_delay_ || !experience_.drafting) return 0.0;
+    return tokens_with(tokens) - tokens_per_second_ * time_share * extra;
   });
 }
 
@@ -197,6 +208,13 @@ int StepPolicy::FewestNodes(const Member& member, const DraftChoice& choice,
   return keep;
 }
 
+// Drafts come in the order of the plan, so the search goes on from the last one.
+StepPolicy::Member& StepPolicy::Find(RequestId id) {
+  while (members_[last_found_].assignment.id != id)
+    last_found_ = (last_found_ + 1) % members_.size();
+  return members_[last_found_];
+}
+
 void StepPolicy::Trim(std::span<DraftChoice> choices) {
   std::vector<float> chances(choices.size() * kMaxDraftNodes);
   std::vector<OfferedDraft> offers;
@@ -204,13 +222,17 @@ void StepPolicy::Trim(std::span<DraftChoice> choices) {
   for (size_t i = 0; i < choice_.depths.size(); ++i) {
     allowances[i] = pace_.Allowance(drafters_[i], choice_.depths[i]);
   }
-  // Drafts come in the order of the plan.
-  auto member = members_.begin();
   for (const DraftChoice& choice : choices) {
-    while (member->assignment.id != choice.id) ++member;
-    member->draft = *choice.draft;
+    Member* member = &Find(choice.id);
     auto own = std::span(chances).subspan(offers.size() * kMaxDraftNodes, choice.draft->size);
-    experience_.acceptance.Chances(member->record->acceptance, choice.proposer, *choice.draft, own);
+    if (choice.from_leader) {
+      experience_.lead.acceptance.Chances(member->record->lead_acceptance, choice.proposer,
+                                          *choice.draft, own);
+    } else {
+      member->draft = *choice.draft;
+      experience_.acceptance.Chances(member->record->acceptance, choice.proposer, *choice.draft,
+                                     own);
+    }
     const int keep = FewestNodes(*member, choice, own);
     // Under the classic test, nothing after those nodes may have any say.
     if (choice.classic_test) own = own.first(keep);

@@ -23,6 +23,9 @@ class StepPolicy {
 
   // How many further steps need no choice, while the same requests decode and do nothing else.
   int RestSteps() const { return rest_steps_; }
+  // Whether a leader's draft is worth more than asking the later proposers. It is `fallback` for a
+  // request whose draft is not this policy's to choose.
+  bool Suffices(const DraftChoice& offer, bool fallback);
   void Trim(std::span<DraftChoice> choices);
   void Learn(const StepReport& report);
 
@@ -39,7 +42,12 @@ class StepPolicy {
     int drafter = -1;
     // Of a draft that is verified whatever it promises, such as a probe.
     int forced_nodes = 0;
+    // From a proposer after the leaders.
     std::optional<Draft> draft;
+    // The last that a leader offered, and whether no other was asked after it.
+    std::optional<Draft> lead_draft;
+    int leader = -1;
+    bool lead_suffices = false;
   };
 
   void Survey(const StepBudget& budget);
@@ -52,6 +60,10 @@ class StepPolicy {
   void Grant(StepBudget& budget);
   void Widen(StepBudget& budget) const;
   void Probe(StepBudget& budget);
+  void AskLeaders(StepBudget& budget);
+  double LeadWorth(const Member& member);
+  void LearnOfLeaders(const StepReport& report);
+  Member& Find(RequestId id);
   double LeastRoom() const;
   bool CouldPay(int rows) const;
   StepLoad ProposedLoad(const StepPlan& plan) const;
@@ -72,6 +84,8 @@ class StepPolicy {
   // The plain load with what the plan asks of the proposers.
   StepLoad proposed_;
   PlainPace pace_;
+  // Drafters that leading proposers could draft for.
+  int led_ = 0;
   // From 0 to 1: how far answers are due to reach their limits together.
   double in_step_ = 0;
   // Requests that await their first token, and the most that drafts may then add to the step.
@@ -81,7 +95,10 @@ class StepPolicy {
   DepthChoice choice_;
   // What time is worth: the best rate that decoding alone could reach.
   double tokens_per_second_ = 0;
+  // What a drafted row costs at that rate. Set if there are leaders.
+  double row_tokens_ = 0;
   double probe_cost_ = 0;
+  size_t last_found_ = 0;
   int rest_steps_ = 0;
 };
 

@@ -45,6 +45,7 @@ void StepPolicy::Survey(const StepBudget& budget) {
       phases += std::polar(1.0, 2 * std::numbers::pi * answered / request.max_tokens);
     }
     if (member.fixed) continue;
+    led_ += view.lead_depth > 0 ? 1 : 0;
     member.drafter = static_cast<int>(drafters_.size());
     drafters_.push_back(
         Describe(index, view, std::span(reaches_).subspan(index * depth, view.max_depth)));
@@ -103,7 +104,8 @@ Drafter StepPolicy::Describe(size_t index, const RequestView& view, std::span<fl
   drafter.usual_catch_up = std::clamp(view.backlog - 1, 0, most_depth);
   if (const int arrears = view.backlog - 1 - most_depth; arrears > 0 && !reach.empty()) {
     // After a pause, drafting may well stop again as soon.
-    const double served = record.drafted_at > 0 ? std::min<double>(left, arrears) : left;
+    const double own = std::max(left * (1 - experience_.lead.token_share), 1.0);
+    const double served = record.drafted_at > 0 ? std::min<double>(own, arrears) : own;
     const double tokens = drafter.ExpectedTokens(std::min(view.max_depth, 2));
     drafter.arrears_seconds = costs_.CatchUpSeconds(arrears) * std::min(tokens / served, 1.0);
   }

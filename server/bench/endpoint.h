@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "result.pb.h"
+#include "outrider/result.pb.h"
 #include "server/bench/client.h"
 #include "server/bench/options.h"
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "result.pb.h"
+#include "outrider/result.pb.h"
 
 namespace outrider::bench {
 

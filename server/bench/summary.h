@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "result.pb.h"
+#include "outrider/result.pb.h"
 #include "server/bench/client.h"
 #include "server/bench/workload.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "result.pb.h"
+#include "outrider/result.pb.h"
 #include "server/bench/endpoint.h"
 #include "server/bench/options.h"
 #include "server/bench/workload.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "result.pb.h"
+#include "outrider/result.pb.h"
 #include "server/text_table/table.h"
 
 namespace outrider::bench {

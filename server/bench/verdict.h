@@ -1,7 +1,7 @@
 // What the figures mean.
 #pragma once
 
-#include "result.pb.h"
+#include "outrider/result.pb.h"
 #include "server/bench/options.h"
 
 namespace outrider::bench {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 
+#include "core/draft_tree.h"
 #include "outrider/error.h"
 
 namespace outrider::check {
@@ -35,14 +36,6 @@ struct Run {
   double seconds = 0;
 };
 
-bool Same(const Draft& a, const Draft& b) {
-  const auto same = [&](const auto* left, const auto* right) {
-    return std::equal(left + 1, left + a.size, right + 1);
-  };
-  return a.size == b.size && same(a.token, b.token) && same(a.parent, b.parent) &&
-         same(a.confidence, b.confidence);
-}
-
 class Suite {
  public:
   Suite(Assembly& assembly, const TextModel& text, Script& script, std::ostream& out)
@@ -71,10 +64,11 @@ class Suite {
 
   bool RunAll() {
     const int free_pages = engine_.Stats().free_pages;
-    const size_t allocated = assembly_.GetDevice().Memory().allocated_bytes;
-    // Before all else, so that one request has a slot which no other has used.
-    first_ = Play({}, "first");
+    engine_.SuspendProposers(true);
     plain_ = Play({}, "plain", 0);
+    engine_.SuspendProposers(false);
+    first_ = Play({}, "first");
+    CompareAnswers("in the first run", first_);
     const auto offered = std::ranges::count_if(
         first_.drafts, [](const auto& entry) { return entry.second.size > 1; });
     Say("Offers drafts", offered > 0 ? "" : "it offered none, so there is nothing to compare");
@@ -91,7 +85,8 @@ class Suite {
             "Observe and catching up get a prompt in any number of parts");
     Compare("after a pause", Play({.pauses = true}, "pauses"),
             "Propose is not called at every step");
-    const Run cached = Play({}, "first");
+    Play({}, "cached");
+    const Run cached = Play({}, "cached");
     if (cached.cached_tokens > 0) {
       Compare("after a prefix hit", cached,
               "Observe never sees a cached prefix, so its state must lie in its pages");
@@ -110,9 +105,7 @@ class Suite {
     const int leaked = free_pages - engine_.Stats().free_pages;
     Say("No leaked pages", leaked == 0 ? "" : fmt::format("{} are still held", leaked));
     Say("No device memory allocated in a step",
-        assembly_.GetDevice().Memory().allocated_bytes == allocated
-            ? ""
-            : "allocate in the constructor");
+        engine_.LateAllocations() == 0 ? "" : "allocate in the constructor");
     ReportSpeed(verified);
     return passed_;
   }
@@ -138,9 +131,6 @@ class Suite {
     }
     for (const auto& [place, draft] : script_.drafts)
       run.drafts[{place.first - first_id, place.second}] = draft;
-    if (first_id > 0 && run.answers != first_.answers) {
-      wrong_output_ = "it differs, so something wrote to the target's memory or to the request";
-    }
     return run;
   }
 
@@ -160,7 +150,14 @@ class Suite {
     counts.accepted_tokens += progress.draft.accepted;
   }
 
+  void CompareAnswers(std::string_view situation, const Run& run) {
+    if (!wrong_output_.empty() || run.answers == plain_.answers) return;
+    wrong_output_ = fmt::format(
+        "it differs {}, so something wrote to the target's memory or to the request", situation);
+  }
+
   void Compare(std::string_view situation, const Run& run, std::string_view advice) {
+    CompareAnswers(situation, run);
     const std::string what = fmt::format("Same drafts {}", situation);
     if (std::ranges::any_of(assembly_.Facts().proposers, &ProposerFacts::learns_across_requests)) {
       out_ << "skipped  " << what << ": it learns across requests\n";
@@ -171,7 +168,7 @@ class Suite {
       const auto expected = first_.drafts.find(place);
       if (expected == first_.drafts.end()) continue;
       ++compared;
-      if (Same(draft, expected->second)) continue;
+      if (SameGuesses(draft, expected->second)) continue;
       return Say(
           what, fmt::format(
                     "for prompt {} at {} tokens it drafted {}, but the first time {}. Note that {}",
@@ -223,7 +220,7 @@ class Suite {
   std::ostream& out_;
   std::vector<std::vector<TokenId>> prompts_;
   RequestId next_id_ = 0;
-  // With no drafts, and with the drafts that all others must equal.
+  // With no proposer, and with the drafts that all others must equal.
   Run plain_;
   Run first_;
   std::string wrong_output_;

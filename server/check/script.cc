@@ -30,9 +30,12 @@ class ScriptedScheduler final : public Scheduler {
       }
     }
     const bool has_room = std::ssize(view.running) < staging.together && view.free_slots > 0;
-    if (has_room && plan.preempt.empty() && !view.waiting.empty()) {
-      plan.run.push_back(Assign(view.waiting.front()));
-    }
+    if (!has_room || !plan.preempt.empty() || view.waiting.empty()) return plan;
+    // The slot freed last is taken first. So that each comes back to another's, the first to be
+    // preempted waits for the second, and they return oldest first.
+    const bool returns = preempted_.contains(view.waiting.back().request->id);
+    if (returns && preempted_.size() == 1 && !plan.run.empty()) return plan;
+    plan.run.push_back(Assign(returns ? view.waiting.back() : view.waiting.front()));
     return plan;
   }
 

@@ -247,7 +247,8 @@ constexpr Flag kSpeculationFlags[] = {
      [](auto& v, auto& to) { to.speculation.Set("model", v); }, "--spec-model"},
     {"speculative-model-quantization", "METHOD", "As --quantization, for the draft model",
      [](auto& v, auto& to) { to.speculation.Set("quantization", v); }},
-    {"spec-method", "METHOD", "ngram or draft_model (default: what fits the model)",
+    {"spec-method", "METHOD",
+     "ngram, draft_model, eagle, eagle3 or a plugin's method (default: what fits the model)",
      [](auto& v, auto& to) { to.speculation.Set("method", v); }},
     {"num-speculative-tokens", "N", "Most tokens that a draft runs ahead (default: 5)",
      [](auto& v, auto& to) { to.speculation.Set("num_speculative_tokens", v); }, "--spec-tokens"},
@@ -284,7 +285,7 @@ constexpr Flag kSpeculationFlags[] = {
      [](auto& v, auto& to) { to.speculation.Set("posterior_alpha", v); }},
     {"speculative-config", "JSON",
      R"(The same and more in vLLM's JSON form, such as {"method": "ngram"})",
-     [](auto& v, auto& to) { to.speculation.SetFromJson(v, to.settings.notes); }, "-sc"},
+     [](auto& v, auto& to) { to.speculation.SetFromJson(v); }, "-sc"},
 };
 
 constexpr Flag kServeFlags[] = {

@@ -102,7 +102,11 @@ std::vector<std::string_view> OptionNames(std::string_view type) {
 void SetOptionFromJson(protobuf::Any& options, const std::string& name, const FlagValue& value) {
   const std::unique_ptr<protobuf::Message> message = Unpack(options);
   const std::unique_ptr<protobuf::Message> one(message->New());
-  const protobuf::FieldDescriptor& field = *message->GetDescriptor()->FindFieldByName(name);
+  const protobuf::FieldDescriptor* found = message->GetDescriptor()->FindFieldByName(name);
+  if (found == nullptr) {
+    throw Error(fmt::format("{} is no option of {}", value.source, message->GetTypeName()));
+  }
+  const protobuf::FieldDescriptor& field = *found;
   // A flag's value is text, whatever it was in JSON.
   const std::string text = value.Text();
   const bool is_string =
@@ -123,6 +127,13 @@ void ClearOption(protobuf::Any& options, std::string_view path) {
   Field field(options, path);
   field.Clear();
   options.PackFrom(field.Root());
+}
+
+bool HasModelOption(const protobuf::Any& options) {
+  const protobuf::FieldDescriptor* field =
+      Unpack(options)->GetDescriptor()->FindFieldByName("model");
+  return field != nullptr && !field->is_repeated() &&
+         field->message_type() == ModelConfig::descriptor();
 }
 
 ModelConfig GetModelOption(const protobuf::Any& options) {

@@ -31,7 +31,8 @@ void SetOptionFromJson(google::protobuf::Any& options, const std::string& name,
 
 void ClearOption(google::protobuf::Any& options, std::string_view path);
 
-// The field "model".
+// Whether the field "model" is a ModelConfig, and that field.
+bool HasModelOption(const google::protobuf::Any& options);
 ModelConfig GetModelOption(const google::protobuf::Any& options);
 
 // Options of another type, which keep the fields that both types have.

@@ -23,6 +23,8 @@ constexpr std::string_view kSynthetic = "outrider.synthetic.SyntheticConfig";
 constexpr std::string_view kTypical = "outrider.typical.TypicalConfig";
 constexpr std::string_view kAdaptive = "outrider.adaptive.AdaptiveConfig";
 constexpr std::string_view kFcfs = "outrider.fcfs.FcfsConfig";
+// Stands for every proposer whose option `model` is a ModelConfig.
+constexpr std::string_view kAnyWithModel = "*";
 
 // One of vLLM's names for a way to draft or to verify.
 struct Method {
@@ -77,7 +79,7 @@ std::span<const OptionKey> OptionKeys() {
       {"prompt_lookup_max", "max_length", ReadCount, {kNgram}, "n-gram speculation"},
       {"prompt_lookup_min", "min_length", ReadCount, {kNgram}, "n-gram speculation"},
       {"max_model_len", "max_model_len", ReadSize, {kNgram, kDraftModel, kEagle}, "speculation"},
-      {"revision", "model.revision", ReadText, {kDraftModel, kEagle}, "a draft model"},
+      {"revision", "model.revision", ReadText, {kAnyWithModel}, "a draft model"},
       {"draft_tensor_parallel_size",
        "model.tensor_parallel_size",
        ReadCount,
@@ -97,6 +99,8 @@ std::vector<std::string_view> WorkingKeys() {
                                         "model",
                                         "quantization",
                                         "taps",
+                                        "scheduler",
+                                        "slowdown_margin",
                                         "num_speculative_tokens",
                                         "num_speculative_tokens_per_batch_size",
                                         "disable_by_batch_size",
@@ -113,19 +117,22 @@ std::vector<Any*> OptionsOf(Config& config, const std::vector<std::string_view>&
   std::vector<Any*> found;
   for (const std::string_view type : types) {
     for (Any& proposer : *config.mutable_proposers()) {
-      if (HasType(proposer, type)) found.push_back(&proposer);
+      if (type == kAnyWithModel ? HasModelOption(proposer) : HasType(proposer, type))
+        found.push_back(&proposer);
     }
     if (HasType(config.verifier(), type)) found.push_back(config.mutable_verifier());
   }
   return found;
 }
 
-std::string_view TypeOfMethod(const FlagValue& value, std::span<const Method> methods) {
+// `supported` has any further names to suggest.
+std::string_view TypeOfMethod(const FlagValue& value, std::span<const Method> methods,
+                              std::vector<std::string_view> supported = {}) {
   // vLLM has a name of this form for each family of models.
   const std::string name = value.Text().ends_with("_mtp") ? "mtp" : value.Text();
-  std::vector<std::string_view> supported;
+  auto place = supported.begin();
   for (const Method& method : methods) {
-    if (!method.type.empty()) supported.push_back(method.name);
+    if (!method.type.empty()) place = supported.insert(place, method.name) + 1;
   }
   const auto found = std::ranges::find(methods, name, &Method::name);
   if (found == methods.end()) value.RefuseChoice(supported);
@@ -176,24 +183,11 @@ void SpeculationFlags::Set(const std::string& key, const FlagValue& value) {
   values_[key] = value;
 }
 
-void SpeculationFlags::SetFromJson(const FlagValue& value, Notes& notes) {
-  std::vector<std::string_view> working = WorkingKeys();
-  std::map<std::string, FlagValue> members = value.Members();
-  const std::string_view plugin = members.contains("method") ? PluginFor(members.at("method")) : "";
-  if (!plugin.empty()) {
-    for (const std::string_view name : OptionNames(plugin)) {
-      working.push_back(name);
-      if (name != "model") plugin_fields_.insert(members.extract(std::string(name)));
-    }
-  }
-  // A method that Outrider lacks is the cause to name, and not one of the keys that go with it.
-  if (members.contains("method") && plugin.empty())
-    TypeOfMethod(members.at("method"), kDraftMethods);
-  for (const auto& [key, member] : members) {
-    if (std::ranges::find(working, key) == working.end()) {
-      AcceptKeyIfHarmless(key, member, working, AbsentSpeculationKeys(), notes);
-      continue;
-    }
+void SpeculationFlags::SetFromJson(const FlagValue& value) {
+  const std::vector<std::string_view> working = WorkingKeys();
+  for (const auto& [key, member] : value.Members()) {
+    json_keys_[key] = member;
+    if (std::ranges::find(working, key) == working.end()) continue;
     Set(key, member);
     // vLLM's rule: a lone bound serves as both.
     if (key == "prompt_lookup_max") SetDefault("prompt_lookup_min", member);
@@ -201,7 +195,8 @@ void SpeculationFlags::SetFromJson(const FlagValue& value, Notes& notes) {
   }
 }
 
-void SpeculationFlags::ApplyTo(Config& config, Notes& notes) const {
+void SpeculationFlags::ApplyTo(Config& config, Notes& notes) {
+  RefuseStrayKeys(notes);
   ChooseProposer(config);
   ChooseVerifier(config);
   ChooseScheduler(config, notes);
@@ -217,30 +212,64 @@ const FlagValue* SpeculationFlags::Find(const std::string& key) const {
   return found == values_.end() ? nullptr : &found->second;
 }
 
-// Empty unless a plugin that Outrider does not ship claims the method.
+// Empty if Outrider ships the method. Throws Error if no plugin claims it either.
 std::string_view SpeculationFlags::PluginFor(const FlagValue& method) const {
-  const Method* known = std::ranges::find(kDraftMethods, method.Text(), &Method::name);
-  if (plugins_ == nullptr || (known != std::end(kDraftMethods) && !known->type.empty())) return "";
-  const auto claim = plugins_->Methods().find(method.Text());
-  return claim == plugins_->Methods().end() ? std::string_view() : claim->second;
+  if (plugins_ == nullptr) return "";
+  std::string_view plugin;
+  std::vector<std::string_view> outside;
+  for (const auto& [name, type] : plugins_->Methods()) {
+    const Method* known = std::ranges::find(kDraftMethods, name, &Method::name);
+    if (known == std::end(kDraftMethods) || known->type.empty()) {
+      outside.push_back(name);
+      if (name == method.Text()) plugin = type;
+    } else if (known->type != type) {
+      throw Error(fmt::format("{}: its method {} is already taken by {}",
+                              plugins_->Entries().at(type).library.string(), name, known->type));
+    }
+  }
+  if (plugin.empty()) TypeOfMethod(method, kDraftMethods, outside);
+  return plugin;
 }
 
-void SpeculationFlags::ChoosePlugin(std::string_view type, Config& config) const {
-  config.clear_proposers();
-  Any& options = *config.add_proposers() = MakeOptions(type);
-  for (const auto& [name, value] : plugin_fields_) SetOptionFromJson(options, name, value);
-  if (const FlagValue* model = Find("model")) {
-    SetOption(options, "model.path", model->Text());
-    SetOption(options, "model.load_format", std::to_string(config.model().load_format()));
+// A method that Outrider lacks is the cause to name, and not one of the keys that go with it.
+void SpeculationFlags::RefuseStrayKeys(Notes& notes) const {
+  std::vector<std::string_view> working = WorkingKeys();
+  const FlagValue* method = Find("method");
+  if (const std::string_view plugin = method ? PluginFor(*method) : ""; !plugin.empty()) {
+    std::ranges::copy(OptionNames(plugin), std::back_inserter(working));
+  }
+  for (const auto& [key, member] : json_keys_) {
+    if (std::ranges::find(working, key) != working.end()) continue;
+    AcceptKeyIfHarmless(key, member, working, AbsentSpeculationKeys(), notes);
   }
 }
 
-void SpeculationFlags::ChooseProposer(Config& config) const {
+void SpeculationFlags::ChoosePlugin(std::string_view type, Config& config) {
+  config.clear_proposers();
+  Any& options = *config.add_proposers() = MakeOptions(type);
+  for (const std::string_view field : OptionNames(type)) {
+    const std::string name(field);
+    if (name == "method" || name == "model" || !json_keys_.contains(name)) continue;
+    SetOptionFromJson(options, name, json_keys_.at(name));
+    // A key for the whole server keeps that meaning too. One for other proposers does not.
+    if (name == "taps" || name == "quantization" ||
+        std::ranges::count(OptionKeys(), name, &OptionKey::name) > 0) {
+      values_.erase(name);
+    }
+  }
+  const FlagValue* model = Find("model");
+  if (model == nullptr) return;
+  if (HasModelOption(options)) return SetOption(options, "model.path", model->Text());
+  SetOptionFromJson(options, "model", *model);
+}
+
+void SpeculationFlags::ChooseProposer(Config& config) {
   const FlagValue* method = Find("method");
   const FlagValue* model = Find("model");
   if (method == nullptr && model == nullptr) return;
-  if (method != nullptr && !PluginFor(*method).empty())
-    return ChoosePlugin(PluginFor(*method), config);
+  if (const std::string_view plugin = method ? PluginFor(*method) : ""; !plugin.empty()) {
+    return ChoosePlugin(plugin, config);
+  }
   std::string_view type = ChooseProposerType(method, model);
   // Any other head is recognized by its tensors, at start.
   const bool has_head_keys = Find("tree_nodes") || Find("tree_width") || Find("taps");
@@ -325,7 +354,7 @@ void SpeculationFlags::SetPluginOptions(Config& config, Notes& notes) const {
     }
   }
   if (!share_load_format_ && Find("model") == nullptr) return;
-  for (Any* options : OptionsOf(config, {kDraftModel, kEagle})) {
+  for (Any* options : OptionsOf(config, {kAnyWithModel})) {
     SetOption(*options, "model.load_format", std::to_string(config.model().load_format()));
   }
 }
@@ -347,7 +376,7 @@ void SpeculationFlags::SetDraftQuantizer(Config& config, Notes& notes) const {
   constexpr std::string_view kField = "model.quantizer";
   const FlagValue* method = Find("quantization");
   if (method == nullptr) return;
-  const std::vector<Any*> drafts = OptionsOf(config, {kDraftModel, kEagle});
+  const std::vector<Any*> drafts = OptionsOf(config, {kAnyWithModel});
   for (Any* options : drafts) {
     SetInnerOptions(*options, kField, ChooseQuantizer(*method, GetInnerOptions(*options, kField)));
   }
@@ -358,7 +387,11 @@ void SpeculationFlags::SetDraftQuantizer(Config& config, Notes& notes) const {
 
 void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {
   if (const FlagValue* tokens = Find("num_speculative_tokens")) {
-    if (config.proposers().empty()) throw Error(tokens->source + " needs --speculative-model");
+    if (config.proposers().empty()) {
+      notes.push_back(tokens->source +
+                      " bounds only drafts from predictions and grammars: there is no "
+                      "--speculative-model");
+    }
     config.mutable_engine()->set_num_speculative_tokens(tokens->Int(1));
   }
   for (const auto& [key, set] :

@@ -28,20 +28,21 @@ class SpeculationFlags {
   void SetDefault(const std::string& key, const FlagValue& value) { defaults_[key] = value; }
 
   // Sets the keys of a --speculative-config object.
-  void SetFromJson(const FlagValue& value, Notes& notes);
+  void SetFromJson(const FlagValue& value);
 
   // Has draft models load as the target does.
   void ShareLoadFormat() { share_load_format_ = true; }
 
   // A model or a method replaces the proposers of `config`; other keys adjust those that it has.
   // The shipped plugins must be loaded, since they define the options.
-  void ApplyTo(Config& config, Notes& notes) const;
+  void ApplyTo(Config& config, Notes& notes);
 
  private:
   const FlagValue* Find(const std::string& key) const;
   std::string_view PluginFor(const FlagValue& method) const;
-  void ChoosePlugin(std::string_view type, Config& config) const;
-  void ChooseProposer(Config& config) const;
+  void ChoosePlugin(std::string_view type, Config& config);
+  void ChooseProposer(Config& config);
+  void RefuseStrayKeys(Notes& notes) const;
   void ChooseVerifier(Config& config) const;
   void ChooseScheduler(Config& config, Notes& notes) const;
   void SetSyntheticAcceptance(Config& config) const;
@@ -53,8 +54,8 @@ class SpeculationFlags {
   std::map<std::string, FlagValue> values_;
   std::map<std::string, FlagValue> defaults_;
   const PluginRegistry* plugins_ = nullptr;
-  // The keys that are fields of such a proposer's options.
-  std::map<std::string, FlagValue> plugin_fields_;
+  // All keys of --speculative-config. Some may be fields of such a proposer's options.
+  std::map<std::string, FlagValue> json_keys_;
   bool share_load_format_ = false;
 };
 

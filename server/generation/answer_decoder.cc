@@ -54,11 +54,9 @@ AnswerPiece AnswerDecoder::Push(const Progress& progress) {
 void AnswerDecoder::Count(const Progress& progress, int64_t kept_tokens) {
   // A step's accepted tokens come first, so a cut keeps at most this many of them.
   const int64_t most_accepted = counts_.speculation.accepted_tokens + kept_tokens;
-  if (progress.draft.source == DraftSource::kPrediction) {
-    const int64_t accepted = std::min<int64_t>(progress.draft.accepted, kept_tokens);
-    counts_.accepted_predictions += accepted;
-    counts_.rejected_predictions += progress.draft.verified - accepted;
-  }
+  const int64_t predicted_rightly = std::min<int64_t>(progress.predicted_rightly, kept_tokens);
+  counts_.accepted_predictions += predicted_rightly;
+  counts_.rejected_predictions += progress.predicted - predicted_rightly;
   counts_.tokens += kept_tokens;
   counts_.speculation = progress.speculation;
   counts_.speculation.accepted_tokens =

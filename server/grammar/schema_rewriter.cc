@@ -192,10 +192,26 @@ void Rewriter::LimitKeyCount(const Node& node, json::object& out) {
   }
 }
 
+// The only keys that it may have, if `propertyNames` lists them.
+std::optional<std::set<std::string>> Rewriter::NamedKeys(const Node& node) {
+  const json::value* names = node.Find("propertyNames");
+  if (names == nullptr) return std::nullopt;
+  const Node key = document_->Resolve(document_->Child(node, *names, "propertyNames"));
+  if (!key.Has("enum") || key.keywords.size() > (key.Has("type") ? 2U : 1U)) {
+    node.Refuse("beside properties or required, propertyNames must be an enum and no more");
+  }
+  budget_.SpendEnumValues(key, key.Array("enum").size());
+  std::set<std::string> keys;
+  for (const json::value& name : key.Array("enum")) {
+    if (name.is_string() && (key.AllowedTypes() & kString) != 0) keys.emplace(name.get_string());
+  }
+  return keys;
+}
+
 // Returns whether every required property can have a value.
 bool Rewriter::AddProperties(const Node& node, json::object& out) {
-  if (node.Has("patternProperties") || node.Has("propertyNames")) {
-    node.Refuse("patternProperties and propertyNames cannot go with properties or required");
+  if (node.Has("patternProperties")) {
+    node.Refuse("patternProperties cannot go with properties or required");
   }
   const json::value* others = node.Find("additionalProperties");
   json::object schemas = node.Object("properties");
@@ -204,16 +220,22 @@ bool Rewriter::AddProperties(const Node& node, json::object& out) {
     required.insert(name);
     schemas.emplace(name, OrTrue(others));
   }
+  const std::optional<std::set<std::string>> named = NamedKeys(node);
+  if (named) {
+    for (const std::string& name : *named) schemas.emplace(name, OrTrue(others));
+  }
   if (schemas.size() > kMaxProperties) {
     node.Refuse(fmt::format("an object may have at most {} properties", kMaxProperties));
   }
   // Other keys are written only if the schema asks for them.
-  bool open = others != nullptr;
+  bool open = others != nullptr && !named;
   json::object properties;
   for (const auto& [key, schema] : schemas) {
     const std::string name(key);
     CheckLiteral(node, name);
-    json::value property = RewriteChild(node, schema, "properties/" + name);
+    json::value property = named && !named->contains(name)
+                               ? json::value(false)
+                               : RewriteChild(node, schema, "properties/" + name);
     if (property == false && required.contains(name)) return false;
     open = open && property != false && IsPlainKey(name);
     if (property != false) properties[name] = std::move(property);

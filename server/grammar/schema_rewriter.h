@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -30,6 +31,7 @@ class Rewriter {
   json::value RewriteReference(const Node& node);
   json::value RewriteArray(const Node& node);
   json::value RewriteObject(const Node& node);
+  std::optional<std::set<std::string>> NamedKeys(const Node& node);
   bool AddProperties(const Node& node, json::object& out);
   void LimitKeyCount(const Node& node, json::object& out);
   void AddFreeKeys(const Node& node, json::object& out);

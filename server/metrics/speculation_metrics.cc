@@ -58,8 +58,7 @@ DraftTally& DraftTally::operator+=(const DraftTally& other) {
 SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
     : draft_depth_(facts.limits.draft_depth),
       drafts_(set.Counter("vllm:spec_decode_num_drafts_total", "Drafts that were verified.")),
-      proposed_(
-          set.Counter("vllm:spec_decode_num_draft_tokens_total", "Tokens that proposers drafted.")),
+      proposed_(set.Counter("vllm:spec_decode_num_draft_tokens_total", "Drafted tokens.")),
       verified_(set.Counter("vllm:spec_decode_num_verified_tokens_total",
                             "Drafted tokens that the target scored.")),
       accepted_(set.Counter("vllm:spec_decode_num_accepted_tokens_total",

@@ -116,8 +116,6 @@ void CheckTotals(const std::vector<Prompt>& prompts, int per_prompt, const Reque
   for (const Prompt& prompt : prompts) tokens += per_prompt * std::ssize(prompt.tokens);
   require(per_prompt * std::ssize(prompts), kMaxChoices, "choices");
   require(tokens, kMaxPromptTokens, "tokens");
-  require(per_prompt * std::ssize(prompts) * std::ssize(common.prediction), kMaxPromptTokens,
-          "predicted tokens");
   if (common.prompt_logprobs) {
     require(tokens * (2 + *common.prompt_logprobs), kMaxLogprobs, "prompt logprobs");
   }

@@ -5,6 +5,7 @@
 #include <boost/algorithm/string/trim.hpp>
 #include <boost/json/parse.hpp>
 
+#include "core/prediction.h"
 #include "server/openai/api_error.h"
 #include "server/openai/request_limits.h"
 #include "server/openai/tool_fields.h"
@@ -86,7 +87,6 @@ json::object ReadTemplateVariables(const Field& body, const TextModel& model) {
     variables["documents"] = documents->Array();
   }
   json::array messages = ReadMessages(body.Require("messages"));
-  ReadToolUse(body);  // Refuses malformed tools.
   const json::array tools = body.Find("tools") ? body.Require("tools").Array() : json::array();
   if (!model.style.template_has_tools) {
     messages = WithToolsAsText(messages, tools, model.style.call_form);
@@ -176,7 +176,7 @@ std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& mo
   return prompts;
 }
 
-std::vector<TokenId> ReadPrediction(const Field& body, const TextModel& model) {
+std::shared_ptr<const Prediction> ReadPrediction(const Field& body, const TextModel& model) {
   const std::optional<Field> field = body.Find("prediction");
   if (!field) return {};
   if (const auto type = field->Find("type"); type && type->Json() != "content") {
@@ -185,7 +185,7 @@ std::vector<TokenId> ReadPrediction(const Field& body, const TextModel& model) {
   std::vector<TokenId> tokens = model.tokenizer.Encode(ReadContent(field->Require("content"), ""),
                                                        /*add_special_tokens=*/false);
   if (std::ssize(tokens) > model.context) tokens.resize(model.context);
-  return tokens;
+  return std::make_shared<Prediction>(std::move(tokens));
 }
 
 std::vector<TokenId> ReadTokenIds(const Field& field, const TextModel& model) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,12 +19,14 @@ struct Prompt {
 };
 
 // What a request's body asks the model to continue. All throw Error, fit to show to the client.
+
+// ReadToolUse must have passed it.
 Prompt ReadChatPrompt(const Field& body, const TextModel& model);
 // At least one.
 std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model);
 
-// The tokens of `prediction`, as far as an answer could reach. None if it is absent.
-std::vector<TokenId> ReadPrediction(const Field& body, const TextModel& model);
+// The field `prediction`, as far as an answer could reach. Null if it is absent.
+std::shared_ptr<const Prediction> ReadPrediction(const Field& body, const TextModel& model);
 
 // Reads an array of the model's token ids.
 std::vector<TokenId> ReadTokenIds(const Field& field, const TextModel& model);

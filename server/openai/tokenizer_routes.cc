@@ -4,6 +4,7 @@
 #include <boost/json/value.hpp>
 
 #include "server/openai/prompt.h"
+#include "server/openai/tool_fields.h"
 #include "server/openai/unsupported_fields.h"
 
 namespace outrider {
@@ -12,6 +13,7 @@ namespace json = boost::json;
 
 std::string Tokenize(const Field& body, const TextModel& model) {
   RefuseUnsupportedFields(body);
+  ReadToolUse(body);  // Refuses malformed tools.
   const bool spell = body.BoolOr("return_token_strs", false);
   const std::vector<TokenId> tokens =
       body.Find("messages") ? ReadChatPrompt(body, model).tokens

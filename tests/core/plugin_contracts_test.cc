@@ -182,6 +182,58 @@ BOOST_FIXTURE_TEST_CASE(AProposerThatThrowsYieldsToTheNext, Plain) {
   BOOST_TEST(rig.Start().Stats().proposer_faults > 0);
 }
 
+BOOST_FIXTURE_TEST_CASE(AnExceptionForOneRequestCostsNoOtherItsDraft, Plain) {
+  EngineRig rig;
+  WithDrafting(rig, [&](const Request& request, auto history, DraftBuilder& draft) {
+    Shifted(expected, 0)(request, history, draft);
+    if (request.id == 0) throw std::runtime_error("broken");
+  });
+  const Answers answers = rig.Run(requests);
+  EngineRig sound;
+  const Answers undisturbed = WithDrafting(sound, Shifted(expected, 0)).Run(requests);
+  CheckSameTokens(answers, expected);
+  BOOST_TEST(answers.at(0).speculation.drafted_tokens == 0);
+  BOOST_TEST(answers.at(1).speculation.steps == undisturbed.at(1).speculation.steps);
+  BOOST_TEST(rig.Start().Stats().proposer_faults > 0);
+}
+
+BOOST_FIXTURE_TEST_CASE(TheFirstConfidentDraftIsUsedOrElseTheLast, Plain) {
+  // A negative confidence stands for no draft.
+  const auto users = [&](std::initializer_list<float> confidences) {
+    EngineRig rig;
+    for (const float confidence : confidences) {
+      WithDrafting(rig, [=, this](const Request& request, auto history, DraftBuilder& draft) {
+        if (confidence >= 0) draft.Append(Future(expected, request, history).front(), confidence);
+      });
+    }
+    std::set<int> used;
+    rig.after_step = [&](Engine& /*engine*/, std::span<const Progress> progress) {
+      for (const Progress& one : progress) {
+        BOOST_TEST(one.draft.first_token == one.tokens.front());
+        if (one.draft.verified > 0) used.insert(one.draft.proposer);
+      }
+    };
+    CheckSameTokens(rig.Run(requests), expected);
+    return used;
+  };
+  BOOST_TEST(users({0.6F, 0.9F}) == std::set{0});
+  BOOST_TEST(users({0.4F, 0.1F}) == std::set{1});
+  BOOST_TEST(users({0.4F, 0.6F, 0.9F}) == std::set{1});
+  BOOST_TEST(users({0.4F, -1, -1}) == std::set{0});
+}
+
+BOOST_FIXTURE_TEST_CASE(LeadingProposersCanBeAskedAlone, Plain) {
+  EngineRig rig;
+  WithDrafting(rig, Shifted(expected, 0));
+  WithDrafting(rig, [](auto&&...) { BOOST_ERROR("the last one was asked"); });
+  WithTampering(rig, {[](StepPlan& plan) {
+                  for (Assignment& one : plan.run) one.lead_depth = std::exchange(one.depth, 0);
+                }});
+  const Answers answers = rig.Run(requests);
+  CheckSameTokens(answers, expected);
+  BOOST_TEST(Total(answers).accepted_tokens > 2 * Total(answers).steps);
+}
+
 BOOST_FIXTURE_TEST_CASE(ADeviceFailureIsNotSwallowed, Plain) {
   EngineRig rig;
   WithDrafting(rig, [](auto&&...) { throw DeviceError("the card fell off the bus"); });

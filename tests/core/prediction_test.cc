@@ -5,6 +5,7 @@
 
 #include "outrider/noise.h"
 #include "tests/support/engine_rig.h"
+#include "tests/support/test_proposers.h"
 
 namespace outrider::test {
 namespace {
@@ -30,7 +31,8 @@ struct Guesses {
 
 // Of the next token, after each token of the answer.
 Guesses Follow(const Tokens& prediction, const Tokens& answer) {
-  PredictionFollower follower(prediction);
+  const Prediction indexed(prediction);
+  PredictionFollower follower(indexed);
   Guesses guesses;
   for (size_t length = 1; length < answer.size(); ++length) {
     follower.Advance(std::span(answer).first(length));
@@ -71,15 +73,45 @@ BOOST_AUTO_TEST_CASE(AnUnrelatedTextIsSeldomDrafted) {
   BOOST_TEST(Follow(prediction, answer).wrong < 60);
 }
 
+BOOST_AUTO_TEST_CASE(MatchesThatSoonBreakAreNoLongerTrustedUntilOneHolds) {
+  Tokens answer;
+  for (int i = 0; i < 50; ++i) answer = Join({answer, Run(i * 37 % 250, 5), Run(1000, 2)});
+  BOOST_TEST(Follow(Run(0, 300), answer).wrong <= 3);
+  BOOST_TEST(Follow(Run(0, 300), Join({answer, Run(0, 100), {1000}, Run(101, 99)})).right >= 188);
+}
+
+BOOST_AUTO_TEST_CASE(PredictedTokensCountEvenIfAProposerDraftsThemToo) {
+  Request request = GreedyRequest(0, 10, 24);
+  const Answers expected = EngineRig().Run({request});
+  request.prediction = std::make_shared<Prediction>(expected.at(0).tokens);
+  EngineRig rig;
+  // It waits until the prediction is found, and then drafts further than that would.
+  WithDrafting(rig.With("engine { num_speculative_tokens: 20 }"),
+               [&](const Request& same, std::span<const TokenId> history, DraftBuilder& draft) {
+                 if (history.size() >= same.prompt.size() + 4)
+                   Shifted(expected, 0)(same, history, draft);
+               });
+  int predicted = 0;
+  rig.after_step = [&](Engine& /*engine*/, std::span<const Progress> progress) {
+    for (const Progress& one : progress) {
+      BOOST_TEST(one.predicted == one.predicted_rightly);
+      if (one.draft.source == DraftSource::kProposer) predicted += one.predicted;
+    }
+  };
+  rig.RunOne(request);
+  BOOST_TEST(predicted > 0);
+}
+
 BOOST_AUTO_TEST_CASE(TheAnswerStaysTheSame) {
   std::vector<Request> requests = MixedRequests(12);
   const Answers expected = EngineRig().RunOneByOne(requests);
   int64_t tokens = 0;
   for (Request& request : requests) {
-    request.prediction = expected.at(request.id).tokens;
-    tokens += std::ssize(request.prediction);
-    request.prediction[10 + request.id] ^= 1;
-    if (request.id % 2 == 0) request.prediction.erase(request.prediction.begin() + 25);
+    Tokens prediction = expected.at(request.id).tokens;
+    tokens += std::ssize(prediction);
+    prediction[10 + request.id] ^= 1;
+    if (request.id % 2 == 0) prediction.erase(prediction.begin() + 25);
+    request.prediction = std::make_shared<Prediction>(prediction);
   }
   CheckEverySituation(requests, expected, [](EngineRig&) {});
   CheckEverySituation(requests, expected,

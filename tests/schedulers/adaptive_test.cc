@@ -245,6 +245,31 @@ BOOST_AUTO_TEST_CASE(AProposersConfidenceIsCorrected) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(AListIsAsFastAsTheBetterOfItsProposers) {
+  for (const Machine& model : {Machine::WithDraftModel(), Machine::Cpu()}) {
+    Machine list = model;
+    list.has_leader = true;
+    Machine leader = model;
+    leader.pass_weights = leader.pass_row = leader.pass_key = 0;
+    leader.catches_up = false;
+    for (const int streams : {1, 8, std::min(64, model.limits.requests)}) {
+      for (const auto& [rate, lead_rate] :
+           {std::pair{0.2, 0.9}, {0.8, 0.9}, {0.8, 0.3}, {0.2, 0.2}}) {
+        Client both = Accepting(rate);
+        both.lead_offers = 0.4;
+        both.lead_rate = lead_rate;
+        Client led = Accepting(lead_rate);
+        led.offers = [](int /*tokens*/) { return 0.4; };
+        const auto serve = [&](const Machine& machine, const Client& client) {
+          return Serve({machine, kDepth}, streams, [&](int /*index*/) { return client; }).rate;
+        };
+        BOOST_TEST_INFO_SCOPE(streams << " streams, rates " << lead_rate << " and " << rate);
+        BOOST_TEST(serve(list, both) > 0.97 * std::max(serve(model, both), serve(leader, led)));
+      }
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(NobodyStarves) {
   Machine machine = Machine::WithDraftModel();
   machine.limits = {.rows = 128, .logit_rows = 128, .requests = 40, .context = 16384};

@@ -16,6 +16,13 @@ namespace {
 
 constexpr int kPages = 30000;
 
+void MakeChain(int depth, double stated_rate, Draft& draft) {
+  for (draft.size = 0; draft.size <= depth; ++draft.size) {
+    draft.parent[draft.size] = draft.size - 1;
+    draft.confidence[draft.size] = static_cast<float>(std::pow(stated_rate, draft.size));
+  }
+}
+
 // Bound by reading weights for few rows and by arithmetic for many, with a soft knee between.
 double Products(double weights, double arithmetic) {
   return std::cbrt(std::pow(weights, 3) + std::pow(arithmetic, 3));
@@ -69,7 +76,7 @@ std::optional<StepTimes> Simulation::Time(std::span<const TrialRequest> requests
   return times;
 }
 
-StepTimes Simulation::Cost(std::span<const TrialRequest> work) {
+StepTimes Simulation::Cost(std::span<const TrialRequest> work, bool leads) {
   int rows = 0;
   int logit_rows = 0;
   double keys = 0;
@@ -78,7 +85,7 @@ StepTimes Simulation::Cost(std::span<const TrialRequest> work) {
     logit_rows += one.nodes;
     keys += one.length;
   }
-  double proposing = 0;
+  double proposing = leads ? 0.03 : 0;
   for (int pass = 0; pass < depth_; ++pass) {
     int pass_rows = 0;
     double pass_keys = 0;
@@ -120,6 +127,7 @@ RequestView Simulation::View(const Simulated& one) const {
                              one.client.max_draft_tokens.value_or(depth_),
                              one.client.answer_tokens - one.Answered() - 1});
   view.max_nodes = view.max_depth + 1;
+  if (machine.has_leader) view.lead_depth = view.max_depth;
   if (machine.catches_up && view.max_depth > 0) view.backlog = one.length - one.caught_up;
   return view;
 }
@@ -127,6 +135,28 @@ RequestView Simulation::View(const Simulated& one) const {
 // A token is as easy to guess whenever it is tried, so that runs differ only by their choices.
 double Simulation::Uniform(const Simulated& one, int position, int use) const {
   return UniformFromBits(RandomBits(RandomBits(one.request.id, use), position));
+}
+
+// Returns whether there is a draft. `report` gets the depth and the rows of the last proposer.
+bool Simulation::Propose(Simulated& one, const Assignment& assignment, DraftChoice& choice,
+                         Draft& draft, RequestReport& report) {
+  const Client& client = one.client;
+  const int lead_depth = std::max(assignment.depth, assignment.lead_depth);
+  if (machine.has_leader && lead_depth > 0 && Uniform(one, one.length, 0) < client.lead_offers) {
+    MakeChain(lead_depth, client.lead_rate, draft);
+    // The target's token is always 0.
+    draft.token[1] = Uniform(one, one.length, 1) < client.lead_rate ? 0 : 1;
+    choice = {assignment.id, 0, &draft, draft.size, false, true};
+    if (scheduler_->IsConfident(choice)) return true;
+  }
+  report.planned_depth = assignment.catch_up == View(one).backlog ? assignment.depth : 0;
+  one.caught_up += report.caught_up = assignment.catch_up;
+  if (report.planned_depth > 0 && Uniform(one, one.length, 0) < client.offers(one.Answered())) {
+    MakeChain(report.planned_depth,
+              client.stated_rate < 0 ? client.rate(one.Answered()) : client.stated_rate, draft);
+    choice = {assignment.id, machine.has_leader ? 1 : 0, &draft, draft.size};
+  }
+  return draft.size > 1;
 }
 
 const StepRecord& Simulation::Step() {
@@ -142,44 +172,38 @@ const StepRecord& Simulation::Step() {
   std::vector<Draft> drafts(plan.run.size());
   std::vector<DraftChoice> choices;
   int planned_rows = 0;
+  bool leads = false;
   for (const Assignment& assignment : plan.run) {
     Simulated& one = **std::ranges::lower_bound(
         requests_, assignment.id, {}, [](const auto& other) { return other->request.id; });
     const RequestView view = View(one);
     if (assignment.depth > view.max_depth || assignment.nodes > view.max_nodes ||
-        assignment.catch_up > view.backlog) {
+        assignment.catch_up > view.backlog || assignment.lead_depth > view.lead_depth) {
       BOOST_FAIL("an assignment is too large");
     }
     planned_rows += assignment.tokens + assignment.nodes - 1;
     one.running = true;
-    one.caught_up += assignment.catch_up;
-    const int depth = assignment.catch_up == view.backlog ? assignment.depth : 0;
-    Draft& draft = drafts[members.size()];
-    members.push_back(&one);
-    work.push_back(
-        {one.computed + assignment.tokens, assignment.tokens, depth, 1, assignment.catch_up});
-    reports.push_back(
-        {.id = assignment.id, .planned_depth = depth, .caught_up = assignment.catch_up});
-    if (depth == 0 || Uniform(one, one.length, 0) >= one.client.offers(one.Answered())) continue;
-    const double stated = one.client.stated_rate;
-    for (draft.size = 0; draft.size <= depth; ++draft.size) {
-      draft.parent[draft.size] = draft.size - 1;
-      draft.confidence[draft.size] = static_cast<float>(
-          std::pow(stated < 0 ? one.client.rate(one.Answered()) : stated, draft.size));
+    leads |= assignment.lead_depth > 0;
+    RequestReport& report =
+        reports.emplace_back(RequestReport{.id = assignment.id, .first_token = 0});
+    if (DraftChoice choice; Propose(one, assignment, choice, drafts[members.size()], report)) {
+      choices.push_back(choice);
     }
-    choices.push_back({assignment.id, 0, &draft, draft.size});
+    members.push_back(&one);
+    work.push_back({one.computed + assignment.tokens, assignment.tokens, report.planned_depth, 1,
+                    report.caught_up});
   }
   if (plan.run.empty() || planned_rows > machine.limits.rows) BOOST_FAIL("the plan is invalid");
   if (!choices.empty()) scheduler_->Trim(choices);
   for (const DraftChoice& choice : choices) {
     const auto index = choice.draft - drafts.data();
     work[index].nodes = choice.keep;
-    reports[index].proposer = 0;
+    reports[index].proposer = choice.proposer;
     reports[index].proposed = choice.draft->size - 1;
     reports[index].verified = choice.keep - 1;
   }
 
-  const StepTimes times = Cost(work);
+  const StepTimes times = Cost(work, leads);
   StepRecord& record = steps.emplace_back(StepRecord{.ms = times.seconds * 1e3});
   now_ += record.ms;
   for (size_t i = 0; i < members.size(); ++i) {
@@ -188,8 +212,10 @@ const StepRecord& Simulation::Step() {
     record.has_prompt |= one.Answered() == 0;
     one.computed += work[i].tokens;
     if (one.computed < one.length) continue;
+    const bool led = machine.has_leader && report.proposer == 0;
+    const double rate = led ? one.client.lead_rate : one.client.rate(one.Answered());
     while (report.accepted < report.verified &&
-           Uniform(one, one.length + report.accepted, 1) < one.client.rate(one.Answered())) {
+           Uniform(one, one.length + report.accepted, 1) < rate) {
       report.last_node = ++report.accepted;
     }
     if (one.Answered() == 0) one.first_token = now_;

@@ -34,6 +34,8 @@ struct Machine {
   double pass_row = 0.0012;
   double pass_key = 1.5e-6;
   bool catches_up = false;
+  // Whether another proposer, which costs next to nothing, comes before it.
+  bool has_leader = false;
   // The proposer does nothing for a longer text.
   int draft_context = INT_MAX;
   // Multiplies all of them, and the share by which each step's time varies.
@@ -53,6 +55,9 @@ struct Client {
   double stated_rate = -1;
   std::optional<int> max_draft_tokens;
   bool fixed = false;
+  // For the leader: the chance that it offers a draft, and that of each guess.
+  double lead_offers = 0;
+  double lead_rate = 0;
 };
 
 inline Client Accepting(double rate) {
@@ -113,8 +118,10 @@ class Simulation final : private StepTimer {
   };
 
   std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
-  StepTimes Cost(std::span<const TrialRequest> work);
+  StepTimes Cost(std::span<const TrialRequest> work, bool leads = false);
   RequestView View(const Simulated& one) const;
+  bool Propose(Simulated& one, const Assignment& assignment, DraftChoice& choice, Draft& draft,
+               RequestReport& report);
   double Uniform(const Simulated& one, int position, int use) const;
 
   int depth_;

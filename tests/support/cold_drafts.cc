@@ -5,16 +5,11 @@
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
 
+#include "core/draft_tree.h"
 #include "tests/support/test_proposers.h"
 
 namespace outrider::test {
 namespace {
-
-bool SameDraft(const Draft& a, const Draft& b) {
-  return a.size == b.size && std::equal(a.token, a.token + a.size, b.token) &&
-         std::equal(a.parent, a.parent + a.size, b.parent) &&
-         std::equal(a.confidence, a.confidence + a.size, b.confidence);
-}
 
 class ColdRuns {
  public:
@@ -43,7 +38,7 @@ class ColdRuns {
     BOOST_TEST_INFO_SCOPE("request " << seen.id << " at length " << seen.length);
     const SeenDraft& cold = Run(seen);
     if (cold.nodes != seen.nodes) return false;
-    BOOST_TEST(SameDraft(seen.draft, cold.draft));
+    BOOST_TEST(SameGuesses(seen.draft, cold.draft));
     BOOST_TEST(seen.draft.confidence[1] > 0);
     return true;
   }

@@ -1,4 +1,4 @@
-"""What tools/quickstart passes to the server, with stand-ins for set-up and serving."""
+"""tools/quickstart: for real in a clone, and with stand-ins for what it passes to the server."""
 
 import os
 import shlex
@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from support.server import Server
 
 TOOLS = Path(__file__).resolve().parents[2] / "tools"
 
@@ -102,14 +104,22 @@ def test_other_flags_keep_the_defaults(served, line):
 
 
 @pytest.mark.parametrize(
-    "line", ["--speculative-model draft", "--speculative_config={}", "--port 0 -sc {}"]
+    "line",
+    [
+        "--speculative-model draft",
+        "--speculative_config={}",
+        "--port 0 -sc {}",
+        "--spec-method ngram",
+        "--spec-model draft",
+    ],
 )
 def test_own_speculation_keeps_only_the_model(served, line):
     assert served(*line.split()) == served()[:1] + line.split()
 
 
-def test_own_draft_length_keeps_the_proposer(served):
-    flags = ["--num-speculative-tokens", "9"]
+@pytest.mark.parametrize("flag", ["--num-speculative-tokens", "--spec-tokens"])
+def test_own_draft_length_keeps_the_proposer(served, flag):
+    flags = [flag, "9"]
     assert served(*flags) == served()[:3] + flags
 
 
@@ -125,3 +135,23 @@ def test_a_failed_build_serves_nothing(quickstart):
     result = quickstart(builds=False)
     assert result.returncode != 0
     assert result.stdout == ""
+
+
+def test_a_clone_builds_and_serves(build_dir, smollm2, tmp_path, monkeypatch):
+    if not (build_dir / "build.ninja").exists():
+        pytest.skip("only the programs of a build are here")
+    # The flags of the tests' own build, so that ccache has every object.
+    monkeypatch.setenv("OUTRIDER_WERROR", "ON")
+    clone = tmp_path / "outrider"
+    subprocess.run(["git", "clone", "--quiet", TOOLS.parent.as_uri(), clone], check=True)
+    flags = [smollm2("135M"), "--spec-method", "ngram", "--device", "cpu", "--max-model-len", "256"]
+    # On its own, since building may take longer than a server may to start.
+    subprocess.run([clone / "tools/quickstart", *flags, "--print-config"], check=True)
+    # It takes the place of the program and its command.
+    launcher = ["bash", "-c", 'exec "$0" "${@:3}"', clone / "tools/quickstart"]
+    with Server(clone / "build", *flags, launcher=launcher) as server:
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        answer = server.client.chat.completions.create(
+            model=server.model, messages=question, temperature=0, max_tokens=16
+        )
+        assert "Paris" in answer.choices[0].message.content

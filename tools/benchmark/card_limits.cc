@@ -5,6 +5,7 @@
 #include <memory>
 #include <numeric>
 
+#include "core/time_marks.h"
 #include "outrider/error.h"
 #include "outrider/operations.h"
 #include "runtime/checkpoint/dummy_checkpoint.h"
@@ -36,11 +37,11 @@ std::vector<Product> ProductsOf(const ModelShape& shape) {
 double MedianSeconds(Device& device, const std::function<void()>& work) {
   std::vector<double> seconds;
   for (int run = 0; run < 21; ++run) {
-    device.MarkTime(0);
+    TimeMarks(device).Set(0);
     work();
-    device.MarkTime(1);
+    TimeMarks(device).Set(1);
     device.Wait();
-    seconds.push_back(device.SecondsBetween(0, 1));
+    seconds.push_back(TimeMarks(device).SecondsBetween(0, 1));
   }
   return Median(seconds);
 }

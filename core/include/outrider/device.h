@@ -33,6 +33,8 @@ struct MemoryInfo {
   size_t free_bytes = 0;
   // What Device::Allocate has handed out, and not got back.
   size_t allocated_bytes = 0;
+  // How often it has handed out any.
+  int64_t allocations = 0;
 };
 
 // A GPU, or the CPU, with one in-order queue of work. The CPU device runs work as it is queued, and
@@ -42,8 +44,6 @@ struct MemoryInfo {
 // method throws DeviceError if the device fails.
 class Device {
  public:
-  static constexpr int kTimeMarks = 8;
-
   virtual ~Device() = default;
 
   virtual DeviceKind Kind() const = 0;
@@ -84,14 +84,18 @@ class Device {
   // It never falls as `rows` rises, and a bucket is its own bucket. The CPU pads nothing.
   virtual int RowBucket(int rows) const = 0;
 
-  // Notes when the queue gets here, as one of kTimeMarks marks. For the engine and benchmarks.
-  virtual void MarkTime(int mark) = 0;
-  // Valid once a Wait has followed both marks.
-  virtual double SecondsBetween(int first_mark, int second_mark) = 0;
-
   // Names a stretch of the host's work for profilers, as an NVTX range on a GPU. Ranges nest.
   virtual void BeginRange(const char* /*name*/) noexcept {}
   virtual void EndRange() noexcept {}
+
+ protected:
+  static constexpr int kTimeMarks = 8;
+
+ private:
+  // The engine times its steps with these.
+  friend class TimeMarks;
+  virtual void MarkTime(int mark) = 0;
+  virtual double SecondsBetween(int first_mark, int second_mark) = 0;
 };
 
 // Owns zeroed device memory for `size` elements.

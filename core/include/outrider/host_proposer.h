@@ -38,7 +38,8 @@ class HostProposer : public Proposer {
  public:
   explicit HostProposer(Device& device) : device_(device) {}
 
-  // `history` is the prompt and the answer so far. Add nothing to decline.
+  // `history` is the prompt and the answer so far. Add nothing to decline. An exception costs this
+  // request its draft.
   virtual void Propose(const Request& request, std::span<const TokenId> history,
                        DraftBuilder& draft) = 0;
 

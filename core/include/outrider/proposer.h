@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <vector>
 
@@ -60,6 +61,8 @@ struct ProposeOutput {
   Draft* drafts = nullptr;
   // Host memory, empty unless the proposer sets it.
   std::span<DraftProbabilities> probabilities;
+  // Likewise. To set one costs that item's draft, where an exception costs the whole batch's.
+  std::span<std::exception_ptr> failures;
 };
 
 // The rows of one request that the target computed and the engine kept.

@@ -12,7 +12,9 @@
 
 namespace outrider {
 
+// These two are opaque to plugins.
 class Constraint;
+class Prediction;
 
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kMaxTokenBiases = 4096;
@@ -68,8 +70,8 @@ struct Request {
   std::vector<TokenBias> logit_bias;
   // If set, a grammar that the answer follows. Plugins meet it as LogitEdits::allowed.
   std::shared_ptr<const Constraint> constraint;
-  // What the client expects the answer to be. The engine drafts from it.
-  std::vector<TokenId> prediction;
+  // If set, what the client expects the answer to be. The engine drafts from it.
+  std::shared_ptr<const Prediction> prediction;
   // If set, each token comes with its log-probability and this many of the likeliest, from the
   // target's raw logits. At most kMaxTopLogprobs.
   std::optional<int> top_logprobs;

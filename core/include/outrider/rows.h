@@ -25,15 +25,6 @@ struct Row {
 // A row of plain text, which sees itself and all before it.
 constexpr Row CausalRow(int position) { return {position, position, position + 1, 0}; }
 
-// Whether a mask has as many bits as a row's own, and none above them.
-OUTRIDER_HOST_DEVICE constexpr bool StandsInFor(uint64_t mask, uint64_t own) {
-  uint64_t reach = own;
-  for (int shift = 1; shift < 64; shift *= 2) reach |= reach >> shift;
-  if (mask > reach) return false;
-  for (; mask != 0 && own != 0; own &= own - 1) mask &= mask - 1;
-  return mask == own;
-}
-
 // The part of a RaggedRows that belongs to one request.
 struct RowGroup {
   int32_t first_row = 0;
@@ -48,7 +39,8 @@ struct RaggedRows {
   std::vector<RowGroup> groups;
   std::vector<PageId> pages;
   // Optional, for trees that grow on the device: device memory with a mask for each row, which is
-  // read when the queue gets there. One that fails StandsInFor is ignored.
+  // read when the queue gets there. It is ignored unless it has as many bits as the row's own,
+  // and none above them.
   const uint64_t* device_masks = nullptr;
 
   int Size() const { return static_cast<int>(rows.size()); }

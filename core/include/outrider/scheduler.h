@@ -31,6 +31,9 @@ struct RequestView {
   // needs no proposer and no `depth`, only `nodes`: up to one more than this, even past
   // `max_nodes`.
   int free_tokens = 0;
+  // As `max_depth`, for the leading proposers alone: those at the head of the list, short of its
+  // last, that need no catching up. N-grams before a draft model are one.
+  int lead_depth = 0;
 
   // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
   int LogitRows(int tokens, int nodes) const {
@@ -58,6 +61,8 @@ struct Assignment {
   int nodes = 1;
   // Rows that proposers may spend on the backlog. One that stays behind does not draft.
   int catch_up = 0;
+  // Leading proposers draft this far, if it is more than `depth`. So they can be asked alone.
+  int lead_depth = 0;
 };
 
 // It must run something, and stay within the pages, slots and PassLimits. The sum of `catch_up` may
@@ -79,6 +84,8 @@ struct DraftChoice {
   // only through confidence[0..i]: tokens, and later confidences, which follow from them, would
   // bias it.
   bool classic_test = false;
+  // See RequestView::lead_depth.
+  bool from_leader = false;
 };
 
 enum class DraftSource { kProposer, kGrammar, kPrediction };
@@ -95,10 +102,12 @@ struct RequestReport {
   int planned_depth = 0;
   // The last node that the verifier accepted, even if the answer ended before it. 0 if none.
   int last_node = 0;
-  // Tokens that proposers caught up on. It is less than planned if an earlier one offered a draft.
+  // Tokens that proposers caught up on. Less than planned after an earlier one's confident draft.
   int caught_up = 0;
   // A free draft takes the place of a proposer's, even of one that the scheduler has trimmed.
   DraftSource source = DraftSource::kProposer;
+  // The first token that the step added to the answer, or -1. It judges drafts that were not used.
+  TokenId first_token = -1;
 };
 
 struct StepTimes {
@@ -120,7 +129,7 @@ struct StepReport {
 };
 
 // A made-up request that has KV for all but the last `tokens` of its `length`. If that is 1, it
-// decodes: proposers catch up on `catch_up` tokens and draft to `depth`, and the target scores
+// decodes: all proposers catch up on `catch_up` tokens and draft to `depth`, and the target scores
 // `nodes` rows whatever they offer.
 struct TrialRequest {
   int length = 2;
@@ -153,6 +162,9 @@ class Scheduler {
   // Called once, before any request, if there is a proposer. `timer` lasts for the call.
   virtual void Calibrate(StepTimer& /*timer*/) {}
   virtual StepPlan Plan(const SchedulerView& view) = 0;
+  // Asked about each draft from a proposer that is not the list's last. If the answer is no, later
+  // proposers are asked too, and the last draft that is offered is used.
+  virtual bool IsConfident(const DraftChoice& offer) { return offer.draft->confidence[1] > 0.5F; }
   // The drafts are in the order of StepPlan::run.
   virtual void Trim(std::span<DraftChoice> /*drafts*/) {}
   virtual void Observe(const StepReport& /*report*/) {}

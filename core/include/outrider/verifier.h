@@ -51,8 +51,9 @@ class Verifier {
   virtual ~Verifier() = default;
 
   virtual VerifierTraits Traits() const = 0;
-  // Called before the scheduler trims a draft. A verifier that knows the chances better than the
-  // proposer may overwrite `confidence`, the draft's own array, with values that never rise.
+  // Called each time before the scheduler sees a draft. A verifier that knows the chances better
+  // than the proposer may overwrite `confidence`, the draft's own array, with values that never
+  // rise.
   virtual void Reassess(const Request& /*request*/, const Draft& /*draft*/,
                         std::span<float> /*confidence*/) const {}
   // `out` is device memory, one for each item.

@@ -9,6 +9,7 @@
 #include "runtime/cuda/kernels/attention.h"
 #include "runtime/cuda/kernels/head_dims.cuh"
 #include "runtime/cuda/kernels/warp_attention.cuh"
+#include "runtime/row_masks.h"
 
 namespace outrider {
 namespace {

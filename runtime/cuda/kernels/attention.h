@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "kernel_parts/queue.h"
 #include "outrider/attention.h"
-#include "outrider/cuda/queue.h"
 #include "outrider/matrix.h"
 #include "runtime/cuda/attention_plan.h"
 

@@ -1,7 +1,7 @@
 // Top-k and top-p without sorting: a radix selection over the tokens' integer ranks.
 #include <cub/block/block_scan.cuh>
 
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/logit_reduction.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"

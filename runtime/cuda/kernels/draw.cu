@@ -1,5 +1,5 @@
 // Draws a token from each row: blocks take chunks of it, then a warp joins their results.
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/cuda_sizes.h"
 #include "runtime/cuda/kernels/logit_reduction.cuh"
 #include "runtime/cuda/kernels/sampling.h"

@@ -1,5 +1,5 @@
 // A block for each stretch of a row applies its biases and bans.
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"
 

@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 
 namespace outrider {
 

@@ -1,8 +1,8 @@
 // Brings tiles of paged KV into shared memory, in the order of a draft's path.
 #pragma once
 
-#include "outrider/cuda/launch.cuh"
-#include "outrider/cuda/tensor_core.cuh"
+#include "kernel_parts/launch.cuh"
+#include "kernel_parts/tensor_core.cuh"
 #include "runtime/cuda/kernels/attention.h"
 
 namespace outrider {

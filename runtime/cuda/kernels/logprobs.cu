@@ -1,6 +1,6 @@
 // A block for each query. Each thread holds the best token of its stripe of the row. The best of
 // those is the next likeliest, and only its stripe has to be searched again.
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/logit_reduction.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"

@@ -1,4 +1,4 @@
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/parts.h"
 
 namespace outrider {

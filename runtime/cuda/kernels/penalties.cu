@@ -1,5 +1,5 @@
 // A block takes one row and a range of the vocabulary, and counts those tokens in the row's text.
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/sampling.h"
 #include "runtime/sampling_math.h"
 

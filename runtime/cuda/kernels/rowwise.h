@@ -1,7 +1,7 @@
 // Kernels that treat each row on its own. Matrices are 16-bit, with a multiple of 8 columns.
 #pragma once
 
-#include "outrider/cuda/queue.h"
+#include "kernel_parts/queue.h"
 #include "outrider/operations.h"
 
 namespace outrider {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "outrider/cuda/queue.h"
+#include "kernel_parts/queue.h"
 #include "outrider/matrix.h"
 #include "outrider/sampler.h"
 

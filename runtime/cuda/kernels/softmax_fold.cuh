@@ -1,7 +1,7 @@
 // The arithmetic that must be the same whether segments are joined in registers or from partials.
 #pragma once
 
-#include "outrider/cuda/tensor_core.cuh"
+#include "kernel_parts/tensor_core.cuh"
 #include "runtime/cuda/kernels/attention.h"
 
 namespace outrider {

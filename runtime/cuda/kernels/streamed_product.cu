@@ -1,5 +1,5 @@
-#include "outrider/cuda/bulk_copy.cuh"
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/bulk_copy.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/streamed_product.h"
 
 namespace outrider {

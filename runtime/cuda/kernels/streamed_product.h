@@ -5,7 +5,7 @@
 // order of the inputs, which is how cuBLASLt sums when it does not split.
 #pragma once
 
-#include "outrider/cuda/queue.h"
+#include "kernel_parts/queue.h"
 #include "outrider/matrix.h"
 
 namespace outrider {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "outrider/cuda/launch.cuh"
+#include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/weights.h"
 
 namespace outrider {

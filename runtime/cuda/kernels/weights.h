@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "kernel_parts/queue.h"
 #include "outrider/checkpoint.h"
-#include "outrider/cuda/queue.h"
 #include "outrider/matrix.h"
 
 namespace outrider {

@@ -1,7 +1,7 @@
 // A plugin as an outsider would write it: it guesses that the text repeats with a fixed period.
-#include "repeat.pb.h"
 #include "outrider/host_proposer.h"
 #include "outrider/plugin.h"
+#include "repeat.pb.h"
 
 namespace acme {
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "core/time_marks.h"
 #include "outrider/operations.h"
 #include "tests/runtime/device/each_device.h"
 #include "tests/support/device_data.h"
@@ -93,12 +94,12 @@ DEVICE_TEST_CASE(BucketsHoldTheirRowsAndNeverFall) {
 
 DEVICE_TEST_CASE(TimeMarksAreOrdered) {
   const DeviceArray<std::byte> array(device, 1 << 20);
-  for (int mark = 0; mark < Device::kTimeMarks; ++mark) {
-    device.MarkTime(mark);
+  for (int mark = 0; mark < TimeMarks::kCount; ++mark) {
+    TimeMarks(device).Set(mark);
     device.Clear(array.Data(), array.Size());
   }
   device.Wait();
-  BOOST_TEST(device.SecondsBetween(0, Device::kTimeMarks - 1) > 0);
+  BOOST_TEST(TimeMarks(device).SecondsBetween(0, TimeMarks::kCount - 1) > 0);
 }
 
 DEVICE_TEST_CASE(ReplayKeepsRecordingsApartUntilTheyAreForgotten) {

@@ -1,4 +1,5 @@
 #include "block.h"
+#include "careless.h"
 #include "medusa.h"
 #include "outrider/plugin.h"
 #include "tables.h"

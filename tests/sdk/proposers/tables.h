@@ -53,38 +53,4 @@ class Learner final : public outrider::HostProposer {
   std::vector<Table*> tables_;
 };
 
-class Careless final : public outrider::HostProposer {
- public:
-  using Options = CarelessConfig;
-  static constexpr const char* kMethod = "careless";
-
-  Careless(const Options& options, const outrider::CreateContext& context)
-      : HostProposer(context.device),
-        mistake_(options.mistake()),
-        tables_(context.limits.pass.requests) {}
-
-  void Begin(int slot, const outrider::Request& request) override {
-    slots_[request.id] = slot;
-    if (mistake_ != Options::STALE_SLOT) tables_[slot].clear();
-  }
-
-  void Observe(const outrider::ObservedBatch& batch) override {
-    for (const outrider::ObservedItem& item : batch.items) {
-      Note(item.tokens.subspan(item.first_position, item.rows.size() + 1), tables_[item.slot]);
-    }
-  }
-
-  using HostProposer::Propose;
-  void Propose(const outrider::Request& request, std::span<const outrider::TokenId> history,
-               outrider::DraftBuilder& draft) override {
-    if (mistake_ == Options::INVALID_TOKEN) draft.Append(-1, 1);
-    Follow(tables_[slots_.at(request.id)], history.back(), draft);
-  }
-
- private:
-  Options::Mistake mistake_;
-  std::vector<Table> tables_;
-  std::map<outrider::RequestId, int> slots_;
-};
-
 }  // namespace outsiders

@@ -142,7 +142,6 @@ BOOST_AUTO_TEST_CASE(MistakesAreRefusedByName) {
   const std::string ranges = "serve m -sc.num_speculative_tokens_per_batch_size ";
   const std::string synthetic = "serve m -sc.rejection_sample_method synthetic";
   CheckRefusals({
-      {"serve m --num-speculative-tokens 3", "needs --speculative-model"},
       {"serve m -sc ngram", "-sc must be a JSON object"},
       {"serve m -sc.method n-gram", "did you mean 'ngram'?"},
       {"serve m -sc.num_spec_tokens 1", "did you mean 'num_speculative_tokens'?"},

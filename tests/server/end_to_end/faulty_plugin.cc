@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "end_to_end/faulty.pb.h"
+#include "faulty.pb.h"
 #include "outrider/error.h"
 #include "outrider/host_proposer.h"
 #include "outrider/plugin.h"

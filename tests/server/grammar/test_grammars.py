@@ -81,6 +81,11 @@ EXAMPLES = [
     ({"properties": {"a": False, "b": True}, "additionalProperties": True}, [{"b": 1}]),
     ({"patternProperties": {"^x[0-9]$": INTEGER}}, [{"x1": 1, "x2": 2}]),
     ({"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": INTEGER}, [{"b": 1}]),
+    (
+        {"propertyNames": {"type": "string", "enum": ["a", "b"]}, "required": ["a"]}
+        | {"additionalProperties": INTEGER, "properties": {"c": STRING}},
+        [{"a": 1}, {"a": 1, "b": 2}],
+    ),
     ({"allOf": [record(a=INTEGER), record(a={"maximum": 3}, b=STRING)]}, [{"a": 3, "b": ""}]),
     ({"$ref": "#/$defs/a~1b%20", "maximum": 3, "$defs": {"a/b ": INTEGER}}, [3]),
     (

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "outrider/cuda/tensor_core.cuh"
+#include "kernel_parts/tensor_core.cuh"
 
 namespace outrider {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-#include "outrider/cuda/shared_barrier.cuh"
+#include "kernel_parts/shared_barrier.cuh"
 #include "outrider/cuda_check.h"
 #include "outrider/matrix.h"
 

@@ -5,7 +5,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "outrider/cuda/queue.h"
+#include "kernel_parts/queue.h"
 #include "outrider/cuda_check.h"
 
 namespace outrider {
