@@ -155,7 +155,10 @@ void ProposerList::Adopt(int index, const ProposeItem& item, Draft& draft,
   task.report.proposer = index;
   task.report.proposed = draft.size - 1;
   const Request& request = *item.request;
-  const bool classic_test = !request.seeded && !request.sampling.Greedy() && IsChain(draft);
+  // In a list, which draft is used may follow from the target's noise. If that chose the test too,
+  // the answer would be biased.
+  const bool classic_test =
+      entries_.size() == 1 && !request.seeded && !request.sampling.Greedy() && IsChain(draft);
   task.probabilities = classic_test ? probabilities : DraftProbabilities{};
 }
 

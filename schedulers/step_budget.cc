@@ -106,10 +106,10 @@ void StepBudget::GrowDraft(size_t index, int depth, int nodes) {
 }
 
 void StepBudget::GrowLeadDraft(size_t index, int rows) {
-  const int depth = ViewOf(index).lead_depth;
+  const RequestView& request = ViewOf(index);
   Assignment& assignment = plan_.run[index];
-  GrowNodes(index, std::min(depth + 1, assignment.nodes + rows));
-  assignment.lead_depth = std::min(depth, assignment.nodes - 1);
+  GrowNodes(index, std::min({request.lead_depth + 1, request.max_nodes, assignment.nodes + rows}));
+  assignment.lead_depth = std::min(request.lead_depth, assignment.nodes - 1);
 }
 
 bool StepBudget::CanAdmit(const RequestView& request) const {

@@ -61,7 +61,7 @@ bool StepPolicy::Suffices(const DraftChoice& offer, bool fallback) {
 
   StepLoad without = proposed_;
   without.AddProposing(member.length, member.assignment, -1);
-  if (member.drafter < 0 || offer.classic_test || member.assignment.depth == 0) {
+  if (member.drafter < 0 || member.assignment.depth == 0) {
     member.lead_suffices = fallback;
   } else {
     const Drafter& drafter = drafters_[member.drafter];

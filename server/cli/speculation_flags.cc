@@ -250,7 +250,8 @@ void SpeculationFlags::ChoosePlugin(std::string_view type, Config& config) {
   for (const std::string_view field : OptionNames(type)) {
     const std::string name(field);
     if (name == "method" || name == "model" || !json_keys_.contains(name)) continue;
-    SetOptionFromJson(options, name, json_keys_.at(name));
+    const FlagValue* flag = Find(name);
+    SetOptionFromJson(options, name, flag ? *flag : json_keys_.at(name));
     // A key for the whole server keeps that meaning too. One for other proposers does not.
     if (name == "taps" || name == "quantization" ||
         std::ranges::count(OptionKeys(), name, &OptionKey::name) > 0) {

@@ -3,6 +3,7 @@
 
 #include <boost/test/unit_test.hpp>
 
+#include "core/prediction.h"
 #include "tests/support/engine_rig.h"
 #include "tests/support/test_proposers.h"
 
@@ -119,6 +120,18 @@ BOOST_AUTO_TEST_CASE(NoProposerChangesTheAnswer) {
   accepted("itself", [](EngineRig& rig) { rig.WithDraftModel({}); });
   EngineRig rig;
   CheckSameTokens(rig.WithNgram().WithAdaptive().Run(requests, 1), expected);
+}
+
+BOOST_AUTO_TEST_CASE(APredictionIsDraftedOnlyAsFarAsItAllows) {
+  Request& request = requests[0];
+  const Answer unpredicted = EngineRig().RunOne(request);
+  std::vector<TokenId> prediction = unpredicted.tokens;
+  prediction[22] = kStop;
+  request.prediction = std::make_shared<Prediction>(prediction);
+  const Answer answer = EngineRig().RunOne(request);
+  BOOST_TEST(answer.tokens == unpredicted.tokens);
+  BOOST_TEST(answer.speculation.accepted_tokens > unpredicted.speculation.accepted_tokens);
+  BOOST_TEST(answer.speculation.accepted_tokens == answer.speculation.drafted_tokens);
 }
 
 BOOST_AUTO_TEST_CASE(TheClassicTestAndALossyVerifierKeepToIt) {

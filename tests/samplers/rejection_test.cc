@@ -189,6 +189,12 @@ BOOST_AUTO_TEST_CASE(TrimmingByConfidenceKeepsItToo) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(AListWithBothRulesKeepsItToo) {
+  EngineRig rig(kTarget);
+  rig.WithDraftModel(kTarget, kRules[0]).WithDraftModel(kDraft, kRules[1]);
+  BOOST_TEST(PValue(rig, {}) > kSignificance);
+}
+
 BOOST_AUTO_TEST_CASE(FixedGuessesKeepItToo) {
   BOOST_TEST(PValue(EngineRig(kTarget).WithNgram(), {}) > kSignificance);
 }

@@ -33,6 +33,15 @@ BOOST_AUTO_TEST_CASE(AnswersAreTheSameWhateverItChooses) {
   });
 }
 
+BOOST_AUTO_TEST_CASE(ALeadersTreeMayHaveFewerNodesThanTheDraftLength) {
+  const std::vector<Request> requests = {GreedyRequest(0, 40, 30)};
+  EngineRig rig;
+  rig.WithAdaptive("calibration_seconds: 0.02 probe_share: 1")
+      .WithEagle(kEagle3, "tree { nodes: 3 }")
+      .WithNgram("max_model_len: 16");
+  CheckSameTokens(rig.Run(requests), EngineRig().Run(requests));
+}
+
 BOOST_AUTO_TEST_CASE(FixedRequestsDraftAsUnderFcfs) {
   std::vector<Request> requests = MixedRequests(8);
   for (Request& request : requests) request.fixed_drafts = true;

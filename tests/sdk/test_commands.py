@@ -139,3 +139,6 @@ def test_flags_reach_an_outside_proposer_as_they_do_a_shipped_one(outrider, tmp_
     file = tmp_path / "flags.yaml"
     file.write_text("speculative-config: {method: recall, match: 3}")
     assert "unknown key match" in printed("--config", file, "--spec-method", "successor")
+    file.write_text("speculative-config: {method: careless, num_speculative_tokens: 2}")
+    config = printed("--config", file, "--num-speculative-tokens", 9)
+    assert config.count("num_speculative_tokens: 9") == 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -40,17 +41,20 @@ def prefix(packages):
     return (packages / tarball.name.removesuffix(".tar.gz")).rename(packages / "moved")
 
 
-@pytest.fixture(scope="module")
-def libraries(prefix, packages):
-    settings = os.environ | {"CCACHE_BASEDIR": str(packages)}
+def build_plugin(source, prefix, *options):
+    settings = os.environ | {"CCACHE_BASEDIR": str(prefix.parent)}
     if shutil.which("ccache"):
         settings |= {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("CXX", "CUDA")}
+    configure = ["cmake", "-GNinja", "-S", source, "-B", source / "build", *options]
+    run(*configure, f"-DCMAKE_PREFIX_PATH={prefix}", env=settings)
+    assert str(ROOT) not in (source / "build/build.ninja").read_text()
+    run("cmake", "--build", source / "build", env=settings)
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix, packages):
     for project in PROJECTS:
-        source = shutil.copytree(ROOT / project, packages / Path(project).name)
-        configure = ["cmake", "-GNinja", "-S", source, "-B", source / "build"]
-        run(*configure, f"-DCMAKE_PREFIX_PATH={prefix}", env=settings)
-        assert str(ROOT) not in (source / "build/build.ninja").read_text()
-        run("cmake", "--build", source / "build", env=settings)
+        build_plugin(shutil.copytree(ROOT / project, packages / Path(project).name), prefix)
     return [f"--plugin={library}" for library in packages.glob("*/build/lib*.so")]
 
 
@@ -70,6 +74,18 @@ def test_the_deb_has_the_same_files_and_names_its_libraries(packages, prefix):
         return sorted(file.relative_to(folder) for file in folder.rglob("*"))
 
     assert files(packages / "root/usr") == files(prefix)
+
+
+def test_a_project_may_enable_cuda_itself(build_dir, prefix):
+    cache = (build_dir / "CMakeCache.txt").read_text()
+    if "OUTRIDER_HAS_CUDA:INTERNAL=ON" not in cache:
+        pytest.skip("this build has no CUDA")
+    source = shutil.copytree(ROOT / "examples/successor", prefix.parent / "own/successor")
+    project = source / "CMakeLists.txt"
+    project.write_text(project.read_text().replace("LANGUAGES CXX", "LANGUAGES CXX CUDA"))
+    nvcc = re.search(r"(?m)^CMAKE_CUDA_COMPILER:\w+=(.*)", cache)[1]
+    build_plugin(source, prefix, f"-DCMAKE_CUDA_COMPILER={nvcc}")
+    assert "libcudart" in run("ldd", source / "build/libsuccessor.so")
 
 
 def test_the_first_example_serves(prefix, libraries, smollm2):

@@ -24,7 +24,7 @@ struct Draft {
 //
 // Attach it only if each token was drawn under NoiseUse::kDraft, and its confidence was fixed
 // before the draw: otherwise trimming biases the answer. It is ignored for a greedy or seeded
-// request.
+// request, and in a list of several proposers.
 struct DraftProbabilities {
   // Node i was drawn from the `width` floats at data + (i - 1) * stride. Null means none.
   const float* data = nullptr;
