@@ -21,14 +21,15 @@ def write_program(path, body):
 
 @pytest.fixture
 def quickstart(tmp_path, build_dir):
-    """Runs a copy. Its server prints its arguments, and has the real program's help."""
+    """Runs a copy. Its server prints its arguments, and the real program does --print-config."""
     root = tmp_path / "a checkout"
     (root / "tools").mkdir(parents=True)
     for name in ["quickstart", "setup.sh"]:
         shutil.copy(TOOLS / name, root / "tools")
     real = shlex.quote(str((build_dir / "bin" / "outrider").resolve()))
     write_program(
-        root / "build/bin/outrider", f'[ "$1" = --help ] && exec {real} --help; printf "%s\\n" "$@"'
+        root / "build/bin/outrider",
+        f'[ "$2" = --print-config ] && exec {real} "$@"; printf "%s\\n" "$@"',
     )
     stand_ins = tmp_path / "bin"
     write_program(stand_ins / "dpkg-query", "echo installed")
@@ -79,6 +80,7 @@ def test_the_default_is_a_model_with_speculation(served):
         "--port 9000 other",
         "--port=9000 other",
         "--enforce-eager other",
+        "-tp 2 other",
         "--model other",
         "--model=other",
         "--config server.textproto",
@@ -97,6 +99,8 @@ def test_a_model_replaces_every_default(served, line):
         "--max_model_len 512 --device=cpu",
         "--served-model-name one two --port 0",
         "--speculative-max-model-len 300",
+        "-tp 2 -q int8",
+        "--pipeline-parallel-size 1",
     ],
 )
 def test_other_flags_keep_the_defaults(served, line):
@@ -109,6 +113,7 @@ def test_other_flags_keep_the_defaults(served, line):
         "--speculative-model draft",
         "--speculative_config={}",
         "--port 0 -sc {}",
+        "-sc.method ngram",
         "--spec-method ngram",
         "--spec-model draft",
     ],
