@@ -18,6 +18,7 @@ outrider_add_library(outrider_cuda
     kernels/edits.cu
     kernels/kv_store.cu
     kernels/logprobs.cu
+    kernels/paired_product.cu
     kernels/penalties.cu
     kernels/rowwise.cu
     kernels/streamed_product.cu

@@ -1,4 +1,4 @@
-// The matrix product for a few rows on Hopper, where time goes to reading the weights.
+// The matrix product for up to 64 rows on Hopper, where time goes to reading the weights.
 //
 // It starts fetching them while earlier kernels still run, and marks them for early eviction, so
 // that code, activations and KV stay in L2. Each output is one chain of tensor-core steps in the

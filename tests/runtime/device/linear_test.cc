@@ -120,12 +120,26 @@ DEVICE_TEST_CASE(ApplyMatchesTheReference) {
   }
 }
 
+DEVICE_TEST_CASE(DozensOfRowsMatchTheReferenceWithManyOutputs) {
+  // The last has more blocks than a GPU runs at once.
+  for (const Shape& shape : {Shape{3979, 192}, {3979, 64, true}, {31001, 448, true}}) {
+    BOOST_TEST_INFO_SCOPE(shape);
+    const HostMatrix weights = Weights(device, shape, DType::kBFloat16);
+    const auto linear = Load(device, DType::kBFloat16, weights, {64, shape.float_output});
+    for (const int rows : {17, 64}) {
+      CheckProduct(device, *linear, weights, shape.OutputType(device), rows, Layout::kStrided);
+    }
+  }
+}
+
 DEVICE_TEST_CASE(ARowIsIdenticalAtEveryRowCountAndPlace) {
   constexpr int kRows = 300;
   std::vector<Shape> shapes{{40, 136}, {35, 72, true}};
   // Shapes of real models, for which a GPU's library picks among many algorithms.
   if (device.Kind() != DeviceKind::kCpu) {
     shapes.insert(shapes.end(), {{576, 1536}, {512, 8192}, {1027, 576, true}});
+    // Enough outputs for pairs of blocks, with a last pair and a last stage that are not full.
+    shapes.push_back({3979, 2112});
   }
   for (const Shape& shape : shapes) {
     BOOST_TEST_INFO_SCOPE(shape);

@@ -38,6 +38,8 @@ struct Grid {
   dim3 blocks;
   dim3 threads;
   size_t shared_bytes = 0;
+  // Blocks along x that run together. More than one needs Hopper.
+  unsigned cluster = 1;
 };
 
 // `kernel` must call AwaitEarlierKernels. An empty grid launches nothing.
@@ -45,11 +47,19 @@ template <typename... Parameters, typename... Arguments>
 void Launch(const CudaQueue& queue, const char* what, void (*kernel)(Parameters...),
             const Grid& grid, const Arguments&... arguments) {
   if (grid.blocks.x == 0 || grid.blocks.y == 0) return;
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {grid.blocks,  grid.threads, grid.shared_bytes,
-                                     queue.stream, &overlap,     queue.is_hopper ? 1U : 0U};
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config = {grid.blocks, grid.threads, grid.shared_bytes, queue.stream,
+                               attributes};
+  if (queue.is_hopper) {
+    cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {grid.cluster, 1, 1};
+  }
   CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...), what);
 }
 

@@ -1,0 +1,37 @@
+// Hopper's clusters, of two blocks that reach each other's shared memory.
+#pragma once
+
+#include "kernel_parts/bulk_copy.cuh"
+
+namespace outrider {
+
+inline constexpr int kPairBlocks = 2;
+
+// A barrier for every thread of both blocks. It orders SharedBarrier::Init, and no other memory.
+__device__ inline void SyncPair() {
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// Arrives at the barrier that has the place of `barrier` in the pair's `block`.
+__device__ inline void ArriveIn(int block, const SharedBarrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+      " mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier.Address()),
+      "r"(block)
+      : "memory");
+}
+
+// Starts the copy of the box at (0, 0, z) into both blocks, with one read. It ends on the
+// `barrier` of each.
+__device__ inline void CopyBoxToPair(void* to, const CUtensorMap& tensor, int z,
+                                     SharedBarrier& barrier) {
+  constexpr uint16_t kBoth = (1 << kPairBlocks) - 1;
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %2, %3}], [%4], %5;" ::"r"(SharedAddress(to)),
+      "l"(&tensor), "r"(0), "r"(z), "r"(barrier.Address()), "h"(kBoth)
+      : "memory");
+}
+
+}  // namespace outrider
