@@ -6,6 +6,7 @@
 namespace outrider {
 
 inline constexpr int kPairBlocks = 2;
+inline constexpr int kPairMask = (1 << kPairBlocks) - 1;
 
 // A barrier for every thread of both blocks. It orders SharedBarrier::Init, and no other memory.
 __device__ inline void SyncPair() {
@@ -26,11 +27,10 @@ __device__ inline void ArriveIn(int block, const SharedBarrier& barrier) {
 // `barrier` of each.
 __device__ inline void CopyBoxToPair(void* to, const CUtensorMap& tensor, int z,
                                      SharedBarrier& barrier) {
-  constexpr uint16_t kBoth = (1 << kPairBlocks) - 1;
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%2, %2, %3}], [%4], %5;" ::"r"(SharedAddress(to)),
-      "l"(&tensor), "r"(0), "r"(z), "r"(barrier.Address()), "h"(kBoth)
+      "l"(&tensor), "r"(0), "r"(z), "r"(barrier.Address()), "h"(uint16_t{kPairMask})
       : "memory");
 }
 
