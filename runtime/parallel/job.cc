@@ -73,7 +73,13 @@ void Job::WatchLifelines(const std::stop_token& stop) {
       const std::lock_guard lock(mutex_);
       if (over_) return;
       for (const int index : ready) Hear(index + 1);
-      if (exchange_ != nullptr) exchange_->Check();
+      try {
+        if (exchange_ != nullptr) exchange_->Check();
+      } catch (const Error&) {
+        // NCCL can see a rank die before its lifeline closes, but does not say which.
+        for (const int index : WaitForInput(lifelines, 1s)) Hear(index + 1);
+        throw;
+      }
     }
   } catch (const std::exception& error) {
     Fail(error.what());

@@ -37,7 +37,7 @@ def check(request, probe, tmp_path, device, record_property):
         precision = precisions(device)[-1 if request.param == 4 else 0]
         expected, actual = logits([], precision), logits(mpirun(request.param), precision)
         errors = np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
-        record_property(f"error in {precision}", errors.max())
+        record_property(f"error in {precision}", float(errors.max()))
         assert errors.max() < TOLERANCES[precision]
 
     return compare
