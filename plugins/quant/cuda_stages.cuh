@@ -93,7 +93,7 @@ class Stages {
 #if __CUDA_ARCH__ >= 900
     if (args_.bulk) {
       if (!IsElected()) return;
-      asm volatile("prefetch.tensormap [%0];" ::"l"(&args_.in_boxes));
+      PrefetchDescription(args_.in_boxes);
       AwaitEarlierKernels();
       const bool whole = args_.in.rows >= kRows;
       return Fetch<true>(barriers_.has_input, whole ? kInputBytes : rows * kInputs * 2,

@@ -14,6 +14,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kTick = 50ms;
+// How long a symptom waits for a lifeline to bring its cause.
+constexpr auto kTimeForCause = 1s;
 constexpr auto kTimeToExit = 2s;
 
 }  // namespace
@@ -53,7 +55,7 @@ void Job::Fail(const std::string& cause) {
 }
 
 void Job::FailSoon(const std::string& symptom) {
-  std::this_thread::sleep_for(1s);
+  std::this_thread::sleep_for(kTimeForCause);
   Fail(symptom);
 }
 
@@ -77,7 +79,7 @@ void Job::WatchLifelines(const std::stop_token& stop) {
         if (exchange_ != nullptr) exchange_->Check();
       } catch (const Error&) {
         // NCCL can see a rank die before its lifeline closes, but does not say which.
-        for (const int index : WaitForInput(lifelines, 1s)) Hear(index + 1);
+        for (const int index : WaitForInput(lifelines, kTimeForCause)) Hear(index + 1);
         throw;
       }
     }

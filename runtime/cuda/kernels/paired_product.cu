@@ -67,7 +67,7 @@ struct Turn {
   for (Turn turn; turn.step < args.steps && turn.phase == 0; turn.Advance(args)) {
     fetch_weights(turn);
   }
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&args.in));
+  PrefetchDescription(args.in);
   AwaitEarlierKernels();
 #pragma unroll 1
   for (Turn turn; turn.step < args.steps; turn.Advance(args)) {

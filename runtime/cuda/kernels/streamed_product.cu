@@ -51,7 +51,7 @@ __device__ void Fetch(const ProductArgs& args, P& pipeline) {
   };
 #pragma unroll 1
   for (int step = 0; step < min(P::kStages, args.steps); ++step) fetch_weights(step);
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&args.in));
+  PrefetchDescription(args.in);
   AwaitEarlierKernels();
 #pragma unroll 1
   for (int step = 0; step < args.steps; ++step) {

@@ -70,6 +70,11 @@ __device__ inline void CopyBulk(void* to, const void* from, int bytes, SharedBar
       : "memory");
 }
 
+// So that the first CopyBox of `tensor` does not wait to read it.
+__device__ inline void PrefetchDescription(const CUtensorMap& tensor) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&tensor));
+}
+
 // Starts the copy of the box at (0, y, z) of a three-dimensional tensor.
 __device__ inline void CopyBox(void* to, const CUtensorMap& tensor, int y, int z,
                                SharedBarrier& barrier, uint64_t eviction) {
