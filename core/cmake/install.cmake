@@ -7,6 +7,9 @@ set_target_properties(outrider PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 set_target_properties(${plugins} PROPERTIES INSTALL_RPATH "$ORIGIN/..")
 # For the CUDA Toolkit, which is seldom where the loader looks.
 set_target_properties(outrider ${plugins} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# The build has the same layout. CMake would otherwise pad its search paths with an empty entry, which
+# the loader takes for the current folder.
+set_target_properties(outrider ${plugins} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS outrider outrider_core RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(TARGETS ${plugins} LIBRARY DESTINATION lib/outrider)

@@ -32,6 +32,13 @@ def test_help_and_version(outrider):
     assert re.fullmatch(r"outrider \d+\.\d+\.\d+\n", outrider("--version").stdout)
 
 
+def test_no_library_is_loaded_from_the_current_folder(outrider, tmp_path, monkeypatch):
+    (tmp_path / "libstdc++.so.6").write_text("not a library")
+    monkeypatch.chdir(tmp_path)
+    result = outrider("plugins")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_generate_gives_the_answer_of_the_chat_route(outrider, model_flags, plain):
     sampling = ["--max-tokens", 8, "--temperature", 1.5, "--top-p", 0.95, "--seed", 3]
     result = outrider("generate", *model_flags, *sampling, stdin="Name a colour.")
