@@ -9,24 +9,24 @@ target_include_directories(outrider_kernel_parts INTERFACE kernel_parts/include)
 
 # Shared, so that the program and every plugin see one copy of config.proto.
 add_library(outrider_core SHARED
-  checkpoint.cc
-  config_reader.cc
-  device_history.cc
-  draft_tree.cc
-  engine.cc
-  free_draft.cc
-  host_proposer.cc
-  logprob_reader.cc
-  paged_allocator.cc
-  plugin_registry.cc
-  prediction.cc
-  prefix_index.cc
-  proposer_list.cc
-  request_table.cc
-  request_validation.cc
-  target_pass.cc
-  token_masks.cc
-  trial_step.cc)
+  engine/device_history.cc
+  engine/draft_tree.cc
+  engine/engine.cc
+  engine/free_draft.cc
+  engine/logprob_reader.cc
+  engine/paged_allocator.cc
+  engine/prediction.cc
+  engine/prefix_index.cc
+  engine/proposer_list.cc
+  engine/request_table.cc
+  engine/request_validation.cc
+  engine/target_pass.cc
+  engine/token_masks.cc
+  engine/trial_step.cc
+  loader/config_reader.cc
+  loader/plugin_registry.cc
+  sdk/checkpoint.cc
+  sdk/host_proposer.cc)
 add_library(Outrider::core ALIAS outrider_core)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
 outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include/outrider/config.proto outrider)

@@ -37,16 +37,16 @@ outrider_add_library(outrider_engine_rig
 # All that runs the whole engine is one program, which each device runs.
 outrider_add_test(engine_test EACH_DEVICE
   SOURCES
-    core/constraint_test.cc
-    core/endings_test.cc
-    core/logit_edits_test.cc
-    core/logprobs_test.cc
-    core/memory_test.cc
-    core/plugin_contracts_test.cc
-    core/prediction_test.cc
-    core/prefix_cache_test.cc
-    core/same_answer_test.cc
-    core/steps_test.cc
+    core/engine/constraint_test.cc
+    core/engine/endings_test.cc
+    core/engine/logit_edits_test.cc
+    core/engine/logprobs_test.cc
+    core/engine/memory_test.cc
+    core/engine/plugin_contracts_test.cc
+    core/engine/prediction_test.cc
+    core/engine/prefix_cache_test.cc
+    core/engine/same_answer_test.cc
+    core/engine/steps_test.cc
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc
     plugins/ngram_test.cc

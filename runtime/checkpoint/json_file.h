@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "core/text_file.h"
+#include "core/loader/text_file.h"
 
 namespace outrider {
 

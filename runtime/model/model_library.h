@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/model_source.h"
 #include "runtime/checkpoint/hub.h"
 #include "runtime/exchange.h"

@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "core/text_file.h"
+#include "core/loader/text_file.h"
 #include "outrider/error.h"
 #include "runtime/checkpoint/files.h"
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/paged_allocator.h"
-#include "core/random_seed.h"
+#include "core/engine/paged_allocator.h"
+#include "core/engine/random_seed.h"
 #include "outrider/operations.h"
 #include "runtime/model/rank_group.h"
 #include "server/assembly/description.h"

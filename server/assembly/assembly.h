@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "core/engine.h"
-#include "core/plugin_registry.h"
+#include "core/engine/engine.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
 #include "outrider/device.h"
 #include "outrider/model_shape.h"

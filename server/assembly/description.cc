@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/engine.h"
+#include "core/engine/engine.h"
 #include "server/assembly/engine_settings.h"
 
 namespace outrider {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/request_table.h"
+#include "core/engine/request_table.h"
 #include "outrider/config.pb.h"
 #include "outrider/context.h"
 #include "outrider/device.h"

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include "core/config_reader.h"
+#include "core/loader/config_reader.h"
 #include "runtime/cpu/machine.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/model/follower.h"

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
 #include "runtime/parallel/child_ranks.h"
 #include "runtime/parallel/placement.h"

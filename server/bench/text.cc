@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
-#include "core/text_file.h"
+#include "core/loader/text_file.h"
 #include "outrider/error.h"
 #include "server/tokenizer/utf8.h"
 

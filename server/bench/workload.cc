@@ -6,7 +6,7 @@
 #include <boost/json/serialize.hpp>
 #include <cmath>
 
-#include "core/random_seed.h"
+#include "core/engine/random_seed.h"
 #include "outrider/noise.h"
 
 namespace outrider::bench {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 
-#include "core/draft_tree.h"
+#include "core/engine/draft_tree.h"
 #include "outrider/error.h"
 
 namespace outrider::check {

@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
 
 namespace outrider::check {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/nearest_name.h"
+#include "core/loader/nearest_name.h"
 #include "outrider/error.h"
 
 namespace outrider {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "server/cli/settings.h"
 
 namespace outrider {

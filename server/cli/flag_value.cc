@@ -9,7 +9,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/nearest_name.h"
+#include "core/loader/nearest_name.h"
 #include "outrider/error.h"
 
 namespace outrider {

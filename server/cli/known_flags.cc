@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/split.hpp>
 
-#include "core/nearest_name.h"
+#include "core/loader/nearest_name.h"
 #include "outrider/error.h"
 #include "server/cli/absent_features.h"
 #include "server/cli/flags.h"

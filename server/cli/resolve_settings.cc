@@ -7,7 +7,7 @@
 #include <boost/json/serialize.hpp>
 #include <cstdlib>
 
-#include "core/config_reader.h"
+#include "core/loader/config_reader.h"
 #include "outrider/error.h"
 #include "server/cli/absent_features.h"
 #include "server/cli/flags.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
 #include "server/cli/flag_value.h"
 #include "server/cli/settings.h"

@@ -8,7 +8,7 @@
 #include <boost/json/serialize.hpp>
 #include <sstream>
 
-#include "core/text_file.h"
+#include "core/loader/text_file.h"
 #include "outrider/error.h"
 
 namespace outrider {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/progress.h"
+#include "core/engine/progress.h"
 #include "server/generation/stop_strings.h"
 #include "server/tokenizer/stream_decoder.h"
 

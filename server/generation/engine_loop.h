@@ -12,7 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/progress.h"
+#include "core/engine/progress.h"
 #include "outrider/error.h"
 #include "outrider/request.h"
 #include "server/metrics/engine_metrics.h"

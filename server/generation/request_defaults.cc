@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <boost/json/parse.hpp>
 
-#include "core/request_validation.h"
+#include "core/engine/request_validation.h"
 #include "outrider/config.pb.h"
 #include "runtime/checkpoint/json_field.h"
 #include "runtime/checkpoint/json_file.h"

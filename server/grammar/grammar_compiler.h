@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/constraint.h"
+#include "core/engine/constraint.h"
 #include "server/grammar/grammar_spec.h"
 #include "server/tokenizer/tokenizer.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/random_seed.h"
+#include "core/engine/random_seed.h"
 #include "server/grammar/patterns.h"
 
 namespace outrider::schema {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "core/constraint.h"
+#include "core/engine/constraint.h"
 #include "server/tokenizer/tokenizer.h"
 
 namespace outrider {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/progress.h"
+#include "core/engine/progress.h"
 #include "server/assembly/engine_facts.h"
 #include "server/metrics/metric_set.h"
 

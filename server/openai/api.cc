@@ -7,7 +7,7 @@
 #include <boost/json/parse.hpp>
 #include <ctime>
 
-#include "core/random_seed.h"
+#include "core/engine/random_seed.h"
 #include "server/http/percent_escape.h"
 #include "server/openai/request_limits.h"
 #include "server/openai/response_format.h"

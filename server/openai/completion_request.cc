@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <boost/json/value.hpp>
 
-#include "core/request_validation.h"
+#include "core/engine/request_validation.h"
 #include "outrider/noise.h"
 #include "server/openai/api_error.h"
 #include "server/openai/output_fields.h"

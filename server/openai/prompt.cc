@@ -5,7 +5,7 @@
 #include <boost/algorithm/string/trim.hpp>
 #include <boost/json/parse.hpp>
 
-#include "core/prediction.h"
+#include "core/engine/prediction.h"
 #include "server/openai/api_error.h"
 #include "server/openai/request_limits.h"
 #include "server/openai/tool_fields.h"

@@ -6,7 +6,7 @@
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
-#include "core/random_seed.h"
+#include "core/engine/random_seed.h"
 #include "server/openai/logprobs_format.h"
 
 namespace outrider {

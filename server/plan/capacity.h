@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
 #include "runtime/model/model_library.h"
 #include "server/assembly/engine_facts.h"

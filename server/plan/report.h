@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "server/cli/settings.h"
 
 namespace outrider::plan {

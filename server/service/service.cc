@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <functional>
 
-#include "core/engine.h"
+#include "core/engine/engine.h"
 
 namespace outrider {
 

@@ -7,7 +7,7 @@
 #include <boost/test/unit_test.hpp>
 #include <cmath>
 
-#include "core/trial_step.h"
+#include "core/engine/trial_step.h"
 #include "outrider/noise.h"
 #include "server/assembly/assembly.h"
 

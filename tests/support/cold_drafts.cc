@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
 
-#include "core/draft_tree.h"
+#include "core/engine/draft_tree.h"
 #include "tests/support/test_proposers.h"
 
 namespace outrider::test {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <numeric>
 
-#include "core/time_marks.h"
+#include "core/engine/time_marks.h"
 #include "outrider/error.h"
 #include "outrider/operations.h"
 #include "runtime/checkpoint/dummy_checkpoint.h"

@@ -2,7 +2,7 @@
 
 #include <google/protobuf/empty.pb.h>
 
-#include "core/plugin_registry.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/host_proposer.h"
 
 namespace outrider::benchmark {

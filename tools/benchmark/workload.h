@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "core/engine.h"
+#include "core/engine/engine.h"
 #include "outrider/request.h"
 
 namespace outrider::benchmark {

@@ -3,7 +3,7 @@
 #include <boost/test/unit_test.hpp>
 #include <set>
 
-#include "core/draft_tree.h"
+#include "core/engine/draft_tree.h"
 #include "tests/support/cold_drafts.h"
 #include "tests/support/errors.h"
 

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "core/time_marks.h"
+#include "core/engine/time_marks.h"
 #include "outrider/operations.h"
 #include "tests/runtime/device/each_device.h"
 #include "tests/support/device_data.h"

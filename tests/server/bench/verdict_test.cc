@@ -5,7 +5,7 @@
 #include <boost/test/unit_test.hpp>
 #include <cmath>
 
-#include "core/text_file.h"
+#include "core/loader/text_file.h"
 #include "server/bench/result_file.h"
 #include "server/bench/summary.h"
 #include "tests/support/errors.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/text_file.h"
+#include "core/loader/text_file.h"
 #include "server/chat_template/chat_template.h"
 #include "tests/server/chat_template/template_generator.h"
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <sstream>
 
-#include "core/text_file.h"
+#include "core/loader/text_file.h"
 #include "server/cli/absent_features.h"
 #include "server/cli/flags.h"
 #include "tests/server/cli/flag_checks.h"

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "core/config_reader.h"
+#include "core/loader/config_reader.h"
 #include "server/assembly/assembly.h"
 #include "server/cli/resolve_settings.h"
 #include "tests/support/errors.h"

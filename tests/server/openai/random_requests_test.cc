@@ -3,7 +3,7 @@
 #include <boost/json/serialize.hpp>
 #include <boost/test/unit_test.hpp>
 
-#include "core/request_validation.h"
+#include "core/engine/request_validation.h"
 #include "server/openai/api_error.h"
 #include "server/openai/completion_request.h"
 #include "server/openai/response_format.h"

@@ -1,0 +1,269 @@
+#include "core/engine/engine.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "core/engine/draft_tree.h"
+#include "core/engine/free_draft.h"
+#include "core/engine/request_validation.h"
+#include "core/engine/trial_step.h"
+#include "outrider/error.h"
+#include "outrider/noise.h"
+
+namespace outrider {
+namespace {
+
+// Dividing logits by less than this could overflow, and the answer is the greedy one anyway.
+constexpr float kLowestTemperature = 1e-5F;
+
+// Adds one token to an answer, drafted or not, and says whether that ends it.
+std::optional<EndReason> Append(Sequence& sequence, TokenId token) {
+  const bool may_stop = sequence.Length() >= sequence.min_length;
+  sequence.tokens.push_back(token);
+  // With no token allowed, or under a lossy verifier, the answer is cut off and never called whole.
+  if (sequence.matcher && !sequence.matcher->Accept(token)) return EndReason::kLength;
+  if (sequence.follower) {
+    sequence.follower->Advance(std::span(sequence.tokens).subspan(sequence.request.prompt.size()));
+  }
+  const std::vector<TokenId>& stops = sequence.request.stop_tokens;
+  if (may_stop && std::ranges::find(stops, token) != stops.end()) return EndReason::kStopToken;
+  if (sequence.Length() == sequence.final_length) return EndReason::kLength;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Engine::Engine(EngineParts parts)
+    : device_(parts.device),
+      target_(parts.target),
+      limits_(parts.limits),
+      page_count_(parts.page_count),
+      seed_(parts.seed),
+      verifier_(std::move(parts.verifier)),
+      scheduler_(std::move(parts.scheduler)),
+      allocator_(std::move(parts.allocator)),
+      history_(device_, limits_.pass),
+      proposers_(std::move(parts.proposers), device_, history_, limits_, target_.Shape().vocabulary,
+                 page_count_),
+      requests_(limits_, std::move(parts.load_limits), *allocator_, proposers_),
+      pass_(history_),
+      masks_(device_, limits_.pass, target_.Shape().vocabulary),
+      logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
+      device_verdicts_(device_, limits_.pass.requests) {
+  WarmUp();
+  if (!proposers_.Empty()) scheduler_->Calibrate(*this);
+  proposers_.ForgetFaults();
+  device_.Wait();
+}
+
+// A GPU loads a kernel at its first launch, which takes time and memory.
+void Engine::WarmUp() {
+  const Request with_every_option = {
+      .sampling = {.min_p = 0.01F, .top_k = 50, .top_p = 0.9F, .repetition_penalty = 1.1F},
+      .stop_tokens = {0},
+      .min_tokens = 1,
+      .logit_bias = {{0, 1}},
+      .top_logprobs = 1};
+  for (int depth = std::min(limits_.draft_depth, 2); depth >= 0; --depth) {
+    const TrialRequest request = {.depth = depth, .nodes = 2 * depth + 1};
+    if (RunTrial({&request, 1}, with_every_option)) break;
+  }
+  const KvMove within_null_page;
+  target_.MoveKv({&within_null_page, 1});
+}
+
+std::optional<StepTimes> Engine::Time(std::span<const TrialRequest> requests) {
+  return RunTrial(requests, {.seeded = true});
+}
+
+std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests,
+                                          const Request& model) {
+  if (!TrialStep::Fits(requests, limits_, page_count_)) return std::nullopt;
+  TrialStep trial(requests, model, target_.Shape().vocabulary, limits_.pass.context, proposers_);
+  StepPhases phases(device_);
+  phases.Begin(StepPhases::kPropose);
+  proposers_.Propose(trial.Tasks(), [](Task& /*task*/) { return false; });
+  trial.SizeDrafts();
+  Score(trial.Tasks(), phases);
+  device_.Wait();
+  return phases.Times();
+}
+
+MemoryNeeds Engine::Needs(const Limits& limits, int vocabulary) {
+  MemoryNeeds needs = {.bytes_per_slot = sizeof(Verdict)};
+  needs += DeviceHistory::Needs(limits.pass);
+  needs += ProposerList::Needs();
+  needs += TokenMasks::Needs(limits.pass, vocabulary);
+  needs += LogprobReader::Needs(limits.pass, vocabulary);
+  return needs;
+}
+
+void Engine::Add(Request request) {
+  ValidateRequest(request, target_.Shape().vocabulary, limits_.pass.context);
+  if (!request.seeded) request.sampling.seed = RandomBits(seed_, seeds_drawn_++);
+  if (request.sampling.temperature < kLowestTemperature) request.sampling.temperature = 0;
+  requests_.Add(std::move(request));
+}
+
+void Engine::Cancel(RequestId id) { requests_.Remove(id, EndReason::kCancelled); }
+
+EngineStats Engine::Stats() const {
+  return {requests_.Running(),     requests_.Waiting(), allocator_->FreePages(),
+          requests_.Preemptions(), proposers_.Faults(), scheduler_->Stats()};
+}
+
+std::vector<Progress> Engine::Step() {
+  last_step_ = {};
+  if (!HasWork()) return {};
+  StepPhases phases(device_);
+  std::vector<Task> tasks = requests_.Apply(scheduler_->Plan(requests_.View()));
+
+  phases.Begin(StepPhases::kPropose);
+  // Waits for the drafts, if any were asked for.
+  proposers_.Propose(tasks, [&](Task& task) { return scheduler_->IsConfident(Assess(task)); });
+  Trim(tasks);
+  for (Task& task : tasks) UseFreeDraft(task, limits_.draft_depth);
+
+  std::vector<Progress> progress = Score(tasks, phases);
+  for (const Task& task : tasks) {
+    const Sequence& sequence = *task.sequence;
+    allocator_->Publish(sequence.residence->slot, sequence.request, sequence.tokens,
+                        sequence.Computed());
+  }
+  Report(tasks, phases.Times());
+  for (const Task& task : tasks) {
+    if (task.end) requests_.Remove(task.assignment.id, *task.end);
+  }
+  return progress;
+}
+
+std::vector<Progress> Engine::Score(std::span<Task> tasks, StepPhases& phases) {
+  phases.Begin(StepPhases::kScore);
+  const ForwardResult scores = target_.Forward(pass_.Build(tasks));
+
+  phases.Begin(StepPhases::kVerify);
+  Verify(scores.logits);
+
+  phases.Begin(StepPhases::kCommit);
+  device_.Wait();
+  logprobs_.ScorePrompts(pass_.PromptQueries(), scores.logits);
+  std::vector<Progress> progress = Commit(tasks);
+  proposers_.Observe(tasks, scores.taps);
+  return progress;
+}
+
+DraftChoice Engine::Assess(Task& task) const {
+  verifier_->Reassess(task.sequence->request, task.draft,
+                      std::span(task.draft.confidence).first(task.draft.size));
+  return {.id = task.assignment.id,
+          .proposer = task.report.proposer,
+          .draft = &task.draft,
+          .keep = task.draft.size,
+          .classic_test = task.probabilities.data != nullptr,
+          .from_leader = proposers_.Leads(task.report.proposer)};
+}
+
+void Engine::Trim(std::span<Task> tasks) {
+  std::vector<DraftChoice> choices;
+  std::vector<Task*> drafted;
+  for (Task& task : tasks) {
+    if (task.draft.size == 1) continue;
+    choices.push_back(Assess(task));
+    drafted.push_back(&task);
+  }
+  if (choices.empty()) return;
+  scheduler_->Trim(choices);
+  for (size_t i = 0; i < choices.size(); ++i) {
+    Draft& draft = drafted[i]->draft;
+    if (choices[i].keep < 1 || choices[i].keep > draft.size) {
+      throw Error(fmt::format("the scheduler kept {} nodes of a draft that has {}", choices[i].keep,
+                              draft.size));
+    }
+    draft.size = choices[i].keep;
+    drafted[i]->report.verified = draft.size - 1;
+  }
+}
+
+void Engine::Verify(const Matrix& logits) {
+  verdicts_.resize(pass_.Verified().size());
+  if (verdicts_.empty()) return;
+  masks_.Apply(pass_.Verified(), pass_.Sampling());
+  const VerifyBatch batch = pass_.ForVerifier(logits);
+  logprobs_.Save(pass_.Verified(), batch.logits);
+  verifier_->Verify(batch, device_verdicts_.Data());
+  device_verdicts_.Download(verdicts_);
+}
+
+std::vector<Progress> Engine::Commit(std::span<Task> tasks) {
+  std::vector<Progress> progress;
+  std::vector<KvMove> moves;
+  progress.reserve(verdicts_.size());
+  for (size_t i = 0; i < verdicts_.size(); ++i) {
+    progress.push_back(CommitPath(*pass_.Verified()[i], verdicts_[i], moves));
+  }
+  logprobs_.Fill(pass_.Verified(), progress);
+  if (!moves.empty()) target_.MoveKv(moves);
+  for (const Task& task : tasks) {
+    task.sequence->residence->computed += static_cast<int>(task.kept_rows.size());
+  }
+  return progress;
+}
+
+Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const {
+  if (verdict.last_node < 0 || verdict.last_node >= task.draft.size || verdict.next_token < 0 ||
+      verdict.next_token >= target_.Shape().vocabulary) {
+    throw Error(fmt::format("the verifier chose node {} of {} and token {}, which is impossible",
+                            verdict.last_node, task.draft.size, verdict.next_token));
+  }
+  Sequence& sequence = *task.sequence;
+  const int root = task.RootPosition();
+  task.report.last_node = verdict.last_node;
+  uint64_t path = MakePathMasks(task.draft)[verdict.last_node] & ~uint64_t{1};
+  for (; path != 0; path &= path - 1) {
+    const int node = std::countr_zero(path);
+    const int depth = ++task.report.accepted;
+    task.end = Append(sequence, task.draft.token[node]);
+    if (task.end) break;  // As in plain decoding, an answer's last token gets no KV.
+    task.kept_rows.push_back(task.RootRow() + node);
+    if (node != depth) {
+      moves.push_back({PoolIndex(task.pages, root + node), PoolIndex(task.pages, root + depth)});
+    }
+  }
+  if (!task.end) task.end = Append(sequence, verdict.next_token);
+  const auto accepted = std::span(sequence.tokens).subspan(root + 1, task.report.accepted);
+  const auto predicted = std::span(sequence.free_draft).first(task.predicted);
+  const auto predicted_rightly = std::ranges::mismatch(accepted, predicted).in1 - accepted.begin();
+  if (!task.end) FindFreeDraft(sequence, limits_.draft_depth);
+  task.report.first_token = sequence.tokens[root + 1];
+
+  sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;
+  sequence.speculation.drafted_tokens += task.report.verified;
+  sequence.speculation.accepted_tokens += task.report.accepted;
+  return {.id = task.assignment.id,
+          .tokens = {sequence.tokens.begin() + root + 1, sequence.tokens.end()},
+          .end = task.end,
+          .speculation = sequence.speculation,
+          .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
+          .draft = task.report,
+          .cached_tokens = sequence.cached_tokens.value_or(0),
+          .predicted = task.predicted,
+          .predicted_rightly = static_cast<int>(predicted_rightly)};
+}
+
+void Engine::Report(std::span<const Task> tasks, const StepTimes& times) {
+  const ForwardBatch& batch = pass_.Batch();
+  last_step_ = {.rows = batch.layout.Size(), .times = times};
+  std::vector<RequestReport> requests;
+  requests.reserve(tasks.size());
+  for (const Task& task : tasks) {
+    requests.push_back(task.report);
+    if (task.admitted) last_step_.admitted.push_back(task.assignment.id);
+  }
+  scheduler_->Observe(
+      {last_step_.rows, static_cast<int>(batch.logit_rows.size()), times, requests});
+}
+
+}  // namespace outrider

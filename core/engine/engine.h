@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/engine/device_history.h"
+#include "core/engine/logprob_reader.h"
+#include "core/engine/progress.h"
+#include "core/engine/proposer_list.h"
+#include "core/engine/request_table.h"
+#include "core/engine/step_phases.h"
+#include "core/engine/target_pass.h"
+#include "core/engine/token_masks.h"
+#include "outrider/context.h"
+#include "outrider/kv_allocator.h"
+#include "outrider/scheduler.h"
+#include "outrider/verifier.h"
+
+namespace outrider {
+
+struct EngineParts {
+  // These three must outlive the engine.
+  Device& device;
+  Model& target;
+  Sampler& sampler;
+  // The allocator must have pages for one request of the full context.
+  Limits limits;
+  // kNullPage included.
+  int page_count = 0;
+  std::vector<ProposerEntry> proposers;
+  std::unique_ptr<Verifier> verifier;
+  std::unique_ptr<Scheduler> scheduler;
+  std::unique_ptr<KVAllocator> allocator;
+  // Seeds the seeds of requests that bring none.
+  uint64_t seed = 0;
+  // By rising `from_running`.
+  std::vector<LoadLimit> load_limits;
+};
+
+// Runs requests, a step at a time. For one thread at a time.
+class Engine final : private StepTimer {
+ public:
+  // Runs trial steps, so that no later one loads a kernel, and so that the scheduler can time them.
+  explicit Engine(EngineParts parts);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  // The device memory that it allocates itself.
+  static MemoryNeeds Needs(const Limits& limits, int vocabulary);
+
+  // Queues a request. Throws Error, and changes nothing, if it fails ValidateRequest or its id is
+  // taken.
+  void Add(Request request);
+  // Frees all that the request holds, with no further Progress. An id that has ended is ignored.
+  void Cancel(RequestId id);
+  bool HasWork() const { return !requests_.Empty(); }
+  EngineStats Stats() const;
+
+  // These two are for testing proposers.
+
+  // While suspended they hear of nothing, so change it only when there is no work, and give the
+  // requests in between a cache salt of their own.
+  void SuspendProposers(bool suspended) { proposers_.Suspend(suspended); }
+  // How often device memory was allocated during any step, trial steps included.
+  int64_t LateAllocations() const { return device_.Memory().allocations - first_allocations_; }
+
+  // Runs one pass of the target, if there is work, and reports on the requests that got tokens.
+  // Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
+  std::vector<Progress> Step();
+  // About the last call of Step, and empty if that had no work.
+  const StepSummary& LastStep() const { return last_step_; }
+
+ private:
+  void WarmUp();
+  std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
+  std::optional<StepTimes> RunTrial(std::span<const TrialRequest> requests, const Request& model);
+  // From the target's pass to the proposers' look at it.
+  std::vector<Progress> Score(std::span<Task> tasks, StepPhases& phases);
+  DraftChoice Assess(Task& task) const;
+  void Trim(std::span<Task> tasks);
+  void Verify(const Matrix& logits);
+  std::vector<Progress> Commit(std::span<Task> tasks);
+  Progress CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const;
+  void Report(std::span<const Task> tasks, const StepTimes& times);
+
+  Device& device_;
+  Model& target_;
+  Limits limits_;
+  int page_count_;
+  uint64_t seed_;
+  uint64_t seeds_drawn_ = 0;
+  std::unique_ptr<Verifier> verifier_;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::unique_ptr<KVAllocator> allocator_;
+  DeviceHistory history_;
+  ProposerList proposers_;
+  RequestTable requests_;
+  TargetPass pass_;
+  TokenMasks masks_;
+  LogprobReader logprobs_;
+  DeviceArray<Verdict> device_verdicts_;
+  std::vector<Verdict> verdicts_;
+  StepSummary last_step_;
+  // Last, to count those of all the members.
+  int64_t first_allocations_ = device_.Memory().allocations;
+};
+
+}  // namespace outrider

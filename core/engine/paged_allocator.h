@@ -1,0 +1,62 @@
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <vector>
+
+#include "core/engine/prefix_index.h"
+#include "outrider/context.h"
+#include "outrider/kv_allocator.h"
+
+namespace outrider {
+
+// The built-in allocator. Requests with the same prefix share its pages. One that nobody holds
+// counts as free, and stays cached until no blank page is left and it is the least recently used.
+class PagedAllocator final : public KVAllocator {
+ public:
+  PagedAllocator(const HostContext& context, bool caches_prefixes);
+
+  int FreePages() const override { return static_cast<int>(blank_.size() + cached_.size()); }
+  std::span<const PageId> Pages(int slot) const override { return slots_[slot].pages; }
+  void Reserve(int slot, int entries) override;
+  void Release(int slot) override;
+
+  PrefixMatch FindPrefix(const Request& request, std::span<const TokenId> tokens) const override;
+  void ReusePrefix(int slot, const Request& request, std::span<const TokenId> tokens,
+                   int count) override;
+  int SharedPages(int slot) const override { return slots_[slot].shared; }
+  void Publish(int slot, const Request& request, std::span<const TokenId> tokens,
+               int computed) override;
+
+ private:
+  struct Page : boost::intrusive::list_base_hook<> {
+    int holders = 0;
+    // Of their slots, which names the last one left.
+    int holders_xor = 0;
+  };
+  struct Slot {
+    std::vector<PageId> pages;
+    int shared = 0;
+    // Its first pages have names, of which this is the last.
+    int named = 0;
+    PageHash last_name;
+  };
+
+  // Calls visit(page, its hash) for each cached page of a prefix, while that returns true.
+  template <typename Visit>
+  void ForEachMatch(const Request& request, std::span<const TokenId> tokens,
+                    const Visit& visit) const;
+  PageId TakeFreePage();
+  void Hold(int slot, PageId id);
+  void Retire(PageId id);
+
+  bool caches_prefixes_;
+  PrefixIndex index_;
+  std::vector<Page> pages_;
+  std::vector<Slot> slots_;
+  // A stack, so that on the CPU the pages already in memory are reused first.
+  std::vector<PageId> blank_;
+  // Least recently used first.
+  boost::intrusive::list<Page> cached_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,208 @@
+#include "core/engine/proposer_list.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/engine/draft_tree.h"
+#include "outrider/error.h"
+
+namespace outrider {
+
+ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
+                           DeviceHistory& history, const Limits& limits, int vocabulary,
+                           int page_count)
+    : entries_(std::move(entries)),
+      device_(device),
+      history_(history),
+      limits_(limits),
+      vocabulary_(vocabulary),
+      device_drafts_(device, limits.pass.requests),
+      host_drafts_(limits.pass.requests),
+      filled_(entries_.size(), std::vector<bool>(page_count)) {
+  while (leaders_ + 1 < std::ssize(entries_) && !entries_[leaders_].needs.catches_up) ++leaders_;
+}
+
+void ProposerList::ClearPages(std::span<const PageId> pages) {
+  for (std::vector<bool>& filled : filled_) {
+    for (const PageId page : pages) filled[page] = false;
+  }
+}
+
+void ProposerList::SkipFilledPages(Sequence& sequence, std::span<const PageId> pages) {
+  const int whole_pages = sequence.Computed() / kPageTokens;
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    int& caught_up = sequence.residence->caught_up[index];
+    for (int page = caught_up / kPageTokens; page < whole_pages && filled_[index][pages[page]];) {
+      caught_up = ++page * kPageTokens;
+    }
+  }
+}
+
+int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
+  if (!sequence.Decoding()) return 0;
+  int depth = std::min({needs.max_depth, limits_.draft_depth, sequence.DraftRoom()});
+  if (needs.context > 0) depth = std::min(depth, needs.context - sequence.Length());
+  return std::max(depth, 0);
+}
+
+int ProposerList::MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const {
+  if (depth == 0 || needs.max_tree_nodes == 0) return depth + 1;
+  const int entries_left = limits_.pass.context - sequence.Computed();
+  return std::min({needs.max_tree_nodes, kMaxDraftNodes, entries_left});
+}
+
+void ProposerList::Describe(const Sequence& sequence, int max_depth, RequestView& view) const {
+  for (int index = 0; index < std::ssize(entries_); ++index) {
+    const ProposerNeeds& needs = entries_[index].needs;
+    const int depth = std::min(max_depth, MaxDepth(needs, sequence));
+    if (depth == 0) continue;
+    view.max_depth = std::max(view.max_depth, depth);
+    if (Leads(index)) view.lead_depth = view.max_depth;
+    view.max_nodes = std::max(view.max_nodes, MaxNodes(needs, sequence, depth));
+    if (needs.catches_up) {
+      view.backlog = std::max(view.backlog, view.length - sequence.residence->caught_up[index]);
+    }
+  }
+}
+
+void ProposerList::Begin(Sequence& sequence) {
+  sequence.residence->caught_up.assign(entries_.size(), 0);
+  for (const ProposerEntry& entry : entries_) {
+    Guard(entry, [&] { entry.proposer->Begin(sequence.residence->slot, sequence.request); });
+  }
+}
+
+void ProposerList::Propose(std::span<Task> tasks, const std::function<bool(Task&)>& is_confident) {
+  std::vector<Task*> unsettled;
+  unsettled.reserve(tasks.size());
+  for (Task& task : tasks) unsettled.push_back(&task);
+  for (int index = 0; index < std::ssize(entries_); ++index) {
+    if (index > 0) {
+      std::erase_if(unsettled, [&](Task* task) {
+        return task->report.proposer == index - 1 && is_confident(*task);
+      });
+    }
+    ProposeWith(index, unsettled);
+  }
+}
+
+ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
+  Sequence& sequence = *task.sequence;
+  const ProposerNeeds& needs = entries_[index].needs;
+  ProposeItem item = {task.State(), history_.Of(sequence), history_.EditsOf(sequence)};
+  const int max_depth = MaxDepth(needs, sequence);
+  if (max_depth == 0) return item;
+
+  if (needs.catches_up) {
+    item.caught_up = sequence.residence->caught_up[index];
+    item.catch_up = std::min(task.assignment.catch_up, sequence.Length() - item.caught_up);
+    if (item.caught_up + item.catch_up < sequence.Length()) return item;
+  }
+  const int lead_depth = Leads(index) ? task.assignment.lead_depth : 0;
+  const int depth = std::min(max_depth, std::max(task.assignment.depth, lead_depth));
+  item.nodes = std::min(task.assignment.nodes, MaxNodes(needs, sequence, depth));
+  item.depth = std::min(depth, item.nodes - 1);
+  return item;
+}
+
+void ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
+  std::vector<ProposeItem> items;
+  std::vector<Task*> asked;
+  for (Task* task : tasks) {
+    const ProposeItem item = MakeItem(index, *task);
+    if (item.depth == 0 && item.catch_up == 0) continue;
+    items.push_back(item);
+    asked.push_back(task);
+  }
+  if (items.empty()) return;
+
+  history_.Update(asked);
+  device_.Clear(device_drafts_.Data(), items.size() * sizeof(Draft));
+  std::vector<DraftProbabilities> probabilities(items.size());
+  std::vector<std::exception_ptr> failures(items.size());
+  const bool succeeded = Guard(entries_[index], [&] {
+    entries_[index].proposer->Propose({items}, {device_drafts_.Data(), probabilities, failures});
+  });
+  if (!succeeded) return;
+
+  if (std::ranges::any_of(items, [](const ProposeItem& item) { return item.depth > 0; })) {
+    device_drafts_.Download(std::span(host_drafts_).first(items.size()));
+    device_.Wait();
+  }
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (failures[i]) {
+      Guard(entries_[index], [&] { std::rethrow_exception(failures[i]); });
+      continue;
+    }
+    const int end = asked[i]->sequence->residence->caught_up[index] += items[i].catch_up;
+    asked[i]->report.caught_up += items[i].catch_up;
+    for (int page = items[i].caught_up / kPageTokens; page < end / kPageTokens; ++page) {
+      filled_[index][items[i].pages[page]] = true;
+    }
+    if (items[i].depth > 0) Adopt(index, items[i], host_drafts_[i], probabilities[i], *asked[i]);
+  }
+}
+
+void ProposerList::Adopt(int index, const ProposeItem& item, Draft& draft,
+                         const DraftProbabilities& probabilities, Task& task) {
+  if (!RepairDraft(draft, item.tokens.back(), {item.depth, item.nodes, vocabulary_})) {
+    CountFault(entries_[index], "its draft was cut at an invalid token, parent or size");
+  }
+  if (draft.size == 1) return;
+  task.draft = draft;
+  task.report.proposer = index;
+  task.report.proposed = draft.size - 1;
+  const Request& request = *item.request;
+  // In a list, which draft is used may follow from the target's noise. If that chose the test too,
+  // the answer would be biased.
+  const bool classic_test =
+      entries_.size() == 1 && !request.seeded && !request.sampling.Greedy() && IsChain(draft);
+  task.probabilities = classic_test ? probabilities : DraftProbabilities{};
+}
+
+void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> taps) {
+  if (entries_.empty()) return;
+  std::vector<ObservedItem> items;
+  items.reserve(tasks.size());
+  for (const Task& task : tasks) {
+    items.push_back({task.State(), task.first_position, task.kept_rows});
+  }
+  for (const ProposerEntry& entry : entries_) {
+    const size_t tap_count = entry.needs.taps.size();
+    Guard(entry, [&] { entry.proposer->Observe({items, taps.first(tap_count)}); });
+    taps = taps.subspan(tap_count);
+  }
+}
+
+void ProposerList::End(const Sequence& sequence, EndReason why) {
+  for (const ProposerEntry& entry : entries_) {
+    Guard(entry, [&] { entry.proposer->End(sequence.residence->slot, sequence.tokens, why); });
+  }
+}
+
+template <typename Call>
+bool ProposerList::Guard(const ProposerEntry& entry, const Call& call) {
+  if (suspended_) return false;
+  try {
+    call();
+    return true;
+  } catch (const DeviceError&) {
+    throw;
+  } catch (const std::exception& error) {
+    CountFault(entry, error.what());
+  } catch (...) {
+    CountFault(entry, "it threw something that is no std::exception");
+  }
+  return false;
+}
+
+void ProposerList::CountFault(const ProposerEntry& entry, const char* what) {
+  // Ever more rarely, so that a broken proposer cannot flood the log.
+  if (std::has_single_bit(static_cast<uint64_t>(++faults_))) {
+    spdlog::warn("Proposer fault {}, in {}: {}", faults_, entry.name, what);
+  }
+}
+
+}  // namespace outrider

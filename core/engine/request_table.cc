@@ -1,0 +1,207 @@
+#include "core/engine/request_table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "core/engine/free_draft.h"
+#include "outrider/error.h"
+
+namespace outrider {
+namespace {
+
+void RequireOfPlan(bool holds, std::string_view fault) {
+  if (!holds) throw Error(fmt::format("the scheduler's plan is invalid: {}", fault));
+}
+
+void CheckAssignment(const RequestView& view, const Assignment& assignment) {
+  RequireOfPlan(assignment.tokens >= 1 && assignment.tokens <= view.length - view.computed,
+                "a chunk is empty or longer than its request");
+  RequireOfPlan(assignment.depth >= 0 && assignment.depth <= view.max_depth &&
+                    assignment.lead_depth >= 0 && assignment.lead_depth <= view.lead_depth &&
+                    assignment.nodes >= 1 &&
+                    assignment.nodes <= std::max(view.max_nodes, view.free_tokens + 1),
+                "a draft is larger than its request allows");
+  RequireOfPlan(assignment.catch_up >= 0 && assignment.catch_up <= view.backlog,
+                "it grants more catching up than the backlog");
+}
+
+}  // namespace
+
+RequestTable::RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits,
+                           KVAllocator& allocator, ProposerList& proposers)
+    : limits_(limits),
+      load_limits_(std::move(load_limits)),
+      allocator_(allocator),
+      proposers_(proposers) {
+  for (int slot = limits.pass.requests - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+}
+
+void RequestTable::Add(Request request) {
+  const auto [entry, added] = sequences_.try_emplace(request.id);
+  if (!added) throw Error(fmt::format("request id {} is already in use", request.id));
+  Sequence& sequence = entry->second;
+  sequence.tokens = request.prompt;
+  const int room = limits_.pass.context - sequence.Length();
+  sequence.final_length = sequence.Length() + std::min(request.max_tokens, room);
+  sequence.min_length = sequence.Length() + std::min(request.min_tokens, room);
+  if (request.constraint) sequence.matcher = request.constraint->Start();
+  sequence.request = std::move(request);
+  if (sequence.request.prediction) sequence.follower.emplace(*sequence.request.prediction);
+  waiting_.push_back(&sequence);
+}
+
+void RequestTable::Remove(RequestId id, EndReason why) {
+  const auto found = sequences_.find(id);
+  if (found == sequences_.end()) return;
+  if (found->second.residence) {
+    Vacate(found->second, why);
+  } else {
+    std::erase(waiting_, &found->second);
+  }
+  sequences_.erase(found);
+}
+
+RequestView RequestTable::Describe(const Sequence& sequence) const {
+  RequestView view = {&sequence.request, sequence.Length(), sequence.Computed()};
+  view.scores_prompt = sequence.ScoresPrompt();
+  if (sequence.residence) {
+    view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
+    view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
+    view.free_tokens = FreeDepth(sequence, std::min(depth_under_load_, limits_.draft_depth));
+    // No proposer could go further.
+    if (view.free_tokens < limits_.draft_depth)
+      proposers_.Describe(sequence, depth_under_load_, view);
+  } else {
+    view.computed = sequence.offered.tokens;
+    view.pages = view.shared_pages = sequence.offered.pages_in_use;
+  }
+  return view;
+}
+
+// A look-up takes time, so only those at the front that one step could admit get one. Cached rows
+// have no logits, so a prompt that is scored gets none.
+void RequestTable::OfferPrefixes() {
+  auto slots = std::ssize(free_slots_);
+  int64_t rows = limits_.pass.rows;
+  int64_t pages = allocator_.FreePages();
+  for (Sequence* sequence : waiting_) {
+    sequence->offered = {};
+    if (slots-- <= 0 || rows <= 0 || pages <= 0) continue;
+    if (!sequence->ScoresPrompt()) {
+      sequence->offered = allocator_.FindPrefix(sequence->request, sequence->tokens);
+    }
+    const int cached = sequence->offered.tokens;
+    if (cached < 0 || cached >= sequence->Length() || cached % kPageTokens != 0) {
+      throw Error(fmt::format("the KV allocator offers {} of {} tokens, which is impossible",
+                              cached, sequence->Length()));
+    }
+    rows -= sequence->Length() - cached;
+    pages -= PagesFor(sequence->Length()) - sequence->offered.pages_in_use;
+  }
+}
+
+SchedulerView RequestTable::View() {
+  depth_under_load_ = kMaxDraftNodes;
+  for (const LoadLimit& limit : load_limits_) {
+    if (Running() >= limit.from_running) depth_under_load_ = limit.max_depth;
+  }
+  OfferPrefixes();
+  for (Sequence* sequence : running_) {
+    proposers_.SkipFilledPages(*sequence, allocator_.Pages(sequence->residence->slot));
+  }
+  views_.clear();
+  for (const Sequence* sequence : running_) views_.push_back(Describe(*sequence));
+  for (const Sequence* sequence : waiting_) views_.push_back(Describe(*sequence));
+  const std::span<const RequestView> views = views_;
+  return {views.first(running_.size()), views.subspan(running_.size()), allocator_.FreePages(),
+          static_cast<int>(free_slots_.size())};
+}
+
+std::vector<Task> RequestTable::Apply(const StepPlan& plan) {
+  for (const RequestId id : plan.preempt) Preempt(Find(id));
+  CheckTotals(plan);
+
+  std::vector<Task> tasks(plan.run.size());
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    Task& task = tasks[i];
+    task.assignment = plan.run[i];
+    Sequence& sequence = *(task.sequence = &Find(task.assignment.id));
+    task.admitted = !sequence.residence;
+    if (task.admitted) Admit(sequence);
+  }
+  // Only now, since it may evict a prefix that was offered.
+  for (Task& task : tasks) Reserve(task);
+  return tasks;
+}
+
+void RequestTable::Reserve(Task& task) {
+  const int slot = task.sequence->residence->slot;
+  const auto held = std::ssize(allocator_.Pages(slot));
+  task.Begin();
+  const int entries = task.RootPosition() + task.assignment.nodes;
+  RequireOfPlan(PagesFor(entries) - held <= allocator_.FreePages(),
+                "it needs more pages than are free");
+  allocator_.Reserve(slot, entries);
+  task.pages = allocator_.Pages(slot);
+  proposers_.ClearPages(task.pages.subspan(held));
+}
+
+Sequence& RequestTable::Find(RequestId id) {
+  const auto found = sequences_.find(id);
+  RequireOfPlan(found != sequences_.end(), "it names an unknown request");
+  return found->second;
+}
+
+void RequestTable::Preempt(Sequence& sequence) {
+  RequireOfPlan(sequence.residence.has_value(), "it preempts a request that is not running");
+  Vacate(sequence, EndReason::kPreempted);
+  waiting_.push_front(&sequence);
+  ++preemptions_;
+}
+
+void RequestTable::Admit(Sequence& sequence) {
+  RequireOfPlan(!free_slots_.empty(), "it admits more requests than there are slots");
+  const int slot = free_slots_.back();
+  free_slots_.pop_back();
+  waiting_.erase(std::ranges::find(waiting_, &sequence));
+  running_.push_back(&sequence);
+
+  const int cached = std::exchange(sequence.offered, {}).tokens;
+  if (cached > 0) allocator_.ReusePrefix(slot, sequence.request, sequence.tokens, cached);
+  if (!sequence.cached_tokens) sequence.cached_tokens = cached;
+  sequence.residence = Residence{.slot = slot, .computed = cached};
+  proposers_.Begin(sequence);
+}
+
+void RequestTable::Vacate(Sequence& sequence, EndReason why) {
+  proposers_.End(sequence, why);
+  allocator_.Release(sequence.residence->slot);
+  free_slots_.push_back(sequence.residence->slot);
+  sequence.residence.reset();
+  std::erase(running_, &sequence);
+}
+
+void RequestTable::CheckTotals(const StepPlan& plan) {
+  RequireOfPlan(!plan.run.empty(), "it runs nothing, although there is work");
+  int64_t rows = 0;
+  int64_t logit_rows = 0;
+  int64_t catch_up = 0;
+  std::vector<RequestId> ids;
+  for (const Assignment& assignment : plan.run) {
+    const RequestView view = Describe(Find(assignment.id));
+    CheckAssignment(view, assignment);
+    rows += assignment.tokens + assignment.nodes - 1;
+    logit_rows += view.LogitRows(assignment.tokens, assignment.nodes);
+    catch_up += assignment.catch_up;
+    ids.push_back(assignment.id);
+  }
+  std::ranges::sort(ids);
+  RequireOfPlan(std::ranges::adjacent_find(ids) == ids.end(), "it runs a request twice");
+  RequireOfPlan(std::max(rows, catch_up) <= limits_.pass.rows, "it has too many rows");
+  RequireOfPlan(logit_rows <= limits_.pass.logit_rows, "it has too many rows with logits");
+}
+
+}  // namespace outrider

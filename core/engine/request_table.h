@@ -1,0 +1,67 @@
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+#include <vector>
+
+#include "core/engine/proposer_list.h"
+#include "core/engine/sequence.h"
+#include "outrider/context.h"
+#include "outrider/kv_allocator.h"
+#include "outrider/scheduler.h"
+
+namespace outrider {
+
+// Caps every draft's depth while at least this many requests run.
+struct LoadLimit {
+  int from_running = 1;
+  int max_depth = 0;
+};
+
+// Owns every request from Add to Remove, and is the one place where slots and pages change hands.
+class RequestTable {
+ public:
+  // The references must outlive it.
+  RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits, KVAllocator& allocator,
+               ProposerList& proposers);
+
+  bool Empty() const { return sequences_.empty(); }
+  int Running() const { return static_cast<int>(running_.size()); }
+  int Waiting() const { return static_cast<int>(waiting_.size()); }
+  int64_t Preemptions() const { return preemptions_; }
+
+  // Throws Error if the id is taken.
+  void Add(Request request);
+  // Does nothing for an id that it does not hold.
+  void Remove(RequestId id, EndReason why);
+
+  // Valid until the next call of any method that changes the table.
+  SchedulerView View();
+  // Preempts, admits and reserves pages. Throws Error if the plan breaks the Scheduler's contract.
+  std::vector<Task> Apply(const StepPlan& plan);
+
+ private:
+  RequestView Describe(const Sequence& sequence) const;
+  Sequence& Find(RequestId id);
+  void Preempt(Sequence& sequence);
+  void OfferPrefixes();
+  void Admit(Sequence& sequence);
+  void Reserve(Task& task);
+  void Vacate(Sequence& sequence, EndReason why);
+  void CheckTotals(const StepPlan& plan);
+
+  Limits limits_;
+  std::vector<LoadLimit> load_limits_;
+  // As of the last View, so that a plan is checked against what its scheduler saw.
+  int depth_under_load_ = kMaxDraftNodes;
+  KVAllocator& allocator_;
+  ProposerList& proposers_;
+  std::unordered_map<RequestId, Sequence> sequences_;
+  std::vector<Sequence*> running_;
+  std::deque<Sequence*> waiting_;
+  std::vector<int> free_slots_;
+  std::vector<RequestView> views_;
+  int64_t preemptions_ = 0;
+};
+
+}  // namespace outrider

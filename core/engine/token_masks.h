@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/engine/sequence.h"
+#include "outrider/device.h"
+#include "outrider/memory_needs.h"
+#include "outrider/rows.h"
+#include "outrider/sampler.h"
+
+namespace boost::asio {
+class thread_pool;  // NOLINT(readability-identifier-naming)
+}
+
+namespace outrider {
+
+// The tokens that grammars allow after each node of a step's drafts. `device` must outlive it.
+class TokenMasks {
+ public:
+  TokenMasks(Device& device, const PassLimits& limits, int vocabulary);
+  ~TokenMasks();
+
+  static MemoryNeeds Needs(const PassLimits& limits, int vocabulary);
+
+  // Queues a mask for each row of `rows` whose task has a grammar and whose path keeps to it. The
+  // first node that strays is masked out in its parent's row, so the rows below it never count.
+  // It works on the host, on several threads, so call it while the target's pass runs.
+  void Apply(std::span<Task* const> tasks, std::span<SampleRow> rows);
+
+ private:
+  // One task's share of the rows and the masks.
+  struct Job {
+    const Task* task;
+    std::span<SampleRow> rows;
+    size_t first_word;
+  };
+
+  void Walk(const Job& job, int node);
+
+  size_t words_;
+  DeviceArray<uint32_t> device_masks_;
+  std::vector<uint32_t> masks_;
+  // Started at first need.
+  std::unique_ptr<boost::asio::thread_pool> helpers_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,160 @@
+// A grammar holds at every position of a chain or a tree, and drafts what it forces.
+#include "core/engine/constraint.h"
+
+#include <boost/test/unit_test.hpp>
+
+#include "core/engine/prediction.h"
+#include "tests/support/engine_rig.h"
+#include "tests/support/test_proposers.h"
+
+namespace outrider::test {
+namespace {
+
+constexpr int kVocabulary = TinyShape().vocabulary;
+constexpr TokenId kStop = 0;
+constexpr size_t kLength = 36;
+
+// What may follow depends on the last token, so a mask in the wrong row shows. Three tokens in
+// every seven are forced.
+bool Allowed(std::span<const TokenId> answer, TokenId token) {
+  if (answer.size() >= kLength) return answer.size() == kLength && token == kStop;
+  const TokenId last = answer.empty() ? 1 : answer.back();
+  if (answer.size() % 7 >= 4) return token == 1 + last * 5 % (kVocabulary - 1);
+  return token != kStop && (token + last) % 3 == 0;
+}
+
+class Matcher final : public ConstraintMatcher {
+ public:
+  explicit Matcher(bool misspells) : misspells_(misspells) {}
+
+  bool Accept(TokenId token) override {
+    if (!Allowed(answer_, token)) return false;
+    answer_.push_back(token);
+    return true;
+  }
+  void Undo() override { answer_.pop_back(); }
+  void FillMask(std::span<uint32_t> mask) override {
+    std::ranges::fill(mask, 0);
+    for (TokenId token = 0; token < kVocabulary; ++token) {
+      if (Allowed(answer_, token)) mask[token / 32] |= 1U << token % 32;
+    }
+  }
+  std::vector<TokenId> Forced() override {
+    std::vector<TokenId> forced;
+    for (TokenId last = answer_.back(); (answer_.size() + forced.size()) % 7 >= 4;) {
+      forced.push_back(last = 1 + last * 5 % (kVocabulary - 1));
+    }
+    if (misspells_ && !forced.empty()) forced.back() = kStop;
+    return forced;
+  }
+
+ private:
+  bool misspells_;
+  std::vector<TokenId> answer_;
+};
+
+struct Grammar final : Constraint {
+  explicit Grammar(bool misspelling) : misspells(misspelling) {}
+  std::unique_ptr<ConstraintMatcher> Start() const override {
+    return std::make_unique<Matcher>(misspells);
+  }
+  bool misspells;
+};
+
+// One in four is left free.
+std::vector<Request> Requests(std::optional<int> max_draft_tokens = {}) {
+  std::vector<Request> requests = MixedRequests(12);
+  for (Request& request : requests) {
+    request.max_draft_tokens = max_draft_tokens;
+    if (request.id % 4 == 3) continue;
+    request.constraint = std::make_shared<Grammar>(request.id % 4 == 2);
+    request.stop_tokens = {kStop};
+    request.max_tokens = 50;
+  }
+  return requests;
+}
+
+void CheckObeyed(const std::vector<Request>& requests, const Answers& answers) {
+  for (const Request& request : requests) {
+    if (!request.constraint) continue;
+    const Answer& answer = answers.at(request.id);
+    const auto matcher = request.constraint->Start();
+    BOOST_TEST(
+        std::ranges::all_of(answer.tokens, [&](TokenId token) { return matcher->Accept(token); }));
+    BOOST_TEST((answer.end == EndReason::kStopToken));
+  }
+}
+
+struct Constrained {
+  std::vector<Request> requests = Requests();
+  Answers expected = EngineRig().RunOneByOne(Requests(0));
+};
+
+BOOST_FIXTURE_TEST_SUITE(constraints, Constrained)
+
+BOOST_AUTO_TEST_CASE(ForcedTokensAreDraftedWithNoProposer) {
+  CheckObeyed(requests, expected);
+  BOOST_TEST(Total(expected).drafted_tokens == 0);
+  CheckEverySituation(requests, expected, [](EngineRig&) {});
+  for (const bool adaptive : {false, true}) {
+    EngineRig rig;
+    if (adaptive) rig.WithAdaptive();
+    BOOST_TEST(rig.RunOne(requests[0]).speculation.accepted_tokens == 15);
+    BOOST_TEST(rig.RunOne(requests[2]).speculation.accepted_tokens == 10);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(NoProposerChangesTheAnswer) {
+  const auto accepted = [&](const char* name, const std::function<void(EngineRig&)>& set_up) {
+    BOOST_TEST_INFO_SCOPE(name);
+    return CheckEverySituation(requests, expected, set_up).accepted_tokens;
+  };
+  const int64_t forced =
+      accepted("wrong", [&](EngineRig& rig) { WithDrafting(rig, Shifted(expected, 1)); });
+  BOOST_TEST(forced > 0);
+  BOOST_TEST(accepted("right", [&](EngineRig& rig) { WithDrafting(rig, Shifted(expected, 0)); }) >
+             2 * forced);
+  BOOST_TEST(accepted("tree", [&](EngineRig& rig) {
+               WithDrafting(rig, HiddenPath(expected, 3), 32);
+             }) > forced);
+  accepted("itself", [](EngineRig& rig) { rig.WithDraftModel({}); });
+  EngineRig rig;
+  CheckSameTokens(rig.WithNgram().WithAdaptive().Run(requests, 1), expected);
+}
+
+BOOST_AUTO_TEST_CASE(APredictionIsDraftedOnlyAsFarAsItAllows) {
+  Request& request = requests[0];
+  const Answer unpredicted = EngineRig().RunOne(request);
+  std::vector<TokenId> prediction = unpredicted.tokens;
+  prediction[22] = kStop;
+  request.prediction = std::make_shared<Prediction>(prediction);
+  const Answer answer = EngineRig().RunOne(request);
+  BOOST_TEST(answer.tokens == unpredicted.tokens);
+  BOOST_TEST(answer.speculation.accepted_tokens > unpredicted.speculation.accepted_tokens);
+  BOOST_TEST(answer.speculation.accepted_tokens == answer.speculation.drafted_tokens);
+}
+
+BOOST_AUTO_TEST_CASE(TheClassicTestAndALossyVerifierKeepToIt) {
+  for (Request& request : requests) {
+    request.seeded = false;
+    request.sampling.temperature = 1;
+  }
+  for (const char* verifier : {"rejection.RejectionConfig", "typical.TypicalConfig"}) {
+    EngineRig rig;
+    rig.WithDraftModel({}, "sampling: INDEPENDENT")
+        .With(std::string("verifier { [type.googleapis.com/outrider.") + verifier + "] {} }");
+    CheckObeyed(requests, rig.Run(requests));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ADeadEndCutsTheAnswerOff) {
+  requests[0].stop_tokens.clear();
+  const Answer answer = EngineRig().RunOne(requests[0]);
+  BOOST_TEST(answer.tokens.size() == kLength + 2);
+  BOOST_TEST((answer.end == EndReason::kLength));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test
