@@ -1,5 +1,6 @@
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(hub)
 add_subdirectory(model)
 add_subdirectory(parallel)

@@ -5,14 +5,8 @@ outrider_add_library(outrider_checkpoint
   SOURCES
     dummy_checkpoint.cc
     files.cc
-    http_client.cc
-    hub.cc
-    hub_cache.cc
-    hub_repository.cc
-    hub_settings.cc
     model_config.cc
     pickle.cc
-    progress_bar.cc
     rope_config.cc
     safetensors_header.cc
     strided_view.cc
@@ -21,4 +15,4 @@ outrider_add_library(outrider_checkpoint
     weight_files.cc
     weights.cc
     zip_archive.cc
-  LINK outrider_json_file CURL::libcurl spdlog::spdlog)
+  LINK outrider_json_file spdlog::spdlog)

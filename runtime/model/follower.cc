@@ -2,8 +2,8 @@
 
 #include "outrider/error.h"
 #include "runtime/cuda/nccl_exchange.h"
-#include "runtime/model/rank_messages.h"
 #include "runtime/model/spread_model.h"
+#include "runtime/parallel/rank_messages.h"
 #include "runtime/parallel/socket_exchange.h"
 
 namespace outrider {

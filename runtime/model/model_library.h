@@ -7,8 +7,8 @@
 
 #include "core/loader/plugin_registry.h"
 #include "outrider/model_source.h"
-#include "runtime/checkpoint/hub.h"
 #include "runtime/exchange.h"
+#include "runtime/hub/hub.h"
 #include "runtime/model/device_spec.h"
 
 namespace outrider {

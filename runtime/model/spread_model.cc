@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "runtime/argument_checks.h"
-#include "runtime/model/rank_messages.h"
 #include "runtime/model/transformer.h"
 #include "runtime/parallel/job_key.h"
+#include "runtime/parallel/rank_messages.h"
 #include "runtime/row_masks.h"
 
 namespace outrider {

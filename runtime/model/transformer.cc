@@ -8,8 +8,8 @@
 
 #include "outrider/error.h"
 #include "outrider/operations.h"
-#include "runtime/model/collectives.h"
 #include "runtime/model/transformer_weights.h"
+#include "runtime/parallel/collectives.h"
 
 namespace outrider {
 namespace {

@@ -9,7 +9,7 @@
 #include "outrider/quantizer.h"
 #include "runtime/exchange.h"
 #include "runtime/model/device_spec.h"
-#include "runtime/model/shard.h"
+#include "runtime/parallel/shard.h"
 
 namespace outrider {
 

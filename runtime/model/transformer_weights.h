@@ -8,7 +8,7 @@
 #include "outrider/linear.h"
 #include "outrider/quantizer.h"
 #include "outrider/rows.h"
-#include "runtime/model/shard.h"
+#include "runtime/parallel/shard.h"
 
 namespace outrider {
 

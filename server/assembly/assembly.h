@@ -9,7 +9,7 @@
 #include "outrider/config.pb.h"
 #include "outrider/device.h"
 #include "outrider/model_shape.h"
-#include "runtime/checkpoint/hub.h"
+#include "runtime/hub/hub.h"
 #include "runtime/model/model_library.h"
 #include "server/assembly/engine_facts.h"
 

@@ -7,7 +7,7 @@
 #include "runtime/cpu/machine.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/model/follower.h"
-#include "runtime/model/shard.h"
+#include "runtime/parallel/shard.h"
 #include "server/assembly/assembly.h"
 
 namespace outrider {

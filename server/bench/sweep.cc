@@ -8,7 +8,7 @@
 #include <cmath>
 #include <ctime>
 
-#include "runtime/checkpoint/progress_bar.h"
+#include "runtime/hub/progress_bar.h"
 #include "server/bench/result_file.h"
 #include "server/bench/summary.h"
 #include "server/bench/tables.h"

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <set>
 
-#include "runtime/model/shard.h"
+#include "runtime/parallel/shard.h"
 #include "server/plan/break_even.h"
 #include "server/plan/variants.h"
 #include "server/text_table/table.h"

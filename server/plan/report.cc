@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "outrider/error.h"
-#include "runtime/model/shard.h"
+#include "runtime/parallel/shard.h"
 #include "server/assembly/assembly.h"
 #include "server/assembly/engine_settings.h"
 #include "server/plan/capacity.h"

@@ -5,7 +5,7 @@
 #include <boost/json/parse.hpp>
 
 #include "outrider/host_proposer.h"
-#include "runtime/checkpoint/hub.h"
+#include "runtime/hub/hub.h"
 #include "server/grammar/grammar_compiler.h"
 #include "tools/benchmark/dummy_server.h"
 #include "tools/benchmark/statistics.h"

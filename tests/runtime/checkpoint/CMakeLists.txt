@@ -4,5 +4,4 @@ outrider_add_test(checkpoint_test
     torch_file_test.cc vocabulary_file_test.cc
   LINK outrider_checkpoint)
 outrider_add_probe(config_probe SOURCES config_probe.cc LINK outrider_checkpoint)
-outrider_add_probe(hub_probe SOURCES hub_probe.cc LINK outrider_checkpoint)
 outrider_add_probe(weights_probe SOURCES weights_probe.cc LINK outrider_checkpoint)

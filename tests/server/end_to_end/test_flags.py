@@ -7,7 +7,7 @@ import subprocess
 import openai
 import pytest
 
-from runtime.checkpoint.mock_hub import MockHub
+from runtime.hub.mock_hub import MockHub
 from support.answers import ask
 from support.server import TIMEOUT_SECONDS, Server
 

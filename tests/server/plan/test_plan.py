@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.checkpoint.mock_hub import MockHub
+from runtime.hub.mock_hub import MockHub
 from support.server import TIMEOUT_SECONDS, Server
 
 SHAPES = Path(__file__).parents[3] / "tools/benchmark/shapes"

@@ -1,4 +1,4 @@
-#include "runtime/model/collectives.h"
+#include "runtime/parallel/collectives.h"
 
 #include <algorithm>
 

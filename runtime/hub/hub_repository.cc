@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/hub_repository.h"
+#include "runtime/hub/hub_repository.h"
 
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "runtime/checkpoint/progress_bar.h"
+#include "runtime/hub/progress_bar.h"
 
 namespace outrider {
 namespace {

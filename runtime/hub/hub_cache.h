@@ -6,7 +6,7 @@
 #include <string>
 
 #include "runtime/checkpoint/files.h"
-#include "runtime/checkpoint/hub_repository.h"
+#include "runtime/hub/hub_repository.h"
 
 namespace outrider {
 

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "outrider/error.h"
-#include "runtime/checkpoint/hub.h"
+#include "runtime/hub/hub.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/progress_bar.h"
+#include "runtime/hub/progress_bar.h"
 
 #include <fmt/core.h>
 #include <unistd.h>

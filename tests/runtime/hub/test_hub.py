@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 
-from runtime.checkpoint.mock_hub import MockHub, Reply, etag
+from runtime.hub.mock_hub import MockHub, Reply, etag
 
 MODEL = "acme/tiny"
 COMMIT, NEWER = "a" * 40, "b" * 40

@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/http_client.h"
+#include "runtime/hub/http_client.h"
 
 #include <curl/curl.h>
 #include <fmt/core.h>

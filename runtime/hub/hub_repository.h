@@ -5,8 +5,8 @@
 #include <string>
 
 #include "runtime/checkpoint/files.h"
-#include "runtime/checkpoint/http_client.h"
-#include "runtime/checkpoint/hub.h"
+#include "runtime/hub/http_client.h"
+#include "runtime/hub/hub.h"
 
 namespace outrider {
 

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "outrider/error.h"
-#include "runtime/checkpoint/hub.h"
+#include "runtime/hub/hub.h"
 
 int main(int argc, char** argv) try {
   using outrider::ModelFiles;

@@ -1,4 +1,4 @@
-#include "runtime/model/shard.h"
+#include "runtime/parallel/shard.h"
 
 #include <boost/test/unit_test.hpp>
 #include <map>

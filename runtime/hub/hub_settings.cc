@@ -8,8 +8,8 @@
 #include <initializer_list>
 
 #include "outrider/error.h"
-#include "runtime/checkpoint/hub.h"
 #include "runtime/checkpoint/json_file.h"
+#include "runtime/hub/hub.h"
 
 namespace outrider {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/hub.h"
+#include "runtime/hub/hub.h"
 
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
@@ -7,9 +7,9 @@
 #include <array>
 #include <utility>
 
-#include "runtime/checkpoint/hub_cache.h"
-#include "runtime/checkpoint/hub_repository.h"
 #include "runtime/checkpoint/weight_files.h"
+#include "runtime/hub/hub_cache.h"
+#include "runtime/hub/hub_repository.h"
 
 namespace outrider {
 namespace {

@@ -1,5 +1,5 @@
 // On threads that stand in for ranks. NCCL's exchange needs processes, and is in ranks_test.cc.
-#include "runtime/model/collectives.h"
+#include "runtime/parallel/collectives.h"
 
 #include <sys/socket.h>
 

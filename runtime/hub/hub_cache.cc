@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/hub_cache.h"
+#include "runtime/hub/hub_cache.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -13,7 +13,7 @@
 #include <random>
 
 #include "runtime/checkpoint/json_file.h"
-#include "runtime/checkpoint/progress_bar.h"
+#include "runtime/hub/progress_bar.h"
 
 namespace outrider {
 namespace {

@@ -1,0 +1,3 @@
+outrider_add_library(outrider_hub
+  SOURCES http_client.cc hub.cc hub_cache.cc hub_repository.cc hub_settings.cc progress_bar.cc
+  LINK outrider_checkpoint CURL::libcurl spdlog::spdlog)
