@@ -8,13 +8,13 @@
 #include "outrider/error.h"
 #include "runtime/checkpoint/json_file.h"
 #include "runtime/parallel/job.h"
-#include "server/assembly/assembly.h"
-#include "server/assembly/ranks.h"
-#include "server/cli/bench_flags.h"
-#include "server/cli/command_line.h"
-#include "server/cli/commands.h"
-#include "server/cli/resolve_settings.h"
-#include "server/plan/report.h"
+#include "server/commands/commands.h"
+#include "server/commands/plan/report.h"
+#include "server/setup/assembly/assembly.h"
+#include "server/setup/assembly/ranks.h"
+#include "server/setup/flags/bench_flags.h"
+#include "server/setup/flags/command_line.h"
+#include "server/setup/flags/resolve_settings.h"
 
 namespace outrider {
 namespace {

@@ -66,9 +66,9 @@ outrider_add_test(policy_test
     schedulers/adaptive_test.cc
     schedulers/fcfs_test.cc
     schedulers/simulation.cc
-    server/assembly/memory_plan_test.cc
-    server/assembly/rank_plan_test.cc
-  LINK outrider_assembly outrider_command_line)
+    server/setup/assembly/memory_plan_test.cc
+    server/setup/assembly/rank_plan_test.cc
+  LINK outrider_assembly outrider_flags)
 target_compile_definitions(policy_test PRIVATE SHAPES="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes")
 
 outrider_add_probe(draft_probe SOURCES plugins/eagle/draft_probe.cc LINK outrider_assembly)

@@ -15,7 +15,7 @@ install(TARGETS outrider outrider_core RUNTIME DESTINATION bin LIBRARY DESTINATI
 install(TARGETS ${plugins} LIBRARY DESTINATION lib/outrider)
 install(DIRECTORY core/include/outrider DESTINATION include)
 install(FILES ${PROJECT_BINARY_DIR}/core/generated/outrider/config.pb.h DESTINATION include/outrider)
-install(FILES ${protos} server/bench/result.proto DESTINATION share/outrider/proto)
+install(FILES ${protos} server/commands/bench/result.proto DESTINATION share/outrider/proto)
 install(FILES LICENSE README.md DESTINATION share/doc/outrider)
 install(DIRECTORY docs examples DESTINATION share/doc/outrider)
 get_target_property(xgrammar xgrammar OUTRIDER_SOURCE_FOLDER)

@@ -2,7 +2,7 @@
 #include <boost/test/unit_test.hpp>
 #include <deque>
 
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 
 namespace outrider::test {
 namespace {

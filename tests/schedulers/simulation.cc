@@ -9,7 +9,7 @@
 
 #include "core/engine/trial_step.h"
 #include "outrider/noise.h"
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 
 namespace outrider::test {
 namespace {

@@ -8,7 +8,7 @@
 #include <boost/test/unit_test.hpp>
 
 #include "outrider/noise.h"
-#include "server/assembly/ranks.h"
+#include "server/setup/assembly/ranks.h"
 #include "tests/support/test_device.h"
 
 namespace outrider::test {

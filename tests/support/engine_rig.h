@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "runtime/parallel/job.h"
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 #include "tests/support/temp_dir.h"
 
 namespace outrider::test {

@@ -13,7 +13,7 @@
 #include <ctime>
 #include <future>
 
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 #include "tools/benchmark/full_drafts.h"
 #include "tools/benchmark/targets.h"
 #include "tools/benchmark/workload.h"

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 #include "tools/benchmark/full_drafts.h"
 #include "tools/benchmark/targets.h"
 #include "tools/benchmark/workload.h"

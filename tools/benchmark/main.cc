@@ -12,7 +12,7 @@
 
 #include "outrider/error.h"
 #include "runtime/checkpoint/model_config.h"
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 #include "tools/benchmark/targets.h"
 
 namespace outrider::benchmark {

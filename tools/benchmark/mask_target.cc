@@ -6,7 +6,7 @@
 
 #include "outrider/host_proposer.h"
 #include "runtime/hub/hub.h"
-#include "server/grammar/grammar_compiler.h"
+#include "server/text/grammar/grammar_compiler.h"
 #include "tools/benchmark/dummy_server.h"
 #include "tools/benchmark/statistics.h"
 #include "tools/benchmark/targets.h"

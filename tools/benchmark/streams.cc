@@ -6,7 +6,7 @@
 
 #include "outrider/error.h"
 #include "outrider/noise.h"
-#include "server/bench/client.h"
+#include "server/commands/bench/client.h"
 #include "tools/benchmark/statistics.h"
 
 namespace outrider::benchmark {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 
 namespace outrider::test {
 namespace {

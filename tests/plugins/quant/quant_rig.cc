@@ -2,7 +2,7 @@
 
 #include <google/protobuf/text_format.h>
 
-#include "server/assembly/assembly.h"
+#include "server/setup/assembly/assembly.h"
 
 namespace outrider::test {
 

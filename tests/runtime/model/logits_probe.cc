@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "runtime/model/rank_group.h"
-#include "server/assembly/assembly.h"
-#include "server/assembly/ranks.h"
+#include "server/setup/assembly/assembly.h"
+#include "server/setup/assembly/ranks.h"
 
 namespace outrider::test {
 namespace {

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "server/api/http/handler.h"
+
+namespace outrider {
+
+struct HttpOptions {
+  std::string host = "127.0.0.1";
+  // 0 takes any free port.
+  int port = 8000;
+  size_t body_limit = size_t{16} << 20;
+  // Connections past this many get one request, marked as surplus, and little time to send it.
+  int connection_limit = 16384;
+  // For an idle connection, and for each header, body and write. The wait for the handler has no
+  // limit.
+  std::chrono::milliseconds timeout = std::chrono::seconds(75);
+  // A client is dropped when more events than this wait behind the write that is under way.
+  size_t backlog_limit = size_t{8} << 20;
+};
+
+// HTTP/1.1 on threads of its own, which sleep when there is nothing to do. It must outlive every
+// HttpReply that it hands out.
+class HttpServer {
+ public:
+  // Takes the address but accepts no connection yet. Throws Error, naming the address.
+  explicit HttpServer(const HttpOptions& options);
+  ~HttpServer();
+
+  // Such as "http://127.0.0.1:8000", with the port that it really has.
+  std::string Url() const;
+  int Port() const;
+
+  // Calls `action` on a server thread at the first SIGINT or SIGTERM. A second one kills the
+  // program. Call it before Start.
+  void OnStopSignal(std::function<void()> action);
+
+  // Begins to accept, and uses `handler` until Stop. Throws Error.
+  void Start(HttpHandler& handler);
+
+  // Runs `task` on a server thread, after the tasks posted before it. Safe on any thread.
+  void Post(std::function<void()> task);
+
+  // Stops accepting, gives responses under way `grace` to finish, and joins the threads.
+  void Stop(std::chrono::milliseconds grace);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace outrider

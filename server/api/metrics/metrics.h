@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "server/api/metrics/cache_metrics.h"
+#include "server/api/metrics/engine_metrics.h"
+#include "server/api/metrics/metric_set.h"
+#include "server/api/metrics/request_metrics.h"
+#include "server/api/metrics/speculation_metrics.h"
+
+namespace outrider {
+
+// All that /metrics shows.
+struct Metrics {
+  Metrics(const std::string& model_name, const EngineFacts& facts)
+      : set(model_name),
+        engine(set, facts),
+        requests(set, facts),
+        speculation(set, facts),
+        cache(set, facts) {}
+
+  MetricSet set;
+  EngineMetrics engine;
+  RequestMetrics requests;
+  SpeculationMetrics speculation;
+  CacheMetrics cache;
+};
+
+}  // namespace outrider

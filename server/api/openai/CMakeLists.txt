@@ -1,0 +1,19 @@
+outrider_add_library(outrider_openai
+  SOURCES
+    access.cc
+    api.cc
+    completion_request.cc
+    field.cc
+    logprobs_format.cc
+    output_fields.cc
+    prompt.cc
+    responder.cc
+    response_format.cc
+    sampling_fields.cc
+    tokenizer_routes.cc
+    tool_fields.cc
+    tools_as_text.cc
+    unsupported_fields.cc
+  LINK outrider_engine_loop outrider_grammar outrider_text Boost::json)
+set_source_files_properties(api.cc PROPERTIES
+  COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,218 @@
+#include "server/api/openai/completion_request.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/value.hpp>
+
+#include "core/engine/request_validation.h"
+#include "outrider/noise.h"
+#include "server/api/openai/api_error.h"
+#include "server/api/openai/output_fields.h"
+#include "server/api/openai/request_limits.h"
+#include "server/api/openai/sampling_fields.h"
+#include "server/api/openai/tool_fields.h"
+#include "server/api/openai/unsupported_fields.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kDefaultCompletionTokens = 16;
+
+std::optional<int> ReadLogprobs(Endpoint endpoint, const Field& body) {
+  const int top = body.FindInt("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
+  if (endpoint == Endpoint::kChat) {
+    if (body.BoolOr("logprobs", false)) return top;
+    if (top > 0) body.Require("top_logprobs").Refuse("needs logprobs to be true");
+    return std::nullopt;
+  }
+  if (top > 0) body.Require("top_logprobs").Refuse("is for chat: give the number as logprobs");
+  const std::optional<Field> field = body.Find("logprobs");
+  if (!field || field->Json() == false) return std::nullopt;
+  return field->Json() == true ? 1 : field->Int(0, kMaxTopLogprobs);
+}
+
+ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const TextModel& model) {
+  ResponseOptions options{
+      .endpoint = endpoint,
+      .stream = body.BoolOr("stream", false),
+      .return_token_ids = body.BoolOr("return_token_ids", false),
+      .echo = body.BoolOr("echo", false),
+      .logprobs = ReadLogprobs(endpoint, body),
+      .prompt_logprobs = body.FindInt("prompt_logprobs", 0, kMaxTopLogprobs),
+      .tokens_as_ids = body.BoolOr("return_tokens_as_token_ids", model.defaults.tokens_as_ids),
+      .skip_special_tokens = body.BoolOr("skip_special_tokens", true),
+      .include_reasoning = body.BoolOr("include_reasoning", true)};
+  if (const auto stream_options = body.Find("stream_options")) {
+    options.include_usage = stream_options->BoolOr("include_usage", false);
+    options.continuous_usage = stream_options->BoolOr("continuous_usage_stats", false);
+  }
+  return options;
+}
+
+StopList ReadStopStrings(const Field& body) {
+  const std::optional<Field> field = body.Find("stop");
+  if (!field) return nullptr;
+  std::vector<std::string> stops;
+  for (const Field& item :
+       field->Json().is_array() ? field->Items(kMaxStopStrings) : std::vector{*field}) {
+    stops.push_back(item.String());
+    if (stops.back().empty() || stops.back().size() > kMaxStopStringBytes) {
+      item.Refuse(fmt::format("must have from 1 to {} bytes", kMaxStopStringBytes));
+    }
+  }
+  return std::make_shared<const std::vector<std::string>>(std::move(stops));
+}
+
+// Nothing for a chat with no limit but the server's.
+std::optional<int> ReadMaxTokens(const Field& body, const ResponseOptions& response) {
+  const bool chat = response.endpoint == Endpoint::kChat;
+  std::optional<int> limit = chat ? std::nullopt : std::optional(kDefaultCompletionTokens);
+  const int least = !chat && response.echo ? 0 : 1;
+  for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
+    if (const std::optional<int> given = body.FindInt(key, least)) limit = given;
+  }
+  return limit;
+}
+
+int ReadChoiceCount(const Field& body) {
+  const int count = body.FindInt("n", 1, kMaxChoicesPerPrompt).value_or(1);
+  if (body.FindInt("best_of", 1).value_or(count) != count) {
+    body.Require("best_of").Refuse("is not supported, except as n");
+  }
+  return count;
+}
+
+// `room` is for a truncate_prompt_tokens of -1.
+void Truncate(const Field& body, bool chat, int room, std::vector<Prompt>& prompts) {
+  const std::string side = body.FindString("truncation_side", kMaxNameBytes).value_or("left");
+  if (side != "left" && side != "right") {
+    body.Require("truncation_side").Refuse(R"(must be "left" or "right")");
+  }
+  const std::optional<int> given = body.FindInt("truncate_prompt_tokens", -1);
+  if (!given) return;
+  if (*given == 0) body.Require("truncate_prompt_tokens").Refuse("must be -1 or at least 1");
+  const int kept = *given == -1 ? std::max(room, 1) : *given;
+  for (Prompt& prompt : prompts) {
+    std::vector<TokenId>& tokens = prompt.tokens;
+    if (std::ssize(tokens) <= kept) continue;
+    const auto first = side == "left" ? tokens.end() - kept : tokens.begin();
+    tokens = std::vector(first, first + kept);
+    // A chat echoes a message, and not its prompt.
+    if (!chat) prompt.echo.reset();
+  }
+}
+
+void CheckTotals(const std::vector<Prompt>& prompts, int per_prompt, const Request& common) {
+  const auto require = [](int64_t total, int64_t most, std::string_view what) {
+    if (total <= most) return;
+    throw ApiError(
+        400,
+        fmt::format("the prompts, n times each, come to {} {}, but a request may have {}", total,
+                    what, most),
+        "prompt");
+  };
+  int64_t tokens = 0;
+  for (const Prompt& prompt : prompts) tokens += per_prompt * std::ssize(prompt.tokens);
+  require(per_prompt * std::ssize(prompts), kMaxChoices, "choices");
+  require(tokens, kMaxPromptTokens, "tokens");
+  if (common.prompt_logprobs) {
+    require(tokens * (2 + *common.prompt_logprobs), kMaxLogprobs, "prompt logprobs");
+  }
+}
+
+void AddChoices(const Prompt& prompt, int count, Request request, const TextModel& model,
+                std::vector<Request>& choices) {
+  request.prompt = prompt.tokens;
+  try {
+    ValidateRequest(request, model.vocabulary, model.context);
+  } catch (const InvalidRequest& error) {
+    throw ApiError(400, error.what(), std::string(error.Field()));
+  }
+  request.max_tokens = std::min<int>(request.max_tokens, model.context - std::ssize(prompt.tokens));
+  for (int choice = 0; choice < count; ++choice) {
+    choices.push_back(request);
+    // The first choice is the answer that n = 1 gives.
+    if (choice > 0) choices.back().sampling.seed = RandomBits(request.sampling.seed, choice);
+  }
+}
+
+// A call that is required comes before any format for content. With both a format and a free
+// choice, the answer is either.
+std::optional<GrammarSpec> ReadGrammar(const Field& body, const ToolUse& tools, CallForm form) {
+  GrammarSpec spec = ReadOutputFields(body);
+  if (tools.choice == ToolUse::Choice::kRequired || tools.choice == ToolUse::Choice::kNamed) {
+    spec = {};
+  } else if (!spec.HasContent()) {
+    return std::nullopt;
+  }
+  if (body.FindInt("min_tokens", 0) > 0) {
+    body.Require("min_tokens").Refuse("cannot go with structured output or a required tool call");
+  }
+  spec.tools = tools.callable;
+  spec.call_form = form;
+  spec.several_calls = tools.parallel;
+  return spec;
+}
+
+// Makes the grammar, the decoder and the parser agree on what the answer's text is.
+void SetUpMessage(const ToolUse& tools, CallForm form, CompletionRequest& request) {
+  MessageOptions& message = request.response.message;
+  message = {request.prompts.front().thinking, tools.ParserOptions(form)};
+  request.response.names_function = tools.choice == ToolUse::Choice::kNamed;
+  if (request.grammar || message.calls || message.thinking != Thinking::kNone) {
+    request.answer.decoding.kept = kMarkers;
+  }
+  if (!request.grammar) return;
+  request.grammar->thinking = message.thinking;
+  request.answer.decoding.continues_text = true;
+  if (message.calls) message.calls->after_content = false;
+}
+
+}  // namespace
+
+CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
+                                        const TextModel& model) {
+  RefuseUnsupportedFields(body);
+  const bool chat = endpoint == Endpoint::kChat;
+  const ResponseOptions response = ReadResponseOptions(endpoint, body, model);
+  const std::optional<int> max_tokens = ReadMaxTokens(body, response);
+  const int per_prompt = ReadChoiceCount(body);
+
+  Request common = {
+      .max_tokens = std::clamp(max_tokens.value_or(model.defaults.max_tokens), 1,
+                               model.defaults.max_tokens_cap),
+      .min_tokens = body.FindInt("min_tokens", 0, max_tokens.value_or(model.context)).value_or(0),
+      .top_logprobs = response.logprobs,
+      .prompt_logprobs = std::max(response.prompt_logprobs,
+                                  !chat && response.echo ? response.logprobs : std::nullopt),
+      .cache_salt = body.FindString("cache_salt", kMaxNameBytes).value_or("")};
+  const ToolUse tools = ReadToolUse(body);
+  if (!chat && tools.choice != ToolUse::Choice::kNone) body.Require("tools").Refuse("is for chat");
+  std::optional<GrammarSpec> grammar = ReadGrammar(body, tools, model.style.call_form);
+  ReadSamplingFields(body, model, grammar.has_value(), common);
+
+  CompletionRequest result = {
+      .grammar = std::move(grammar),
+      .answer = {.decoding = {.skip_special_tokens = response.skip_special_tokens,
+                              .continues_text =
+                                  !chat || body.BoolOr("continue_final_message", false)},
+                 .stop_strings = ReadStopStrings(body),
+                 .min_tokens = common.min_tokens,
+                 .keep_stop = body.BoolOr("include_stop_str_in_output", false),
+                 .empty = max_tokens == 0},
+      .response = response};
+  // Last, so that no fault in a field is found only after a long prompt has been tokenized.
+  result.prompts =
+      chat ? std::vector{ReadChatPrompt(body, model)} : ReadCompletionPrompts(body, model);
+  Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
+  SetUpMessage(tools, model.style.call_form, result);
+  common.prediction = ReadPrediction(body, model);
+  CheckTotals(result.prompts, per_prompt, common);
+  for (const Prompt& prompt : result.prompts) {
+    AddChoices(prompt, per_prompt, common, model, result.choices);
+  }
+  return result;
+}
+
+}  // namespace outrider

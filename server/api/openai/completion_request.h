@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "outrider/request.h"
+#include "server/api/openai/field.h"
+#include "server/api/openai/prompt.h"
+#include "server/text/answer/answer_decoder.h"
+#include "server/text/answer/message_parser.h"
+#include "server/text/grammar/grammar_spec.h"
+#include "server/text/text_model.h"
+
+namespace outrider {
+
+enum class Endpoint { kChat, kCompletions };
+
+struct ResponseOptions {
+  Endpoint endpoint = Endpoint::kChat;
+  bool stream = false;
+  // For a stream: usage in an event of its own at the end, and also in every event.
+  bool include_usage = false;
+  bool continuous_usage = false;
+  bool return_token_ids = false;
+  bool echo = false;
+  // If set, how many alternatives `logprobs` and `prompt_logprobs` list for each token.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+  bool tokens_as_ids = false;
+  bool skip_special_tokens = true;
+  // For a chat.
+  MessageOptions message;
+  bool include_reasoning = true;
+  // As at OpenAI, the call of a function that the request named finishes with "stop".
+  bool names_function = false;
+};
+
+struct CompletionRequest {
+  std::vector<Prompt> prompts;
+  // For each prompt in turn, its n choices. Valid for the engine, but without ids.
+  std::vector<Request> choices;
+  // If there is one, it is yet to be compiled into each choice's constraint.
+  std::optional<GrammarSpec> grammar;
+  AnswerOptions answer;
+  ResponseOptions response;
+};
+
+// Reads all of a request but its `model` and `request_id`, rendering and tokenizing the prompts.
+// Safe on any thread. Throws Error, fit to show to the client; an ApiError names the field.
+CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
+                                        const TextModel& model);
+
+}  // namespace outrider

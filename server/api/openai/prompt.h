@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/api/openai/field.h"
+#include "server/text/text_model.h"
+
+namespace outrider {
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  // What `echo` puts before the answer. Nothing means the text of the tokens.
+  std::optional<std::string> echo;
+  // kNone unless the server parses thinking.
+  Thinking thinking = Thinking::kNone;
+};
+
+// What a request's body asks the model to continue. All throw Error, fit to show to the client.
+
+// ReadToolUse must have passed it.
+Prompt ReadChatPrompt(const Field& body, const TextModel& model);
+// At least one.
+std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model);
+
+// The field `prediction`, as far as an answer could reach. Null if it is absent.
+std::shared_ptr<const Prediction> ReadPrediction(const Field& body, const TextModel& model);
+
+// Reads an array of the model's token ids.
+std::vector<TokenId> ReadTokenIds(const Field& field, const TextModel& model);
+
+}  // namespace outrider

@@ -1,0 +1,88 @@
+#include "server/api/openai/sampling_fields.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/value.hpp>
+#include <charconv>
+
+#include "server/api/openai/prompt.h"
+
+namespace outrider {
+namespace {
+
+SamplingSettings ReadSettings(const Field& body, SamplingSettings sampling) {
+  sampling.temperature = body.FloatOr("temperature", sampling.temperature);
+  sampling.top_p = body.FloatOr("top_p", sampling.top_p);
+  sampling.min_p = body.FloatOr("min_p", sampling.min_p);
+  sampling.top_k = std::max(body.FindInt("top_k", -1).value_or(sampling.top_k), 0);
+  sampling.repetition_penalty = body.FloatOr("repetition_penalty", sampling.repetition_penalty);
+  sampling.frequency_penalty = body.FloatOr("frequency_penalty", sampling.frequency_penalty);
+  sampling.presence_penalty = body.FloatOr("presence_penalty", sampling.presence_penalty);
+  return sampling;
+}
+
+std::vector<TokenBias> ReadLogitBias(const Field& field, int vocabulary) {
+  if (field.Object().size() > kMaxTokenBiases) {
+    field.Refuse(fmt::format("may have at most {} tokens", kMaxTokenBiases));
+  }
+  std::vector<TokenBias> biases;
+  for (const auto& member : field.Object()) {
+    const std::string_view key = member.key();
+    TokenId token = -1;
+    const char* end = std::from_chars(key.data(), key.data() + key.size(), token).ptr;
+    if (end != key.data() + key.size() || token < 0 || token >= vocabulary) {
+      field.Refuse(
+          fmt::format("has the key `{}`, which is no token id from 0 to {}", key, vocabulary - 1));
+    }
+    // vLLM clamps too, and its clients count on that.
+    biases.push_back({token, std::clamp(field.FloatOr(key, 0), -100.0F, 100.0F)});
+  }
+  std::ranges::sort(biases, {}, &TokenBias::token);
+  return biases;
+}
+
+std::vector<TokenId> ReadStopTokens(const Field& body, const TextModel& model, bool has_grammar) {
+  std::vector<TokenId> tokens;
+  if (const auto field = body.Find("stop_token_ids")) tokens = ReadTokenIds(*field, model);
+  // Nothing can follow the end of a grammar.
+  if (!body.BoolOr("ignore_eos", false) || has_grammar) {
+    tokens.insert(tokens.end(), model.end_tokens.begin(), model.end_tokens.end());
+  }
+  // The engine searches them at every token, so repeats must not pile up.
+  std::ranges::sort(tokens);
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+  return tokens;
+}
+
+std::optional<int> ReadMaxDraftTokens(const Field& speculation) {
+  for (const auto& member : speculation.Object()) {
+    if (member.key() != "max_draft_tokens" && member.key() != "fixed") {
+      speculation.Refuse(
+          fmt::format("takes max_draft_tokens and fixed, not {}", std::string(member.key())));
+    }
+  }
+  return speculation.FindInt("max_draft_tokens", 0);
+}
+
+}  // namespace
+
+void ReadSamplingFields(const Field& body, const TextModel& model, bool has_grammar,
+                        Request& request) {
+  request.sampling = ReadSettings(body, model.defaults.sampling);
+  // To vLLM, -1 means no seed.
+  if (const auto seed = body.Find("seed"); seed && seed->Json() != -1) {
+    request.sampling.seed = seed->Bits();
+    request.seeded = true;
+  }
+  if (const auto bias = body.Find("logit_bias")) {
+    request.logit_bias = ReadLogitBias(*bias, model.vocabulary);
+  }
+  request.stop_tokens = ReadStopTokens(body, model, has_grammar);
+  if (const auto speculation = body.Find("speculation")) {
+    request.max_draft_tokens = ReadMaxDraftTokens(*speculation);
+    request.fixed_drafts = speculation->BoolOr("fixed", false);
+  }
+}
+
+}  // namespace outrider

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <boost/json/array.hpp>
+
+#include "server/text/answer/markup.h"
+
+namespace outrider {
+
+// For a chat template that knows nothing of tools: the same chat in plain messages. The system
+// message offers the tools, calls are the assistant's text, and results are the user's.
+// Each message must have a string as its `role` and its `content`.
+boost::json::array WithToolsAsText(const boost::json::array& messages,
+                                   const boost::json::array& tools, CallForm form);
+
+}  // namespace outrider

@@ -1,3 +1,0 @@
-outrider_add_library(outrider_check
-  SOURCES conformance.cc script.cc
-  LINK outrider_assembly outrider_generation)

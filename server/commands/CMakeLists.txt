@@ -1,0 +1,9 @@
+add_subdirectory(bench)
+add_subdirectory(check)
+add_subdirectory(plan)
+
+outrider_add_library(outrider_text_table SOURCES text_table.cc)
+
+outrider_add_library(outrider_commands
+  SOURCES bench.cc check.cc generate.cc list_plugins.cc serve.cc
+  LINK outrider_bench outrider_check outrider_service outrider_setup)

@@ -1,0 +1,100 @@
+#include "server/commands/bench/answer_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/parse.hpp>
+
+#include "server/commands/bench/text.h"
+
+namespace outrider::bench {
+namespace {
+
+namespace json = boost::json;
+
+// Keeps sums over a run within an int.
+constexpr int64_t kMostTokens = 1 << 20;
+
+const json::value* Find(const json::value& root, std::string_view pointer) {
+  json::error_code ignored;
+  return root.find_pointer(pointer, ignored);
+}
+
+std::string_view TextAt(const json::value& root, std::string_view pointer) {
+  const json::value* found = Find(root, pointer);
+  if (found == nullptr || !found->is_string()) return "";
+  return found->get_string();
+}
+
+int CountAt(const json::value& root, std::string_view pointer) {
+  const json::value* found = Find(root, pointer);
+  if (found == nullptr || !found->is_int64()) return 0;
+  return static_cast<int>(std::clamp<int64_t>(found->get_int64(), 0, kMostTokens));
+}
+
+std::string MessageIn(std::string_view body) {
+  json::error_code ignored;
+  const json::value root = json::parse(body, ignored);
+  const std::string_view message = TextAt(root, "/error/message");
+  return OneLine(message.empty() ? body : message);
+}
+
+}  // namespace
+
+std::string DescribeRefusal(int status, std::string_view body) {
+  return fmt::format("HTTP {}: {}", status, MessageIn(body));
+}
+
+void AnswerReader::Take(std::string_view bytes, double seconds) {
+  pending_ += bytes;
+  std::string_view rest = pending_;
+  for (size_t end = 0; (end = rest.find('\n')) != rest.npos; rest.remove_prefix(end + 1)) {
+    if (rest.starts_with("data:")) TakeEvent(rest.substr(5, end - 5), seconds);
+  }
+  pending_.erase(0, pending_.size() - rest.size());
+}
+
+void AnswerReader::TakeEvent(std::string_view data, double seconds) {
+  if (!outcome_.failure.empty()) return;
+  json::error_code error;
+  const json::value event = json::parse(data, error);
+  if (error) {
+    if (data.find("[DONE]") == data.npos)
+      outcome_.failure = "an event is not JSON: " + OneLine(data);
+    return;
+  }
+  if (const json::value* fault = Find(event, "/error"); fault != nullptr && !fault->is_null()) {
+    outcome_.failure = "in the stream: " + MessageIn(data);
+    return;
+  }
+  if (const json::value* choice = Find(event, "/choices/0")) TakeChoice(*choice, seconds);
+  if (const json::value* usage = Find(event, "/usage"); usage != nullptr && usage->is_object()) {
+    outcome_.prompt_tokens = CountAt(*usage, "/prompt_tokens");
+    outcome_.tokens = CountAt(*usage, "/completion_tokens");
+    outcome_.drafts = CountAt(*usage, "/speculation/steps");
+    outcome_.drafted_tokens = CountAt(*usage, "/speculation/drafted_tokens");
+    outcome_.accepted_tokens = CountAt(*usage, "/speculation/accepted_tokens");
+  }
+}
+
+void AnswerReader::TakeChoice(const json::value& choice, double seconds) {
+  if (!last_token_at_) outcome_.first_token_seconds = seconds;
+  last_token_at_ = seconds;
+  text_ += TextAt(choice, "/text");
+  text_ += TextAt(choice, "/delta/content");
+  finished_ = finished_ || !TextAt(choice, "/finish_reason").empty();
+}
+
+Outcome AnswerReader::Finish() && {
+  if (!outcome_.failure.empty()) return {outcome_.failure};
+  if (!finished_) return {"the stream ended before the answer did"};
+  if (outcome_.tokens == 0) return {"the stream has no usage, so its tokens cannot be counted"};
+  if (outcome_.tokens > 1) {
+    outcome_.token_seconds =
+        (*last_token_at_ - outcome_.first_token_seconds) / (outcome_.tokens - 1);
+  }
+  outcome_.text_hash = std::hash<std::string>()(text_);
+  return outcome_;
+}
+
+}  // namespace outrider::bench

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "outrider/result.pb.h"
+#include "server/commands/bench/client.h"
+#include "server/setup/flags/bench_options.h"
+
+namespace outrider::bench {
+
+// A server that has answered.
+struct Endpoint {
+  // Asks for its models and its metrics, and warms it up. Throws Error if it cannot be reached, or
+  // refuses the key or the model.
+  Endpoint(const std::string& url, const Options& options);
+
+  Client client;
+  Server facts;
+  bool has_chat_template = true;
+};
+
+}  // namespace outrider::bench

@@ -1,0 +1,236 @@
+#include "server/commands/check/conformance.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/json/serialize.hpp>
+
+#include "core/engine/draft_tree.h"
+#include "outrider/error.h"
+
+namespace outrider::check {
+namespace {
+
+constexpr int kAnswerTokens = 32;
+// Below it, drafts cost more than they give on any card.
+constexpr double kLeastAcceptance = 0.05;
+
+// Open text, a copy and code. Each is over two pages long, so that it can be found cached.
+constexpr std::string_view kPrompts[kMostTogether] = {
+    "A bicycle is a vehicle with two wheels, one behind the other, which its rider drives by "
+    "pushing on two pedals. It is cheap, it is quiet, and in a city it is often the",
+    "ant, bee, cat, dog, eel, fox, gnu, hen, ibis, jay, kiwi\n"
+    "ant, bee, cat, dog, eel, fox, gnu, hen, ibis, jay, kiwi\nant, bee,",
+    "def area(width, height):\n    return width * height\n\n\n"
+    "def volume(width, height, depth):\n    return width * height * depth\n\n\ndef"};
+
+// By prompt.
+struct Run {
+  std::vector<std::vector<TokenId>> answers = std::vector<std::vector<TokenId>>(kMostTogether);
+  std::map<DraftPlace, Draft> drafts;
+  std::map<int, SpeculationCounts> by_proposer;
+  int64_t cached_tokens = 0;
+  // Of the steps that decode one request.
+  int steps = 0;
+  int64_t tokens = 0;
+  double seconds = 0;
+};
+
+class Suite {
+ public:
+  Suite(Assembly& assembly, const TextModel& text, Script& script, std::ostream& out)
+      : assembly_(assembly),
+        engine_(assembly.GetEngine()),
+        text_(text),
+        script_(script),
+        out_(out) {
+    int pages = 0;
+    for (const std::string_view prompt : kPrompts) {
+      const std::vector<TokenId>& tokens =
+          prompts_.emplace_back(text.tokenizer.Encode(prompt, true));
+      const int length = static_cast<int>(tokens.size()) + kAnswerTokens;
+      pages += PagesFor(length + kMaxDraftNodes);
+      if (length > text.context)
+        throw Error(fmt::format("check needs a context of {} tokens", length));
+    }
+    const EngineFacts& facts = assembly.Facts();
+    if (facts.pages < 2 * pages || facts.limits.pass.requests < kMostTogether ||
+        facts.limits.pass.rows < 16) {
+      throw Error(
+          fmt::format("check needs {} KV pages, {} requests at once and 16 tokens in a step",
+                      2 * pages, kMostTogether));
+    }
+  }
+
+  bool RunAll() {
+    const int free_pages = engine_.Stats().free_pages;
+    engine_.SuspendProposers(true);
+    plain_ = Play({}, "plain", 0);
+    engine_.SuspendProposers(false);
+    first_ = Play({}, "first");
+    CompareAnswers("in the first run", first_);
+    const auto offered = std::ranges::count_if(
+        first_.drafts, [](const auto& entry) { return entry.second.size > 1; });
+    Say("Offers drafts", offered > 0 ? "" : "it offered none, so there is nothing to compare");
+
+    // First, since what it would find is in every later situation too.
+    Compare("in a slot that another request has used", Play({}, "again"),
+            "Begin must reset all that is kept for a slot");
+    const Run verified = Play({.verifies = true}, "verified");
+    Compare("after accepted and rejected drafts", verified,
+            "state must follow the tokens, and not the last draft");
+    Compare("in a batch", Play({.together = kMostTogether, .verifies = true}, "batch"),
+            "state must be kept by slot or by page, and not by place in the batch");
+    Compare("after a prompt in chunks", Play({.chunk = 7}, "chunks"),
+            "Observe and catching up get a prompt in any number of parts");
+    Compare("after a pause", Play({.pauses = true}, "pauses"),
+            "Propose is not called at every step");
+    Play({}, "cached");
+    const Run cached = Play({}, "cached");
+    if (cached.cached_tokens > 0) {
+      Compare("after a prefix hit", cached,
+              "Observe never sees a cached prefix, so its state must lie in its pages");
+    } else {
+      out_ << "skipped  Same drafts after a prefix hit: the allocator found nothing cached\n";
+    }
+    // After that, since a request that comes back finds its prefix cached.
+    Compare("after preemption", Play({.together = kMostTogether, .preempt_at = 9}, "preempted"),
+            "a request comes back to Begin, in any slot, with its answer so far");
+
+    Say("Same output as plain decoding", wrong_output_);
+    const int64_t faults = engine_.Stats().proposer_faults;
+    Say("Valid trees, and no exceptions",
+        faults == 0 ? ""
+                    : fmt::format("{} drafts were cut or lost; the log has the causes", faults));
+    const int leaked = free_pages - engine_.Stats().free_pages;
+    Say("No leaked pages", leaked == 0 ? "" : fmt::format("{} are still held", leaked));
+    Say("No device memory allocated in a step",
+        engine_.LateAllocations() == 0 ? "" : "allocate in the constructor");
+    ReportSpeed(verified);
+    return passed_;
+  }
+
+ private:
+  // The first prompt is sampled, and the others are greedy.
+  Run Play(const Staging& staging, const std::string& salt, std::optional<int> most_drafted = {}) {
+    script_ = {staging};
+    const RequestId first_id = std::exchange(next_id_, next_id_ + kMostTogether);
+    for (size_t i = 0; i < prompts_.size(); ++i) {
+      engine_.Add({.id = first_id + i,
+                   .prompt = prompts_[i],
+                   .sampling = {.temperature = i == 0 ? 0.7F : 0, .seed = 1},
+                   .seeded = true,
+                   .max_tokens = kAnswerTokens,
+                   .max_draft_tokens = most_drafted,
+                   .cache_salt = salt});
+    }
+    Run run;
+    while (engine_.HasWork()) {
+      for (const Progress& progress : engine_.Step())
+        Record(progress, run.answers[progress.id - first_id], run);
+    }
+    for (const auto& [place, draft] : script_.drafts)
+      run.drafts[{place.first - first_id, place.second}] = draft;
+    return run;
+  }
+
+  void Record(const Progress& progress, std::vector<TokenId>& answer, Run& run) const {
+    if (answer.empty()) {
+      run.cached_tokens += progress.cached_tokens;
+    } else {
+      ++run.steps;
+      run.tokens += std::ssize(progress.tokens);
+      run.seconds += engine_.LastStep().times.seconds;
+    }
+    answer.insert(answer.end(), progress.tokens.begin(), progress.tokens.end());
+    if (progress.draft.verified == 0) return;
+    SpeculationCounts& counts = run.by_proposer[progress.draft.proposer];
+    ++counts.steps;
+    counts.drafted_tokens += progress.draft.verified;
+    counts.accepted_tokens += progress.draft.accepted;
+  }
+
+  void CompareAnswers(std::string_view situation, const Run& run) {
+    if (!wrong_output_.empty() || run.answers == plain_.answers) return;
+    wrong_output_ = fmt::format(
+        "it differs {}, so something wrote to the target's memory or to the request", situation);
+  }
+
+  void Compare(std::string_view situation, const Run& run, std::string_view advice) {
+    CompareAnswers(situation, run);
+    const std::string what = fmt::format("Same drafts {}", situation);
+    if (std::ranges::any_of(assembly_.Facts().proposers, &ProposerFacts::learns_across_requests)) {
+      out_ << "skipped  " << what << ": it learns across requests\n";
+      return;
+    }
+    int compared = 0;
+    for (const auto& [place, draft] : run.drafts) {
+      const auto expected = first_.drafts.find(place);
+      if (expected == first_.drafts.end()) continue;
+      ++compared;
+      if (SameGuesses(draft, expected->second)) continue;
+      return Say(
+          what, fmt::format(
+                    "for prompt {} at {} tokens it drafted {}, but the first time {}. Note that {}",
+                    place.first + 1, place.second, Spell(draft), Spell(expected->second), advice));
+    }
+    Say(what, compared > 0 ? "" : "it was never asked for one");
+  }
+
+  std::string Spell(const Draft& draft) const {
+    if (draft.size == 1) return "nothing";
+    const std::string text =
+        text_.tokenizer.Decode({draft.token + 1, draft.token + draft.size}, false);
+    return fmt::format("{} (confidence {:.7})", boost::json::serialize(boost::json::string(text)),
+                       draft.confidence[draft.size - 1]);
+  }
+
+  void Say(std::string_view what, const std::string& fault) {
+    passed_ &= fault.empty();
+    out_ << (fault.empty() ? fmt::format("passed   {}\n", what)
+                           : fmt::format("FAILED   {}: {}\n", what, fault))
+         << std::flush;
+  }
+
+  void ReportSpeed(const Run& run) {
+    out_ << fmt::format(
+        "\nA step takes {:.3g} ms for {:.2f} tokens, against {:.3g} ms for one without drafts.\n",
+        run.seconds / run.steps * 1e3, static_cast<double>(run.tokens) / run.steps,
+        plain_.seconds / plain_.steps * 1e3);
+    for (const auto& [index, counts] : run.by_proposer) {
+      const std::string& name = assembly_.Facts().proposers[index].name;
+      out_ << fmt::format("{}: {} of {} drafted tokens were accepted, in {} drafts.\n", name,
+                          counts.accepted_tokens, counts.drafted_tokens, counts.steps);
+      // For each draft, since a tree has many tokens that cannot all be accepted.
+      const int64_t most = std::min<int64_t>(counts.drafted_tokens,
+                                             counts.steps * assembly_.Facts().limits.draft_depth);
+      if (static_cast<double>(counts.accepted_tokens) >=
+          kLeastAcceptance * static_cast<double>(most))
+        continue;
+      out_ << fmt::format(
+          "Warning: the target accepts almost nothing from {}. Was it made for this model?\n",
+          name);
+    }
+  }
+
+  Assembly& assembly_;
+  Engine& engine_;
+  const TextModel& text_;
+  Script& script_;
+  std::ostream& out_;
+  std::vector<std::vector<TokenId>> prompts_;
+  RequestId next_id_ = 0;
+  // With no proposer, and with the drafts that all others must equal.
+  Run plain_;
+  Run first_;
+  std::string wrong_output_;
+  bool passed_ = true;
+};
+
+}  // namespace
+
+bool RunConformance(Assembly& assembly, const TextModel& text, Script& script, std::ostream& out) {
+  return Suite(assembly, text, script, out).RunAll();
+}
+
+}  // namespace outrider::check

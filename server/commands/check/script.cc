@@ -1,0 +1,88 @@
+#include "server/commands/check/script.h"
+
+#include <algorithm>
+#include <set>
+
+namespace outrider::check {
+namespace {
+
+using google::protobuf::Any;
+
+class ScriptedScheduler final : public Scheduler {
+ public:
+  // Each request has the same share in every situation, so that its trees have the same size.
+  ScriptedScheduler(Script& script, const PassLimits& limits)
+      : script_(script),
+        share_(std::max(std::min(limits.rows, limits.logit_rows) / kMostTogether, 1)) {}
+
+  StepPlan Plan(const SchedulerView& view) override {
+    const Staging& staging = script_.staging;
+    StepPlan plan;
+    for (const RequestView& request : view.running) {
+      const auto answered = request.length - std::ssize(request.request->prompt);
+      // A plan must run something, so the last request waits for its turn.
+      const bool due = staging.preempt_at > 0 && answered >= staging.preempt_at &&
+                       plan.preempt.empty() && view.running.size() > 1;
+      if (due && preempted_.insert(request.request->id).second) {
+        plan.preempt.push_back(request.request->id);
+      } else {
+        plan.run.push_back(Assign(request));
+      }
+    }
+    const bool has_room = std::ssize(view.running) < staging.together && view.free_slots > 0;
+    if (!has_room || !plan.preempt.empty() || view.waiting.empty()) return plan;
+    // The slot freed last is taken first. So that each comes back to another's, the first to be
+    // preempted waits for the second, and they return oldest first.
+    const bool returns = preempted_.contains(view.waiting.back().request->id);
+    if (returns && preempted_.size() == 1 && !plan.run.empty()) return plan;
+    plan.run.push_back(Assign(returns ? view.waiting.back() : view.waiting.front()));
+    return plan;
+  }
+
+  void Trim(std::span<DraftChoice> drafts) override {
+    for (DraftChoice& choice : drafts) {
+      script_.drafts[{choice.id, lengths_.at(choice.id)}] = *choice.draft;
+      if (!script_.staging.verifies) choice.keep = 1;
+    }
+  }
+
+ private:
+  Assignment Assign(const RequestView& request) {
+    const Staging& staging = script_.staging;
+    const int chunk = staging.chunk > 0 ? std::min(staging.chunk, share_) : share_;
+    Assignment assignment = {request.request->id,
+                             std::min(chunk, request.length - request.computed)};
+    if (request.max_depth == 0 || (staging.pauses && request.length % 4 < 2)) return assignment;
+    assignment.catch_up = std::min(chunk, request.backlog);
+    if (assignment.catch_up < request.backlog) return assignment;
+    assignment.nodes = std::min(share_, request.max_nodes);
+    assignment.depth = std::min(request.max_depth, assignment.nodes - 1);
+    lengths_[assignment.id] = request.length;
+    script_.drafts[{assignment.id, request.length}] = {.size = 1};
+    return assignment;
+  }
+
+  Script& script_;
+  int share_;
+  std::set<RequestId> preempted_;
+  std::map<RequestId, int> lengths_;
+};
+
+}  // namespace
+
+void UseScript(Script& script, Config& config, PluginRegistry& plugins) {
+  const std::string type = "outrider.check.Script";
+  plugins.Add(
+      SchedulerFactory{type, [](const Any&, const DescribeContext&) { return MemoryNeeds(); },
+                       [&script](const Any&, const HostContext& context) {
+                         return std::make_unique<ScriptedScheduler>(script, context.limits.pass);
+                       }},
+      "outrider check");
+  config.clear_scheduler();
+  config.mutable_scheduler()->set_type_url("type.googleapis.com/" + type);
+  config.clear_verifier();
+  config.mutable_engine()->clear_draft_limits();
+  config.mutable_engine()->clear_disable_prefix_caching();
+}
+
+}  // namespace outrider::check

@@ -1,0 +1,136 @@
+#include "server/commands/plan/proposer_advice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "runtime/parallel/shard.h"
+#include "server/commands/plan/break_even.h"
+#include "server/commands/plan/variants.h"
+#include "server/commands/text_table.h"
+
+namespace outrider::plan {
+namespace {
+
+// The usual sizes of a target, in draft models.
+constexpr double kLeastRatio = 8;
+constexpr double kMostRatio = 12;
+constexpr double kBytesPerDenseWeight = 2;
+
+double TableParameters(const ModelShape& shape) {
+  return static_cast<double>(shape.vocabulary) * shape.hidden;
+}
+
+// Of the layers' matrices and the output head, which every pass reads.
+double PassParameters(const ModelShape& shape) {
+  double count = TableParameters(shape);
+  for (const WeightStack& stack : Shard(shape).AllStacks()) {
+    for (const WeightModule& module : stack.modules)
+      count += static_cast<double>(module.outputs) * stack.inputs;
+  }
+  return count;
+}
+
+double EmbeddingParameters(const ModelShape& shape) {
+  return shape.tied_embedding ? 0 : TableParameters(shape);
+}
+
+double Parameters(const ModelShape& shape) {
+  return PassParameters(shape) + EmbeddingParameters(shape);
+}
+
+PassCost CostOfModel(const ModelShape& shape, const Footprint& part, int ranks) {
+  const int gpus = part.is_spread ? ranks : 1;
+  return {(part.weights - kBytesPerDenseWeight * EmbeddingParameters(shape)) / gpus,
+          PassParameters(shape) / gpus, part.kv_per_token_on_one_gpu, shape.Layers()};
+}
+
+std::string DescribeSize(const ModelShape& draft, const ModelShape& target) {
+  const double ratio = std::round(10 * Parameters(target) / Parameters(draft)) / 10;
+  return fmt::format(
+      "Size: 1:{:.1f} of the target, {:.2f}B to {:.2f}B parameters. The usual is 1:{} to 1:{}{}.",
+      ratio, Parameters(draft) / 1e9, Parameters(target) / 1e9, kLeastRatio, kMostRatio,
+      ratio < kLeastRatio  ? "; a larger draft costs more for each guess"
+      : ratio > kMostRatio ? "; a smaller draft tends to be accepted less"
+                           : "");
+}
+
+// The proposer has compared them by now, and would have thrown.
+std::string DescribeTokenizers(ModelSource& draft, ModelSource& target) {
+  for (ModelSource* source : {&target, &draft}) {
+    if (!source->GetVocabulary().empty()) continue;
+    const int ours = draft.Shape().vocabulary;
+    const int theirs = target.Shape().vocabulary;
+    return fmt::format(
+        "Tokenizers: not checked, since {} has no tokenizer.json. {}", source->Name(),
+        ours == theirs
+            ? "Their vocabularies are of one size."
+            : fmt::format("The sizes of their vocabularies differ, {} in the draft and {} in "
+                          "the target, so they may not agree.",
+                          ours, theirs));
+  }
+  return "Tokenizers: they agree.";
+}
+
+Table BreakEvenTable(const Planned& planned, const PassCost& target, const PassCost& draft) {
+  const Limits& limits = planned.capacity.facts.limits;
+  Table table = {fmt::format("Break-even acceptance, estimated for the target's weights: {}",
+                             planned.precision),
+                 {">Requests"}};
+  const std::set<int> depths = {1, (limits.draft_depth + 1) / 2, limits.draft_depth};
+  for (const int depth : depths) table.headers.push_back(fmt::format(">Drafts of {}", depth));
+  const int most =
+      std::clamp(planned.capacity.Requests(planned.request_tokens), 1, limits.pass.requests);
+  for (const int requests : std::set{1, std::min(16, most), std::min(64, most), most}) {
+    std::vector<std::string>& row = table.rows.emplace_back(1, fmt::to_string(requests));
+    for (const int depth : depths) {
+      const auto even =
+          EstimateBreakEven(target, draft, planned.card, {requests, planned.request_tokens, depth});
+      row.push_back(even ? fmt::format("{:.2f} ({:.2f})", even->share, even->chance) : "never");
+    }
+  }
+  table.notes = {fmt::format(
+      "Accepted ÷ drafted tokens, as outrider bench measures it; in brackets, each token's chance. "
+      "For "
+      "chains, and contexts of {} tokens{}. Prefill and traffic between GPUs are left out.",
+      planned.request_tokens, planned.card.name.empty() ? ", at an H100's speed" : "")};
+  return table;
+}
+
+}  // namespace
+
+std::string AdviseOnProposer(const Planned& planned, int index) {
+  const int ranks = planned.config.model().tensor_parallel_size();
+  ModelSource& target = planned.models.Open(planned.config.model());
+  const Footprint& part = planned.capacity.parts[index + 1];
+  const std::optional<ModelConfig> model = ModelOf(planned.config.proposers(index));
+  std::string text = fmt::format("Proposer: {}{}\n", part.owner, model ? ", " + model->path() : "");
+
+  PassCost cost = {part.weights_on_one_gpu, part.weights_on_one_gpu / kBytesPerDenseWeight,
+                   part.kv_per_token_on_one_gpu, part.weights > 0 ? 1 : 0};
+  if (model && !planned.capacity.facts.proposers[index].reads_hidden_states) {
+    ModelSource& draft = planned.models.Open(*model);
+    cost = CostOfModel(draft.Shape(), part, ranks);
+    text += Wrap(DescribeSize(draft.Shape(), target.Shape()), "  ") +
+            Wrap(DescribeTokenizers(draft, target), "  ");
+  } else if (model) {
+    text += Wrap(
+        fmt::format(
+            "Size: 1:{:.0f} of the target's weights. The usual 1:{} to 1:{} is for draft models.",
+            planned.capacity.parts.front().weights / part.weights, kLeastRatio, kMostRatio),
+        "  ");
+    text += Wrap("Tokenizers: a head uses the target's, and its shape suits the target.", "  ");
+    if (model->load_format() == ModelConfig::DUMMY) {
+      text +=
+          Wrap("Its tensors were not read. If they include an embedding of its own, it takes more.",
+               "  ");
+    }
+  }
+  return text + '\n' +
+         ToText(BreakEvenTable(
+             planned, CostOfModel(target.Shape(), planned.capacity.parts.front(), ranks), cost));
+}
+
+}  // namespace outrider::plan

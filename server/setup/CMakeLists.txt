@@ -1,0 +1,4 @@
+add_subdirectory(assembly)
+add_subdirectory(flags)
+
+outrider_add_library(outrider_setup SOURCES heads.cc LINK outrider_assembly outrider_flags)

@@ -1,0 +1,155 @@
+#include "server/setup/assembly/assembly.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "core/engine/paged_allocator.h"
+#include "core/engine/random_seed.h"
+#include "outrider/operations.h"
+#include "runtime/model/rank_group.h"
+#include "server/setup/assembly/description.h"
+#include "server/setup/assembly/engine_settings.h"
+#include "server/setup/assembly/memory_table.h"
+
+namespace outrider {
+namespace {
+
+// CUDA's own share is the one part of the plan that is an estimate.
+void LogMemoryInUse(const MemoryInfo& before, const MemoryInfo& after, const MemoryPlan& plan) {
+  const auto taken = static_cast<int64_t>(before.free_bytes - after.free_bytes);
+  spdlog::log(
+      taken > plan.budget_bytes.front() ? spdlog::level::warn : spdlog::level::info,
+      "Loading took {:.2f} GiB of the GPU's memory, {:.2f} of it for CUDA's code and graphs",
+      GiB(taken), GiB(taken - static_cast<int64_t>(after.allocated_bytes)));
+}
+
+std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
+                                   const CreateContext& context, const EngineConfig& config,
+                                   std::vector<LoadLimit> load_limits) {
+  EngineParts parts = {.device = context.device,
+                       .target = context.target,
+                       .sampler = context.sampler,
+                       .limits = context.limits,
+                       .page_count = context.page_count,
+                       .seed = config.has_seed() ? config.seed() : RandomSeed(),
+                       .load_limits = std::move(load_limits)};
+  for (size_t i = 0; i < chosen.proposers.size(); ++i) {
+    const auto& proposer = chosen.proposers[i];
+    spdlog::info("Speculating up to {} tokens ahead with {}", context.limits.draft_depth,
+                 proposer.Name());
+    parts.proposers.push_back(
+        {proposer.Name(), description.proposers[i], proposer.Create(context)});
+  }
+  parts.verifier = chosen.verifier.Create(context);
+  if (const VerifierTraits traits = parts.verifier->Traits(); !traits.exact) {
+    spdlog::warn("The verifier {} is not exact: {}", chosen.verifier.Name(), traits.caveat);
+  }
+  const HostContext host = {context.limits, context.page_count, description.lookahead_tokens,
+                            &context.sizes};
+  parts.scheduler = chosen.scheduler.Create(host);
+  parts.allocator = chosen.allocator
+                        ? chosen.allocator->Create(host)
+                        : std::make_unique<PagedAllocator>(host, !config.disable_prefix_caching());
+  return std::make_unique<Engine>(std::move(parts));
+}
+
+}  // namespace
+
+std::filesystem::path InstallPrefix() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+PluginRegistry LoadShippedPlugins() {
+  const std::filesystem::path folder = InstallPrefix() / "lib" / "outrider";
+  std::error_code error;
+  std::vector<std::filesystem::path> libraries;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (entry.path().extension() == ".so") libraries.push_back(entry.path());
+  }
+  if (error) {
+    throw Error(fmt::format("{}: cannot list the plugins: {}", folder.string(), error.message()));
+  }
+  std::ranges::sort(libraries);
+  PluginRegistry registry;
+  for (const std::filesystem::path& library : libraries) registry.Load(library);
+  return registry;
+}
+
+HubSettings HubSettingsFor(const Config& config) {
+  HubSettings settings = HubSettingsFromEnvironment();
+  if (!config.download_dir().empty()) settings.cache = config.download_dir();
+  return settings;
+}
+
+ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins) {
+  return {plugins, HubSettingsFor(config), "outrider.quant.CheckpointConfig"};
+}
+
+// In order of dependence: each is destroyed before those above it.
+struct Assembly::Parts {
+  Parts(const Config& config, const PluginRegistry& plugins)
+      : models(LibraryFor(config, plugins)) {}
+
+  ModelLibrary models;
+  DeviceSpec spec;
+  std::filesystem::path folder;
+  EngineFacts facts;
+  std::unique_ptr<Device> device;
+  std::optional<RankGroup> group;
+  std::unique_ptr<Model> target;
+  std::unique_ptr<Sampler> sampler;
+  std::unique_ptr<Engine> engine;
+};
+
+Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job)
+    : parts_(std::make_unique<Parts>(config, plugins)) {
+  Parts& parts = *parts_;
+  const ChosenPlugins chosen(config, plugins);
+  std::vector<LoadLimit> load_limits = ChooseLoadLimits(config.engine());
+  ModelSource& source = parts.models.Open(config.model());
+  const ModelShape& shape = source.Shape();
+  const DeviceSpec& spec = parts.spec = ChooseDevice(config.engine(), shape);
+  const Placement placement = job != nullptr ? job->GetPlacement() : Placement();
+  Description description(config, chosen, parts.models, spec, placement.ranks);
+  const DescribeContext& context = description.context;
+
+  const DeviceOptions options = ChooseDeviceOptions(config.engine(), placement);
+  parts.device = spec.Open(options);
+  std::vector<MemoryInfo> memory = {parts.device->Memory()};
+  if (job != nullptr) {
+    parts.models.SpreadOver(parts.group.emplace(*job, *parts.device, options, shape));
+    memory = parts.group->Memory();
+  }
+  spdlog::info("Loading {} on {}{}", source.Name(),
+               job != nullptr ? fmt::format("{} ranks, the first with ", placement.ranks) : "",
+               parts.device->Name());
+  const PassLimits& pass = context.limits.pass;
+  const int wanted_context = pass.context;
+  const MemoryPlan plan = description.Plan(config.engine(), memory);
+  if (plan.context < wanted_context) {
+    spdlog::warn("Serving a context of {} tokens, which is what fits of the model's {}",
+                 plan.context, wanted_context);
+  }
+  parts.facts = description.Facts(plan);
+  parts.facts.caches_prefixes = chosen.allocator || !config.engine().disable_prefix_caching();
+  for (const std::string& line : DescribeMemory(parts.facts, plan)) spdlog::info("{}", line);
+  parts.folder = source.Folder();
+
+  parts.target = source.Load(*parts.device, {pass, plan.page_count, description.taps});
+  parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
+  parts.engine = MakeEngine(
+      chosen, description, {context, *parts.device, *parts.target, *parts.sampler, plan.page_count},
+      config.engine(), std::move(load_limits));
+  if (spec.kind == DeviceKind::kCuda) LogMemoryInUse(memory.front(), parts.device->Memory(), plan);
+}
+
+Assembly::~Assembly() = default;
+
+Engine& Assembly::GetEngine() { return *parts_->engine; }
+Device& Assembly::GetDevice() { return *parts_->device; }
+const std::filesystem::path& Assembly::ModelFolder() const { return parts_->folder; }
+const ModelShape& Assembly::Shape() const { return parts_->target->Shape(); }
+const EngineFacts& Assembly::Facts() const { return parts_->facts; }
+
+}  // namespace outrider

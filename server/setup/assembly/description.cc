@@ -1,0 +1,103 @@
+#include "server/setup/assembly/description.h"
+
+#include <algorithm>
+
+#include "core/engine/engine.h"
+#include "server/setup/assembly/engine_settings.h"
+
+namespace outrider {
+namespace {
+
+using google::protobuf::Any;
+
+Any OrDefault(const Any& options, const std::string& type) {
+  if (!options.type_url().empty()) return options;
+  Any empty;
+  empty.set_type_url("type.googleapis.com/" + type);
+  return empty;
+}
+
+// "outrider.ngram.NgramConfig" becomes "ngram".
+std::string ShortName(const std::string& type) {
+  constexpr std::string_view kShipped = "outrider.";
+  const size_t end = type.rfind('.');
+  if (!type.starts_with(kShipped) || end < kShipped.size()) return type;
+  return type.substr(kShipped.size(), end - kShipped.size());
+}
+
+}  // namespace
+
+ChosenPlugins::ChosenPlugins(const Config& config, const PluginRegistry& plugins)
+    : verifier(plugins, OrDefault(config.verifier(), "outrider.rejection.RejectionConfig"),
+               "verifier"),
+      scheduler(plugins, OrDefault(config.scheduler(), "outrider.adaptive.AdaptiveConfig"),
+                "scheduler") {
+  for (const Any& options : config.proposers())
+    proposers.emplace_back(plugins, options, "proposers");
+  if (config.has_kv_allocator()) allocator.emplace(plugins, config.kv_allocator(), "kv_allocator");
+}
+
+Description::Description(const Config& config, const ChosenPlugins& chosen, ModelLibrary& models,
+                         const DeviceSpec& spec, int ranks)
+    : context{ChooseLimits(config, spec.kind, models.Open(config.model()).Shape()),
+              spec.kind,
+              spec.activation_type,
+              models.Open(config.model()),
+              models,
+              spec},
+      ranks_(ranks),
+      parts_(2) {
+  models.PlanFor(spec, ranks);
+  for (const auto& proposer : chosen.proposers) {
+    const ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
+    parts_.push_back({ShortName(proposer.Name()), needs.memory, models.TakeNeedsOfOtherRanks()});
+    taps.insert(taps.end(), needs.taps.begin(), needs.taps.end());
+    lookahead_tokens = std::max(lookahead_tokens, needs.lookahead_tokens);
+  }
+  const PassLimits& pass = context.limits.pass;
+  parts_[0] = {"target", context.target_source.Needs({pass, 0, taps}),
+               models.TakeNeedsOfOtherRanks()};
+
+  const int vocabulary = context.target_source.Shape().vocabulary;
+  const MemoryNeeds reserve = {.workspace_bytes = spec.ReserveBytes(ranks)};
+  MemoryNeeds engine = Engine::Needs(context.limits, vocabulary);
+  engine += chosen.verifier.Describe(context);
+  engine += chosen.scheduler.Describe(context);
+  if (chosen.allocator) engine += chosen.allocator->Describe(context);
+  engine.workspace_bytes += spec.SamplerBytes(pass.logit_rows, vocabulary);
+  parts_[1] = {"engine", engine += reserve, models.TakeNeedsOfOtherRanks() += reserve};
+}
+
+MemoryPlan Description::Plan(const EngineConfig& config, std::span<const MemoryInfo> memory) {
+  std::vector<RankMemory> ranks;
+  for (const MemoryInfo& info : memory) {
+    MemoryNeeds needs;
+    for (const Part& part : parts_)
+      needs += ranks.empty() ? part.on_first_rank : part.on_other_ranks;
+    ranks.push_back({info, needs});
+  }
+  MemoryPlan plan = PlanMemory(config, context.device_kind, context.limits.pass, ranks);
+  context.limits.pass.context = plan.context;
+  return plan;
+}
+
+EngineFacts Description::Facts(const MemoryPlan& plan) const {
+  EngineFacts facts = {context.device_kind, context.limits, plan.page_count - 1};
+  const auto use = [&](const std::string& owner, const MemoryNeeds& needs) {
+    return MemoryUse{owner, needs.weight_bytes,
+                     needs.bytes_per_token * kPageTokens * plan.page_count,
+                     needs.workspace_bytes + needs.bytes_per_slot * context.limits.pass.requests};
+  };
+  for (const Part& part : parts_) {
+    facts.memory.push_back(use(part.owner, part.on_first_rank));
+    if (ranks_ > 1) facts.memory_of_other_ranks.push_back(use(part.owner, part.on_other_ranks));
+  }
+  const auto proposer_parts = std::span(parts_).last(proposers.size());
+  for (size_t i = 0; i < proposers.size(); ++i) {
+    facts.proposers.push_back({proposer_parts[i].owner, proposers[i].context,
+                               !proposers[i].taps.empty(), proposers[i].learns_across_requests});
+  }
+  return facts;
+}
+
+}  // namespace outrider

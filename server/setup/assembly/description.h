@@ -1,0 +1,69 @@
+// What a config asks for, worked out with no device and no weights. All of it throws Error.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/loader/plugin_registry.h"
+#include "outrider/config.pb.h"
+#include "runtime/model/model_library.h"
+#include "server/setup/assembly/engine_facts.h"
+#include "server/setup/assembly/memory_plan.h"
+
+namespace outrider {
+
+// A plugin's factory with the options that chose it.
+template <typename FactoryT>
+struct Chosen {
+  Chosen(const PluginRegistry& plugins, const google::protobuf::Any& chosen_options,
+         const char* field)
+      : options(chosen_options), factory(plugins.Find<FactoryT>(options, field)) {}
+
+  std::string Name() const { return PluginRegistry::TypeName(options); }
+  auto Describe(const DescribeContext& context) const { return factory.describe(options, context); }
+  auto Create(const auto& context) const { return factory.create(options, context); }
+
+  google::protobuf::Any options;
+  const FactoryT& factory;
+};
+
+// `plugins` must outlive it.
+struct ChosenPlugins {
+  ChosenPlugins(const Config& config, const PluginRegistry& plugins);
+
+  std::vector<Chosen<ProposerFactory>> proposers;
+  Chosen<VerifierFactory> verifier;
+  Chosen<SchedulerFactory> scheduler;
+  std::optional<Chosen<KVAllocatorFactory>> allocator;
+};
+
+// What all parts declare, before any is made. `models` and `spec` must outlive it.
+class Description {
+ public:
+  Description(const Config& config, const ChosenPlugins& chosen, ModelLibrary& models,
+              const DeviceSpec& spec, int ranks);
+
+  // Plans for the memory of each rank, and lowers the context to what fits.
+  MemoryPlan Plan(const EngineConfig& config, std::span<const MemoryInfo> memory);
+  EngineFacts Facts(const MemoryPlan& plan) const;
+
+  DescribeContext context;
+  std::vector<ProposerNeeds> proposers;
+  std::vector<int> taps;
+  int lookahead_tokens = 0;
+
+ private:
+  struct Part {
+    std::string owner;
+    MemoryNeeds on_first_rank;
+    MemoryNeeds on_other_ranks;
+  };
+
+  int ranks_;
+  // In the order of EngineFacts::memory.
+  std::vector<Part> parts_;
+};
+
+}  // namespace outrider

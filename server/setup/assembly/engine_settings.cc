@@ -1,0 +1,96 @@
+#include "server/setup/assembly/engine_settings.h"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "outrider/error.h"
+#include "runtime/cuda/cuda_device.h"
+
+namespace outrider {
+namespace {
+
+int InRange(const char* field, int value, int least, int most) {
+  if (value < least || value > most) {
+    throw Error(fmt::format("{} must be from {} to {}, not {}", field, least, most, value));
+  }
+  return value;
+}
+
+}  // namespace
+
+DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target) {
+  if (config.dtype() == EngineConfig::FLOAT32) {
+    throw Error("dtype float32 runs only on the CPU; the GPU takes bfloat16 or float16");
+  }
+  const bool half = config.dtype() == EngineConfig::FLOAT16 ||
+                    (config.dtype() == EngineConfig::AUTO && target.stored_type == DType::kFloat16);
+  return {DeviceKind::kCuda, half ? DType::kFloat16 : DType::kBFloat16};
+}
+
+DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
+  if (config.device() != EngineConfig::CPU) {
+    const auto obstacle = WhyNoCuda();
+    if (!obstacle) return GpuSpec(config, target);
+    if (config.device() == EngineConfig::CUDA) throw Error("cannot use the GPU: " + *obstacle);
+    spdlog::info("Using the CPU: {}", *obstacle);
+  }
+  if (config.dtype() == EngineConfig::BFLOAT16 || config.dtype() == EngineConfig::FLOAT16) {
+    spdlog::info("dtype has no effect on the CPU, which computes in float32");
+  }
+  return {DeviceKind::kCpu, DType::kFloat32};
+}
+
+DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& placement) {
+  if (config.has_cpu_threads()) InRange("cpu_threads", config.cpu_threads(), 1, 1024);
+  return {!config.enforce_eager(), config.cpu_threads(), placement.local_rank,
+          placement.local_ranks};
+}
+
+Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& target) {
+  const EngineConfig& engine = config.engine();
+  const bool gpu = device == DeviceKind::kCuda;
+  Limits limits;
+  PassLimits& pass = limits.pass;
+
+  pass.context = engine.has_max_model_len() ? engine.max_model_len() : target.context;
+  if (pass.context < 2 || pass.context > target.context) {
+    throw Error(fmt::format("max_model_len must be from 2 to the model's context of {}, not {}",
+                            target.context, pass.context));
+  }
+  pass.requests = gpu ? 256 : 16;
+  if (engine.has_max_num_seqs()) {
+    pass.requests = InRange("max_num_seqs", engine.max_num_seqs(), 1, 16384);
+  }
+  pass.rows = std::max(gpu ? 2048 : 512, pass.requests);
+  if (engine.has_max_num_batched_tokens()) {
+    // Every running request must be able to decode.
+    const int least = engine.has_max_num_seqs() ? pass.requests : 1;
+    pass.rows = InRange("max_num_batched_tokens", engine.max_num_batched_tokens(), least, 1 << 18);
+    pass.requests = std::min(pass.requests, pass.rows);
+  }
+
+  const int depth = engine.has_num_speculative_tokens() ? engine.num_speculative_tokens() : 5;
+  InRange("num_speculative_tokens", depth, 1, kMaxDraftNodes - 1);
+  limits.draft_depth = depth;
+  const int chain = config.proposers().empty() ? 1 : depth + 1;
+  // Room for every request's chain, or for a few large trees or a chunk of a prompt that is scored.
+  // Logits are the largest buffer.
+  pass.logit_rows = std::min(pass.rows, std::max(pass.requests * chain, 4 * kMaxDraftNodes));
+  return limits;
+}
+
+std::vector<LoadLimit> ChooseLoadLimits(const EngineConfig& config) {
+  std::vector<LoadLimit> limits;
+  for (const DraftLimit& limit : config.draft_limits()) {
+    const int least = limits.empty() ? 1 : limits.back().from_running + 1;
+    limits.push_back({InRange("draft_limits.from_running_requests", limit.from_running_requests(),
+                              least, 1 << 30),
+                      InRange("draft_limits.max_draft_tokens", limit.max_draft_tokens(), 0,
+                              kMaxDraftNodes - 1)});
+  }
+  return limits;
+}
+
+}  // namespace outrider

@@ -1,0 +1,118 @@
+#include "server/setup/assembly/memory_plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "outrider/error.h"
+
+namespace outrider {
+namespace {
+
+// The CPU shares its memory with everything else, so its pool is modest unless the config asks.
+constexpr int64_t kCpuPoolBytes = int64_t{4} << 30;
+// Advice on what would fit leaves room for this many tokens.
+constexpr int kUsefulContext = 4096;
+
+int64_t Budget(const EngineConfig& config, DeviceKind device, const MemoryInfo& memory) {
+  const double share = config.has_gpu_memory_utilization() ? config.gpu_memory_utilization() : 0.9;
+  if (!(share > 0 && share <= 1)) {
+    throw Error(fmt::format("gpu_memory_utilization must be above 0 and at most 1, not {}", share));
+  }
+  const auto free = static_cast<int64_t>(memory.free_bytes);
+  if (device == DeviceKind::kCpu) return free;
+  return std::min(free, static_cast<int64_t>(share * static_cast<double>(memory.total_bytes)));
+}
+
+// The share of a GPU at which `bytes` would fit, as a piece of advice, if there is one.
+std::string AdviseShare(DeviceKind device, const MemoryInfo& memory, int64_t bytes) {
+  if (device == DeviceKind::kCpu || std::cmp_greater(bytes, memory.free_bytes)) return "";
+  const double share = static_cast<double>(bytes) / static_cast<double>(memory.total_bytes);
+  return fmt::format("raise gpu_memory_utilization to {:.2f}, or ", std::ceil(share * 100) / 100);
+}
+
+// In bytes.
+struct Ledger {
+  // In pages, which may be fewer than none.
+  int64_t Room() const { return (budget - weights - buffers) / page_bytes; }
+
+  MemoryInfo memory;
+  int64_t budget;
+  int64_t weights;
+  int64_t buffers;
+  int64_t page_bytes;
+};
+
+MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
+                    const Ledger& ledger) {
+  const auto& [memory, budget, weights, buffers, page_bytes] = ledger;
+  // Less the null page. A token's index in the pool has 31 bits.
+  const int64_t fitting = std::min<int64_t>(ledger.Room(), INT32_MAX / kPageTokens) - 1;
+  if (fitting < 1) {
+    const int64_t least_kv = (PagesFor(std::min(limits.context, kUsefulContext)) + 1) * page_bytes;
+    throw DoesNotFit(fmt::format(
+        "the model does not fit: {:.2f} GiB of weights and {:.2f} GiB of buffers leave no room for "
+        "KV in the {:.2f} GiB that may be used; {}{}use weights of at most {:.2f} GiB: a smaller "
+        "model, {}or --quantization int8 (about half) or int4 (about a quarter)",
+        GiB(weights), GiB(buffers), GiB(budget),
+        AdviseShare(device, memory, weights + buffers + least_kv),
+        weights + least_kv < budget ? "lower max_num_batched_tokens or max_num_seqs, or " : "",
+        GiB(std::max<int64_t>(budget - buffers - least_kv, 0)),
+        device == DeviceKind::kCuda ? "more GPUs with --tensor-parallel-size, " : ""));
+  }
+
+  const int64_t request_pages = PagesFor(limits.context);
+  int64_t pages = std::min(fitting, request_pages * limits.requests);
+  if (config.has_kv_pages()) {
+    pages = config.kv_pages();
+    if (pages < 1 || pages > fitting) {
+      throw DoesNotFit(
+          fmt::format("kv_pages must be from 1 to the {} that fit, not {}", fitting, pages));
+    }
+  } else if (device == DeviceKind::kCpu) {
+    const int64_t modest = std::max<int64_t>(1, std::min(fitting / 2, kCpuPoolBytes / page_bytes));
+    pages = std::min(pages, std::max(modest, config.has_max_model_len() ? request_pages : 0));
+  }
+
+  const int64_t tokens = pages * kPageTokens;
+  if (config.has_max_model_len() && tokens < limits.context) {
+    throw DoesNotFit(fmt::format(
+        "max_model_len {} does not fit: the KV pool holds {} tokens ({:.2f} GiB); {}lower "
+        "max_model_len to {}",
+        limits.context, tokens, GiB(pages * page_bytes),
+        config.has_kv_pages()
+            ? fmt::format("raise kv_pages to {}, or ", request_pages)
+            : AdviseShare(device, memory, weights + buffers + (request_pages + 1) * page_bytes),
+        tokens));
+  }
+  return {static_cast<int>(pages) + 1, static_cast<int>(std::min<int64_t>(limits.context, tokens))};
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
+                      std::span<const RankMemory> ranks) {
+  std::vector<Ledger> ledgers;
+  for (const auto& [memory, needs] : ranks) {
+    ledgers.push_back(
+        {memory, Budget(config, device, memory), static_cast<int64_t>(needs.weight_bytes),
+         static_cast<int64_t>(needs.workspace_bytes + needs.bytes_per_slot * limits.requests),
+         static_cast<int64_t>(needs.bytes_per_token * kPageTokens)});
+  }
+  const auto tightest = std::ranges::min_element(ledgers, {}, &Ledger::Room);
+  try {
+    MemoryPlan plan = PlanRank(config, device, limits, *tightest);
+    for (const Ledger& ledger : ledgers) plan.budget_bytes.push_back(ledger.budget);
+    return plan;
+  } catch (const DoesNotFit& error) {
+    if (ranks.size() == 1) throw;
+    throw DoesNotFit(fmt::format("on rank {} of {}, {}", tightest - ledgers.begin(), ranks.size(),
+                                 error.what()));
+  }
+}
+
+}  // namespace outrider

@@ -1,0 +1,265 @@
+#include "server/setup/flags/absent_features.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/loader/nearest_name.h"
+#include "outrider/error.h"
+
+namespace outrider {
+namespace {
+
+constexpr std::string_view kOnlyTensorParallel =
+    "Outrider spreads a model by --tensor-parallel-size alone";
+constexpr std::string_view kOwnKernels = "Outrider has its own kernels and CUDA graphs";
+constexpr std::string_view kPlainKv = "Outrider does not quantize the KV cache";
+constexpr std::string_view kNoModelCode = "Outrider never runs code that comes with a model";
+constexpr std::string_view kOneScorer = "drafts are scored in one pass, and logprobs stay exact";
+
+constexpr AbsentSetting Any(std::string_view name) { return {name, kAnyValue}; }
+constexpr AbsentSetting AnyList(std::string_view name) { return {name, kAnyValue, Arity::kList}; }
+constexpr AbsentSetting Never(std::string_view name) { return {name, kNoValue}; }
+constexpr AbsentSetting NoList(std::string_view name) { return {name, kNoValue, Arity::kList}; }
+constexpr AbsentSetting OnOrOff(std::string_view name) { return {name, kAnyValue, Arity::kSwitch}; }
+constexpr AbsentSetting OnlyOff(std::string_view name) { return {name, "false", Arity::kSwitch}; }
+
+std::vector<std::string_view> Words(std::string_view text) {
+  std::vector<std::string_view> words;
+  while (!text.empty()) {
+    words.push_back(text.substr(0, text.find(' ')));
+    text.remove_prefix(std::min(text.size(), words.back().size() + 1));
+  }
+  return words;
+}
+
+// However JSON is spaced, and whether or not a number has a fraction.
+bool SameValue(std::string_view given, std::string_view harmless) {
+  const auto left = ParseJson(given);
+  const auto right = ParseJson(harmless);
+  if (!left || !right) return given == harmless;
+  if (!left->is_number() || !right->is_number()) return *left == *right;
+  return left->to_number<double>() == right->to_number<double>();
+}
+
+}  // namespace
+
+std::span<const AbsentFeature> AbsentFlags() {
+  static const std::vector<AbsentFeature> features = {
+      {kOnlyTensorParallel,
+       {{"pipeline-parallel-size", "1", Arity::kOne, "-pp"},
+        {"data-parallel-size", "1", Arity::kOne, "-dp"},
+        {"decode-context-parallel-size", "1", Arity::kOne, "-dcp"},
+        {"prefill-context-parallel-size", "1", Arity::kOne, "-pcp"},
+        {"enable-expert-parallel", kAnyValue, Arity::kSwitch, "-ep"},
+        Never("kv-transfer-config")}},
+      {"ranks exchange through NCCL", {OnOrOff("disable-custom-all-reduce")}},
+      {"rank 0 serves, and no other does", {OnOrOff("headless")}},
+      {"CUDA_VISIBLE_DEVICES chooses the GPUs", {Never("device-ids")}},
+      {"Outrider is one process for each GPU, with no Python workers",
+       {Any("distributed-executor-backend"),
+        OnOrOff("worker-use-ray"),
+        OnOrOff("engine-use-ray"),
+        OnlyOff("ray-workers-use-nsight"),
+        Any("max-parallel-loading-workers"),
+        {"api-server-count", kAnyValue, Arity::kOne, "-asc"},
+        OnOrOff("disable-frontend-multiprocessing"),
+        Any("tokenizer-pool-size"),
+        Any("tokenizer-pool-type"),
+        Any("tokenizer-pool-extra-config"),
+        {"worker-cls", "auto"},
+        Never("worker-extension-cls"),
+        Never("scheduler-cls"),
+        NoList("logits-processors"),
+        Never("logits-processor-pattern"),
+        Never("middleware")}},
+      {kNoModelCode, {OnOrOff("trust-remote-code"), Any("code-revision"), Any("model-impl")}},
+      {kPlainKv,
+       {Never("quantization-param-path"),
+        {"kv-cache-dtype", "auto"},
+        OnOrOff("calculate-kv-scales")}},
+      {kOwnKernels,
+       {{"compilation-config", kAnyValue, Arity::kJson, "-cc"},
+        {"optimization-level", kAnyValue, Arity::kOne, "-O"},
+        Any("performance-mode"),
+        Any("attention-backend"),
+        {"attention-config", kAnyValue, Arity::kJson, "-ac"},
+        Any("moe-backend"),
+        Any("override-neuron-config"),
+        OnOrOff("enable-flashinfer-autotune"),
+        OnOrOff("disable-cascade-attn"),
+        Any("max-seq-len-to-capture"),
+        Any("max-context-len-to-capture"),
+        Any("max-cudagraph-capture-size"),
+        AnyList("cudagraph-capture-sizes"),
+        AnyList("cuda-graph-sizes")}},
+      {kOneScorer,
+       {OnOrOff("speculative-disable-mqa-scorer"),
+        {"disable-logprobs-during-spec-decoding", kAnyValue, Arity::kSwitchOrBool}}},
+      {"usage.speculation always has a request's counts",
+       {{"per-request-spec-decode-metrics", "none"}}},
+      {"cached pages are found by a keyed hash, and checked against their tokens",
+       {Any("prefix-caching-hash-algo")}},
+      {"usage always has the prompt's cached tokens", {OnOrOff("enable-prompt-tokens-details")}},
+      {"the KV cache is in pages of 16 tokens, and a preempted request is computed again",
+       {Any("block-size"), OnOrOff("use-v2-block-manager"), Any("num-lookahead-slots"),
+        Any("swap-space"), Any("preemption-mode"), OnOrOff("disable-hybrid-kv-cache-manager")}},
+      {"--gpu-memory-utilization or --num-gpu-blocks-override sizes the KV cache",
+       {Never("kv-cache-memory-bytes")}},
+      {"the whole model stays on its device",
+       {{"cpu-offload-gb", "0"}, OnlyOff("enable-sleep-mode")}},
+      {"the scheduler takes requests in order, chunks long prompts and streams every step",
+       {{"enable-chunked-prefill", kAnyValue, Arity::kSwitchOrBool},
+        Any("long-prefill-token-threshold"),
+        Any("max-num-partial-prefills"),
+        Any("max-long-partial-prefills"),
+        Any("num-scheduler-steps"),
+        {"multi-step-stream-outputs", kAnyValue, Arity::kSwitchOrBool},
+        Any("scheduler-delay-factor"),
+        OnOrOff("async-scheduling"),
+        OnOrOff("disable-async-output-proc"),
+        Any("stream-interval"),
+        {"scheduling-policy", "fcfs"}}},
+      {"--max-queued-requests limits the requests that wait",
+       {Never("max-num-queued-reqs"), Never("max-num-queued-tokens")}},
+      {"a model is what its config.json, tokenizer.json and weights say",
+       {{"config-format", "auto hf"},
+        {"tokenizer-mode", "auto hf slow"},
+        OnlyOff("skip-tokenizer-init"),
+        Never("hf-config-path"),
+        {"hf-overrides", "{}", Arity::kJson},
+        Never("rope-scaling"),
+        Never("rope-theta"),
+        OnlyOff("disable-sliding-window"),
+        AnyList("ignore-patterns"),
+        Any("safetensors-load-strategy"),
+        {"model-loader-extra-config", kAnyValue, Arity::kJson},
+        OnOrOff("use-tqdm-on-load")}},
+      {"Outrider generates text from text",
+       {{"task", "auto generate"},
+        {"runner", "auto generate"},
+        {"convert", "auto none"},
+        OnOrOff("language-model-only"),
+        {"limit-mm-per-prompt", kAnyValue, Arity::kJson},
+        {"mm-processor-kwargs", kAnyValue, Arity::kJson},
+        Any("mm-processor-cache-gb"),
+        OnOrOff("disable-mm-preprocessor-cache"),
+        OnOrOff("skip-mm-profiling"),
+        Any("allowed-local-media-path"),
+        Any("override-pooler-config"),
+        OnlyOff("enable-prompt-embeds")}},
+      {"Outrider has no adapters",
+       {OnlyOff("enable-lora"), NoList("lora-modules"), Any("max-loras"), Any("max-lora-rank"),
+        Any("max-cpu-loras"), Any("lora-dtype"), Any("lora-extra-vocab-size"),
+        Any("long-lora-scaling-factors"), OnOrOff("enable-lora-bias"),
+        OnOrOff("fully-sharded-loras"), Never("qlora-adapter-name-or-path"),
+        Any("max-prompt-adapters"), Any("max-prompt-adapter-token"),
+        OnlyOff("enable-prompt-adapter"), NoList("prompt-adapters")}},
+      {"tool calls are parsed whenever a request has tools", {OnOrOff("enable-auto-tool-choice")}},
+      {"--reasoning-parser alone turns it on", {OnOrOff("enable-reasoning")}},
+      {"Outrider runs no Python and no tools", {Never("tool-parser-plugin"), Never("tool-server")}},
+      {"structured output always uses XGrammar, and only --reasoning-parser names a parser",
+       {Any("guided-decoding-backend"), Any("structured-outputs-config")}},
+      {"logprobs are those of the model's own distribution", {{"logprobs-mode", "raw_logprobs"}}},
+      {"the server's template gets a message's content as a string, and the assistant answers",
+       {{"chat-template-content-format", "auto string"},
+        OnlyOff("trust-request-chat-template"),
+        {"response-role", "assistant"}}},
+      {"a stream has usage only on request", {OnlyOff("enable-force-include-usage")}},
+      {"Outrider serves plain HTTP on a TCP port, so put a proxy in front",
+       {Never("ssl-keyfile"),
+        Never("ssl-certfile"),
+        Never("ssl-ca-certs"),
+        {"ssl-cert-reqs", "0"},
+        OnlyOff("enable-ssl-refresh"),
+        Never("uds"),
+        Never("root-path"),
+        OnlyOff("grpc")}},
+      {"--allowed-origins admits every method and header, without cookies",
+       {OnlyOff("allow-credentials"),
+        {"allowed-methods", R"(["*"])", Arity::kJson},
+        {"allowed-headers", R"(["*"])", Arity::kJson}}},
+      {"answers always have an X-Request-Id header", {OnOrOff("enable-request-id-headers")}},
+      {"Outrider has no such route",
+       {OnOrOff("disable-fastapi-docs"), OnlyOff("enable-server-load-tracking"),
+        OnlyOff("enable-tokenizer-info-endpoint")}},
+      {"the log has one line for a request and none of its text, and /metrics has the figures",
+       {OnOrOff("disable-log-stats"), Any("max-log-len"), Any("log-level"),
+        Any("uvicorn-log-level"), OnOrOff("disable-uvicorn-access-log"),
+        Any("disable-access-log-for-endpoints"), Any("log-config-file"), OnOrOff("log-error-stack"),
+        Any("show-hidden-metrics-for-version"), OnlyOff("enable-log-outputs"),
+        Never("otlp-traces-endpoint"), NoList("collect-detailed-traces")}},
+  };
+  return features;
+}
+
+std::span<const AbsentFeature> AbsentSpeculationKeys() {
+  static const std::vector<AbsentFeature> features = {
+      {kOnlyTensorParallel,
+       {{"draft_decode_context_parallel_size", "1"}, Any("use_local_argmax_reduction")}},
+      {kPlainKv, {{"kv_cache_dtype", "auto"}}},
+      {kNoModelCode, {Any("code_revision")}},
+      {kOwnKernels,
+       {Any("attention_backend"), Any("moe_backend"), Any("disable_padded_drafter_batch")}},
+      {"--enforce-eager covers the draft model", {Any("enforce_eager")}},
+      {kOneScorer, {Any("disable_logprobs"), Any("disable_mqa_scorer")}},
+      {"a draft model loads as the target does, and has its tokenizer",
+       {Never("draft_load_config"), Never("subfolder"), OnlyOff("use_heterogeneous_vocab")}},
+      {"a tree has no fixed shape: give --speculative-tree-nodes",
+       {Never("speculative_token_tree")}},
+      {"drafts are made token by token", {OnlyOff("parallel_drafting")}},
+      {"--scheduler says whether drafts are trimmed, as by default they are",
+       {Any("enable_adaptive_verification")}},
+      {"it is for a method that Outrider lacks",
+       {Never("suffix_decoding_max_tree_depth"), Never("suffix_decoding_max_cached_requests"),
+        Never("suffix_decoding_max_spec_factor"), Never("suffix_decoding_min_token_prob"),
+        Never("suffix_decoding_corpus_tokens"), Never("dspark_draft_topk"),
+        Never("speculator_options"), Never("fly_window_size"), Never("fly_entropy_threshold"),
+        Never("fly_entropy_top_k")}},
+  };
+  return features;
+}
+
+std::span<const AbsentFeature> AbsentGenerationKeys() {
+  static const std::vector<AbsentFeature> features = {
+      {"only a request can set this penalty",
+       {{"presence_penalty", "0"}, {"frequency_penalty", "0"}}},
+      {"the temperature decides whether to sample, as in vLLM", {Any("do_sample")}},
+  };
+  return features;
+}
+
+void NoteNoEffect(const FlagValue& value, std::string_view reason, Notes& notes) {
+  notes.push_back(fmt::format("{} has no effect: {}", value.source, reason));
+}
+
+void AcceptIfHarmless(const AbsentSetting& setting, std::string_view reason, const FlagValue& value,
+                      Notes& notes) {
+  std::string given = value.words.front();
+  if (IsSwitch(setting.arity)) given = value.Bool() ? "true" : "false";
+  const std::vector<std::string_view> harmless = Words(setting.harmless);
+  if (setting.harmless == kAnyValue ||
+      std::ranges::any_of(harmless, [&](auto word) { return SameValue(given, word); })) {
+    NoteNoEffect(value, reason, notes);
+  } else if (harmless.empty() || IsSwitch(setting.arity)) {
+    throw Error(fmt::format("{} is not supported: {}", value.source, reason));
+  } else {
+    throw Error(fmt::format("{} is supported only as {}, not '{}': {}", value.source,
+                            ListChoices(harmless), given, reason));
+  }
+}
+
+void AcceptKeyIfHarmless(const std::string& key, const FlagValue& value,
+                         std::vector<std::string_view> working,
+                         std::span<const AbsentFeature> absent, Notes& notes) {
+  std::vector<std::string_view> known = std::move(working);
+  for (const AbsentFeature& feature : absent) {
+    for (const AbsentSetting& setting : feature.settings) {
+      if (setting.name == key) return AcceptIfHarmless(setting, feature.reason, value, notes);
+      known.push_back(setting.name);
+    }
+  }
+  throw Error(fmt::format("unknown key {}{}", value.source, SuggestNearest(key, known)));
+}
+
+}  // namespace outrider

@@ -1,0 +1,194 @@
+#include "server/setup/flags/resolve_settings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/algorithm/string/split.hpp>
+#include <boost/json/serialize.hpp>
+#include <cstdlib>
+
+#include "core/loader/config_reader.h"
+#include "outrider/error.h"
+#include "server/setup/flags/absent_features.h"
+#include "server/setup/flags/flags.h"
+#include "server/setup/flags/yaml_flags.h"
+
+namespace outrider {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::string_view kHiddenKey = "<hidden>";
+
+// Sets the member that --NAME.KEY VALUE names. The value is JSON if it can be, and else text.
+void SetMember(const GivenFlag& given, json::value& root) {
+  json::value* member = &root;
+  for (const std::string& key : given.keys) {
+    if (!member->is_object()) member->emplace_object();
+    member = &member->get_object()[key];
+  }
+  const std::string& word = given.value.words.front();
+  if (!given.appends) {
+    *member = ParseJson(word).value_or(json::value(json::string(word)));
+    return;
+  }
+  if (!member->is_array()) member->emplace_array();
+  std::vector<std::string> items;
+  boost::split(items, word, [](char letter) { return letter == ','; });
+  for (const std::string& item : items) member->get_array().emplace_back(item);
+}
+
+// vLLM's scripts and files say "None", or nothing, for a setting that is left out.
+bool IsLeftOut(const GivenFlag& given) {
+  const std::string& word = given.value.words.front();
+  if (given.flag->only_for == Command::kGenerate || given.flag->name == "api-key") return false;
+  return given.keys.empty() && given.value.words.size() == 1 && (word.empty() || word == "None");
+}
+
+// Leaves each flag once, in the place of its last use, with all that its keys have set.
+std::vector<GivenFlag> MergeRepeats(const std::vector<GivenFlag>& uses, Notes& notes) {
+  std::vector<GivenFlag> merged;
+  for (GivenFlag use : uses) {
+    const std::string name = fmt::format("--{}", use.flag->name);
+    if (use.abbreviated) {
+      notes.push_back(fmt::format("{} is read as --{}{}", use.value.source,
+                                  use.negated ? "no-" : "", use.flag->name));
+    }
+    const auto earlier = std::ranges::find(merged, use.flag, &GivenFlag::flag);
+    if (!use.keys.empty()) {
+      json::value object = earlier == merged.end() ? json::object() : earlier->value.Object();
+      SetMember(use, object);
+      use.value = {name, {json::serialize(object)}, use.value.from_file};
+    } else if (earlier != merged.end() && earlier->value.from_file == use.value.from_file) {
+      notes.push_back(name + " is given more than once, and the last one counts");
+    }
+    if (earlier != merged.end()) merged.erase(earlier);
+    if (IsLeftOut(use)) {
+      NoteNoEffect(use.value, "it has no value", notes);
+    } else {
+      merged.push_back(std::move(use));
+    }
+  }
+  return merged;
+}
+
+const GivenFlag* Find(const std::vector<GivenFlag>& flags, std::string_view name) {
+  const auto found = std::ranges::find_if(
+      flags.rbegin(), flags.rend(), [&](const GivenFlag& use) { return use.flag->name == name; });
+  return found == flags.rend() ? nullptr : &*found;
+}
+
+std::string_view NameOf(Command command) {
+  switch (command) {
+    case Command::kServe:
+      return "serve";
+    case Command::kPlan:
+      return "plan";
+    case Command::kCheck:
+      return "check";
+    case Command::kPlugins:
+      return "plugins";
+    default:
+      return "generate";
+  }
+}
+
+// Loads the libraries that --plugin names, and takes those flags out of `uses`.
+std::vector<std::string> LoadPlugins(std::vector<GivenFlag>& uses, PluginRegistry& plugins) {
+  const auto is_plugin = [](const GivenFlag& use) { return use.flag->name == "plugin"; };
+  std::vector<std::string> libraries;
+  for (const GivenFlag& use : uses) {
+    if (!is_plugin(use)) continue;
+    // The dynamic loader would not look for a bare name in this folder.
+    const std::filesystem::path file = use.value.Text();
+    std::error_code ignored;
+    libraries.push_back(std::filesystem::exists(file, ignored) ? std::filesystem::absolute(file)
+                                                               : file);
+    plugins.Load(libraries.back());
+  }
+  std::erase_if(uses, is_plugin);
+  return libraries;
+}
+
+void Apply(const GivenFlag& given, Command command, FlagTargets& targets) {
+  const Command owner = given.flag->only_for.value_or(command);
+  if (owner == command ||
+      (owner == Command::kServe && (command == Command::kPlan || command == Command::kCheck))) {
+    if (given.flag->apply) given.flag->apply(given.value, targets);
+  } else if (given.value.from_file && command == Command::kGenerate) {
+    // So that a server's file can be tried out in the terminal.
+    NoteNoEffect(given.value, fmt::format("it is for outrider {}", NameOf(owner)),
+                 targets.settings.notes);
+  } else {
+    throw Error(fmt::format("outrider {} does not take {}, which is for outrider {}",
+                            NameOf(command), given.value.source, NameOf(owner)));
+  }
+}
+
+void ResolveApiKeys(Settings& settings) {
+  for (const char* variable : {"OUTRIDER_API_KEY", "VLLM_API_KEY"}) {
+    const char* key = std::getenv(variable);
+    if (key == nullptr) continue;
+    if (!settings.config.server().api_keys().empty()) {
+      NoteNoEffect({variable}, "another setting gives the API keys", settings.notes);
+    } else if (*key == '\0') {
+      NoteNoEffect({variable}, "it is empty", settings.notes);
+    } else {
+      settings.config.mutable_server()->add_api_keys(key);
+    }
+  }
+  for (const std::string& key : settings.config.server().api_keys()) {
+    if (key != kHiddenKey) continue;
+    throw Error(fmt::format(
+        "the API key '{}' is what --print-config shows in place of a key: put the real one in its "
+        "place, or give --api-key",
+        kHiddenKey));
+  }
+}
+
+}  // namespace
+
+Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins) {
+  FlagTargets targets;
+  Settings& settings = targets.settings;
+  targets.speculation.AllowMethods(plugins);
+  std::vector<GivenFlag> given_flags = command_line.flags;
+  // First, since a config file may hold their options.
+  std::vector<std::string> libraries = LoadPlugins(given_flags, plugins);
+  std::vector<GivenFlag> uses;
+  if (const GivenFlag* config = Find(command_line.flags, "config")) {
+    const std::filesystem::path file = config->value.Text();
+    if (IsYamlFile(file)) {
+      uses = ReadYamlFlags(file);
+      std::ranges::move(LoadPlugins(uses, plugins), std::back_inserter(libraries));
+    } else {
+      settings.config = ReadConfig(file, plugins);
+    }
+  }
+  for (const std::string& library : libraries) settings.config.add_plugins(library);
+  uses.insert(uses.end(), given_flags.begin(), given_flags.end());
+
+  const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
+  for (const GivenFlag& given : flags) Apply(given, command_line.command, targets);
+  targets.quantization.ApplyTo(targets.Model());
+  targets.speculation.ApplyTo(settings.config, settings.notes);
+  if (command_line.command == Command::kServe) ResolveApiKeys(settings);
+
+  const GivenFlag* chat_template = Find(flags, "chat-template");
+  if (settings.generate.raw && chat_template != nullptr && !chat_template->value.from_file) {
+    throw Error("--raw uses no template, so it cannot go with --chat-template");
+  }
+  if (settings.config.model().path().empty() && command_line.command != Command::kPlugins) {
+    throw Error("no model is given: name a folder or a Hugging Face model after the command");
+  }
+  return std::move(settings);
+}
+
+std::string PrintConfigWithoutSecrets(Config config) {
+  for (int i = 0; i < config.server().api_keys_size(); ++i) {
+    config.mutable_server()->set_api_keys(i, std::string(kHiddenKey));
+  }
+  return PrintConfig(config);
+}
+
+}  // namespace outrider

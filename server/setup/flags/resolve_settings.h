@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "server/setup/flags/command_line.h"
+#include "server/setup/flags/settings.h"
+
+namespace outrider {
+
+class PluginRegistry;
+
+// Reads the --config file, if any, applies the other flags over it, and takes an API key from the
+// environment if that leaves none. `plugins` must hold the shipped plugins, and gains those that
+// the file names. Throws Error, naming the flag or field.
+Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins);
+
+// As a file for --config. API keys are a placeholder, which ResolveSettings refuses.
+std::string PrintConfigWithoutSecrets(Config config);
+
+}  // namespace outrider

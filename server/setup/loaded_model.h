@@ -1,0 +1,32 @@
+#pragma once
+
+#include "server/setup/assembly/assembly.h"
+#include "server/setup/heads.h"
+#include "server/text/text_model.h"
+
+namespace outrider {
+
+// All that a command needs to answer prompts. Throws Error if any of it fails to load.
+struct LoadedModel {
+  LoadedModel(const Config& config, const PluginRegistry& plugins, Job* job)
+      : assembly(RecognizeHeads(config, plugins), plugins, job),
+        text(LoadTextModel(config.server(),
+                           {.folder = assembly.ModelFolder(),
+                            .tokenizer_folder = TokenizerFolder(config),
+                            .dummy_weights = config.model().load_format() == ModelConfig::DUMMY,
+                            .vocabulary = assembly.Shape().vocabulary,
+                            .context = assembly.Context()})) {}
+
+  Assembly assembly;
+  const TextModel text;
+
+ private:
+  std::filesystem::path TokenizerFolder(const Config& config) const {
+    const ModelConfig& tokenizer = config.server().tokenizer();
+    if (tokenizer.path().empty() && tokenizer.revision().empty()) return assembly.ModelFolder();
+    return LocateModel(tokenizer.path().empty() ? config.model().path() : tokenizer.path(),
+                       tokenizer.revision(), ModelFiles::kDescription, HubSettingsFor(config));
+  }
+};
+
+}  // namespace outrider

@@ -1,0 +1,14 @@
+add_subdirectory(chat_template)
+add_subdirectory(grammar)
+add_subdirectory(tokenizer)
+
+outrider_add_library(outrider_text
+  SOURCES
+    answer/answer_decoder.cc
+    answer/call_parser.cc
+    answer/message_parser.cc
+    answer/stop_strings.cc
+    chat_style.cc
+    request_defaults.cc
+    text_model.cc
+  LINK outrider_chat_template outrider_checkpoint outrider_core outrider_tokenizer spdlog::spdlog)

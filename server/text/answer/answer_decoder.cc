@@ -1,0 +1,66 @@
+#include "server/text/answer/answer_decoder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace outrider {
+
+void AnswerPiece::Append(AnswerPiece next) {
+  text += next.text;
+  tokens.insert(tokens.end(), next.tokens.begin(), next.tokens.end());
+  logprobs.insert(logprobs.end(), next.logprobs.begin(), next.logprobs.end());
+  finish = next.finish;
+  stop_string = std::move(next.stop_string);
+}
+
+AnswerDecoder::AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& options)
+    : options_(options),
+      decoder_(tokenizer, options.decoding),
+      stop_strings_(options.stop_strings) {}
+
+AnswerPiece AnswerDecoder::Push(const Progress& progress) {
+  counts_.cached_tokens = progress.cached_tokens;
+  if (options_.empty) return {.finish = FinishReason::kLength};
+  const bool ends_on_stop_token = progress.end == EndReason::kStopToken;
+  AnswerPiece piece;
+  const auto add_text = [&](const std::string& text) {
+    const bool may_stop = counts_.tokens + std::ssize(piece.tokens) > options_.min_tokens;
+    piece.text += stop_strings_.Push(text, may_stop);
+  };
+  for (const TokenId token : progress.tokens) {
+    piece.tokens.push_back(token);
+    const bool is_stop_token = ends_on_stop_token && piece.tokens.size() == progress.tokens.size();
+    if (!is_stop_token || options_.keep_stop) add_text(decoder_.Push(token));
+    if (stop_strings_.Match()) break;
+  }
+  if (progress.end) {
+    add_text(decoder_.Finish());
+    piece.text += stop_strings_.Finish();
+    piece.finish = ends_on_stop_token ? FinishReason::kStop : FinishReason::kLength;
+  }
+  if (const std::optional<std::string_view> match = stop_strings_.Match()) {
+    piece.finish = FinishReason::kStop;
+    piece.stop_string = *match;
+    if (options_.keep_stop) piece.text += *match;
+  }
+  if (!progress.logprobs.empty()) {
+    piece.logprobs.assign(progress.logprobs.begin(),
+                          progress.logprobs.begin() + std::ssize(piece.tokens));
+  }
+  Count(progress, std::ssize(piece.tokens));
+  return piece;
+}
+
+void AnswerDecoder::Count(const Progress& progress, int64_t kept_tokens) {
+  // A step's accepted tokens come first, so a cut keeps at most this many of them.
+  const int64_t most_accepted = counts_.speculation.accepted_tokens + kept_tokens;
+  const int64_t predicted_rightly = std::min<int64_t>(progress.predicted_rightly, kept_tokens);
+  counts_.accepted_predictions += predicted_rightly;
+  counts_.rejected_predictions += progress.predicted - predicted_rightly;
+  counts_.tokens += kept_tokens;
+  counts_.speculation = progress.speculation;
+  counts_.speculation.accepted_tokens =
+      std::min(progress.speculation.accepted_tokens, most_accepted);
+}
+
+}  // namespace outrider

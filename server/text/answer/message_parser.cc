@@ -1,0 +1,59 @@
+#include "server/text/answer/message_parser.h"
+
+#include <algorithm>
+
+namespace outrider {
+
+MessageParser::MessageParser(const MessageOptions& options)
+    : thinking_(options.thinking),
+      place_(thinking_ == Thinking::kNone ? Place::kAnswer : Place::kStart) {
+  if (options.calls) calls_.emplace(*options.calls);
+}
+
+MessagePiece MessageParser::Push(std::string_view text, bool last) {
+  MessagePiece piece;
+  held_ += text;
+  if (place_ == Place::kStart && !ReadStart(last)) return piece;
+  if (place_ == Place::kThinking && !ReadThinking(last, piece)) return piece;
+  if (place_ == Place::kAfterThinking && !ReadNewlines()) return piece;
+  if (calls_) {
+    calls_->Push(held_, last, piece);
+  } else {
+    piece.content = held_;
+  }
+  held_.clear();
+  return piece;
+}
+
+bool MessageParser::ReadStart(bool last) {
+  const size_t first = std::min(held_.find_first_not_of(kSpaces), held_.size());
+  const std::string_view text = std::string_view(held_).substr(first);
+  const bool begins = text.starts_with(kThinkBegin);
+  if (!begins && !last && kThinkBegin.starts_with(text)) return false;
+  if (begins) held_.erase(0, first + kThinkBegin.size());
+  place_ = begins || thinking_ == Thinking::kBegun ? Place::kThinking : Place::kAnswer;
+  return true;
+}
+
+bool MessageParser::ReadThinking(bool last, MessagePiece& piece) {
+  const size_t end = held_.find(kThinkEnd);
+  if (end == std::string::npos) {
+    piece.reasoning = held_.substr(0, last ? held_.size() : FindUnfinished(held_, kThinkEnd));
+    held_.erase(0, piece.reasoning.size());
+    return false;
+  }
+  piece.reasoning = held_.substr(0, end);
+  held_.erase(0, end + kThinkEnd.size());
+  place_ = Place::kAfterThinking;
+  return true;
+}
+
+bool MessageParser::ReadNewlines() {
+  for (; newlines_ < kNewlinesAfterThinking && held_.starts_with('\n'); ++newlines_)
+    held_.erase(0, 1);
+  if (held_.empty()) return false;
+  place_ = Place::kAnswer;
+  return true;
+}
+
+}  // namespace outrider

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/text/answer/call_parser.h"
+#include "server/text/answer/markup.h"
+#include "server/text/answer/message_piece.h"
+
+namespace outrider {
+
+struct MessageOptions {
+  Thinking thinking = Thinking::kNone;
+  // Absent if the answer may call no tool.
+  std::optional<CallOptions> calls;
+};
+
+// Parts a chat answer's text into thinking, content and tool calls. The pieces add up to the same
+// message however the text is split. For one thread at a time.
+class MessageParser {
+ public:
+  explicit MessageParser(const MessageOptions& options);
+
+  // Holds back what may yet turn out to be a marker or a call, unless `text` is the last.
+  MessagePiece Push(std::string_view text, bool last);
+
+ private:
+  enum class Place { kStart, kThinking, kAfterThinking, kAnswer };
+
+  // Each returns whether it has moved on to the next place.
+  bool ReadStart(bool last);
+  bool ReadThinking(bool last, MessagePiece& piece);
+  bool ReadNewlines();
+
+  Thinking thinking_;
+  Place place_;
+  int newlines_ = 0;
+  std::string held_;
+  std::optional<CallParser> calls_;
+};
+
+}  // namespace outrider

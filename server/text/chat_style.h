@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "server/text/answer/markup.h"
+#include "server/text/chat_template/chat_template.h"
+
+namespace outrider {
+
+class ServerConfig;
+
+// How one model thinks and calls tools.
+struct ChatStyle {
+  CallForm call_form = CallForm::kHermes;
+  // If not, tools and their calls are written into the text of the messages.
+  bool template_has_tools = false;
+  // After a prompt that neither begins nor ends the thinking. kNone if it is not parsed.
+  Thinking thinking = Thinking::kNone;
+};
+
+// Both throw Error, with the names that there are.
+CallForm CallFormNamed(std::string_view tool_call_parser);
+Thinking ThinkingNamed(std::string_view reasoning_parser);
+
+// What the config leaves open is found by giving the template a call to write. Throws Error.
+ChatStyle ReadChatStyle(const ServerConfig& config,
+                        const std::optional<ChatTemplate>& chat_template);
+
+}  // namespace outrider

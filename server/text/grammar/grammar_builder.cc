@@ -1,0 +1,113 @@
+#include "server/text/grammar/grammar_builder.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <boost/json/serialize.hpp>
+
+#include "server/text/grammar/patterns.h"
+#include "server/text/grammar/schema_rewriter.h"
+
+namespace outrider {
+namespace {
+
+namespace json = boost::json;
+using xgrammar::Grammar;
+
+// XGrammar only warns of what it leaves unenforced. While a grammar is built, that goes here.
+thread_local std::optional<std::string>* first_warning = nullptr;
+
+// Calls `build`, and blames `field` for what goes wrong.
+template <typename Build>
+auto For(const std::string& field, const Build& build) {
+  std::optional<std::string> warning;
+  std::optional<std::string>* const outer = std::exchange(first_warning, &warning);
+  try {
+    auto result = build();
+    if (warning) throw Error("it cannot be enforced: " + *warning);
+    first_warning = outer;
+    return result;
+  } catch (const std::exception& error) {
+    first_warning = outer;
+    throw GrammarError(field, error.what());
+  }
+}
+
+// JSON's escapes are EBNF's too.
+std::string Literal(std::string_view text) { return json::serialize(json::string(text)); }
+
+Grammar Content(const GrammarSpec& spec) {
+  if (spec.json) {
+    schema::Rewriter rewriter;
+    return Grammar::FromEBNF(rewriter.Finish(rewriter.Add(*spec.json)));
+  }
+  if (spec.regex) {
+    schema::RegexLength(*spec.regex);  // Refuses one that is too large.
+    return Grammar::FromRegex(*spec.regex);
+  }
+  std::vector<std::string> literals;
+  literals.reserve(spec.choices.size());
+  for (const std::string& choice : spec.choices) literals.push_back(Literal(choice));
+  return Grammar::FromEBNF(fmt::format("root ::= {}", fmt::join(literals, " | ")));
+}
+
+Grammar Calls(const GrammarSpec& spec) {
+  schema::Rewriter rewriter;
+  json::array calls;
+  for (const ToolSchema& tool : spec.tools) {
+    json::object members;
+    members["name"] = {{"const", tool.name}};
+    members[ArgumentsKey(spec.call_form)] =
+        For(tool.parameters.field, [&] { return rewriter.Add(tool.parameters.schema); });
+    calls.push_back(rewriter.Record(members));
+  }
+  return For("tools", [&] {
+    const bool hermes = spec.call_form == CallForm::kHermes;
+    const std::string call =
+        hermes ? fmt::format(R"({} "\n" root "\n" {})", Literal(kCallBegin), Literal(kCallEnd))
+               : "root";
+    const std::string more = fmt::format(" ({} {})*", Literal(hermes ? "\n" : "; "), call);
+    const std::string one = rewriter.Finish(json::object{{"anyOf", calls}});
+    return Grammar::FromEBNF(
+        fmt::format("{}\nall_calls ::= {}{}", one, call, spec.several_calls ? more : ""),
+        "all_calls");
+  });
+}
+
+Grammar Thoughts(Thinking thinking) {
+  const std::string rest =
+      fmt::format(R"(text {} "\n"{{0,{}}})", Literal(kThinkEnd), kNewlinesAfterThinking);
+  return Grammar::FromEBNF(fmt::format(
+      "root ::= {}\ntext ::= TagDispatch(excludes=({}), loop_after_dispatch=false)",
+      thinking == Thinking::kBegun ? rest : fmt::format("({} {})?", Literal(kThinkBegin), rest),
+      Literal(kThinkEnd)));
+}
+
+}  // namespace
+
+Grammar BuildGrammar(const GrammarSpec& spec) {
+  std::vector<Grammar> answers;
+  if (spec.HasContent()) answers.push_back(For(spec.content_field, [&] { return Content(spec); }));
+  if (!spec.tools.empty()) answers.push_back(Calls(spec));
+  Grammar answer = answers.size() == 1 ? answers.front() : Grammar::Union(answers);
+  if (spec.thinking == Thinking::kNone) return answer;
+  return Grammar::Concat({Thoughts(spec.thinking), answer});
+}
+
+}  // namespace outrider
+
+// What XGRAMMAR_LOG_CUSTOMIZE leaves to its user.
+namespace xgrammar {
+
+[[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/,
+                               const std::string& message) {
+  throw outrider::Error(message);
+}
+
+void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/,
+                    const std::string& message) {
+  if (outrider::first_warning == nullptr) return spdlog::debug("XGrammar: {}", message);
+  if (!*outrider::first_warning) *outrider::first_warning = message;
+}
+
+}  // namespace xgrammar

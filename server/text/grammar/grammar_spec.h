@@ -1,0 +1,73 @@
+#pragma once
+
+#include <boost/json/value.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "outrider/error.h"
+#include "server/text/answer/markup.h"
+
+namespace outrider {
+
+// Each limit bounds the time to compile, and is for one request.
+inline constexpr size_t kMaxGrammarBytes = 256 << 10;
+inline constexpr int kMaxSchemaDepth = 24;
+// With each counted again where allOf, or a keyword beside $ref or anyOf, makes a copy of it.
+inline constexpr int kMaxSubschemas = 4096;
+inline constexpr size_t kMaxProperties = 256;
+// Of all enums together, or of `choice`.
+inline constexpr size_t kMaxEnumValues = 4096;
+inline constexpr size_t kMaxRegexBytes = 2048;
+// Of a property's name, a choice, or an enum's value as JSON.
+inline constexpr size_t kMaxLiteralBytes = 4096;
+// What must be counted takes states of its own. This is for the sum of every minLength and
+// multipleOf, and of the lengths of regular expressions with their repeats written out.
+inline constexpr int64_t kMaxCounted = 4096;
+// For the least size of an array or an object.
+inline constexpr int64_t kMaxLeastCount = 4096;
+// Bytes that are copied and values that are compared while schemas are merged.
+inline constexpr int64_t kMaxSchemaWork = 32 << 20;
+
+// A JSON schema, and the request's field that it came from.
+struct SchemaSource {
+  std::string field;
+  boost::json::value schema;
+};
+
+struct ToolSchema {
+  std::string name;
+  SchemaSource parameters;
+};
+
+// What an answer may be: any thinking, and then either its content or calls of `tools`.
+struct GrammarSpec {
+  bool HasContent() const { return json || regex || !choices.empty(); }
+
+  // At most one of these three.
+  std::optional<boost::json::value> json;
+  std::optional<std::string> regex;
+  std::vector<std::string> choices;
+  // The request's field that has it.
+  std::string content_field;
+
+  std::vector<ToolSchema> tools;
+  CallForm call_form = CallForm::kHermes;
+  bool several_calls = false;
+  Thinking thinking = Thinking::kNone;
+};
+
+// A grammar that cannot be enforced. Its message begins with the field, and is fit for the client.
+class GrammarError : public Error {
+ public:
+  GrammarError(std::string field, const std::string& problem)
+      : Error(field + ": " + problem), field_(std::move(field)) {}
+
+  const std::string& Field() const { return field_; }
+
+ private:
+  std::string field_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <boost/json/value.hpp>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/text/grammar/grammar_spec.h"
+
+namespace outrider::schema {
+
+namespace json = boost::json;
+
+// A set of JSON's types. kFraction is a number that is no integer.
+using Types = unsigned;
+inline constexpr Types kNull = 1, kBoolean = 2, kInteger = 4, kFraction = 8, kString = 16,
+                       kArray = 32, kObject = 64;
+inline constexpr Types kNumber = kInteger | kFraction;
+inline constexpr Types kAnyType = 127;
+
+Types TypeOf(const json::value& value);
+// As JSON Schema compares values: 1 is 1.0.
+bool Equal(const json::value& left, const json::value& right);
+
+// One schema, in a place that errors can name. Reading a keyword of the wrong type throws Error.
+struct Node {
+  [[noreturn]] void Refuse(std::string_view problem) const;
+  const json::value* Find(std::string_view keyword) const { return keywords.if_contains(keyword); }
+  bool Has(std::string_view keyword) const { return keywords.contains(keyword); }
+  // Empty if it is absent.
+  const json::object& Object(std::string_view keyword) const;
+  const json::array& Array(std::string_view keyword) const;
+  std::optional<std::string> String(std::string_view keyword) const;
+  std::optional<int64_t> Count(std::string_view keyword) const;
+  std::vector<std::string> Required() const;
+  // Those, and the properties whose only value is their default. Writing these changes no meaning,
+  // and tells the branches of a union apart.
+  std::vector<std::string> AlwaysWritten() const;
+  Types AllowedTypes() const;
+  // The types that its keywords speak of.
+  Types ImpliedTypes() const;
+
+  // Only those that constrain. A schema that accepts nothing has an empty `enum`.
+  json::object keywords;
+  std::string path = "#";
+  int depth = 0;
+};
+
+// What is left of one request's limits. Each method throws Error, at the node, if it runs out.
+class Budget {
+ public:
+  void SpendSubschema(const Node& node);
+  void SpendWork(const Node& node, size_t work);
+  void SpendEnumValues(const Node& node, size_t values);
+  void SpendCounted(const Node& node, int64_t count);
+
+ private:
+  int64_t subschemas_ = kMaxSubschemas;
+  int64_t work_ = kMaxSchemaWork;
+  int64_t enum_values_ = kMaxEnumValues;
+  int64_t counted_ = kMaxCounted;
+};
+
+// Reads the schemas in one document. It and the budget must outlive this. Throws Error for what is
+// invalid, not supported or past a limit.
+class Document {
+ public:
+  Document(const json::value& root, Budget& budget) : root_(root), budget_(budget) {}
+
+  Budget& GetBudget() const { return budget_; }
+
+  // A `$ref` that stands alone is kept. Any other, and `allOf`, are merged in.
+  Node Read(const json::value& schema, std::string path, int depth);
+  Node Child(const Node& parent, const json::value& schema, std::string_view step);
+  // The same, with no `$ref` left at its top.
+  Node Resolve(Node node);
+  Node Target(const Node& reference, int depth);
+  // Adds what `other` requires. Neither may be a `$ref`.
+  void Merge(Node& node, const Node& other) const;
+
+ private:
+  const json::value& root_;
+  Budget& budget_;
+};
+
+}  // namespace outrider::schema

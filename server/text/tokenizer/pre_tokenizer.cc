@@ -1,0 +1,107 @@
+#include "server/text/tokenizer/pre_tokenizer.h"
+
+#include <string>
+#include <utility>
+
+#include "outrider/error.h"
+#include "server/text/tokenizer/byte_alphabet.h"
+#include "server/text/tokenizer/fields.h"
+#include "server/text/tokenizer/normalizer.h"
+#include "server/text/tokenizer/utf8.h"
+
+namespace outrider {
+namespace {
+
+constexpr std::string_view kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+SplitPattern ReadPattern(const JsonField& field) {
+  const std::string_view pattern = field.String();
+  try {
+    return SplitPattern(pattern);
+  } catch (const Error& error) {
+    field.Fail(error.what());
+  }
+}
+
+void SplitBefore(std::string_view mark, std::string_view text, const PieceSink& sink) {
+  for (size_t at = text.find(mark, 1); at != std::string_view::npos; at = text.find(mark, 1)) {
+    sink(text.substr(0, at));
+    text.remove_prefix(at);
+  }
+  sink(text);
+}
+
+}  // namespace
+
+PreTokenizer::PreTokenizer(const JsonField& field) {
+  for (const JsonField& step : ReadSteps(field, "pretokenizers")) {
+    const std::string_view type = step["type"].String();
+    if (type == "Split") {
+      AddSplit(step);
+    } else if (type == "Digits") {
+      AddPattern(SplitPattern(step["individual_digits"].Boolean(false) ? R"(\p{N})" : R"(\p{N}+)"));
+    } else if (type == "ByteLevel") {
+      AddByteLevel(step);
+    } else if (type == "Metaspace") {
+      AddMetaspace(step);
+    } else {
+      Refuse(step["type"]);
+    }
+  }
+}
+
+void PreTokenizer::AddPattern(SplitPattern pattern) {
+  steps_.emplace_back(
+      [pattern = std::move(pattern)](std::string_view text, bool, const PieceSink& sink) {
+        pattern.Split(text, sink);
+      });
+}
+
+void PreTokenizer::AddSplit(const JsonField& field) {
+  if (field["behavior"].String() != "Isolated") Refuse(field["behavior"]);
+  if (field["invert"].Boolean(false)) Refuse(field["invert"]);
+  const JsonField pattern = field["pattern"];
+  if (!pattern["Regex"].IsSet()) Refuse(pattern);
+  AddPattern(ReadPattern(pattern["Regex"]));
+}
+
+void PreTokenizer::AddByteLevel(const JsonField& field) {
+  if (field["add_prefix_space"].Boolean(true)) {
+    steps_.emplace_back([](std::string_view text, bool, const PieceSink& sink) {
+      sink(std::string(text.starts_with(' ') ? "" : " ").append(text));
+    });
+  }
+  if (field["use_regex"].Boolean(true)) AddPattern(SplitPattern(kGpt2Pattern));
+  steps_.emplace_back(
+      [](std::string_view text, bool, const PieceSink& sink) { sink(ToByteAlphabet(text)); });
+}
+
+void PreTokenizer::AddMetaspace(const JsonField& field) {
+  const std::string mark(ReadNonEmpty(field["replacement"]));
+  if (utf8::First(mark).size != mark.size()) field["replacement"].Fail("must be one character");
+  // Older files say add_prefix_space in place of a scheme.
+  std::string_view scheme = field["add_prefix_space"].Boolean(true) ? "always" : "never";
+  if (field["prepend_scheme"].IsSet()) scheme = field["prepend_scheme"].String();
+  const bool always = scheme == "always";
+  const bool first = scheme == "first";
+  if (!always && !first && scheme != "never") Refuse(field["prepend_scheme"]);
+  const bool split = field["split"].Boolean(true);
+
+  steps_.emplace_back([=](std::string_view text, bool at_start, const PieceSink& sink) {
+    std::string marked = Replacement{" ", mark}(text);
+    if ((always || (first && at_start)) && !marked.starts_with(mark)) marked.insert(0, mark);
+    split ? SplitBefore(mark, marked, sink) : sink(marked);
+  });
+}
+
+void PreTokenizer::SplitFrom(size_t step, std::string_view text, bool at_start,
+                             const PieceSink& sink) const {
+  if (step == steps_.size()) return sink(text);
+  const auto pass_on = [&](std::string_view piece) {
+    SplitFrom(step + 1, piece, std::exchange(at_start, false), sink);
+  };
+  steps_[step](text, at_start, std::cref(pass_on));
+}
+
+}  // namespace outrider

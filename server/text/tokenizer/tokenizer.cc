@@ -1,0 +1,91 @@
+#include "server/text/tokenizer/tokenizer.h"
+
+#include <fmt/core.h>
+
+#include "outrider/error.h"
+#include "runtime/checkpoint/json_file.h"
+#include "server/text/tokenizer/byte_alphabet.h"
+#include "server/text/tokenizer/pipeline.h"
+#include "server/text/tokenizer/stream_decoder.h"
+#include "server/text/tokenizer/tokenizer_config.h"
+#include "server/text/tokenizer/utf8.h"
+
+namespace outrider {
+namespace {
+
+// Most problems here are whole sentences, such as `"z" is not in the vocabulary`.
+constexpr std::string_view kSeparator = ": ";
+
+}  // namespace
+
+Tokenizer::Tokenizer(std::shared_ptr<const TokenizerPipeline> pipeline)
+    : pipeline_(std::move(pipeline)) {}
+
+Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
+  const std::string file = folder / "tokenizer.json";
+  const std::string config_file = folder / "tokenizer_config.json";
+  boost::json::value json = ReadJsonObject(file);
+  // A dangling link, as in a damaged cache, is an error and not an absent file.
+  std::error_code ignored;
+  const bool has_config = exists(std::filesystem::symlink_status(config_file, ignored));
+  const boost::json::value config_json =
+      has_config ? ReadJsonObject(config_file) : boost::json::object();
+  const JsonField config(config_json, config_file, kSeparator);
+  ApplyLlamaSpacing(config, json.get_object());
+  return Tokenizer(std::make_shared<TokenizerPipeline>(JsonField(json, file, kSeparator), config));
+}
+
+Tokenizer Tokenizer::Bytes() {
+  boost::json::object vocab;
+  for (int byte = 0; byte < 256; ++byte) {
+    vocab[ToByteAlphabet(std::string(1, static_cast<char>(byte)))] = byte;
+  }
+  const boost::json::value byte_level = {
+      {"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}};
+  const boost::json::value json = {
+      {"model", {{"type", "BPE"}, {"vocab", vocab}, {"merges", boost::json::array()}}},
+      {"pre_tokenizer", byte_level},
+      {"decoder", byte_level}};
+  const boost::json::value config = boost::json::object();
+  auto pipeline = std::make_shared<TokenizerPipeline>(JsonField(json, ""), JsonField(config, ""));
+  for (char filler = ' '; filler <= '~'; ++filler) pipeline->fillers.push_back({.bytes = {filler}});
+  return Tokenizer(std::move(pipeline));
+}
+
+std::vector<TokenId> Tokenizer::Encode(std::string_view text, bool add_special_tokens) const {
+  if (const size_t valid = utf8::ValidLength(text); valid < text.size()) {
+    throw Error(fmt::format("the text is not valid UTF-8 at byte {}", valid));
+  }
+  const auto& [before, after] = pipeline_->post_processor;
+  std::vector<TokenId> tokens;
+  if (add_special_tokens) tokens = before;
+  pipeline_->Encode(text, tokens);
+  if (add_special_tokens) tokens.insert(tokens.end(), after.begin(), after.end());
+  return tokens;
+}
+
+std::string Tokenizer::Decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {
+  StreamDecoder stream(*this, {.skip_special_tokens = skip_special_tokens});
+  std::string text;
+  for (const TokenId token : tokens) text += stream.Push(token);
+  return text += stream.Finish();
+}
+
+std::optional<TokenId> Tokenizer::Find(std::string_view token) const {
+  return pipeline_->names.Find(token);
+}
+
+std::string Tokenizer::Spelling(TokenId token) const {
+  if (token >= 0 && token < Size()) return pipeline_->names.Name(token);
+  return ToByteAlphabet(TokenBytes(token));  // Only the stand-in has bytes here.
+}
+
+std::string_view Tokenizer::TokenBytes(TokenId token) const {
+  return pipeline_->Decoded(token).bytes;
+}
+
+bool Tokenizer::IsSpecial(TokenId token) const { return pipeline_->Decoded(token).special; }
+
+int Tokenizer::Size() const { return pipeline_->names.Size(); }
+
+}  // namespace outrider

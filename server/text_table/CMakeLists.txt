@@ -1,1 +1,0 @@
-outrider_add_library(outrider_text_table SOURCES table.cc)

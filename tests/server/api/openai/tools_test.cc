@@ -1,0 +1,152 @@
+// From a request's tools and thinking to its prompt, and from the model's text to its response.
+#include <boost/json/parse.hpp>
+#include <boost/test/unit_test.hpp>
+
+#include "outrider/config.pb.h"
+#include "server/api/openai/response_format.h"
+#include "tests/server/api/openai/byte_model.h"
+#include "tests/support/errors.h"
+
+namespace outrider {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::string_view kHermesTemplate = R"(
+{%- for tool in tools or [] %}{{ tool.function | tojson }}{% endfor %}
+{%- for m in messages %}{{ m.content }}{% for call in m.tool_calls or [] -%}
+<tool_call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+{%- endfor %}{% endfor %}{{ extra }})";
+constexpr std::string_view kLlamaTemplate = R"(
+{%- for tool in tools or [] %}{{ tool | tojson }}{% endfor %}
+{%- for m in messages %}{% for call in m.tool_calls or [] -%}
+{"name": "{{ call.function.name }}", "parameters": {{ call.function.arguments | tojson }}}
+{%- endfor %}{% endfor %})";
+constexpr std::string_view kTools = R"("tools": [{"type": "function", "function": {"name": "f"}}])";
+
+struct Fixture {
+  void UseTemplate(const ChatTemplate& chat_template) {
+    model.chat_template = chat_template;
+    model.style = ReadChatStyle(config, model.chat_template);
+  }
+
+  CompletionRequest Chat(const std::string& members) const {
+    const json::value body = json::parse(R"({"messages": [{"role": "user", "content": "hi"}], )" +
+                                         std::string(kTools) + ", " + members + "}");
+    return ReadCompletionRequest(Endpoint::kChat, Field(body), model);
+  }
+
+  std::string PromptOf(const std::string& members) const {
+    return model.tokenizer.Decode(Chat(members).choices[0].prompt, false);
+  }
+
+  // The choice in each event, with a piece for each of `texts`.
+  json::array Respond(const std::string& members, const std::vector<std::string>& texts,
+                      FinishReason finish = FinishReason::kStop) const {
+    const CompletionRequest request = Chat(members);
+    const ResponseFormat format = {
+        .model = model, .options = request.response, .prompts = request.prompts};
+    json::object response = format.Envelope();
+    ChoiceCursor cursor;
+    for (const std::string& text : texts) {
+      AnswerPiece piece = {text, {2}};
+      if (&text == &texts.back()) piece.finish = finish;
+      format.AddPiece(piece, cursor, response);
+    }
+    return response["choices"].as_array();
+  }
+
+  TextModel model = test::ByteModel(4096);
+  ServerConfig config;
+};
+
+BOOST_FIXTURE_TEST_SUITE(tools, Fixture)
+
+BOOST_AUTO_TEST_CASE(TheTemplateShowsTheForm) {
+  UseTemplate(ChatTemplate(kLlamaTemplate));
+  BOOST_TEST((model.style.template_has_tools && model.style.call_form == CallForm::kLlama));
+  UseTemplate(ChatTemplate(kHermesTemplate));
+  BOOST_TEST((model.style.template_has_tools && model.style.call_form == CallForm::kHermes));
+  BOOST_TEST(PromptOf(R"("n": 1)") == R"({"name": "f"}hi)");
+  // It writes calls in a form that has no parser.
+  const ChatTemplate other = *ChatTemplate::Load(TEMPLATES, TEMPLATES "/headers.jinja");
+  UseTemplate(other);
+  BOOST_TEST(!model.style.template_has_tools);
+  config.set_tool_call_parser("llama3_json");
+  UseTemplate(other);
+  BOOST_TEST((model.style.template_has_tools && model.style.call_form == CallForm::kLlama));
+  config.set_tool_call_parser("mistral");
+  test::CheckError([&] { UseTemplate(other); }, {"hermes or llama3_json, not mistral"});
+}
+
+BOOST_AUTO_TEST_CASE(ATemplateWithoutToolsGetsThemAsText) {
+  const std::string prompt = PromptOf(R"("messages": [
+      {"role": "system", "content": "Be brief."}, {"role": "user", "content": "hi"},
+      {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\":1}"}}]},
+      {"role": "tool", "content": "one"}, {"role": "tool", "content": "two"}])");
+  BOOST_TEST(prompt.starts_with(
+      "<system>Be brief.\n\nYou can call these functions:\n{\"name\": \"f\"}\n"));
+  BOOST_TEST(prompt.ends_with(
+      "<user>hi<assistant><tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": "
+      "1}}\n</tool_call><user>"
+      "<tool_response>\none\n</tool_response>\n<tool_response>\ntwo\n</tool_response><go>"));
+}
+
+BOOST_AUTO_TEST_CASE(OnlyTheEndOfThePromptSaysWhetherThinkingHasBegun) {
+  config.set_reasoning_parser("qwen3");
+  UseTemplate(ChatTemplate(kHermesTemplate));
+  const auto after = [&](const std::string& end) {
+    return Chat(R"("guided_regex": "a", "chat_template_kwargs": {"extra": ")" + end + "\"}")
+        .grammar->thinking;
+  };
+  BOOST_TEST((after("<think>.") == Thinking::kOptional));
+  BOOST_TEST((after("<think>\\n") == Thinking::kBegun));
+  BOOST_TEST((after("<think>\\n\\n</think>\\n\\n") == Thinking::kNone));
+}
+
+BOOST_AUTO_TEST_CASE(CallsAndThinkingReachTheResponse) {
+  model.style.thinking = Thinking::kBegun;
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)";
+  const json::value whole = Respond(R"("n": 1)", {"so</think>" + call})[0];
+  BOOST_TEST(whole.at("finish_reason") == "tool_calls");
+  BOOST_TEST(whole.at_pointer("/message/content").is_null());
+  BOOST_TEST(whole.at_pointer("/message/reasoning") == "so");
+  BOOST_TEST(whole.at_pointer("/message/reasoning_content") == "so");
+  BOOST_TEST(whole.at_pointer("/message/tool_calls/0/function/arguments") == "{}");
+
+  const json::value events = Respond(R"("stream": true, "include_reasoning": false)",
+                                     {"so</think>" + call + call, call}, FinishReason::kLength);
+  BOOST_TEST(!events.at_pointer("/0/delta").as_object().contains("reasoning"));
+  BOOST_TEST(events.at_pointer("/1/delta/tool_calls/0/index") == 2);
+  BOOST_TEST(events.at_pointer("/0/delta/tool_calls/0/id") !=
+             events.at_pointer("/0/delta/tool_calls/1/id"));
+  BOOST_TEST(events.at_pointer("/1/finish_reason") == "length");
+  BOOST_TEST(Respond(R"("tool_choice": "none")", {"</think>" + call})[0].at_pointer(
+                 "/message/content") == call.c_str());
+}
+
+BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
+  for (const auto& refusal : std::initializer_list<std::pair<std::string, std::string_view>>{
+           {R"("tools": [{"type": "custom"}])", "tools[0].type must be"},
+           {R"("tools": [{"function": {}}])", "tools[0].function.name is required"},
+           {R"("tools": [{"function": {"name": "f", "parameters": {"type": "array"}}}])",
+            "parameters.type must be"},
+           {R"("tools": [], "tool_choice": "required")", "tool_choice needs tools"},
+           {R"("tool_choice": "any")", "tool_choice must be"},
+           {R"("tool_choice": {"function": {"name": "g"}})", "is not among the tools"},
+           {R"("tool_choice": "required", "min_tokens": 2)", "min_tokens cannot go with"},
+           {R"("response_format": {"type": "xml"})", "response_format.type must be"},
+           {R"("response_format": {"type": "json_schema"})", "json_schema is required"},
+           {R"("structured_outputs": {"grammar": "x"})", "structured_outputs.grammar is not"},
+           {R"("structured_outputs": {"json": "{"})", "structured_outputs.json is not valid"},
+           {R"("structured_outputs": {"choice": []})", "choice must not be empty"},
+           {R"("structured_outputs": {"regex": "a", "choice": ["a"]})",
+            "cannot go with structured_outputs.regex"}}) {
+    test::CheckError([&] { Chat(refusal.first); }, {refusal.second});
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider

@@ -1,0 +1,184 @@
+"""`outrider plan`, from config.json files alone, and against what serve gets on a GPU."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from runtime.hub.mock_hub import MockHub
+from support.server import TIMEOUT_SECONDS, Server
+
+SHAPES = Path(__file__).parents[4] / "tools/benchmark/shapes"
+PAIR = [SHAPES / "70b", "--speculative-model", SHAPES / "8b"]
+SMALL_PAIR = [SHAPES / "8b", "--speculative-model", SHAPES / "1b"]
+ROW = r"(?m)^  (\S+|as stored) +(with|without) +(\S+) GB +(\d+|does not fit) +(\S+) +(\S+)(.*)$"
+
+
+class Plan:
+    def __init__(self, text):
+        self.text = " ".join(text.split())
+        self.rows = {}
+        for target, draft, weights, tokens, _, requests, mark in re.findall(ROW, text):
+            fits = tokens.isdigit()
+            row = {
+                "gb": float(weights),
+                "tokens": fits and int(tokens),
+                "requests": fits and int(requests),
+            }
+            self.rows[target, draft] = row
+            if mark:
+                self.given = (target, draft)
+        self.break_even = {
+            int(requests): [float(one or 1) for one in re.findall(r"\((\S+)\)|never", rest)]
+            for requests, rest in re.findall(r"(?m)^ +(\d+) +((?:0\.|never).*)$", text)
+        }
+
+
+@pytest.fixture
+def plan(build_dir):
+    def run(*flags, exit_code=0):
+        command = list(map(str, [build_dir / "bin/outrider", "plan", *flags]))
+        result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
+        assert result.returncode == exit_code, result.stderr
+        return result.stderr if exit_code else Plan(result.stdout)
+
+    return run
+
+
+def copy_of(shape, folder, **changes):
+    config = json.loads((SHAPES / shape / "config.json").read_text())
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def test_the_70b_with_an_8b_draft(plan):
+    h100 = plan(*PAIR, "--gpu", "h100", "--gpu-count", 2)
+    assert h100.given == ("16-bit", "with") and len(h100.rows) == 6
+    assert h100.rows["16-bit", "with"] == {"gb": 157.2, "tokens": False, "requests": False}
+    assert h100.rows["INT8", "with"]["gb"] == pytest.approx(88, abs=1)
+    assert h100.rows["INT8", "with"]["requests"] >= 16
+    assert "would not start" in h100.text and "The target alone takes 8" in h100.text
+    assert "weights: INT8" in h100.text and len(h100.break_even) > 1
+    assert "Size: 1:8.8 of the target" in h100.text and "The usual is 1:8 to 1:12." in h100.text
+
+    h200 = plan(*PAIR, "--gpu", "H200", "-tp", 2)
+    assert h200.rows["16-bit", "with"]["requests"] >= 16 and "!" not in h200.text
+
+
+def test_no_weights_are_fetched(plan, tmp_path, monkeypatch):
+    files = {"config.json": (SHAPES / "8b/config.json").read_bytes(), "model.safetensors": b"big"}
+    with MockHub({"a" * 40: files}) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        found = plan("acme/target", "--spec-model", "acme/draft", "--download-dir", tmp_path)
+        hub.shutdown()
+    assert found.rows["16-bit", "with"]["gb"] == 32.1
+    assert not [request for request in hub.requests if "safetensors" in request.name]
+
+
+def test_a_servers_own_command_will_do(plan):
+    flags = ["-tp", 2, "-spec-draft-tp", 1, "--gpu-memory-utilization", 0.92, "--port", 1]
+    found = plan(*PAIR, *flags, "-q", "int8", "--request-tokens", "1K", "--gpu-count", 6)
+    assert found.given == ("INT8", "with") and "as 3 replicas" in found.text
+    row = found.rows[found.given]
+    assert row["requests"] == row["tokens"] // 1024
+    assert f"The KV pool holds {row['tokens']} tokens" in found.text
+    assert "The draft takes 19%" in found.text and "The target alone" not in found.text
+
+
+def test_less_of_anything_leaves_more_kv(plan):
+    rows = plan(*SMALL_PAIR, "--gpu", "24GB", "-q", "nf4").rows
+    for draft in ("with", "without"):
+        tokens = [rows[target, draft]["tokens"] for target in ("16-bit", "INT8", "INT4", "NF4")]
+        assert tokens == sorted(set(tokens))
+    assert rows["INT8", "with"]["tokens"] < rows["INT8", "without"]["tokens"]
+    assert (
+        "does not fit usefully" in plan(SHAPES / "8b", "--gpu", 24, "--request-tokens", "64K").text
+    )
+
+
+def test_a_quantized_checkpoint_has_one_precision(plan, tmp_path):
+    awq = {
+        "quant_method": "awq",
+        "bits": 4,
+        "group_size": 128,
+        "version": "gemm",
+        "zero_point": True,
+    }
+    rows = plan(copy_of("8b", tmp_path / "awq", quantization_config=awq)).rows
+    assert list(rows) == [("as stored", "without")]
+    assert rows["as stored", "without"]["gb"] == pytest.approx(5.8, abs=0.2)
+
+
+def test_heads_are_known_by_their_config(plan, tmp_path):
+    for head in (SHAPES / "8b-eagle3", copy_of("8b", tmp_path / "head", num_hidden_layers=1)):
+        found = plan(SHAPES / "8b", "--speculative-model", head)
+        assert "Proposer: eagle" in found.text
+        assert 0.3 < found.rows["16-bit", "with"]["gb"] - found.rows["16-bit", "without"]["gb"] < 1
+
+
+def test_break_even_rises_with_cost_and_load(plan):
+    def estimate(draft):
+        return plan(SHAPES / "8b", "--spec-model", draft, "--request-tokens", 320).break_even
+
+    model, head, ngram = map(estimate, (SHAPES / "1b", SHAPES / "8b-eagle3", "ngram"))
+    assert ngram[1][-1] < head[1][-1] < model[1][-1] < model[64][-1] < model[256][-1]
+    assert model[1] == sorted(model[1])
+    # Where the measured gains of docs/load.json cross 1, for drafts of 1 and of 5.
+    assert model[1][::2] == pytest.approx([0.23, 0.53], abs=0.05)
+    assert estimate(SHAPES / "8b")[1] == [1, 1, 1]
+
+
+def test_tokenizers_are_compared(plan, smollm2, tmp_path):
+    assert "Tokenizers: not checked" in plan(*SMALL_PAIR).text
+    target = smollm2("135M")
+    for name in ("config.json", "tokenizer.json"):
+        shutil.copy(target / name, tmp_path)
+    assert "Tokenizers: they agree" in plan(target, "--spec-model", tmp_path).text
+    tokenizer = json.loads((tmp_path / "tokenizer.json").read_text())
+    words = tokenizer["model"]["vocab"]
+    words["a"], words["b"] = words["b"], words["a"]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "has a different tokenizer" in plan(target, "--spec-model", tmp_path, exit_code=1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--gpu", "h10"], "--gpu must be one of h100, h200"),
+        (["--gpu", "80MB"], "or a size from 1 to 1024 GiB"),
+        (["--gpu-count", 3], "sizes that work: 1, 2, 4, 8"),
+        (["--gpu-count", 3, "-tp", 2], "not a multiple of the tensor-parallel size"),
+        (["--gpu-memory-utilization", 2], "must be above 0 and at most 1"),
+        (["--temperature", 0], "outrider plan does not take --temperature"),
+    ],
+)
+def test_a_mistake_is_named(plan, flags, message):
+    assert message in plan(SHAPES / "8b", *flags, exit_code=1)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [SHAPES / "8b"],
+        [*SMALL_PAIR, "-q", "int8", "--gpu-memory-utilization", 0.3],
+        [SHAPES / "8b", "--spec-model", SHAPES / "8b-eagle3", "--gpu-memory-utilization", 0.95],
+        [*PAIR, "-q", "int4"],
+    ],
+)
+def test_serve_gets_what_was_planned(plan, build_dir, device, flags, record_property):
+    if device == "cpu":
+        pytest.skip("it needs a GPU")
+    flags = [*flags, "--load-format", "dummy", "--scheduler", "fcfs"]
+    with Server(build_dir, *flags) as server:
+        served = int(server.wait_for_log(r"The KV pool holds (\d+) tokens")[1])
+        card = re.search(r"\b(H[12]00)\b", server.log)
+    if not card:
+        pytest.skip("it needs an H100 or an H200")
+    found = plan(*flags, "--gpu", card[1])
+    record_property("planned and served", (card[1], found.rows[found.given]["tokens"], served))
+    assert found.rows[found.given]["tokens"] == pytest.approx(served, rel=0.02)

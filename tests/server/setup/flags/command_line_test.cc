@@ -1,0 +1,292 @@
+#include <fmt/core.h>
+
+#include <boost/json/parse.hpp>
+#include <set>
+#include <sstream>
+
+#include "core/loader/text_file.h"
+#include "server/setup/flags/absent_features.h"
+#include "server/setup/flags/flags.h"
+#include "tests/server/setup/flags/flag_checks.h"
+#include "tests/support/temp_dir.h"
+
+namespace outrider::test {
+namespace {
+
+BOOST_FIXTURE_TEST_SUITE(flags, NoKeysInEnvironment)
+
+BOOST_AUTO_TEST_CASE(EveryFlagReachesItsField) {
+  CheckFlags("", "");
+  CheckConfig(
+      "serve --model a_b --revision r --load-format dummy --chat-template t --device cuda "
+      "--dtype half --max_model_len=1 --max_num-seqs 2 --max-num-batched-tokens 3 "
+      "--gpu-memory-utilization 0.5 --num-gpu-blocks-override 4 --enforce-eager --cpu-threads 5 "
+      "--seed 0 --served-model-name x y --host=h_1 --port 0 --download-dir d",
+      "model { path: 'a_b' revision: 'r' load_format: DUMMY } download_dir: 'd'"
+      "engine { device: CUDA dtype: FLOAT16 max_model_len: 1 max_num_seqs: 2 "
+      "  max_num_batched_tokens: 3 gpu_memory_utilization: 0.5 kv_pages: 4 enforce_eager: true "
+      "  cpu_threads: 5 seed: 0 }"
+      "server { host: 'h_1' port: 0 served_model_names: ['x', 'y'] chat_template: 't' }");
+  CheckFlags(
+      "--tokenizer t --tokenizer-revision r --api-key a b --return-tokens-as-token-ids "
+      R"(--default-chat-template-kwargs '{"a": 0.7}' --disable-log-requests --shutdown-timeout 0 )"
+      "--stall-timeout 1.5 --max-body-bytes 2M --max-connections 3 --max-queued-requests 0 "
+      "--idle-timeout 4",
+      R"(server { tokenizer { path: 't' revision: 'r' } api_keys: ['a', 'b']
+           return_tokens_as_token_ids: true default_chat_template_kwargs: '{"a": 0.7}'
+           disable_request_log: true shutdown_timeout_seconds: 0 stall_timeout_seconds: 1.5
+           limits { max_body_bytes: 2097152 max_connections: 3 max_queued_requests: 0
+                    idle_timeout_seconds: 4 } })");
+  CheckConfig(
+      "serve m -tp 4 --nnodes 2 --node-rank 1 --master-addr h --master-port 5 --join-timeout 0.5",
+      "model { path: 'm' tensor_parallel_size: 4 } job { nnodes: 2 node_rank: 1 master_addr: 'h' "
+      "master_port: 5 join_timeout_seconds: 0.5 }");
+  BOOST_TEST(Resolve("serve m --hf-token t").hub_token == "t");
+}
+
+BOOST_AUTO_TEST_CASE(FlagsAloneMeanServe) {
+  BOOST_TEST((Parse("--model m --port 1").command == Command::kServe));
+  BOOST_TEST((Parse("--config c.yaml").command == Command::kServe));
+}
+
+BOOST_AUTO_TEST_CASE(SizesAreReadAsVllmDoes) {
+  for (const auto& [text, size] : {std::pair{"32k", 32000},
+                                   {"32K", 32768},
+                                   {"25.6k", 25600},
+                                   {"1m", 1000000},
+                                   {"1G", 1 << 30},
+                                   {"32_768", 32768}}) {
+    BOOST_TEST(
+        Resolve(std::string("serve m --max-model-len ") + text).config.engine().max_model_len() ==
+        size);
+  }
+  for (const char* text : {"auto", "-1"}) {
+    CheckFlags(std::string("--max-model-len ") + text, "engine {}");
+  }
+  for (const char* text : {"1.5K", "k", "0", "0.0001k", "2G", "1t", "nank", "1.5", "3kb", "_1"}) {
+    CheckRefusals({{std::string("serve m --max-model-len ") + text, "must be a size"}});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(TheLastUseCounts) {
+  CheckFlags("--port 1 --port 2", "server { port: 2 }", {"--port is given more than once"});
+  CheckFlags("--api-key a --api_key b", "server { api_keys: 'b' }", {"more than once"});
+  CheckFlags("--enforce-eager --no-enforce-eager", "engine {}", {"more than once"});
+  CheckFlags("-pp 2 --pipeline-parallel-size 1", "", {"more than once", "no effect"});
+  CheckFlags("--disable-log-requests --enable-log-requests", "server {}");
+  CheckFlags("--enable-log-requests --disable-log-requests",
+             "server { disable_request_log: true }");
+}
+
+BOOST_AUTO_TEST_CASE(SwitchesCanBeTurnedOff) {
+  CheckFlags("--no_enable_log_requests", "server { disable_request_log: true }");
+  CheckFlags("--enforce-eager=False", "engine {}");
+  CheckFlags("--no-enforce-eager=false", "engine { enforce_eager: true }");
+  CheckFlags("--enable-chunked-prefill False", "", {"no effect"});
+  CheckConfig("serve --enable-chunked-prefill m", "model { path: 'm' }", {"no effect"});
+}
+
+BOOST_AUTO_TEST_CASE(AValueIsNeverTakenForAFlag) {
+  CheckFlags("--host port --served-model-name seed -1 '--a b'",
+             "server { host: 'port' served_model_names: ['seed', '-1', '--a b'] }");
+  CheckConfig("serve --api-key=-h m", "model { path: 'm' } server { api_keys: '-h' }");
+  CheckConfig("serve --api-key k -- -m", "model { path: '-m' } server { api_keys: 'k' }");
+  BOOST_TEST(Resolve("generate m '- a_b --raw'").generate.prompt.value() == "- a_b --raw");
+  BOOST_TEST(Resolve("generate m None").generate.prompt.value() == "None");
+}
+
+BOOST_AUTO_TEST_CASE(AStartThatOnlyOneFlagHasWillDo) {
+  CheckFlags("--gpu-memory-util 0.5", "engine { gpu_memory_utilization: 0.5 }",
+             {"--gpu-memory-util is read as --gpu-memory-utilization"});
+  CheckRefusals({{"serve m --pipeline-parallel 2", "--tensor-parallel-size alone"},
+                 {"serve m --ngram 2", "--ngram-prompt-lookup-max or --ngram-prompt-lookup-min"}});
+}
+
+BOOST_AUTO_TEST_CASE(NoneLeavesASettingOut) {
+  CheckFlags("--revision None -q None --max-model-len=", "",
+             {"--revision has no effect", "-q has no effect", "--max-model-len has no effect"});
+}
+
+BOOST_AUTO_TEST_CASE(AChatTemplateIsAFileOrText) {
+  const TempDir folder;
+  const std::string odd_file = folder.Write("{a}.jinja", "").string();
+  CheckFlags("--chat-template '{{ a }}'", "server { chat_template_text: '{{ a }}' }");
+  CheckFlags("--chat-template " + odd_file, "server { chat_template: '" + odd_file + "' }");
+  const std::string config = folder.Write("c", "server { chat_template: 'f' }").string();
+  CheckFlags("--chat-template {{a}} --config " + config, "server { chat_template_text: '{{a}}' }");
+}
+
+BOOST_AUTO_TEST_CASE(GenerationConfigsBecomeSamplingDefaults) {
+  CheckFlags("--generation-config auto", "server {}");
+  CheckFlags("--generation-config vllm", "server { generation_config: 'none' }");
+  CheckFlags("--generation-config f", "server { generation_config: 'f' }");
+  CheckFlags(R"(--override-generation-config '{"temperature": 0.7, "top_p": 1, "top_k": -1,
+                 "min_p": null, "repetition_penalty": 1.05, "presence_penalty": 0.0}' )"
+             "--override-generation-config.max_new_tokens 2k",
+             "server { sampling_defaults { temperature: 0.7 top_p: 1 top_k: -1 "
+             "repetition_penalty: 1.05 max_new_tokens: 2000 } }",
+             {"presence_penalty in --override-generation-config has no effect"});
+}
+
+BOOST_AUTO_TEST_CASE(DottedKeysBuildAnObject) {
+  CheckFlags(
+      "--default-chat-template-kwargs.a.b_c false --default_chat_template_kwargs.a.d=x.y "
+      "--default-chat-template-kwargs.e+ p,q --default-chat-template-kwargs.e+=r",
+      R"(server { default_chat_template_kwargs: '{"a":{"b_c":false,"d":"x.y"},"e":["p","q","r"]}' })");
+}
+
+BOOST_AUTO_TEST_CASE(OriginsAreAJsonListOrWords) {
+  const std::string expected = "server { allowed_origins: ['http://a', '*'] }";
+  CheckFlags(R"(--allowed-origins '["http://a", "*"]')", expected);
+  CheckFlags("--allowed-origins http://a *", expected);
+}
+
+BOOST_AUTO_TEST_CASE(TheEnvironmentGivesAKeyIfNothingElseDoes) {
+  setenv("VLLM_API_KEY", "v", 1);
+  CheckFlags("", "server { api_keys: 'v' }");
+  CheckConfig("generate m", "model { path: 'm' }");
+  CheckFlags("--api-key f", "server { api_keys: 'f' }", {"VLLM_API_KEY has no effect"});
+  setenv("OUTRIDER_API_KEY", "o", 1);
+  CheckFlags("", "server { api_keys: 'o' }", {"VLLM_API_KEY has no effect"});
+  setenv("OUTRIDER_API_KEY", "", 1);
+  CheckFlags("", "server { api_keys: 'v' }", {"OUTRIDER_API_KEY has no effect"});
+}
+
+BOOST_AUTO_TEST_CASE(GenerateTakesAPromptAndRequestFields) {
+  for (const char* line : {"generate m 'a b'", "generate m --prompt 'a b'",
+                           "generate --model m 'a b'", "generate --prompt 'a b' m"}) {
+    const Settings settings = Resolve(line);
+    BOOST_TEST(settings.config.model().path() == "m");
+    BOOST_TEST(settings.generate.prompt.value() == "a b");
+  }
+  const GenerateOptions options =
+      Resolve(
+          "generate m --raw --max-tokens 3 --temperature 0.5 --top-p 0.25 --top-k -1 "
+          "--min-p 0.125 --stop . --ignore-eos")
+          .generate;
+  BOOST_TEST((options.raw && !options.prompt));
+  BOOST_TEST((options.fields == boost::json::parse(R"({"max_tokens": 3, "temperature": 0.5,
+      "top_p": 0.25, "top_k": -1, "min_p": 0.125, "stop": ".", "ignore_eos": true})")));
+}
+
+BOOST_AUTO_TEST_CASE(HarmlessFlagsAreNoted) {
+  CheckFlags(R"(--trust-remote-code -pp 1 --no-enable-lora -O3 -cc.mode 3 --cpu-offload-gb 0.0 )"
+             R"(--cuda-graph-sizes 1 2 --allowed-methods '[ "*" ]' --max-logprobs 5)",
+             "",
+             {"--trust-remote-code", "-pp", "--no-enable-lora", "-O", "--compilation-config",
+              "--cpu-offload-gb", "--cuda-graph-sizes", "--allowed-methods", "up to 20"});
+}
+
+BOOST_AUTO_TEST_CASE(NoneOfVllmsFlagsIsSilentlyIgnored) {
+  for (const AbsentFeature& feature : AbsentFlags()) {
+    for (const AbsentSetting& setting : feature.settings) {
+      const std::string flag = fmt::format("--{}", setting.name);
+      const std::string line = flag + (IsSwitch(setting.arity) ? "" : " 7");
+      if (setting.harmless == kAnyValue) {
+        CheckFlags(line, "", {flag + " has no effect"});
+      } else {
+        CheckError([&] { Resolve("serve m " + line); }, {flag, "supported", feature.reason});
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(NoTwoFlagsShareASpelling) {
+  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
+    std::set<std::string> spellings;
+    for (const KnownFlag& flag : KnownFlags(set)) {
+      BOOST_TEST(spellings.insert(fmt::format("--{}", flag.name)).second, flag.name);
+      BOOST_TEST((flag.alias.empty() || spellings.emplace(flag.alias).second), flag.alias);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(HelpListsEveryWorkingFlag) {
+  BOOST_TEST((Parse("serve -h").command == Command::kHelp));
+  BOOST_TEST((Parse("serve --help=all").command == Command::kHelp));
+  BOOST_TEST((Parse("--version").command == Command::kVersion));
+  BOOST_TEST((Parse("bench -h").flag_set == FlagSet::kBench));
+  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
+    const std::string help = HelpText(set);
+    for (const FlagGroup& group : FlagGroups(set)) {
+      for (const Flag& flag : group.flags) {
+        BOOST_TEST(help.find(std::string("  --") + flag.name + " ") != std::string::npos,
+                   flag.name);
+      }
+    }
+    std::istringstream lines(help);
+    for (std::string line; std::getline(lines, line);) BOOST_TEST(line.size() <= 100U, line);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(TheManualNamesEveryFlagAndKey) {
+  const std::string manual = ReadTextFile(DOCS_FOLDER "/configuration.md") +
+                             ReadTextFile(DOCS_FOLDER "/vllm-flags.md") +
+                             ReadTextFile(DOCS_FOLDER "/plan-and-bench.md");
+  const auto names = [&](std::string_view prefix, std::string_view name) {
+    return manual.find(fmt::format("`{}{}`", prefix, name)) != std::string::npos ||
+           manual.find(fmt::format("`{}{} ", prefix, name)) != std::string::npos;
+  };
+  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
+    for (const KnownFlag& flag : KnownFlags(set)) BOOST_TEST(names("--", flag.name), flag.name);
+  }
+  for (const auto& features : {AbsentSpeculationKeys(), AbsentGenerationKeys()}) {
+    for (const AbsentFeature& feature : features) {
+      for (const AbsentSetting& key : feature.settings) BOOST_TEST(names("", key.name), key.name);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(AMistypedNameGetsTheNearest) {
+  CheckRefusals({
+      {"sevre m", "did you mean 'serve'?"},
+      {"serve m --max-model-length 5", "--max-model-length; did you mean '--max-model-len'?"},
+      {"serve m --prot=1", "unknown flag --prot; did you mean '--port'?"},
+      {"serve m -port 1", "did you mean '--port'?"},
+      {"serve m --tp 1", "did you mean '--tensor-parallel-size'?"},
+      {"serve m --api-key k --no-enforce-eagre", "did you mean '--no-enforce-eager'?"},
+      {"serve m --zzzzzz", "unknown flag --zzzzzz; see outrider --help"},
+      {"serve m --dtype bf16", "did you mean 'bfloat16'?"},
+      {"serve m --override-generation-config.temprature 1", "did you mean 'temperature'?"},
+  });
+}
+
+BOOST_AUTO_TEST_CASE(MistakesAreRefusedByName) {
+  CheckRefusals({
+      {"", "give a command"},
+      {"serve", "no model"},
+      {"serve m extra", "'extra'"},
+      {"serve m --model n", "'m'"},
+      {"serve m -pp 2", "-pp is supported only as 1, not '2'"},
+      {"serve m -tp 0", "-tp must be"},
+      {"serve m --enable-lora", "--enable-lora is not supported"},
+      {"serve m --max-logprobs 21", "--max-logprobs 21 is not supported"},
+      {"serve m --max-logprobs -1", "--max-logprobs -1 is not supported"},
+      {"serve m --port", "--port needs a value"},
+      {"serve m --host --enforce-eager", "--host needs a value"},
+      {"serve m --enforce-eager=maybe", "--enforce-eager must be true or false"},
+      {"serve m --no-port", "unknown flag --no-port"},
+      {"serve m --port.a 1", "--port takes none"},
+      {"serve m -sc..a 1", "with a dot before each"},
+      {"serve m --port 80x", "--port must be an integer"},
+      {"serve m --port 65536", "from 0 to 65535"},
+      {"serve m --max-num-seqs 0", "--max-num-seqs must be"},
+      {"serve m --seed -1", "--seed must be"},
+      {"serve m --idle-timeout -1", "--idle-timeout must be 0 or more"},
+      {"serve m --api-key ''", "--api-key must not be empty"},
+      {"serve m --allowed-origins [*]", "--allowed-origins must be a JSON list"},
+      {"serve m --default-chat-template-kwargs [1]", "must be a JSON object"},
+      {"serve m --override-generation-config.presence_penalty 1.5", "supported only as 0"},
+      {"serve m --gpu-memory-utilization nan", "--gpu-memory-utilization must be a number"},
+      {"serve m --load-format gguf",
+       "--load-format must be auto, safetensors, bitsandbytes or dummy"},
+      {"serve m --temperature 0", "does not take --temperature"},
+      {"generate m --port 1", "does not take --port"},
+      {"generate m --raw --chat-template t", "--raw"},
+  });
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test

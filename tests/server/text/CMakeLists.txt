@@ -1,0 +1,7 @@
+add_subdirectory(chat_template)
+add_subdirectory(grammar)
+add_subdirectory(tokenizer)
+
+outrider_add_test(answer_test
+  SOURCES answer/answer_decoder_test.cc answer/message_parser_test.cc answer/stop_strings_test.cc
+  LINK outrider_text)
