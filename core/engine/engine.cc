@@ -9,6 +9,7 @@
 #include "core/engine/draft_tree.h"
 #include "core/engine/free_draft.h"
 #include "core/engine/request_validation.h"
+#include "core/engine/step_phases.h"
 #include "core/engine/trial_step.h"
 #include "outrider/error.h"
 #include "outrider/noise.h"
@@ -79,6 +80,7 @@ std::optional<StepTimes> Engine::Time(std::span<const TrialRequest> requests) {
   return RunTrial(requests, {.seeded = true});
 }
 
+// Has the phases of Step, without the scheduler and the allocator.
 std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests,
                                           const Request& model) {
   if (!TrialStep::Fits(requests, limits_, page_count_)) return std::nullopt;
@@ -87,7 +89,14 @@ std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests
   phases.Begin(StepPhases::kPropose);
   proposers_.Propose(trial.Tasks(), [](Task& /*task*/) { return false; });
   trial.SizeDrafts();
-  Score(trial.Tasks(), phases);
+  phases.Begin(StepPhases::kScore);
+  const ForwardResult scores = target_.Forward(pass_.Build(trial.Tasks()));
+  phases.Begin(StepPhases::kVerify);
+  Verify(scores.logits);
+  phases.Begin(StepPhases::kCommit);
+  device_.Wait();
+  Commit(trial.Tasks(), scores.logits);
+  proposers_.Observe(trial.Tasks(), scores.taps);
   device_.Wait();
   return phases.Times();
 }
@@ -127,20 +136,6 @@ std::vector<Progress> Engine::Step() {
   Trim(tasks);
   for (Task& task : tasks) UseFreeDraft(task, limits_.draft_depth);
 
-  std::vector<Progress> progress = Score(tasks, phases);
-  for (const Task& task : tasks) {
-    const Sequence& sequence = *task.sequence;
-    allocator_->Publish(sequence.residence->slot, sequence.request, sequence.tokens,
-                        sequence.Computed());
-  }
-  Report(tasks, phases.Times());
-  for (const Task& task : tasks) {
-    if (task.end) requests_.Remove(task.assignment.id, *task.end);
-  }
-  return progress;
-}
-
-std::vector<Progress> Engine::Score(std::span<Task> tasks, StepPhases& phases) {
   phases.Begin(StepPhases::kScore);
   const ForwardResult scores = target_.Forward(pass_.Build(tasks));
 
@@ -149,9 +144,13 @@ std::vector<Progress> Engine::Score(std::span<Task> tasks, StepPhases& phases) {
 
   phases.Begin(StepPhases::kCommit);
   device_.Wait();
-  logprobs_.ScorePrompts(pass_.PromptQueries(), scores.logits);
-  std::vector<Progress> progress = Commit(tasks);
+  std::vector<Progress> progress = Commit(tasks, scores.logits);
   proposers_.Observe(tasks, scores.taps);
+  PublishPages(tasks);
+  Report(tasks, phases.Times());
+  for (const Task& task : tasks) {
+    if (task.end) requests_.Remove(task.assignment.id, *task.end);
+  }
   return progress;
 }
 
@@ -197,7 +196,8 @@ void Engine::Verify(const Matrix& logits) {
   device_verdicts_.Download(verdicts_);
 }
 
-std::vector<Progress> Engine::Commit(std::span<Task> tasks) {
+std::vector<Progress> Engine::Commit(std::span<Task> tasks, const Matrix& logits) {
+  logprobs_.ScorePrompts(pass_.PromptQueries(), logits);
   std::vector<Progress> progress;
   std::vector<KvMove> moves;
   progress.reserve(verdicts_.size());
@@ -251,6 +251,14 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
           .cached_tokens = sequence.cached_tokens.value_or(0),
           .predicted = task.predicted,
           .predicted_rightly = static_cast<int>(predicted_rightly)};
+}
+
+void Engine::PublishPages(std::span<const Task> tasks) {
+  for (const Task& task : tasks) {
+    const Sequence& sequence = *task.sequence;
+    allocator_->Publish(sequence.residence->slot, sequence.request, sequence.tokens,
+                        sequence.Computed());
+  }
 }
 
 void Engine::Report(std::span<const Task> tasks, const StepTimes& times) {

@@ -11,7 +11,6 @@
 #include "core/engine/progress.h"
 #include "core/engine/proposer_list.h"
 #include "core/engine/request_table.h"
-#include "core/engine/step_phases.h"
 #include "core/engine/target_pass.h"
 #include "core/engine/token_masks.h"
 #include "outrider/context.h"
@@ -77,13 +76,12 @@ class Engine final : private StepTimer {
   void WarmUp();
   std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
   std::optional<StepTimes> RunTrial(std::span<const TrialRequest> requests, const Request& model);
-  // From the target's pass to the proposers' look at it.
-  std::vector<Progress> Score(std::span<Task> tasks, StepPhases& phases);
   DraftChoice Assess(Task& task) const;
   void Trim(std::span<Task> tasks);
   void Verify(const Matrix& logits);
-  std::vector<Progress> Commit(std::span<Task> tasks);
+  std::vector<Progress> Commit(std::span<Task> tasks, const Matrix& logits);
   Progress CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const;
+  void PublishPages(std::span<const Task> tasks);
   void Report(std::span<const Task> tasks, const StepTimes& times);
 
   Device& device_;
