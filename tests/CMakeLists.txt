@@ -75,6 +75,7 @@ outrider_add_probe(draft_probe SOURCES plugins/eagle/draft_probe.cc LINK outride
 
 add_subdirectory(core)
 add_subdirectory(plugins/quant)
+add_subdirectory(releases)
 add_subdirectory(runtime)
 add_subdirectory(sdk)
 add_subdirectory(server)

@@ -1,27 +1,18 @@
 """Installs Outrider outside the checkout, and builds and runs plugins against that alone."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.answers import ask
+from support.installed import build_plugin, run
+from support.paths import ROOT
 from support.server import Server
 
-ROOT = Path(__file__).resolve().parents[2]
 PROJECTS = ["examples/recall", "examples/successor", "tests/sdk/proposers"]
-
-
-def run(*command, **options):
-    result = subprocess.run(
-        [str(part) for part in command], capture_output=True, text=True, **options
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="module")
@@ -39,16 +30,6 @@ def prefix(packages):
     [tarball] = packages.glob("*.tar.gz")
     run("tar", "-xf", tarball, cwd=packages)
     return (packages / tarball.name.removesuffix(".tar.gz")).rename(packages / "moved")
-
-
-def build_plugin(source, prefix, *options):
-    settings = os.environ | {"CCACHE_BASEDIR": str(prefix.parent)}
-    if shutil.which("ccache"):
-        settings |= {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("CXX", "CUDA")}
-    configure = ["cmake", "-GNinja", "-S", source, "-B", source / "build", *options]
-    run(*configure, f"-DCMAKE_PREFIX_PATH={prefix}", env=settings)
-    assert str(ROOT) not in (source / "build/build.ninja").read_text()
-    run("cmake", "--build", source / "build", env=settings)
 
 
 @pytest.fixture(scope="module")

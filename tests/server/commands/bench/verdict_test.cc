@@ -180,15 +180,20 @@ BOOST_AUTO_TEST_CASE(ADropIsOverFivePoints) {
   BOOST_TEST(Compare(earlier, result).remarks_size() == 3);
 }
 
-// Never regenerate it: it is what users have stored.
-BOOST_AUTO_TEST_CASE(AResultOfFormatOneOpensWhole) {
-  const std::filesystem::path stored = THIS_FOLDER "/result-format-1.json";
-  const Result read = ReadResult(stored);
+BOOST_AUTO_TEST_CASE(AReleasesResultsOpenWhole) {
+  for (const char* stored : {RELEASES "/0.1.0/bench/bench-20261231T030608Z.json",
+                             RELEASES "/0.1.0/bench/mock-server.json"}) {
+    const test::TempDir folder;
+    const std::filesystem::path again = WriteResult(ReadResult(stored), "", folder.Path());
+    const boost::json::value before = boost::json::parse(ReadTextFile(stored));
+    BOOST_TEST(Holds(boost::json::parse(ReadTextFile(again)), before), stored);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(NoResultIsOverwritten) {
+  const Result read = ReadResult(RELEASES "/0.1.0/bench/mock-server.json");
   const test::TempDir folder;
   const std::filesystem::path first = WriteResult(read, "", folder.Path());
-  const boost::json::value before = boost::json::parse(ReadTextFile(stored));
-  BOOST_TEST(Holds(boost::json::parse(ReadTextFile(first)), before));
-
   const std::filesystem::path second = WriteResult(read, "", folder.Path());
   BOOST_TEST(second != first);
   BOOST_TEST(FindResult(folder.Path()) == second);
