@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Set-up shared by quickstart, test and lint, which source this file.
+# Set-up that the other scripts here source.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/outrider
@@ -78,7 +78,7 @@ require_python_packages() {
   say "installing the Python packages for tests and checks into $venv"
   # The system's Python comes first, since python3-venv is installed for that one.
   [[ -x $venv/bin/python && -x $venv/bin/pip ]] || PATH=/usr/bin:$PATH python3 -m venv "$venv"
-  "$venv/bin/python" -m pip install --quiet --no-input --requirement "$wanted"
+  "$venv/bin/python" -m pip install --quiet --no-input --no-compile --requirement "$wanted"
   cp "$wanted" "$venv/requirements.txt"
 }
 
@@ -126,16 +126,23 @@ set_up_program() {
 
 set_up_development() {
   require_packages "${build_packages[@]}" "${test_packages[@]}"
-  require_python_packages
-  build_preset dev
+  local installer built=0
+  # The installer mostly waits for downloads, so the build runs beside it.
+  require_python_packages &
+  installer=$!
+  build_preset dev || built=$?
+  wait "$installer"
+  return "$built"
 }
 
 failed_steps=()
 
 # step NAME COMMAND...: a failure is kept for `finish`, so that one run shows every problem.
 step() {
+  local start=$SECONDS
   say "running $1"
   "${@:2}" || failed_steps+=("$1")
+  say "$1 took $((SECONDS - start)) s"
 }
 
 finish() {
