@@ -6,6 +6,10 @@ option(OUTRIDER_WERROR "Treat warnings as errors" OFF)
 set(OUTRIDER_CUDA AUTO CACHE STRING "Build the CUDA device: ON, OFF, or AUTO to look for nvcc")
 set(OUTRIDER_SANITIZE "" CACHE STRING "Sanitizers for a build without CUDA, as -fsanitize takes them")
 
+# A source includes a thousand times its own lines, so a target's sources are compiled in groups.
+option(CMAKE_UNITY_BUILD "Compile sources in groups" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 20)
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -31,6 +35,8 @@ endif()
 # Contraction is off so that a result depends on the source, not on which loop copy the compiler ran.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>")
+# Groups include their sources by absolute paths, which __FILE__ would carry into ccache's keys.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>)
 if(OUTRIDER_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on a build's sources, skipping those that passed with the same content."""
+"""Runs clang-tidy on a build's groups of sources, but for those that passed as they are."""
 
 import argparse
 import hashlib
@@ -9,23 +9,34 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 ROOT = Path(__file__).resolve().parent.parent
 CLANG_TIDY = "clang-tidy-19"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider" / "tidy"
 # clang's CUDA wrapper includes these, but CUDA 13 dropped the first and we use neither.
 CUDA_STAND_INS = ["texture_fetch_functions.h", "curand_mtgp32_kernel.h"]
+USING_DECLARATION = re.compile(r"(?m)^using (?!namespace\b)[^=;]+;")
 
 
 @dataclass(frozen=True)
 class Unit:
-    source: Path
+    """Sources that are parsed together, so that the headers which they share are read once."""
+
+    sources: tuple[Path, ...]
     flags: tuple[str, ...]
     # Flags that the host compiler, which lists the includes, would not take.
     clang_flags: tuple[str, ...] = ()
+    # If set, the only check to run.
+    only_check: str = ""
+
+    @property
+    def text(self) -> str:
+        line = '#include "{}"  // NOLINT(bugprone-suspicious-include)\n'
+        return "".join(map(line.format, self.sources))
 
 
 def cuda_flags(nvcc: Path) -> tuple[str, ...]:
@@ -47,32 +58,50 @@ def repository_files(*patterns: str) -> set[Path]:
     return {ROOT / name for name in names if (ROOT / name).is_file()}
 
 
+def members(file: Path, build: Path) -> tuple[Path, ...]:
+    """The sources that we wrote: the file itself, or those that a unity file includes."""
+    names = [file]
+    if file.is_relative_to(build) and file.parent.name == "Unity":
+        names = re.findall(r'(?m)^#include "(.*)"', file.read_text())
+    sources = [Path(name).resolve() for name in names]
+    return tuple(source for source in sources if not source.is_relative_to(build))
+
+
 def read_units(build: Path) -> list[Unit]:
-    """The sources that we wrote, each with the flags that affect how it parses."""
+    """The build's groups, each with the flags that affect how it parses."""
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if source.is_relative_to(build):
+        if not (sources := members(Path(entry["file"]).resolve(), build)):
             continue
         words = shlex.split(re.sub("-isystem[ =]", "-isystem", entry["command"]))
         flags = [w for w in words if w.startswith(("-I", "-isystem", "-D", "-std", "-fopenmp"))]
-        clang_flags = cuda_flags(Path(words[0])) if source.suffix == ".cu" else ()
-        units[source] = Unit(source, tuple(flags), clang_flags)
+        clang_flags = cuda_flags(Path(words[0])) if sources[0].suffix == ".cu" else ()
+        units[sources] = Unit(sources, tuple(flags), clang_flags)
     return list(units.values())
 
 
 def unbuilt_units(built: list[Unit]) -> list[Unit]:
     """Sources that only a build without CUDA compiles, each with the flags of one beside it."""
-    flags = {unit.source.parent: unit.flags for unit in built if unit.source.suffix == ".cc"}
-    sources = repository_files("*.cc") - {unit.source for unit in built}
-    return [Unit(s, flags[s.parent]) for s in sorted(sources) if s.parent in flags]
+    flags = {s.parent: unit.flags for unit in built for s in unit.sources if s.suffix == ".cc"}
+    sources = repository_files("*.cc") - {source for unit in built for source in unit.sources}
+    return [Unit((s,), flags[s.parent]) for s in sorted(sources) if s.parent in flags]
+
+
+def using_units(groups: list[Unit]) -> list[Unit]:
+    """One check sees only a main file, so each grouped source that it applies to gets a turn."""
+    return [
+        replace(group, sources=(source,), only_check="misc-unused-using-decls")
+        for group in groups
+        for source in group.sources
+        if len(group.sources) > 1 and USING_DECLARATION.search(source.read_text())
+    ]
 
 
 @cache
 def files_read(unit: Unit) -> list[str]:
-    """The source and all that it includes, or nothing if it does not preprocess."""
-    command = ["c++", "-x", "c++", "-M", "-MG", *unit.flags, str(unit.source)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    """The sources and all that they include, or nothing if they do not preprocess."""
+    command = ["c++", "-x", "c++", "-M", "-MG", *unit.flags, "-"]
+    result = subprocess.run(command, input=unit.text, capture_output=True, text=True)
     words = re.findall(r"(?:\\ |[^\s\\])+", result.stdout)[1:]
     return [word.replace("\\ ", " ") for word in words] if result.returncode == 0 else []
 
@@ -84,19 +113,25 @@ def file_digest(path: str) -> bytes:
 
 def content_key(unit: Unit, build: Path, tool_version: bytes) -> str:
     """Covers all that the result depends on, and not where the checkout lies."""
-    flags = " ".join(unit.flags + unit.clang_flags).replace(str(build), "").replace(str(ROOT), "")
+    flags = " ".join([*unit.flags, *unit.clang_flags, unit.only_check])
+    flags = flags.replace(str(build), "").replace(str(ROOT), "")
     digest = hashlib.sha256(tool_version + flags.encode())
-    for file in [str(ROOT / ".clang-tidy"), str(unit.source), *files_read(unit)]:
+    for file in [str(ROOT / ".clang-tidy"), *files_read(unit)]:
         digest.update(file_digest(file) if Path(file).exists() else file.encode())
     return digest.hexdigest()
 
 
 def check(unit: Unit, build: Path, tool_version: bytes) -> bool:
     stamp = CACHE / content_key(unit, build, tool_version)
-    if stamp.exists():
+    if files_read(unit) and stamp.exists():
         return True
-    command = [CLANG_TIDY, "--quiet", str(unit.source), "--", *unit.flags, *unit.clang_flags]
-    result = subprocess.run(command, capture_output=True, text=True)
+    checks = [f"--checks=-*,{unit.only_check}"] if unit.only_check else []
+    command = [CLANG_TIDY, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", *checks]
+    with NamedTemporaryFile("w", suffix=".cc", buffering=1) as group:
+        group.write(unit.text)
+        main_file = group.name if len(unit.sources) > 1 else str(unit.sources[0])
+        command += [main_file, "--", *unit.flags, *unit.clang_flags]
+        result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return False
@@ -121,14 +156,15 @@ def main() -> int:
     paths = [path.resolve() for path in args.paths]
     CACHE.mkdir(parents=True, exist_ok=True)
     units = read_units(build)
-    has_cuda = any(unit.source.suffix == ".cu" for unit in units)
+    has_cuda = any(unit.sources[0].suffix == ".cu" for unit in units)
     if has_cuda:
         units += unbuilt_units(units)
-    units = [unit for unit in units if any(unit.source.is_relative_to(path) for path in paths)]
+    units = [u for u in units if any(s.is_relative_to(p) for s in u.sources for p in paths)]
+    units += using_units(units)
     version = subprocess.check_output([CLANG_TIDY, "--version"]).split(b"\n")[0]
     with ThreadPoolExecutor(args.jobs) as pool:
         results = list(pool.map(lambda unit: check(unit, build, version), units))
-    print(f"clang-tidy: {sum(results)} of {len(units)} files are clean")
+    print(f"clang-tidy: {sum(results)} of {len(units)} groups are clean")
 
     unreached = unreached_files(units) if ROOT in paths else []
     if unreached:

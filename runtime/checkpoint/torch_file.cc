@@ -41,14 +41,14 @@ constexpr std::array kStructureGlobals{kOrderedDict,        kTensorClass,    kUn
                                        kTensorV2,           kTensorV3,       kParameter,
                                        kParameterWithState, kTensorWithState};
 
-struct ElementType {
+struct StorageType {
   // A storage class or, for the newer types that have none, a dtype.
   std::string_view global;
   int size;
   DType type = DType::kOther;
 };
 
-constexpr ElementType kElementTypes[] = {
+constexpr StorageType kStorageTypes[] = {
     {"torch.FloatStorage", 4, DType::kFloat32},
     {"torch.HalfStorage", 2, DType::kFloat16},
     {"torch.BFloat16Storage", 2, DType::kBFloat16},
@@ -73,13 +73,13 @@ constexpr ElementType kElementTypes[] = {
     {"torch.float4_e2m1fn_x2", 1},
 };
 
-const ElementType* FindElementType(std::string_view global) {
-  const auto* found = std::ranges::find(kElementTypes, global, &ElementType::global);
-  return found == std::end(kElementTypes) ? nullptr : found;
+const StorageType* FindStorageType(std::string_view global) {
+  const auto* found = std::ranges::find(kStorageTypes, global, &StorageType::global);
+  return found == std::end(kStorageTypes) ? nullptr : found;
 }
 
 void CheckGlobal(std::string_view global) {
-  if (std::ranges::count(kStructureGlobals, global) > 0 || FindElementType(global)) return;
+  if (std::ranges::count(kStructureGlobals, global) > 0 || FindStorageType(global)) return;
   throw Error(fmt::format("its pickle refers to {}, which is not allowed in a state dict: {}",
                           global, kAdvice));
 }
@@ -96,7 +96,7 @@ Call AsCall(const PickleValue& value) {
 }
 
 // Errors from here to ReadTensor follow the tensor's name.
-void Require(bool holds, std::string_view part) {
+void RequirePart(bool holds, std::string_view part) {
   if (!holds) throw Error(fmt::format("has a malformed {}", part));
 }
 
@@ -104,11 +104,11 @@ void Require(bool holds, std::string_view part) {
 Call Unwrap(const PickleValue& value) {
   Call call = AsCall(value);
   if (call.function == kParameter || call.function == kParameterWithState) {
-    Require(!call.arguments.empty(), "parameter");
+    RequirePart(!call.arguments.empty(), "parameter");
     call = AsCall(*call.arguments[0]);
   }
   if (call.function == kTensorWithState) {
-    Require(call.arguments.size() == 4 && call.arguments[1]->text == kTensorClass, "class");
+    RequirePart(call.arguments.size() == 4 && call.arguments[1]->text == kTensorClass, "class");
     call = {call.arguments[0]->text, call.arguments[2]->items};
   }
   if (call.function != kTensorV2 && call.function != kTensorV3) {
@@ -118,12 +118,12 @@ Call Unwrap(const PickleValue& value) {
 }
 
 int64_t AsCount(const PickleValue& value, std::string_view part) {
-  Require(value.kind == Kind::kInteger && value.integer >= 0, part);
+  RequirePart(value.kind == Kind::kInteger && value.integer >= 0, part);
   return value.integer;
 }
 
 std::vector<int64_t> AsCounts(const PickleValue& tuple, std::string_view part) {
-  Require(tuple.kind == Kind::kTuple && tuple.items.size() <= kMostDimensions, part);
+  RequirePart(tuple.kind == Kind::kTuple && tuple.items.size() <= kMostDimensions, part);
   std::vector<int64_t> counts;
   counts.reserve(tuple.items.size());
   for (const PickleValue* item : tuple.items) counts.push_back(AsCount(*item, part));
@@ -191,9 +191,10 @@ class TorchArchive {
 
   // The id is ("storage", class, key, device, size). The bytes are the same from any device.
   Storage FindStorage(const PickleValue& value) const {
-    Require(value.kind == Kind::kPersistent, "storage");
+    RequirePart(value.kind == Kind::kPersistent, "storage");
     const Arguments id = value.items[0]->items;
-    Require(id.size() == 5 && id[0]->text == "storage" && id[2]->kind == Kind::kString, "storage");
+    RequirePart(id.size() == 5 && id[0]->text == "storage" && id[2]->kind == Kind::kString,
+                "storage");
     const std::string name = fmt::format("data/{}", id[2]->text);
     const std::optional<std::string_view> bytes = Find(name);
     if (!bytes) throw Error(fmt::format("is stored in {}, which the archive lacks", name));
@@ -204,13 +205,13 @@ class TorchArchive {
     const Arguments arguments = call.arguments;
     const bool has_dtype = call.function == kTensorV3;
     const size_t required = has_dtype ? 7 : 6;
-    Require(arguments.size() == required || arguments.size() == required + 1, "argument list");
+    RequirePart(arguments.size() == required || arguments.size() == required + 1, "argument list");
     if (arguments.size() > required && !arguments.back()->entries.empty()) {
       throw Error("is a negated or conjugated view: save a clone() of it");
     }
     const Storage storage = FindStorage(*arguments[0]);
-    const ElementType* type = FindElementType(has_dtype ? arguments[6]->text : storage.class_name);
-    Require(type != nullptr, "type");
+    const StorageType* type = FindStorageType(has_dtype ? arguments[6]->text : storage.class_name);
+    RequirePart(type != nullptr, "type");
     const int64_t offset = AsCount(*arguments[1], "offset");
     std::vector<int64_t> shape = AsCounts(*arguments[2], "shape");
     const StridedView view(storage.bytes, type->size, offset, shape,

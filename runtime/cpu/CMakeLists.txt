@@ -6,3 +6,6 @@ outrider_add_library(outrider_cpu
 target_link_libraries(outrider_cpu PRIVATE OpenMP::OpenMP_CXX PkgConfig::Highway)
 target_compile_definitions(outrider_cpu
   PRIVATE "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR)")
+# Highway includes each of these again, once for each instruction set.
+set_source_files_properties(attention_kernels.cc logit_kernels.cc product_kernel.cc row_kernels.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

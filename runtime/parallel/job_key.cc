@@ -19,7 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-unsigned char* Bytes(Digest& digest) { return reinterpret_cast<unsigned char*>(digest.data()); }
+unsigned char* DigestBytes(Digest& digest) {
+  return reinterpret_cast<unsigned char*>(digest.data());
+}
 
 // Ranks race to make it, so it appears whole, and the first one stays.
 void MakeSecretFile(const fs::path& path) {
@@ -55,7 +57,7 @@ std::string UserSecret(const Environment& environment) {
 
 Digest RandomDigest() {
   Digest digest = {};
-  if (RAND_bytes(Bytes(digest), digest.size()) != 1)
+  if (RAND_bytes(DigestBytes(digest), digest.size()) != 1)
     throw Error("there is no source of randomness");
   return digest;
 }
@@ -63,8 +65,8 @@ Digest RandomDigest() {
 Digest Sign(std::string_view key, std::string_view message) {
   Digest digest = {};
   if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-           reinterpret_cast<const unsigned char*>(message.data()), message.size(), Bytes(digest),
-           nullptr) == nullptr) {
+           reinterpret_cast<const unsigned char*>(message.data()), message.size(),
+           DigestBytes(digest), nullptr) == nullptr) {
     throw Error("OpenSSL cannot compute HMAC-SHA-256");
   }
   return digest;

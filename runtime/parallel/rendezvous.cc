@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kTick = 50ms;
+constexpr auto kPollInterval = 50ms;
 constexpr auto kFirstReport = 3s;
 constexpr auto kHandshakeTimeout = 10s;
 constexpr size_t kMostCallers = 256;
@@ -89,7 +89,7 @@ class Admission {
     for (const Link& link : links_) descriptors.push_back(link.lifeline.Number());
     for (const Caller& caller : callers_) descriptors.push_back(caller.socket.Number());
     descriptors.push_back(listener_.Number());
-    for (const size_t index : WaitForInput(descriptors, kTick)) {
+    for (const size_t index : WaitForInput(descriptors, kPollInterval)) {
       if (index < links_.size()) {
         throw Error(fmt::format("rank {} ended while others were awaited", index + 1));
       }
@@ -177,7 +177,7 @@ class Admission {
 
 Socket Reach(const Placement& placement) {
   const Clock::time_point start = Clock::now();
-  for (bool reported = placement.is_child;; std::this_thread::sleep_for(kTick)) {
+  for (bool reported = placement.is_child;; std::this_thread::sleep_for(kPollInterval)) {
     try {
       return Socket::Connect(placement.address, placement.port);
     } catch (const Error& error) {

@@ -11,14 +11,15 @@
 namespace outrider::test {
 namespace {
 
-constexpr int kVocabulary = 5;
+constexpr int kFewTokens = 5;
 constexpr int kAnswerTokens = 4;
 constexpr int kSamples = 12000;
 constexpr double kSignificance = 1e-4;
-constexpr TinyShape kTarget = {.vocabulary = kVocabulary, .hidden = 32, .layers = 1, .context = 16};
+constexpr TinyShape kFewTokenTarget = {
+    .vocabulary = kFewTokens, .hidden = 32, .layers = 1, .context = 16};
 // Unrelated to the target, and without its last token.
-constexpr TinyShape kDraft = {
-    .vocabulary = kVocabulary - 1, .hidden = 16, .layers = 1, .context = 16};
+constexpr TinyShape kFewTokenDraft = {
+    .vocabulary = kFewTokens - 1, .hidden = 16, .layers = 1, .context = 16};
 
 using Text = std::vector<TokenId>;
 
@@ -102,7 +103,7 @@ std::vector<double> Distribution(const std::vector<double>& logits,
 // The exact probability of every possible answer.
 std::map<Text, double> AnswerProbabilities(const Request& request) {
   std::vector<double> logits;
-  EngineRig rig(kTarget);
+  EngineRig rig(kFewTokenTarget);
   rig.WithVerifier([&](std::unique_ptr<Verifier> inner, Device& device) {
     return std::make_unique<LogitReader>(std::move(inner), device, logits);
   });
@@ -114,7 +115,7 @@ std::map<Text, double> AnswerProbabilities(const Request& request) {
       query.prompt.insert(query.prompt.end(), answer.begin(), answer.end());
       rig.RunOne(query);
       const std::vector<double> next = Distribution(logits, request.sampling);
-      for (TokenId token = 0; token < kVocabulary; ++token) {
+      for (TokenId token = 0; token < kFewTokens; ++token) {
         Text extended = answer;
         extended.push_back(token);
         if (next[token] > 0) longer[extended] = probability * next[token];
@@ -127,7 +128,7 @@ std::map<Text, double> AnswerProbabilities(const Request& request) {
 
 // The chance of a fit as bad as this one, if the rig's answers do follow the target.
 double PValue(EngineRig& rig, const SamplingSettings& settings) {
-  Request request = GreedyRequest(0, 6, kAnswerTokens, kVocabulary);
+  Request request = GreedyRequest(0, 6, kAnswerTokens, kFewTokens);
   request.sampling = settings;
   const std::map<Text, double> probabilities = AnswerProbabilities(request);
 
@@ -173,7 +174,8 @@ BOOST_AUTO_TEST_CASE(BothRulesKeepTheTargetsDistribution) {
     for (const SamplingSettings& settings :
          {SamplingSettings{}, {.temperature = 1.4F, .top_k = 4, .top_p = 0.9F}}) {
       BOOST_TEST_INFO_SCOPE(rule << ", temperature " << settings.temperature);
-      BOOST_TEST(PValue(EngineRig(kTarget).WithDraftModel(kDraft, rule), settings) > kSignificance);
+      BOOST_TEST(PValue(EngineRig(kFewTokenTarget).WithDraftModel(kFewTokenDraft, rule), settings) >
+                 kSignificance);
     }
   }
 }
@@ -181,8 +183,8 @@ BOOST_AUTO_TEST_CASE(BothRulesKeepTheTargetsDistribution) {
 BOOST_AUTO_TEST_CASE(TrimmingByConfidenceKeepsItToo) {
   for (const char* rule : kRules) {
     BOOST_TEST_INFO_SCOPE(rule);
-    EngineRig rig(kTarget);
-    rig.WithDraftModel(kDraft, rule).WithScheduler([](std::unique_ptr<Scheduler> inner) {
+    EngineRig rig(kFewTokenTarget);
+    rig.WithDraftModel(kFewTokenDraft, rule).WithScheduler([](std::unique_ptr<Scheduler> inner) {
       return std::make_unique<ConfidenceTrimmer>(std::move(inner));
     });
     BOOST_TEST(PValue(rig, {}) > kSignificance);
@@ -190,20 +192,20 @@ BOOST_AUTO_TEST_CASE(TrimmingByConfidenceKeepsItToo) {
 }
 
 BOOST_AUTO_TEST_CASE(AListWithBothRulesKeepsItToo) {
-  EngineRig rig(kTarget);
-  rig.WithDraftModel(kTarget, kRules[0]).WithDraftModel(kDraft, kRules[1]);
+  EngineRig rig(kFewTokenTarget);
+  rig.WithDraftModel(kFewTokenTarget, kRules[0]).WithDraftModel(kFewTokenDraft, kRules[1]);
   BOOST_TEST(PValue(rig, {}) > kSignificance);
 }
 
 BOOST_AUTO_TEST_CASE(FixedGuessesKeepItToo) {
-  BOOST_TEST(PValue(EngineRig(kTarget).WithNgram(), {}) > kSignificance);
+  BOOST_TEST(PValue(EngineRig(kFewTokenTarget).WithNgram(), {}) > kSignificance);
 }
 
 BOOST_AUTO_TEST_CASE(ABiasedVerifierFailsTheSameTest) {
   for (const char* rule : kRules) {
     BOOST_TEST_INFO_SCOPE(rule);
-    EngineRig rig(kTarget);
-    rig.WithDraftModel(kDraft, rule)
+    EngineRig rig(kFewTokenTarget);
+    rig.WithDraftModel(kFewTokenDraft, rule)
         .WithVerifier([](std::unique_ptr<Verifier> inner, Device& device) {
           return std::make_unique<BiasedVerifier>(std::move(inner), device);
         });

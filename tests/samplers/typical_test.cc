@@ -12,7 +12,7 @@ namespace outrider::test {
 namespace {
 
 constexpr int kLargestVocabulary = 128'256;
-constexpr TinyShape kOtherModel = {.hidden = 64, .layers = 1};
+constexpr TinyShape kUnrelatedModel = {.hidden = 64, .layers = 1};
 
 EngineRig& WithTypical(EngineRig& rig, const std::string& options = "") {
   return rig.With("verifier { [type.googleapis.com/outrider.typical.TypicalConfig] {" + options +
@@ -250,7 +250,7 @@ BOOST_AUTO_TEST_CASE(GreedyAnswersAreUnchangedBesideSampledOnes) {
   const Answers expected = EngineRig().Run(requests);
   EngineRig chains;
   EngineRig trees;
-  chains.WithDraftModel(kOtherModel);
+  chains.WithDraftModel(kUnrelatedModel);
   WithDrafting(trees, HiddenPath(expected, 3), 16);
   for (EngineRig* rig : {&chains, &trees}) {
     Answers answers = WithTypical(*rig).Run(requests);
@@ -264,7 +264,7 @@ BOOST_AUTO_TEST_CASE(ItAcceptsMoreThanRejectionAtTemperatureOne) {
   std::vector<Request> requests = MixedRequests(12);
   for (Request& request : requests) request.sampling = {.temperature = 1};
   const auto acceptance = [&](EngineRig& rig) {
-    const SpeculationCounts counts = Total(rig.WithDraftModel(kOtherModel).Run(requests));
+    const SpeculationCounts counts = Total(rig.WithDraftModel(kUnrelatedModel).Run(requests));
     return static_cast<double>(counts.accepted_tokens) / static_cast<double>(counts.drafted_tokens);
   };
   EngineRig exact;

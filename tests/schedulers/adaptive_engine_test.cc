@@ -11,9 +11,6 @@
 namespace outrider::test {
 namespace {
 
-constexpr const char* kEagle3 =
-    R"("draft_vocab_size": 64, "eagle_aux_hidden_state_layer_ids": [1])";
-
 BOOST_AUTO_TEST_SUITE(adaptive)
 
 BOOST_AUTO_TEST_CASE(AnswersAreTheSameWhateverItChooses) {

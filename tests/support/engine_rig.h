@@ -22,6 +22,11 @@ struct TinyShape {
   int head_dim = 64;
 };
 
+inline constexpr int kVocabulary = TinyShape().vocabulary;
+// What makes a tiny head's config an EAGLE-3 one.
+inline constexpr const char* kEagle3 =
+    R"("draft_vocab_size": 64, "eagle_aux_hidden_state_layer_ids": [1])";
+
 // The config.json of a Llama with 4 heads and 2 KV heads.
 std::string TinyConfigJson(const TinyShape& shape);
 

@@ -11,7 +11,7 @@ std::string QuantizerField(const std::string& name) {
 
 std::string Quantized(const std::string& name) { return "model { " + QuantizerField(name) + " }"; }
 
-std::vector<Result> Decode(const Setting& setting) {
+std::vector<Result> QuantizedDecode(const Setting& setting) {
   const Timing plain = Plain(setting);
   std::vector<Result> results;
   for (const auto& [name, gain] : {std::pair{"Int8", 1.5}, {"Int4", 2.0}, {"Nf4", 1.0}}) {
@@ -97,7 +97,7 @@ std::vector<Result> Large(const Setting& setting) {
 }  // namespace
 
 std::vector<Target> QuantTargets() {
-  return {{"T8", Decode}, {"T9", VerifyAndPrefill}, {"batches", Batches}, {"70b", Large}};
+  return {{"T8", QuantizedDecode}, {"T9", VerifyAndPrefill}, {"batches", Batches}, {"70b", Large}};
 }
 
 }  // namespace outrider::benchmark

@@ -15,5 +15,4 @@ outrider_add_library(outrider_openai
     tools_as_text.cc
     unsupported_fields.cc
   LINK outrider_engine_loop outrider_grammar outrider_text Boost::json)
-set_source_files_properties(api.cc PROPERTIES
-  COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(outrider_openai PRIVATE OUTRIDER_VERSION="${PROJECT_VERSION}")

@@ -47,7 +47,7 @@ std::string Text(std::string_view anchor, double x, int y, std::string_view text
                      EscapeHtml(text));
 }
 
-std::string Draw(const Bar& bar, const Axis& axis, int top) {
+std::string DrawBar(const Bar& bar, const Axis& axis, int top) {
   const int middle = top + kRowHeight / 2;
   std::string svg = Text("end", kLabelWidth - 8, middle + 4, bar.label);
   svg += fmt::format(
@@ -83,7 +83,7 @@ std::string ToHtml(const Chart& chart) {
            Text("middle", x, bottom + 15, fmt::format("{:g}", i * axis.step));
   }
   for (int top = 0; const Bar& bar : chart.bars) {
-    svg += Draw(bar, axis, top) + '\n';
+    svg += DrawBar(bar, axis, top) + '\n';
     top += kRowHeight;
   }
   for (const double guide : chart.guides)

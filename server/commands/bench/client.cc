@@ -13,15 +13,16 @@
 #include "server/commands/bench/text.h"
 
 namespace outrider::bench {
-namespace {
-
-constexpr double kLongestWaitSeconds = 0.1;
-constexpr size_t kMostResponseBytes = 64 << 20;
 
 template <auto kFree>
 struct Free {
   void operator()(auto* pointer) const { kFree(pointer); }
 };
+
+namespace {
+
+constexpr double kLongestWaitSeconds = 0.1;
+constexpr size_t kMostResponseBytes = 64 << 20;
 
 double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

@@ -77,7 +77,7 @@ constexpr Flag kServerFlags[] = {
      }},
 };
 
-constexpr Flag kRequestFlags[] = {
+constexpr Flag kBenchRequestFlags[] = {
     {"prompts", "FILE...",
      "Plain text, OpenAI-style JSON Lines, ShareGPT or Spec-Bench (default: a small built-in set)",
      AddPromptFiles},
@@ -113,16 +113,16 @@ constexpr Flag kReportFlags[] = {
      [](auto& v, auto& to) { to.settings.bench.output_dir = v.Text(); }},
 };
 
-constexpr FlagGroup kFlagGroups[] = {
+constexpr FlagGroup kBenchFlagGroups[] = {
     {"Servers", std::nullopt, kServerFlags},
-    {"Requests", std::nullopt, kRequestFlags},
+    {"Requests", std::nullopt, kBenchRequestFlags},
     {"The sweep; lists are parted by spaces or commas", std::nullopt, kSweepFlags},
     {"The report", std::nullopt, kReportFlags},
 };
 
 }  // namespace
 
-std::span<const FlagGroup> BenchFlagGroups() { return kFlagGroups; }
+std::span<const FlagGroup> BenchFlagGroups() { return kBenchFlagGroups; }
 
 bench::Options ResolveBenchOptions(const CommandLine& command_line) {
   FlagTargets targets;

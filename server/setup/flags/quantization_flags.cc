@@ -17,7 +17,7 @@ using google::protobuf::Any;
 constexpr std::string_view kNf4 = "outrider.quant.Nf4Config";
 constexpr std::string_view kCheckpoint = "outrider.quant.CheckpointConfig";
 
-struct Method {
+struct QuantizationMethod {
   std::string_view name;
   // The plugin's options.
   std::string_view type;
@@ -25,7 +25,7 @@ struct Method {
   std::string_view stored_as;
 };
 
-constexpr Method kMethods[] = {
+constexpr QuantizationMethod kQuantizationMethods[] = {
     {"int8", "outrider.quant.Int8Config"},
     {"int4", "outrider.quant.Int4Config"},
     {"nf4", kNf4},
@@ -47,13 +47,13 @@ constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
     {"compressed_tensors", "compressed-tensors"},
 };
 
-const Method& FindMethod(const FlagValue& value) {
+const QuantizationMethod& FindQuantizationMethod(const FlagValue& value) {
   std::string name = value.Text();
   for (const auto& [synonym, method] : kSynonyms) {
     if (name == synonym) name = method;
   }
   std::vector<std::string_view> supported;
-  for (const Method& method : kMethods) {
+  for (const QuantizationMethod& method : kQuantizationMethods) {
     if (method.name == name) return method;
     supported.push_back(method.name);
   }
@@ -64,7 +64,7 @@ const Method& FindMethod(const FlagValue& value) {
 }  // namespace
 
 Any ChooseQuantizer(const FlagValue& method, const Any& current) {
-  const Method& found = FindMethod(method);
+  const QuantizationMethod& found = FindQuantizationMethod(method);
   if (found.type.empty()) return {};
   Any options = HasType(current, found.type) ? current : MakeOptions(found.type);
   if (!found.stored_as.empty()) SetOption(options, "method", std::string(found.stored_as));
@@ -74,7 +74,7 @@ Any ChooseQuantizer(const FlagValue& method, const Any& current) {
 void QuantizationFlags::ApplyTo(ModelConfig& model) const {
   if (!method && !load_format) return;
   if (method && load_format && method->from_file == load_format->from_file &&
-      FindMethod(*method).type != kNf4) {
+      FindQuantizationMethod(*method).type != kNf4) {
     throw Error(fmt::format("{} bitsandbytes quantizes to NF4, so it cannot go with {} {}",
                             load_format->source, method->source, method->Text()));
   }

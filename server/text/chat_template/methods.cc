@@ -9,7 +9,7 @@ namespace outrider::jinja {
 namespace {
 
 Value Copy(const Value& subject) { return subject; }
-Value Items(const Value& dict) { return dict.AsDict().Pairs(); }
+Value DictItems(const Value& dict) { return dict.AsDict().Pairs(); }
 Value Keys(const Value& dict) { return dict.AsDict().Keys(); }
 Value Values(const Value& dict) { return dict.AsDict().Values(); }
 
@@ -19,12 +19,12 @@ Value Get(const Value& dict, const Call& call) {
   return found != nullptr ? *found : fallback;
 }
 
-Value Count(const Value& list, const Call& call) {
+Value CountInList(const Value& list, const Call& call) {
   const std::vector<Value>& items = list.AsList().Items();
   return std::count(items.begin(), items.end(), call.Bind({{"value"}})[0]);
 }
 
-Value Index(const Value& list, const Call& call) {
+Value IndexInList(const Value& list, const Call& call) {
   const auto [value] = call.Bind({{"value"}});
   const std::vector<Value>& items = list.AsList().Items();
   const auto found = std::find(items.begin(), items.end(), value);
@@ -38,10 +38,11 @@ Value Cycle(const Value& loop, const Call& call) {
 }
 
 constexpr NamedBuiltin kDictMethods[] = {
-    {"copy", Unary<Copy>},     {"get", Get}, {"items", Unary<Items>}, {"keys", Unary<Keys>},
+    {"copy", Unary<Copy>},     {"get", Get}, {"items", Unary<DictItems>}, {"keys", Unary<Keys>},
     {"values", Unary<Values>},
 };
-constexpr NamedBuiltin kListMethods[] = {{"copy", Unary<Copy>}, {"count", Count}, {"index", Index}};
+constexpr NamedBuiltin kListMethods[] = {
+    {"copy", Unary<Copy>}, {"count", CountInList}, {"index", IndexInList}};
 constexpr NamedBuiltin kLoopMethods[] = {{"cycle", Cycle}};
 
 }  // namespace

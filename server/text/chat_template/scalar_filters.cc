@@ -142,7 +142,7 @@ Value Round(const Value& number, const Call& call) {
   return ParseNumber<double>(fmt::format("{:.{}f}", number.AsFloat(), digits)).value_or(number);
 }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kScalarFilters[] = {
     {"abs", Unary<Abs>},
     {"capitalize", SameAsMethod},
     {"d", Default},
@@ -167,7 +167,7 @@ constexpr NamedBuiltin kFilters[] = {
 
 }  // namespace
 
-Builtin FindScalarFilter(std::string_view name) { return FindBuiltin(kFilters, name); }
+Builtin FindScalarFilter(std::string_view name) { return FindBuiltin(kScalarFilters, name); }
 
 Value ApplyFilter(const Value& subject, const Call& call) {
   const Builtin filter = FindFilter(call.callee);

@@ -168,7 +168,7 @@ Value Reverse(const Value& subject) {
   return Slice(subject.IsString() ? subject : AsList(subject), {}, {}, -1);
 }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kSequenceFilters[] = {
     {"count", Unary<Length>},
     {"dictsort", DictSort},
     {"first", Unary<First>},
@@ -192,6 +192,6 @@ constexpr NamedBuiltin kFilters[] = {
 
 }  // namespace
 
-Builtin FindSequenceFilter(std::string_view name) { return FindBuiltin(kFilters, name); }
+Builtin FindSequenceFilter(std::string_view name) { return FindBuiltin(kSequenceFilters, name); }
 
 }  // namespace outrider::jinja

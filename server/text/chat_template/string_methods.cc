@@ -9,14 +9,14 @@
 namespace outrider::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string::npos;
+constexpr size_t kNotFound = std::string::npos;
 
 template <std::string (*convert)(std::string_view)>
 Value Converted(const Value& text) {
   return convert(text.AsString());
 }
 
-std::string TitleWords(std::string_view text) {
+std::string TitleCase(std::string_view text) {
   return Title(text, [](char32_t character) { return !IsLetter(character); });
 }
 
@@ -75,7 +75,7 @@ List SplitAt(const Value& subject, const Value& separator, size_t limit) {
   List parts;
   while (parts.Items().size() < limit) {
     const size_t at = Find(text, separator.AsString());
-    if (at == kNowhere) break;
+    if (at == kNotFound) break;
     parts.Add(text.substr(0, at));
     text.remove_prefix(at + separator.AsString().size());
   }
@@ -86,7 +86,7 @@ List SplitAt(const Value& subject, const Value& separator, size_t limit) {
 template <Ends from>
 Value Split(const Value& text, const Call& call) {
   const auto [separator, max_splits] = call.Bind({{"sep", Value()}, {"maxsplit", -1}});
-  const size_t limit = max_splits.AsInt() < 0 ? kNowhere : max_splits.AsInt();
+  const size_t limit = max_splits.AsInt() < 0 ? kNotFound : max_splits.AsInt();
   if (from == Ends::kLeft) return SplitAt(text, separator, limit);
   const List mirrored =
       SplitAt(Reversed(text), separator.IsNone() ? separator : Reversed(separator), limit);
@@ -113,34 +113,34 @@ Value FindFirst(const Value& text, const Call& call) {
   if (start.AsInt() > static_cast<int64_t>(Length(text))) return -1;
   const size_t from = Slice(text, {}, start, {}).AsString().size();
   const size_t at = Find(text.AsString(), part.AsString(), from);
-  return at == kNowhere ? Value(-1) : Value(Length(text.AsString().substr(0, at)));
+  return at == kNotFound ? Value(-1) : Value(Length(text.AsString().substr(0, at)));
 }
 
 Value FindLast(const Value& text, const Call& call) {
   const auto [part] = call.Bind({{"sub"}});
   const size_t after = Find(Reversed(text).AsString(), Reversed(part).AsString());
-  if (after == kNowhere) return -1;
+  if (after == kNotFound) return -1;
   return Length(text.AsString().substr(0, text.AsString().size() - after - part.AsString().size()));
 }
 
-Value Index(const Value& text, const Call& call) {
+Value IndexInText(const Value& text, const Call& call) {
   Value at = FindFirst(text, call);
   if (at.AsInt() < 0) Fail("'index' did not find its text in the string");
   return at;
 }
 
-Value Count(const Value& text, const Call& call) {
+Value CountInText(const Value& text, const Call& call) {
   const auto [part] = call.Bind({{"sub"}});
   if (part.AsString().empty()) return Length(text) + 1;
-  return SplitAt(text, part, kNowhere).Items().size() - 1;
+  return SplitAt(text, part, kNotFound).Items().size() - 1;
 }
 
-Value Replaced(const Value& text, const Call& call) {
+Value ReplaceMethod(const Value& text, const Call& call) {
   const auto [from, to, count] = call.Bind({{"old"}, {"new"}, {"count", -1}});
   return Replace(text.AsString(), from.AsString(), to.AsString(), count.AsInt());
 }
 
-Value Join(const Value& separator, const Call& call) {
+Value JoinWith(const Value& separator, const Call& call) {
   const Value list = ToList(call.Bind({{"iterable"}})[0]);
   std::string out;
   for (const Value& item : list.AsList().Items()) {
@@ -150,25 +150,27 @@ Value Join(const Value& separator, const Call& call) {
   return out;
 }
 
-Value Format(const Value& format, const Call& call) { return BraceFormat(format.AsString(), call); }
+Value FormatMethod(const Value& format, const Call& call) {
+  return BraceFormat(format.AsString(), call);
+}
 
 constexpr NamedBuiltin kMethods[] = {
     {"capitalize", Unary<Converted<Capitalize>>},
-    {"count", Count},
+    {"count", CountInText},
     {"endswith", HasAffix<Ends::kRight>},
     {"find", FindFirst},
-    {"format", Format},
-    {"index", Index},
+    {"format", FormatMethod},
+    {"index", IndexInText},
     {"isalnum", Unary<ConsistsOf<IsLetterOrDigit>>},
     {"isalpha", Unary<ConsistsOf<IsLetter>>},
     {"isdigit", Unary<ConsistsOf<IsDigit>>},
     {"isspace", Unary<ConsistsOf<IsSpace>>},
-    {"join", Join},
+    {"join", JoinWith},
     {"lower", Unary<Converted<Lower>>},
     {"lstrip", Stripped<Ends::kLeft>},
     {"removeprefix", RemoveAffix<Ends::kLeft>},
     {"removesuffix", RemoveAffix<Ends::kRight>},
-    {"replace", Replaced},
+    {"replace", ReplaceMethod},
     {"rfind", FindLast},
     {"rsplit", Split<Ends::kRight>},
     {"rstrip", Stripped<Ends::kRight>},
@@ -176,7 +178,7 @@ constexpr NamedBuiltin kMethods[] = {
     {"splitlines", SplitLines},
     {"startswith", HasAffix<Ends::kLeft>},
     {"strip", Stripped<Ends::kBoth>},
-    {"title", Unary<Converted<TitleWords>>},
+    {"title", Unary<Converted<TitleCase>>},
     {"upper", Unary<Converted<Upper>>},
 };
 

@@ -32,8 +32,12 @@ endif()
 file(GLOB_RECURSE sources ${xgrammar}/cpp/*.cc)
 list(FILTER sources EXCLUDE REGEX "/tvm_ffi/")
 add_library(xgrammar STATIC ${sources})
+# It defines a name that another source does too.
+set_source_files_properties(${xgrammar}/cpp/json_schema_converter.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 OUTRIDER_SOURCE_FOLDER ${xgrammar})
-target_compile_options(xgrammar PRIVATE -w)
+# The same flags in every preset, with no sanitizer, so that ccache builds it once.
+set_target_properties(xgrammar PROPERTIES COMPILE_OPTIONS "-w;-fmacro-prefix-map=${xgrammar}/=")
 target_compile_definitions(xgrammar PRIVATE
   XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_include_directories(xgrammar SYSTEM

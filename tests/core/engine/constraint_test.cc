@@ -10,7 +10,6 @@
 namespace outrider::test {
 namespace {
 
-constexpr int kVocabulary = TinyShape().vocabulary;
 constexpr TokenId kStop = 0;
 constexpr size_t kLength = 36;
 

@@ -8,8 +8,6 @@
 namespace outrider::test {
 namespace {
 
-constexpr int kVocabulary = TinyShape().vocabulary;
-
 // Whether the request's logit_bias rules the token out. It does so for a quarter of them.
 bool Shunned(const Request& request, TokenId token) {
   return !request.logit_bias.empty() && request.logit_bias[token].bias == -100;
@@ -31,7 +29,7 @@ std::vector<Request> EditedRequests() {
   return requests;
 }
 
-void CheckObeyed(const std::vector<Request>& requests, const Answers& answers) {
+void CheckEditsObeyed(const std::vector<Request>& requests, const Answers& answers) {
   for (const Request& request : requests) {
     BOOST_TEST_INFO_SCOPE("request " << request.id);
     const std::vector<TokenId>& tokens = answers.at(request.id).tokens;
@@ -50,7 +48,7 @@ struct Edited {
 BOOST_AUTO_TEST_SUITE(logit_edits)
 
 BOOST_FIXTURE_TEST_CASE(TheyHoldWithNoProposer, Edited) {
-  CheckObeyed(requests, expected);
+  CheckEditsObeyed(requests, expected);
   BOOST_TEST(std::ranges::count_if(expected, [](const auto& entry) {
                return entry.second.end == EndReason::kStopToken;
              }) >= 5);
@@ -88,7 +86,7 @@ BOOST_AUTO_TEST_CASE(TheyHoldUnderTheClassicTestAndTypicalAcceptance) {
                });
   for (EngineRig* rig : {&classic, &typical}) {
     const Answers answers = rig->Run(requests);
-    CheckObeyed(requests, answers);
+    CheckEditsObeyed(requests, answers);
     BOOST_TEST(Total(answers).accepted_tokens > 20);
   }
 }

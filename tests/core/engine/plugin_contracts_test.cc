@@ -155,14 +155,14 @@ class LastRequestCache final : public KVAllocator {
   std::vector<TokenId> cached_;
 };
 
-struct Plain {
+struct PlainAnswers {
   std::vector<Request> requests = MixedRequests(8);
   Answers expected = EngineRig().Run(requests);
 };
 
 BOOST_AUTO_TEST_SUITE(plugin_contracts)
 
-BOOST_FIXTURE_TEST_CASE(NonsenseDraftsCostOnlyAFault, Plain) {
+BOOST_FIXTURE_TEST_CASE(NonsenseDraftsCostOnlyAFault, PlainAnswers) {
   EngineRig rig;
   rig.WithProposer({.max_tree_nodes = 20}, [](const CreateContext& context) {
     return std::make_unique<NonsenseProposer>(context.device);
@@ -173,7 +173,7 @@ BOOST_FIXTURE_TEST_CASE(NonsenseDraftsCostOnlyAFault, Plain) {
   BOOST_TEST(rig.Start().Stats().proposer_faults > 0);
 }
 
-BOOST_FIXTURE_TEST_CASE(AProposerThatThrowsYieldsToTheNext, Plain) {
+BOOST_FIXTURE_TEST_CASE(AProposerThatThrowsYieldsToTheNext, PlainAnswers) {
   EngineRig rig;
   WithDrafting(rig, [](auto&&...) { throw std::runtime_error("broken"); });
   const Answers answers = WithDrafting(rig, Shifted(expected, 0)).Run(requests);
@@ -182,7 +182,7 @@ BOOST_FIXTURE_TEST_CASE(AProposerThatThrowsYieldsToTheNext, Plain) {
   BOOST_TEST(rig.Start().Stats().proposer_faults > 0);
 }
 
-BOOST_FIXTURE_TEST_CASE(AnExceptionForOneRequestCostsNoOtherItsDraft, Plain) {
+BOOST_FIXTURE_TEST_CASE(AnExceptionForOneRequestCostsNoOtherItsDraft, PlainAnswers) {
   EngineRig rig;
   WithDrafting(rig, [&](const Request& request, auto history, DraftBuilder& draft) {
     Shifted(expected, 0)(request, history, draft);
@@ -197,7 +197,7 @@ BOOST_FIXTURE_TEST_CASE(AnExceptionForOneRequestCostsNoOtherItsDraft, Plain) {
   BOOST_TEST(rig.Start().Stats().proposer_faults > 0);
 }
 
-BOOST_FIXTURE_TEST_CASE(TheFirstConfidentDraftIsUsedOrElseTheLast, Plain) {
+BOOST_FIXTURE_TEST_CASE(TheFirstConfidentDraftIsUsedOrElseTheLast, PlainAnswers) {
   // A negative confidence stands for no draft.
   const auto users = [&](std::initializer_list<float> confidences) {
     EngineRig rig;
@@ -222,7 +222,7 @@ BOOST_FIXTURE_TEST_CASE(TheFirstConfidentDraftIsUsedOrElseTheLast, Plain) {
   BOOST_TEST(users({0.4F, -1, -1}) == std::set{0});
 }
 
-BOOST_FIXTURE_TEST_CASE(LeadingProposersCanBeAskedAlone, Plain) {
+BOOST_FIXTURE_TEST_CASE(LeadingProposersCanBeAskedAlone, PlainAnswers) {
   EngineRig rig;
   WithDrafting(rig, Shifted(expected, 0));
   WithDrafting(rig, [](auto&&...) { BOOST_ERROR("the last one was asked"); });
@@ -234,13 +234,13 @@ BOOST_FIXTURE_TEST_CASE(LeadingProposersCanBeAskedAlone, Plain) {
   BOOST_TEST(Total(answers).accepted_tokens > 2 * Total(answers).steps);
 }
 
-BOOST_FIXTURE_TEST_CASE(ADeviceFailureIsNotSwallowed, Plain) {
+BOOST_FIXTURE_TEST_CASE(ADeviceFailureIsNotSwallowed, PlainAnswers) {
   EngineRig rig;
   WithDrafting(rig, [](auto&&...) { throw DeviceError("the card fell off the bus"); });
   CheckError([&] { rig.Run(requests); }, {"fell off the bus"});
 }
 
-BOOST_FIXTURE_TEST_CASE(ARequestCanLimitOrRefuseDrafts, Plain) {
+BOOST_FIXTURE_TEST_CASE(ARequestCanLimitOrRefuseDrafts, PlainAnswers) {
   EngineRig rig;
   WithDrafting(rig, Shifted(expected, 0));
   for (const int limit : {0, 2}) {
@@ -251,7 +251,7 @@ BOOST_FIXTURE_TEST_CASE(ARequestCanLimitOrRefuseDrafts, Plain) {
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(ProposersSeeEachKeptRowOnceWithItsTaps, Plain) {
+BOOST_FIXTURE_TEST_CASE(ProposersSeeEachKeptRowOnceWithItsTaps, PlainAnswers) {
   const auto watch = [&](EngineRig& rig, Watcher::Features& features) {
     rig.WithProposer({.taps = {0, 2}}, [&](const CreateContext& context) {
       return std::make_unique<Watcher>(context, features);
@@ -275,7 +275,7 @@ BOOST_FIXTURE_TEST_CASE(ProposersSeeEachKeptRowOnceWithItsTaps, Plain) {
   BOOST_TEST((busy == plain));
 }
 
-BOOST_FIXTURE_TEST_CASE(TrimmingChangesNoAnswerAndIsReported, Plain) {
+BOOST_FIXTURE_TEST_CASE(TrimmingChangesNoAnswerAndIsReported, PlainAnswers) {
   RequestReport sum = {.proposer = 0};
   EngineRig rig;
   WithTampering(rig.WithDraftModel({}),
@@ -330,7 +330,7 @@ BOOST_AUTO_TEST_CASE(AnImpossibleVerdictStopsTheEngine) {
   CheckError([&] { rig.RunOne(GreedyRequest(0, 4, 4)); }, {"verifier", "node 3 of 1"});
 }
 
-BOOST_FIXTURE_TEST_CASE(APluginAllocatorCanReuseAPrefix, Plain) {
+BOOST_FIXTURE_TEST_CASE(APluginAllocatorCanReuseAPrefix, PlainAnswers) {
   EngineRig rig;
   rig.plugins.Add(KVAllocatorFactory{"test.Cache", [](auto&&...) { return MemoryNeeds{}; },
                                      [](const auto& /*options*/, const HostContext& context) {

@@ -7,8 +7,6 @@ namespace outrider::test {
 namespace {
 
 constexpr const char* kNoCache = "engine { disable_prefix_caching: true }";
-constexpr const char* kEagle3 =
-    R"("draft_vocab_size": 64, "eagle_aux_hidden_state_layer_ids": [1])";
 
 // Counts the rows on which the engine has it catch up.
 class CatchUpCounter final : public Proposer {

@@ -11,7 +11,7 @@ namespace outrider::test {
 namespace {
 
 constexpr const char* kEagle1 = "";
-constexpr const char* kEagle3 =
+constexpr const char* kThreeTaps =
     R"("draft_vocab_size": 64, "eagle_aux_hidden_state_layer_ids": [0, 1, 2])";
 
 // EAGLE 3.1, with two layers.
@@ -25,7 +25,10 @@ std::vector<SeenDraft> DraftsFor(const std::vector<Request>& requests, const std
                                  const std::string& settings = "") {
   std::vector<SeenDraft> drafts;
   EngineRig rig;
-  rig.With("engine {" + settings + "}").WithEagle(kEagle3, options).Recording(drafts).Run(requests);
+  rig.With("engine {" + settings + "}")
+      .WithEagle(kThreeTaps, options)
+      .Recording(drafts)
+      .Run(requests);
   BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
   BOOST_REQUIRE(!drafts.empty());
   return drafts;
@@ -35,7 +38,7 @@ BOOST_AUTO_TEST_SUITE(eagle)
 
 BOOST_AUTO_TEST_CASE(DraftsEqualAColdRuns) {
   CheckDraftsEqualAColdRuns([](EngineRig& rig) { rig.WithEagle(kEagle1); });
-  CheckDraftsEqualAColdRuns([](EngineRig& rig) { rig.WithEagle(kEagle3); });
+  CheckDraftsEqualAColdRuns([](EngineRig& rig) { rig.WithEagle(kThreeTaps); });
   CheckDraftsEqualAColdRuns(
       [](EngineRig& rig) { rig.WithEagle(TwoLayers(), "tree { nodes: 8 width: 2 }"); });
 }
@@ -45,7 +48,7 @@ BOOST_AUTO_TEST_CASE(AnswersAreTheSameWithChainsAndTrees) {
   const Answers expected = EngineRig().Run(requests);
   const auto accepted = [&](const std::string& options) {
     return CheckEverySituation(requests, expected,
-                               [&](EngineRig& rig) { rig.WithEagle(kEagle3, options); })
+                               [&](EngineRig& rig) { rig.WithEagle(kThreeTaps, options); })
         .accepted_tokens;
   };
   // A random head is right only by the noise that it shares with the target.
@@ -99,7 +102,7 @@ BOOST_AUTO_TEST_CASE(GuessesObeyBiasesPenaltiesAndFilters) {
 BOOST_AUTO_TEST_CASE(ItDraftsPastTheContextThatItDeclares) {
   const auto steps = [](const std::string& options) {
     EngineRig rig;
-    rig.WithEagle(kEagle3, options, {.context = 32});
+    rig.WithEagle(kThreeTaps, options, {.context = 32});
     return rig.RunOne(GreedyRequest(0, 300, 8)).speculation.steps;
   };
   BOOST_TEST(steps("") > 0);
@@ -110,10 +113,10 @@ BOOST_AUTO_TEST_CASE(BadOptionsAreRefusedByName) {
   const auto refused = [](const char* keys, const std::string& options, std::string_view cause) {
     CheckError([&] { EngineRig().WithEagle(keys, options).Start(); }, {cause});
   };
-  refused(kEagle3, "tree { nodes: 65 }", "tree.nodes must be from 2 to 64");
-  refused(kEagle3, "tree { width: 0 }", "tree.width");
-  refused(kEagle3, "max_model_len: 0", "max_model_len");
-  refused(kEagle3, "taps: [0, 1, 3]", "taps layers 0, 1, 3");
+  refused(kThreeTaps, "tree { nodes: 65 }", "tree.nodes must be from 2 to 64");
+  refused(kThreeTaps, "tree { width: 0 }", "tree.width");
+  refused(kThreeTaps, "max_model_len: 0", "max_model_len");
+  refused(kThreeTaps, "taps: [0, 1, 3]", "taps layers 0, 1, 3");
   refused(kEagle1, "taps: 1", "takes no taps");
   refused(R"("norm_output": 7)", "", "norm_output");
 }

@@ -98,7 +98,7 @@ Numbers Read(const std::string& archive) {
   return {elements.begin(), elements.end()};
 }
 
-void CheckRefused(const std::string& archive, std::string_view cause) {
+void CheckTorchFileRefused(const std::string& archive, std::string_view cause) {
   CheckError([&] { Read(archive); }, {"w.bin: ", cause});
 }
 
@@ -120,7 +120,7 @@ BOOST_AUTO_TEST_CASE(AViewIsReadInRowMajorOrderUnlessItLeavesItsStorage) {
     if (positions.empty() || positions.back() < kStorageElements) {
       BOOST_TEST(Read(Archive(StateDict(view))) == positions);
     } else {
-      CheckRefused(Archive(StateDict(view)), "past the end of its storage");
+      CheckTorchFileRefused(Archive(StateDict(view)), "past the end of its storage");
     }
   }
 }
@@ -149,16 +149,16 @@ BOOST_AUTO_TEST_CASE(ADamagedFileIsRefusedOrStaysInsideItself) {
 BOOST_AUTO_TEST_CASE(RefusesAFileOrAPickleCutAtAnyByte) {
   const std::string pickle = StateDict({});
   for (size_t size = 0; size < pickle.size(); ++size) {
-    CheckRefused(Archive(pickle.substr(0, size)), "truncated");
+    CheckTorchFileRefused(Archive(pickle.substr(0, size)), "truncated");
   }
   const std::string whole = Archive(pickle);
   for (size_t size = 0; size < whole.size(); ++size)
-    CheckRefused(whole.substr(0, size), "truncated");
+    CheckTorchFileRefused(whole.substr(0, size), "truncated");
 }
 
 BOOST_AUTO_TEST_CASE(RefusesExtremeViews) {
   const auto check = [](const View& view, std::string_view cause) {
-    CheckRefused(Archive(StateDict(view)), cause);
+    CheckTorchFileRefused(Archive(StateDict(view)), cause);
   };
   check({-1, {}, {}}, "a has a malformed offset");
   check({1, {2}, {-1}}, "a has a malformed stride");
@@ -172,12 +172,13 @@ BOOST_AUTO_TEST_CASE(RefusesExtremeViews) {
 }
 
 BOOST_AUTO_TEST_CASE(RefusesExtremePickles) {
-  CheckRefused(Archive("\x80\2)" + std::string(300'000, '\x85') + "."), "not hold a state dict");
-  CheckRefused(Archive("\x80\2" + std::string(5'000'000, '(')), "too long");
-  CheckRefused(Archive("\x80\2}q\1" + String("cycle") + "h\1s."), "cycle is not a tensor");
-  CheckRefused(Archive("\x80\2j\xff\xff\xff\xff."), "never stored");
-  CheckRefused(Archive("\x80\2N(\x85t."), "lacks its operands");
-  CheckRefused(Archive("\x80\2(imath\nsqrt\n."), "opcode 0x69");
+  CheckTorchFileRefused(Archive("\x80\2)" + std::string(300'000, '\x85') + "."),
+                        "not hold a state dict");
+  CheckTorchFileRefused(Archive("\x80\2" + std::string(5'000'000, '(')), "too long");
+  CheckTorchFileRefused(Archive("\x80\2}q\1" + String("cycle") + "h\1s."), "cycle is not a tensor");
+  CheckTorchFileRefused(Archive("\x80\2j\xff\xff\xff\xff."), "never stored");
+  CheckTorchFileRefused(Archive("\x80\2N(\x85t."), "lacks its operands");
+  CheckTorchFileRefused(Archive("\x80\2(imath\nsqrt\n."), "opcode 0x69");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -14,7 +14,7 @@ constexpr std::string_view kUsage =
     "\n\ndata: [DONE]\n\n";
 
 // Part N comes at N + 1 seconds, byte by byte.
-Outcome Read(std::initializer_list<std::string_view> parts) {
+Outcome ReadAnswer(std::initializer_list<std::string_view> parts) {
   AnswerReader reader;
   double seconds = 0;
   for (const std::string_view part : parts) {
@@ -27,7 +27,7 @@ Outcome Read(std::initializer_list<std::string_view> parts) {
 BOOST_AUTO_TEST_SUITE(answer_reading)
 
 BOOST_AUTO_TEST_CASE(TimesAreByTokensAndNotByEvents) {
-  const Outcome outcome = Read({kFirst, "", kLast, kUsage});
+  const Outcome outcome = ReadAnswer({kFirst, "", kLast, kUsage});
   BOOST_TEST(outcome.failure.empty());
   BOOST_TEST(outcome.first_token_seconds == 1);
   BOOST_TEST(*outcome.token_seconds == 0.5);
@@ -36,11 +36,12 @@ BOOST_AUTO_TEST_CASE(TimesAreByTokensAndNotByEvents) {
 }
 
 BOOST_AUTO_TEST_CASE(AnAnswerThatIsNotWholeHasFailed) {
-  BOOST_TEST(Read({kFirst, kUsage}).failure == "the stream ended before the answer did");
-  BOOST_TEST(Read({kFirst, kLast}).failure.starts_with("the stream has no usage"));
-  BOOST_TEST(Read({kFirst, "data: {\"error\":{\"message\":\"no\"}}\n", kLast, kUsage}).failure ==
-             "in the stream: no");
-  BOOST_TEST(Read({"data: <html>\n"}).failure.starts_with("an event is not JSON"));
+  BOOST_TEST(ReadAnswer({kFirst, kUsage}).failure == "the stream ended before the answer did");
+  BOOST_TEST(ReadAnswer({kFirst, kLast}).failure.starts_with("the stream has no usage"));
+  BOOST_TEST(
+      ReadAnswer({kFirst, "data: {\"error\":{\"message\":\"no\"}}\n", kLast, kUsage}).failure ==
+      "in the stream: no");
+  BOOST_TEST(ReadAnswer({"data: <html>\n"}).failure.starts_with("an event is not JSON"));
   BOOST_TEST(DescribeRefusal(502, "Bad\nGateway") == "HTTP 502: Bad Gateway");
 }
 

@@ -15,7 +15,7 @@ std::string Quantized(std::string_view path, std::string_view quantizer,
       path, quantizer, options);
 }
 
-struct Files : NoKeysInEnvironment {
+struct ConfigFolder : NoKeysInEnvironment {
   std::string With(const std::string& name, const std::string& text) const {
     return "serve --config " + folder.Write(name, text).string();
   }
@@ -23,7 +23,7 @@ struct Files : NoKeysInEnvironment {
   TempDir folder;
 };
 
-BOOST_FIXTURE_TEST_SUITE(quantization_flags, Files)
+BOOST_FIXTURE_TEST_SUITE(quantization_flags, ConfigFolder)
 
 BOOST_AUTO_TEST_CASE(EachMethodSetsOnlyItsOwnModelAndSurvivesPrinting) {
   const struct {
