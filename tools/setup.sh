@@ -13,9 +13,9 @@ system_name() {
 
 # Debian 12's unversioned Boost is 1.74, which is too old.
 case $(system_name) in
-  debian-12) boost=1.81 ;;
-  ubuntu-24.04) boost=1.83 ;;
-  *) boost= ;;
+  debian-12) boost=1.81 tidy=22 ;;
+  ubuntu-24.04) boost=1.83 tidy=19 ;;
+  *) boost='' tidy=22 ;;
 esac
 build_packages=(
   ca-certificates cmake g++ ninja-build pkgconf protobuf-compiler
@@ -23,9 +23,8 @@ build_packages=(
   libcurl4-openssl-dev libfmt-dev libhwy-dev libpcre2-dev libprotobuf-dev libprotoc-dev
   libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
 )
-# libomp-19-dev holds the omp.h that clang-tidy reads.
 test_packages=(
-  ccache clang-format-19 clang-tidy-19 dpkg-dev file git "libboost-test$boost-dev" libomp-19-dev
+  ccache clang-format-19 "clang-tidy-$tidy" dpkg-dev file git "libboost-test$boost-dev"
   openmpi-bin python3-venv shellcheck
 )
 
@@ -45,7 +44,7 @@ as_root() {
 apt_install() {
   local consent=(--yes)
   as_root apt-get update
-  # Two versions of Boost or libomp cannot be installed together: let apt ask before it removes one.
+  # Two versions of Boost cannot be installed together: let apt ask before it removes one.
   if [[ -t 0 && $(apt-get install --simulate --no-install-recommends "$@") == *$'\nRemv '* ]]; then
     consent=()
   fi

@@ -36,7 +36,7 @@ class ByteReader {
   template <typename Integer>
   Integer Read() {
     static_assert(std::endian::native == std::endian::little);
-    Integer number{};
+    Integer number;
     const std::string_view bytes = Take(sizeof number);
     std::memcpy(&number, bytes.data(), bytes.size());
     return number;

@@ -58,7 +58,7 @@ __device__ inline void GroupMma(GroupSums& sums, GroupOperand a, GroupOperand b)
                : OUTRIDER_FOUR(0), OUTRIDER_FOUR(4), OUTRIDER_FOUR(8), OUTRIDER_FOUR(12)  \
                : "l"(a.Bits()), "l"(b.Bits())                                             \
                : "memory")
-  if constexpr (std::is_same_v<T, __half>) {
+  if constexpr (std::is_same_v<T, __half>) {  // NOLINT(bugprone-branch-clone): the asm differs.
     OUTRIDER_MMA("f16");
   } else {
     OUTRIDER_MMA("bf16");

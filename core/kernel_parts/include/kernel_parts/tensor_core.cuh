@@ -20,7 +20,7 @@ __device__ inline void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (std::is_same_v<T, __half>) {
+  if constexpr (std::is_same_v<T, __half>) {  // NOLINT(bugprone-branch-clone): the asm differs.
     OUTRIDER_MMA("f16");
   } else {
     OUTRIDER_MMA("bf16");
@@ -31,7 +31,7 @@ __device__ inline void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0
 template <typename T>
 __device__ inline uint32_t PackPair(float low, float high) {
   uint32_t bits;
-  if constexpr (std::is_same_v<T, __half>) {
+  if constexpr (std::is_same_v<T, __half>) {  // NOLINT(bugprone-branch-clone): the asm differs.
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
