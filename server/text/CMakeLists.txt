@@ -2,12 +2,18 @@ add_subdirectory(chat_template)
 add_subdirectory(grammar)
 add_subdirectory(tokenizer)
 
+outrider_add_library(outrider_json SOURCES json.cc LINK Boost::json)
+
 outrider_add_library(outrider_text
   SOURCES
     answer/answer_decoder.cc
     answer/call_parser.cc
     answer/message_parser.cc
     answer/stop_strings.cc
+    chat/chat.cc
+    chat/marked_chat.cc
+    chat/repairs.cc
+    chat/tools_as_text.cc
     chat_style.cc
     request_defaults.cc
     text_model.cc

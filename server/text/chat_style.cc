@@ -10,7 +10,7 @@
 namespace outrider {
 namespace {
 
-constexpr std::string_view kProbe = R"({
+constexpr std::string_view kToolsProbe = R"({
   "tools": [{"type": "function", "function": {"name": "probe", "description": "OFFERED",
     "parameters": {"type": "object", "required": ["x"],
                    "properties": {"x": {"type": "integer", "description": "A number."}}}}}],
@@ -20,11 +20,21 @@ constexpr std::string_view kProbe = R"({
       {"id": "123456789", "type": "function", "function": {"name": "probe", "arguments": {"x": 1}}}]},
     {"role": "tool", "tool_call_id": "123456789", "name": "probe", "content": "Done."}]})";
 
-std::string RenderProbe(const ChatTemplate& chat_template) {
+// Templates keep the thoughts of the last turn, if any.
+constexpr std::string_view kReasoningProbe = R"({"messages": [
+    {"role": "user", "content": "Why?"},
+    {"role": "assistant", "content": "So.", "reasoning": "THOUGHT", "reasoning_content": "THOUGHT"}]})";
+
+constexpr std::string_view kTextProbe = R"({"messages": [{"role": "user", "content": "SAID"}]})";
+constexpr std::string_view kPartsProbe =
+    R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "SAID"}]}]})";
+
+// Empty if it refuses the chat.
+std::string RenderProbe(const ChatTemplate& chat_template, std::string_view probe) {
   try {
-    return chat_template.Render(boost::json::parse(kProbe).as_object());
+    return chat_template.Render(boost::json::parse(probe).as_object());
   } catch (const Error&) {
-    return "";  // It refuses tools.
+    return "";
   }
 }
 
@@ -48,12 +58,21 @@ ChatStyle ReadChatStyle(const ServerConfig& config,
                         const std::optional<ChatTemplate>& chat_template) {
   ChatStyle style;
   if (!config.reasoning_parser().empty()) style.thinking = ThinkingNamed(config.reasoning_parser());
-  const std::string probe = chat_template ? RenderProbe(*chat_template) : "";
+  const std::string probe = chat_template ? RenderProbe(*chat_template, kToolsProbe) : "";
   const auto has = [&](std::string_view text) { return probe.find(text) != std::string::npos; };
   const bool hermes = has(kCallBegin) && has(R"("arguments": {"x")");
   const bool llama = has(R"("parameters": {"x")");
   const bool named = !config.tool_call_parser().empty();
   style.template_has_tools = has("OFFERED") && (named || hermes || llama);
+  if (chat_template) {
+    style.template_has_developer = chat_template->Quotes("developer");
+    const auto shows = [&](std::string_view chat, std::string_view text) {
+      return RenderProbe(*chat_template, chat).find(text) != std::string::npos;
+    };
+    style.template_has_reasoning =
+        chat_template->Quotes("reasoning_content") || shows(kReasoningProbe, "THOUGHT");
+    style.template_needs_parts = !shows(kTextProbe, "SAID") && shows(kPartsProbe, "SAID");
+  }
   if (named) {
     style.call_form = CallFormNamed(config.tool_call_parser());
   } else if (style.template_has_tools && !hermes) {

@@ -15,6 +15,12 @@ struct ChatStyle {
   CallForm call_form = CallForm::kHermes;
   // If not, tools and their calls are written into the text of the messages.
   bool template_has_tools = false;
+  // If not, the role `developer` becomes `system`.
+  bool template_has_developer = false;
+  // If not, earlier thoughts are written into the text of their messages.
+  bool template_has_reasoning = false;
+  // It reads a message's content only as a list of parts, as those of vision models may.
+  bool template_needs_parts = false;
   // After a prompt that neither begins nor ends the thinking. kNone if it is not parsed.
   Thinking thinking = Thinking::kNone;
 };

@@ -5,6 +5,7 @@ outrider_add_library(outrider_openai
     completion_request.cc
     field.cc
     logprobs_format.cc
+    messages.cc
     output_fields.cc
     prompt.cc
     responder.cc
@@ -12,7 +13,6 @@ outrider_add_library(outrider_openai
     sampling_fields.cc
     tokenizer_routes.cc
     tool_fields.cc
-    tools_as_text.cc
     unsupported_fields.cc
   LINK outrider_engine_loop outrider_grammar outrider_text Boost::json)
 target_compile_definitions(outrider_openai PRIVATE OUTRIDER_VERSION="${PROJECT_VERSION}")

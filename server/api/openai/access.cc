@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
+#include <optional>
 
 namespace outrider {
 namespace {
@@ -15,26 +16,45 @@ bool MatchesSecret(std::string_view given, std::string_view secret) {
   return difference == 0;
 }
 
+// Its place among `keys`. It compares them all, so that the time tells nothing.
+std::optional<size_t> FindKey(const HttpRequest& request, const std::vector<std::string>& keys) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view header = request.Header("authorization");
+  if (!boost::istarts_with(header, kScheme)) return std::nullopt;
+  std::optional<size_t> found;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (!keys[i].empty() && MatchesSecret(header.substr(kScheme.size()), keys[i])) found = i;
+  }
+  return found;
+}
+
+bool IsAllowed(std::string_view origin, const std::vector<std::string>& origins) {
+  return std::ranges::any_of(
+      origins, [&](const std::string& allowed) { return allowed == "*" || allowed == origin; });
+}
+
 }  // namespace
 
 bool Access::Admits(const HttpRequest& request) const {
-  if (api_keys.empty()) return true;
-  constexpr std::string_view kScheme = "bearer ";
-  const std::string_view header = request.Header("authorization");
-  if (!boost::istarts_with(header, kScheme)) return false;
-  return std::ranges::count_if(api_keys, [&](const std::string& key) {
-           return !key.empty() && MatchesSecret(header.substr(kScheme.size()), key);
-         }) > 0;
+  return api_keys.empty() || FindKey(request, api_keys);
+}
+
+// A page may post plain text to any address unasked, but cannot add a key without leave.
+bool Access::IsFromForeignPage(const HttpRequest& request) const {
+  const std::string_view origin = request.Header("origin");
+  return !origin.empty() && !IsAllowed(origin, allowed_origins) && !FindKey(request, api_keys);
+}
+
+std::string Access::TenantOf(const HttpRequest& request) const {
+  if (api_keys.size() < 2) return "";
+  return std::to_string(FindKey(request, api_keys).value()) + ":";
 }
 
 void Access::AddCorsHeaders(const HttpRequest& request, HttpReply& reply) const {
   if (allowed_origins.empty()) return;
   reply.AddHeader("Vary", "Origin");
   const std::string_view origin = request.Header("origin");
-  const auto covers = [&](const std::string& allowed) {
-    return allowed == "*" || allowed == origin;
-  };
-  if (origin.empty() || std::ranges::none_of(allowed_origins, covers)) return;
+  if (origin.empty() || !IsAllowed(origin, allowed_origins)) return;
   reply.AddHeader("Access-Control-Allow-Origin", origin);
   reply.AddHeader("Access-Control-Expose-Headers", "X-Request-Id");
   if (request.method != "OPTIONS") return;

@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <boost/json/parse.hpp>
 #include <ctime>
 
 #include "core/engine/random_seed.h"
@@ -12,6 +11,7 @@
 #include "server/api/openai/request_limits.h"
 #include "server/api/openai/response_format.h"
 #include "server/api/openai/tokenizer_routes.h"
+#include "server/text/json.h"
 
 namespace outrider {
 namespace {
@@ -21,15 +21,11 @@ constexpr size_t kOffloadBytes = 8 << 10;
 
 boost::json::value ParseBody(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  boost::json::parse_options options;
-  options.max_depth = kMaxJsonDepth;
-  boost::system::error_code error;
-  boost::json::value body = boost::json::parse(text, error, {}, options);
-  if (error == boost::json::error::too_deep) {
-    throw ApiError(400, fmt::format("the body's JSON is nested more than {} deep", kMaxJsonDepth));
+  try {
+    return ParseJson(text, {.max_depth = kMaxJsonDepth, .keep_long_integers = true});
+  } catch (const Error& error) {
+    throw ApiError(400, fmt::format("the body is not valid JSON: {}", error.what()));
   }
-  if (error) throw ApiError(400, "the body is not valid JSON: " + error.message());
-  return body;
 }
 
 std::function<void()> SendJson(std::shared_ptr<HttpReply> reply, std::string json) {
@@ -87,7 +83,6 @@ Api::Api(ApiOptions options, const TextModel& model, const ResponderContext& con
       model_(model),
       context_(context),
       started_(std::time(nullptr)),
-      next_response_id_(RandomSeed()),
       compiler_(model.tokenizer, model.vocabulary, model.end_tokens),
       grammars_(std::bind_front(&GrammarCompiler::Compile, &compiler_)) {}
 
@@ -101,6 +96,9 @@ std::optional<HttpRefusal> Api::Screen(const HttpRequest& request) {
   }
   if (request.surplus && !route->open)
     return HttpRefusal{503, "the server has too many connections"};
+  if (options_.access.IsFromForeignPage(request)) {
+    return HttpRefusal{403, "web pages may call this server only from its --allowed-origins"};
+  }
   // A browser asks this first, and brings no key.
   if (request.method == "OPTIONS") return std::nullopt;
   if (!route->open && !options_.access.Admits(request)) {
@@ -165,10 +163,12 @@ Api::Ending Api::Complete(Endpoint endpoint, const Call& call) {
   std::string model_name = ReadModelName(body);
   std::string id = PercentEscape(call.request.Header("x-request-id").substr(0, kMaxNameBytes));
   if (id.empty()) id = body.FindString("request_id", kMaxNameBytes).value_or("");
-  if (id.empty()) id = fmt::format("{:016x}", next_response_id_++);
+  if (id.empty()) id = fmt::format("{:016x}", RandomSeed());
 
   const auto completion =
       std::make_shared<CompletionRequest>(ReadCompletionRequest(endpoint, body, model_));
+  const std::string tenant = options_.access.TenantOf(call.request);
+  for (Request& choice : completion->choices) choice.cache_salt.insert(0, tenant);
   const auto responder = std::make_shared<Responder>(
       context_, call.reply,
       ResponseFormat{.model = model_,

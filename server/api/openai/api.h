@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -67,8 +66,6 @@ class Api final : public HttpHandler {
   const TextModel& model_;
   const ResponderContext context_;
   const int64_t started_;
-  // Starts at random, so that ids differ between servers and restarts.
-  std::atomic<uint64_t> next_response_id_;
   GrammarCompiler compiler_;
   // Last, since its threads use the rest.
   CompileQueue grammars_;

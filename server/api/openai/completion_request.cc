@@ -56,10 +56,12 @@ StopList ReadStopStrings(const Field& body) {
   std::vector<std::string> stops;
   for (const Field& item :
        field->Json().is_array() ? field->Items(kMaxStopStrings) : std::vector{*field}) {
-    stops.push_back(item.String());
-    if (stops.back().empty() || stops.back().size() > kMaxStopStringBytes) {
-      item.Refuse(fmt::format("must have from 1 to {} bytes", kMaxStopStringBytes));
+    std::string stop = item.String();
+    if (stop.size() > kMaxStopStringBytes) {
+      item.Refuse(fmt::format("may have at most {} bytes", kMaxStopStringBytes));
     }
+    // Forms send an empty one for none.
+    if (!stop.empty()) stops.push_back(std::move(stop));
   }
   return std::make_shared<const std::vector<std::string>>(std::move(stops));
 }
@@ -68,17 +70,17 @@ StopList ReadStopStrings(const Field& body) {
 std::optional<int> ReadMaxTokens(const Field& body, const ResponseOptions& response) {
   const bool chat = response.endpoint == Endpoint::kChat;
   std::optional<int> limit = chat ? std::nullopt : std::optional(kDefaultCompletionTokens);
-  const int least = !chat && response.echo ? 0 : 1;
+  const int least = chat ? 1 : 0;
   for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
-    if (const std::optional<int> given = body.FindInt(key, least)) limit = given;
+    if (const std::optional<int> given = body.FindLimit(key, least)) limit = given;
   }
   return limit;
 }
 
 int ReadChoiceCount(const Field& body) {
   const int count = body.FindInt("n", 1, kMaxChoicesPerPrompt).value_or(1);
-  if (body.FindInt("best_of", 1).value_or(count) != count) {
-    body.Require("best_of").Refuse("is not supported, except as n");
+  if (body.FindInt("best_of", 0) > count) {
+    body.Require("best_of").Refuse("is not supported above n");
   }
   return count;
 }
@@ -89,7 +91,7 @@ void Truncate(const Field& body, bool chat, int room, std::vector<Prompt>& promp
   if (side != "left" && side != "right") {
     body.Require("truncation_side").Refuse(R"(must be "left" or "right")");
   }
-  const std::optional<int> given = body.FindInt("truncate_prompt_tokens", -1);
+  const std::optional<int> given = body.FindLimit("truncate_prompt_tokens", -1);
   if (!given) return;
   if (*given == 0) body.Require("truncate_prompt_tokens").Refuse("must be -1 or at least 1");
   const int kept = *given == -1 ? std::max(room, 1) : *given;
@@ -138,33 +140,48 @@ void AddChoices(const Prompt& prompt, int count, Request request, const TextMode
 }
 
 // A call that is required comes before any format for content. With both a format and a free
-// choice, the answer is either.
+// choice, the answer is either. With neither, only a strict tool needs a grammar.
 std::optional<GrammarSpec> ReadGrammar(const Field& body, const ToolUse& tools, CallForm form) {
   GrammarSpec spec = ReadOutputFields(body);
   if (tools.choice == ToolUse::Choice::kRequired || tools.choice == ToolUse::Choice::kNamed) {
     spec = {};
   } else if (!spec.HasContent()) {
-    return std::nullopt;
+    if (std::ranges::none_of(tools.callable, &ToolSchema::strict)) return std::nullopt;
+    spec.free_text = true;
   }
   if (body.FindInt("min_tokens", 0) > 0) {
-    body.Require("min_tokens").Refuse("cannot go with structured output or a required tool call");
+    body.Require("min_tokens")
+        .Refuse("cannot go with structured output, a strict tool or a required tool call");
   }
   spec.tools = tools.callable;
+  for (ToolSchema& tool : spec.tools) {
+    if (spec.free_text && !tool.strict) tool.parameters.schema = {{"type", "object"}};
+  }
   spec.call_form = form;
   spec.several_calls = tools.parallel;
   return spec;
 }
 
 // Makes the grammar, the decoder and the parser agree on what the answer's text is.
-void SetUpMessage(const ToolUse& tools, CallForm form, CompletionRequest& request) {
+void SetUpMessage(const Field& body, const ToolUse& tools, CallForm form,
+                  CompletionRequest& request) {
+  const Thinking thinking = request.prompts.front().thinking;
   MessageOptions& message = request.response.message;
-  message = {request.prompts.front().thinking, tools.ParserOptions(form)};
+  message = {thinking, tools.ParserOptions(form)};
   request.response.names_function = tools.choice == ToolUse::Choice::kNamed;
-  if (request.grammar || message.calls || message.thinking != Thinking::kNone) {
+  request.response.as_functions = tools.as_functions;
+  // A completion's client gets its text whole, thoughts and all.
+  if (request.response.endpoint == Endpoint::kChat) request.answer.thinking = thinking;
+  if (request.grammar || message.calls || request.answer.thinking != Thinking::kNone) {
     request.answer.decoding.kept = kMarkers;
   }
   if (!request.grammar) return;
-  request.grammar->thinking = message.thinking;
+  if (std::ranges::any_of(request.prompts,
+                          [&](const Prompt& p) { return p.thinking != thinking; })) {
+    body.Require("prompt").Refuse("cannot have a format if only some of its texts begin a thought");
+  }
+  request.grammar->thinking = thinking;
+  if (request.grammar->free_text) return;
   request.answer.decoding.continues_text = true;
   if (message.calls) message.calls->after_content = false;
 }
@@ -188,7 +205,9 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
                                   !chat && response.echo ? response.logprobs : std::nullopt),
       .cache_salt = body.FindString("cache_salt", kMaxNameBytes).value_or("")};
   const ToolUse tools = ReadToolUse(body);
-  if (!chat && tools.choice != ToolUse::Choice::kNone) body.Require("tools").Refuse("is for chat");
+  if (!chat && tools.choice != ToolUse::Choice::kNone) {
+    body.Require(tools.as_functions ? "functions" : "tools").Refuse("is for chat");
+  }
   std::optional<GrammarSpec> grammar = ReadGrammar(body, tools, model.style.call_form);
   ReadSamplingFields(body, model, grammar.has_value(), common);
 
@@ -203,10 +222,10 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
                  .empty = max_tokens == 0},
       .response = response};
   // Last, so that no fault in a field is found only after a long prompt has been tokenized.
-  result.prompts =
-      chat ? std::vector{ReadChatPrompt(body, model)} : ReadCompletionPrompts(body, model);
+  result.prompts = chat ? std::vector{ReadChatPrompt(body, tools.offered, model)}
+                        : ReadCompletionPrompts(body, model);
   Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
-  SetUpMessage(tools, model.style.call_form, result);
+  SetUpMessage(body, tools, model.style.call_form, result);
   common.prediction = ReadPrediction(body, model);
   CheckTotals(result.prompts, per_prompt, common);
   for (const Prompt& prompt : result.prompts) {

@@ -33,6 +33,8 @@ struct ResponseOptions {
   bool include_reasoning = true;
   // As at OpenAI, the call of a function that the request named finishes with "stop".
   bool names_function = false;
+  // See ToolUse.
+  bool as_functions = false;
 };
 
 struct CompletionRequest {

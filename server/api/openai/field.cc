@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "server/api/openai/api_error.h"
+#include "server/text/json.h"
 
 namespace outrider {
 
@@ -42,6 +43,15 @@ std::optional<int> Field::FindInt(std::string_view key, int least, int most) con
   return member ? std::optional(member->Int(least, most)) : std::nullopt;
 }
 
+std::optional<int> Field::FindLimit(std::string_view key, int least) const {
+  constexpr int kMost = std::numeric_limits<int>::max();
+  const std::optional<Field> member = Find(key);
+  if (member && member->value_->is_number() && member->value_->to_number<double>() > kMost) {
+    return kMost;
+  }
+  return FindInt(key, least);
+}
+
 std::optional<std::string> Field::FindString(std::string_view key, size_t most_bytes) const {
   const std::optional<Field> member = Find(key);
   if (!member) return std::nullopt;
@@ -52,7 +62,7 @@ std::optional<std::string> Field::FindString(std::string_view key, size_t most_b
 }
 
 const boost::json::object& Field::Object() const {
-  if (!value_->is_object()) Refuse("must be a JSON object");
+  if (!value_->is_object() || IfLongInteger(*value_) != nullptr) Refuse("must be a JSON object");
   return value_->get_object();
 }
 
@@ -90,8 +100,10 @@ int Field::Int(int least, int most) const {
 
 uint64_t Field::Bits() const {
   if (value_->is_uint64()) return value_->get_uint64();
-  if (!value_->is_int64()) Refuse("must be a 64-bit integer");
-  return static_cast<uint64_t>(value_->get_int64());
+  boost::system::error_code error;
+  const auto number = value_->to_number<int64_t>(error);
+  if (error) Refuse("must be a 64-bit integer");
+  return static_cast<uint64_t>(number);
 }
 
 void Field::Refuse(std::string_view complaint) const {

@@ -25,6 +25,8 @@ class Field {
   // Nothing for a member that is absent or null.
   std::optional<int> FindInt(std::string_view key, int least,
                              int most = std::numeric_limits<int>::max()) const;
+  // The same for an upper limit, where any that is past an int is as good as none.
+  std::optional<int> FindLimit(std::string_view key, int least) const;
   std::optional<std::string> FindString(std::string_view key, size_t most_bytes) const;
 
   const std::string& Name() const { return name_; }

@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <boost/json/parse.hpp>
+#include <algorithm>
 
 #include "server/api/openai/request_limits.h"
+#include "server/text/json.h"
 
 namespace outrider {
 namespace {
@@ -19,13 +20,13 @@ void Claim(const Field& field, GrammarSpec& spec) {
 // vLLM takes a schema's text too.
 void ReadSchema(const Field& field, GrammarSpec& spec) {
   Claim(field, spec);
-  spec.json = field.Json();
+  spec.json = RoundLongIntegers(field.Json());
   if (!field.Json().is_string()) return;
-  json::parse_options options;
-  options.max_depth = kMaxJsonDepth;
-  boost::system::error_code error;
-  spec.json = json::parse(field.Json().get_string(), error, {}, options);
-  if (error) field.Refuse("is not valid JSON: " + error.message());
+  try {
+    spec.json = ParseJson(field.Json().get_string(), {kMaxJsonDepth});
+  } catch (const Error& error) {
+    field.Refuse(fmt::format("is not valid JSON: {}", error.what()));
+  }
 }
 
 void ReadAnyObject(const Field& field, GrammarSpec& spec) {
@@ -49,15 +50,32 @@ void ReadChoices(const Field& field, GrammarSpec& spec) {
   if (spec.choices.empty()) field.Refuse("must not be empty");
 }
 
+bool IsAboutASchema(const json::key_value_pair& member) {
+  const std::string_view key = member.key();
+  return key == "name" || key == "description" || key == "strict" || key == "schema";
+}
+
 void ReadResponseFormat(const Field& format, GrammarSpec& spec) {
   const Field type = format.Require("type");
-  if (type.Json() == "json_object") {
-    ReadAnyObject(format, spec);
-  } else if (type.Json() == "json_schema") {
-    ReadSchema(format.Require("json_schema").Require("schema"), spec);
-  } else if (type.Json() != "text") {
+  if (type.Json() == "text") return;
+  if (type.Json() != "json_object" && type.Json() != "json_schema") {
     type.Refuse(R"(must be "text", "json_object" or "json_schema")");
   }
+  // Where llama.cpp, and then TGI, have it.
+  for (const char* key : {"schema", "value"}) {
+    if (const auto schema = format.Find(key)) ReadSchema(*schema, spec);
+  }
+  const bool needs_wrapper = type.Json() == "json_schema" && !spec.HasContent();
+  if (const auto wrapper =
+          needs_wrapper ? format.Require("json_schema") : format.Find("json_schema")) {
+    if (const auto schema = wrapper->Find("schema")) {
+      ReadSchema(*schema, spec);
+    } else if (!std::ranges::all_of(wrapper->Object(), IsAboutASchema)) {
+      // It is most likely the schema itself.
+      wrapper->Require("schema");
+    }
+  }
+  if (!spec.HasContent()) ReadAnyObject(format, spec);
 }
 
 void ReadKinds(const Field& parent, const std::string& prefix, GrammarSpec& spec) {
@@ -84,6 +102,9 @@ GrammarSpec ReadOutputFields(const Field& body) {
   if (const auto format = body.Find("response_format")) ReadResponseFormat(*format, spec);
   if (const auto outputs = body.Find("structured_outputs")) ReadStructuredOutputs(*outputs, spec);
   ReadKinds(body, "guided_", spec);
+  // As SGLang spells them.
+  if (const auto schema = body.Find("json_schema")) ReadSchema(*schema, spec);
+  if (const auto regex = body.Find("regex")) ReadRegex(*regex, spec);
   return spec;
 }
 

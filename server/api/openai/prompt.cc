@@ -1,110 +1,77 @@
 #include "server/api/openai/prompt.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <boost/algorithm/string/trim.hpp>
-#include <boost/json/parse.hpp>
+#include <boost/json/value.hpp>
 
 #include "core/engine/prediction.h"
 #include "server/api/openai/api_error.h"
+#include "server/api/openai/messages.h"
 #include "server/api/openai/request_limits.h"
-#include "server/api/openai/tool_fields.h"
-#include "server/api/openai/tools_as_text.h"
+#include "server/text/chat/chat.h"
 
 namespace outrider {
 namespace {
 
 namespace json = boost::json;
 
-std::string ReadContent(const Field& content, std::string_view between_parts = "\n") {
-  if (content.Json().is_string()) return content.String();
-  if (!content.Json().is_array()) content.Refuse("must be a string or an array of text parts");
-  std::string text;
-  std::string_view separator;
-  for (const Field& part : content.Items(kMaxMessages)) {
-    text.append(separator);
-    separator = between_parts;
-    if (part.Json().is_string()) {
-      text.append(part.String());
-      continue;
-    }
-    const Field type = part.Require("type");
-    if (type.String() != "text") type.Refuse("must be \"text\": no other content is supported");
-    text.append(part.Require("text").String());
+constexpr std::string_view kEfforts[] = {"none", "minimal", "low", "medium",
+                                         "high", "xhigh",   "max"};
+
+// Other servers take it as `reasoning.effort`.
+std::optional<std::string> ReadEffort(const Field& body) {
+  std::optional<Field> field = body.Find("reasoning_effort");
+  if (const auto reasoning = body.Find("reasoning");
+      !field && reasoning && reasoning->Json().is_object()) {
+    field = reasoning->Find("effort");
   }
-  return text;
+  if (!field) return std::nullopt;
+  if (std::ranges::count(kEfforts, field->String()) == 0) {
+    field->Refuse(fmt::format("must be one of {}", fmt::join(kEfforts, ", ")));
+  }
+  return field->String();
 }
 
-// Templates test whether the key is there, and want arguments as an object, where clients send
-// text.
-void ReadToolCalls(const Field& item, json::object& message) {
-  const std::optional<Field> calls = item.Find("tool_calls");
-  if (!calls || calls->Array().empty()) {
-    message.erase("tool_calls");
-    return;
+// Nothing, unless the request says so in one of the ways that servers know.
+std::optional<bool> ReadWhetherToThink(const Field& body) {
+  for (const auto& parent : {body.Find("chat_template_kwargs"), std::optional(body)}) {
+    if (parent && parent->Find("enable_thinking")) return parent->BoolOr("enable_thinking", true);
   }
-  json::value* call = message["tool_calls"].as_array().data();
-  for (const Field& given : calls->Items(kMaxMessages)) {
-    given.Require("function").Require("name").String();
-    const std::optional<Field> arguments = given.Require("function").Find("arguments");
-    json::value& parsed = (call++)->as_object()["function"].as_object()["arguments"];
-    if (!arguments || arguments->Json() == "") {
-      parsed = json::object();
-    } else if (arguments->Json().is_string()) {
-      boost::system::error_code error;
-      parsed = json::parse(arguments->String(), error);
-      if (error) arguments->Refuse("is not valid JSON: " + error.message());
-    }
+  if (const auto thinking = body.Find("thinking"); thinking && thinking->Json().is_object()) {
+    return thinking->FindString("type", kMaxNameBytes) != "disabled";
   }
-}
-
-// Other members reach the template as they are.
-json::array ReadMessages(const Field& field) {
-  json::array messages;
-  for (const Field& item : field.Items(kMaxMessages)) {
-    json::object message = item.Object();
-    message["role"] = item.Require("role").String();
-    // An assistant's turn may hold only tool calls.
-    const bool silent = message["role"] == "assistant" && !item.Find("content");
-    message["content"] = silent ? "" : ReadContent(item.Require("content"));
-    ReadToolCalls(item, message);
-    messages.emplace_back(std::move(message));
-  }
-  if (messages.empty()) field.Refuse("must not be empty");
-  return messages;
+  if (const std::optional<std::string> effort = ReadEffort(body)) return *effort != "none";
+  return std::nullopt;
 }
 
 json::object ReadTemplateVariables(const Field& body, const TextModel& model) {
   json::object variables = model.defaults.template_variables;
+  if (const std::optional<bool> thinks = ReadWhetherToThink(body)) {
+    variables["enable_thinking"] = *thinks;
+  }
   if (const std::optional<Field> extras = body.Find("chat_template_kwargs")) {
     for (const std::string_view key :
-         {"messages", "add_generation_prompt", "continue_final_message"}) {
+         {"messages", "add_generation_prompt", "continue_final_message", "chat_template"}) {
       if (const auto field = extras->Find(key)) field->Refuse("belongs at the top of the request");
     }
-    for (const auto& member : extras->Object()) variables[member.key()] = member.value();
+    for (const auto& [key, value] : extras->Object()) {
+      if (!value.is_null()) variables[key] = value;
+    }
   }
+  if (const auto effort = ReadEffort(body)) variables["reasoning_effort"] = *effort;
   if (const std::optional<Field> documents = body.Find("documents")) {
     variables["documents"] = documents->Array();
   }
-  json::array messages = ReadMessages(body.Require("messages"));
-  const json::array tools = body.Find("tools") ? body.Require("tools").Array() : json::array();
-  if (!model.style.template_has_tools) {
-    messages = WithToolsAsText(messages, tools, model.style.call_form);
-  } else if (!tools.empty()) {
-    variables["tools"] = tools;
-  }
-  variables["messages"] = std::move(messages);
   return variables;
-}
-
-json::object& LastMessage(json::object& variables) {
-  return variables["messages"].as_array().back().as_object();
 }
 
 // Only the template knows what closes a message, so the text is cut at a mark after the content.
 std::string RenderOpenEnded(const ChatTemplate& chat_template, json::object variables) {
   constexpr std::string_view kMark = "OUTRIDER0CONTINUES0HERE";
-  LastMessage(variables)["content"].as_string().append(kMark).append(" ");
+  json::value& content = variables["messages"].as_array().back().at("content");
+  (content.is_array() ? content.at(0).at("text") : content).as_string().append(kMark).append(" ");
   std::string text = chat_template.Render(variables);
   const size_t mark = text.rfind(kMark);
   if (mark == std::string::npos) {
@@ -123,12 +90,32 @@ std::string RenderOpenEnded(const ChatTemplate& chat_template, json::object vari
 // a user's text may hold the markers too.
 Thinking ThinkingAfter(std::string_view prompt, std::string_view continued, Thinking usual) {
   if (usual == Thinking::kNone) return usual;
-  prompt = prompt.substr(0, prompt.find_last_not_of(kSpaces) + 1);
-  if (prompt.ends_with(kThinkBegin)) return Thinking::kBegun;
-  if (prompt.ends_with(kThinkEnd) || continued.find(kThinkEnd) != std::string::npos)
+  if (EndsWith(prompt, kThinkBegin)) return Thinking::kBegun;
+  if (EndsWith(prompt, kThinkEnd) || continued.find(kThinkEnd) != std::string::npos)
     return Thinking::kNone;
   if (continued.empty()) return usual;
   return continued.find(kThinkBegin) != std::string::npos ? Thinking::kBegun : Thinking::kNone;
+}
+
+std::string RenderChat(Chat chat, bool continues, const TextModel& model) {
+  try {
+    json::object variables = FitChat(std::move(chat), *model.chat_template, model.style);
+    return continues ? RenderOpenEnded(*model.chat_template, std::move(variables))
+                     : model.chat_template->Render(variables);
+  } catch (const ApiError&) {
+    throw;
+  } catch (const Error& error) {
+    throw ApiError(400, error.what(), "messages");
+  }
+}
+
+// For a template that has no switch, with a model that always thinks.
+void EndThinking(std::string& prompt, Thinking usual) {
+  if (!EndsWith(prompt, kThinkBegin)) {
+    if (usual != Thinking::kBegun || EndsWith(prompt, kThinkEnd)) return;
+    prompt += fmt::format("{}\n", kThinkBegin);
+  }
+  prompt += fmt::format("\n{}\n\n", kThinkEnd);
 }
 
 Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool add_special_tokens) {
@@ -136,28 +123,33 @@ Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool ad
   if (!prompt.Json().is_string()) prompt.Refuse("must be a string or an array of token ids");
   std::string text = prompt.String();
   std::vector<TokenId> tokens = model.tokenizer.Encode(text, add_special_tokens);
-  return {std::move(tokens), std::move(text)};
+  // As at OpenAI, the model then begins a new document.
+  if (tokens.empty() && !model.end_tokens.empty()) tokens = {model.end_tokens.front()};
+  const bool thinks = model.style.thinking != Thinking::kNone && EndsWith(text, kThinkBegin);
+  return {std::move(tokens), std::move(text), thinks ? Thinking::kBegun : Thinking::kNone};
 }
 
 }  // namespace
 
-Prompt ReadChatPrompt(const Field& body, const TextModel& model) {
+Prompt ReadChatPrompt(const Field& body, const json::array& tools, const TextModel& model) {
   if (!model.chat_template) {
     throw ApiError(400, "this model has no chat template: pass one with --chat-template FILE");
   }
-  json::object variables = ReadTemplateVariables(body, model);
+  Chat chat = {ReadMessages(body.Require("messages")), tools, ReadTemplateVariables(body, model)};
   const bool continues = body.BoolOr("continue_final_message", false);
   const bool opens_turn = body.BoolOr("add_generation_prompt", !continues);
   if (continues && opens_turn) {
     body.Require("continue_final_message").Refuse("cannot go with add_generation_prompt");
   }
-  variables["add_generation_prompt"] = opens_turn;
+  chat.variables["add_generation_prompt"] = opens_turn;
 
-  json::object& last = LastMessage(variables);
-  const bool same_speaker = continues || last["role"] == "assistant";
-  std::string echo = same_speaker ? std::string(last["content"].as_string()) : "";
-  const std::string text = continues ? RenderOpenEnded(*model.chat_template, std::move(variables))
-                                     : model.chat_template->Render(variables);
+  const json::value& last = chat.messages.back();
+  const bool same_speaker = continues || last.at("role") == "assistant";
+  std::string echo = same_speaker ? std::string(last.at("content").as_string()) : "";
+  const json::value* thinks = chat.variables.if_contains("enable_thinking");
+  const bool skips_thinking = opens_turn && thinks != nullptr && *thinks == false;
+  std::string text = RenderChat(std::move(chat), continues, model);
+  if (skips_thinking) EndThinking(text, model.style.thinking);
   const Thinking thinking = ThinkingAfter(text, continues ? echo : "", model.style.thinking);
   // A template writes its own BOS.
   return {model.tokenizer.Encode(text, body.BoolOr("add_special_tokens", false)), std::move(echo),

@@ -20,8 +20,8 @@ struct Prompt {
 
 // What a request's body asks the model to continue. All throw Error, fit to show to the client.
 
-// ReadToolUse must have passed it.
-Prompt ReadChatPrompt(const Field& body, const TextModel& model);
+// `tools` is ToolUse::offered.
+Prompt ReadChatPrompt(const Field& body, const boost::json::array& tools, const TextModel& model);
 // At least one.
 std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model);
 

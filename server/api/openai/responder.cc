@@ -190,6 +190,7 @@ AnswerCounts Responder::TotalCounts() const {
     if (choice.cursor.index % (choices_.size() / format_.prompts.size()) == 0) {
       total.cached_tokens += counts.cached_tokens;
     }
+    total.reasoning_tokens += counts.reasoning_tokens;
     total.accepted_predictions += counts.accepted_predictions;
     total.rejected_predictions += counts.rejected_predictions;
     total.speculation.steps += counts.speculation.steps;

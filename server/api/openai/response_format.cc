@@ -79,14 +79,20 @@ json::object Message(const ResponseFormat& format, const AnswerPiece& piece,
     ++cursor.calls;
     calls.emplace_back(std::move(entry));
   }
-  if (!calls.empty()) message["tool_calls"] = std::move(calls);
+  if (calls.empty()) return message;
+  if (options.as_functions) {
+    message["function_call"] = calls.front().at("function");
+  } else {
+    message["tool_calls"] = std::move(calls);
+  }
   return message;
 }
 
 const char* FinishName(const ResponseFormat& format, FinishReason reason,
                        const ChoiceCursor& cursor) {
   if (reason == FinishReason::kLength) return "length";
-  return cursor.calls > 0 && !format.options.names_function ? "tool_calls" : "stop";
+  if (cursor.calls == 0 || format.options.names_function) return "stop";
+  return format.options.as_functions ? "function_call" : "tool_calls";
 }
 
 void DescribePrompt(const ResponseFormat& format, const ChoiceCursor& cursor, json::object& place) {
@@ -102,6 +108,8 @@ const char* ErrorType(int status) {
   switch (status) {
     case 401:
       return "AuthenticationError";
+    case 403:
+      return "PermissionDeniedError";
     case 404:
       return "NotFoundError";
     case 500:
@@ -155,7 +163,8 @@ json::object FormatUsage(int64_t prompt_tokens, const AnswerCounts& counts) {
           {"total_tokens", prompt_tokens + counts.tokens},
           {"prompt_tokens_details", json::object{{"cached_tokens", counts.cached_tokens}}},
           {"completion_tokens_details",
-           {{"accepted_prediction_tokens", counts.accepted_predictions},
+           {{"reasoning_tokens", counts.reasoning_tokens},
+            {"accepted_prediction_tokens", counts.accepted_predictions},
             {"rejected_prediction_tokens", counts.rejected_predictions}}},
           {"speculation",
            {{"steps", counts.speculation.steps},

@@ -15,10 +15,15 @@ SamplingSettings ReadSettings(const Field& body, SamplingSettings sampling) {
   sampling.temperature = body.FloatOr("temperature", sampling.temperature);
   sampling.top_p = body.FloatOr("top_p", sampling.top_p);
   sampling.min_p = body.FloatOr("min_p", sampling.min_p);
-  sampling.top_k = std::max(body.FindInt("top_k", -1).value_or(sampling.top_k), 0);
+  sampling.top_k = std::max(body.FindLimit("top_k", -1).value_or(sampling.top_k), 0);
   sampling.repetition_penalty = body.FloatOr("repetition_penalty", sampling.repetition_penalty);
   sampling.frequency_penalty = body.FloatOr("frequency_penalty", sampling.frequency_penalty);
   sampling.presence_penalty = body.FloatOr("presence_penalty", sampling.presence_penalty);
+  // OpenAI takes it, and it leaves only the likeliest token.
+  if (sampling.top_p == 0) {
+    sampling.top_p = 1;
+    sampling.top_k = 1;
+  }
   return sampling;
 }
 

@@ -13,10 +13,10 @@ namespace json = boost::json;
 
 std::string Tokenize(const Field& body, const TextModel& model) {
   RefuseUnsupportedFields(body);
-  ReadToolUse(body);  // Refuses malformed tools.
+  const ToolUse tools = ReadToolUse(body);
   const bool spell = body.BoolOr("return_token_strs", false);
   const std::vector<TokenId> tokens =
-      body.Find("messages") ? ReadChatPrompt(body, model).tokens
+      body.Find("messages") ? ReadChatPrompt(body, tools.offered, model).tokens
                             : model.tokenizer.Encode(body.Require("prompt").String(),
                                                      body.BoolOr("add_special_tokens", true));
   json::object response{{"count", tokens.size()}, {"max_model_len", model.context}};

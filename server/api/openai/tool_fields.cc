@@ -6,6 +6,7 @@
 #include <boost/json/value.hpp>
 
 #include "server/api/openai/request_limits.h"
+#include "server/text/json.h"
 
 namespace outrider {
 namespace {
@@ -19,8 +20,7 @@ Field FunctionOf(const Field& tool) {
   return tool.Require("function");
 }
 
-ToolSchema ReadTool(const Field& tool) {
-  const Field function = FunctionOf(tool);
+ToolSchema ReadTool(const Field& function) {
   const std::string name = function.FindString("name", kMaxNameBytes).value_or("");
   if (name.empty()) function.Require("name").Refuse("must not be empty");
   const std::optional<Field> parameters = function.Find("parameters");
@@ -34,7 +34,38 @@ ToolSchema ReadTool(const Field& tool) {
            member.value() == json::object() || member.value() == json::array();
   });
   if (lists_none) schema.emplace("additionalProperties", false);
-  return {name, {function.Name() + ".parameters", std::move(schema)}};
+  return {name,
+          {function.Name() + ".parameters", RoundLongIntegers(std::move(schema))},
+          function.BoolOr("strict", false)};
+}
+
+// Keeps the tools that `functions` name.
+void Restrict(const std::vector<Field>& functions, ToolUse& use) {
+  std::set<std::string> unknown;
+  for (const Field& function : functions) unknown.insert(function.Require("name").String());
+  std::erase_if(use.callable, [&](const ToolSchema& tool) { return !unknown.contains(tool.name); });
+  for (const ToolSchema& tool : use.callable) unknown.erase(tool.name);
+  for (const Field& function : functions) {
+    const Field name = function.Require("name");
+    if (unknown.contains(name.String())) name.Refuse("is not among the tools");
+  }
+}
+
+void ReadAllowedTools(const Field& allowed, ToolUse& use) {
+  std::vector<Field> functions;
+  for (const Field& tool : allowed.Require("tools").Items(kMaxTools)) {
+    functions.push_back(FunctionOf(tool));
+  }
+  Restrict(functions, use);
+  const Field mode = allowed.Require("mode");
+  if (mode.Json() == "required") {
+    if (use.callable.empty()) mode.Refuse("needs tools");
+    use.choice = ToolUse::Choice::kRequired;
+  } else if (mode.Json() != "auto") {
+    mode.Refuse(R"(must be "auto" or "required")");
+  } else if (use.callable.empty()) {
+    use.choice = ToolUse::Choice::kNone;
+  }
 }
 
 void ReadChoice(const Field& field, ToolUse& use) {
@@ -49,13 +80,15 @@ void ReadChoice(const Field& field, ToolUse& use) {
     field.Refuse(R"(must be "none", "auto", "required" or a named function)");
   }
   if (use.callable.empty()) field.Refuse("needs tools");
-  use.choice = field.Json().is_object() ? kNamed : kRequired;
-  if (use.choice == kRequired) return;
-  const Field name = FunctionOf(field).Require("name");
-  std::erase_if(use.callable,
-                [wanted = name.String()](const ToolSchema& tool) { return tool.name != wanted; });
-  if (use.callable.empty()) name.Refuse("is not among the tools");
-  use.parallel = false;
+  if (field.Json() == "required") {
+    use.choice = kRequired;
+  } else if (const std::optional<Field> allowed = field.Find("allowed_tools")) {
+    ReadAllowedTools(*allowed, use);
+  } else {
+    Restrict({field.Name() == "function_call" ? field : FunctionOf(field)}, use);
+    use.choice = kNamed;
+    use.parallel = false;
+  }
 }
 
 }  // namespace
@@ -70,10 +103,24 @@ std::optional<CallOptions> ToolUse::ParserOptions(CallForm form) const {
 ToolUse ReadToolUse(const Field& body) {
   ToolUse use = {.parallel = body.BoolOr("parallel_tool_calls", true)};
   if (const std::optional<Field> tools = body.Find("tools")) {
-    for (const Field& tool : tools->Items(kMaxTools)) use.callable.push_back(ReadTool(tool));
+    for (const Field& tool : tools->Items(kMaxTools)) {
+      use.callable.push_back(ReadTool(FunctionOf(tool)));
+    }
+    use.offered = tools->Array();
+  }
+  if (const auto functions = body.Find("functions"); functions && !functions->Array().empty()) {
+    if (!use.callable.empty()) functions->Refuse("cannot go with tools");
+    for (const Field& function : functions->Items(kMaxTools)) {
+      use.callable.push_back(ReadTool(function));
+      use.offered.emplace_back(json::object{{"type", "function"}, {"function", function.Json()}});
+    }
+    use.as_functions = true;
+    use.parallel = false;
   }
   if (!use.callable.empty()) use.choice = ToolUse::Choice::kAuto;
-  if (const std::optional<Field> choice = body.Find("tool_choice")) ReadChoice(*choice, use);
+  for (const char* key : {"function_call", "tool_choice"}) {
+    if (const std::optional<Field> choice = body.Find(key)) ReadChoice(*choice, use);
+  }
   return use;
 }
 

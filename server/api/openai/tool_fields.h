@@ -16,14 +16,19 @@ struct ToolUse {
   // Nothing for kNone.
   std::optional<CallOptions> ParserOptions(CallForm form) const;
 
+  // All of the tools, as Chat::tools.
+  boost::json::array offered;
   // kNone if there are no tools.
   Choice choice = Choice::kNone;
   // Those that the answer may call.
   std::vector<ToolSchema> callable;
   bool parallel = true;
+  // They came as `functions`, so a call goes back as `function_call`.
+  bool as_functions = false;
 };
 
-// Reads `tools`, `tool_choice` and `parallel_tool_calls`. Throws an ApiError that names the field.
+// Reads `tools`, `tool_choice` and `parallel_tool_calls`, or their older forms, `functions` and
+// `function_call`. Throws an ApiError that names the field.
 ToolUse ReadToolUse(const Field& body);
 
 }  // namespace outrider

@@ -14,37 +14,57 @@ struct UnsupportedField {
   std::string_view name;
   // The values, besides null, that ask for nothing: the items of a JSON array.
   std::string_view neutral;
+  // The field that does its work here.
+  std::string_view instead;
 };
 
+// What would change an answer at OpenAI, or under vLLM, SGLang or llama.cpp.
 constexpr UnsupportedField kUnsupportedFields[] = {
     {"allowed_token_ids"},
     {"audio"},
     {"bad_words", "[]"},
     {"chat_template"},
+    {"custom_logit_processor"},
+    {"dry_multiplier", "0"},
+    {"dynatemp_range", "0"},
+    {"ebnf"},
     {"ec_transfer_params", "{}"},
-    {"function_call", R"("none", "auto")"},
-    {"functions", "[]"},
+    {"grammar", R"("")"},
     {"guided_grammar"},
+    {"guided_whitespace_pattern"},
     {"kv_transfer_params", "{}"},
     {"length_penalty", "1"},
     {"logits_processors", "[]"},
-    {"logprob_token_ids"},
+    {"logprob_token_ids", "[]"},
+    {"lora", "[]"},
+    {"lora_path"},
+    {"mirostat", "0"},
     {"mm_processor_kwargs", "{}"},
     {"modalities", R"(["text"])"},
+    {"moderation"},
+    {"n_predict", "-1", "max_tokens"},
+    {"n_probs", "0", "logprobs"},
+    {"no_stop_trim", "false", "include_stop_str_in_output"},
     {"priority", "0"},
     {"prompt_embeds"},
-    {"reasoning_effort"},
+    {"repeat_penalty", "1", "repetition_penalty"},
     {"repetition_detection"},
     {"return_prompt_text", "false"},
+    {"return_token_offsets", "false"},
+    {"return_weight_versions", "false"},
+    {"stop_regex", "[]"},
     {"stream_interval", "1"},
     {"structural_tag"},
     {"suffix", R"("")"},
-    {"thinking_token_budget"},
+    {"thinking_token_budget", "-1"},
+    {"top_n_sigma", "-1, 0"},
+    {"typical_p", "1"},
     {"use_beam_search", "false"},
     {"verbosity", R"("medium")"},
     {"vllm_xargs", "{}"},
     {"watermarking", "false"},
     {"web_search_options"},
+    {"xtc_probability", "0"},
 };
 
 // Boost.JSON tells 1 from 1.0.
@@ -65,6 +85,9 @@ void RefuseUnsupportedFields(const Field& body) {
   for (const UnsupportedField& unsupported : kUnsupportedFields) {
     const std::optional<Field> field = body.Find(unsupported.name);
     if (!field || IsNeutral(field->Json(), unsupported)) continue;
+    if (!unsupported.instead.empty()) {
+      field->Refuse(fmt::format("is not supported: use {}", unsupported.instead));
+    }
     if (unsupported.neutral.empty()) field->Refuse("is not supported");
     field->Refuse(fmt::format("is not supported, except as {}", unsupported.neutral));
   }

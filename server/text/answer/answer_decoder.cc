@@ -16,25 +16,42 @@ void AnswerPiece::Append(AnswerPiece next) {
 AnswerDecoder::AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& options)
     : options_(options),
       decoder_(tokenizer, options.decoding),
-      stop_strings_(options.stop_strings) {}
+      stop_strings_(options.stop_strings),
+      thoughts_({options.thinking}),
+      stops_in_thoughts_(options.stop_strings &&
+                         std::ranges::any_of(*options.stop_strings, [](const std::string& stop) {
+                           return stop.find(kThinkEnd) != std::string::npos;
+                         })) {}
+
+std::string AnswerDecoder::AddText(const std::string& text, bool may_stop, bool last) {
+  const bool was_thinking = thoughts_.IsThinking();
+  const MessagePiece parts = thoughts_.Push(text, last);
+  if (!last && (was_thinking || thoughts_.IsThinking())) ++counts_.reasoning_tokens;
+  if (stops_in_thoughts_) return stop_strings_.Push(text, may_stop);
+  unsettled_ += text;
+  if (parts.content.empty() && parts.reasoning.empty() && !last) return "";
+  // The answer is the end of the text.
+  unsettled_.resize(unsettled_.size() - parts.content.size());
+  return std::exchange(unsettled_, {}) + stop_strings_.Push(parts.content, may_stop);
+}
 
 AnswerPiece AnswerDecoder::Push(const Progress& progress) {
   counts_.cached_tokens = progress.cached_tokens;
   if (options_.empty) return {.finish = FinishReason::kLength};
   const bool ends_on_stop_token = progress.end == EndReason::kStopToken;
   AnswerPiece piece;
-  const auto add_text = [&](const std::string& text) {
+  const auto add_text = [&](const std::string& text, bool last) {
     const bool may_stop = counts_.tokens + std::ssize(piece.tokens) > options_.min_tokens;
-    piece.text += stop_strings_.Push(text, may_stop);
+    piece.text += AddText(text, may_stop, last);
   };
   for (const TokenId token : progress.tokens) {
     piece.tokens.push_back(token);
     const bool is_stop_token = ends_on_stop_token && piece.tokens.size() == progress.tokens.size();
-    if (!is_stop_token || options_.keep_stop) add_text(decoder_.Push(token));
+    if (!is_stop_token || options_.keep_stop) add_text(decoder_.Push(token), false);
     if (stop_strings_.Match()) break;
   }
   if (progress.end) {
-    add_text(decoder_.Finish());
+    add_text(decoder_.Finish(), true);
     piece.text += stop_strings_.Finish();
     piece.finish = ends_on_stop_token ? FinishReason::kStop : FinishReason::kLength;
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/engine/progress.h"
+#include "server/text/answer/message_parser.h"
 #include "server/text/answer/stop_strings.h"
 #include "server/text/tokenizer/stream_decoder.h"
 
@@ -13,7 +14,9 @@ namespace outrider {
 
 struct AnswerOptions {
   StreamDecoderOptions decoding;
+  // They apply to what follows any thought, unless one of them has the end of a thought in it.
   StopList stop_strings;
+  Thinking thinking = Thinking::kNone;
   // A stop string that one of this many first tokens completes is passed over.
   int min_tokens = 0;
   // Whether the stop string or token that ends the answer stays in its text.
@@ -43,6 +46,8 @@ struct AnswerCounts {
   SpeculationCounts speculation;
   // Of the prompt.
   int64_t cached_tokens = 0;
+  // Those in a thought, with its markers.
+  int64_t reasoning_tokens = 0;
   // Of the tokens that were drafted from the request's prediction.
   int64_t accepted_predictions = 0;
   int64_t rejected_predictions = 0;
@@ -60,11 +65,17 @@ class AnswerDecoder {
   const AnswerCounts& Counts() const { return counts_; }
 
  private:
+  // Returns what is now sure to be in the text.
+  std::string AddText(const std::string& text, bool may_stop, bool last);
   void Count(const Progress& progress, int64_t kept_tokens);
 
   AnswerOptions options_;
   StreamDecoder decoder_;
   StopStrings stop_strings_;
+  MessageParser thoughts_;
+  bool stops_in_thoughts_;
+  // What may yet turn out to be the answer, or a thought's markup.
+  std::string unsettled_;
   AnswerCounts counts_;
 };
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/trim.hpp>
-#include <boost/json/parse.hpp>
+
+#include "server/text/json.h"
 
 namespace outrider {
 namespace {
@@ -10,21 +11,13 @@ namespace {
 namespace json = boost::json;
 
 constexpr size_t kNone = std::string::npos;
-// Llama may begin with it. It is a special token, and so is most often skipped.
-constexpr std::string_view kPythonTag = "<|python_tag|>";
 constexpr size_t kMaxCallDepth = 256;
 
 size_t Skip(std::string_view text, std::string_view bytes, size_t from = 0) {
   return std::min(text.find_first_not_of(bytes, from), text.size());
 }
 
-// Null if it is not JSON.
-json::value Parse(std::string_view text) {
-  json::parse_options options;
-  options.max_depth = kMaxCallDepth;
-  boost::system::error_code ignored;
-  return json::parse(text, ignored, {}, options);
-}
+json::value Parse(std::string_view text) { return ParseJsonOrNull(text, {kMaxCallDepth}); }
 
 }  // namespace
 
@@ -142,10 +135,8 @@ std::optional<ToolCall> CallParser::ParseCall() const {
     const json::value key = Parse(after(mark));
     if (key == "arguments" || key == "parameters") call.arguments = after(mark + 1);
   }
-  if (options_.form == CallForm::kLlama &&
-      (call.arguments.empty() || !options_.names->contains(call.name))) {
-    return std::nullopt;
-  }
+  if (!options_.names->contains(call.name)) return std::nullopt;
+  if (options_.form == CallForm::kLlama && call.arguments.empty()) return std::nullopt;
   if (call.arguments.empty() || call.arguments == "null") call.arguments = "{}";
   // Some models write the arguments as a string that holds JSON.
   if (call.arguments.starts_with('"'))

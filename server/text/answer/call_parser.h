@@ -14,7 +14,7 @@ namespace outrider {
 
 struct CallOptions {
   CallForm form = CallForm::kHermes;
-  // Of the tools. In the Llama form, an object with any other name is content.
+  // Of the tools. A call of any other name is content.
   std::shared_ptr<const std::set<std::string>> names;
   // If not, calls after the first are dropped.
   bool several = true;

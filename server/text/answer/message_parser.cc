@@ -1,6 +1,7 @@
 #include "server/text/answer/message_parser.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace outrider {
 
@@ -36,16 +37,37 @@ bool MessageParser::ReadStart(bool last) {
 }
 
 bool MessageParser::ReadThinking(bool last, MessagePiece& piece) {
-  const size_t end = held_.find(kThinkEnd);
+  const size_t end = held_.find(kThinkEnd, searched_);
   if (end == std::string::npos) {
-    piece.reasoning = held_.substr(0, last ? held_.size() : FindUnfinished(held_, kThinkEnd));
-    held_.erase(0, piece.reasoning.size());
+    if (last) {
+      EndOpenThought(piece);
+      return false;
+    }
+    size_t settled = calls_ ? held_.find(kCallBegin) : std::string::npos;
+    if (settled == std::string::npos) {
+      settled = std::min(FindUnfinished(held_, kThinkEnd), FindUnfinished(held_, kCallBegin));
+    }
+    piece.reasoning = held_.substr(0, settled);
+    held_.erase(0, settled);
+    searched_ = held_.size() - std::min(held_.size(), kThinkEnd.size());
     return false;
   }
   piece.reasoning = held_.substr(0, end);
   held_.erase(0, end + kThinkEnd.size());
   place_ = Place::kAfterThinking;
   return true;
+}
+
+// A model may go from thinking to calls without closing the thought.
+void MessageParser::EndOpenThought(MessagePiece& piece) {
+  const size_t first_call = held_.find(kCallBegin);
+  if (calls_ && first_call != std::string::npos && EndsWith(held_, kCallEnd)) {
+    MessagePiece rest;
+    calls_->Push(held_.substr(first_call), /*last=*/true, rest);
+    if (!rest.calls.empty()) held_.replace(first_call, std::string::npos, rest.content);
+    piece.calls = std::move(rest.calls);
+  }
+  piece.reasoning = std::exchange(held_, {});
 }
 
 bool MessageParser::ReadNewlines() {

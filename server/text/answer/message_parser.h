@@ -25,6 +25,9 @@ class MessageParser {
   // Holds back what may yet turn out to be a marker or a call, unless `text` is the last.
   MessagePiece Push(std::string_view text, bool last);
 
+  // Whether the text so far ends within a thought.
+  bool IsThinking() const { return place_ == Place::kThinking; }
+
  private:
   enum class Place { kStart, kThinking, kAfterThinking, kAnswer };
 
@@ -32,11 +35,14 @@ class MessageParser {
   bool ReadStart(bool last);
   bool ReadThinking(bool last, MessagePiece& piece);
   bool ReadNewlines();
+  void EndOpenThought(MessagePiece& piece);
 
   Thinking thinking_;
   Place place_;
   int newlines_ = 0;
   std::string held_;
+  // The thought's end is not before this byte of it.
+  size_t searched_ = 0;
   std::optional<CallParser> calls_;
 };
 

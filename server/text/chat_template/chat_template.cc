@@ -5,12 +5,16 @@
 #include "server/text/chat_template/evaluator.h"
 #include "server/text/chat_template/model_files.h"
 #include "server/text/chat_template/parser.h"
+#include "server/text/json.h"
 
 namespace outrider {
 namespace {
 
 jinja::Value FromJson(const boost::json::value& value, int depth = 0) {
   if (depth > jinja::kMaxValueDepth) jinja::Fail("nested more than {} deep", jinja::kMaxValueDepth);
+  if (const boost::json::string* digits = IfLongInteger(value)) {
+    return jinja::Value(jinja::LongInt{std::string(*digits)});
+  }
   switch (value.kind()) {
     case boost::json::kind::null:
       return {};
@@ -34,7 +38,7 @@ jinja::Value FromJson(const boost::json::value& value, int depth = 0) {
       return value.get_int64();
     case boost::json::kind::uint64:
       if (value.get_uint64() <= INT64_MAX) return value.get_uint64();
-      return static_cast<double>(value.get_uint64());
+      return jinja::Value(jinja::LongInt{std::to_string(value.get_uint64())});
     default:
       return value.get_double();
   }
@@ -44,6 +48,7 @@ jinja::Value FromJson(const boost::json::value& value, int depth = 0) {
 
 struct ChatTemplate::Parts {
   jinja::Block plain;
+  std::string source;
   std::optional<jinja::Block> tool_use;
   jinja::Namespace defaults = {{"add_generation_prompt", false}, {"tools", {}}, {"documents", {}}};
 };
@@ -63,14 +68,20 @@ ChatTemplate ChatTemplate::FromText(const std::filesystem::path& model_folder,
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, std::string_view name)
-    : parts_(std::make_shared<const Parts>(Parts{jinja::Parse(source, name)})) {}
+    : parts_(
+          std::make_shared<const Parts>(Parts{jinja::Parse(source, name), std::string(source)})) {}
 
 ChatTemplate::ChatTemplate(const ChatFiles& files) {
   const TemplateSource& plain = files.plain.value();
-  Parts parts{jinja::Parse(plain.text, plain.name)};
+  Parts parts{jinja::Parse(plain.text, plain.name), plain.text};
   if (files.tool_use) parts.tool_use = jinja::Parse(files.tool_use->text, files.tool_use->name);
   parts.defaults.insert(files.special_tokens.begin(), files.special_tokens.end());
   parts_ = std::make_shared<const Parts>(std::move(parts));
+}
+
+bool ChatTemplate::Quotes(std::string_view word) const {
+  return parts_->source.find(fmt::format("'{}'", word)) != std::string::npos ||
+         parts_->source.find(fmt::format("\"{}\"", word)) != std::string::npos;
 }
 
 std::string ChatTemplate::Render(const boost::json::object& variables) const {

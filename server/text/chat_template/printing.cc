@@ -72,6 +72,7 @@ std::string JsonScalar(const Value& value) {
   if (value.IsBool()) return value.IsTruthy() ? "true" : "false";
   value.CheckDefined();
   if (!value.IsNumber()) Fail("a {} cannot be written as JSON here", value.TypeName());
+  if (value.IsLongInt()) return Repr(value);
   if (std::isnan(value.AsFloat())) return "NaN";
   if (std::isinf(value.AsFloat())) return value.AsFloat() > 0 ? "Infinity" : "-Infinity";
   return Repr(value);
@@ -156,6 +157,8 @@ std::string Repr(const Value& value) {
       return value.IsTruthy() ? "True" : "False";
     case Value::Kind::kInt:
       return std::to_string(value.AsInt());
+    case Value::Kind::kLongInt:
+      return value.AsLongInt().digits;
     case Value::Kind::kFloat:
       return FloatRepr(value.AsFloat());
     case Value::Kind::kString:

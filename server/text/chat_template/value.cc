@@ -1,6 +1,7 @@
 #include "server/text/chat_template/value.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace outrider::jinja {
 namespace {
@@ -17,6 +18,7 @@ Value::Value(std::string text) {
 
 Value::Value(List list) : data_(std::make_shared<const List>(std::move(list))) {}
 Value::Value(Dict dict) : data_(std::make_shared<const Dict>(std::move(dict))) {}
+Value::Value(LongInt number) : data_(std::make_shared<const LongInt>(std::move(number))) {}
 Value::Value(Loop loop) : data_(std::make_shared<const Loop>(std::move(loop))) {}
 Value::Value(Function function) : data_(std::make_shared<const Function>(std::move(function))) {}
 
@@ -35,8 +37,9 @@ bool Value::IsTruthy() const {
 }
 
 std::string_view Value::TypeName() const {
-  constexpr std::string_view kNames[] = {"none", "undefined", "bool", "int",      "float",    "str",
-                                         "list", "dict",      "loop", "function", "namespace"};
+  constexpr std::string_view kNames[] = {"none",  "undefined", "bool",      "int",
+                                         "float", "str",       "list",      "dict",
+                                         "loop",  "function",  "namespace", "long int"};
   return IsList() && AsList().IsTuple() ? "tuple" : kNames[data_.index()];
 }
 
@@ -52,7 +55,11 @@ const T& Value::Get(std::string_view expected) const {
 }
 
 int64_t Value::AsInt() const { return IsBool() ? std::get<bool>(data_) : Get<int64_t>("an int"); }
-double Value::AsFloat() const { return IsIntegral() ? AsInt() : Get<double>("a number"); }
+double Value::AsFloat() const {
+  if (IsLongInt()) return std::strtod(AsLongInt().digits.c_str(), nullptr);
+  return IsIntegral() ? AsInt() : Get<double>("a number");
+}
+const LongInt& Value::AsLongInt() const { return *Get<Shared<LongInt>>("an int"); }
 const std::string& Value::AsString() const { return *Get<Shared<std::string>>("a string"); }
 const List& Value::AsList() const { return *Get<Shared<List>>("a list"); }
 const Dict& Value::AsDict() const { return *Get<Shared<Dict>>("a dict"); }
@@ -81,6 +88,7 @@ size_t Value::OwnedBytes() const {
 
 Extent Extent::Of(const Value& value) {
   if (value.IsString()) return {.bytes = value.AsString().size()};
+  if (value.IsLongInt()) return {.bytes = value.AsLongInt().digits.size()};
   if (value.IsList()) return value.AsList().extent_;
   if (value.IsDict()) return value.AsDict().extent_;
   if (value.GetKind() == Value::Kind::kLoop) return Of(value.AsLoop().items);

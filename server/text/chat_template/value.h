@@ -25,6 +25,11 @@ using Function = std::function<Value(const Call&)>;
 // The one thing that a template can change. The evaluator owns it, so cycles do no harm.
 using Namespace = std::unordered_map<std::string, Value>;
 
+// An integer past 64 bits. It prints exactly, and computes as a float.
+struct LongInt {
+  std::string digits;
+};
+
 // A Python value. It is immutable, and copies share their contents.
 class Value {
  public:
@@ -40,7 +45,8 @@ class Value {
     kDict,
     kLoop,
     kFunction,
-    kNamespace
+    kNamespace,
+    kLongInt
   };
 
   Value() = default;
@@ -54,6 +60,7 @@ class Value {
   Value(const char* text) : Value(std::string(text)) {}
   Value(List list);
   Value(Dict dict);
+  explicit Value(LongInt number);
   explicit Value(Loop loop);
   explicit Value(Function function);
   explicit Value(Namespace& space) : data_(&space) {}
@@ -66,7 +73,8 @@ class Value {
   bool IsUndefined() const { return GetKind() == Kind::kUndefined; }
   bool IsBool() const { return GetKind() == Kind::kBool; }
   bool IsIntegral() const { return IsBool() || GetKind() == Kind::kInt; }
-  bool IsNumber() const { return IsIntegral() || GetKind() == Kind::kFloat; }
+  bool IsNumber() const { return IsIntegral() || IsLongInt() || GetKind() == Kind::kFloat; }
+  bool IsLongInt() const { return GetKind() == Kind::kLongInt; }
   bool IsString() const { return GetKind() == Kind::kString; }
   bool IsList() const { return GetKind() == Kind::kList; }
   bool IsDict() const { return GetKind() == Kind::kDict; }
@@ -79,6 +87,7 @@ class Value {
   const std::string& AsString() const;
   const List& AsList() const;
   const Dict& AsDict() const;
+  const LongInt& AsLongInt() const;
   const Loop& AsLoop() const;
   const Function& AsFunction() const;
   Namespace& AsNamespace() const;
@@ -99,7 +108,8 @@ class Value {
   const T& Get(std::string_view expected) const;
 
   std::variant<std::monostate, Shared<Missing>, bool, int64_t, double, Shared<std::string>,
-               Shared<List>, Shared<Dict>, Shared<Loop>, Shared<Function>, Namespace*>
+               Shared<List>, Shared<Dict>, Shared<Loop>, Shared<Function>, Namespace*,
+               Shared<LongInt>>
       data_;
 };
 

@@ -15,9 +15,9 @@ constexpr int kNiceness = 10;
 
 // Has all of the spec, since an error that is shared names its fields too.
 std::string KeyOf(const GrammarSpec& spec) {
-  std::string key =
-      fmt::format("{} {} {} {} ", static_cast<int>(spec.thinking), static_cast<int>(spec.call_form),
-                  spec.several_calls, spec.content_field);
+  std::string key = fmt::format("{} {} {} {} {} ", static_cast<int>(spec.thinking),
+                                static_cast<int>(spec.call_form), spec.several_calls,
+                                spec.free_text, spec.content_field);
   if (spec.json) key += "json" + json::serialize(*spec.json);
   if (spec.regex) key += "regex" + json::serialize(json::string(*spec.regex));
   key += json::serialize(json::array(spec.choices.begin(), spec.choices.end()));

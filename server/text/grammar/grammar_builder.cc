@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <boost/json/serialize.hpp>
+#include <map>
 
 #include "server/text/grammar/patterns.h"
 #include "server/text/grammar/schema_rewriter.h"
@@ -19,7 +20,7 @@ thread_local std::optional<std::string>* first_warning = nullptr;
 
 // Calls `build`, and blames `field` for what goes wrong.
 template <typename Build>
-auto For(const std::string& field, const Build& build) {
+auto For(const std::string& field, const Build& build, const std::string& where = "") {
   std::optional<std::string> warning;
   std::optional<std::string>* const outer = std::exchange(first_warning, &warning);
   try {
@@ -29,7 +30,7 @@ auto For(const std::string& field, const Build& build) {
     return result;
   } catch (const std::exception& error) {
     first_warning = outer;
-    throw GrammarError(field, error.what());
+    throw GrammarError(field, error.what() + where);
   }
 }
 
@@ -51,26 +52,56 @@ Grammar Content(const GrammarSpec& spec) {
   return Grammar::FromEBNF(fmt::format("root ::= {}", fmt::join(literals, " | ")));
 }
 
+// EBNF for any text that begins with none of `openings`, which are ASCII.
+std::string AnyTextBut(const std::vector<std::string_view>& openings, std::string unless = "") {
+  std::map<char, std::vector<std::string_view>> rests;
+  for (const std::string_view opening : openings) {
+    if (opening.empty()) return "";
+    rests[opening.front()].push_back(opening.substr(1));
+  }
+  std::string options = R"("")";
+  for (const auto& [first, rest] : rests) {
+    unless += fmt::format("\\x{:02x}", first);
+    const std::string after = AnyTextBut(rest);
+    if (!after.empty()) options += fmt::format(" | {} {}", Literal({&first, 1}), after);
+  }
+  return fmt::format("({} | [^{}] any_text)", options, unless);
+}
+
+// EBNF with the rule `answer`, given the rule `root` for a call's JSON.
+std::string AnswerWithCalls(const GrammarSpec& spec) {
+  const bool hermes = spec.call_form == CallForm::kHermes;
+  const std::string rest = fmt::format(R"("\n" root "\n" {})", Literal(kCallEnd));
+  if (hermes && spec.free_text) {
+    return fmt::format("answer ::= TagDispatch(({}, call), loop_after_dispatch={})\ncall ::= {}",
+                       Literal(kCallBegin), spec.several_calls, rest);
+  }
+  const std::string call = hermes ? Literal(kCallBegin) + " " + rest : "root";
+  const std::string more = fmt::format(" ({} {})*", Literal(hermes ? "\n" : "; "), call);
+  std::string answer = fmt::format("answer ::= {}{}", call, spec.several_calls ? more : "");
+  if (!spec.free_text) return answer;
+  // Neither a call, nor a thought with a call after it, may pass as text.
+  std::vector<std::string_view> openings = {"{", kPythonTag};
+  if (spec.thinking == Thinking::kOptional) openings.push_back(kThinkBegin);
+  return fmt::format(R"({} | [ \t\r\n]* {})"
+                     "\nany_text ::= TagDispatch(loop_after_dispatch=false)",
+                     answer, AnyTextBut(openings, R"( \t\r\n)"));
+}
+
 Grammar Calls(const GrammarSpec& spec) {
   schema::Rewriter rewriter;
   json::array calls;
   for (const ToolSchema& tool : spec.tools) {
     json::object members;
     members["name"] = {{"const", tool.name}};
-    members[ArgumentsKey(spec.call_form)] =
-        For(tool.parameters.field, [&] { return rewriter.Add(tool.parameters.schema); });
+    members[ArgumentsKey(spec.call_form)] = For(
+        tool.parameters.field, [&] { return rewriter.Add(tool.parameters.schema); },
+        fmt::format(", in the tool `{}`", tool.name));
     calls.push_back(rewriter.Record(members));
   }
   return For("tools", [&] {
-    const bool hermes = spec.call_form == CallForm::kHermes;
-    const std::string call =
-        hermes ? fmt::format(R"({} "\n" root "\n" {})", Literal(kCallBegin), Literal(kCallEnd))
-               : "root";
-    const std::string more = fmt::format(" ({} {})*", Literal(hermes ? "\n" : "; "), call);
-    const std::string one = rewriter.Finish(json::object{{"anyOf", calls}});
     return Grammar::FromEBNF(
-        fmt::format("{}\nall_calls ::= {}{}", one, call, spec.several_calls ? more : ""),
-        "all_calls");
+        rewriter.Finish(json::object{{"anyOf", calls}}) + "\n" + AnswerWithCalls(spec), "answer");
   });
 }
 

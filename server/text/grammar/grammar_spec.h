@@ -39,6 +39,8 @@ struct SchemaSource {
 struct ToolSchema {
   std::string name;
   SchemaSource parameters;
+  // Whether its arguments must fit even where the answer is otherwise free.
+  bool strict = false;
 };
 
 // What an answer may be: any thinking, and then either its content or calls of `tools`.
@@ -51,6 +53,9 @@ struct GrammarSpec {
   std::vector<std::string> choices;
   // The request's field that has it.
   std::string content_field;
+
+  // In place of those three: any text, in which a call that opens must be one of `tools`.
+  bool free_text = false;
 
   std::vector<ToolSchema> tools;
   CallForm call_form = CallForm::kHermes;

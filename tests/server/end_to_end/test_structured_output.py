@@ -164,10 +164,35 @@ def test_the_grammar_starts_in_the_middle_of_a_run(thinking):
     jsonschema.validate(json.loads(content), CITY)
 
 
+def test_a_stop_string_waits_for_the_answer(thinking):
+    prompt = "<think>\nThe sum: it is four.</think>\nFour. sum: 4\n" * 3 + "<think>\n"
+    for stream in False, True:
+        message = message_of(thinking, prompt, stream, stop=["sum:"], max_tokens=40)
+        assert (message.reasoning, message.content) == ("The sum: it is four.", "Four. ")
+
+
+def tools_named(*names, **more):
+    return [{"type": "function", "function": {"name": name, **more}} for name in names]
+
+
+def test_only_a_tool_that_was_offered_is_called(thinking):
+    prompt = '<tool_call>\n{"name": "delete_all", "arguments": {}}\n</tool_call> END\n' * 3
+    fields = {"stop": "END", "max_tokens": 60}
+    free = message_of(thinking, prompt, False, tools=tools_named("a"), **fields)
+    assert not free.tool_calls and "delete_all" in free.content
+
+    parameters = record(unit={"enum": ["C", "F"]})
+    tools = tools_named("a", strict=True, parameters=parameters)
+    calls = message_of(thinking, prompt, False, tools=tools, **fields).tool_calls
+    assert {call.function.name for call in calls} == {"a"}
+    for call in calls:
+        jsonschema.validate(json.loads(call.function.arguments), parameters)
+
+
 def test_calls_that_the_model_chooses_are_the_same_streamed(thinking):
     calls = '<tool_call>{"name": "a"}</tool_call><tool_call>{"name": "b"}</tool_call>'
     for stream in False, True:
-        fields = {"tools": TOOLS, "stop": "END", "max_tokens": 60}
+        fields = {"tools": tools_named("a", "b"), "stop": "END", "max_tokens": 60}
         message = message_of(thinking, f"{calls} END\n" * 3, stream, **fields)
         assert [call.function.name for call in message.tool_calls] == ["a", "b"]
         assert not message.content

@@ -2,6 +2,8 @@ add_subdirectory(chat_template)
 add_subdirectory(grammar)
 add_subdirectory(tokenizer)
 
-outrider_add_test(answer_test
-  SOURCES answer/answer_decoder_test.cc answer/message_parser_test.cc answer/stop_strings_test.cc
+outrider_add_test(text_test
+  SOURCES
+    answer/answer_decoder_test.cc answer/message_parser_test.cc answer/stop_strings_test.cc
+    json_test.cc
   LINK outrider_text)

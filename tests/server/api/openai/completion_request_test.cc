@@ -88,6 +88,38 @@ BOOST_AUTO_TEST_CASE(MinusOneTurnsTopKAndTheSeedOff) {
   BOOST_TEST(!request.seeded);
 }
 
+BOOST_AUTO_TEST_CASE(TheEndsOfOpenAisRangesAreTaken) {
+  BOOST_TEST(Completion(R"("top_p": 0)").choices[0].sampling.top_k == 1);
+  BOOST_TEST(Completion(R"("max_tokens": 0)").answer.empty);
+  BOOST_TEST(Completion(R"("max_tokens": 9007199254740991)").choices[0].max_tokens == kContext - 2);
+  BOOST_TEST(Completion(R"("seed": 7.0)").choices[0].sampling.seed == 7);
+  BOOST_TEST(Completion(R"("stop": ["", "a"])").answer.stop_strings->size() == 1);
+  BOOST_TEST(Completion(R"("n": 2, "best_of": 1)").choices.size() == 2);
+  BOOST_TEST(Completion(R"("prompt": "")").choices[0].prompt == Tokens{2});
+}
+
+BOOST_AUTO_TEST_CASE(AModelThatAlwaysThinksCanBeToldNotTo) {
+  TextModel model = test::ByteModel(kContext);
+  model.style.thinking = Thinking::kBegun;
+  const CompletionRequest chat =
+      Read(Endpoint::kChat,
+           R"("messages": [{"role": "user", "content": "hi"}], "reasoning_effort": "none")", model);
+  BOOST_TEST(PromptText(chat) == "<user>hi<go><think>\n\n</think>\n\n");
+  BOOST_TEST((chat.response.message.thinking == Thinking::kNone));
+}
+
+BOOST_AUTO_TEST_CASE(ACompletionsGrammarWaitsForAThoughtThatItsPromptBegins) {
+  TextModel model = test::ByteModel(kContext);
+  model.style.thinking = Thinking::kOptional;
+  const auto thinking = [&](const std::string& prompt) {
+    return Read(Endpoint::kCompletions, R"("guided_regex": "a", "prompt": )" + prompt, model)
+        .grammar->thinking;
+  };
+  BOOST_TEST((thinking(R"("a<think>\n")") == Thinking::kBegun));
+  BOOST_TEST((thinking(R"("a")") == Thinking::kNone));
+  test::CheckError([&] { thinking(R"(["a", "<think>"])"); }, {"only some"});
+}
+
 BOOST_AUTO_TEST_CASE(PromptsTakeEveryForm) {
   for (const std::string prompt : {R"("ok")", R"(["ok"])", "[111, 107]", "[[111, 107]]"}) {
     BOOST_TEST(PromptText(Completion(R"("prompt": )" + prompt)) == "ok");
@@ -175,6 +207,8 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
            {R"("logit_bias": {"1x": 2})", "logit_bias has the key `1x`"},
            {R"("logit_bias": {"1": 2, "01": 3})", "logit_bias has the token id 1 twice"},
            {R"("truncate_prompt_tokens": 0)", "truncate_prompt_tokens must be"},
+           {R"("repeat_penalty": 1.1)", "use repetition_penalty"},
+           {R"("grammar": "root ::= []")", "grammar is not supported"},
            {R"("use_beam_search": true)", "use_beam_search is not supported"},
            {R"("prompt": ["a", 5])", "prompt[1] must be a string"},
            {R"("prompt": null)", "prompt is required"},
@@ -182,16 +216,16 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
            {R"("prompt": [])", "prompt is empty"},
            {R"("prompt": [1, 300])", "prompt[1] must be an integer from 0 to 299"},
            {R"("prompt": [1, "a"])", "prompt[1] must be an integer"},
-           {R"("max_tokens": 0)", "max_tokens must be"},
+
            {R"("max_tokens": 1.5)", "max_tokens must be"},
-           {R"("max_tokens": 4294967297)", "max_tokens must be"},
+
            {R"("temperature": -1)", "temperature must be"},
            {R"("temperature": "hot")", "temperature must be a number"},
            {R"("temperature": 1e300)", "temperature is out of range"},
-           {R"("top_p": 0)", "top_p must be"},
+           {R"("top_p": -1)", "top_p must be"},
            {R"("top_k": -2)", "top_k must be"},
            {R"("seed": 0.5)", "seed must be"},
-           {R"("stop": ["a", ""])", "stop[1] must have"},
+
            {R"("stop_token_ids": [-1])", "stop_token_ids[0] must be"},
            {R"("stream": 1)", "stream must be true or false"},
            {R"("stream_options": true)", "stream_options must be a JSON object"},
@@ -207,9 +241,11 @@ BOOST_AUTO_TEST_CASE(BadChatsAreRefusedByName) {
            {R"("messages": [])", "messages must not be empty"},
            {R"("messages": ["hi"])", "messages[0] must be a JSON object"},
            {R"("messages": [{"content": "hi"}])", "messages[0].role is required"},
-           {R"("messages": [{"role": "user"}])", "messages[0].content is required"},
+
            {R"("messages": [{"role": "user", "content": [{"type": "image_url"}]}])",
             "messages[0].content[0].type must be"},
+           {R"("reasoning_effort": "some")", "reasoning_effort must be one of none, minimal"},
+           {R"("max_tokens": 0)", "max_tokens must be"},
            {R"("top_logprobs": 2)", "top_logprobs needs logprobs"},
            {R"("continue_final_message": true, "add_generation_prompt": true)", "cannot go with"},
            {R"("chat_template_kwargs": {"messages": []})", "chat_template_kwargs.messages"},
@@ -223,7 +259,7 @@ BOOST_AUTO_TEST_CASE(EarlierToolCallsReachTheTemplateAsItExpectsThem) {
   model.style.template_has_tools = true;
   model.chat_template.emplace(
       "{% if 'tool_calls' in messages[0] %}"
-      "{{ messages[0].tool_calls[0].function.arguments.x }}{% endif %}.");
+      "{{ messages[0].tool_calls[0].function.arguments }}{% endif %}.");
   const auto render = [&](const std::string& calls) {
     return PromptText(Read(Endpoint::kChat,
                            R"("messages": [{"role": "assistant", "tool_calls": )" + calls + "}]",
@@ -231,9 +267,9 @@ BOOST_AUTO_TEST_CASE(EarlierToolCallsReachTheTemplateAsItExpectsThem) {
   };
   BOOST_TEST(render("null") == ".");
   BOOST_TEST(render("[]") == ".");
-  BOOST_TEST(render(R"([{"function": {"name": "f", "arguments": "{\"x\": 5}"}}])") == "5.");
-  test::CheckError([&] { render(R"([{"function": {"name": "f", "arguments": "{"}}])"); },
-                   {"messages[0].tool_calls[0].function.arguments"});
+  BOOST_TEST(render(R"([{"function": {"name": "f", "arguments": "{\"x\": 5}"}}])") == "{'x': 5}.");
+  BOOST_TEST(render(R"([{"function": {"name": "f", "arguments": "{"}}])") ==
+             "{'invalid_arguments': '{'}.");
 }
 
 BOOST_AUTO_TEST_CASE(ChatWithoutATemplateNamesTheFlag) {

@@ -125,6 +125,42 @@ BOOST_AUTO_TEST_CASE(CallsAndThinkingReachTheResponse) {
                  "/message/content") == call.c_str());
 }
 
+BOOST_AUTO_TEST_CASE(TheOlderFunctionsGetTheOlderAnswer) {
+  const json::value whole = Respond(R"("tools": null, "functions": [{"name": "g"}])",
+                                    {R"(<tool_call>{"name": "g"}</tool_call>)"})[0];
+  BOOST_TEST(whole.at("finish_reason") == "function_call");
+  BOOST_TEST(whole.at_pointer("/message/function_call/name") == "g");
+  const std::string named = R"("tools": null, "functions": [{"name": "f"}, {"name": "g"}],
+                               "function_call": {"name": "g"})";
+  BOOST_TEST(Chat(named).grammar->tools.at(0).name == "g");
+}
+
+BOOST_AUTO_TEST_CASE(AllowedToolsNarrowTheCallsAndNotThePrompt) {
+  const auto allowing = [](const std::string& mode) {
+    return R"("tools": [{"function": {"name": "f"}}, {"function": {"name": "g"}}],
+              "tool_choice": {"type": "allowed_tools", "allowed_tools": {
+                  "tools": [{"type": "function", "function": {"name": "g"}}], "mode": ")" +
+           mode + "\"}}";
+  };
+  BOOST_TEST(PromptOf(allowing("auto")).find(R"({"name": "f"})") != std::string::npos);
+  BOOST_TEST(*Chat(allowing("auto")).response.message.calls->names == std::set<std::string>{"g"});
+  BOOST_TEST(Chat(allowing("required")).grammar->tools.size() == 1);
+}
+
+BOOST_AUTO_TEST_CASE(ASchemaIsFoundWhereverServersTakeIt) {
+  for (const char* members :
+       {R"("response_format": {"type": "json_object", "schema": {"const": 1}})",
+        R"("response_format": {"type": "json_schema", "schema": {"const": 1}})",
+        R"("response_format": {"type": "json_object", "value": {"const": 1}})",
+        R"("response_format": {"type": "json_object", "json_schema": {"schema": {"const": 1}}})",
+        R"("json_schema": {"const": 1})"}) {
+    BOOST_TEST(*Chat(members).grammar->json == json::parse(R"({"const": 1})"), members);
+  }
+  const std::string format = R"("response_format": {"type": "json_schema", "json_schema": )";
+  BOOST_TEST(Chat(format + R"({"name": "x"}})").grammar->json->at("type") == "object");
+  test::CheckError([&] { Chat(format + R"({"type": "array"}})"); }, {"schema is required"});
+}
+
 BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
   for (const auto& refusal : std::initializer_list<std::pair<std::string, std::string_view>>{
            {R"("tools": [{"type": "custom"}])", "tools[0].type must be"},

@@ -57,6 +57,28 @@ BOOST_AUTO_TEST_CASE(AStopStringWithinMinTokensIsPassedOver) {
   BOOST_TEST(MakeDecoder({"ab"}, {.min_tokens = 2}).Push(progress).text == "ab-");
 }
 
+BOOST_AUTO_TEST_CASE(StopStringsApplyToWhatFollowsTheThought) {
+  const auto text_of = [](Thinking thinking, const std::string& stop, std::string_view text) {
+    return MakeDecoder({stop}, {.thinking = thinking})
+        .Push({.tokens = Bytes(text), .end = EndReason::kLength})
+        .text;
+  };
+  BOOST_TEST(text_of(Thinking::kBegun, "x", "axb</think>cxd") == "axb</think>c");
+  BOOST_TEST(text_of(Thinking::kBegun, "x", "never closed x.") == "never closed x.");
+  BOOST_TEST(text_of(Thinking::kOptional, "\n", "<think>\n</think>\n\na\nb") ==
+             "<think>\n</think>\n\na");
+  BOOST_TEST(text_of(Thinking::kOptional, "t", "<think></think>at") == "<think></think>a");
+  BOOST_TEST(text_of(Thinking::kOptional, "t", "<thin>") == "<");
+  BOOST_TEST(text_of(Thinking::kOptional, "t", "<thin") == "<");
+  BOOST_TEST(text_of(Thinking::kBegun, "</think>", "a</think>b") == "a");
+}
+
+BOOST_AUTO_TEST_CASE(TheTokensOfAThoughtAreCounted) {
+  AnswerDecoder decoder = MakeDecoder({}, {.thinking = Thinking::kBegun});
+  decoder.Push({.tokens = Bytes("ab</think>cde"), .end = EndReason::kLength});
+  BOOST_TEST(decoder.Counts().reasoning_tokens == 10);
+}
+
 BOOST_AUTO_TEST_CASE(ACharacterIsHeldUntilItIsWholeOrTheAnswerEnds) {
   AnswerDecoder decoder = MakeDecoder({});
   BOOST_TEST(decoder.Push({.tokens = Bytes("x\xE9\xAC")}).text == "x");

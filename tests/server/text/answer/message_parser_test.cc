@@ -64,20 +64,29 @@ BOOST_AUTO_TEST_CASE(HermesCalls) {
   Check(hermes,
         "<think><tool_call></think>\n\nLet me see.\n<tool_call>\n"
         R"({"name": "f", "arguments": {"a": [1.50, "}\"</tool_call>\\"]}})"
-        "\n</tool_call>\n<tool_call>{\"name\":\"h\"}</tool_call>\n",
+        "\n</tool_call>\n<tool_call>{\"name\":\"g\"}</tool_call>\n",
         {"<tool_call>",
          "Let me see.",
-         {{"f", R"({"a": [1.50, "}\"</tool_call>\\"]})"}, {"h", "{}"}}});
+         {{"f", R"({"a": [1.50, "}\"</tool_call>\\"]})"}, {"g", "{}"}}});
   Check(hermes, R"(<tool_call>{"arguments": "{\"a\": 1}", "name": "f"})",
         {.calls = {{"f", R"({"a": 1})"}}});
   Check(hermes, R"(So. <tool_call>{"name": "f"}</tool_call> Done. )",
         {"", "So.\nDone. ", {{"f", "{}"}}});
 }
 
+BOOST_AUTO_TEST_CASE(CallsEndAThoughtOnlyIfNothingElseDoes) {
+  const MessageOptions hermes = Calls(CallForm::kHermes, Thinking::kBegun);
+  const std::string call = R"(<tool_call>{"name": "f"}</tool_call>)";
+  Check(hermes, "So. " + call + "\n", {"So. ", "", {{"f", "{}"}}});
+  Check(hermes, "So. " + call + "</think>No.", {"So. " + call, "No."});
+  Check(hermes, "So. " + call + " Or", {"So. " + call + " Or"});
+}
+
 BOOST_AUTO_TEST_CASE(WhatIsNoCallIsKeptAsContent) {
   for (const char* text : {"a <tool", "Use <tool_call> tags. ", R"(<tool_call>{"name": "f", "argu)",
                            R"(x <tool_call>{"name": f}</tool_call>)", R"(<tool_call>{"name": 1})",
-                           R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)"}) {
+                           R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)",
+                           R"(<tool_call>{"name": "delete_all", "arguments": {}}</tool_call>)"}) {
     CheckIsContent(Calls(CallForm::kHermes), text);
   }
   for (const char* text : {R"({"name": "Ada", "parameters": {}})", R"( {"name": "f"} )", "{ x", " ",

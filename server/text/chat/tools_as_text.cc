@@ -1,7 +1,8 @@
-#include "server/api/openai/tools_as_text.h"
+#include "server/text/chat/tools_as_text.h"
 
 #include <boost/json/value.hpp>
 
+#include "server/text/chat/repairs.h"
 #include "server/text/chat_template/chat_template.h"
 
 namespace outrider {
@@ -31,19 +32,13 @@ std::string Offer(const json::array& tools, CallForm form) {
          Call("NAME", "ARGUMENTS", form);
 }
 
-void AppendLine(json::object& message, std::string_view line, std::string_view separator = "\n") {
-  json::string& content = message["content"].as_string();
-  if (!content.empty()) content += separator;
-  content += line;
-}
-
-void WriteCalls(json::object& message, CallForm form) {
-  if (!message.contains("tool_calls")) return;
-  const json::array calls = message["tool_calls"].as_array();
-  message.erase("tool_calls");
+void WriteCalls(json::value& message, CallForm form) {
+  if (!message.as_object().contains("tool_calls")) return;
+  const json::array calls = message.at("tool_calls").as_array();
+  message.as_object().erase("tool_calls");
   for (const json::value& call : calls) {
     const json::value& function = call.at("function");
-    AppendLine(message, Call(Spaced(function.at("name")), Spaced(function.at("arguments")), form),
+    AppendText(message, Call(Spaced(function.at("name")), Spaced(function.at("arguments")), form),
                form == CallForm::kLlama && &call != calls.begin() ? "; " : "\n");
   }
 }
@@ -56,12 +51,11 @@ json::array WithToolsAsText(const json::array& messages, const json::array& tool
   for (const json::value& given : messages) {
     const bool is_result = given.at("role") == "tool";
     if (!is_result) {
-      WriteCalls(plain.emplace_back(given).as_object(), form);
+      WriteCalls(plain.emplace_back(given), form);
     } else {
       if (!after_result) plain.emplace_back(json::object{{"role", "user"}, {"content", ""}});
-      AppendLine(plain.back().as_object(), "<tool_response>\n" +
-                                               std::string(given.at("content").as_string()) +
-                                               "\n</tool_response>");
+      const std::string result(given.at("content").as_string());
+      AppendText(plain.back(), "<tool_response>\n" + result + "\n</tool_response>", "\n");
     }
     after_result = is_result;
   }
@@ -69,7 +63,7 @@ json::array WithToolsAsText(const json::array& messages, const json::array& tool
   if (plain.front().at("role") != "system") {
     plain.insert(plain.begin(), json::object{{"role", "system"}, {"content", ""}});
   }
-  AppendLine(plain.front().as_object(), Offer(tools, form), "\n\n");
+  AppendText(plain.front(), Offer(tools, form));
   return plain;
 }
 

@@ -1,0 +1,108 @@
+#include "server/text/chat/chat.h"
+
+#include <fmt/core.h>
+
+#include <bitset>
+#include <boost/json/value.hpp>
+#include <optional>
+
+#include "outrider/error.h"
+#include "server/text/chat/marked_chat.h"
+#include "server/text/chat/repairs.h"
+#include "server/text/chat/tools_as_text.h"
+
+namespace outrider {
+namespace {
+
+namespace json = boost::json;
+
+// From the one that changes a prompt most.
+enum Repair : size_t {
+  kToolsAsText,
+  kSystemAsUser,
+  kAlternatingTurns,
+  kOneCallInATurn,
+  kTextApartFromCalls,
+  kOneSystemMessage,
+  kNamesAsText,
+  kRepairCount
+};
+using Repairs = std::bitset<kRepairCount>;
+
+json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
+  json::array& messages = chat.messages;
+  const auto apply = [&](Repair repair, json::array (*function)(json::array)) {
+    if (repairs[repair]) messages = function(std::move(messages));
+  };
+  apply(kNamesAsText, WithNamesAsText);
+  apply(kOneSystemMessage, WithOneSystemMessage);
+  if (repairs[kToolsAsText] || !style.template_has_tools) {
+    messages = WithToolsAsText(messages, chat.tools, style.call_form);
+  } else if (!chat.tools.empty()) {
+    chat.variables["tools"] = std::move(chat.tools);
+  }
+  apply(kTextApartFromCalls, WithTextApartFromCalls);
+  apply(kOneCallInATurn, WithOneCallInATurn);
+  apply(kSystemAsUser, WithSystemAsUser);
+  apply(kAlternatingTurns, WithAlternatingTurns);
+  if (style.template_needs_parts) {
+    for (json::value& message : messages) {
+      json::object part = {{"type", "text"}, {"text", message.at("content")}};
+      message.at("content").emplace_array().emplace_back(std::move(part));
+    }
+  }
+  chat.variables["messages"] = std::move(messages);
+  return std::move(chat.variables);
+}
+
+// No trial can tell these: a template may write any role, and may drop earlier thoughts on purpose.
+void UseTheTemplatesWords(Chat& chat, const ChatStyle& style) {
+  for (json::value& item : chat.messages) {
+    json::object& message = item.as_object();
+    if (message["role"] == "developer" && !style.template_has_developer) message["role"] = "system";
+    if (!message.contains("reasoning_content")) continue;
+    const std::string thought(message["reasoning_content"].as_string());
+    if (style.template_has_reasoning) {
+      message["reasoning"] = thought;
+    } else {
+      message["content"].as_string().insert(
+          0, fmt::format("{}{}{}\n\n", kThinkBegin, thought, kThinkEnd));
+      message.erase("reasoning_content");
+    }
+  }
+}
+
+// As few as bring all of the chat through.
+Repairs FindRepairs(const Chat& chat, const ChatTemplate& chat_template, const ChatStyle& style) {
+  const MarkedChat marked(chat);
+  std::optional<std::string> missing;
+  const auto works = [&](Repairs repairs) {
+    try {
+      missing = marked.FindMissing(chat_template.Render(Repaired(marked.Get(), repairs, style)));
+      return !missing;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  Repairs repairs;
+  if (works(repairs)) return repairs;
+  if (!works(repairs.set())) {
+    // The template refuses marks, and has yet to give its word on the real text.
+    if (!missing) return {};
+    throw Error(*missing + " would not reach the model, since the chat template leaves it out");
+  }
+  for (size_t repair = 0; repair < kRepairCount; ++repair) {
+    if (!works(repairs.reset(repair))) repairs.set(repair);
+  }
+  return repairs;
+}
+
+}  // namespace
+
+json::object FitChat(Chat chat, const ChatTemplate& chat_template, const ChatStyle& style) {
+  UseTheTemplatesWords(chat, style);
+  const Repairs repairs = FindRepairs(chat, chat_template, style);
+  return Repaired(std::move(chat), repairs, style);
+}
+
+}  // namespace outrider

@@ -1,0 +1,122 @@
+#include "server/text/chat/repairs.h"
+
+#include <boost/json/value.hpp>
+
+namespace outrider {
+namespace {
+
+namespace json = boost::json;
+
+bool HasRole(const json::value& message, std::string_view role) {
+  return message.at("role").as_string() == role;
+}
+
+bool SetsRules(const json::value& message) {
+  return HasRole(message, "system") || HasRole(message, "developer");
+}
+
+bool HasCalls(const json::value& message) { return message.as_object().contains("tool_calls"); }
+
+const json::string& TextOf(const json::value& message) { return message.at("content").as_string(); }
+
+json::value Silent(std::string_view role) { return json::object{{"role", role}, {"content", ""}}; }
+
+}  // namespace
+
+void AppendText(json::value& message, std::string_view text, std::string_view separator) {
+  json::string& content = message.at("content").as_string();
+  if (!content.empty() && !text.empty()) content += separator;
+  content += text;
+}
+
+json::array WithNamesAsText(json::array messages) {
+  for (json::value& message : messages) {
+    json::object& members = message.as_object();
+    if (!members.contains("name") || HasRole(message, "assistant") || HasRole(message, "tool")) {
+      continue;
+    }
+    members["content"].as_string().insert(0, ": ").insert(0, members["name"].as_string());
+    members.erase("name");
+  }
+  return messages;
+}
+
+json::array WithOneSystemMessage(json::array messages) {
+  json::array out(1, Silent("system"));
+  for (json::value& message : messages) {
+    if (SetsRules(message)) {
+      AppendText(out.front(), TextOf(message));
+    } else {
+      out.push_back(std::move(message));
+    }
+  }
+  if (out.size() > messages.size()) out.erase(out.begin());
+  return out;
+}
+
+json::array WithTextApartFromCalls(json::array messages) {
+  json::array out;
+  for (json::value& message : messages) {
+    if (!HasCalls(message) || TextOf(message).empty()) {
+      out.push_back(std::move(message));
+      continue;
+    }
+    json::value calls = Silent("assistant");
+    calls.as_object()["tool_calls"] = std::move(message.at("tool_calls"));
+    message.as_object().erase("tool_calls");
+    out.push_back(std::move(message));
+    out.push_back(std::move(calls));
+  }
+  return out;
+}
+
+json::array WithOneCallInATurn(json::array messages) {
+  json::array out;
+  for (auto next = messages.begin(); next != messages.end();) {
+    json::value turn = std::move(*next++);
+    if (!HasCalls(turn)) {
+      out.push_back(std::move(turn));
+      continue;
+    }
+    json::array calls = std::move(turn.at("tool_calls").as_array());
+    for (json::value& call : calls) {
+      turn.as_object()["tool_calls"].emplace_array().push_back(std::move(call));
+      out.push_back(std::exchange(turn, Silent("assistant")));
+      if (next != messages.end() && HasRole(*next, "tool")) out.push_back(std::move(*next++));
+    }
+  }
+  return out;
+}
+
+json::array WithSystemAsUser(json::array messages) {
+  json::array out;
+  bool after_system = false;
+  for (json::value& message : messages) {
+    const bool is_system = SetsRules(message);
+    if (is_system) message.at("role") = "user";
+    if (after_system && HasRole(message, "user")) {
+      AppendText(out.back(), TextOf(message));
+    } else {
+      out.push_back(std::move(message));
+    }
+    after_system = is_system;
+  }
+  return out;
+}
+
+json::array WithAlternatingTurns(json::array messages) {
+  json::array out;
+  for (json::value& message : messages) {
+    const bool opens = out.empty() || HasRole(out.back(), "system");
+    if (opens && HasRole(message, "assistant")) out.push_back(Silent("user"));
+    if (!out.empty() && out.back().at("role") == message.at("role") && !HasRole(message, "tool") &&
+        !HasCalls(message) && !HasCalls(out.back())) {
+      AppendText(out.back(), TextOf(message));
+    } else {
+      out.push_back(std::move(message));
+    }
+  }
+  return out;
+}
+
+}  // namespace outrider

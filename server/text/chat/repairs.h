@@ -1,0 +1,28 @@
+// Ways to say the same chat more plainly, for a template that refuses it or leaves part of it out.
+//
+// Each message must be an object, with a string as its `role` and its `content`. Any `tool_calls`
+// is an array that is not empty, and the results that follow it are in the same order.
+#pragma once
+
+#include <boost/json/array.hpp>
+
+namespace outrider {
+
+// A user's or a system message's `name` goes before its text.
+boost::json::array WithNamesAsText(boost::json::array messages);
+// The system and developer messages become one, at the start.
+boost::json::array WithOneSystemMessage(boost::json::array messages);
+// Text beside calls gets a turn of its own, before them.
+boost::json::array WithTextApartFromCalls(boost::json::array messages);
+// Each call gets a turn of its own, with its result after it.
+boost::json::array WithOneCallInATurn(boost::json::array messages);
+// A system message begins the user's next one.
+boost::json::array WithSystemAsUser(boost::json::array messages);
+// The user speaks first, and one speaker's messages in a row become one.
+boost::json::array WithAlternatingTurns(boost::json::array messages);
+
+// Adds a paragraph to a message's content.
+void AppendText(boost::json::value& message, std::string_view text,
+                std::string_view separator = "\n\n");
+
+}  // namespace outrider

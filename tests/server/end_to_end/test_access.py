@@ -1,0 +1,33 @@
+"""Who may call the server, and what one caller can learn of another."""
+
+import openai
+import pytest
+
+from support.server import Server
+
+PROMPT = "a secret that fills more than one page of sixteen tokens"
+ALLOWED, FOREIGN = "https://a.example", "https://b.example"
+
+
+def complete(server, key="none", **headers):
+    client = server.client.with_options(api_key=key)
+    request = {"model": server.model, "prompt": PROMPT, "max_tokens": 1}
+    return client.completions.create(**request, extra_headers=headers)
+
+
+def test_keys_share_no_cache_and_no_count(build_dir, tiny):
+    with Server(build_dir, *tiny, "--api-key", "one", "two", api_key="one") as server:
+        answers = [complete(server, key) for key in ("one", "one", "two", "two")]
+        # Whatever brings a key is no page that was not let in.
+        assert complete(server, "one", Origin=FOREIGN).choices
+    cached = [answer.usage.prompt_tokens_details.cached_tokens for answer in answers]
+    assert cached == [0, 48, 0, 48]
+    assert len({answer.id[:-4] for answer in answers}) == 4
+
+
+@pytest.mark.parametrize("origin", [FOREIGN, "null", f"{ALLOWED}.b.example"])
+def test_a_foreign_page_cannot_run_a_request(build_dir, tiny, origin):
+    with Server(build_dir, *tiny, "--allowed-origins", ALLOWED) as server:
+        assert complete(server, Origin=ALLOWED).choices
+        with pytest.raises(openai.PermissionDeniedError, match="--allowed-origins"):
+            complete(server, **{"Origin": origin, "Content-Type": "text/plain"})
