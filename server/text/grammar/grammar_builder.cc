@@ -3,16 +3,16 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include <boost/json/serialize.hpp>
 #include <map>
 
-#include "server/text/grammar/patterns.h"
+#include "server/text/grammar/rules.h"
 #include "server/text/grammar/schema_rewriter.h"
 
 namespace outrider {
 namespace {
 
 namespace json = boost::json;
+using schema::Literal;
 using xgrammar::Grammar;
 
 // XGrammar only warns of what it leaves unenforced. While a grammar is built, that goes here.
@@ -34,18 +34,12 @@ auto For(const std::string& field, const Build& build, const std::string& where 
   }
 }
 
-// JSON's escapes are EBNF's too.
-std::string Literal(std::string_view text) { return json::serialize(json::string(text)); }
-
 Grammar Content(const GrammarSpec& spec) {
   if (spec.json) {
     schema::Rewriter rewriter;
     return Grammar::FromEBNF(rewriter.Finish(rewriter.Add(*spec.json)));
   }
-  if (spec.regex) {
-    schema::RegexLength(*spec.regex);  // Refuses one that is too large.
-    return Grammar::FromRegex(*spec.regex);
-  }
+  if (spec.regex) return Grammar::FromEBNF(schema::RegexGrammar(*spec.regex));
   std::vector<std::string> literals;
   literals.reserve(spec.choices.size());
   for (const std::string& choice : spec.choices) literals.push_back(Literal(choice));

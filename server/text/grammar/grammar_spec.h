@@ -22,9 +22,12 @@ inline constexpr size_t kMaxEnumValues = 4096;
 inline constexpr size_t kMaxRegexBytes = 2048;
 // Of a property's name, a choice, or an enum's value as JSON.
 inline constexpr size_t kMaxLiteralBytes = 4096;
-// What must be counted takes states of its own. This is for the sum of every minLength and
-// multipleOf, and of the lengths of regular expressions with their repeats written out.
-inline constexpr int64_t kMaxCounted = 4096;
+// Of the automata for strings, numbers and sets. A state is wide if it allows more than
+// kNarrowCharacters.
+inline constexpr int64_t kMaxStates = 32768;
+inline constexpr int64_t kMaxWideStates = 4608;
+inline constexpr size_t kNarrowCharacters = 32;
+inline constexpr int64_t kMaxAutomatonSteps = 64 << 20;
 // For the least size of an array or an object.
 inline constexpr int64_t kMaxLeastCount = 4096;
 // Bytes that are copied and values that are compared while schemas are merged.

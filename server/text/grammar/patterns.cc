@@ -2,104 +2,195 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <boost/algorithm/string/replace.hpp>
-#include <vector>
-
-#include "server/text/grammar/grammar_spec.h"
-#include "server/text/tokenizer/utf8.h"
+#include <array>
+#include <map>
+#include <utility>
 
 namespace outrider::schema {
 namespace {
 
-struct Anchored {
-  explicit Anchored(std::string_view pattern)
-      : begins(pattern.starts_with('^')),
-        ends(pattern.ends_with('$') && !pattern.ends_with("\\$")),
-        body(pattern.substr(begins ? 1 : 0, pattern.size() - (begins ? 1 : 0) - (ends ? 1 : 0))) {}
+// Libraries put these into schemas on their own, so their users cannot take the lookahead out.
+// They are zod's e-mail address and Pydantic's Decimal, each with an equal pattern that has none.
+constexpr std::pair<std::string_view, std::string_view> kLibraryPatterns[] = {
+    {R"(^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$)",
+     R"(^([\w'+-]+\.)*[\w'+-]*[\w+-]@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z]{2,}$)"},
+    {R"(^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$)", R"(^[+-]?(\d+\.?\d*|\.\d+)$)"}};
 
-  bool begins;
-  bool ends;
-  std::string_view body;
+// What lies on one side of a place in a text. Dialects disagree on whether a character beyond ASCII
+// is part of a word.
+enum Side { kWordCharacter, kOtherAscii, kBeyondAscii, kNoCharacter };
+using Sides = unsigned;
+constexpr Sides kAnySide = 15;
+
+// Writes an expression out as steps, as Thompson did, and then drops those that read nothing.
+class PatternCompiler {
+ public:
+  PatternCompiler(Dialects dialects, Effort& effort) : dialects_(dialects), effort_(effort) {}
+
+  Automaton Compile(const Expression& expression) {
+    tells_sides_ = expression.Holds(kWordBoundary);
+    const int first = Write(expression, Add({}));
+    visits_.resize(steps_.size());
+    for (int state = StateAt(first, kNoCharacter); state < result_.Size(); ++state) Follow(state);
+    return Simplified(std::move(result_), effort_);
+  }
+
+ private:
+  using enum Expression::Kind;
+
+  // Step 0 ends the match.
+  struct Step {
+    // A character or an assertion. Null for a fork.
+    const Expression* test = nullptr;
+    std::vector<int> next;
+  };
+  struct Visit {
+    int state = -1;
+    Sides sides = 0;
+  };
+
+  int Add(Step step) {
+    if (std::ssize(steps_) == 4 * kMaxStates) {
+      throw Unenforceable("it is too long with its repeats written out: use smaller counts");
+    }
+    effort_.Spend(1);
+    steps_.push_back(std::move(step));
+    return static_cast<int>(steps_.size()) - 1;
+  }
+
+  // Returns its first step.
+  int Write(const Expression& expression, int next) {
+    const std::vector<Expression>& parts = expression.parts;
+    if (expression.kind == kRepeat) return WriteRepeat(expression, next);
+    if (expression.kind == kSequence) {
+      for (size_t i = parts.size(); i > 0; --i) next = Write(parts[i - 1], next);
+      return next;
+    }
+    if (expression.kind != kChoice) return Add({&expression, {next}});
+    Step fork;
+    for (const Expression& part : parts) fork.next.push_back(Write(part, next));
+    return Add(std::move(fork));
+  }
+
+  int WriteRepeat(const Expression& repeat, int after) {
+    const auto once = [&](int next) {
+      effort_.Spend(1 + repeat.parts.front().parts.size());
+      return Write(repeat.parts.front(), next);
+    };
+    int next = after;
+    int needed = repeat.least;
+    if (repeat.most) {
+      for (int count = needed; count < *repeat.most; ++count) {
+        next = Add({.next = {once(next), after}});
+      }
+    } else {
+      const int loop = Add({});
+      const int body = once(loop);
+      steps_[loop].next = {body, after};
+      next = needed-- > 0 ? body : loop;
+    }
+    for (; needed > 0; --needed) next = once(next);
+    return next;
+  }
+
+  int StateAt(int step, Side before) {
+    const auto [entry, is_new] = states_.try_emplace({step, before}, result_.Size());
+    if (is_new) {
+      result_.AddState(false);
+      places_.emplace_back(step, before);
+    }
+    return entry->second;
+  }
+
+  // What may come next, if an assertion is to hold.
+  Sides Allowed(Expression::Kind assertion, Side before) const {
+    if (assertion == kBegin) return before == kNoCharacter ? kAnySide : 0;
+    if (assertion == kEnd) return 1 << kNoCharacter;
+    const Sides doubtful = dialects_ == Dialects::kAny ? kAnySide : 0;
+    if (before == kBeyondAscii) return doubtful;
+    return (doubtful & 1 << kBeyondAscii) |
+           (before == kWordCharacter ? 1 << kOtherAscii | 1 << kNoCharacter : 1 << kWordCharacter);
+  }
+
+  void Follow(int state) {
+    const auto [first, before] = places_[state];
+    std::vector<std::pair<int, Sides>> pending = {{first, kAnySide}};
+    while (!pending.empty()) {
+      auto [index, sides] = pending.back();
+      pending.pop_back();
+      effort_.Spend(1);
+      Visit& visit = visits_[index];
+      if (visit.state != state) visit = {state};
+      sides &= ~visit.sides;
+      visit.sides |= sides;
+      if (sides == 0) continue;
+      if (index == 0 && (sides & 1 << kNoCharacter) != 0) result_.states[state].accepts = true;
+      const Step& step = steps_[index];
+      if (step.test != nullptr && step.test->kind == kCharacter) {
+        Read(state, step, sides);
+        continue;
+      }
+      if (step.test != nullptr) sides &= Allowed(step.test->kind, before);
+      for (const int next : step.next) pending.emplace_back(next, sides);
+    }
+  }
+
+  void Read(int state, const Step& step, Sides sides) {
+    static const std::array by_side = {WordCharacters(), CharacterSet(0, 0x7F) & ~WordCharacters(),
+                                       ~CharacterSet(0, 0x7F)};
+    const CharacterSet& characters = step.test->characters;
+    for (const Side side : {kWordCharacter, kOtherAscii, kBeyondAscii}) {
+      if ((sides & 1 << side) == 0 || (!tells_sides_ && side != kOtherAscii)) continue;
+      effort_.Spend(4 * characters.Ranges().size());
+      const int target = StateAt(step.next.front(), side);
+      result_.Connect(state, tells_sides_ ? characters & by_side[side] : characters, target);
+    }
+  }
+
+  const Dialects dialects_;
+  Effort& effort_;
+  // Without \b, one character is as good as another.
+  bool tells_sides_ = false;
+  std::vector<Step> steps_;
+  std::vector<Visit> visits_;
+  // A state is a step, and what was read before it.
+  Automaton result_;
+  std::vector<std::pair<int, Side>> places_;
+  std::map<std::pair<int, Side>, int> states_;
 };
+
+// In Python, $ also matches before a last newline.
+void AllowLastNewline(Expression& expression) {
+  for (Expression& part : expression.parts) AllowLastNewline(part);
+  if (expression.kind == Expression::Kind::kEnd) expression = ParsePattern("\n?$", Dialects::kAll);
+}
 
 }  // namespace
 
-int64_t RegexLength(std::string_view regex) {
-  if (regex.size() > kMaxRegexBytes) {
-    throw Error(fmt::format("a regular expression may have at most {} bytes", kMaxRegexBytes));
+Automaton PatternAutomaton(std::string_view pattern, Match match, Dialects dialects,
+                           Effort& effort) {
+  using enum Expression::Kind;
+  if (pattern.size() > kMaxRegexBytes) {
+    throw Unenforceable(
+        fmt::format("a regular expression may have at most {} bytes", kMaxRegexBytes));
   }
-  // The length so far of each open group, and of the last thing that a count would repeat.
-  std::vector<int64_t> groups = {0};
-  int64_t last = 0;
-  bool in_class = false;
-  for (size_t i = 0; i < regex.size(); ++i) {
-    const char letter = regex[i];
-    if (letter == '\\') {
-      const bool braced = regex.substr(++i).starts_with("u{");
-      if (braced) i = std::min(regex.find('}', i), regex.size());
-    }
-    if (in_class) {
-      in_class = letter != ']';
-    } else if (letter == '(') {
-      groups.push_back(0);
-    } else if (letter == ')' && groups.size() > 1) {
-      last = groups.back();
-      groups.pop_back();
-      groups.back() += last;
-    } else if (letter == '{') {
-      int64_t count = 1;
-      int64_t number = 0;
-      for (++i; i < regex.size() && regex[i] != '}'; ++i) {
-        const bool digit = regex[i] >= '0' && regex[i] <= '9';
-        number = digit ? std::min(10 * number + (regex[i] - '0'), kMaxCounted + 1) : 0;
-        count = std::max(count, number);
-      }
-      groups.back() += last * (count - 1);
-      last *= count;
-    } else {
-      in_class = letter == '[';
-      groups.back() += last = 1;
-    }
-    if (groups.back() > kMaxCounted || groups.size() > kMaxSchemaDepth) {
-      throw Error(
-          fmt::format("a regular expression may nest {} deep, and come to {} characters "
-                      "with its repeats written out",
-                      kMaxSchemaDepth, kMaxCounted));
-    }
+  for (const auto& [theirs, ours] : kLibraryPatterns) {
+    if (pattern == theirs) pattern = ours;
   }
-  return groups.front();
+  effort.Spend(64 * pattern.size());
+  Expression expression = ParsePattern(pattern, dialects);
+  if (dialects == Dialects::kAny) AllowLastNewline(expression);
+  const bool looks_whole = !pattern.empty() && expression.kind != kCharacter &&
+                           !expression.Holds(kBegin) && !expression.Holds(kEnd);
+  if (match == Match::kAnywhere || (match == Match::kAsMeant && !looks_whole)) {
+    const Expression anything = ParsePattern("[^]*", dialects);
+    expression = {.parts = {anything, expression, anything}};
+  }
+  return ExpressionAutomaton(expression, dialects, effort);
 }
 
-// The standard has a pattern match anywhere. One with no anchor is nearly always meant for the
-// whole string all the same, unless it is a single character.
-std::string WholeStringPattern(std::string_view pattern) {
-  auto [begins, ends, body] = Anchored(pattern);
-  const bool free_ends = !begins && !ends && RegexLength(body) <= 1;
-  std::string ascii;
-  while (!body.empty()) {
-    const auto [code, size] = utf8::First(body);
-    ascii += code >= ' ' && code <= '~' ? std::string(1, body.front())
-                                        : fmt::format("\\u{{{:x}}}", static_cast<uint32_t>(code));
-    body.remove_prefix(size);
-  }
-  const bool plain_alternatives =
-      ascii.find('(') == std::string::npos && ascii.find("\\$") == std::string::npos;
-  if (begins && ends && plain_alternatives) boost::replace_all(ascii, "$|^", "|");
-  if (free_ends) return ascii.empty() ? ".*" : ".*" + ascii + ".*";
-  if (begins == ends) return ascii;
-  return begins ? "(" + ascii + ").*" : ".*(" + ascii + ")";
-}
-
-std::optional<std::string> WithLengths(std::string_view pattern, int64_t least,
-                                       std::optional<int64_t> most) {
-  std::string_view body = Anchored(pattern).body;
-  if (!body.ends_with('+') && !body.ends_with('*')) return std::nullopt;
-  if (body.ends_with('+')) least = std::max<int64_t>(least, 1);
-  body.remove_suffix(1);
-  const bool is_class = body.starts_with('[') || body.starts_with('\\') || body == ".";
-  if (!is_class || body.ends_with('}') || RegexLength(body) != 1) return std::nullopt;
-  return fmt::format("^{}{{{},{}}}$", body, least, most ? std::to_string(*most) : "");
+Automaton ExpressionAutomaton(const Expression& expression, Dialects dialects, Effort& effort) {
+  return PatternCompiler(dialects, effort).Compile(expression);
 }
 
 }  // namespace outrider::schema

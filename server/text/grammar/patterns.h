@@ -1,21 +1,26 @@
-// Regular expressions on their way to XGrammar.
+// Regular expressions as automata.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
 #include <string_view>
+
+#include "server/text/grammar/automaton.h"
+#include "server/text/grammar/pattern_parser.h"
 
 namespace outrider::schema {
 
-// With its counted repeats written out. Throws Error if it is past the limits.
-int64_t RegexLength(std::string_view regex);
+enum class Match {
+  kWhole,
+  // As JSON Schema has it.
+  kAnywhere,
+  // One with no anchor is nearly always meant for the whole text, unless it is a single character.
+  kAsMeant,
+};
 
-// A schema's pattern as XGrammar takes it: in ASCII, and for the whole string.
-std::string WholeStringPattern(std::string_view pattern);
+// The texts that a client's pattern matches. Throws Unenforceable, also if it is too long.
+Automaton PatternAutomaton(std::string_view pattern, Match match, Dialects dialects,
+                           Effort& effort);
 
-// The pattern for strings of these lengths only, if it is one repeated class, as ^[a-z]+$ is.
-std::optional<std::string> WithLengths(std::string_view pattern, int64_t least,
-                                       std::optional<int64_t> most);
+// The same, for an expression of any size.
+Automaton ExpressionAutomaton(const Expression& expression, Dialects dialects, Effort& effort);
 
 }  // namespace outrider::schema

@@ -4,6 +4,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+
+#include "server/text/grammar/automaton.h"
+#include "server/text/grammar/schema_conditions.h"
 
 namespace outrider::schema {
 namespace {
@@ -26,7 +30,7 @@ bool ShareNoValue(const Node& first, const Node& second, Budget& budget) {
 // One of the ways in which a branch can be written, with the properties that it always has.
 struct Outline {
   Outline(Document& document, Node leaf, size_t index)
-      : node(std::move(leaf)), branch(index), required(node.Required()) {
+      : node(std::move(leaf)), branch(index), required(node.Texts("required")) {
     for (const std::string& name : node.AlwaysWritten()) {
       const json::value* schema = node.Object("properties").if_contains(name);
       written[name] = document.Resolve(document.Child(
@@ -45,9 +49,7 @@ struct Outline {
         return true;
     }
     const json::object& listed = node.Object("properties");
-    const json::value* others = node.Find("additionalProperties");
-    const bool closed =
-        !listed.empty() && !node.Has("enum") && (others == nullptr || *others == false);
+    const bool closed = !node.Has("enum") && !node.WritesOtherKeys();
     return closed && std::ranges::any_of(other.required, [&](const std::string& name) {
              return !listed.contains(name) && !written.contains(name);
            });
@@ -68,16 +70,39 @@ void AddOutlines(Document& document, const Node& branch, size_t index, std::vect
   for (const Node& inner : Branches(document, node)) AddOutlines(document, inner, index, out);
 }
 
-void RequireExclusive(Document& document, const Node& node, const std::vector<Node>& branches) {
+// Pairs of a branch and another that what is written for it may match too.
+std::set<std::pair<size_t, size_t>> Overlaps(Document& document,
+                                             const std::vector<Node>& branches) {
   std::vector<Outline> outlines;
   for (size_t i = 0; i < branches.size(); ++i) AddOutlines(document, branches[i], i, outlines);
+  std::set<std::pair<size_t, size_t>> overlaps;
   for (const Outline& one : outlines) {
     for (const Outline& other : outlines) {
       if (one.branch == other.branch || one.Excludes(other, document.GetBudget())) continue;
-      node.Refuse(
-          fmt::format("oneOf is not supported where its branches may overlap, as {} and {} "
-                      "may: use anyOf, or give each a required const property",
-                      one.branch, other.branch));
+      overlaps.emplace(one.branch, other.branch);
+    }
+  }
+  return overlaps;
+}
+
+// What keeps a branch from one rival changes what is written for it, so it is kept from them all.
+void KeepApart(Document& document, const Node& node, std::vector<Node>& branches) {
+  const json::array& schemas = node.Array("oneOf");
+  std::set<size_t> narrowed;
+  for (const auto& [one, rival] : Overlaps(document, branches)) {
+    if (!narrowed.insert(one).second) continue;
+    Node& branch = branches[one] = document.Resolve(branches[one]);
+    for (size_t other = 0; other < schemas.size(); ++other) {
+      if (other == one) continue;
+      try {
+        const json::value opposite = Opposite(document, node, schemas[other]);
+        document.Merge(branch, document.Read(opposite, branch.path, branch.depth));
+      } catch (const Unenforceable& problem) {
+        node.Refuse(fmt::format(
+            "oneOf cannot be enforced, since its branches {} and {} may overlap and {}: "
+            "use anyOf, or give each a required const property",
+            one, rival, problem.what()));
+      }
     }
   }
 }
@@ -91,7 +116,10 @@ std::vector<Node> Branches(Document& document, const Node& node) {
   rest.keywords.erase(keyword);
   std::vector<Node> branches;
   for (const json::value& schema : node.Array(keyword)) {
-    Node branch = document.Child(node, schema, fmt::format("{}/{}", keyword, branches.size()));
+    Node branch =
+        schema.is_object() && schema.get_object().contains(kDerived)
+            ? document.Read(schema, node.path, node.depth + 1)
+            : document.Child(node, schema, fmt::format("{}/{}", keyword, branches.size()));
     if (!rest.keywords.empty()) {
       const Node own = document.Resolve(std::move(branch));
       branch = {rest.keywords, own.path, own.depth};
@@ -99,7 +127,7 @@ std::vector<Node> Branches(Document& document, const Node& node) {
     }
     branches.push_back(std::move(branch));
   }
-  if (keyword == "oneOf") RequireExclusive(document, node, branches);
+  if (keyword == "oneOf") KeepApart(document, node, branches);
   return branches;
 }
 

@@ -6,8 +6,8 @@
 
 namespace outrider::schema {
 
-// The branches of a node's `anyOf` or `oneOf`, each with the node's other keywords. A grammar
-// cannot tell that only one branch matches, so a `oneOf` whose branches may overlap throws Error.
+// The branches of a node's `anyOf` or `oneOf`, each with the node's other keywords. Those of
+// a `oneOf` are narrowed until they cannot overlap. Throws Error where that fails.
 std::vector<Node> Branches(Document& document, const Node& node);
 
 }  // namespace outrider::schema

@@ -6,6 +6,9 @@
 #include <boost/json/serialize.hpp>
 #include <charconv>
 #include <cmath>
+#include <limits>
+
+#include "server/text/grammar/schema_conditions.h"
 
 namespace outrider::schema {
 namespace {
@@ -27,6 +30,18 @@ constexpr Name kKeywords[] = {{"type"},
                               {"allOf"},
                               {"anyOf"},
                               {"oneOf"},
+                              {"not"},
+                              {"if"},
+                              {"then"},
+                              {"else"},
+                              {kNotEnum},
+                              {kNotPattern, kString},
+                              {"uniqueItems", kArray},
+                              {"unevaluatedItems", kArray},
+                              {"unevaluatedProperties", kObject},
+                              {"dependencies", kObject},
+                              {"dependentRequired", kObject},
+                              {"dependentSchemas", kObject},
                               {"minimum", kNumber},
                               {"maximum", kNumber},
                               {"exclusiveMinimum", kNumber},
@@ -48,23 +63,16 @@ constexpr Name kKeywords[] = {{"type"},
                               {"minProperties", kObject},
                               {"maxProperties", kObject}};
 
-constexpr std::string_view kUnsupported[] = {
-    "not",          "if",       "dependencies",     "dependentRequired",     "dependentSchemas",
-    "uniqueItems",  "contains", "unevaluatedItems", "unevaluatedProperties", "$dynamicRef",
-    "$recursiveRef"};
+// With what to write instead.
+constexpr std::pair<std::string_view, std::string_view> kUnsupported[] = {
+    {"contains", "put that item in prefixItems, and set minItems"},
+    {"$dynamicRef", "use $ref"},
+    {"$recursiveRef", "use $ref"}};
 
 template <typename Names>
 const Name* FindName(const Names& names, std::string_view text) {
   const Name* name = std::ranges::find(names, text, &Name::text);
   return name == std::end(names) ? nullptr : name;
-}
-
-json::array NamesOf(Types types) {
-  json::array names;
-  for (const Name& name : kTypeNames) {
-    if ((types & name.types) == name.types) names.emplace_back(name.text);
-  }
-  return names;
 }
 
 std::string PercentDecoded(std::string_view text) {
@@ -80,49 +88,124 @@ std::string PercentDecoded(std::string_view text) {
   return decoded;
 }
 
-// Whether `open` lists something that `closed` would judge by its catch-all keyword.
-bool Reaches(const Node& closed, const Node& open) {
-  if (closed.Has("items") &&
-      open.Array("prefixItems").size() > closed.Array("prefixItems").size()) {
-    return true;
-  }
-  if (!closed.Has("additionalProperties") || *closed.Find("additionalProperties") == true) {
-    return false;
-  }
-  return open.Has("patternProperties") ||
-         std::ranges::any_of(open.Object("properties"), [&](const auto& property) {
-           return !closed.Object("properties").contains(property.key());
-         });
-}
-
 // Keeps the keywords that constrain, in the spelling of draft 2020-12.
 void ReadKeywords(const json::object& schema, Node& node) {
+  json::object& keywords = node.keywords;
   for (const auto& [keyword, value] : schema) {
-    if (FindName(kKeywords, keyword) != nullptr) node.keywords[keyword] = value;
-    if (std::ranges::count(kUnsupported, std::string_view(keyword)) == 0) continue;
-    if (keyword == "uniqueItems" && value == false) continue;
-    if (keyword == "not" && (value == true || value == json::object())) {
-      node.keywords = {{"enum", json::array()}};
-      return;
-    }
-    node.Refuse(fmt::format("the keyword {} is not supported", std::string_view(keyword)));
+    if (FindName(kKeywords, keyword) != nullptr) keywords[keyword] = value;
   }
-  if (const json::value* items = schema.if_contains("items");
-      items != nullptr && items->is_array()) {
+  for (const auto& [keyword, advice] : kUnsupported) {
+    if (!schema.contains(keyword)) continue;
+    node.Refuse(fmt::format("the keyword {} is not supported: {}", keyword, advice));
+  }
+  for (const std::string_view keyword : {"pattern", "format", "multipleOf"}) {
+    if (node.Has(keyword)) keywords[keyword] = json::array(1, schema.at(keyword));
+  }
+  if (node.Has("uniqueItems") && schema.at("uniqueItems") == false) keywords.erase("uniqueItems");
+  if (node.Has("items") && schema.at("items").is_array()) {
     if (node.Has("prefixItems")) node.Refuse("items must be one schema beside prefixItems");
-    node.keywords["prefixItems"] = *items;
-    node.keywords["items"] =
-        schema.contains("additionalItems") ? schema.at("additionalItems") : json::value(true);
+    keywords["prefixItems"] = schema.at("items");
+    keywords.erase("items");
+    if (schema.contains("additionalItems")) keywords["items"] = schema.at("additionalItems");
+  }
+  // Draft 4 has switches there.
+  for (const auto& [strict, bound] :
+       {std::pair{"exclusiveMinimum", "minimum"}, {"exclusiveMaximum", "maximum"}}) {
+    if (!node.Has(strict) || !schema.at(strict).is_bool()) continue;
+    keywords.erase(strict);
+    if (schema.at(strict) == true && node.Has(bound)) keywords[strict] = schema.at(bound);
+  }
+  // OpenAPI's way to add null to a type.
+  if (node.Has("type") && schema.contains("nullable") && schema.at("nullable") == true) {
+    keywords["type"] = NamesOf(node.AllowedTypes() | kNull);
   }
 }
 
-json::object Both(const json::value& first, const json::value& second) {
-  json::object both;
-  both["allOf"] = json::array{first, second};
-  return both;
+// Once all parts of a schema are merged, what is unevaluated is what its own keywords do not cover.
+void Cover(Node& node, std::string_view unevaluated, const json::value& schema) {
+  const std::string_view rest =
+      unevaluated == "unevaluatedItems" ? "items" : "additionalProperties";
+  if (schema == true || node.Has(rest)) return;
+  if (node.Has("anyOf") || node.Has("oneOf")) {
+    node.Refuse(fmt::format("{} cannot go with a choice or a condition: use {} in each branch",
+                            unevaluated, rest));
+  }
+  node.keywords[rest] = schema;
+}
+
+json::value Joined(const json::value& first, const json::value& second) {
+  if (first == true || second == false || first == second) return second;
+  if (second == true || first == false) return first;
+  return Both(first, second);
+}
+
+// What only one of them lists falls under the other's `additionalProperties`.
+json::object MergedProperties(const Node& first, const Node& second) {
+  json::object merged;
+  for (const auto& [one, other] : {std::pair{&first, &second}, {&second, &first}}) {
+    const json::value& others = OrTrue(other->Find("additionalProperties"));
+    const auto refuse_if = [&](bool patterned) {
+      if (!patterned || others == true) return;
+      first.Refuse(
+          "additionalProperties and patternProperties cannot be combined with another schema's "
+          "keywords for properties: write them in one schema");
+    };
+    refuse_if(one->Has("patternProperties"));
+    for (const auto& [name, schema] : one->Object("properties")) {
+      const json::value* theirs = other->Object("properties").if_contains(name);
+      refuse_if(theirs == nullptr && other->Has("patternProperties"));
+      merged.emplace(name, Joined(schema, theirs != nullptr ? *theirs : others));
+    }
+  }
+  return merged;
+}
+
+json::array MergedPrefix(const Node& first, const Node& second) {
+  const auto item = [](const Node& node, size_t index) -> const json::value& {
+    const json::array& listed = node.Array("prefixItems");
+    return index < listed.size() ? listed[index] : OrTrue(node.Find("items"));
+  };
+  json::array merged(
+      std::max(first.Array("prefixItems").size(), second.Array("prefixItems").size()));
+  for (size_t i = 0; i < merged.size(); ++i) merged[i] = Joined(item(first, i), item(second, i));
+  return merged;
 }
 
 }  // namespace
+
+json::array NamesOf(Types types) {
+  json::array names;
+  for (const Name& name : kTypeNames) {
+    if ((types & name.types) == name.types) names.emplace_back(name.text);
+  }
+  return names;
+}
+
+long double Exact(const json::value& number) {
+  static_assert(std::numeric_limits<long double>::digits >= 64);
+  if (number.is_double()) return number.get_double();
+  if (number.is_int64()) return number.get_int64();
+  return number.get_uint64();
+}
+
+bool MayBeRounded(const json::value& value) {
+  return value.is_double() && std::abs(value.get_double()) >= 0x1p63;
+}
+
+json::object Keyword(std::string_view name, json::value value) {
+  json::object schema;
+  schema[name] = std::move(value);
+  return schema;
+}
+
+json::object Both(const json::value& first, const json::value& second) {
+  return Keyword("allOf", json::array{first, second});
+}
+
+const json::value& OrTrue(const json::value* schema) {
+  static const json::value anything = true;
+  return schema != nullptr ? *schema : anything;
+}
 
 Types TypeOf(const json::value& value) {
   if (value.is_double())
@@ -133,9 +216,7 @@ Types TypeOf(const json::value& value) {
 }
 
 bool Equal(const json::value& left, const json::value& right) {
-  if (left.is_number() && right.is_number() && (left.is_double() || right.is_double())) {
-    return left.to_number<double>() == right.to_number<double>();
-  }
+  if (left.is_number() && right.is_number()) return Exact(left) == Exact(right);
   if (left.kind() != right.kind() || left.is_primitive()) return left == right;
   if (left.is_array()) return std::ranges::equal(left.get_array(), right.get_array(), Equal);
   const json::object& other = right.get_object();
@@ -180,24 +261,35 @@ std::optional<int64_t> Node::Count(std::string_view keyword) const {
   return static_cast<int64_t>(std::min(value->to_number<double>(), 1e9));
 }
 
-std::vector<std::string> Node::Required() const {
-  std::vector<std::string> names;
-  for (const json::value& name : Array("required")) {
-    if (!name.is_string()) Refuse("required must list strings");
-    names.emplace_back(name.get_string());
+std::vector<std::string> Node::Texts(std::string_view keyword) const {
+  std::vector<std::string> texts;
+  for (const json::value& text : Array(keyword)) {
+    if (!text.is_string()) {
+      Refuse(fmt::format("{} must {}", keyword,
+                         keyword == "required" ? "list strings" : "be a string"));
+    }
+    texts.emplace_back(text.get_string());
   }
-  return names;
+  return texts;
 }
 
 std::vector<std::string> Node::AlwaysWritten() const {
-  std::vector<std::string> names = Required();
-  if (Has("maxProperties")) return names;
+  std::vector<std::string> names = Texts("required");
+  if (Has("maxProperties") || Has("enum")) return names;
   for (const auto& [name, schema] : Object("properties")) {
     const json::object* keys = schema.if_object();
     if (keys == nullptr || !keys->contains("const") || !keys->contains("default")) continue;
     if (Equal(keys->at("const"), keys->at("default"))) names.emplace_back(name);
   }
   return names;
+}
+
+bool Node::WritesOtherKeys() const {
+  if (!Object("patternProperties").empty()) return true;
+  if (const json::value* others = Find("additionalProperties")) return *others != false;
+  const auto barred = [](const auto& property) { return property.value() == false; };
+  return Has("propertyNames") ||
+         (Array("required").empty() && std::ranges::all_of(Object("properties"), barred));
 }
 
 Types Node::AllowedTypes() const {
@@ -236,16 +328,7 @@ void Budget::SpendEnumValues(const Node& node, size_t values) {
     node.Refuse(fmt::format("there are more than {} values in enums", kMaxEnumValues));
 }
 
-void Budget::SpendCounted(const Node& node, int64_t count) {
-  counted_ -= count;
-  if (counted_ >= 0) return;
-  node.Refuse(
-      fmt::format("every minLength and multipleOf, and the patterns with their repeats written "
-                  "out, may add up to {}",
-                  kMaxCounted));
-}
-
-Node Document::Read(const json::value& schema, std::string path, int depth) {
+Node Document::Keywords(const json::value& schema, std::string path, int depth) {
   Node node = {.path = std::move(path), .depth = depth};
   if (depth > kMaxSchemaDepth) {
     node.Refuse(fmt::format("the schema is nested more than {} deep", kMaxSchemaDepth));
@@ -256,7 +339,16 @@ Node Document::Read(const json::value& schema, std::string path, int depth) {
   if (!schema.is_object()) node.Refuse("a schema must be an object, true or false");
   budget_.SpendWork(node, json::serialize(schema).size());
   ReadKeywords(schema.get_object(), node);
+  return node;
+}
 
+Node Document::Read(const json::value& schema, std::string path, int depth) {
+  Node node = Keywords(schema, std::move(path), depth);
+  json::object unevaluated;
+  for (const std::string_view keyword : {"unevaluatedItems", "unevaluatedProperties"}) {
+    if (node.Has(keyword)) unevaluated[keyword] = *node.Find(keyword);
+    node.keywords.erase(keyword);
+  }
   std::vector<Node> parts;
   if (const json::value* constant = node.Find("const")) {
     parts.push_back(node);
@@ -265,12 +357,17 @@ Node Document::Read(const json::value& schema, std::string path, int depth) {
   }
   for (const json::value& part : node.Array("allOf")) parts.push_back(Child(node, part, "allOf"));
   node.keywords.erase("allOf");
-  if (node.Has("$ref") && (node.keywords.size() > 1 || !parts.empty())) {
+  for (const json::value& condition : TakeConditions(*this, node)) {
+    parts.push_back(Read(condition, node.path, depth));
+  }
+  if (node.Has("$ref") && node.keywords.size() + parts.size() + unevaluated.size() > 1) {
     parts.insert(parts.begin(), Target(node, depth + 1));
     node.keywords.erase("$ref");
   }
-  if (parts.size() == 1 && node.keywords.empty()) return std::move(parts.front());
+  if (parts.size() == 1 && node.keywords.empty() && unevaluated.empty())
+    return std::move(parts.front());
   for (Node& part : parts) Merge(node, Resolve(std::move(part)));
+  for (const auto& [keyword, rest] : unevaluated) Cover(node, keyword, rest);
   return node;
 }
 
@@ -283,7 +380,7 @@ Node Document::Resolve(Node node) {
   return node;
 }
 
-Node Document::Target(const Node& reference, int depth) {
+const json::value& Document::Referent(const Node& reference) const {
   const std::string address = reference.String("$ref").value_or("");
   if (address != "#" && !address.starts_with("#/")) {
     reference.Refuse(
@@ -292,24 +389,37 @@ Node Document::Target(const Node& reference, int depth) {
   boost::system::error_code ignored;
   const json::value* target = root_.find_pointer(PercentDecoded(address.substr(1)), ignored);
   if (target == nullptr) reference.Refuse(fmt::format("$ref finds nothing at {}", address));
-  return Read(*target, address, depth);
+  return *target;
+}
+
+Node Document::Target(const Node& reference, int depth) {
+  return Read(Referent(reference), reference.String("$ref").value_or(""), depth);
 }
 
 void Document::Merge(Node& node, const Node& other) const {
   budget_.SpendWork(node, json::serialize(node.keywords).size());
-  if (Reaches(node, other) || Reaches(other, node)) {
-    node.Refuse("additionalProperties or items cannot be combined with a schema that lists more");
-  }
+  json::object properties = MergedProperties(node, other);
+  json::array prefix = MergedPrefix(node, other);
   for (const auto& [key, value] : other.keywords) {
     const std::string_view keyword = key;
     if (node.keywords.emplace(keyword, value).second || Equal(value, *node.Find(keyword))) continue;
+    if (keyword == "properties" || keyword == "prefixItems") continue;
     json::value& own = node.keywords[keyword];
     if (keyword == "type") {
       own = NamesOf(node.AllowedTypes() & other.AllowedTypes());
-    } else if (keyword == "required") {
-      json::array names = node.Array(keyword);
-      names.insert(names.end(), other.Array(keyword).begin(), other.Array(keyword).end());
-      own = std::move(names);
+    } else if (keyword == "required" || keyword == "pattern" || keyword == "format" ||
+               keyword == "multipleOf" || keyword == kNotEnum || keyword == kNotPattern) {
+      json::array all = node.Array(keyword);
+      all.insert(all.end(), other.Array(keyword).begin(), other.Array(keyword).end());
+      own = std::move(all);
+    } else if (keyword == "anyOf" || keyword == "oneOf") {
+      // The other's choice is made within each branch.
+      budget_.SpendWork(node, node.Array(keyword).size() * json::serialize(value).size());
+      for (json::value& branch : own.get_array()) {
+        const bool derived = branch.is_object() && branch.get_object().contains(kDerived);
+        branch = Both(branch, Keyword(keyword, value));
+        if (derived) branch.get_object()[kDerived] = true;
+      }
     } else if (keyword == "enum") {
       budget_.SpendWork(node, node.Array(keyword).size() * other.Array(keyword).size());
       json::array shared;
@@ -318,22 +428,24 @@ void Document::Merge(Node& node, const Node& other) const {
         if (std::ranges::any_of(other.Array(keyword), same)) shared.push_back(item);
       }
       own = std::move(shared);
-    } else if (keyword == "properties") {
-      json::object properties = node.Object(keyword);
-      for (const auto& [name, schema] : other.Object(keyword)) {
-        if (!properties.emplace(name, schema).second)
-          properties[name] = Both(properties[name], schema);
+    } else if (keyword == "items" || keyword == "additionalProperties" ||
+               keyword == "propertyNames") {
+      own = Joined(own, value);
+    } else if (keyword == "patternProperties") {
+      json::object patterns = node.Object(keyword);
+      for (const auto& [pattern, schema] : other.Object(keyword)) {
+        patterns[pattern] = Joined(OrTrue(node.Object(keyword).if_contains(pattern)), schema);
       }
-      own = std::move(properties);
-    } else if (keyword == "items" || keyword == "additionalProperties") {
-      own = Both(own, value);
-    } else if (own.is_number() && value.is_number() && keyword != "multipleOf") {
+      own = std::move(patterns);
+    } else if (own.is_number() && value.is_number()) {
       const bool is_lower = keyword.starts_with("min") || keyword == "exclusiveMinimum";
-      if ((value.to_number<double>() > own.to_number<double>()) == is_lower) own = value;
+      if ((Exact(value) > Exact(own)) == is_lower) own = value;
     } else {
-      node.Refuse(fmt::format("two different values of {} cannot be combined", keyword));
+      node.Refuse(fmt::format("{} has a value of the wrong type", keyword));
     }
   }
+  if (!properties.empty()) node.keywords["properties"] = std::move(properties);
+  if (!prefix.empty()) node.keywords["prefixItems"] = std::move(prefix);
 }
 
 }  // namespace outrider::schema

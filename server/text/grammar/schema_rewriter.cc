@@ -1,19 +1,22 @@
 #include "server/text/grammar/schema_rewriter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xgrammar/grammar.h>
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 
 #include "server/text/grammar/schema_choices.h"
-#include "server/text/grammar/schema_scalars.h"
+#include "server/text/grammar/schema_numbers.h"
+#include "server/text/grammar/schema_sets.h"
 
 namespace outrider::schema {
 namespace {
 
 constexpr std::string_view kDefinitions = "#/$defs/";
 constexpr size_t kMaxReferenceChain = 256;
+// Other keys must differ from the listed ones, which takes a wide state for each character.
+constexpr size_t kLongestKeyBesideOthers = 128;
 
 json::value AnyOf(const json::array& options) {
   json::array possible;
@@ -24,17 +27,54 @@ json::value AnyOf(const json::array& options) {
   return json::object{{"anyOf", std::move(possible)}};
 }
 
-const json::value& OrTrue(const json::value* schema) {
-  static const json::value anything = true;
-  return schema != nullptr ? *schema : anything;
+// XGrammar's would write half of a surrogate pair.
+std::string WithWholeEscapes(std::string ebnf) {
+  constexpr std::string_view kEscapes = R"ebnf(
+basic_escape ::= ["\\/bfnrt] | "u" ([0-9a-cA-CeEfF] hex | [dD] [0-7]) hex hex
+    | "u" [dD] [89abAB] hex hex "\\u" [dD] [c-fC-F] hex hex
+hex ::= [0-9a-fA-F])ebnf";
+  const size_t rule = ebnf.insert(0, "\n").find("\nbasic_escape ::=");
+  if (rule != std::string::npos) ebnf.replace(rule, ebnf.find('\n', rule + 1) - rule, kEscapes);
+  return ebnf;
 }
 
-// XGrammar keeps other keys from repeating a listed one only if that is ASCII with no escape, and
-// recurses for each of its bytes.
-bool IsPlainKey(std::string_view key) {
-  return key.size() <= 128 && std::ranges::all_of(key, [](char byte) {
-           return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
-         });
+// Copies the keywords for a least and a most count, and returns whether any count fits.
+bool CopyCounts(const Node& node, std::string_view least, std::string_view most,
+                json::object& out) {
+  const int64_t low = node.Count(least).value_or(0);
+  if (low > kMaxLeastCount) node.Refuse(fmt::format("{} may be at most {}", least, kMaxLeastCount));
+  if (low > 0) out[least] = low;
+  const std::optional<int64_t> high = node.Count(most);
+  if (high) out[most] = *high;
+  return low <= high.value_or(low);
+}
+
+// Returns whether any number of keys fits.
+bool LimitKeyCount(const Node& node, json::object& out) {
+  const Node written = {out};
+  const auto listed = std::ssize(written.Object("properties"));
+  const auto required = std::ssize(written.Array("required"));
+  const int64_t least = node.Count("minProperties").value_or(0);
+  // Other keys may repeat, and then count as one.
+  if (out["additionalProperties"] != false && least > required + 1) {
+    if (least > listed) {
+      node.Refuse(
+          "minProperties cannot count keys that are not listed: list them in properties, or use "
+          "an array of pairs with minItems");
+    }
+    out["additionalProperties"] = false;
+    out.erase("propertyNames");
+  }
+  const bool open = out["additionalProperties"] != false;
+  if ((!open && least > listed) || required > node.Count("maxProperties").value_or(required)) {
+    return false;
+  }
+  if (!open && node.Count("maxProperties") >= listed) out.erase("maxProperties");
+  const int64_t count = out.contains("maxProperties") ? *node.Count("maxProperties") : least;
+  if (listed * std::min(count, listed) > kMaxLeastCount) {
+    node.Refuse("minProperties and maxProperties cannot count so many properties: use required");
+  }
+  return true;
 }
 
 }  // namespace
@@ -43,17 +83,20 @@ json::value Rewriter::Add(const json::value& schema) {
   document_.emplace(schema, budget_);
   names_.clear();
   json::value root = Rewrite(document_->Read(schema, "#", 0));
-  if (root == false) throw Error("no value can fit the schema");
+  if (root == false) throw Error("no value can fit the schema, at " + impossible_at_);
   while (!pending_.empty()) {
     const auto [name, target] = std::move(pending_.back());
     pending_.pop_back();
     json::value definition = Rewrite(target);
-    if (definition == false) target.Refuse("no value can fit the schema");
+    if (definition == false) throw Error("no value can fit the schema, at " + impossible_at_);
     definitions_[name] = std::move(definition);
   }
   std::set<std::string> open;
   std::set<std::string> checked;
-  for (const auto& [address, name] : names_) RequireProgress(definitions_[name], open, checked);
+  for (const auto& [address, name] : names_) {
+    if (Progresses(definitions_[name], open, checked)) continue;
+    throw Error("a $ref leads back to itself, with no object or array between, at " + address);
+  }
   return root;
 }
 
@@ -65,10 +108,10 @@ json::value Rewriter::Record(const json::object& properties) {
 
 std::string Rewriter::Finish(json::value root) {
   root.as_object()["$defs"] = definitions_;
-  return strings_.Complete(
+  return rules_.Complete(WithWholeEscapes(
       xgrammar::Grammar::FromJSONSchema(json::serialize(root), /*any_whitespace=*/false,
                                         /*indent=*/std::nullopt, std::pair{", ", ": "})
-          .ToString());
+          .ToString()));
 }
 
 // XGrammar takes two schemas for one if they differ only in the order of keys, or under a key that
@@ -79,6 +122,25 @@ json::object Rewriter::Marked(json::object schema) {
 }
 
 json::value Rewriter::Rewrite(const Node& node) {
+  try {
+    json::value result = RewriteKeywords(node);
+    if (result != false) {
+      impossible_at_.clear();
+    } else if (!impossible_at_.starts_with(node.path + "/properties/")) {
+      impossible_at_ = node.path;
+    }
+    return result;
+  } catch (const Unenforceable& problem) {
+    std::vector<std::string_view> keywords;
+    for (const auto& keyword : node.keywords) {
+      if (keyword.key() != "type") keywords.emplace_back(keyword.key());
+    }
+    node.Refuse(
+        fmt::format("{} cannot be enforced: {}", fmt::join(keywords, " with "), problem.what()));
+  }
+}
+
+json::value Rewriter::RewriteKeywords(const Node& node) {
   if (node.Has("$ref")) return RewriteReference(node);
   if (node.Has("anyOf") || node.Has("oneOf")) {
     json::array options;
@@ -95,23 +157,33 @@ json::value Rewriter::RewriteChild(const Node& parent, const json::value& schema
 
 json::value Rewriter::RewriteTypes(const Node& node) {
   if (node.keywords.empty()) return json::object();
-  const Types types = node.Has("type") ? node.AllowedTypes() : node.ImpliedTypes();
+  const Types types =
+      node.Has("type") || node.ImpliedTypes() == 0 ? node.AllowedTypes() : node.ImpliedTypes();
+  for (const json::value& value : node.Array(kNotEnum)) {
+    if (!value.is_structured() || (types & TypeOf(value)) == 0) continue;
+    node.Refuse("not cannot bar one array or object: list what is allowed in an anyOf");
+  }
   json::array options;
   if ((types & kObject) != 0) options.push_back(RewriteObject(node));
   if ((types & kArray) != 0) options.push_back(RewriteArray(node));
-  if ((types & kString) != 0) options.push_back(strings_.Rewrite(node, budget_));
+  if ((types & kString) != 0) options.push_back(strings_.Rewrite(node));
   if ((types & kNumber) != 0)
-    options.push_back(RewriteNumber(node, (types & kFraction) == 0, budget_));
-  if ((types & kBoolean) != 0) options.emplace_back(json::object{{"type", "boolean"}});
-  if ((types & kNull) != 0) options.emplace_back(json::object{{"type", "null"}});
+    options.push_back(RewriteNumber(node, (types & kFraction) == 0, rules_));
+  if ((types & (kBoolean | kNull)) != 0) {
+    Node rest = node;
+    rest.keywords["type"] = NamesOf(types & (kBoolean | kNull));
+    options.push_back(RewriteEnum(rest));
+  }
   return AnyOf(options);
 }
 
 json::value Rewriter::RewriteEnum(const Node& node) {
   budget_.SpendEnumValues(node, node.Array("enum").size());
-  json::array values = AllowedValues(node);
+  const json::array values = GetValues().All(node).value();
   if (values.empty()) return false;
-  return Marked({{"enum", std::move(values)}});
+  std::vector<std::string> texts;
+  for (const json::value& value : values) texts.push_back(LiteralOf(node, value));
+  return Rules::Reference(rules_.Add(fmt::format("{}", fmt::join(texts, " | "))));
 }
 
 json::value Rewriter::RewriteReference(const Node& node) {
@@ -124,26 +196,39 @@ json::value Rewriter::RewriteReference(const Node& node) {
 }
 
 // A reference must not reach itself before any bracket is written.
-void Rewriter::RequireProgress(const json::value& schema, std::set<std::string>& open,
-                               std::set<std::string>& checked) const {
+bool Rewriter::Progresses(const json::value& schema, std::set<std::string>& open,
+                          std::set<std::string>& checked) const {
   if (const json::value* options = schema.as_object().if_contains("anyOf")) {
-    for (const json::value& option : options->as_array()) RequireProgress(option, open, checked);
+    return std::ranges::all_of(options->as_array(), [&](const json::value& option) {
+      return Progresses(option, open, checked);
+    });
   }
   const json::value* address = schema.as_object().if_contains("$ref");
-  if (address == nullptr) return;
+  if (address == nullptr) return true;
   const std::string name(address->as_string().subview(kDefinitions.size()));
-  if (checked.contains(name)) return;
-  if (!open.insert(name).second || open.size() > kMaxReferenceChain) {
-    throw Error("a $ref leads back to itself, with no object or array between");
-  }
-  RequireProgress(definitions_.at(name), open, checked);
+  if (checked.contains(name)) return true;
+  if (!open.insert(name).second || open.size() > kMaxReferenceChain) return false;
+  if (!Progresses(definitions_.at(name), open, checked)) return false;
   open.erase(name);
   checked.insert(name);
+  return true;
 }
 
 json::value Rewriter::RewriteArray(const Node& node) {
   json::object out = {{"type", "array"}};
   if (!CopyCounts(node, "minItems", "maxItems", out)) return false;
+  if (node.Has("uniqueItems") && node.Count("maxItems").value_or(2) > 1) {
+    const std::optional<json::array> values =
+        GetValues().All(document_->Child(node, OrTrue(node.Find("items")), "items"));
+    if (!values || !node.Array("prefixItems").empty()) {
+      node.Refuse(
+          "uniqueItems can be enforced only where all items come from one enum or a small range of "
+          "integers: list them, or leave it out (in Pydantic, list for set) and drop repeats "
+          "afterwards");
+    }
+    budget_.SpendEnumValues(node, values->size());
+    return RewriteSet(node, *values, rules_);
+  }
 
   json::value rest = RewriteChild(node, OrTrue(node.Find("items")), "items");
   json::array first;
@@ -164,110 +249,68 @@ json::value Rewriter::RewriteArray(const Node& node) {
 json::value Rewriter::RewriteObject(const Node& node) {
   json::object out = {{"type", "object"}};
   if (!CopyCounts(node, "minProperties", "maxProperties", out)) return false;
-  const bool lists = !node.Object("properties").empty() || !node.Array("required").empty();
-  if (!lists) {
-    AddFreeKeys(node, out);
-  } else if (!AddProperties(node, out)) {
-    return false;
-  }
-  LimitKeyCount(node, out);
+  if (!AddProperties(node, out)) return false;
+  AddOtherKeys(node, out);
+  if (!LimitKeyCount(node, out)) return false;
   return Marked(std::move(out));
-}
-
-void Rewriter::LimitKeyCount(const Node& node, json::object& out) {
-  const Node written = {out};
-  const bool open = out["additionalProperties"] != false || out.contains("patternProperties");
-  const auto listed = std::ssize(written.Object("properties"));
-  // Free keys may repeat, and then count as one.
-  if (open && node.Count("minProperties") > std::ssize(written.Array("required")) + 1) {
-    node.Refuse("minProperties may ask for only one key that is not required");
-  }
-  if (!open && node.Count("maxProperties") >= listed) out.erase("maxProperties");
-  if (out.contains("minProperties") || out.contains("maxProperties")) {
-    const int64_t count =
-        node.Count(out.contains("maxProperties") ? "maxProperties" : "minProperties").value_or(0);
-    if (listed * std::min(count, listed) > kMaxLeastCount) {
-      node.Refuse("minProperties and maxProperties cannot count so many properties");
-    }
-  }
-}
-
-// The only keys that it may have, if `propertyNames` lists them.
-std::optional<std::set<std::string>> Rewriter::NamedKeys(const Node& node) {
-  const json::value* names = node.Find("propertyNames");
-  if (names == nullptr) return std::nullopt;
-  const Node key = document_->Resolve(document_->Child(node, *names, "propertyNames"));
-  if (!key.Has("enum") || key.keywords.size() > (key.Has("type") ? 2U : 1U)) {
-    node.Refuse("beside properties or required, propertyNames must be an enum and no more");
-  }
-  budget_.SpendEnumValues(key, key.Array("enum").size());
-  std::set<std::string> keys;
-  for (const json::value& name : key.Array("enum")) {
-    if (name.is_string() && (key.AllowedTypes() & kString) != 0) keys.emplace(name.get_string());
-  }
-  return keys;
 }
 
 // Returns whether every required property can have a value.
 bool Rewriter::AddProperties(const Node& node, json::object& out) {
-  if (node.Has("patternProperties")) {
-    node.Refuse("patternProperties cannot go with properties or required");
-  }
-  const json::value* others = node.Find("additionalProperties");
-  json::object schemas = node.Object("properties");
+  json::object listed = node.Object("properties");
   std::set<std::string> required;
   for (const std::string& name : node.AlwaysWritten()) {
     required.insert(name);
-    schemas.emplace(name, OrTrue(others));
+    listed.emplace(name, true);
   }
-  const std::optional<std::set<std::string>> named = NamedKeys(node);
-  if (named) {
-    for (const std::string& name : *named) schemas.emplace(name, OrTrue(others));
-  }
-  if (schemas.size() > kMaxProperties) {
+  if (listed.size() > kMaxProperties) {
     node.Refuse(fmt::format("an object may have at most {} properties", kMaxProperties));
   }
-  // Other keys are written only if the schema asks for them.
-  bool open = others != nullptr && !named;
+  Values values = GetValues();
   json::object properties;
-  for (const auto& [key, schema] : schemas) {
-    const std::string name(key);
+  for (const auto& member : listed) {
+    const std::string name(member.key());
     CheckLiteral(node, name);
-    json::value property = named && !named->contains(name)
-                               ? json::value(false)
-                               : RewriteChild(node, schema, "properties/" + name);
+    json::value property = RewriteChild(
+        node, values.AllowsKey(node, name) ? values.PropertySchema(node, name) : json::value(false),
+        "properties/" + name);
     if (property == false && required.contains(name)) return false;
-    open = open && property != false && IsPlainKey(name);
     if (property != false) properties[name] = std::move(property);
   }
+  impossible_at_.clear();
   out["properties"] = std::move(properties);
   out["required"] = json::array(required.begin(), required.end());
-  out["additionalProperties"] = open ? RewriteChild(node, *others, "additionalProperties") : false;
   return true;
 }
 
-void Rewriter::AddFreeKeys(const Node& node, json::object& out) {
+void Rewriter::AddOtherKeys(const Node& node, json::object& out) {
+  out["additionalProperties"] = false;
   const json::object& patterns = node.Object("patternProperties");
-  if (patterns.size() + (node.Has("propertyNames") ? 1 : 0) > 1) {
-    node.Refuse("an object may have one of patternProperties, or else propertyNames");
+  if (patterns.size() > 1) {
+    node.Refuse("patternProperties may have one pattern: join them with |, or list the properties");
   }
-  if (!patterns.empty()) {
-    const auto& [pattern, schema] = *patterns.begin();
-    const std::string key = RewritePattern(node, pattern, budget_);
-    json::value value = RewriteChild(node, schema, "patternProperties");
-    if (value != false) out["patternProperties"].emplace_object()[key] = value;
-    out["additionalProperties"] = false;
-    return;
+  std::vector<std::string> listed = node.Texts("required");
+  for (const auto& property : node.Object("properties")) listed.emplace_back(property.key());
+  const auto too_long = [](const std::string& name) {
+    return name.size() > kLongestKeyBesideOthers;
+  };
+  if (!node.WritesOtherKeys() || std::ranges::any_of(listed, too_long)) return;
+  const std::string keyword = patterns.empty() ? "additionalProperties" : "patternProperties";
+  json::value value = RewriteChild(
+      node, patterns.empty() ? OrTrue(node.Find(keyword)) : patterns.begin()->value(), keyword);
+  if (value == false) return;
+
+  Node key = {.path = node.path + "/" + keyword, .depth = node.depth + 1};
+  if (const json::value* names = node.Find("propertyNames")) {
+    key = document_->Resolve(document_->Child(node, *names, "propertyNames"));
   }
-  json::value value =
-      RewriteChild(node, OrTrue(node.Find("additionalProperties")), "additionalProperties");
-  if (const json::value* names = node.Find("propertyNames"); names != nullptr && value != false) {
-    Node key = document_->Resolve(document_->Child(node, *names, "propertyNames"));
-    document_->Merge(key, {{{"type", "string"}}});
-    json::value rewritten = Rewrite(key);
-    if (rewritten == false) value = false;
-    if (rewritten != false) out["propertyNames"] = std::move(rewritten);
-  }
+  json::object limits = {{"type", "string"}};
+  if (!listed.empty()) limits[kNotEnum] = json::array(listed.begin(), listed.end());
+  if (!patterns.empty()) limits["pattern"] = json::array(1, json::string(patterns.begin()->key()));
+  document_->Merge(key, {limits});
+  json::value names = Rewrite(key);
+  if (names == false) return;
+  if (names != Keyword("type", "string")) out["propertyNames"] = std::move(names);
   out["additionalProperties"] = std::move(value);
 }
 

@@ -6,41 +6,45 @@
 #include <string>
 
 #include "server/text/grammar/grammar_spec.h"
+#include "server/text/grammar/rules.h"
 #include "server/text/grammar/schema_document.h"
 #include "server/text/grammar/schema_strings.h"
+#include "server/text/grammar/schema_values.h"
 
 namespace outrider::schema {
 
 // Rewrites JSON schemas into the part of the language that XGrammar enforces exactly, since it
-// passes over the rest in silence. Whatever fits the result fits the original. One rewriter makes
-// one document out of any number, and applies the limits to them together.
+// passes over the rest in silence, and into rules of our own. Whatever fits the result fits the
+// original. One rewriter makes one document out of any number, and applies the limits to them
+// together.
 class Rewriter {
  public:
   // The result is for a part of the root. Throws Error, naming the place in `schema`.
   json::value Add(const json::value& schema);
   // An object that has exactly these properties, in this order.
   json::value Record(const json::object& properties);
-  // The grammar in EBNF, with the rule `root`. Throws Error.
+  // The grammar in EBNF, with the rule `root`.
   std::string Finish(json::value root);
 
  private:
   json::value Rewrite(const Node& node);
+  json::value RewriteKeywords(const Node& node);
   json::value RewriteChild(const Node& parent, const json::value& schema, std::string_view step);
   json::value RewriteTypes(const Node& node);
   json::value RewriteEnum(const Node& node);
   json::value RewriteReference(const Node& node);
   json::value RewriteArray(const Node& node);
   json::value RewriteObject(const Node& node);
-  std::optional<std::set<std::string>> NamedKeys(const Node& node);
   bool AddProperties(const Node& node, json::object& out);
-  void LimitKeyCount(const Node& node, json::object& out);
-  void AddFreeKeys(const Node& node, json::object& out);
-  void RequireProgress(const json::value& schema, std::set<std::string>& open,
-                       std::set<std::string>& checked) const;
+  void AddOtherKeys(const Node& node, json::object& out);
+  bool Progresses(const json::value& schema, std::set<std::string>& open,
+                  std::set<std::string>& checked) const;
   json::object Marked(json::object schema);
+  Values GetValues() { return {*document_, strings_}; }
 
   Budget budget_;
-  Strings strings_;
+  Rules rules_;
+  Strings strings_{rules_};
   int marks_ = 0;
   json::object definitions_;
   // Of the schema being added: the names given to the targets of its references, and those of them
@@ -48,6 +52,8 @@ class Rewriter {
   std::optional<Document> document_;
   std::map<std::string, std::string> names_;
   std::vector<std::pair<std::string, Node>> pending_;
+  // Why the last schema that was rewritten accepts nothing, if it does not.
+  std::string impossible_at_;
 };
 
 }  // namespace outrider::schema

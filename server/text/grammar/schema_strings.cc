@@ -3,114 +3,114 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 
-#include "core/engine/random_seed.h"
-#include "server/text/grammar/patterns.h"
+#include "server/text/grammar/schema_formats.h"
 
 namespace outrider::schema {
 namespace {
 
-// Up to here each length has a rule, which is slow to compile and quick to mask.
-constexpr int64_t kLongestChain = 64;
-// Tells the compiler what follows a string, which settles most tokens that hold its quote.
-constexpr std::string_view kAfterString = R"([,}\]:])";
-// A surrogate comes only in a pair.
-constexpr std::string_view kEscapes = R"ebnf(
-basic_escape ::= ["\\/bfnrt] | "u" ([0-9a-cA-CeEfF] hex | [dD] [0-7]) hex hex
-    | "u" [dD] [89abAB] hex hex "\\u" [dD] [c-fC-F] hex hex
-hex ::= [0-9a-fA-F]
-)ebnf";
+// This length is all that tells Pydantic's HttpUrl from a URI of any scheme.
+constexpr int64_t kHttpUrlLength = 2083;
 
-// Begins a constant that stands for a rule. No client can know it.
-const std::string& Placeholder() {
-  static const std::string text = fmt::format("rule{:x}", RandomSeed());
-  return text;
+std::vector<const StringFormat*> FormatsOf(const Node& node) {
+  std::vector<const StringFormat*> formats;
+  for (const std::string& name : node.Texts("format")) {
+    if (const StringFormat* format = FindFormat(name)) formats.push_back(format);
+  }
+  return formats;
 }
 
-std::string CharacterThen(std::string_view rule) {
-  return fmt::format(R"([^"\\\x00-\x1f] {0} | "\\" ["\\/bfnrt] {0})", rule);
+std::optional<int64_t> MostLength(const Node& node) {
+  std::optional<int64_t> most = node.Count("maxLength");
+  for (const StringFormat* format : FormatsOf(node)) {
+    if (!most || format->most_length.value_or(*most) < *most) most = format->most_length;
+  }
+  return most;
+}
+
+std::vector<std::string> ExcludedStrings(const Node& node) {
+  std::vector<std::string> texts;
+  for (const json::value& value : node.Array(kNotEnum)) {
+    if (value.is_string()) texts.emplace_back(value.get_string());
+  }
+  return texts;
 }
 
 }  // namespace
 
-std::string RewritePattern(const Node& node, std::string_view pattern, Budget& budget) {
-  int64_t length = 0;
-  try {
-    length = RegexLength(pattern);
-  } catch (const Error& error) {
-    node.Refuse(error.what());
+json::value Strings::Rewrite(const Node& node) {
+  const bool has_format = !FormatsOf(node).empty();
+  if (!has_format && !node.Has("pattern") && !node.Has(kNotPattern) &&
+      node.Count("minLength").value_or(0) == 0 && !node.Has("maxLength") &&
+      ExcludedStrings(node).empty()) {
+    return json::object{{"type", "string"}};
   }
-  budget.SpendCounted(node, length);
-  return WholeStringPattern(pattern);
+  json::value& result = rewritten_[json::serialize(node.keywords)];
+  if (!result.is_null()) return result;
+  const bool lone_pattern = node.Array("pattern").size() == 1 && !has_format;
+  result = lone_pattern ? Write(node, Match::kAsMeant) : json::value(false);
+  if (result == false) result = Write(node, Match::kAnywhere);
+  return result;
 }
 
-json::value Strings::Rewrite(const Node& node, Budget& budget) {
+json::value Strings::Write(const Node& node, Match match) {
+  Effort& effort = rules_.GetEffort();
   const int64_t least = node.Count("minLength").value_or(0);
-  const std::optional<int64_t> most = node.Count("maxLength");
+  const std::optional<int64_t> most = MostLength(node);
   if (least > most.value_or(least)) return false;
-  const bool has_length = least > 0 || most;
-  json::object out = {{"type", "string"}};
-  if (std::optional<std::string> pattern = node.String("pattern")) {
-    if (has_length) pattern = WithLengths(*pattern, least, most);
-    if (!pattern) node.Refuse("only a pattern such as ^[a-z]+$ can go with minLength or maxLength");
-    out["pattern"] = RewritePattern(node, *pattern, budget);
-  } else if (has_length) {
-    budget.SpendCounted(node, least);
-    out = {
-        {"const", Placeholder() + Rest(least, most ? std::optional(*most - least) : std::nullopt)}};
-  } else if (const std::optional<std::string> format = node.String("format")) {
-    out["format"] = *format;
+
+  Automaton texts = OfLengths(CharacterSet::All(), 0, std::nullopt);
+  const std::vector<const StringFormat*> formats = FormatsOf(node);
+  for (const StringFormat* format : formats) texts = Intersection(texts, format->texts, effort);
+  for (const std::string& pattern : node.Texts("pattern")) {
+    texts = Intersection(texts, Pattern(pattern, match, Dialects::kAll), effort);
   }
-  return out;
+  // This is a slip far more often than a way to forbid strings.
+  if (texts.IsEmpty() && !formats.empty() && node.Has("pattern")) {
+    node.Refuse(fmt::format("no string of the format {} matches the pattern: leave one of them out",
+                            node.Texts("format").front()));
+  }
+  if (node.Array("format") == json::array(1, "uri") && most == kHttpUrlLength &&
+      !node.Has("pattern")) {
+    texts = Intersection(texts, Pattern("^https?:", match, Dialects::kAll), effort);
+  }
+  for (const std::string& pattern : node.Texts(kNotPattern)) {
+    texts = Difference(texts, Pattern(pattern, Match::kAnywhere, Dialects::kAny), effort);
+  }
+  texts = Difference(texts, OfTexts(ExcludedStrings(node), effort), effort);
+  if (least > 0) {
+    texts = Intersection(texts, OfLengths(CharacterSet::All(), least, std::nullopt), effort);
+  }
+  const std::optional<std::string> rule = rules_.String(texts, most);
+  return rule ? Rules::Reference(*rule) : json::value(false);
 }
 
-std::string Strings::Rest(int64_t least, std::optional<int64_t> more) {
-  const std::string tail = RestUpTo(more);
-  std::string name = tail;
-  for (int64_t count = 1; count <= least; ++count) {
-    const std::string body = fmt::format(" ::= {} (=({}))", CharacterThen(name), kAfterString);
-    rules_[name = fmt::format("{}_after_{}", tail, count)] = body;
+bool Strings::Fits(const Node& node, std::string_view text) {
+  const int64_t length =
+      std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+  if (length < node.Count("minLength").value_or(0) || length > MostLength(node).value_or(length)) {
+    return false;
   }
-  return name;
+  for (const StringFormat* format : FormatsOf(node)) {
+    if (!format->texts.Accepts(text, rules_.GetEffort())) return false;
+  }
+  for (const std::string& pattern : node.Texts("pattern")) {
+    if (!Matches(pattern, text, Dialects::kAll)) return false;
+  }
+  return std::ranges::none_of(node.Texts(kNotPattern), [&](const std::string& pattern) {
+    return Matches(pattern, text, Dialects::kAny);
+  });
 }
 
-std::string Strings::RestUpTo(std::optional<int64_t> most) {
-  const auto end_or = [](std::string_view rule) {
-    return fmt::format(R"( ::= "\"" | {} (=({})))", CharacterThen(rule), kAfterString);
-  };
-  if (!most) {
-    rules_["text"] = end_or("text");
-    return "text";
-  }
-  std::string name = fmt::format("text_{}", *most);
-  if (*most > kLongestChain) {
-    // An escape counts as two there, so the string may be made to end early, but never late.
-    rules_["letters"] =
-        fmt::format(R"( ::= "" | {} (=("\"" {})))", CharacterThen("letters"), kAfterString);
-    rules_[name + "_letters"] = fmt::format("[max_chars={}] ::= letters", *most);
-    rules_[name] = fmt::format(R"( ::= {}_letters "\"")", name);
-    return name;
-  }
-  rules_["text_0"] = R"( ::= "\"")";
-  for (int64_t left = 1; left <= *most; ++left) {
-    rules_.emplace(fmt::format("text_{}", left), end_or(fmt::format("text_{}", left - 1)));
-  }
-  return name;
+bool Strings::Matches(std::string_view pattern, std::string_view text, Dialects dialects) {
+  return Pattern(pattern, Match::kAnywhere, dialects).Accepts(text, rules_.GetEffort());
 }
 
-std::string Strings::Complete(std::string ebnf) const {
-  const size_t escapes = ebnf.find(
-      "basic_escape ::=", ebnf.starts_with("basic_escape") ? 0 : ebnf.find("\nbasic_escape ::="));
-  if (escapes != std::string::npos)
-    ebnf.replace(escapes, ebnf.find('\n', escapes) - escapes, kEscapes);
-
-  constexpr std::string_view kClosing = R"(\"")";
-  for (size_t at = 0; (at = ebnf.find(Placeholder(), at)) != std::string::npos;) {
-    ebnf.replace(at, Placeholder().size(), "\" ");
-    ebnf.erase(ebnf.find(kClosing, at + 1), kClosing.size());
-  }
-  for (const auto& [name, definition] : rules_) ebnf += fmt::format("\n{}{}", name, definition);
-  return ebnf;
+const Automaton& Strings::Pattern(std::string_view pattern, Match match, Dialects dialects) {
+  const std::tuple key(std::string(pattern), match, dialects);
+  if (const auto known = patterns_.find(key); known != patterns_.end()) return known->second;
+  return patterns_[key] = PatternAutomaton(pattern, match, dialects, rules_.GetEffort());
 }
 
 }  // namespace outrider::schema

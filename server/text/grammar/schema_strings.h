@@ -1,31 +1,35 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
+#include <string_view>
+#include <tuple>
 
+#include "server/text/grammar/patterns.h"
+#include "server/text/grammar/rules.h"
 #include "server/text/grammar/schema_document.h"
 
 namespace outrider::schema {
 
-// Rewrites the schemas of strings. Those with a length get rules of our own: XGrammar's allow
-// control characters but no escapes, and their masks take twenty times as long.
+// Applies all of a schema's keywords for strings together. The rules must outlive it. Each method
+// throws Error.
 class Strings {
  public:
-  // Gives false if no string fits. Throws Error.
-  json::value Rewrite(const Node& node, Budget& budget);
-  // Puts those rules into the EBNF that XGrammar has made of the rewritten schema.
-  std::string Complete(std::string ebnf) const;
+  explicit Strings(Rules& rules) : rules_(rules) {}
+
+  // Gives false if no string fits.
+  json::value Rewrite(const Node& node);
+  bool Fits(const Node& node, std::string_view text);
+  bool Matches(std::string_view pattern, std::string_view text, Dialects dialects);
 
  private:
-  // Each returns the name of a rule for the rest of a string, its closing quote included.
-  std::string Rest(int64_t least, std::optional<int64_t> more);
-  std::string RestUpTo(std::optional<int64_t> most);
+  json::value Write(const Node& node, Match match);
+  const Automaton& Pattern(std::string_view pattern, Match match, Dialects dialects);
 
-  std::map<std::string, std::string> rules_;
+  Rules& rules_;
+  std::map<std::tuple<std::string, Match, Dialects>, Automaton> patterns_;
+  // By the keywords' JSON.
+  std::map<std::string, json::value> rewritten_;
 };
-
-// What the schema has for a string's pattern, as XGrammar takes it. Throws Error.
-std::string RewritePattern(const Node& node, std::string_view pattern, Budget& budget);
 
 }  // namespace outrider::schema

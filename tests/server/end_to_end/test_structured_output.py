@@ -82,7 +82,7 @@ def test_a_regex_holds_for_every_choice(ngram):
 
 
 def test_a_bad_schema_gets_a_400_even_when_streamed(plain):
-    with pytest.raises(openai.BadRequestError, match="uniqueItems is not supported") as caught:
+    with pytest.raises(openai.BadRequestError, match="uniqueItems can be enforced only") as caught:
         ask(plain, user("hi"), stream=True, **fitting({"uniqueItems": True}))
     assert caught.value.param == "response_format.json_schema.schema"
 
@@ -107,6 +107,14 @@ def test_parse_with_a_pydantic_model(ngram):
     )
     owner = response.choices[0].message.parsed
     assert (owner.name, owner.pet.kind) == ("Alice", "cat")
+
+
+def test_a_url_with_its_lengths(plain):
+    site = pydantic.create_model("Site", city=pydantic.HttpUrl)
+    answer = ask(
+        plain, user("Name a city, as JSON."), max_tokens=40, **fitting(site.model_json_schema())
+    )
+    assert site.model_validate_json(answer.text).city.host
 
 
 CITY = record(city={"enum": ["Paris", "Rome"]})

@@ -1,12 +1,15 @@
 // For each line {"body": request, "texts": [...], "walks": N}, prints the error, or which of the
-// texts the request's grammar accepts and N answers that random bytes give under it.
-#include <boost/json/parse.hpp>
+// texts the request's grammar accepts and N answers that random tokens give under it. With
+// "closing", they are that much more eager to close things. Tokens are bytes, unless the argument
+// names a tokenizer's folder.
 #include <boost/json/serialize.hpp>
 #include <iostream>
 #include <random>
 
 #include "server/api/openai/completion_request.h"
 #include "server/text/grammar/grammar_compiler.h"
+#include "server/text/json.h"
+#include "server/text/tokenizer/utf8.h"
 #include "tests/server/api/openai/byte_model.h"
 
 namespace outrider {
@@ -14,31 +17,55 @@ namespace {
 
 namespace json = boost::json;
 
-constexpr TokenId kEnd = 256;
 constexpr int kLongestWalk = 3000;
 
-bool Accepts(const Constraint& grammar, std::string_view text) {
+// The token after the tokenizer's last ends an answer.
+TokenId EndOf(const Tokenizer& tokenizer) { return tokenizer.Size(); }
+
+bool Accepts(const Constraint& grammar, const Tokenizer& tokenizer, std::string_view text) {
   const auto matcher = grammar.Start();
-  const auto accept = [&](unsigned char byte) { return matcher->Accept(byte); };
-  return std::ranges::all_of(text, accept) && matcher->Accept(kEnd);
+  const auto accept = [&](TokenId token) { return matcher->Accept(token); };
+  return std::ranges::all_of(tokenizer.Encode(text, false), accept) && accept(EndOf(tokenizer));
 }
 
-// Null if it does not end. It leans to what closes things, and to ASCII.
-json::value Walk(const Constraint& grammar, const Tokenizer& tokenizer, std::mt19937& random) {
+// They lean to ASCII.
+std::vector<double> Leanings(const Tokenizer& tokenizer, double closing) {
+  std::vector<double> weights(EndOf(tokenizer) + 1, closing);
+  for (TokenId token = 0; token < EndOf(tokenizer); ++token) {
+    const std::string_view bytes = tokenizer.TokenBytes(token);
+    if (bytes.find_first_of("\"]},") != std::string::npos) continue;
+    weights[token] = bytes.empty() || (bytes.front() & 0x80) != 0 ? 0.1 : 1;
+  }
+  return weights;
+}
+
+json::string Spelled(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens) {
+  std::string bytes;
+  for (const TokenId token : tokens) bytes += tokenizer.TokenBytes(token);
+  if (utf8::ValidLength(bytes) < bytes.size()) throw std::logic_error("an answer is not UTF-8");
+  return json::string(bytes);
+}
+
+// Null if it does not end.
+json::value Walk(const Constraint& grammar, const Tokenizer& tokenizer,
+                 const std::vector<double>& leanings, std::mt19937& random) {
   const auto matcher = grammar.Start();
-  std::vector<uint32_t> mask(MaskWords(kEnd + 1));
+  std::vector<uint32_t> mask(MaskWords(EndOf(tokenizer) + 1));
   std::vector<TokenId> tokens;
   while (std::ssize(tokens) < kLongestWalk) {
     matcher->FillMask(mask);
-    std::vector<double> weights(kEnd + 1);
-    for (TokenId token = 0; token <= kEnd; ++token) {
-      const bool closes = token == kEnd || std::string_view("\"]},").find(
-                                               static_cast<char>(token)) != std::string::npos;
-      weights[token] = (mask[token / 32] >> token % 32 & 1) * (closes ? 12 : token < 128 ? 1 : 0.1);
+    std::vector<TokenId> allowed;
+    std::vector<double> weights;
+    for (TokenId token = 0; token <= EndOf(tokenizer); ++token) {
+      if ((mask[token / 32] >> token % 32 & 1) != 0)
+        weights.push_back(leanings[allowed.emplace_back(token)]);
     }
-    const TokenId token = std::discrete_distribution(weights.begin(), weights.end())(random);
+    if (allowed.empty())
+      throw std::logic_error("no token follows " + tokenizer.Decode(tokens, false));
+    const TokenId token =
+        allowed[std::discrete_distribution(weights.begin(), weights.end())(random)];
     if (!matcher->Accept(token)) throw std::logic_error("the mask and the matcher disagree");
-    if (token == kEnd) return json::string(tokenizer.Decode(tokens, false));
+    if (token == EndOf(tokenizer)) return Spelled(tokenizer, tokens);
     tokens.push_back(token);
   }
   return nullptr;
@@ -55,25 +82,30 @@ json::object Answer(const json::value& line, TextModel& model, GrammarCompiler& 
 
   json::array accepted;
   for (const json::value& text : line.at("texts").as_array()) {
-    accepted.emplace_back(Accepts(*grammar, text.as_string()));
+    accepted.emplace_back(Accepts(*grammar, model.tokenizer, text.as_string()));
   }
+  const json::value* closing = line.as_object().if_contains("closing");
+  const std::vector<double> leanings =
+      Leanings(model.tokenizer, closing != nullptr ? closing->to_number<double>() : 12);
   std::mt19937 random(1);
   json::array walks;
   while (std::ssize(walks) < line.at("walks").as_int64()) {
-    walks.push_back(Walk(*grammar, model.tokenizer, random));
+    walks.push_back(Walk(*grammar, model.tokenizer, leanings, random));
   }
   return {{"accepted", accepted}, {"walks", walks}};
 }
 
-void Main() {
+void Main(const char* tokenizer) {
   TextModel model = test::ByteModel(1 << 24);
-  GrammarCompiler compiler(model.tokenizer, kEnd + 1, {kEnd});
-  json::parse_options options;
-  options.max_depth = 128;
+  if (tokenizer != nullptr) model.tokenizer = Tokenizer::Load(tokenizer);
+  const TokenId end = EndOf(model.tokenizer);
+  model.vocabulary = std::max(model.vocabulary, end);
+  GrammarCompiler compiler(model.tokenizer, end + 1, {end});
+  const JsonOptions options = {.max_depth = 128, .keep_long_integers = true};
   for (std::string line; std::getline(std::cin, line);) {
     json::object answer;
     try {
-      answer = Answer(json::parse(line, {}, options), model, compiler);
+      answer = Answer(ParseJson(line, options), model, compiler);
     } catch (const Error& error) {
       answer["error"] = error.what();
     }
@@ -84,9 +116,9 @@ void Main() {
 }  // namespace
 }  // namespace outrider
 
-int main() {
+int main(int argc, char** argv) {
   try {
-    outrider::Main();
+    outrider::Main(argc > 1 ? argv[1] : nullptr);
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

@@ -9,7 +9,7 @@ from support.schemas import record
 
 STRICT = {"name": "f", "strict": True, "parameters": record(x={"type": "integer"})}
 # Its schema could not be enforced, and need not be.
-LOOSE = {"name": "g", "parameters": record(x={"not": {"type": "string"}})}
+LOOSE = {"name": "g", "parameters": record(x={"contains": {"type": "string"}})}
 
 
 def ask(probe, functions, texts, **settings):
