@@ -26,7 +26,8 @@ add_library(outrider_core SHARED
   loader/config_reader.cc
   loader/plugin_registry.cc
   sdk/checkpoint.cc
-  sdk/host_proposer.cc)
+  sdk/host_proposer.cc
+  sdk/tensor_log.cc)
 add_library(Outrider::core ALIAS outrider_core)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
 outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include/outrider/config.proto outrider)

@@ -15,6 +15,7 @@
 #include "server/setup/flags/bench_flags.h"
 #include "server/setup/flags/command_line.h"
 #include "server/setup/flags/resolve_settings.h"
+#include "server/setup/named_target.h"
 
 namespace outrider {
 namespace {
@@ -59,11 +60,14 @@ int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
     return Bench(ResolveBenchOptions(command_line)) ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   PluginRegistry plugins = LoadShippedPlugins();
-  const Settings settings = ResolveSettings(command_line, plugins);
+  const Settings settings = ResolveSettings(command_line, plugins, [&](Settings& given) {
+    if (command_line.command == Command::kPlugins || given.print_config) return;
+    if (!given.hub_token.empty()) setenv("HF_TOKEN", given.hub_token.c_str(), 1);
+    ServeTargetOfHead(given.config);
+  });
   for (const std::string& note : settings.notes) spdlog::info("{}", note);
   if (command_line.command == Command::kPlugins) return Print(ListPlugins(plugins));
   if (settings.print_config) return Print(PrintConfigWithoutSecrets(settings.config));
-  if (!settings.hub_token.empty()) setenv("HF_TOKEN", settings.hub_token.c_str(), 1);
   if (command_line.command == Command::kPlan) {
     return Print(plan::Report(settings, plugins));
   }

@@ -191,7 +191,8 @@ Matrix Head::Draft(const RaggedRows& rows) {
   Embed(GetInputs().tokens, a.embedded.Rows(0, rows.Size()));
   device_.Replay({this, uint64_t{2} * bucket + 1}, [&] { RunDraftPass(a, next_feature, logits); });
   const Matrix wanted = logits.Rows(0, rows.Size());
-  if (!spec_.is_eagle3) target_.OutputHead(next_feature.Rows(0, rows.Size()), wanted);
+  if (!weights_.output)
+    target_.OutputHead(OutputInput(a, next_feature).Rows(0, rows.Size()), wanted);
   return wanted;
 }
 
@@ -206,7 +207,11 @@ void Head::RunDraftPass(Activations a, const Matrix& next_feature, const Matrix&
   const DeviceArray<float>& weight =
       spec_.is_eagle3 ? weights_.final_norm : weights_.layers.back().mlp_norm;
   Normalize(sum, a.stream, weight.Data(), normed);
-  if (spec_.is_eagle3) weights_.output->Apply(normed, logits);
+  if (weights_.output) weights_.output->Apply(OutputInput(a, next_feature), logits);
+}
+
+Matrix Head::OutputInput(const Activations& a, const Matrix& next_feature) const {
+  return spec_.is_eagle3 && !spec_.norm_output ? a.normed : next_feature;
 }
 
 void Head::Embed(const TokenId* tokens, const Matrix& out) {

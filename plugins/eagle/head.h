@@ -56,6 +56,8 @@ class Head {
   // Leaves the MLP's output, which is not yet added to the residual, in `update`.
   void RunLayer(int layer, const Activations& a, const Matrix& update);
   void RunDraftPass(Activations a, const Matrix& next_feature, const Matrix& logits);
+  // What the output matrix reads after that pass.
+  Matrix OutputInput(const Activations& a, const Matrix& next_feature) const;
   void Normalize(const Matrix& in, const Matrix& addend, const float* weight, const Matrix& out);
   void Project(const Projection& projection, const Matrix& in, const Matrix& out);
 

@@ -13,6 +13,9 @@
 namespace outrider::eagle {
 namespace {
 
+constexpr const char* kTargetEmbedding = "model.embed_tokens.weight";
+constexpr const char* kOutputMatrix = "lm_head.weight";
+
 HeadConfigFile ReadConfigFile(ModelSource& head) {
   HeadConfigFile file;
   google::protobuf::util::JsonParseOptions options;
@@ -49,6 +52,7 @@ class SpecReader {
     CheckSizes();
     ResolveTaps(taps);
     ReadDraftVocabulary();
+    ReadOutput();
     spec_.stored_head_dim = spec_.shape.attention.head_dim;
     PadHeads(spec_.shape);
     return std::move(spec_);
@@ -129,17 +133,23 @@ class SpecReader {
     spec_.norm_output = flags.norm_output();
   }
 
-  // Most that store an embedding have a copy of the target's, which would take as much as the rest.
-  void ReadEmbedding() {
-    spec_.own_embedding = spec_.shape.hidden != target_.Shape().hidden;
-    if (spec_.own_embedding || !Has("embed_tokens.weight")) return;
-    const StoredTensor ours = tensors_->Get(spec_.prefix + "embed_tokens.weight");
+  // Many heads store a copy of a target's table, which would take as much as all the rest. A tied
+  // target may keep its one table under either name.
+  bool StoresOwnTable(const std::string& name, const char* theirs, const char* if_tied) const {
+    if (!tensors_->Has(name)) return false;
     const std::unique_ptr<Checkpoint> target = target_.OpenCheckpoint();
-    spec_.own_embedding = true;
-    if (!target->Has("model.embed_tokens.weight")) return;
-    const StoredTensor theirs = target->Get("model.embed_tokens.weight");
-    spec_.own_embedding = ours.type != theirs.type || ours.shape != theirs.shape ||
-                          !std::ranges::equal(ours.bytes, theirs.bytes);
+    if (!target->Has(theirs)) theirs = if_tied;
+    if (!target->Has(theirs)) return true;
+    const StoredTensor ours = tensors_->Get(name);
+    const StoredTensor table = target->Get(theirs);
+    return ours.type != table.type || ours.shape != table.shape ||
+           !std::ranges::equal(ours.bytes, table.bytes);
+  }
+
+  void ReadEmbedding() {
+    spec_.own_embedding =
+        spec_.shape.hidden != target_.Shape().hidden ||
+        StoresOwnTable(spec_.prefix + "embed_tokens.weight", kTargetEmbedding, kOutputMatrix);
   }
 
   void CheckSizes() {
@@ -165,20 +175,24 @@ class SpecReader {
   std::vector<int> DeclaredTaps() const {
     const int layers = target_.Shape().Layers();
     std::vector<int> usual = {2, layers / 2, layers - 3};
+    // Trainers gather the states as the layers run, in whatever order they list them.
     const auto shifted = [](const auto& ids, int shift) {
       std::vector<int> taps;
       for (const int id : ids) taps.push_back(std::min(id, INT32_MAX - 1) + shift);
+      std::ranges::sort(taps);
       return taps;
     };
     if (!file_.eagle_aux_hidden_state_layer_ids().empty()) {
       return shifted(file_.eagle_aux_hidden_state_layer_ids(), 0);
     }
     if (!file_.target_layer_ids().empty()) return shifted(file_.target_layer_ids(), 1);
-    const auto& ids = file_.eagle_config().eagle_aux_hidden_state_layer_ids();
-    if (ids.empty() || std::ranges::equal(ids, usual)) return usual;
-    const bool by_specforge =
-        std::ranges::count(file_.architectures(), "LlamaForCausalLMEagle3") > 0;
-    return shifted(ids, by_specforge || ids[0] == 1 ? 1 : 0);
+    const HeadConfigFile& nested = file_.eagle_config();
+    if (!nested.layer_ids().empty()) return shifted(nested.layer_ids(), 0);
+    const std::vector<int> ids = shifted(nested.eagle_aux_hidden_state_layer_ids(), 0);
+    if (ids.empty() || ids == usual) return usual;
+    // SpecForge and ModelOpt write this name.
+    const bool by_outputs = std::ranges::count(file_.architectures(), "LlamaForCausalLMEagle3") > 0;
+    return shifted(ids, by_outputs || ids[0] == 1 ? 1 : 0);
   }
 
   void ResolveTaps(std::span<const int> given) {
@@ -204,12 +218,21 @@ class SpecReader {
 
   void ReadDraftVocabulary() {
     const int vocabulary = spec_.shape.vocabulary;
-    int64_t size = spec_.is_eagle3 ? Extent("lm_head.weight", 0) : vocabulary;
+    int64_t size = spec_.is_eagle3 ? Extent(kOutputMatrix, 0) : vocabulary;
+    if (size == 0 && tensors_->Has("d2t")) size = tensors_->Get("d2t").Elements();
     if (size == 0) size = file_.has_draft_vocab_size() ? file_.draft_vocab_size() : vocabulary;
     if (size < 1 || size > vocabulary) {
       Fail(fmt::format("drafts among {} tokens, but {} has {}", size, target_.Name(), vocabulary));
     }
     spec_.draft_vocabulary = static_cast<int>(size);
+  }
+
+  void ReadOutput() {
+    // The target's scores every token, from a state of the target's width.
+    const bool can_borrow = !spec_.MapsVocabulary() && spec_.shape.hidden == spec_.target_hidden;
+    spec_.own_output = spec_.is_eagle3
+                           ? !can_borrow || IsDummy() || tensors_->Has(kOutputMatrix)
+                           : StoresOwnTable(kOutputMatrix, kOutputMatrix, kTargetEmbedding);
   }
 
   ModelSource& head_;

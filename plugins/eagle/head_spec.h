@@ -13,8 +13,7 @@ struct HeadSpec {
   // The head's own. `vocabulary` is the target's, and `attention` is as PadHeads leaves it.
   ModelShape shape;
   int stored_head_dim = 0;
-  // EAGLE-3 mixes the token in through attention. EAGLE-1 and 2 do so through `fc`, and share the
-  // target's output matrix.
+  // EAGLE-3 mixes the token in through attention. EAGLE-1 and 2 do so through `fc`.
   bool is_eagle3 = false;
   // Before every name, and then before those of the first layer.
   std::string prefix;
@@ -24,7 +23,9 @@ struct HeadSpec {
   std::vector<int> taps;
   int target_hidden = 0;
   int draft_vocabulary = 0;
+  // Without these, it borrows the target's.
   bool own_embedding = false;
+  bool own_output = false;
 
   bool has_fc = true;
   bool fc_bias = false;

@@ -1,8 +1,11 @@
 #include "head_weights.h"
 
+#include <algorithm>
+#include <iterator>
 #include <string>
 
 #include "outrider/operations.h"
+#include "outrider/tensor_log.h"
 #include "padded_heads.h"
 
 namespace outrider::eagle {
@@ -122,6 +125,30 @@ class WeightReader {
   Quantizer& loader_;
 };
 
+// What only training needs, and what config.json turns off.
+bool IsSpare(const HeadSpec& spec, const std::string& name) {
+  return name == "d2t" || name == "t2d" || name.starts_with("verifier_") ||
+         name == spec.prefix + "input_norm.weight" ||
+         (!spec.has_fc && name.starts_with(spec.prefix + "fc."));
+}
+
+void RequireAllRead(const HeadSpec& spec, const std::string& head,
+                    std::vector<std::string> unread) {
+  // ReadHeadSpec has found these equal to the target's, and ReadTargetIds reads the map.
+  std::erase(unread, spec.prefix + "embed_tokens.weight");
+  std::erase(unread, "lm_head.weight");
+  if (spec.MapsVocabulary()) {
+    std::erase(unread, "d2t");
+    std::erase(unread, "t2d");
+  }
+  const auto is_spare = [&](const std::string& name) { return IsSpare(spec, name); };
+  std::vector<std::string> spare;
+  std::ranges::copy_if(unread, std::back_inserter(spare), is_spare);
+  std::erase_if(unread, is_spare);
+  RefuseUnreadTensors(head, std::move(unread));
+  NameUnusedTensors(head, spare);
+}
+
 }  // namespace
 
 MemoryNeeds HeadWeights::Needs(const HeadSpec& spec, ModelSource& source, const HeadRows& rows,
@@ -129,7 +156,7 @@ MemoryNeeds HeadWeights::Needs(const HeadSpec& spec, ModelSource& source, const 
   const ModelShape& shape = spec.shape;
   const size_t hidden = shape.hidden;
   const size_t table_rows =
-      (spec.own_embedding ? shape.vocabulary : 0) + (spec.is_eagle3 ? spec.draft_vocabulary : 0);
+      (spec.own_embedding ? shape.vocabulary : 0) + (spec.own_output ? spec.draft_vocabulary : 0);
   // Norms and biases, as if it had them all.
   const size_t layer_floats = 4 * hidden + shape.attention.QkvWidth() +
                               size_t{2} * (shape.attention.head_dim + shape.intermediate);
@@ -145,7 +172,8 @@ HeadWeights::HeadWeights(const HeadSpec& spec, ModelSource& source, const HeadRo
                          Device& device)
     : loader(source.MatrixLoader(device, AllStacks(spec), {device.RowBucket(rows.observed)},
                                  spec.shape.stored_type)) {
-  const std::unique_ptr<Checkpoint> tensors = source.OpenCheckpoint();
+  const TensorLog read;
+  const std::unique_ptr<Checkpoint> tensors = read.Watch(source.OpenCheckpoint());
   const WeightReader reader(spec, *tensors, device.Ops(), *loader);
   if (spec.own_embedding) {
     embedding = reader.Table(spec.prefix + "embed_tokens.weight", spec.shape.vocabulary, {1});
@@ -153,11 +181,15 @@ HeadWeights::HeadWeights(const HeadSpec& spec, ModelSource& source, const HeadRo
   tap_norm = reader.TapNorm();
   if (spec.has_fc) fc = reader.Project(FcStack(spec), spec.fc_bias);
   for (int index = 0; index < spec.shape.Layers(); ++index) layers.push_back(reader.Layer(index));
-  if (!spec.is_eagle3) return;
-  hidden_norm = reader.Norm(spec.Layer(0) + "hidden_norm", spec.shape.hidden);
-  final_norm = reader.Norm(spec.prefix + "norm", spec.shape.hidden);
-  output =
-      reader.Table("lm_head.weight", spec.draft_vocabulary, {device.RowBucket(rows.drafted), true});
+  if (spec.is_eagle3) {
+    hidden_norm = reader.Norm(spec.Layer(0) + "hidden_norm", spec.shape.hidden);
+    final_norm = reader.Norm(spec.prefix + "norm", spec.shape.hidden);
+  }
+  if (spec.own_output) {
+    output = reader.Table("lm_head.weight", spec.draft_vocabulary,
+                          {device.RowBucket(rows.drafted), true});
+  }
+  RequireAllRead(spec, source.Name(), read.Unread(tensors->Names()));
 }
 
 }  // namespace outrider::eagle

@@ -39,7 +39,7 @@ struct HeadWeights {
   static MemoryNeeds Needs(const HeadSpec& spec, ModelSource& source, const HeadRows& rows,
                            const DeviceSizes& sizes);
 
-  // Throws Error, naming the tensor, for one that is missing or misshapen.
+  // Throws Error, naming the tensor, for one that is missing, misshapen or left over.
   HeadWeights(const HeadSpec& spec, ModelSource& source, const HeadRows& rows, Device& device);
 
   // First, since it must outlive the matrices.

@@ -44,7 +44,7 @@ class LoadTimeQuantizer final : public Quantizer {
     std::vector<Module> modules;
     modules.reserve(request.stack.modules.size());
     for (const WeightModule& module : request.stack.modules) {
-      modules.push_back(FloatModule(request, module, grouping_));
+      modules.push_back(ReadFloatModule(request, module, grouping_));
     }
     return loader_.Load(modules, request.stack.inputs);
   }

@@ -240,6 +240,12 @@ StoredFormat::StoredFormat(std::string_view text) {
   const json::value document = json::parse(text, error);
   if (error) throw Error("quantization_config cannot be read: " + error.message());
   const Setting config(&document, "quantization_config");
+  if (config["quant_method"].Is("modelopt") && config["quant_algo"].IsSet()) {
+    throw Error(fmt::format(
+        "the checkpoint is quantized to {} by modelopt, as hf_quant_config.json or "
+        "quantization_config says, but only awq, gptq and compressed-tensors are supported",
+        json::serialize(document.at("quant_algo"))));
+  }
   method = config["quant_method"].Choice({"awq", "gptq", "compressed-tensors"});
   config["lm_head"].RequireOff("a quantized output head");
   // GPTQModel writes these for AWQ too.

@@ -134,6 +134,7 @@ class ModuleReader {
                          .flip = in_bytes ? 0x80808080 : 0},
         .scale_strides = scheme_.one_scale ? Strides{} : across_groups,
         .zero_packing = {.bits = bits_, .packs = Packs::kOutputs, .strides = across_groups}};
+    CheckDeclaredShape();
     const std::string zeros = name_ + ".weight_zero_point";
     if (scheme_.has_zeros) {
       if (checkpoint_.Get(zeros).type == DType::kInt8) {
@@ -147,6 +148,20 @@ class ModuleReader {
       RequireAllZero(checkpoint_.Get(zeros));
     }
     return packed;
+  }
+
+  // Packed words do not tell how many inputs the last one holds.
+  void CheckDeclaredShape() const {
+    const std::string name = name_ + ".weight_shape";
+    if (!checkpoint_.Has(name)) return;
+    const bool narrow = checkpoint_.Get(name).type == DType::kInt32;
+    const StoredTensor tensor = Integers(name, narrow ? DType::kInt32 : DType::kInt64, {2});
+    const size_t width = SizeOf(tensor.type);
+    Shape shape(2);
+    for (size_t i = 0; i < 2; ++i) std::memcpy(&shape[i], &tensor.bytes[i * width], width);
+    if (shape == Shape{outputs_.stored, inputs_.stored}) return;
+    throw Error(fmt::format("tensor {} says [{}], but config.json implies [{}, {}]", name,
+                            fmt::join(shape, ", "), outputs_.stored, inputs_.stored));
   }
 
   StoredTensor ReadCompressedScales() const {
@@ -205,16 +220,19 @@ class ModuleReader {
 
 }  // namespace
 
+Module ReadFloatModule(const WeightRequest& request, const WeightModule& module,
+                       const std::optional<Grouping>& grouping) {
+  RefuseOtherTensors(request.checkpoint, module.name, {"weight"});
+  return FloatModule(request, module, grouping);
+}
+
 Module ReadStoredModule(const StoredFormat& format, const WeightRequest& request,
                         const WeightModule& module) {
   const Checkpoint& checkpoint = request.checkpoint;
   const std::optional<Scheme> scheme = format.SchemeOf(module.name);
   const std::string weight = module.name + ".weight";
   const bool holds_floats = checkpoint.Has(weight) && checkpoint.Get(weight).type != DType::kInt8;
-  if (!scheme || holds_floats) {
-    RefuseOtherTensors(checkpoint, module.name, {"weight"});
-    return FloatModule(request, module, std::nullopt);
-  }
+  if (!scheme || holds_floats) return ReadFloatModule(request, module, std::nullopt);
   if (checkpoint.Names().empty()) return FloatModule(request, module, scheme->grouping);
   return ModuleReader(request, module, *scheme).Read();
 }

@@ -3,6 +3,7 @@ outrider_add_library(outrider_json_file
 
 outrider_add_library(outrider_checkpoint
   SOURCES
+    config_file.cc
     dummy_checkpoint.cc
     files.cc
     model_config.cc

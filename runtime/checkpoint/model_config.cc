@@ -2,15 +2,17 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/json/serialize.hpp>
-#include <charconv>
 #include <set>
 
+#include "runtime/checkpoint/config_file.h"
 #include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/json_field.h"
 #include "runtime/checkpoint/json_file.h"
 #include "runtime/checkpoint/rope_config.h"
+#include "runtime/checkpoint/weight_files.h"
 
 namespace outrider {
 namespace {
@@ -21,14 +23,6 @@ constexpr int kWidest = 1 << 20;
 constexpr int kMostLayers = 1 << 12;
 constexpr int kMostHeads = 1 << 12;
 constexpr int kWidestHead = 1 << 12;
-
-struct ConfigFile {
-  explicit ConfigFile(const std::filesystem::path& folder)
-      : document(ReadJsonObject(folder / "config.json")), root(document, folder / "config.json") {}
-
-  boost::json::value document;
-  JsonField root;
-};
 
 enum class Biases { kNone, kQkv, kAttentionByKey, kAttentionAndMlpByKeys };
 enum class Windows { kNone, kEveryLayer, kUpperLayersByKey };
@@ -79,6 +73,25 @@ void RefuseUnsupportedFeatures(const JsonField& config) {
   const std::string_view activation = config["hidden_act"].String("silu");
   if (activation != "silu" && activation != "swish") {
     config["hidden_act"].FailExpecting("silu, the one supported activation");
+  }
+}
+
+// Each of these changes a whole model's results in transformers or in vLLM.
+void RefuseUnsupportedVariants(const JsonField& config) {
+  if (const JsonField causal = config["is_causal"]; !causal.Boolean(true)) {
+    causal.FailExpecting("true, since no token may see later ones");
+  }
+  if (const JsonField scale = config["logit_scale"]; scale.Number(-1e30, 1e30, 1) != 1) {
+    scale.FailExpecting("1, since logits are not scaled");
+  }
+  if (const JsonField scaling = config["llama_4_scaling"]; scaling.IsSet()) {
+    scaling.Fail("scales queries by their position, which is not supported");
+  }
+  const JsonField weights = config["transformers_weights"];
+  if (weights.IsSet() && std::ranges::none_of(kWeightFiles, [&](const WeightFiles& files) {
+        return weights.String() == files.single || weights.String() == files.index;
+      })) {
+    weights.FailExpecting("model.safetensors or its index, since no other name is looked for");
   }
 }
 
@@ -175,20 +188,6 @@ void AddEosTokenIds(const JsonField& config, std::set<TokenId>& tokens) {
   }
 }
 
-void AddTokenizerEos(const JsonField& config, std::set<TokenId>& tokens) {
-  const JsonField eos = config["eos_token"];
-  const JsonField added = config["added_tokens_decoder"];
-  if (!eos.IsSet() || !added.IsSet()) return;
-  const std::string_view text = (eos.IsObject() ? eos["content"] : eos).String();
-  for (const std::string_view key : added.Keys()) {
-    if (added[key]["content"].String() != text) continue;
-    TokenId id = -1;
-    const char* end = std::from_chars(key.begin(), key.end(), id).ptr;
-    if (end != key.end() || id < 0 || id >= kMostTokens) added[key].Fail("is not under a token id");
-    tokens.insert(id);
-  }
-}
-
 ModelShape ReadShape(const JsonField& config, const Family& family) {
   RefuseUnsupportedFeatures(config);
 
@@ -199,7 +198,7 @@ ModelShape ReadShape(const JsonField& config, const Family& family) {
   shape.intermediate = ReadSize(config["intermediate_size"], kWidest, family.intermediate);
   shape.norm_epsilon = static_cast<float>(config["rms_norm_eps"].Number(1e-30, 1, 1e-6));
   shape.tied_embedding = config["tie_word_embeddings"].Boolean(false);
-  shape.qk_norm = family.qk_norm;
+  shape.qk_norm = family.qk_norm && config["qk_norm"].Boolean(true);
   ReadBiases(config, family.biases, shape);
 
   AttentionShape& attention = shape.attention;
@@ -215,59 +214,71 @@ ModelShape ReadShape(const JsonField& config, const Family& family) {
   return shape;
 }
 
+// ModelOpt may quantize only the KV cache, whose scales 16-bit KV has no use for.
+std::string ReadModelOptFormat(const std::filesystem::path& file) {
+  const boost::json::value document = ReadJsonObject(file);
+  const JsonField root(document, file);
+  const JsonField settings = root["quantization"].Or(root);
+  if (!settings["quant_algo"].IsSet()) return "";
+  boost::json::object format = settings.Value()->get_object();
+  format["quant_method"] = "modelopt";
+  return boost::json::serialize(format);
+}
+
 }  // namespace
 
-ModelShape ReadModelShape(const std::filesystem::path& folder) {
-  const ConfigFile file(folder);
-  ModelShape shape = ReadShape(file.root, FindFamily(file.root));
-  shape.stored_type = ReadType(file.root);
+ModelShape ReadModelShape(const std::filesystem::path& folder, std::string_view overrides) {
+  const ConfigFile file(folder, overrides);
+  ModelShape shape = ReadShape(file.Root(), FindFamily(file.Root()));
+  RefuseUnsupportedVariants(file.Root());
+  shape.stored_type = ReadType(file.Root());
   return shape;
 }
 
-ModelShape ReadLlamaShape(const std::filesystem::path& folder, const std::string& section) {
-  const ConfigFile file(folder);
-  const JsonField config = section.empty() ? file.root : file.root[section];
+ModelShape ReadLlamaShape(const std::filesystem::path& folder, std::string_view overrides,
+                          const std::string& section) {
+  const ConfigFile file(folder, overrides);
+  const JsonField config = section.empty() ? file.Root() : file.Root()[section];
   if (!config.IsObject()) config.FailExpecting("an object");
   ModelShape shape = ReadShape(config, kFamilies.front());
-  shape.stored_type = ReadType(file.root);
+  shape.stored_type = ReadType(file.Root());
   return shape;
 }
 
-DType ReadStoredType(const std::filesystem::path& folder) {
-  return ReadType(ConfigFile(folder).root);
+DType ReadStoredType(const std::filesystem::path& folder, std::string_view overrides) {
+  return ReadType(ConfigFile(folder, overrides).Root());
 }
 
-std::string ReadConfigJson(const std::filesystem::path& folder) {
-  return boost::json::serialize(ConfigFile(folder).document);
+std::string ReadConfigJson(const std::filesystem::path& folder, std::string_view overrides) {
+  return boost::json::serialize(*ConfigFile(folder, overrides).Root().Value());
 }
 
-std::string ReadStoredFormat(const std::filesystem::path& folder) {
-  const ConfigFile file(folder);
+std::string ReadStoredFormat(const std::filesystem::path& folder, std::string_view overrides) {
+  const ConfigFile file(folder, overrides);
   for (const char* key : {"quantization_config", "compression_config"}) {
-    if (file.root[key].IsSet()) return boost::json::serialize(file.document.at(key));
+    if (file.Root()[key].IsSet()) return boost::json::serialize(*file.Root()[key].Value());
   }
-  // Where AutoGPTQ and AutoAWQ wrote it before transformers had a key for it.
+  // Where AutoGPTQ, AutoAWQ and ModelOpt wrote it before transformers had a key for it.
   for (const auto& [name, method] :
        {std::pair{"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}}) {
-    if (!std::filesystem::exists(folder / name)) continue;
+    if (!IsListed(folder / name)) continue;
     boost::json::value format = ReadJsonObject(folder / name);
     format.as_object().emplace("quant_method", method);
     return boost::json::serialize(format);
   }
-  return "";
+  const std::filesystem::path modelopt = folder / "hf_quant_config.json";
+  return IsListed(modelopt) ? ReadModelOptFormat(modelopt) : "";
 }
 
-std::vector<TokenId> ReadEndTokens(const std::filesystem::path& folder) {
+std::vector<TokenId> ReadEndTokens(const std::filesystem::path& folder,
+                                   std::string_view overrides) {
   std::set<TokenId> tokens;
-  const auto read = [&](const char* name, auto add) {
-    const std::filesystem::path file = folder / name;
-    if (!IsListed(file)) return;
+  if (const std::filesystem::path file = folder / "generation_config.json"; IsListed(file)) {
     const boost::json::value document = ReadJsonObject(file);
-    add(JsonField(document, file), tokens);
-  };
-  read("generation_config.json", AddEosTokenIds);
-  read("config.json", AddEosTokenIds);
-  read("tokenizer_config.json", AddTokenizerEos);
+    AddEosTokenIds(JsonField(document, file), tokens);
+  }
+  if (IsListed(folder / "config.json"))
+    AddEosTokenIds(ConfigFile(folder, overrides).Root(), tokens);
   return {tokens.begin(), tokens.end()};
 }
 

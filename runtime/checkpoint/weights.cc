@@ -141,4 +141,13 @@ std::unique_ptr<Checkpoint> OpenWeights(const std::filesystem::path& folder) {
   throw Error(fmt::format("{}: {}{}", folder.string(), kNoWeights, DescribeOtherWeights(folder)));
 }
 
+bool HasWeights(const std::filesystem::path& folder) {
+  try {
+    OpenWeights(folder);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace outrider

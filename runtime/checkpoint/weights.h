@@ -12,4 +12,7 @@ namespace outrider {
 // is checked here: throws Error with the file, the tensor and the cause.
 std::unique_ptr<Checkpoint> OpenWeights(const std::filesystem::path& folder);
 
+// Whether OpenWeights would succeed.
+bool HasWeights(const std::filesystem::path& folder);
+
 }  // namespace outrider

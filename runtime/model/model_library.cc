@@ -8,12 +8,16 @@
 
 #include "outrider/config.pb.h"
 #include "outrider/error.h"
+#include "outrider/tensor_log.h"
+#include "runtime/checkpoint/config_file.h"
 #include "runtime/checkpoint/dummy_checkpoint.h"
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/vocabulary_file.h"
 #include "runtime/checkpoint/weights.h"
 #include "runtime/model/dense_loader.h"
+#include "runtime/model/module_owner.h"
 #include "runtime/model/spread_model.h"
+#include "runtime/model/tied_head.h"
 #include "runtime/model/transformer.h"
 
 namespace outrider {
@@ -24,7 +28,9 @@ class ModelLibrary::Source final : public ModelSource {
       : library_(library),
         config_(std::move(config)),
         folder_(Locate(ModelFiles::kDescription)),
-        stored_format_(ReadStoredFormat(folder_)) {
+        overrides_(IsTarget() ? library_.hf_overrides_ : ""),
+        stored_format_(ReadStoredFormat(folder_, overrides_)),
+        read_by_plugins_(library_.read_by_plugins_[std::filesystem::canonical(folder_)]) {
     if (stored_format_.empty() || config_.has_quantizer()) return;
     if (library_.stored_format_reader_.empty()) {
       throw Error(Name() + ": the checkpoint is quantized, and no quantizer is set to read it");
@@ -36,7 +42,10 @@ class ModelLibrary::Source final : public ModelSource {
   const std::string& Name() const override { return config_.path(); }
   const std::filesystem::path& Folder() override { return folder_; }
   const ModelShape& Shape() override {
-    if (!shape_) shape_ = ReadModelShape(folder_);
+    if (!shape_) {
+      shape_ =
+          ReadModelShape(folder_, IsTarget() ? overrides_ : RopeOverrides(library_.hf_overrides_));
+    }
     return *shape_;
   }
 
@@ -52,10 +61,7 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   std::unique_ptr<Checkpoint> OpenCheckpoint() override {
-    if (config_.load_format() == ModelConfig::DUMMY) {
-      return MakeDummyCheckpoint(ReadStoredType(folder_), /*seed=*/0);
-    }
-    return OpenWeights(Locate(ModelFiles::kWithWeights));
+    return read_by_plugins_.Watch(Tensors());
   }
 
   std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) override {
@@ -77,17 +83,36 @@ class ModelLibrary::Source final : public ModelSource {
 
   LoadedShard LoadShard(Device& device, Exchange* exchange, const ModelOptions& options) {
     const LinearUse use = {device.RowBucket(options.limits.rows)};
-    const Shard shard =
-        exchange != nullptr ? ShardFor(exchange->Rank(), exchange->Ranks(), use) : Shard(Shape());
-    auto loader = MatrixLoader(device, shard.AllStacks(), use, Shape().stored_type);
-    const std::unique_ptr<Checkpoint> checkpoint = OpenCheckpoint();
-    return {LoadTransformer({device, shard, *checkpoint, std::move(loader), exchange}, options),
-            exchange != nullptr ? Fingerprint(*checkpoint) : ""};
+    const std::unique_ptr<Checkpoint> stored = Tensors();
+    const TensorLog read;
+    const std::unique_ptr<Checkpoint> checkpoint = read.Watch(*stored);
+    const ModelShape shape = StoredShape(*checkpoint);
+    const Shard shard = exchange != nullptr
+                            ? ShardFor(shape, exchange->Rank(), exchange->Ranks(), use)
+                            : Shard(shape);
+    if (shard.rank == 0 && shape.tied_embedding != Shape().tied_embedding) {
+      spdlog::warn(
+          "{}: config.json says tie_word_embeddings, but the stored lm_head.weight differs from "
+          "the embedding, and is used",
+          Name());
+    }
+    auto loader = MatrixLoader(device, shard.AllStacks(), use, shape.stored_type);
+    auto model =
+        LoadTransformer({device, shard, *checkpoint, std::move(loader), exchange}, options);
+    unread_by_model_ = read.Unread(stored->Names());
+    return {std::move(model), exchange != nullptr ? Fingerprint(*stored) : ""};
   }
 
-  std::string ConfigJson() override { return ReadConfigJson(folder_); }
+  void RequireTensorsRead() const {
+    const std::vector<std::string> unread = read_by_plugins_.Unread(unread_by_model_);
+    // A plugin that keeps its own network in these files may need only a part of that.
+    if (unread.size() < unread_by_model_.size()) return NameUnusedTensors(Name(), unread);
+    RefuseUnreadTensors(Name(), unread);
+  }
+
+  std::string ConfigJson() override { return ReadConfigJson(folder_, overrides_); }
   ModelShape LlamaShape(const std::string& section) override {
-    return ReadLlamaShape(folder_, section);
+    return ReadLlamaShape(folder_, overrides_, section);
   }
 
   MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
@@ -99,10 +124,38 @@ class ModelLibrary::Source final : public ModelSource {
                                           const LinearUse& use, DType stored) override {
     if (!config_.has_quantizer()) return std::make_unique<DenseLoader>(device.Ops(), use);
     const DeviceSpec spec = {device.Kind(), device.ActivationType()};
-    return Quantizers().create(config_.quantizer(), {Describe(spec, stacks, use, stored), device});
+    return std::make_unique<ModuleOwner>(
+        Quantizers().create(config_.quantizer(), {Describe(spec, stacks, use, stored), device}),
+        PluginRegistry::TypeName(config_.quantizer()));
   }
 
  private:
+  bool IsTarget() const {
+    return config_.path() == library_.target_.path() &&
+           config_.revision() == library_.target_.revision();
+  }
+  bool IsDummy() const { return config_.load_format() == ModelConfig::DUMMY; }
+
+  std::unique_ptr<Checkpoint> Tensors() const {
+    if (IsDummy()) return MakeDummyCheckpoint(ReadStoredType(folder_, overrides_), /*seed=*/0);
+    return OpenWeights(Locate(ModelFiles::kWithWeights));
+  }
+
+  ModelShape StoredShape(const Checkpoint& checkpoint) {
+    ModelShape shape = Shape();
+    shape.tied_embedding = shape.tied_embedding && !StoresDistinctHead(checkpoint);
+    return shape;
+  }
+
+  // Weights that are not here yet are not fetched for a plan.
+  const ModelShape& PlannedShape() {
+    if (!planned_shape_) {
+      const bool may_untie = Shape().tied_embedding && !IsDummy() && HasWeights(folder_);
+      planned_shape_ = may_untie ? StoredShape(*OpenWeights(folder_)) : Shape();
+    }
+    return *planned_shape_;
+  }
+
   int Ranks() {
     const int all = library_.ranks_;
     if (!config_.has_tensor_parallel_size()) return Divides(all, Shape()) ? all : 1;
@@ -119,15 +172,14 @@ class ModelLibrary::Source final : public ModelSource {
     return wanted;
   }
 
-  Shard ShardFor(int rank, int ranks, const LinearUse& use) {
-    const QuantizerNeeds whole =
-        NeedsOfQuantizer(Shard(Shape()).AllStacks(), use, Shape().stored_type);
-    return Shard(Shape(), rank, ranks, whole.input_step);
+  Shard ShardFor(const ModelShape& shape, int rank, int ranks, const LinearUse& use) const {
+    const QuantizerNeeds whole = NeedsOfQuantizer(Shard(shape).AllStacks(), use, shape.stored_type);
+    return Shard(shape, rank, ranks, whole.input_step);
   }
 
   MemoryNeeds ShardNeeds(int rank, int ranks, const ModelOptions& options) {
     const LinearUse use = {library_.device_.RowBucket(options.limits.rows)};
-    const Shard shard = ShardFor(rank, ranks, use);
+    const Shard shard = ShardFor(PlannedShape(), rank, ranks, use);
     return TransformerNeeds(library_.device_, shard,
                             MatrixNeeds(shard.AllStacks(), use, Shape().stored_type), options);
   }
@@ -161,9 +213,13 @@ class ModelLibrary::Source final : public ModelSource {
   ModelLibrary& library_;
   ModelConfig config_;
   std::filesystem::path folder_;
+  std::string overrides_;
   std::optional<ModelShape> shape_;
+  std::optional<ModelShape> planned_shape_;
   std::string stored_format_;
   std::optional<Vocabulary> vocabulary_;
+  TensorLog read_by_plugins_;
+  std::vector<std::string> unread_by_model_;
 };
 
 ModelLibrary::ModelLibrary(PluginRegistry plugins, HubSettings hub,
@@ -172,11 +228,22 @@ ModelLibrary::ModelLibrary(PluginRegistry plugins, HubSettings hub,
       hub_(std::move(hub)),
       stored_format_reader_(std::move(stored_format_reader)) {}
 
+void ModelLibrary::Override(const ModelConfig& target, std::string hf_overrides) {
+  target_ = target;
+  hf_overrides_ = std::move(hf_overrides);
+}
+
 ModelSource& ModelLibrary::Open(const ModelConfig& config) {
   if (config.path().empty()) throw Error("a model needs a path: a folder or a name on the hub");
   std::unique_ptr<ModelSource>& source = sources_[config.SerializeAsString()];
   if (!source) source = std::make_unique<Source>(*this, config);
   return *source;
+}
+
+void ModelLibrary::RequireTensorsRead() {
+  for (const auto& [config, source] : sources_) {
+    if (source) static_cast<const Source&>(*source).RequireTensorsRead();
+  }
 }
 
 LoadedShard ModelLibrary::LoadShard(const ModelConfig& config, Device& device, Exchange& exchange,

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
 #include <utility>
 
 #include "core/loader/plugin_registry.h"
+#include "outrider/config.pb.h"
 #include "outrider/model_source.h"
+#include "outrider/tensor_log.h"
 #include "runtime/exchange.h"
 #include "runtime/hub/hub.h"
 #include "runtime/model/device_spec.h"
@@ -23,6 +26,10 @@ class ModelLibrary final : public ModelCatalog {
   // quantizer gets the one whose options have the type `stored_format_reader`.
   ModelLibrary(PluginRegistry plugins, HubSettings hub, std::string stored_format_reader = "");
 
+  // Gives the model with the target's path and revision these `hf_overrides`, and any other whole
+  // model those that set RoPE. Call it before Open.
+  void Override(const ModelConfig& target, std::string hf_overrides);
+
   // Call it before any source's Needs. It comes later than Open, since the target's own type
   // decides the device's.
   void PlanFor(const DeviceSpec& device, int ranks = 1) {
@@ -33,6 +40,10 @@ class ModelLibrary final : public ModelCatalog {
   void SpreadOver(RankGroup& group) { group_ = &group; }
 
   ModelSource& Open(const ModelConfig& config) override;
+
+  // Call it once every plugin is created. Throws Error, naming them, if a loaded model's checkpoint
+  // has tensors that nothing reads.
+  void RequireTensorsRead();
 
   // A source's Needs are rank 0's. This is the most that any other rank needs, for all the calls
   // since it was last taken.
@@ -48,10 +59,14 @@ class ModelLibrary final : public ModelCatalog {
   PluginRegistry plugins_;
   HubSettings hub_;
   std::string stored_format_reader_;
+  ModelConfig target_;
+  std::string hf_overrides_;
   DeviceSpec device_;
   int ranks_ = 1;
   RankGroup* group_ = nullptr;
   MemoryNeeds other_ranks_;
+  // By folder, which several configs may share.
+  std::map<std::filesystem::path, TensorLog> read_by_plugins_;
   // By serialized config.
   std::map<std::string, std::unique_ptr<ModelSource>> sources_;
 };

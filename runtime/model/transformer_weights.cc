@@ -48,6 +48,15 @@ class WeightReader {
     return weights;
   }
 
+  // Some quantizing tools store a bias of zeros where the model has none.
+  void RefuseBias(const WeightModule& module) const {
+    const std::string name = module.name + ".bias";
+    if (!checkpoint_.Has(name)) return;
+    const StoredTensor bias = Bias(module);
+    if (std::ranges::count(JoinAsFloats({&bias, 1}), 0.0F) == module.outputs) return;
+    throw Error("tensor " + name + " is not zero, but config.json gives that layer no bias");
+  }
+
  private:
   Projection Project(const WeightStack& stack, bool has_bias) const {
     Projection projection = {matrices_.Load({checkpoint_, stack})};
@@ -66,15 +75,6 @@ class WeightReader {
     const Cut& cut = module.output_cut;
     return checkpoint_.GetFloats(module.name + ".bias", {cut.Stored(module.outputs)})
         .Part({cut.before, module.outputs}, {0, 1});
-  }
-
-  // Some quantizing tools store a bias of zeros where the model has none.
-  void RefuseBias(const WeightModule& module) const {
-    const std::string name = module.name + ".bias";
-    if (!checkpoint_.Has(name)) return;
-    const StoredTensor bias = Bias(module);
-    if (std::ranges::count(JoinAsFloats({&bias, 1}), 0.0F) == module.outputs) return;
-    throw Error("tensor " + name + " is not zero, but config.json gives that layer no bias");
   }
 
   Operations& ops_;
@@ -101,6 +101,7 @@ TransformerWeights::TransformerWeights(Device& device, const Shard& shard,
   if (shard.rank == 0) embedding = reader.TokenTable({{{table, shape.vocabulary}}, shape.hidden});
   for (int index = 0; index < shape.Layers(); ++index) layers.push_back(reader.Layer(index));
   final_norm = reader.Norm("model.norm", shape.hidden);
+  reader.RefuseBias({"lm_head", shape.vocabulary});
   if (shape.tied_embedding && shard.ranks == 1) return;
   own_head = reader.TokenTable(shard.OutputHead(shape.tied_embedding ? table : "lm_head"));
 }

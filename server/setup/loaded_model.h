@@ -12,6 +12,7 @@ struct LoadedModel {
       : assembly(RecognizeHeads(config, plugins), plugins, job),
         text(LoadTextModel(config.server(),
                            {.folder = assembly.ModelFolder(),
+                            .hf_overrides = config.hf_overrides(),
                             .tokenizer_folder = TokenizerFolder(config),
                             .dummy_weights = config.model().load_format() == ModelConfig::DUMMY,
                             .vocabulary = assembly.Shape().vocabulary,

@@ -15,6 +15,7 @@ outrider_add_library(outrider_text
     chat/repairs.cc
     chat/tools_as_text.cc
     chat_style.cc
+    generation_config.cc
     request_defaults.cc
     text_model.cc
   LINK outrider_chat_template outrider_checkpoint outrider_core outrider_tokenizer spdlog::spdlog)

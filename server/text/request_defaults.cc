@@ -5,57 +5,81 @@
 
 #include <algorithm>
 #include <boost/json/parse.hpp>
+#include <set>
 
 #include "core/engine/request_validation.h"
 #include "outrider/config.pb.h"
-#include "runtime/checkpoint/json_field.h"
+#include "runtime/checkpoint/config_file.h"
+#include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/json_file.h"
+#include "server/text/generation_config.h"
 
 namespace outrider {
 namespace {
 
-constexpr int kMostInt = std::numeric_limits<int>::max();
-
-void Validate(const SamplingSettings& sampling, const std::string& source) {
-  try {
-    ValidateSampling(sampling);
-  } catch (const InvalidRequest& error) {
-    throw Error(fmt::format("{}: {}", source, error.what()));
-  }
-}
-
-// As vLLM does, it takes these six and disregards do_sample.
-void ReadFile(const std::filesystem::path& file, RequestDefaults& defaults) {
-  const boost::json::value document = ReadJsonObject(file);
-  const JsonField root(document, file);
-  SamplingSettings& sampling = defaults.sampling;
-  for (const auto& [key, setting] : {std::pair{"temperature", &sampling.temperature},
-                                     {"top_p", &sampling.top_p},
-                                     {"min_p", &sampling.min_p},
-                                     {"repetition_penalty", &sampling.repetition_penalty}}) {
-    *setting = static_cast<float>(root[key].Number(0, 100, *setting));
-  }
-  sampling.top_k = std::max(0, static_cast<int>(root["top_k"].Integer(-1, kMostInt, 0)));
-  defaults.max_tokens = static_cast<int>(root["max_new_tokens"].Integer(1, kMostInt, kMostInt));
-  Validate(sampling, file.string());
-}
-
-void Override(const SamplingDefaults& given, RequestDefaults& defaults) {
-  SamplingSettings& sampling = defaults.sampling;
-  if (given.has_temperature()) sampling.temperature = static_cast<float>(given.temperature());
-  if (given.has_top_p()) sampling.top_p = static_cast<float>(given.top_p());
-  if (given.has_min_p()) sampling.min_p = static_cast<float>(given.min_p());
+void ApplySampling(const SamplingDefaults& given, SamplingSettings& sampling) {
+  const auto set = [](bool has, double value, float& setting) {
+    if (has) setting = static_cast<float>(value);
+  };
+  set(given.has_temperature(), given.temperature(), sampling.temperature);
+  set(given.has_top_p(), given.top_p(), sampling.top_p);
+  set(given.has_min_p(), given.min_p(), sampling.min_p);
+  set(given.has_repetition_penalty(), given.repetition_penalty(), sampling.repetition_penalty);
+  set(given.has_presence_penalty(), given.presence_penalty(), sampling.presence_penalty);
+  set(given.has_frequency_penalty(), given.frequency_penalty(), sampling.frequency_penalty);
   if (given.has_top_k()) sampling.top_k = given.top_k() == -1 ? 0 : given.top_k();
-  if (given.has_repetition_penalty()) {
-    sampling.repetition_penalty = static_cast<float>(given.repetition_penalty());
+  ValidateSampling(sampling);
+}
+
+int AtLeast(const char* key, int value, int least) {
+  if (value >= least) return value;
+  throw Error(fmt::format("{} must be at least {}, not {}", key, least, value));
+}
+
+std::vector<TokenBias> Suppressions(const SamplingDefaults& given, int vocabulary) {
+  std::vector<TokenBias> biases;
+  for (const int token : std::set(given.suppress_tokens().begin(), given.suppress_tokens().end())) {
+    if (AtLeast("suppress_tokens", token, 0) < vocabulary) biases.push_back({token, -100});
   }
-  Validate(sampling, "sampling_defaults");
-  if (!given.has_max_new_tokens()) return;
-  if (given.max_new_tokens() < 1) {
-    throw Error(fmt::format("sampling_defaults: max_new_tokens must be at least 1, not {}",
-                            given.max_new_tokens()));
+  if (std::ssize(biases) > kMaxTokenBiases) {
+    throw Error(fmt::format("suppress_tokens may have at most {} tokens", kMaxTokenBiases));
   }
-  defaults.max_tokens = defaults.max_tokens_cap = given.max_new_tokens();
+  return biases;
+}
+
+void ApplyDefaults(const SamplingDefaults& given, const std::string& source, int vocabulary,
+                   RequestDefaults& defaults) try {
+  ApplySampling(given, defaults.sampling);
+  if (given.has_max_new_tokens()) {
+    defaults.max_tokens = AtLeast("max_new_tokens", given.max_new_tokens(), 1);
+  }
+  if (given.has_min_new_tokens()) {
+    defaults.min_tokens = AtLeast("min_new_tokens", given.min_new_tokens(), 0);
+  }
+  if (given.has_skip_special_tokens()) defaults.skip_special_tokens = given.skip_special_tokens();
+  if (!given.suppress_tokens().empty()) defaults.logit_bias = Suppressions(given, vocabulary);
+  const auto& stops = given.stop_strings();
+  if (std::ranges::count(stops, "") > 0) throw Error("stop_strings must not be empty");
+  if (!stops.empty()) {
+    defaults.stop_strings = std::make_shared<std::vector<std::string>>(stops.begin(), stops.end());
+  }
+} catch (const Error& error) {
+  throw Error(fmt::format("{}: {}", source, error.what()));
+}
+
+void ApplyGenerationFile(const ServerConfig& config, const std::filesystem::path& model_folder,
+                         std::string_view overrides, int vocabulary, RequestDefaults& defaults) {
+  const std::string& named = config.generation_config();
+  if (named == "none") return;
+  const std::filesystem::path file =
+      (named.empty() ? model_folder : std::filesystem::path(named)) / "generation_config.json";
+  if (!named.empty() || IsListed(file)) {
+    const boost::json::value document = ReadJsonObject(file);
+    ApplyDefaults(ReadGenerationConfig(JsonField(document, file)), file, vocabulary, defaults);
+  } else if (const std::filesystem::path older = model_folder / "config.json"; IsListed(older)) {
+    const ConfigFile model_config(model_folder, overrides);
+    ApplyDefaults(ReadGenerationConfig(model_config.Root()), older, vocabulary, defaults);
+  }
 }
 
 boost::json::object ReadTemplateVariables(const std::string& text) {
@@ -78,22 +102,30 @@ void Log(const RequestDefaults& defaults) {
   note("min_p", defaults.sampling.min_p, usual.sampling.min_p);
   note("repetition_penalty", defaults.sampling.repetition_penalty,
        usual.sampling.repetition_penalty);
+  note("presence_penalty", defaults.sampling.presence_penalty, usual.sampling.presence_penalty);
+  note("frequency_penalty", defaults.sampling.frequency_penalty, usual.sampling.frequency_penalty);
   note("max_tokens", defaults.max_tokens, usual.max_tokens);
+  note("min_tokens", defaults.min_tokens, usual.min_tokens);
+  note("skip_special_tokens", defaults.skip_special_tokens, usual.skip_special_tokens);
+  note("stop strings:", defaults.stop_strings ? defaults.stop_strings->size() : 0, size_t{0});
+  note("suppressed tokens:", defaults.logit_bias.size(), size_t{0});
   if (!changes.empty()) spdlog::info("Requests default to {}", fmt::join(changes, ", "));
 }
 
 }  // namespace
 
 RequestDefaults ReadRequestDefaults(const ServerConfig& config,
-                                    const std::filesystem::path& model_folder) {
+                                    const std::filesystem::path& model_folder,
+                                    std::string_view overrides, int vocabulary) {
   RequestDefaults defaults = {
       .template_variables = ReadTemplateVariables(config.default_chat_template_kwargs()),
       .tokens_as_ids = config.return_tokens_as_token_ids()};
-  const std::string& named = config.generation_config();
-  const std::filesystem::path file =
-      (named.empty() ? model_folder : std::filesystem::path(named)) / "generation_config.json";
-  if (named.empty() ? std::filesystem::exists(file) : named != "none") ReadFile(file, defaults);
-  Override(config.sampling_defaults(), defaults);
+  ApplyGenerationFile(config, model_folder, overrides, vocabulary, defaults);
+  ApplyDefaults(config.sampling_defaults(), "sampling_defaults", vocabulary, defaults);
+  // As in vLLM, a limit that the operator has chosen binds every request.
+  if (config.sampling_defaults().has_max_new_tokens() || !config.generation_config().empty()) {
+    defaults.max_tokens_cap = defaults.max_tokens;
+  }
   Log(defaults);
   return defaults;
 }

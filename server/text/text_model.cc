@@ -1,5 +1,7 @@
 #include "server/text/text_model.h"
 
+#include <set>
+
 #include "outrider/config.pb.h"
 #include "outrider/error.h"
 #include "runtime/checkpoint/model_config.h"
@@ -21,6 +23,22 @@ std::optional<ChatTemplate> LoadTemplate(const ServerConfig& config,
   return ChatTemplate::FromText(folder, config.chat_template_text());
 }
 
+// A fine-tune often names its new end token in only one of its files.
+std::vector<TokenId> GatherEndTokens(const ServerConfig& config, const TextModelSource& source,
+                                     const Tokenizer& tokenizer) {
+  std::set<TokenId> tokens;
+  const auto add = [&](const std::vector<TokenId>& more) {
+    tokens.insert(more.begin(), more.end());
+  };
+  add(ReadEndTokens(source.folder, source.hf_overrides));
+  if (source.tokenizer_folder != source.folder) add(ReadEndTokens(source.tokenizer_folder));
+  const std::string& named = config.generation_config();
+  if (!named.empty() && named != "none") add(ReadEndTokens(named));
+  if (const std::optional<TokenId> token = tokenizer.EndToken()) tokens.insert(*token);
+  // The model can never produce the rest, and a request that named them would be refused.
+  return {tokens.begin(), tokens.lower_bound(source.vocabulary)};
+}
+
 }  // namespace
 
 TextModel LoadTextModel(const ServerConfig& config, const TextModelSource& source) {
@@ -29,18 +47,13 @@ TextModel LoadTextModel(const ServerConfig& config, const TextModelSource& sourc
       source.dummy_weights && !std::filesystem::exists(folder / "tokenizer.json");
   TextModel model{.tokenizer = reads_bytes ? Tokenizer::Bytes() : Tokenizer::Load(folder),
                   .chat_template = LoadTemplate(config, folder),
-                  .end_tokens = ReadEndTokens(source.folder),
                   .vocabulary = source.vocabulary,
                   .context = source.context,
-                  .defaults = ReadRequestDefaults(config, source.folder)};
+                  .defaults = ReadRequestDefaults(config, source.folder, source.hf_overrides,
+                                                  source.vocabulary)};
   if (reads_bytes && !model.chat_template) model.chat_template.emplace(kPlainTemplate);
   model.style = ReadChatStyle(config, model.chat_template);
-  if (folder != source.folder) {
-    const std::vector<TokenId> more = ReadEndTokens(folder);
-    model.end_tokens.insert(model.end_tokens.end(), more.begin(), more.end());
-  }
-  // The model can never produce these, and a request that named them would be refused.
-  std::erase_if(model.end_tokens, [&](TokenId token) { return token >= source.vocabulary; });
+  model.end_tokens = GatherEndTokens(config, source, model.tokenizer);
   return model;
 }
 

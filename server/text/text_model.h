@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "outrider/types.h"
@@ -27,6 +28,8 @@ struct TextModel {
 
 struct TextModelSource {
   std::filesystem::path folder;
+  // Changes to its config.json.
+  std::string hf_overrides;
   // With the tokenizer and the chat template. Most often `folder` again.
   std::filesystem::path tokenizer_folder;
   // A model with random weights may lack a tokenizer, and then reads bytes.

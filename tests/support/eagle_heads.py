@@ -177,6 +177,16 @@ def specforge(target, folder):
     return head
 
 
+def modelopt(target, folder):
+    """It lists its taps in the order of a Python set, and has no output matrix."""
+    head = Eagle3(target, taps=(2, 4, 7), size=VOCABULARY)
+    head.model.lm_head.weight.copy_(target.lm_head.weight)
+    nested = {"eagle_aux_hidden_state_layer_ids": [1, 6, 3], "use_aux_hidden_state": True}
+    config = head.flat_config("LlamaForCausalLMEagle3", eagle_config=nested)
+    write(folder, config, head.tensors("midlayer.", ["embed_tokens", "lm_head"]))
+    return head
+
+
 def without_fc(target, folder):
     head = Eagle3(target, taps=[-1])
     head.model.fc = torch.nn.Identity()
@@ -201,6 +211,13 @@ def deepspec(target, folder):
     head = Eagle3(target, taps=(1, 3, 4, 6, 8), family="Qwen3", size=VOCABULARY)
     config = head.flat_config("Qwen3Eagle3Model", target_layer_ids=[0, 2, 3, 5, 7])
     write(folder, config, head.tensors())
+    return head
+
+
+def eagle1_with_output(target, folder):
+    head = Eagle1(target, bias=False)
+    head.output = -head.output
+    write(folder, head.config, head.tensors() | {"lm_head.weight": head.output})
     return head
 
 

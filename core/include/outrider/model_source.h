@@ -35,7 +35,8 @@ class ModelSource {
   // devices of a model that is spread are planned too. `options.page_count` is ignored.
   virtual MemoryNeeds Needs(const ModelOptions& options) = 0;
 
-  // All of its tensors, including those that a transformer does not use.
+  // All of its tensors, including those that a transformer does not use. Such a tensor stops the
+  // start of a model that is loaded, unless a plugin has read one of them when it is created.
   virtual std::unique_ptr<Checkpoint> OpenCheckpoint() = 0;
   virtual std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) = 0;
 

@@ -41,7 +41,7 @@ ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const 
       .logprobs = ReadLogprobs(endpoint, body),
       .prompt_logprobs = body.FindInt("prompt_logprobs", 0, kMaxTopLogprobs),
       .tokens_as_ids = body.BoolOr("return_tokens_as_token_ids", model.defaults.tokens_as_ids),
-      .skip_special_tokens = body.BoolOr("skip_special_tokens", true),
+      .skip_special_tokens = body.BoolOr("skip_special_tokens", model.defaults.skip_special_tokens),
       .include_reasoning = body.BoolOr("include_reasoning", true)};
   if (const auto stream_options = body.Find("stream_options")) {
     options.include_usage = stream_options->BoolOr("include_usage", false);
@@ -50,9 +50,9 @@ ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const 
   return options;
 }
 
-StopList ReadStopStrings(const Field& body) {
+StopList ReadStopStrings(const Field& body, const StopList& by_default) {
   const std::optional<Field> field = body.Find("stop");
-  if (!field) return nullptr;
+  if (!field) return by_default;
   std::vector<std::string> stops;
   for (const Field& item :
        field->Json().is_array() ? field->Items(kMaxStopStrings) : std::vector{*field}) {
@@ -63,6 +63,7 @@ StopList ReadStopStrings(const Field& body) {
     // Forms send an empty one for none.
     if (!stop.empty()) stops.push_back(std::move(stop));
   }
+  if (stops.empty()) return by_default;
   return std::make_shared<const std::vector<std::string>>(std::move(stops));
 }
 
@@ -210,13 +211,16 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
   }
   std::optional<GrammarSpec> grammar = ReadGrammar(body, tools, model.style.call_form);
   ReadSamplingFields(body, model, grammar.has_value(), common);
+  if (!grammar && !body.Find("min_tokens")) {
+    common.min_tokens = std::min(model.defaults.min_tokens, common.max_tokens);
+  }
 
   CompletionRequest result = {
       .grammar = std::move(grammar),
       .answer = {.decoding = {.skip_special_tokens = response.skip_special_tokens,
                               .continues_text =
                                   !chat || body.BoolOr("continue_final_message", false)},
-                 .stop_strings = ReadStopStrings(body),
+                 .stop_strings = ReadStopStrings(body, model.defaults.stop_strings),
                  .min_tokens = common.min_tokens,
                  .keep_stop = body.BoolOr("include_stop_str_in_output", false),
                  .empty = max_tokens == 0},

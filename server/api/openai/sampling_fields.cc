@@ -83,6 +83,10 @@ void ReadSamplingFields(const Field& body, const TextModel& model, bool has_gram
   if (const auto bias = body.Find("logit_bias")) {
     request.logit_bias = ReadLogitBias(*bias, model.vocabulary);
   }
+  std::vector<TokenBias> biases;
+  std::ranges::set_union(request.logit_bias, model.defaults.logit_bias, std::back_inserter(biases),
+                         {}, &TokenBias::token, &TokenBias::token);
+  request.logit_bias = std::move(biases);
   request.stop_tokens = ReadStopTokens(body, model, has_grammar);
   if (const auto speculation = body.Find("speculation")) {
     request.max_draft_tokens = ReadMaxDraftTokens(*speculation);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 
-#include "outrider/error.h"
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/weights.h"
 #include "server/setup/flags/plugin_options.h"
@@ -15,15 +14,6 @@ namespace outrider::plan {
 namespace {
 
 using google::protobuf::Any;
-
-bool HasWeights(ModelSource& source) {
-  try {
-    OpenWeights(source.Folder());
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
 
 // An EAGLE-1 head's config.json is that of a Llama with one layer, as wide as its target.
 bool LooksLikeHead(ModelSource& draft, ModelSource& target) {
@@ -41,11 +31,11 @@ std::optional<ModelConfig> ModelOf(const Any& proposer) {
 
 Config WithWeightsAtHand(Config config, const PluginRegistry& plugins, ModelLibrary& models) {
   models.Open(config.model()).Shape();
-  if (!HasWeights(models.Open(config.model())))
+  if (!HasWeights(models.Open(config.model()).Folder()))
     config.mutable_model()->set_load_format(ModelConfig::DUMMY);
   for (Any& proposer : *config.mutable_proposers()) {
     const std::optional<ModelConfig> model = ModelOf(proposer);
-    if (model && !HasWeights(models.Open(*model)))
+    if (model && !HasWeights(models.Open(*model).Folder()))
       SetOption(proposer, "model.load_format", "DUMMY");
   }
   config = RecognizeHeads(config, plugins);
@@ -61,7 +51,7 @@ Config WithWeightsAtHand(Config config, const PluginRegistry& plugins, ModelLibr
 std::vector<Variant> ListVariants(const Config& config, ModelLibrary& models) {
   const Any& given = config.model().quantizer();
   std::vector<std::pair<std::string, Any>> precisions = {{"as stored", given}};
-  if (ReadStoredFormat(models.Open(config.model()).Folder()).empty()) {
+  if (ReadStoredFormat(models.Open(config.model()).Folder(), config.hf_overrides()).empty()) {
     precisions = {{"16-bit", {}}};
     for (const std::string method : {"int8", "int4", "nf4"}) {
       const Any quantizer = ChooseQuantizer({"", {method}}, given);

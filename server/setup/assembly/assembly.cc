@@ -83,7 +83,9 @@ HubSettings HubSettingsFor(const Config& config) {
 }
 
 ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins) {
-  return {plugins, HubSettingsFor(config), "outrider.quant.CheckpointConfig"};
+  ModelLibrary models(plugins, HubSettingsFor(config), "outrider.quant.CheckpointConfig");
+  models.Override(config.model(), config.hf_overrides());
+  return models;
 }
 
 // In order of dependence: each is destroyed before those above it.
@@ -111,6 +113,8 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   const ModelShape& shape = source.Shape();
   const DeviceSpec& spec = parts.spec = ChooseDevice(config.engine(), shape);
   const Placement placement = job != nullptr ? job->GetPlacement() : Placement();
+  // Only the weights tell whether the output head needs memory of its own after all.
+  if (shape.tied_embedding) source.OpenCheckpoint();
   Description description(config, chosen, parts.models, spec, placement.ranks);
   const DescribeContext& context = description.context;
 
@@ -141,6 +145,7 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   parts.engine = MakeEngine(
       chosen, description, {context, *parts.device, *parts.target, *parts.sampler, plan.page_count},
       config.engine(), std::move(load_limits));
+  parts.models.RequireTensorsRead();
   if (spec.kind == DeviceKind::kCuda) LogMemoryInUse(memory.front(), parts.device->Memory(), plan);
 }
 

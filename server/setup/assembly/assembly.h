@@ -25,7 +25,8 @@ PluginRegistry LoadShippedPlugins();
 
 // How models are fetched: as the environment says, into the config's download_dir if it has one.
 HubSettings HubSettingsFor(const Config& config);
-// One that fetches so, and reads quantized checkpoints with the shipped plugin.
+// One that fetches so, applies hf_overrides, and reads quantized checkpoints with the shipped
+// plugin.
 ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins);
 
 // A device, a model, plugins and an engine, wired together as a Config says.

@@ -44,6 +44,7 @@ ChildCommand ChildCommandFor(const Config& config, const std::filesystem::path& 
   *part.mutable_model() = config.model();
   *part.mutable_job() = config.job();
   part.set_download_dir(config.download_dir());
+  part.set_hf_overrides(config.hf_overrides());
   return {{program, "serve", "--config", "/dev/stdin"}, PrintConfig(part)};
 }
 

@@ -129,9 +129,6 @@ std::span<const AbsentFeature> AbsentFlags() {
         {"tokenizer-mode", "auto hf slow"},
         OnlyOff("skip-tokenizer-init"),
         Never("hf-config-path"),
-        {"hf-overrides", "{}", Arity::kJson},
-        Never("rope-scaling"),
-        Never("rope-theta"),
         OnlyOff("disable-sliding-window"),
         AnyList("ignore-patterns"),
         AnyValue("safetensors-load-strategy"),
@@ -227,8 +224,6 @@ std::span<const AbsentFeature> AbsentSpeculationKeys() {
 
 std::span<const AbsentFeature> AbsentGenerationKeys() {
   static const std::vector<AbsentFeature> features = {
-      {"only a request can set this penalty",
-       {{"presence_penalty", "0"}, {"frequency_penalty", "0"}}},
       {"the temperature decides whether to sample, as in vLLM", {AnyValue("do_sample")}},
   };
   return features;

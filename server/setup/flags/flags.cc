@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <boost/json/serialize.hpp>
 #include <filesystem>
 
 #include "outrider/error.h"
@@ -22,6 +23,17 @@ void SetLoadFormat(const FlagValue& value, FlagTargets& targets) {
   targets.quantization.load_format =
       value.Text() == "bitsandbytes" ? std::optional(value) : std::nullopt;
   targets.speculation.ShareLoadFormat();
+}
+
+// Three flags add to the one field, over what a config file has put there.
+void AddHfOverrides(const boost::json::object& keys, FlagTargets& targets) {
+  if (keys.empty()) return;
+  Config& config = targets.settings.config;
+  boost::json::object all;
+  if (!config.hf_overrides().empty())
+    all = FlagValue{"hf_overrides", {config.hf_overrides()}}.Object();
+  for (const auto& member : keys) all[member.key()] = member.value();
+  config.set_hf_overrides(boost::json::serialize(all));
 }
 
 void SetDevice(const FlagValue& value, FlagTargets& targets) {
@@ -88,7 +100,23 @@ void SetSamplingDefaults(const FlagValue& value, FlagTargets& targets) {
       {"top_k", [](auto& v, auto& to) { to.set_top_k(v.Int(-1)); }},
       {"min_p", [](auto& v, auto& to) { to.set_min_p(v.NonNegative()); }},
       {"repetition_penalty", [](auto& v, auto& to) { to.set_repetition_penalty(v.NonNegative()); }},
+      {"presence_penalty", [](auto& v, auto& to) { to.set_presence_penalty(v.Real()); }},
+      {"frequency_penalty", [](auto& v, auto& to) { to.set_frequency_penalty(v.Real()); }},
       {"max_new_tokens", [](auto& v, auto& to) { to.set_max_new_tokens(v.Size()); }},
+      {"min_new_tokens", [](auto& v, auto& to) { to.set_min_new_tokens(v.Int(0)); }},
+      {"skip_special_tokens", [](auto& v, auto& to) { to.set_skip_special_tokens(v.Bool()); }},
+      {"stop_strings",
+       [](auto& v, auto& to) {
+         to.clear_stop_strings();
+         for (const FlagValue& stop : v.Items("a list of strings"))
+           to.add_stop_strings(stop.Text());
+       }},
+      {"suppress_tokens",
+       [](auto& v, auto& to) {
+         to.clear_suppress_tokens();
+         for (const FlagValue& id : v.Items("a list of token ids"))
+           to.add_suppress_tokens(id.Int(0));
+       }},
   };
   std::vector<std::string_view> working;
   working.reserve(setters.size());
@@ -165,6 +193,12 @@ constexpr Flag kModelFlags[] = {
      "int8, int4, or nf4 (also bitsandbytes) to quantize at load; an awq, gptq or "
      "compressed-tensors checkpoint is recognized without it",
      [](auto& v, auto& to) { to.quantization.method = v; }, "-q"},
+    {"hf-overrides", "JSON", "Keys that replace those of the model's config.json",
+     [](auto& v, auto& to) { AddHfOverrides(v.Object(), to); }},
+    {"rope-scaling", "JSON", R"(One of them, such as {"rope_type": "yarn", "factor": 4})",
+     [](auto& v, auto& to) { AddHfOverrides({{"rope_scaling", v.Object()}}, to); }},
+    {"rope-theta", "BASE", "Another: the base of RoPE's frequencies",
+     [](auto& v, auto& to) { AddHfOverrides({{"rope_theta", v.NonNegative()}}, to); }},
     {"tokenizer", "MODEL", "Where the tokenizer and chat template are (default: with the model)",
      [](auto& v, auto& to) { to.Server().mutable_tokenizer()->set_path(v.Text()); }},
     {"tokenizer-revision", "NAME", "Their hub branch, tag or commit",

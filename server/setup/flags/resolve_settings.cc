@@ -148,7 +148,8 @@ void ResolveApiKeys(Settings& settings) {
 
 }  // namespace
 
-Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins) {
+Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins,
+                         const std::function<void(Settings&)>& settle_model) {
   FlagTargets targets;
   Settings& settings = targets.settings;
   targets.speculation.AllowMethods(plugins);
@@ -171,6 +172,7 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
   for (const GivenFlag& given : flags) Apply(given, command_line.command, targets);
   targets.quantization.ApplyTo(targets.Model());
+  if (settle_model) settle_model(settings);
   targets.speculation.ApplyTo(settings.config, settings.notes);
   if (command_line.command == Command::kServe) ResolveApiKeys(settings);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "server/setup/flags/command_line.h"
@@ -11,8 +12,10 @@ class PluginRegistry;
 
 // Reads the --config file, if any, applies the other flags over it, and takes an API key from the
 // environment if that leaves none. `plugins` must hold the shipped plugins, and gains those that
-// the file names. Throws Error, naming the flag or field.
-Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins);
+// the file names. `settle_model` may change the target and the proposers, before the flags for
+// speculation adjust those. Throws Error, naming the flag or field.
+Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins,
+                         const std::function<void(Settings&)>& settle_model = {});
 
 // As a file for --config. API keys are a placeholder, which ResolveSettings refuses.
 std::string PrintConfigWithoutSecrets(Config config);

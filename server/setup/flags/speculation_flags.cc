@@ -271,6 +271,11 @@ void SpeculationFlags::ChooseProposer(Config& config) {
   if (const std::string_view plugin = method ? PluginFor(*method) : ""; !plugin.empty()) {
     return ChoosePlugin(plugin, config);
   }
+  // The head may have been given in the target's place.
+  if (model == nullptr && TypeOfMethod(*method, kDraftMethods) == kEagle &&
+      !OptionsOf(config, {kEagle}).empty()) {
+    return;
+  }
   std::string_view type = ChooseProposerType(method, model);
   // Any other head is recognized by its tensors, at start.
   const bool has_head_keys = Find("tree_nodes") || Find("tree_width") || Find("taps");

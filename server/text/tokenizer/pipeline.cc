@@ -19,14 +19,17 @@ AddedTokens ReadAddedTokens(const JsonField& list, TokenNames& names) {
 }  // namespace
 
 // "truncation" and "padding" are left over from training. transformers turns them off too.
-TokenizerPipeline::TokenizerPipeline(const JsonField& tokenizer, const JsonField& config)
+TokenizerPipeline::TokenizerPipeline(const JsonField& tokenizer, const TokenizerSettings& settings)
     : model(tokenizer["model"]),
       normalizer(tokenizer["normalizer"]),
       pre_tokenizer(tokenizer["pre_tokenizer"]),
       decoder(tokenizer["decoder"]),
       names(model.Names()) {
   AddedTokens added = ReadAddedTokens(tokenizer["added_tokens"], names);
-  AddConfigTokens(config, names, added);
+  AddConfigTokens(settings, names, added);
+  if (const auto texts = settings.TextsByRole(); texts.contains("eos_token")) {
+    end_token = names.Find(texts.at("eos_token"));
+  }
   post_processor = PostProcessor::Read(tokenizer["post_processor"], names.Size());
 
   decoded.reserve(names.Size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/checkpoint/json_field.h"
@@ -10,13 +11,14 @@
 #include "server/text/tokenizer/post_processor.h"
 #include "server/text/tokenizer/pre_tokenizer.h"
 #include "server/text/tokenizer/token_names.h"
+#include "server/text/tokenizer/tokenizer_settings.h"
 
 namespace outrider {
 
 // The parts of a Tokenizer, which shares them as const. It keeps no reference to the JSON.
 struct TokenizerPipeline {
-  // Takes the roots of tokenizer.json and tokenizer_config.json. Throws Error.
-  TokenizerPipeline(const JsonField& tokenizer, const JsonField& config);
+  // Takes the root of tokenizer.json. Throws Error.
+  TokenizerPipeline(const JsonField& tokenizer, const TokenizerSettings& settings);
 
   // Appends the tokens of valid UTF-8, without those of the post-processor.
   void Encode(std::string_view text, std::vector<TokenId>& out) const;
@@ -31,6 +33,7 @@ struct TokenizerPipeline {
   PostProcessor post_processor;
   // The model's tokens and the added ones.
   TokenNames names;
+  std::optional<TokenId> end_token;
   AddedTokenFinder original_tokens;
   AddedTokenFinder normalized_tokens;
   std::vector<DecodedToken> decoded;

@@ -23,16 +23,11 @@ Tokenizer::Tokenizer(std::shared_ptr<const TokenizerPipeline> pipeline)
 
 Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
   const std::string file = folder / "tokenizer.json";
-  const std::string config_file = folder / "tokenizer_config.json";
   boost::json::value json = ReadJsonObject(file);
-  // A dangling link, as in a damaged cache, is an error and not an absent file.
-  std::error_code ignored;
-  const bool has_config = exists(std::filesystem::symlink_status(config_file, ignored));
-  const boost::json::value config_json =
-      has_config ? ReadJsonObject(config_file) : boost::json::object();
-  const JsonField config(config_json, config_file, kSeparator);
-  ApplyLlamaSpacing(config, json.get_object());
-  return Tokenizer(std::make_shared<TokenizerPipeline>(JsonField(json, file, kSeparator), config));
+  const TokenizerSettings settings(folder, kSeparator);
+  ApplySpacing(settings, json.get_object());
+  return Tokenizer(
+      std::make_shared<TokenizerPipeline>(JsonField(json, file, kSeparator), settings));
 }
 
 Tokenizer Tokenizer::Bytes() {
@@ -46,8 +41,7 @@ Tokenizer Tokenizer::Bytes() {
       {"model", {{"type", "BPE"}, {"vocab", vocab}, {"merges", boost::json::array()}}},
       {"pre_tokenizer", byte_level},
       {"decoder", byte_level}};
-  const boost::json::value config = boost::json::object();
-  auto pipeline = std::make_shared<TokenizerPipeline>(JsonField(json, ""), JsonField(config, ""));
+  auto pipeline = std::make_shared<TokenizerPipeline>(JsonField(json, ""), TokenizerSettings());
   for (char filler = ' '; filler <= '~'; ++filler) pipeline->fillers.push_back({.bytes = {filler}});
   return Tokenizer(std::move(pipeline));
 }
@@ -74,6 +68,8 @@ std::string Tokenizer::Decode(std::span<const TokenId> tokens, bool skip_special
 std::optional<TokenId> Tokenizer::Find(std::string_view token) const {
   return pipeline_->names.Find(token);
 }
+
+std::optional<TokenId> Tokenizer::EndToken() const { return pipeline_->end_token; }
 
 std::string Tokenizer::Spelling(TokenId token) const {
   if (token >= 0 && token < Size()) return pipeline_->names.Name(token);

@@ -18,8 +18,8 @@ struct TokenizerPipeline;
 // Immutable and thread-safe. Copies share their tables, so they are cheap.
 class Tokenizer {
  public:
-  // Reads the folder's tokenizer.json, and its tokenizer_config.json if there is one. Throws Error,
-  // naming the file and the field, if either is malformed or uses an unsupported component.
+  // Reads the folder's tokenizer.json, and its TokenizerSettings. Throws Error, naming the file
+  // and the field, if one is malformed or uses an unsupported component.
   static Tokenizer Load(const std::filesystem::path& folder);
 
   // A stand-in for a model that has no tokenizer. Ids 0 to 255 are bytes, and every higher id
@@ -35,6 +35,9 @@ class Tokenizer {
 
   // The id of a token as tokenizer.json spells it, such as "<|im_end|>".
   std::optional<TokenId> Find(std::string_view token) const;
+
+  // The eos_token of its settings.
+  std::optional<TokenId> EndToken() const;
 
   // The token as tokenizer.json spells it, such as "Ġhello" or "<0x0A>". Always valid UTF-8, and
   // empty for an undefined id. The stand-in spells its tokens as a byte-level vocabulary does.

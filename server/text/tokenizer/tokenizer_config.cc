@@ -20,49 +20,21 @@ std::map<int, JsonField> SortedById(const JsonField& tokens) {
   return sorted;
 }
 
-std::vector<JsonField> NamedSpecialTokens(const JsonField& config) {
-  std::vector<JsonField> tokens;
-  for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
-                          "cls_token", "mask_token"}) {
-    if (config[key].IsSet()) tokens.push_back(config[key]);
-  }
-  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-    const JsonField extra = config[key];
-    if (extra.IsObject()) {
-      for (const std::string_view name : extra.Keys()) tokens.push_back(extra[name]);
-    } else {
-      for (JsonField& token : extra.ItemsIfSet()) tokens.push_back(std::move(token));
-    }
-  }
-  return tokens;
+std::map<TokenId, std::string_view> NamesById(const JsonField& ids) {
+  std::map<TokenId, std::string_view> sorted;
+  for (const std::string_view name : ids.Keys()) sorted.emplace(ReadTokenId(ids[name]), name);
+  return sorted;
 }
 
-}  // namespace
-
-void AddConfigTokens(const JsonField& config, TokenNames& names, AddedTokens& added) {
-  if (config["split_special_tokens"].Boolean(false)) Refuse(config["split_special_tokens"]);
-  const auto id_for = [&](const AddedToken& token, const JsonField& source) {
-    const TokenId id = names.Find(token.content).value_or(names.Size());
-    names.Add(token.content, id, source);
-    return id;
-  };
-  for (const auto& [order, field] : SortedById(config["added_tokens_decoder"])) {
-    AddedToken token = AddedToken::Read(field);
-    AddedToken& known = added[id_for(token, field)];
-    token.special |= known.special;
-    known = std::move(token);
-  }
-  for (const JsonField& field : NamedSpecialTokens(config)) {
-    AddedToken token =
-        field.IsString() ? AddedToken{std::string(field.String())} : AddedToken::Read(field);
-    token.special = true;
-    if (!token.content.empty()) added.emplace(id_for(token, field), token);
-  }
+AddedToken ReadSpecialToken(const JsonField& field) {
+  AddedToken token =
+      field.IsString() ? AddedToken{std::string(field.String())} : AddedToken::Read(field);
+  token.special = true;
+  return token;
 }
 
+// Older files have a normalizer that marks the start of every stretch of text.
 void ApplyLlamaSpacing(const JsonField& config, boost::json::object& tokenizer) {
-  const JsonField name = config["tokenizer_class"];
-  if (!name.String("").starts_with("LlamaTokenizer")) return;
   const boost::json::value old_normalizer = {
       {"type", "Sequence"},
       {"normalizers",
@@ -83,6 +55,59 @@ void ApplyLlamaSpacing(const JsonField& config, boost::json::object& tokenizer) 
                            {{{"type", "Replace"}, {"pattern", {{"String", "▁"}}}, {"content", " "}},
                             {{"type", "ByteFallback"}},
                             {{"type", "Fuse"}}}}};
+}
+
+void SetByteLevelPrefix(bool prefix, boost::json::value& pre_tokenizer) {
+  boost::json::object* step = pre_tokenizer.if_object();
+  if (step == nullptr) return;
+  if ((*step)["type"] == "ByteLevel") (*step)["add_prefix_space"] = prefix;
+  boost::json::value* steps = step->if_contains("pretokenizers");
+  if (steps == nullptr || !steps->is_array()) return;
+  for (boost::json::value& inner : steps->get_array()) SetByteLevelPrefix(prefix, inner);
+}
+
+}  // namespace
+
+void AddConfigTokens(const TokenizerSettings& settings, TokenNames& names, AddedTokens& added) {
+  const JsonField config = settings.Config();
+  if (config["split_special_tokens"].Boolean(false)) Refuse(config["split_special_tokens"]);
+  const auto id_for = [&](const AddedToken& token, const JsonField& source) {
+    const TokenId id = names.Find(token.content).value_or(names.Size());
+    names.Add(token.content, id, source);
+    return id;
+  };
+  for (const auto& [order, field] : SortedById(config["added_tokens_decoder"])) {
+    AddedToken token = AddedToken::Read(field);
+    AddedToken& known = added[id_for(token, field)];
+    token.special |= known.special;
+    known = std::move(token);
+  }
+  // These take their ids first, and are ordinary unless they are listed as special below.
+  AddedTokens older;
+  const JsonField older_ids = settings.OlderAddedTokens();
+  for (const auto& [order, name] : NamesById(older_ids)) {
+    const AddedToken token = {.content = std::string(name), .normalized = true};
+    if (!name.empty()) older.emplace(id_for(token, older_ids[name]), token);
+  }
+  for (const auto& [role, field] : settings.TokensWithRoles()) {
+    const AddedToken token = ReadSpecialToken(field);
+    if (token.content.empty()) continue;
+    added.emplace(id_for(token, field), token).first->second.special = true;
+  }
+  for (const JsonField& field : settings.TokensWithoutRoles()) {
+    const AddedToken token = ReadSpecialToken(field);
+    if (!token.content.empty()) added.emplace(id_for(token, field), token);
+  }
+  added.merge(older);
+}
+
+void ApplySpacing(const TokenizerSettings& settings, boost::json::object& tokenizer) {
+  if (settings.IsOfClass("LlamaTokenizer")) ApplyLlamaSpacing(settings.Config(), tokenizer);
+  const JsonField prefix = settings.Config()["add_prefix_space"];
+  if (prefix.IsSet() &&
+      (settings.IsOfClass("GPT2Tokenizer") || settings.IsOfClass("Qwen2Tokenizer"))) {
+    SetByteLevelPrefix(prefix.Boolean(false), tokenizer["pre_tokenizer"]);
+  }
 }
 
 }  // namespace outrider

@@ -34,6 +34,8 @@ LAYOUTS = {
     "safeailab-3": heads.safeailab3,
     "safeailab-3-wider": heads.safeailab3_wider,
     "specforge-3.1": heads.specforge,
+    "modelopt": heads.modelopt,
+    "eagle-1-with-output": heads.eagle1_with_output,
     "without-fc": heads.without_fc,
     "angelslim": heads.angelslim,
     "deepspec": heads.deepspec,
@@ -142,6 +144,20 @@ def test_taps_are_logged_and_can_be_overridden(run, target, tmp_path):
     )
     head.taps = [0, 1, 7]
     assert worst_error(run(options="taps: [0, 1, 7]"), target, head) < TOLERANCES["FLOAT32"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"eagle_config": {"eagle_aux_hidden_state_layer_ids": [1, 6, 3]}},
+        {"eagle_config": {"layer_ids": [2, 7, 4]}},
+        {"eagle_aux_hidden_state_layer_ids": [7, 4, 2]},
+    ],
+)
+def test_declared_taps_are_read_in_layer_order(run, target, tmp_path, keys):
+    heads.safeailab3(target, tmp_path)
+    edit_config(tmp_path, **keys)
+    assert "the inputs of layers 2, 4, 7\n" in run(length=4).stderr
 
 
 def test_a_head_can_be_quantized_by_itself(run, target, tmp_path, device):

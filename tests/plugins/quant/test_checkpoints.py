@@ -123,6 +123,16 @@ def test_zero_points_that_the_config_denies_are_refused(probe, tmp_path):
     assert b"q_proj.weight_zero_point is not all zero" in result.stderr
 
 
+def test_a_declared_shape_must_be_the_configs(probe, tmp_path):
+    save_quantized("w4a16", tmp_path)
+    file = tmp_path / "model.safetensors"
+    tensors = safetensors.torch.load(file.read_bytes())
+    tensors["model.layers.0.mlp.up_proj.weight_shape"][1] -= 1
+    safetensors.torch.save_file(tensors, file)
+    result = run_probe(probe, tmp_path)
+    assert result.returncode == 1 and b"up_proj.weight_shape says" in result.stderr
+
+
 def test_nf4_at_load_gives_the_weights_of_bitsandbytes(probe, tmp_path, device, monkeypatch):
     functional = pytest.importorskip("bitsandbytes.functional")
     # Its rows hold whole blocks. In others, the library's blocks run on into the next row.

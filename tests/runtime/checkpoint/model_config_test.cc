@@ -11,7 +11,7 @@ namespace outrider::test {
 namespace {
 
 // Reads a small Qwen2 config with these members added or replaced.
-ModelShape ReadWith(const std::string& members) {
+ModelShape ReadWith(const std::string& members, std::string_view overrides = {}) {
   boost::json::value config = boost::json::parse(R"({"architectures": ["Qwen2ForCausalLM"],
       "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2,
       "num_hidden_layers": 2, "max_position_embeddings": 1000})");
@@ -19,7 +19,7 @@ ModelShape ReadWith(const std::string& members) {
   for (const auto& change : changes.as_object()) config.as_object()[change.key()] = change.value();
   const TempDir folder;
   folder.Write("config.json", boost::json::serialize(config));
-  return ReadModelShape(folder.Path());
+  return ReadModelShape(folder.Path(), overrides);
 }
 
 void CheckRefused(const std::string& members, std::string_view key, std::string_view cause) {
@@ -51,7 +51,42 @@ BOOST_AUTO_TEST_CASE(ScalingAddedByHandKeepsTheBaseOfRopeParameters) {
              ReadWith(base).attention.rope.frequencies[3]);
 }
 
+BOOST_AUTO_TEST_CASE(OverridesWinUnderEitherSpelling) {
+  const auto rope = [](const std::string& members, std::string_view overrides = {}) {
+    return ReadWith(members, overrides).attention.rope.frequencies;
+  };
+  const std::string old_keys =
+      R"("rope_theta": 1e6, "rope_scaling": {"type": "linear", "factor": 2})";
+  const std::string new_keys =
+      R"("rope_parameters": {"rope_theta": 1e6, "rope_type": "linear", "factor": 2})";
+  const std::string yarn = R"({"rope_type": "yarn", "factor": 4})";
+  for (const std::string& file : {old_keys, new_keys}) {
+    for (const std::string key : {R"({"rope_scaling": )", R"({"rope_parameters": )"}) {
+      BOOST_TEST(rope(file, key + yarn + "}") ==
+                 rope(R"("rope_theta": 1e6, "rope_scaling": )" + yarn));
+      BOOST_TEST(rope(file, key + "null}") == rope(R"("rope_theta": 1e6)"));
+    }
+    BOOST_TEST(rope(file, R"({"rope_theta": 50})") == rope(old_keys + R"(, "rope_theta": 50)"));
+  }
+  BOOST_CHECK(ReadWith(R"("dtype": "bfloat16")", R"({"torch_dtype": "float16"})").stored_type ==
+              DType::kFloat16);
+  const std::string types = R"("layer_types": ["full_attention", "full_attention"])";
+  BOOST_TEST(ReadWith(types, R"({"num_hidden_layers": 1})").Layers() == 1);
+  CheckError([] { ReadWith("", R"({"vocab_size": 0})"); }, {"hf_overrides: vocab_size"});
+  CheckError([] { ReadWith("", "[]"); }, {"hf_overrides must be a JSON object"});
+}
+
+BOOST_AUTO_TEST_CASE(Qwen3MayTurnItsNormsOff) {
+  const std::string qwen3 = R"("architectures": ["Qwen3ForCausalLM"])";
+  BOOST_TEST(ReadWith(qwen3).qk_norm);
+  BOOST_TEST(!ReadWith(qwen3 + R"(, "qk_norm": false)").qk_norm);
+}
+
 BOOST_AUTO_TEST_CASE(RefusesWhatIsUnsupported) {
+  CheckRefused(R"("is_causal": false)", "is_causal", "must be true");
+  CheckRefused(R"("logit_scale": 0.5)", "logit_scale", "0.5");
+  CheckRefused(R"("llama_4_scaling": {"beta": 0.1})", "llama_4_scaling", "not supported");
+  CheckRefused(R"("transformers_weights": "new.safetensors")", "transformers_weights", "new.");
   CheckRefused(R"("architectures": ["GPT2LMHeadModel"])", "GPT2LMHeadModel", "LlamaForCausalLM");
   CheckRefused(R"("architectures": null, "model_type": "gemma")", "gemma", "qwen3");
   CheckRefused(R"("architectures": [])", "architectures", "one name");
@@ -112,16 +147,12 @@ BOOST_AUTO_TEST_CASE(FilesReadTheSameHoweverTheyWereSaved) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(EndTokensAreTheUnionOfThreeFiles) {
+BOOST_AUTO_TEST_CASE(EndTokensAreTheUnionOfBothConfigs) {
   const TempDir folder;
   BOOST_TEST(ReadEndTokens(folder.Path()).empty());
   folder.Write("config.json", R"({"eos_token_id": 9})");
   folder.Write("generation_config.json", R"({"eos_token_id": [9, 4]})");
-  for (const std::string eos : {R"("<e>")", R"({"content": "<e>"})"}) {
-    folder.Write("tokenizer_config.json", R"({"eos_token": )" + eos + R"(,
-        "added_tokens_decoder": {"1": {"content": "<s>"}, "7": {"content": "<e>"}}})");
-    BOOST_TEST(ReadEndTokens(folder.Path()) == (std::vector<TokenId>{4, 7, 9}));
-  }
+  BOOST_TEST(ReadEndTokens(folder.Path()) == (std::vector<TokenId>{4, 9}));
   folder.Write("generation_config.json", R"({"eos_token_id": [9, "4"]})");
   CheckError([&] { ReadEndTokens(folder.Path()); }, {"generation_config.json", "eos_token_id[1]"});
 }

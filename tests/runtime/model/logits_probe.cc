@@ -25,11 +25,14 @@ DeviceSpec SpecNamed(const std::string& name) {
   return {DeviceKind::kCuda, name == "float16" ? DType::kFloat16 : DType::kBFloat16};
 }
 
-void WriteLogits(ModelSource& source, Device& device, const std::vector<TokenId>& tokens) {
+void WriteLogits(ModelLibrary& models, const ModelConfig& config, Device& device,
+                 const std::vector<TokenId>& tokens) {
   const int length = static_cast<int>(tokens.size());
   std::vector<PageId> pages(PagesFor(length));
   std::iota(pages.rbegin(), pages.rend(), 1);
-  const auto model = source.Load(device, {{length, length, 1, length}, PagesFor(length) + 1});
+  const auto model =
+      models.Open(config).Load(device, {{length, length, 1, length}, PagesFor(length) + 1});
+  models.RequireTensorsRead();
 
   for (int begin = 0, end = CeilDiv(length, 2); begin < length; begin = end++) {
     ForwardBatch batch;
@@ -76,7 +79,7 @@ void Main(const std::vector<std::string>& arguments) {
     model.set_tensor_parallel_size(placement.ranks);
     models.SpreadOver(group.emplace(*job, *device, options, source.Shape()));
   }
-  WriteLogits(models.Open(model), *device, tokens);
+  WriteLogits(models, model, *device, tokens);
 }
 
 }  // namespace

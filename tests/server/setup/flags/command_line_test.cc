@@ -121,11 +121,17 @@ BOOST_AUTO_TEST_CASE(GenerationConfigsBecomeSamplingDefaults) {
   CheckFlags("--generation-config vllm", "server { generation_config: 'none' }");
   CheckFlags("--generation-config f", "server { generation_config: 'f' }");
   CheckFlags(R"(--override-generation-config '{"temperature": 0.7, "top_p": 1, "top_k": -1,
-                 "min_p": null, "repetition_penalty": 1.05, "presence_penalty": 0.0}' )"
+                 "min_p": null, "repetition_penalty": 1.05, "presence_penalty": -1, "do_sample": true}' )"
              "--override-generation-config.max_new_tokens 2k",
              "server { sampling_defaults { temperature: 0.7 top_p: 1 top_k: -1 "
-             "repetition_penalty: 1.05 max_new_tokens: 2000 } }",
-             {"presence_penalty in --override-generation-config has no effect"});
+             "repetition_penalty: 1.05 presence_penalty: -1 max_new_tokens: 2000 } }",
+             {"do_sample in --override-generation-config has no effect"});
+}
+
+BOOST_AUTO_TEST_CASE(RopeFlagsAddToTheOverrides) {
+  CheckFlags("--hf-overrides {}", "");
+  CheckFlags("--rope-scaling.factor 2 --hf-overrides.a null",
+             R"(hf_overrides: '{"rope_scaling":{"factor":2},"a":null}')");
 }
 
 BOOST_AUTO_TEST_CASE(DottedKeysBuildAnObject) {
@@ -276,7 +282,7 @@ BOOST_AUTO_TEST_CASE(MistakesAreRefusedByName) {
       {"serve m --api-key ''", "--api-key must not be empty"},
       {"serve m --allowed-origins [*]", "--allowed-origins must be a JSON list"},
       {"serve m --default-chat-template-kwargs [1]", "must be a JSON object"},
-      {"serve m --override-generation-config.presence_penalty 1.5", "supported only as 0"},
+      {"serve m --hf-overrides [1]", "--hf-overrides must be a JSON object"},
       {"serve m --gpu-memory-utilization nan", "--gpu-memory-utilization must be a number"},
       {"serve m --load-format gguf",
        "--load-format must be auto, safetensors, bitsandbytes or dummy"},

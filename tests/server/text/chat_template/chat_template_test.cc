@@ -71,6 +71,21 @@ BOOST_FIXTURE_TEST_CASE(TheOverrideBeatsTheFileWhichBeatsTheConfig, ModelFolder)
   BOOST_TEST(ChatTemplate::FromText(Path(), "text{{ eos_token }}").Render(with_tools) == "text.");
 }
 
+BOOST_FIXTURE_TEST_CASE(TheClassAndTheExtraTokensGiveVariablesToo, ModelFolder) {
+  WriteConfig(R"({"tokenizer_class": "LlamaTokenizerFast", "unk_token": null,
+      "extra_special_tokens": {"turn_token": "<t>"},
+      "chat_template": "{{ bos_token ~ unk_token ~ turn_token ~ eos_token }}"})");
+  BOOST_TEST(Rendered() == "<s><t></s>");
+}
+
+BOOST_FIXTURE_TEST_CASE(NamedTemplateFilesCountBesideTheConfigs, ModelFolder) {
+  WriteConfig(R"({"chat_template": "config"})");
+  Write("additional_chat_templates/tool_use.jinja", "tools");
+  BOOST_TEST(Rendered({{"tools", boost::json::array()}}) == "tools");
+  Write("additional_chat_templates/default.jinja", "named");
+  BOOST_TEST(Rendered() == "named");
+}
+
 BOOST_FIXTURE_TEST_CASE(FilesReadTheSameHoweverTheyWereSaved, ModelFolder) {
   const std::string config =
       R"({"bos_token": "<é>", "chat_template": "{{ bos_token ~ eos_token }}"})";

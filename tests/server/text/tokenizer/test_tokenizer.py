@@ -146,6 +146,32 @@ def test_config_is_read_as_transformers_reads_it(compare, tmp_path, config):
     compare(tmp_path, LlamaTokenizer.from_pretrained(tmp_path).backend_tokenizer, count=200)
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tokenizer_config": {"eos_token": "</think>", "turn_token": "<turn>"}},
+        {"tokenizer_config": {"add_prefix_space": True}},
+        {"special_tokens_map": {"eos_token": {"content": "<end>"}}},
+        {"special_tokens_map": {"additional_special_tokens": ["<a>", "<b>"]}},
+        {"added_tokens": {"<b>": 9001, "<a>": 9000}, "special_tokens_map": {"pad_token": "<b>"}},
+        {"tokenizer_config": {"added_tokens_decoder": {}}, "added_tokens": {"<a>": 9000}},
+    ],
+    ids=str,
+)
+def test_every_settings_file_is_read_as_transformers_reads_it(compare, tmp_path, files):
+    from transformers import Qwen2Tokenizer
+
+    (tmp_path / "tokenizer.json").write_text(trained("qwen"))
+    config = {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>"}
+    config |= {"unk_token": None, "pad_token": None} | files.get("tokenizer_config", {})
+    if "added_tokens_decoder" in config:
+        tokens = json.loads(trained("qwen"))["added_tokens"]
+        config["added_tokens_decoder"] = {token.pop("id"): token for token in tokens}
+    for name, contents in (files | {"tokenizer_config": config}).items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(contents))
+    compare(tmp_path, Qwen2Tokenizer.from_pretrained(tmp_path).backend_tokenizer, count=50)
+
+
 @pytest.mark.parametrize("family", ["llama2", "mistral", "llama3", "nemo", "qwen", "smollm2"])
 def test_hard_texts(compare_long, smollm2, family):
     if family == "smollm2":
