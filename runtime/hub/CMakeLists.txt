@@ -1,3 +1,5 @@
 outrider_add_library(outrider_hub
-  SOURCES http_client.cc hub.cc hub_cache.cc hub_repository.cc hub_settings.cc progress_bar.cc
-  LINK outrider_checkpoint CURL::libcurl spdlog::spdlog)
+  SOURCES
+    content_hash.cc http_client.cc hub.cc hub_cache.cc hub_repository.cc hub_settings.cc
+    progress_bar.cc
+  LINK outrider_checkpoint CURL::libcurl OpenSSL::Crypto spdlog::spdlog)

@@ -3,10 +3,13 @@
 #include <curl/curl.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <charconv>
+#include <climits>
+#include <ctime>
 #include <exception>
 
 namespace outrider {
@@ -79,7 +82,26 @@ class Transfer {
   std::exception_ptr failure_;
 };
 
+// The count that follows `label`.
+std::optional<uint64_t> CountAfter(std::string_view label, std::string_view text) {
+  const size_t at = text.find(label);
+  if (at == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(at + label.size());
+  uint64_t count = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), count).ec != std::errc())
+    return std::nullopt;
+  return count;
+}
+
 }  // namespace
+
+std::string WithoutUser(std::string url) {
+  const size_t end = url.rfind('@');
+  if (end == std::string::npos) return url;
+  const size_t scheme = url.find("://");
+  const size_t start = scheme < end ? scheme + 3 : 0;
+  return url.erase(start, end + 1 - start);
+}
 
 std::string HttpResponse::Header(std::string_view name) const {
   const auto found = headers.find(name);
@@ -94,6 +116,21 @@ std::optional<uint64_t> HttpResponse::CountHeader(std::string_view name) const {
   return count;
 }
 
+std::chrono::seconds HttpResponse::AskedWait() const {
+  // Such as "resolvers";r=0;t=55: no request remains, for 55 seconds.
+  std::string limit = Header("ratelimit");
+  std::erase(limit, ' ');
+  std::optional<uint64_t> seconds = CountHeader("retry-after");
+  if (status == 429 && CountAfter(";r=", limit) == 0U) {
+    seconds = std::max(seconds, CountAfter(";t=", limit));
+  }
+  if (!seconds) {
+    const std::time_t date = curl_getdate(Header("retry-after").c_str(), nullptr);
+    seconds = std::max<std::time_t>(date - std::time(nullptr), 0);
+  }
+  return std::chrono::seconds(std::min<uint64_t>(*seconds, INT_MAX));
+}
+
 HttpClient::HttpClient(const HubSettings& settings)
     : settings_(settings), curl_(curl_easy_init(), curl_easy_cleanup) {
   if (!curl_) throw Error("libcurl could not start");
@@ -103,7 +140,7 @@ void HttpClient::Prepare(const std::string& url) {
   CURL* curl = curl_.get();
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-  // Nothing checks a download's content, so one that starts encrypted stays so.
+  // A file's hash may come from the last of the redirects, so what starts encrypted stays so.
   curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
                    url.starts_with("https:") ? "https" : "http,https");
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
@@ -118,12 +155,15 @@ void HttpClient::Prepare(const std::string& url) {
   }
   if (!settings_.ca_bundle.empty())
     curl_easy_setopt(curl, CURLOPT_CAINFO, settings_.ca_bundle.c_str());
+  if (!settings_.ca_folder.empty())
+    curl_easy_setopt(curl, CURLOPT_CAPATH, settings_.ca_folder.c_str());
 }
 
-HttpResponse HttpClient::Head(const std::string& url, std::string_view enough) {
+HttpResponse HttpClient::Head(const std::string& url, std::string_view enough,
+                              std::chrono::seconds timeout) {
   Prepare(url);
   curl_easy_setopt(curl_.get(), CURLOPT_NOBODY, 1L);
-  curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT, long{settings_.metadata_timeout.count()});
+  curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT, long{timeout.count()});
   return Transfer(curl_.get(), enough, nullptr).Run();
 }
 

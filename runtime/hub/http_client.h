@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -13,11 +14,24 @@
 
 namespace outrider {
 
-// A failure of the network or the server, which another try might not meet.
-class TransientError : public Error {
+// The hub gave no usable answer, or denied access. It says nothing about the model's files.
+class HubUnavailable : public Error {
  public:
   using Error::Error;
 };
+
+// A failure of the network or the server, which another try might not meet.
+class TransientError : public HubUnavailable {
+ public:
+  explicit TransientError(const std::string& message, std::chrono::seconds asked_wait = {})
+      : HubUnavailable(message), wait(asked_wait) {}
+
+  // How long the server asked to be left alone.
+  std::chrono::seconds wait;
+};
+
+// An address as a message may show it: with no user or password.
+std::string WithoutUser(std::string url);
 
 struct HttpResponse {
   int status = 0;
@@ -30,6 +44,8 @@ struct HttpResponse {
   std::string Header(std::string_view name) const;
   // Nothing if it is absent or is not a count.
   std::optional<uint64_t> CountHeader(std::string_view name) const;
+  // What RateLimit or Retry-After asks for, or 0.
+  std::chrono::seconds AskedWait() const;
 };
 
 // Requests with the hub's token, certificates and time-outs, over connections that it keeps open.
@@ -41,7 +57,7 @@ class HttpClient {
   explicit HttpClient(const HubSettings& settings);
 
   // Stops at a redirect that has the header `enough`.
-  HttpResponse Head(const std::string& url, std::string_view enough);
+  HttpResponse Head(const std::string& url, std::string_view enough, std::chrono::seconds timeout);
 
   struct Receiver {
     // Called before any bytes, and only for a successful response. What either throws, Get throws.

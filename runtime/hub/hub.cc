@@ -5,6 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <mutex>
+#include <set>
+#include <tuple>
 #include <utility>
 
 #include "runtime/checkpoint/weight_files.h"
@@ -17,9 +21,20 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-constexpr std::array kOptionalFiles{
-    "generation_config.json", "quantize_config.json",    "quant_config.json",  "tokenizer.json",
-    "tokenizer_config.json",  "special_tokens_map.json", "chat_template.jinja"};
+constexpr const char* kTokenizerFile = "tokenizer.json";
+// All that is read from a model's folder, but for its weights.
+constexpr std::array kDescriptionFiles{kConfigFile,
+                                       "generation_config.json",
+                                       "hf_quant_config.json",
+                                       "quantize_config.json",
+                                       "quant_config.json",
+                                       kTokenizerFile,
+                                       "tokenizer_config.json",
+                                       "special_tokens_map.json",
+                                       "added_tokens.json",
+                                       "chat_template.jinja",
+                                       "additional_chat_templates/default.jinja",
+                                       "additional_chat_templates/tool_use.jinja"};
 
 // OWNER/NAME, in the hub's alphabet. "--" is excluded because the cache spells the slash so.
 bool IsHubName(const std::string& name) {
@@ -31,6 +46,14 @@ bool IsHubName(const std::string& name) {
          StaysInsideFolder(name) && !name.starts_with('.') && name.find("--") == std::string::npos;
 }
 
+// What this process has settled on for one revision. Other processes may move the cache's record
+// meanwhile, and a model's parts must all come from one commit.
+struct SettledRevision {
+  std::optional<std::string> commit;
+  // Which of ModelFiles have been located.
+  std::set<ModelFiles> located;
+};
+
 // One request for a model, met from the cache and, for what that lacks, from the hub.
 class SnapshotFetcher {
  public:
@@ -39,62 +62,93 @@ class SnapshotFetcher {
       : model_(model),
         revision_(std::move(revision)),
         files_(files),
+        required_(files == ModelFiles::kTokenizer ? kTokenizerFile : kConfigFile),
         settings_(settings),
-        cache_(settings.cache, model),
-        hub_(model, settings),
-        recorded_(cache_.Commit(revision_)) {}
+        cache_(settings, model),
+        hub_(model, settings) {}
 
-  fs::path Run() {
-    const std::optional<std::string> lacking = FirstUncachedFile();
-    if (settings_.offline) {
-      if (!lacking) return cache_.Snapshot(*recorded_);
-      throw Error(
-          fmt::format("{}: {} of revision \"{}\" is not in the cache at {}, and "
-                      "HF_HUB_OFFLINE forbids downloading it",
-                      model_, *lacking, revision_, settings_.cache.string()));
+  fs::path Run(SettledRevision& settled) {
+    if (!settled.located.contains(files_)) {
+      settled.commit = Obtain(settled.commit);
+      settled.located.insert(files_);
     }
-    hub_.SetImpatient(!lacking);
-    try {
-      return cache_.Snapshot(Fetch());
-    } catch (const TransientError& error) {
-      // The attempt may have added an index whose shards are still to come.
-      if (lacking || FirstUncachedFile()) throw;
-      spdlog::warn("{}; using the cached snapshot {}", error.what(), *recorded_);
-      return cache_.Snapshot(*recorded_);
-    }
+    return cache_.Snapshot(settled.commit.value());
   }
 
  private:
-  // A file that the recorded snapshot needs before it can serve without the hub.
-  std::optional<std::string> FirstUncachedFile() const {
-    if (!recorded_ || !cache_.Has(*recorded_, kConfigFile)) return kConfigFile;
-    if (files_ == ModelFiles::kDescription) return {};
+  // Returns the commit, which is `settled` if there is one.
+  std::string Obtain(const std::optional<std::string>& settled) {
+    const std::optional<std::string> known = settled ? settled : cache_.Commit(revision_);
+    const std::optional<std::string> lacking = known ? FirstUncachedFile(*known) : required_;
+    if (settings_.offline) {
+      if (known && !lacking) return *known;
+      throw Error(
+          fmt::format("{}: {} of revision \"{}\" is not in the cache at {}, and "
+                      "HF_HUB_OFFLINE forbids downloading it",
+                      model_, lacking.value(), revision_, settings_.cache.string()));
+    }
+    hub_.SetImpatient(!lacking);
+    try {
+      std::string commit = Fetch(settled || IsCommitHash(revision_) ? known : std::nullopt);
+      Record(commit);
+      return commit;
+    } catch (const HubUnavailable& error) {
+      // The attempt may have added an index whose shards are still to come.
+      if (!known || lacking || downloading_ == *known || FirstUncachedFile(*known)) throw;
+      spdlog::warn("{}; using the cached snapshot {}", error.what(), *known);
+      return *known;
+    }
+  }
+
+  // A file that the snapshot needs before it can serve without the hub.
+  std::optional<std::string> FirstUncachedFile(const std::string& commit) const {
+    if (!cache_.Has(commit, required_)) return required_;
+    return files_ == ModelFiles::kWithWeights ? FirstUncachedWeights(commit) : std::nullopt;
+  }
+
+  std::optional<std::string> FirstUncachedWeights(const std::string& commit) const {
     for (const WeightFiles& files : kWeightFiles) {
-      if (cache_.Has(*recorded_, files.single)) return {};
-      if (!cache_.Has(*recorded_, files.index)) continue;
-      for (const std::string& shard : ReadShardIndex(cache_.Snapshot(*recorded_), files).shards) {
-        if (!cache_.Has(*recorded_, shard)) return shard;
+      if (cache_.Has(commit, files.single)) return {};
+      if (!cache_.Has(commit, files.index)) continue;
+      for (const std::string& shard : ReadShardIndex(cache_.Snapshot(commit), files).shards) {
+        if (!cache_.Has(commit, shard)) return shard;
       }
       return {};
     }
-    const bool has_no_safetensors = cache_.IsKnownMissing(*recorded_, kSafetensorsFiles.single) &&
-                                    cache_.IsKnownMissing(*recorded_, kSafetensorsFiles.index);
+    const bool has_no_safetensors = cache_.IsKnownMissing(commit, kSafetensorsFiles.single) &&
+                                    cache_.IsKnownMissing(commit, kSafetensorsFiles.index);
     return (has_no_safetensors ? kTorchFiles : kSafetensorsFiles).single;
   }
 
-  // Returns the commit.
-  std::string Fetch() {
-    const bool pinned =
-        recorded_ && (files_ == ModelFiles::kWithWeights || IsCommitHash(revision_));
-    std::optional<RemoteFile> config;
-    if (!pinned || !cache_.Has(*recorded_, kConfigFile)) {
-      config = hub_.Require(pinned ? *recorded_ : revision_, kConfigFile);
+  bool HasWeights(const std::string& commit) const {
+    try {
+      return !FirstUncachedWeights(commit);
+    } catch (const Error&) {
+      return false;  // Its index is damaged.
     }
-    std::string commit = config ? config->commit : *recorded_;
-    for (const char* name : kOptionalFiles) FetchIfExists(commit, name);
+  }
+
+  // What starts offline must still do so after a plan, or after a download that breaks off.
+  void Record(const std::string& commit) const {
+    const std::optional<std::string> recorded = cache_.Commit(revision_);
+    if (recorded == commit) return;
+    if (!recorded || HasWeights(commit) || !HasWeights(*recorded)) {
+      cache_.RecordCommit(revision_, commit);
+    }
+  }
+
+  // Returns the commit. Without `pinned`, the hub says which.
+  std::string Fetch(const std::optional<std::string>& pinned) {
+    std::optional<RemoteFile> required;
+    if (!pinned || !cache_.Has(*pinned, required_)) {
+      required = hub_.Require(pinned.value_or(revision_), required_);
+    }
+    std::string commit = required ? required->commit : pinned.value();
+    for (const char* name : kDescriptionFiles) {
+      if (name != required_) FetchIfExists(commit, name);
+    }
     // Last, so that an interrupted description never passes for a whole one.
-    if (!cache_.Has(commit, kConfigFile)) Download(config.value());
-    if (!pinned) cache_.RecordCommit(revision_, commit);
+    if (!cache_.Has(commit, required_)) Download(required.value());
     if (files_ == ModelFiles::kWithWeights) FetchWeights(commit);
     return commit;
   }
@@ -128,21 +182,26 @@ class SnapshotFetcher {
   }
 
   void Download(const RemoteFile& file) {
+    downloading_ = file.commit;
     cache_.Add(file, [&](const File& partial) {
       if (!std::exchange(announced_, true)) {
         spdlog::info("Downloading {} to {}", model_, settings_.cache.string());
       }
       hub_.Download(file, partial);
     });
+    downloading_.clear();
   }
 
   std::string model_;
   std::string revision_;
   ModelFiles files_;
+  // The file that the repository must have.
+  std::string required_;
   const HubSettings& settings_;
   HubCache cache_;
   HubRepository hub_;
-  std::optional<std::string> recorded_;
+  // A commit that is known to have a file which its snapshot lacks, and so cannot stand in.
+  std::string downloading_;
   bool announced_ = false;
 };
 
@@ -170,9 +229,13 @@ fs::path LocateModel(const std::string& path_or_name, const std::string& revisio
   if (settings.cache.empty()) {
     throw Error(fmt::format("{}: there is no folder to cache it in: set HF_HOME", path_or_name));
   }
+  static std::mutex mutex;
+  static std::map<std::tuple<fs::path, std::string, std::string>, SettledRevision> settled;
+  const std::lock_guard lock(mutex);
+  const std::string named = revision.empty() ? "main" : revision;
   try {
-    return SnapshotFetcher(path_or_name, revision.empty() ? "main" : revision, files, settings)
-        .Run();
+    return SnapshotFetcher(path_or_name, named, files, settings)
+        .Run(settled[{settings.cache, path_or_name, named}]);
   } catch (const fs::filesystem_error& failure) {
     throw Error(fmt::format("{}: cannot use the cache: {}: {}", path_or_name,
                             failure.path1().string(), failure.code().message()));

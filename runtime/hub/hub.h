@@ -7,42 +7,47 @@
 namespace outrider {
 
 enum class ModelFiles {
-  // config.json, and those of generation_config.json, the tokenizer and the chat template that
-  // exist.
+  // config.json, and whichever exist of the other small files that are read from a folder.
   kDescription,
+  // The same, for a repository that need not have a config.json.
+  kTokenizer,
   // Also the files that OpenWeights will map: PyTorch's only if the model has no safetensors.
   kWithWeights
 };
 
 struct HubSettings {
+  // It may hold a password.
   std::string endpoint = "https://huggingface.co";
   // The folder that holds each models--OWNER--NAME.
   std::filesystem::path cache;
   // A secret, sent to the endpoint alone. Empty for none.
   std::string token;
   bool offline = false;
-  // Certificate authorities to trust in place of the system's. Empty for the system's.
+  bool shows_progress = true;
+  // Whether a snapshot may link to its files, where the file system can.
+  bool uses_links = true;
+  // Certificate authorities to trust, in a file and in a folder. Empty for the system's.
   std::filesystem::path ca_bundle;
-  // How long a question about a file, or a download that receives nothing, may take.
+  std::filesystem::path ca_folder;
+  // How long the first question about a file, or a download that receives nothing, may take.
   std::chrono::seconds metadata_timeout{10};
   std::chrono::seconds stall_timeout{30};
   // Tries in a row that may fail, and the first pause between them, which doubles.
-  int attempts = 5;
-  std::chrono::milliseconds retry_pause{500};
+  int attempts = 6;
+  std::chrono::milliseconds retry_pause{1000};
 };
 
-// Reads the variables that huggingface_hub reads, its token file, and CURL_CA_BUNDLE or
-// SSL_CERT_FILE. Throws Error, naming the variable, for a value that makes no sense.
-HubSettings HubSettingsFromEnvironment();
+// Reads the variables that huggingface_hub reads, and its token file. A `cache` wins over theirs.
+// Throws Error, naming the variable, for a value that makes no sense.
+HubSettings HubSettingsFromEnvironment(const std::string& cache = "");
 
 // The folder that holds a model. An existing folder is returned as it is. A hub name is brought
 // into the Hugging Face cache, which other processes may be using, with progress on stderr; the
-// cache alone serves when offline or when the hub cannot be reached. An empty `revision` means
-// "main".
+// cache alone serves when offline, or when the hub cannot be reached or denies access. An empty
+// `revision` means "main".
 //
-// kDescription looks `revision` up on the hub and records its commit in the cache; kWithWeights
-// keeps to the recorded commit. So ask for the description first, and both calls give the same
-// folder.
+// A revision is looked up once in a process, so every call for it gives the same folder. The
+// cache's record of it moves from a commit that has weights only to another that has them.
 //
 // Throws Error with the model, the file and the cause.
 std::filesystem::path LocateModel(const std::string& path_or_name, const std::string& revision,

@@ -13,6 +13,7 @@
 #include <random>
 
 #include "runtime/checkpoint/json_file.h"
+#include "runtime/hub/content_hash.h"
 #include "runtime/hub/progress_bar.h"
 
 namespace outrider {
@@ -26,11 +27,19 @@ fs::path WithFolder(fs::path file) {
   return file;
 }
 
-// Held until the file closes, which a crash does too.
+// A name beside `file` that no other process writes to.
+fs::path PrivateName(const fs::path& file) {
+  return fmt::format("{}.{:08x}.incomplete", file.string(), std::random_device()());
+}
+
+// Held until the file closes, which a crash does too. Null if the file system has no locks.
 std::unique_ptr<File> Lock(const fs::path& path, const std::string& purpose) {
   while (true) {
     auto lock = std::make_unique<File>(WithFolder(path), O_RDWR | O_CREAT);
+    // So that a group can share the cache. It fails, and may, for another user's file.
+    fchmod(lock->Descriptor(), 0664);
     if (flock(lock->Descriptor(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) return nullptr;
       if (errno != EWOULDBLOCK) lock->Fail("locked");
       spdlog::info("Waiting for another process to download {}", purpose);
       while (flock(lock->Descriptor(), LOCK_EX) != 0) {
@@ -58,9 +67,10 @@ void CheckSpace(const RemoteFile& file, const File& partial) {
 
 }  // namespace
 
-HubCache::HubCache(const fs::path& root, const std::string& model)
-    : folder_(root / ("models--" + boost::replace_all_copy(model, "/", "--"))),
-      locks_(root / ".locks" / folder_.filename()) {}
+HubCache::HubCache(const HubSettings& settings, const std::string& model)
+    : folder_(settings.cache / ("models--" + boost::replace_all_copy(model, "/", "--"))),
+      locks_(settings.cache / ".locks" / folder_.filename()),
+      uses_links_(settings.uses_links) {}
 
 std::optional<std::string> HubCache::Commit(const std::string& revision) const {
   if (IsCommitHash(revision)) return revision;
@@ -72,8 +82,7 @@ std::optional<std::string> HubCache::Commit(const std::string& revision) const {
 
 void HubCache::RecordCommit(const std::string& revision, const std::string& commit) const {
   if (Commit(revision) == commit) return;
-  const File draft(folder_ / fmt::format("ref-{:x}.tmp", std::random_device()()),
-                   O_WRONLY | O_CREAT | O_EXCL);
+  const File draft(PrivateName(folder_ / "ref"), O_WRONLY | O_CREAT | O_EXCL);
   draft.Write(commit);
   fs::rename(draft.Path(), WithFolder(folder_ / "refs" / revision));
 }
@@ -104,8 +113,11 @@ void HubCache::Add(const RemoteFile& file, const std::function<void(const File&)
   if (Has(file.commit, file.name)) return;
 
   const fs::path blob = WithFolder(folder_ / "blobs" / file.etag);
-  if (!fs::is_regular_file(blob) || fs::file_size(blob) != file.size) {
-    const File partial(blob.string() + ".incomplete", O_WRONLY | O_CREAT | O_APPEND);
+  const bool is_new =
+      !fs::is_regular_file(blob) || fs::file_size(blob) != file.size || !FitsEtag(blob, file.etag);
+  if (is_new) {
+    const File partial(lock ? fs::path(blob.string() + ".incomplete") : PrivateName(blob),
+                       O_WRONLY | O_CREAT | O_APPEND);
     CheckSpace(file, partial);
     complete(partial);
     partial.Sync();
@@ -113,9 +125,16 @@ void HubCache::Add(const RemoteFile& file, const std::function<void(const File&)
   }
   // A link whose blob had been deleted is whole again.
   if (Has(file.commit, file.name)) return;
-  const fs::path link = WithFolder(Snapshot(file.commit) / file.name);
-  fs::remove(link);
-  fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
+  const fs::path entry = WithFolder(Snapshot(file.commit) / file.name);
+  const fs::path draft = PrivateName(entry);
+  std::error_code no_link;
+  if (uses_links_) fs::create_symlink(blob.lexically_relative(entry.parent_path()), draft, no_link);
+  if (!uses_links_ || no_link) {
+    // An older blob may have links to it.
+    if (is_new) return fs::rename(blob, entry);
+    fs::copy_file(blob, draft);
+  }
+  fs::rename(draft, entry);
 }
 
 }  // namespace outrider

@@ -15,7 +15,7 @@ namespace outrider {
 // Throws Error or std::filesystem::filesystem_error.
 class HubCache {
  public:
-  HubCache(const std::filesystem::path& root, const std::string& model);
+  HubCache(const HubSettings& settings, const std::string& model);
 
   // The commit that a branch or tag last pointed to. A commit stands for itself.
   std::optional<std::string> Commit(const std::string& revision) const;
@@ -26,13 +26,14 @@ class HubCache {
   bool IsKnownMissing(const std::string& commit, const std::string& name) const;
   void RecordMissing(const std::string& commit, const std::string& name) const;
 
-  // Puts a file in its snapshot. Unless its blob is there already, `complete` appends to what an
+  // Puts a file in its snapshot. Unless its blob is there and sound, `complete` appends to what an
   // earlier try left of it; the file appears only after that returns.
   void Add(const RemoteFile& file, const std::function<void(const File&)>& complete) const;
 
  private:
   std::filesystem::path folder_;
   std::filesystem::path locks_;
+  bool uses_links_;
 };
 
 }  // namespace outrider

@@ -21,8 +21,9 @@ struct RemoteFile {
   uint64_t size = 0;
 };
 
-// One model on the hub. Throws TransientError if the hub cannot be reached within the settings'
-// attempts, and Error if it refuses or makes no sense. Not thread-safe.
+// One model on the hub. Throws HubUnavailable if the hub cannot be reached within the settings'
+// attempts, denies access or makes no sense, and Error if it lacks a revision or a file, or sends
+// a wrong one. Not thread-safe.
 class HubRepository {
  public:
   // `settings` must outlive it.
@@ -39,7 +40,7 @@ class HubRepository {
   Lookup Find(const std::string& commit, const std::string& name);
 
   // Completes `partial`, which is open for appending and holds the file's first bytes or none. If
-  // it returns, `partial` has exactly the file's size.
+  // it returns, `partial` has exactly the file's size and hash.
   void Download(const RemoteFile& file, const File& partial);
 
   // Has each question about a file asked once only, for a caller that can do without the answer.
@@ -50,6 +51,7 @@ class HubRepository {
   HttpResponse Head(const std::string& revision, const std::string& name);
   RemoteFile ReadMetadata(const HttpResponse& response, const std::string& revision,
                           const std::string& name) const;
+  void Complete(const RemoteFile& file, const File& partial);
   void DownloadOnce(const RemoteFile& file, const File& partial);
   void PauseOrGiveUp(const std::string& name, int failures, int attempts,
                      const TransientError& cause) const;
@@ -59,6 +61,8 @@ class HubRepository {
 
   std::string model_;
   const HubSettings& settings_;
+  // The endpoint, for messages.
+  std::string hub_;
   HttpClient http_;
   bool impatient_ = false;
 };

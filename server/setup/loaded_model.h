@@ -24,9 +24,10 @@ struct LoadedModel {
  private:
   std::filesystem::path TokenizerFolder(const Config& config) const {
     const ModelConfig& tokenizer = config.server().tokenizer();
-    if (tokenizer.path().empty() && tokenizer.revision().empty()) return assembly.ModelFolder();
-    return LocateModel(tokenizer.path().empty() ? config.model().path() : tokenizer.path(),
-                       tokenizer.revision(), ModelFiles::kDescription, HubSettingsFor(config));
+    const std::string& path = tokenizer.path().empty() ? config.model().path() : tokenizer.path();
+    if (path == config.model().path() && tokenizer.revision().empty())
+      return assembly.ModelFolder();
+    return LocateModel(path, tokenizer.revision(), ModelFiles::kTokenizer, HubSettingsFor(config));
   }
 };
 

@@ -77,9 +77,7 @@ PluginRegistry LoadShippedPlugins() {
 }
 
 HubSettings HubSettingsFor(const Config& config) {
-  HubSettings settings = HubSettingsFromEnvironment();
-  if (!config.download_dir().empty()) settings.cache = config.download_dir();
-  return settings;
+  return HubSettingsFromEnvironment(config.download_dir());
 }
 
 ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins) {

@@ -1,105 +1,31 @@
 """LocateModel against a mock hub."""
 
 import fcntl
-import json
 import os
 import pty
-import random
-import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 
+from runtime.hub.hub_client import (
+    COMMIT,
+    DATA,
+    DESCRIPTION,
+    INDEX,
+    MODEL,
+    NEWER,
+    TOKEN,
+    TORCH,
+    TORCH_INDEX,
+    WEIGHTS,
+    contents,
+    cut_after,
+    shard,
+    with_headers,
+)
 from runtime.hub.mock_hub import MockHub, Reply, etag
-
-MODEL = "acme/tiny"
-COMMIT, NEWER = "a" * 40, "b" * 40
-TOKEN = "hf_made_up"
-WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-TORCH, TORCH_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
-DATA = random.Random(0).randbytes(100_000)
-DESCRIPTION = {"config.json": b"{}", "tokenizer.json": b"[1]", "chat_template.jinja": b"hi"}
-UNWANTED = {TORCH: b"no", "consolidated.safetensors": b"no"}
-
-
-class Client:
-    def __init__(self, program, home, hub):
-        self.program = program
-        self.home = home
-        self.cache = home / "hub"
-        self.folder = self.cache / "models--acme--tiny"
-        self.snapshot = self.folder / "snapshots" / COMMIT
-        self.partial = self.folder / "blobs" / f"{etag(DATA)}.incomplete"
-        self.env = {"HF_HOME": str(home), "HF_ENDPOINT": hub.url + "/"}
-
-    def start(self, calls=("description", "weights"), model=MODEL, revision="", **options):
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        command = [self.program, model, revision, *calls]
-        return subprocess.Popen(command, env=self.env, cwd=self.home, text=True, **streams)
-
-    def finish(self, process, status=0):
-        out, self.log = process.communicate(timeout=60)
-        assert process.returncode == status, self.log
-        return set(out.splitlines())
-
-    def locate(self, *calls, **options):
-        """The one folder that all the calls return."""
-        (folder,) = self.finish(self.start(*calls, **options))
-        return Path(folder)
-
-    def check_loads(self):
-        assert contents(self.locate()) == DESCRIPTION | {WEIGHTS: DATA}
-        assert not list(self.folder.rglob("*.incomplete"))
-
-    def check_fails(self, *parts, **options):
-        self.finish(self.start(**options), status=1)
-        for part in parts:
-            assert part in self.log.splitlines()[-1]
-        assert TOKEN not in self.log
-        assert not (self.snapshot / WEIGHTS).exists()
-
-
-def contents(folder):
-    return {str(f.relative_to(folder)): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
-
-
-def cut_after(count):
-    def fault(_, reply):
-        reply.body = reply.body[:count]
-
-    return fault
-
-
-def with_headers(headers):
-    return lambda _, reply: reply.headers.update(headers)
-
-
-def shard(hub, *names):
-    files = hub.commits[COMMIT]
-    del files[WEIGHTS]
-    files[INDEX] = json.dumps({"weight_map": {name: name for name in names}}).encode()
-    files.update({name: name.encode() for name in names})
-
-
-@pytest.fixture
-def hub():
-    with MockHub({COMMIT: DESCRIPTION | UNWANTED | {WEIGHTS: DATA}}) as server:
-        yield server
-
-
-@pytest.fixture
-def client(probe, tmp_path, hub):
-    return Client(probe("hub_probe").resolve(), tmp_path, hub)
-
-
-@pytest.fixture
-def dead_endpoint():
-    """A port that is ours, and refuses connections."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
 
 
 def test_paths_never_reach_the_hub(client, hub):
@@ -152,11 +78,12 @@ def test_shards(client, hub):
 
 
 def test_weights_keep_to_the_description_when_the_branch_moves(client, hub):
-    client.locate(["description"])
     hub.commits[NEWER] = hub.commits[COMMIT] | {"config.json": b"{ }"}
+    process = client.start(["description", "wait", "weights"], stdin=subprocess.PIPE)
+    assert process.stdout.readline() == f"{client.snapshot}\n"
     hub.refs["main"] = NEWER
-    assert client.locate(["weights"]) == client.snapshot
     assert client.locate().name == NEWER
+    assert client.finish(process) == {str(client.snapshot)}
     assert hub.downloads(WEIGHTS) == [None]
 
 
@@ -180,11 +107,11 @@ def test_gives_up_and_resumes_at_the_next_start(client, hub):
 
     hub.faults["GET", WEIGHTS] = fault
     client.check_fails(WEIGHTS, "HTTP 503")
-    assert len(hub.downloads(WEIGHTS)) == 5
+    assert len(hub.downloads(WEIGHTS)) == 6
     assert client.partial.read_bytes() == DATA[:500]
     hub.faults.clear()
     client.check_loads()
-    assert hub.downloads(WEIGHTS)[5:] == ["bytes=500-"]
+    assert hub.downloads(WEIGHTS)[6:] == ["bytes=500-"]
 
 
 def test_resumes_after_a_stall(client, hub):
@@ -267,7 +194,7 @@ def test_refusals(client, hub, status, code, message):
     client.env["HF_TOKEN"] = TOKEN
     hub.faults["HEAD", "config.json"] = lambda *_: Reply(status, {"X-Error-Code": code})
     client.check_fails(MODEL, message)
-    assert len(hub.requests) == (5 if status == 429 else 1)
+    assert len(hub.requests) == (6 if status == 429 else 1)
 
 
 def test_a_model_without_weights(client, hub):
