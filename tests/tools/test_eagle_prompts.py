@@ -1,9 +1,12 @@
 """The trainer's reader of prompt files."""
 
 import json
+from argparse import Namespace
 
 import pytest
-from console import Failure
+from answer_file import AnswerFile
+from api_client import Client
+from console import Failure, api_key
 from prompt_file import read_prompts
 
 
@@ -42,6 +45,50 @@ def test_reads_each_form_however_it_was_saved(tmp_path, name):
         for newline in ["\n", "\r\n", "\r"]:
             (tmp_path / name).write_text(text, encoding, newline=newline)
             assert [prompt.fields for prompt in read_prompts(tmp_path / name)] == expected
+
+
+def test_a_records_settings_are_sent_and_flags_win(tmp_path, capsys):
+    tool = {"type": "function", "function": {"name": "f"}}
+    thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+    records = [
+        sharegpt("a") | {"system": "s", "tools": '[{"name": "f"}]', "id": 1, "seed": "a text"},
+        {"body": chat("b") | {"extra_body": thinking, "max_completion_tokens": 9}},
+        {"prompt": "c", "stop": ".", "temperature": 0.5, "output_tokens": 3, "tools": None},
+    ]
+    (tmp_path / "p.json").write_text(json.dumps(records))
+    prompts = read_prompts(tmp_path / "p.json")
+    assert "Fields that are not sent: id, seed" in capsys.readouterr().err
+
+    class Recorder:
+        def served_model(self):
+            return "m"
+
+        def ask_all(self, requests):
+            self.bodies = [body for _, body in requests]
+            return []
+
+    client = Recorder()
+    AnswerFile(tmp_path / "answers.jsonl", prompts, {}).complete(client)
+    usual = {"max_tokens": 512, "temperature": 0, "return_token_ids": True}
+    system = {"role": "system", "content": "s"}
+    assert client.bodies == [
+        usual | {"messages": [system, *chat("a")["messages"]], "tools": [tool]},
+        usual | chat("b") | thinking | {"max_tokens": 9},
+        usual | {"prompt": "c", "stop": ".", "temperature": 0.5, "max_tokens": 3},
+    ]
+    AnswerFile(tmp_path / "answers.jsonl", prompts, {"max_tokens": 7}).complete(client)
+    assert {body["max_tokens"] for body in client.bodies} == {7}
+
+
+def test_no_error_shows_a_key():
+    assert api_key(Namespace(api_key="made-up\n")) == "made-up"
+    for mistake in (
+        lambda: api_key(Namespace(api_key="made-up\nkey")),
+        lambda: Client("http://me:made-up@127.0.0.1", None, 1),
+    ):
+        with pytest.raises(Failure) as failure:
+            mistake()
+        assert "made-up" not in str(failure.value)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from api_client import Client, Json, Refusal, report_refusals
 from console import Failure, progress_bar, say
 from prompt_file import Prompt
 
+DEFAULT_SAMPLING: Json = {"max_tokens": 512, "temperature": 0.0}
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -23,9 +25,10 @@ class AnswerFile:
     """The answers of one model. The file only grows, but for a line that was cut short."""
 
     def __init__(self, path: Path, prompts: Sequence[Prompt], sampling: Json) -> None:
+        """`sampling` wins over a prompt's own fields."""
         self._path = path
         self._sampling = sampling
-        self._wanted = {_digest(prompt.fields | sampling): prompt for prompt in prompts}
+        self._wanted = {_digest(self._fields(prompt)): prompt for prompt in prompts}
         self._stored = {answer.request: answer for answer in _read_answers(path)}
         if repeats := len(prompts) - len(self._wanted):
             say(f"Repeated prompts, which are asked once: {repeats}")
@@ -70,9 +73,12 @@ class AnswerFile:
                 bar.update()
         report_refusals(refusals)
 
+    def _fields(self, prompt: Prompt) -> Json:
+        return DEFAULT_SAMPLING | prompt.fields | self._sampling
+
     def _request(self, prompt: Prompt) -> tuple[str, Json]:
         route = "/v1/chat/completions" if "messages" in prompt.fields else "/v1/completions"
-        return route, prompt.fields | self._sampling | {"return_token_ids": True}
+        return route, self._fields(prompt) | {"return_token_ids": True}
 
 
 def _digest(request: Json) -> str:

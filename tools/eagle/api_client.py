@@ -29,12 +29,15 @@ class Client:
     """Raises Failure whenever the server cannot be reached, after a few tries."""
 
     def __init__(self, base_url: str, api_key: str | None, concurrency: int) -> None:
+        if "@" in base_url:
+            raise Failure("--base-url must not have a user or a password: give --api-key")
         self._url = urlsplit(base_url if "://" in base_url else f"http://{base_url}")
         if self._url.scheme not in ("http", "https") or not self._url.netloc:
             raise Failure(f"--base-url must look like http://HOST:PORT, not {base_url}")
         self._prefix = self._url.path.rstrip("/").removesuffix("/v1")
         self._concurrency = concurrency
         self._headers = {"Content-Type": "application/json"}
+        self._api_key = api_key
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
 
@@ -94,6 +97,8 @@ class Client:
                 connection.close()
                 problem = Failure(f"no answer from {self._url.geturl()}: {error}")
                 continue
+            if self._api_key and response.status != HTTPStatus.OK:
+                text = text.replace(self._api_key.encode(), b"<hidden>")
             try:
                 reply: Json = json.loads(text)
                 if response.status == HTTPStatus.OK:

@@ -64,7 +64,12 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def api_key(args: argparse.Namespace) -> str | None:
-    return args.api_key or os.environ.get("OUTRIDER_API_KEY") or os.environ.get("VLLM_API_KEY")
+    given = [args.api_key, os.environ.get("OUTRIDER_API_KEY"), os.environ.get("VLLM_API_KEY")]
+    key = next((text.strip() for text in given if text and text.strip()), None)
+    # http.client would refuse it with a message that quotes it.
+    if key and not (key.isascii() and key.isprintable()):
+        raise Failure("the API key has a line break, or another character that cannot be sent")
+    return key
 
 
 def run_program(main: Callable[[], None]) -> None:

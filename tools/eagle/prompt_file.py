@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from api_client import Json
-from console import Failure
+from console import Failure, say
+from request_fields import request_fields
 
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet"}
 # Narrow, since a plain prompt may well begin with a bracket.
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 NOT_SPACE = re.compile(r"\S")
-SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant"}
 
 
 @dataclass(frozen=True)
 class Prompt:
     place: str  # Such as "line 3".
-    fields: Json  # A request's "messages" or "prompt".
+    fields: Json  # A request's "messages" or "prompt", and its settings.
 
 
 def read_prompts(path: Path) -> list[Prompt]:
@@ -32,10 +32,11 @@ def read_prompts(path: Path) -> list[Prompt]:
     text = _read_text(path)
     is_json = path.suffix.lower() in JSON_SUFFIXES or JSON_START.match(text)
     prompts = []
+    unused: set[str] = set()
     try:
         for place, record in _json_records(text) if is_json else _text_records(text):
             try:
-                prompts.append(Prompt(place, _request_fields(record)))
+                prompts.append(Prompt(place, request_fields(record, unused)))
             except ValueError as error:
                 raise Failure(f"{path}, {place}: {error}") from error
     except json.JSONDecodeError as error:
@@ -43,6 +44,8 @@ def read_prompts(path: Path) -> list[Prompt]:
         raise Failure(f"{path}, {place}: bad JSON: {error.msg}") from error
     if not prompts:
         raise Failure(f"{path} holds no prompts")
+    if unused:
+        say(f"Fields that are not sent: {', '.join(sorted(unused)):.400}")
     return prompts
 
 
@@ -79,34 +82,3 @@ def _json_records(text: str) -> Iterator[tuple[str, Any]]:
                 yield f"item {number} of the array at line {line}", item
         else:
             yield f"line {line}", value
-
-
-def _request_fields(record: Any) -> Json:
-    match record:
-        case str(question) | {"turns": [str(question), *_]} if question.strip():
-            return {"messages": [{"role": "user", "content": question}]}
-        case {"messages": list(turns)} | {"conversations": list(turns)} | {"prompt": list(turns)}:
-            messages = [_message(turn) for turn in turns]
-            # The served model writes the last answer, whatever the file has there.
-            while messages and messages[-1]["role"] == "assistant":
-                messages.pop()
-            if "user" not in (roles := [message["role"] for message in messages]):
-                raise ValueError(f'no message has the role "user", among {json.dumps(roles):.80}')
-            return {"messages": messages}
-        case {"prompt": str(text)} if text:
-            return {"prompt": text}
-    raise ValueError(
-        'expected a string, or an object with a non-empty "messages", "prompt", "conversations" '
-        f'or "turns", not {json.dumps(record):.80}'
-    )
-
-
-def _message(turn: Any) -> Json:
-    match turn:
-        case {"role": str()} if "content" in turn or "tool_calls" in turn:
-            return dict(turn)
-        case {"from": str(speaker), "value": str(content)}:
-            return {"role": SHAREGPT_ROLES.get(speaker, speaker), "content": content}
-    raise ValueError(
-        f'a message needs "role" and "content", or "from" and "value", not {json.dumps(turn):.80}'
-    )

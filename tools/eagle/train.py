@@ -10,7 +10,8 @@ array of these:
   {"conversations": [{"from": "human", "value": "..."}]}  the same, in ShareGPT's form
   {"turns": ["...", "..."]}                               Spec-Bench; the first turn is asked
   {"prompt": "..."}                                       text to continue, with no chat template
-If you have no prompts, invent_prompts.py has the model write some.
+A record's other fields that shape a prompt or an answer, such as "system", "tools" and "stop", are
+sent with it. If you have no prompts, invent_prompts.py has the model write some.
 
 The last table scores answers that were held out. Its accuracy is a draft step's, given that the
 steps before it were right, and its tokens a step are for greedy chains that end at that step.
@@ -60,8 +61,10 @@ def parse_flags() -> argparse.Namespace:
         group.add_argument(flag, type=kind, default=default, metavar="N", help=text)
 
     group = parser.add_argument_group("the answers")
-    number(group, "--max-tokens", 2, 512, "most tokens in an answer")
-    number(group, "--temperature", 0.0, 0.0, "best near the one that your clients use")
+    number(group, "--max-tokens", 2, None, "most in an answer (default: a line's own, or 512)")
+    number(
+        group, "--temperature", 0.0, None, "best near your clients' (default: a line's own, or 0)"
+    )
 
     group = parser.add_argument_group("the head")
     group.add_argument("--model", help="the target's folder or hub name (default: the server's)")
@@ -103,8 +106,9 @@ def main() -> None:
     seconds: dict[str, float] = {}
     with timed(seconds, "answering"):
         path = args.output / "answers.jsonl"
-        sampling = {"max_tokens": args.max_tokens, "temperature": args.temperature}
-        store = AnswerFile(path, read_prompts(args.prompts), sampling)
+        flags = {"max_tokens": args.max_tokens, "temperature": args.temperature}
+        given = {name: value for name, value in flags.items() if value is not None}
+        store = AnswerFile(path, read_prompts(args.prompts), given)
         if args.phase != "train":
             store.complete(Client(args.base_url, api_key(args), args.concurrency))
     answers = store.answers()
