@@ -39,6 +39,7 @@ spec:
             - --download-dir=/models
             - --shutdown-timeout=120
           env:
+            # If the secret's value is empty, the server does not start.
             - name: OUTRIDER_API_KEY
               valueFrom:
                 secretKeyRef: {name: outrider, key: api-key}

@@ -44,6 +44,7 @@ std::unique_ptr<Job> StartRanks(const Config& config, const PluginRegistry& plug
   const Placement placement = FindPlacement(config);
   if (placement.rank == 0) RequireNamedFiles(config.server());
   if (placement.ranks == 1) return nullptr;
+  if (!placement.is_child && placement.children + 1 < placement.ranks) RefuseBlankJobSecret();
   CheckRankCount(config, plugins, placement);
   const ChildCommand children =
       ChildCommandFor(config, std::filesystem::read_symlink("/proc/self/exe"));
@@ -62,12 +63,13 @@ int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
   PluginRegistry plugins = LoadShippedPlugins();
   const Settings settings = ResolveSettings(command_line, plugins, [&](Settings& given) {
     if (command_line.command == Command::kPlugins || given.print_config) return;
-    if (!given.hub_token.empty()) setenv("HF_TOKEN", given.hub_token.c_str(), 1);
+    ExportHubToken(given);
     ServeTargetOfHead(given.config);
   });
   for (const std::string& note : settings.notes) spdlog::info("{}", note);
   if (command_line.command == Command::kPlugins) return Print(ListPlugins(plugins));
   if (settings.print_config) return Print(PrintConfigWithoutSecrets(settings.config));
+  RemoveApiKeyVariables();
   if (command_line.command == Command::kPlan) {
     return Print(plan::Report(settings, plugins));
   }

@@ -165,7 +165,11 @@ void ParseJson(const std::filesystem::path& file, const std::string& text, Unkno
 }  // namespace
 
 Config ReadConfig(const std::filesystem::path& file, PluginRegistry& plugins) {
-  const std::string text = ReadTextFile(file);
+  return ParseConfig(file, ReadTextFile(file), plugins);
+}
+
+Config ParseConfig(const std::filesystem::path& file, const std::string& text,
+                   PluginRegistry& plugins) {
   const size_t first = text.find_first_not_of(" \t\r\n");
   const auto parse = first != std::string::npos && text[first] == '{' ? ParseJson : ParseText;
 

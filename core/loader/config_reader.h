@@ -14,6 +14,9 @@ namespace outrider {
 // Error, naming the file and the fault; for an unknown field, choice or option type, also the
 // nearest one.
 Config ReadConfig(const std::filesystem::path& file, PluginRegistry& plugins);
+// The same, for a file that has been read.
+Config ParseConfig(const std::filesystem::path& file, const std::string& text,
+                   PluginRegistry& plugins);
 
 // In text format, which ReadConfig takes back. The config's plugins must be loaded.
 std::string PrintConfig(const Config& config);

@@ -7,6 +7,7 @@
 #include <openssl/rand.h>
 #include <unistd.h>
 
+#include <boost/algorithm/string/trim.hpp>
 #include <cerrno>
 #include <filesystem>
 
@@ -83,7 +84,8 @@ std::string ToHex(const Digest& digest) {
 }
 
 std::string JobKey(const Launch& launch, const Environment& environment) {
-  std::string secret = environment("OUTRIDER_JOB_SECRET");
+  // One that comes from a file may end in a line break on some machines only.
+  std::string secret = boost::trim_copy(environment("OUTRIDER_JOB_SECRET"));
   if (secret.empty()) secret = launch.secret;
   if (secret.empty()) secret = UserSecret(environment);
   return ToHex(Sign(secret, launch.job_id));

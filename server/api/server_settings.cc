@@ -72,15 +72,6 @@ ApiOptions ReadApiOptions(const Config& config) {
       .access = {{server.api_keys().begin(), server.api_keys().end()},
                  {server.allowed_origins().begin(), server.allowed_origins().end()}}};
   if (api.model_names.empty()) api.model_names.push_back(api.model_root);
-  for (const std::string& key : api.access.api_keys) {
-    const auto unsendable = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
-    if (key.empty() || key.starts_with(' ') || key.ends_with(' ') ||
-        std::ranges::any_of(key, unsendable)) {
-      throw Error(
-          "an API key is empty, has a line break or another control character, or has a space at "
-          "an end: no client could send it");
-    }
-  }
   return api;
 }
 
@@ -94,6 +85,12 @@ ServerSettings ReadServerSettings(const Config& config) {
   if (server.limits().has_max_queued_requests()) {
     settings.max_queued_requests =
         InRange("max_queued_requests", server.limits().max_queued_requests(), 0, 1 << 24);
+  }
+  if (server.limits().has_max_requests()) {
+    settings.max_requests = InRange("max_requests", server.limits().max_requests(), 1, 1 << 24);
+    if (!server.limits().has_max_queued_requests()) {
+      settings.max_queued_requests = settings.max_requests;
+    }
   }
   if (server.has_shutdown_timeout_seconds()) {
     settings.shutdown_timeout =

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <limits>
 #include <optional>
 
 #include "server/api/http/http_server.h"
@@ -15,6 +16,8 @@ struct ServerSettings {
   HttpOptions http;
   ApiOptions api;
   int max_queued_requests = 16384;
+  // Those that run or wait. The lower of the two limits holds.
+  int max_requests = std::numeric_limits<int>::max();
   std::chrono::milliseconds shutdown_timeout = std::chrono::seconds(25);
   // Its default depends on the device.
   std::optional<std::chrono::milliseconds> stall_timeout;

@@ -56,8 +56,8 @@ void Service::Abort(const std::string& cause) {
 LoopOptions Service::MakeLoopOptions(const ServerSettings& settings, const EngineFacts& facts) {
   // One full pass of a large model can take minutes on a CPU.
   const seconds usual_stall(facts.device == DeviceKind::kCuda ? 30 : 600);
-  return {.max_requests =
-              static_cast<size_t>(facts.limits.pass.requests) + settings.max_queued_requests,
+  return {.max_requests = static_cast<size_t>(std::min(
+              facts.limits.pass.requests + settings.max_queued_requests, settings.max_requests)),
           .stall_timeout = settings.stall_timeout.value_or(usual_stall),
           .drain_timeout = settings.shutdown_timeout,
           .dispatch = std::bind_front(&HttpServer::Post, &server_),

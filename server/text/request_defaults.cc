@@ -119,7 +119,14 @@ RequestDefaults ReadRequestDefaults(const ServerConfig& config,
                                     std::string_view overrides, int vocabulary) {
   RequestDefaults defaults = {
       .template_variables = ReadTemplateVariables(config.default_chat_template_kwargs()),
-      .tokens_as_ids = config.return_tokens_as_token_ids()};
+      .tokens_as_ids = config.return_tokens_as_token_ids(),
+      .max_logprobs = config.has_max_logprobs() ? config.max_logprobs() : kMaxTopLogprobs,
+      .forces_usage = config.force_include_usage(),
+      .hides_unusable_tools = config.exclude_tools_when_tool_choice_none()};
+  if (defaults.max_logprobs < 0 || defaults.max_logprobs > kMaxTopLogprobs) {
+    throw Error(fmt::format("max_logprobs must be from 0 to {}, not {}", kMaxTopLogprobs,
+                            defaults.max_logprobs));
+  }
   ApplyGenerationFile(config, model_folder, overrides, vocabulary, defaults);
   ApplyDefaults(config.sampling_defaults(), "sampling_defaults", vocabulary, defaults);
   // As in vLLM, a limit that the operator has chosen binds every request.

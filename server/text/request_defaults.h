@@ -28,6 +28,10 @@ struct RequestDefaults {
   bool skip_special_tokens = true;
   boost::json::object template_variables;
   bool tokens_as_ids = false;
+  // No request can change these.
+  int max_logprobs = kMaxTopLogprobs;
+  bool forces_usage = false;
+  bool hides_unusable_tools = false;
 };
 
 // Reads the generation config that `config` chooses and then its sampling_defaults, and logs what

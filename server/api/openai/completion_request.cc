@@ -19,8 +19,8 @@ namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
 
-std::optional<int> ReadLogprobs(Endpoint endpoint, const Field& body) {
-  const int top = body.FindInt("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
+std::optional<int> ReadLogprobs(Endpoint endpoint, const Field& body, int most) {
+  const int top = body.FindInt("top_logprobs", 0, most).value_or(0);
   if (endpoint == Endpoint::kChat) {
     if (body.BoolOr("logprobs", false)) return top;
     if (top > 0) body.Require("top_logprobs").Refuse("needs logprobs to be true");
@@ -29,7 +29,7 @@ std::optional<int> ReadLogprobs(Endpoint endpoint, const Field& body) {
   if (top > 0) body.Require("top_logprobs").Refuse("is for chat: give the number as logprobs");
   const std::optional<Field> field = body.Find("logprobs");
   if (!field || field->Json() == false) return std::nullopt;
-  return field->Json() == true ? 1 : field->Int(0, kMaxTopLogprobs);
+  return field->Json() == true ? std::min(1, most) : field->Int(0, most);
 }
 
 ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const TextModel& model) {
@@ -38,8 +38,8 @@ ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const 
       .stream = body.BoolOr("stream", false),
       .return_token_ids = body.BoolOr("return_token_ids", false),
       .echo = body.BoolOr("echo", false),
-      .logprobs = ReadLogprobs(endpoint, body),
-      .prompt_logprobs = body.FindInt("prompt_logprobs", 0, kMaxTopLogprobs),
+      .logprobs = ReadLogprobs(endpoint, body, model.defaults.max_logprobs),
+      .prompt_logprobs = body.FindInt("prompt_logprobs", 0, model.defaults.max_logprobs),
       .tokens_as_ids = body.BoolOr("return_tokens_as_token_ids", model.defaults.tokens_as_ids),
       .skip_special_tokens = body.BoolOr("skip_special_tokens", model.defaults.skip_special_tokens),
       .include_reasoning = body.BoolOr("include_reasoning", true)};
@@ -47,6 +47,7 @@ ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const 
     options.include_usage = stream_options->BoolOr("include_usage", false);
     options.continuous_usage = stream_options->BoolOr("continuous_usage_stats", false);
   }
+  if (model.defaults.forces_usage) options.include_usage = options.continuous_usage = true;
   return options;
 }
 
@@ -205,7 +206,7 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
       .prompt_logprobs = std::max(response.prompt_logprobs,
                                   !chat && response.echo ? response.logprobs : std::nullopt),
       .cache_salt = body.FindString("cache_salt", kMaxNameBytes).value_or("")};
-  const ToolUse tools = ReadToolUse(body);
+  const ToolUse tools = ReadToolUse(body, model.defaults);
   if (!chat && tools.choice != ToolUse::Choice::kNone) {
     body.Require(tools.as_functions ? "functions" : "tools").Refuse("is for chat");
   }

@@ -13,7 +13,7 @@ namespace json = boost::json;
 
 std::string Tokenize(const Field& body, const TextModel& model) {
   RefuseUnsupportedFields(body);
-  const ToolUse tools = ReadToolUse(body);
+  const ToolUse tools = ReadToolUse(body, model.defaults);
   const bool spell = body.BoolOr("return_token_strs", false);
   const std::vector<TokenId> tokens =
       body.Find("messages") ? ReadChatPrompt(body, tools.offered, model).tokens

@@ -100,7 +100,7 @@ std::optional<CallOptions> ToolUse::ParserOptions(CallForm form) const {
   return CallOptions{form, std::move(names), parallel};
 }
 
-ToolUse ReadToolUse(const Field& body) {
+ToolUse ReadToolUse(const Field& body, const RequestDefaults& defaults) {
   ToolUse use = {.parallel = body.BoolOr("parallel_tool_calls", true)};
   if (const std::optional<Field> tools = body.Find("tools")) {
     for (const Field& tool : tools->Items(kMaxTools)) {
@@ -121,6 +121,7 @@ ToolUse ReadToolUse(const Field& body) {
   for (const char* key : {"function_call", "tool_choice"}) {
     if (const std::optional<Field> choice = body.Find(key)) ReadChoice(*choice, use);
   }
+  if (use.choice == ToolUse::Choice::kNone && defaults.hides_unusable_tools) use.offered.clear();
   return use;
 }
 

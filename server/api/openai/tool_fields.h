@@ -7,6 +7,7 @@
 #include "server/api/openai/field.h"
 #include "server/text/answer/call_parser.h"
 #include "server/text/grammar/grammar_spec.h"
+#include "server/text/request_defaults.h"
 
 namespace outrider {
 
@@ -16,7 +17,7 @@ struct ToolUse {
   // Nothing for kNone.
   std::optional<CallOptions> ParserOptions(CallForm form) const;
 
-  // All of the tools, as Chat::tools.
+  // Those that the prompt shows, as Chat::tools.
   boost::json::array offered;
   // kNone if there are no tools.
   Choice choice = Choice::kNone;
@@ -29,6 +30,6 @@ struct ToolUse {
 
 // Reads `tools`, `tool_choice` and `parallel_tool_calls`, or their older forms, `functions` and
 // `function_call`. Throws an ApiError that names the field.
-ToolUse ReadToolUse(const Field& body);
+ToolUse ReadToolUse(const Field& body, const RequestDefaults& defaults);
 
 }  // namespace outrider

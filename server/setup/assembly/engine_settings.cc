@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
 
 #include "outrider/error.h"
 #include "runtime/cuda/cuda_device.h"
@@ -18,14 +19,29 @@ int InRange(const char* field, int value, int least, int most) {
   return value;
 }
 
+EngineConfig::Precision DtypeInUse(const EngineConfig& config, const ModelShape& target) {
+  if (config.dtype() != EngineConfig::AUTO) return config.dtype();
+  return target.stored_type == DType::kFloat16 ? EngineConfig::FLOAT16 : EngineConfig::BFLOAT16;
+}
+
+void CheckKvDtype(const EngineConfig& config, const ModelShape& target) {
+  const EngineConfig::Precision in_use = DtypeInUse(config, target);
+  if (config.kv_cache_dtype() == EngineConfig::AUTO || config.kv_cache_dtype() == in_use) return;
+  const auto name = [](EngineConfig::Precision type) {
+    return boost::to_lower_copy(EngineConfig::Precision_Name(type));
+  };
+  throw Error(fmt::format("kv_cache_dtype must be auto or the model's dtype, {}, not {}",
+                          name(in_use), name(config.kv_cache_dtype())));
+}
+
 }  // namespace
 
 DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target) {
   if (config.dtype() == EngineConfig::FLOAT32) {
     throw Error("dtype float32 runs only on the CPU; the GPU takes bfloat16 or float16");
   }
-  const bool half = config.dtype() == EngineConfig::FLOAT16 ||
-                    (config.dtype() == EngineConfig::AUTO && target.stored_type == DType::kFloat16);
+  CheckKvDtype(config, target);
+  const bool half = DtypeInUse(config, target) == EngineConfig::FLOAT16;
   return {DeviceKind::kCuda, half ? DType::kFloat16 : DType::kBFloat16};
 }
 
@@ -36,6 +52,7 @@ DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
     if (config.device() == EngineConfig::CUDA) throw Error("cannot use the GPU: " + *obstacle);
     spdlog::info("Using the CPU: {}", *obstacle);
   }
+  CheckKvDtype(config, target);
   if (config.dtype() == EngineConfig::BFLOAT16 || config.dtype() == EngineConfig::FLOAT16) {
     spdlog::info("dtype has no effect on the CPU, which computes in float32");
   }

@@ -73,6 +73,12 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
       throw DoesNotFit(
           fmt::format("kv_pages must be from 1 to the {} that fit, not {}", fitting, pages));
     }
+  } else if (config.has_kv_cache_bytes()) {
+    pages = config.kv_cache_bytes() / page_bytes;
+    if (pages < 1 || pages > fitting) {
+      throw DoesNotFit(fmt::format("kv_cache_bytes must be from {} to the {} that fit, not {}",
+                                   page_bytes, fitting * page_bytes, config.kv_cache_bytes()));
+    }
   } else if (device == DeviceKind::kCpu) {
     const int64_t modest = std::max<int64_t>(1, std::min(fitting / 2, kCpuPoolBytes / page_bytes));
     pages = std::min(pages, std::max(modest, config.has_max_model_len() ? request_pages : 0));
@@ -84,8 +90,9 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
         "max_model_len {} does not fit: the KV pool holds {} tokens ({:.2f} GiB); {}lower "
         "max_model_len to {}",
         limits.context, tokens, GiB(pages * page_bytes),
-        config.has_kv_pages()
-            ? fmt::format("raise kv_pages to {}, or ", request_pages)
+        config.has_kv_pages() ? fmt::format("raise kv_pages to {}, or ", request_pages)
+        : config.has_kv_cache_bytes()
+            ? fmt::format("raise kv_cache_bytes to {}, or ", request_pages * page_bytes)
             : AdviseShare(device, memory, weights + buffers + (request_pages + 1) * page_bytes),
         tokens));
   }

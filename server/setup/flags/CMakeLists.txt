@@ -5,6 +5,7 @@ outrider_add_library(outrider_flags
     absent_features.cc
     bench_flags.cc
     command_line.cc
+    dependent_flags.cc
     draft_limits.cc
     flag_value.cc
     flags.cc
@@ -12,6 +13,7 @@ outrider_add_library(outrider_flags
     plugin_options.cc
     quantization_flags.cc
     resolve_settings.cc
+    secrets.cc
     speculation_flags.cc
     yaml_flags.cc
   LINK outrider_core outrider_text Boost::json Boost::program_options PkgConfig::YamlCpp)

@@ -1,6 +1,7 @@
 #include "server/setup/flags/absent_features.h"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 
@@ -15,6 +16,7 @@ constexpr std::string_view kOnlyTensorParallel =
 constexpr std::string_view kOwnKernels = "Outrider has its own kernels and CUDA graphs";
 constexpr std::string_view kPlainKv = "Outrider does not quantize the KV cache";
 constexpr std::string_view kNoModelCode = "Outrider never runs code that comes with a model";
+constexpr std::string_view kOneGrammarEngine = "structured output always uses XGrammar";
 constexpr std::string_view kOneScorer = "drafts are scored in one pass, and logprobs stay exact";
 
 constexpr AbsentSetting AnyValue(std::string_view name) { return {name, kAnyValue}; }
@@ -23,6 +25,36 @@ constexpr AbsentSetting Never(std::string_view name) { return {name, kNoValue}; 
 constexpr AbsentSetting NoList(std::string_view name) { return {name, kNoValue, Arity::kList}; }
 constexpr AbsentSetting OnOrOff(std::string_view name) { return {name, kAnyValue, Arity::kSwitch}; }
 constexpr AbsentSetting OnlyOff(std::string_view name) { return {name, "false", Arity::kSwitch}; }
+
+std::string FindHarmInAttention(const FlagValue& value) {
+  const auto members = value.Members();
+  const auto key = members.find("use_non_causal");
+  return key != members.end() && key->second.Bool() ? key->first : "";
+}
+
+// Other keys name other weights, such as an adapter's.
+std::string FindHarmInLoader(const FlagValue& value) {
+  const std::vector<std::string_view> harmless = {"enable_multithread_load",
+                                                  "num_threads",
+                                                  "enable_weights_track",
+                                                  "concurrency",
+                                                  "memory_limit",
+                                                  "distributed"};
+  for (const auto& [key, member] : value.Members()) {
+    if (std::ranges::count(harmless, key) == 0) return key;
+  }
+  return "";
+}
+
+// vLLM would then load a model's other weights.
+std::string FindIgnoredWeights(const FlagValue& value) {
+  for (const std::string& pattern : value.words) {
+    for (const char* file : {"model.safetensors", "model-00001-of-00002.safetensors"}) {
+      if (fnmatch(pattern.c_str(), file, 0) == 0) return pattern;
+    }
+  }
+  return "";
+}
 
 std::vector<std::string_view> Words(std::string_view text) {
   std::vector<std::string_view> words;
@@ -54,7 +86,6 @@ std::span<const AbsentFeature> AbsentFlags() {
         {"enable-expert-parallel", kAnyValue, Arity::kSwitch, "-ep"},
         Never("kv-transfer-config")}},
       {"ranks exchange through NCCL", {OnOrOff("disable-custom-all-reduce")}},
-      {"rank 0 serves, and no other does", {OnOrOff("headless")}},
       {"CUDA_VISIBLE_DEVICES chooses the GPUs", {Never("device-ids")}},
       {"Outrider is one process for each GPU, with no Python workers",
        {AnyValue("distributed-executor-backend"),
@@ -62,6 +93,8 @@ std::span<const AbsentFeature> AbsentFlags() {
         OnOrOff("engine-use-ray"),
         OnlyOff("ray-workers-use-nsight"),
         AnyValue("max-parallel-loading-workers"),
+        AnyValue("renderer-num-workers"),
+        AnyValue("cpu-distributed-timeout-seconds"),
         {"api-server-count", kAnyValue, Arity::kOne, "-asc"},
         OnOrOff("disable-frontend-multiprocessing"),
         AnyValue("tokenizer-pool-size"),
@@ -74,17 +107,20 @@ std::span<const AbsentFeature> AbsentFlags() {
         Never("logits-processor-pattern"),
         Never("middleware")}},
       {kNoModelCode,
-       {OnOrOff("trust-remote-code"), AnyValue("code-revision"), AnyValue("model-impl")}},
+       {OnOrOff("trust-remote-code"),
+        AnyValue("code-revision"),
+        {"model-impl", "auto vllm transformers"}}},
       {kPlainKv,
-       {Never("quantization-param-path"),
-        {"kv-cache-dtype", "auto"},
+       {Never("quantization-param-path"), AnyList("kv-cache-dtype-skip-layers"),
         OnOrOff("calculate-kv-scales")}},
       {kOwnKernels,
        {{"compilation-config", kAnyValue, Arity::kJson, "-cc"},
         {"optimization-level", kAnyValue, Arity::kOne, "-O"},
         AnyValue("performance-mode"),
         AnyValue("attention-backend"),
-        {"attention-config", kAnyValue, Arity::kJson, "-ac"},
+        {"attention-config", kAnyValue, Arity::kJson, "-ac", FindHarmInAttention},
+        {"kernel-config", kAnyValue, Arity::kJson},
+        AnyValue("linear-backend"),
         AnyValue("moe-backend"),
         AnyValue("override-neuron-config"),
         OnOrOff("enable-flashinfer-autotune"),
@@ -100,19 +136,26 @@ std::span<const AbsentFeature> AbsentFlags() {
       {"usage.speculation always has a request's counts",
        {{"per-request-spec-decode-metrics", "none"}}},
       {"cached pages are found by a keyed hash, and checked against their tokens",
-       {AnyValue("prefix-caching-hash-algo")}},
+       {AnyValue("prefix-caching-hash-algo"), AnyValue("prefix-match-unit"),
+        AnyValue("prefix-cache-retention-interval")}},
       {"usage always has the prompt's cached tokens", {OnOrOff("enable-prompt-tokens-details")}},
       {"the KV cache is in pages of 16 tokens, and a preempted request is computed again",
-       {AnyValue("block-size"), OnOrOff("use-v2-block-manager"), AnyValue("num-lookahead-slots"),
-        AnyValue("swap-space"), AnyValue("preemption-mode"),
+       {OnOrOff("enable-extensible-kv-cache"), OnOrOff("use-v2-block-manager"),
+        AnyValue("num-lookahead-slots"), AnyValue("swap-space"), AnyValue("preemption-mode"),
         OnOrOff("disable-hybrid-kv-cache-manager")}},
-      {"--gpu-memory-utilization or --num-gpu-blocks-override sizes the KV cache",
-       {Never("kv-cache-memory-bytes")}},
       {"the whole model stays on its device",
        {{"cpu-offload-gb", "0"}, OnlyOff("enable-sleep-mode")}},
       {"the scheduler takes requests in order, chunks long prompts and streams every step",
        {{"enable-chunked-prefill", kAnyValue, Arity::kSwitchOrBool},
         AnyValue("long-prefill-token-threshold"),
+        OnOrOff("long-prefill-token-threshold-adaptive"),
+        AnyValue("max-num-scheduled-tokens"),
+        OnOrOff("scheduler-reserve-full-isl"),
+        AnyValue("watermark"),
+        AnyValue("prefill-schedule-interval"),
+        AnyValue("cache-aware-admission-window"),
+        AnyValue("cache-aware-admission-threshold"),
+        AnyValue("async-scheduling-depth"),
         AnyValue("max-num-partial-prefills"),
         AnyValue("max-long-partial-prefills"),
         AnyValue("num-scheduler-steps"),
@@ -122,17 +165,22 @@ std::span<const AbsentFeature> AbsentFlags() {
         OnOrOff("disable-async-output-proc"),
         AnyValue("stream-interval"),
         {"scheduling-policy", "fcfs"}}},
-      {"--max-queued-requests limits the requests that wait",
-       {Never("max-num-queued-reqs"), Never("max-num-queued-tokens")}},
+      {"--max-queued-requests limits the requests that wait", {Never("max-num-queued-tokens")}},
       {"a model is what its config.json, tokenizer.json and weights say",
        {{"config-format", "auto hf"},
         {"tokenizer-mode", "auto hf slow"},
         OnlyOff("skip-tokenizer-init"),
         Never("hf-config-path"),
         OnlyOff("disable-sliding-window"),
-        AnyList("ignore-patterns"),
+        {"ignore-patterns", kAnyValue, Arity::kList, "", FindIgnoredWeights},
         AnyValue("safetensors-load-strategy"),
-        {"model-loader-extra-config", kAnyValue, Arity::kJson},
+        AnyValue("safetensors-prefetch-num-threads"),
+        AnyValue("safetensors-prefetch-block-size"),
+        OnOrOff("shuffle-safetensors-files"),
+        OnOrOff("release-weight-page-cache"),
+        AnyValue("pt-load-map-location"),
+        OnOrOff("allow-deprecated-quantization"),
+        {"model-loader-extra-config", kAnyValue, Arity::kJson, "", FindHarmInLoader},
         OnOrOff("use-tqdm-on-load")}},
       {"Outrider generates text from text",
        {{"task", "auto generate"},
@@ -157,15 +205,20 @@ std::span<const AbsentFeature> AbsentFlags() {
         NoList("prompt-adapters")}},
       {"tool calls are parsed whenever a request has tools", {OnOrOff("enable-auto-tool-choice")}},
       {"--reasoning-parser alone turns it on", {OnOrOff("enable-reasoning")}},
-      {"Outrider runs no Python and no tools", {Never("tool-parser-plugin"), Never("tool-server")}},
-      {"structured output always uses XGrammar, and only --reasoning-parser names a parser",
-       {AnyValue("guided-decoding-backend"), AnyValue("structured-outputs-config")}},
+      {"Outrider runs no Python and no tools",
+       {Never("tool-parser-plugin"), Never("reasoning-parser-plugin"), Never("tool-server")}},
+      {"a request's tool_choice and strict say what a call must fit",
+       {{"tool-strict-level", "auto"}}},
+      {kOneGrammarEngine, {AnyValue("guided-decoding-backend")}},
+      {"only a request changes how its tokens are drawn",
+       {NoList("masked-token-ids"), Never("watermark-config"), OnlyOff("use-fp64-gumbel")}},
       {"logprobs are those of the model's own distribution", {{"logprobs-mode", "raw_logprobs"}}},
       {"the server's template gets a message's content as a string, and the assistant answers",
        {{"chat-template-content-format", "auto string"},
         OnlyOff("trust-request-chat-template"),
         {"response-role", "assistant"}}},
-      {"a stream has usage only on request", {OnlyOff("enable-force-include-usage")}},
+      {"a request's header may have 64 KiB",
+       {AnyValue("h11-max-incomplete-event-size"), AnyValue("h11-max-header-count")}},
       {"Outrider serves plain HTTP on a TCP port, so put a proxy in front",
        {Never("ssl-keyfile"),
         Never("ssl-certfile"),
@@ -184,11 +237,20 @@ std::span<const AbsentFeature> AbsentFlags() {
        {OnOrOff("disable-fastapi-docs"), OnlyOff("enable-server-load-tracking"),
         OnlyOff("enable-tokenizer-info-endpoint")}},
       {"the log has one line for a request and none of its text, and /metrics has the figures",
-       {OnOrOff("disable-log-stats"), AnyValue("max-log-len"), AnyValue("log-level"),
-        AnyValue("uvicorn-log-level"), OnOrOff("disable-uvicorn-access-log"),
-        AnyValue("disable-access-log-for-endpoints"), AnyValue("log-config-file"),
-        OnOrOff("log-error-stack"), AnyValue("show-hidden-metrics-for-version"),
-        OnlyOff("enable-log-outputs"), Never("otlp-traces-endpoint"),
+       {OnOrOff("disable-log-stats"),
+        AnyValue("max-log-len"),
+        AnyValue("log-level"),
+        AnyValue("uvicorn-log-level"),
+        OnOrOff("disable-uvicorn-access-log"),
+        AnyValue("disable-access-log-for-endpoints"),
+        AnyValue("log-config-file"),
+        {"logging-config", kAnyValue, Arity::kJson},
+        OnOrOff("aggregate-engine-logging"),
+        OnOrOff("enable-log-deltas"),
+        OnOrOff("log-error-stack"),
+        AnyValue("show-hidden-metrics-for-version"),
+        OnlyOff("enable-log-outputs"),
+        Never("otlp-traces-endpoint"),
         NoList("collect-detailed-traces")}},
   };
   return features;
@@ -198,7 +260,7 @@ std::span<const AbsentFeature> AbsentSpeculationKeys() {
   static const std::vector<AbsentFeature> features = {
       {kOnlyTensorParallel,
        {{"draft_decode_context_parallel_size", "1"}, AnyValue("use_local_argmax_reduction")}},
-      {kPlainKv, {{"kv_cache_dtype", "auto"}}},
+      {"a draft's KV has the target's dtype", {{"kv_cache_dtype", "auto bfloat16 float16"}}},
       {kNoModelCode, {AnyValue("code_revision")}},
       {kOwnKernels,
        {AnyValue("attention_backend"), AnyValue("moe_backend"),
@@ -222,6 +284,22 @@ std::span<const AbsentFeature> AbsentSpeculationKeys() {
   return features;
 }
 
+std::span<const AbsentFeature> AbsentStructuredOutputKeys() {
+  static const std::vector<AbsentFeature> features = {
+      {kOneGrammarEngine,
+       {{"backend", "auto xgrammar guidance outlines lm-format-enforcer"},
+        OnOrOff("disable_fallback")}},
+      {"JSON is on one line, with one space after each comma and colon",
+       {OnlyOff("disable_any_whitespace")}},
+      {"beside listed properties, others are written only if the schema has additionalProperties",
+       {OnOrOff("disable_additional_properties")}},
+      {"a format holds for the answer, and not for the thinking before it",
+       {OnlyOff("enable_in_reasoning")}},
+      {"Outrider runs no Python", {Never("reasoning_parser_plugin")}},
+  };
+  return features;
+}
+
 std::span<const AbsentFeature> AbsentGenerationKeys() {
   static const std::vector<AbsentFeature> features = {
       {"the temperature decides whether to sample, as in vLLM", {AnyValue("do_sample")}},
@@ -235,6 +313,9 @@ void NoteNoEffect(const FlagValue& value, std::string_view reason, Notes& notes)
 
 void AcceptIfHarmless(const AbsentSetting& setting, std::string_view reason, const FlagValue& value,
                       Notes& notes) {
+  if (const std::string harm = setting.find_harm ? setting.find_harm(value) : ""; !harm.empty()) {
+    throw Error(fmt::format("{} in {} is not supported: {}", harm, value.source, reason));
+  }
   std::string given = value.words.front();
   if (IsSwitch(setting.arity)) given = value.Bool() ? "true" : "false";
   const std::vector<std::string_view> harmless = Words(setting.harmless);

@@ -23,6 +23,8 @@ struct AbsentSetting {
   std::string_view harmless;
   Arity arity = Arity::kOne;
   std::string_view alias;
+  // Of a value that `harmless` admits, returns the part that would change a result, or nothing.
+  std::string (*find_harm)(const FlagValue& value) = nullptr;
 };
 
 struct AbsentFeature {
@@ -34,6 +36,8 @@ struct AbsentFeature {
 std::span<const AbsentFeature> AbsentFlags();
 // Of --speculative-config.
 std::span<const AbsentFeature> AbsentSpeculationKeys();
+// Of --structured-outputs-config.
+std::span<const AbsentFeature> AbsentStructuredOutputKeys();
 // Of --override-generation-config.
 std::span<const AbsentFeature> AbsentGenerationKeys();
 

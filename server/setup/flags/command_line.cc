@@ -69,8 +69,23 @@ std::pair<GivenFlag, std::vector<std::string>> ReadArgument(std::string argument
   return {FindFlag(spelling, spelling, set), std::move(words)};
 }
 
+bool TakesSecret(std::string_view flag) { return flag == "api-key" || flag == "hf-token"; }
+
+// A manifest's "--api-key KEY" would pass for a value, such as a served name, and leave the server
+// open with its key on show.
+void RefuseJoinedSecret(std::string_view argument) {
+  const size_t space = argument.find_first_of(" \t\n");
+  if (!argument.starts_with("--") || space == std::string_view::npos) return;
+  std::string name(argument.substr(2, space - 2));
+  std::ranges::replace(name, '_', '-');
+  if (!TakesSecret(name)) return;
+  throw Error(
+      fmt::format("--{} and its value are one argument: part them, or join them with =", name));
+}
+
 // Takes the place of Boost's own syntax. Boost then gives each flag the values that follow it.
 std::vector<po::option> TakeArgument(FlagSet set, std::vector<std::string>& arguments) {
+  RefuseJoinedSecret(arguments.front());
   if (!LooksLikeFlag(arguments.front())) return {};
   auto [given, words] = ReadArgument(arguments.front(), set);
   po::option option;
@@ -78,7 +93,9 @@ std::vector<po::option> TakeArgument(FlagSet set, std::vector<std::string>& argu
   option.original_tokens = {arguments.front()};
   if (!IsSwitch(given.flag->arity)) {
     if (words.empty() && (arguments.size() == 1 || LooksLikeFlag(arguments[1]))) {
-      throw Error(given.value.source + " needs a value");
+      if (given.flag->arity != Arity::kOneOrTrue)
+        throw Error(given.value.source + " needs a value");
+      words = {"true"};
     }
     option.value = std::move(words);
   }
@@ -108,21 +125,27 @@ std::vector<po::option> Split(const std::vector<std::string>& arguments, FlagSet
   }
 }
 
-// Returns the positional arguments.
-std::vector<std::string> ReadFlags(const std::vector<std::string>& arguments, CommandLine& line) {
-  std::vector<std::string> positionals;
+struct Positional {
+  std::string word;
+  // It may then be meant as another key, which no error shows.
+  bool follows_secret = false;
+};
+
+std::vector<Positional> ReadFlags(const std::vector<std::string>& arguments, CommandLine& line) {
+  std::vector<Positional> positionals;
   const std::vector<po::option> options = Split(arguments, line.flag_set);
   for (auto option = options.begin(); option != options.end(); ++option) {
     if (option->string_key.empty()) {
-      positionals.push_back(option->value.front());
+      positionals.push_back({option->value.front(),
+                             !line.flags.empty() && TakesSecret(line.flags.back().flag->name)});
       continue;
     }
     auto [given, words] = ReadArgument(option->original_tokens.front(), line.flag_set);
     const auto next = option + 1;
     if (!words.empty()) {
       // A list that starts with "=" has one item, whatever follows.
-      if (option->value.size() > 1) {
-        positionals.insert(positionals.end(), option->value.begin() + 1, option->value.end());
+      for (size_t i = 1; i < option->value.size(); ++i) {
+        positionals.push_back({option->value[i], TakesSecret(given.flag->name)});
       }
     } else if (given.flag->arity == Arity::kSwitchOrBool && next != options.end() &&
                next->string_key.empty() && ParseBool(next->value.front())) {
@@ -142,18 +165,21 @@ bool Has(const CommandLine& line, std::string_view name) {
 }
 
 // Positional arguments stand for these flags, in order, unless a flag is given by name.
-void AddPositionals(CommandLine& line, std::span<const std::string> words) {
+void AddPositionals(CommandLine& line, std::span<const Positional> positionals) {
   std::vector<std::string> names;
   if (line.command != Command::kBench && line.command != Command::kPlugins)
     names.emplace_back("model");
   if (line.command == Command::kGenerate) names.emplace_back("prompt");
   std::erase_if(names, [&](const std::string& name) { return Has(line, name); });
-  for (size_t i = 0; i < words.size(); ++i) {
+  for (size_t i = 0; i < positionals.size(); ++i) {
+    const auto& [word, follows_secret] = positionals[i];
     if (i >= names.size()) {
-      throw Error(fmt::format("unexpected argument '{}'; {}", words[i], SeeHelp(line.flag_set)));
+      throw Error(fmt::format("unexpected argument {}; {}",
+                              follows_secret ? "after a key or token" : "'" + word + "'",
+                              SeeHelp(line.flag_set)));
     }
     line.flags.push_back(FindFlag("--" + names[i], "the " + names[i]));
-    line.flags.back().SetWords({words[i]});
+    line.flags.back().SetWords({word});
   }
 }
 
@@ -162,7 +188,7 @@ void AddPositionals(CommandLine& line, std::span<const std::string> words) {
 CommandLine ParseCommandLine(const std::vector<std::string>& arguments) {
   CommandLine line;
   if (!arguments.empty() && arguments.front() == "bench") line.flag_set = FlagSet::kBench;
-  const std::vector<std::string> positionals = ReadFlags(arguments, line);
+  const std::vector<Positional> positionals = ReadFlags(arguments, line);
   if (Has(line, "help")) return {.command = Command::kHelp, .flag_set = line.flag_set};
   if (Has(line, "version")) return {.command = Command::kVersion};
   if (positionals.empty()) {
@@ -174,7 +200,7 @@ CommandLine ParseCommandLine(const std::vector<std::string>& arguments) {
     line.command = Command::kServe;
     return line;
   }
-  const FlagValue command{.source = "the command", .words = {positionals.front()}};
+  const FlagValue command{.source = "the command", .words = {positionals.front().word}};
   line.command = command.Choice<Command>({{"serve", Command::kServe},
                                           {"generate", Command::kGenerate},
                                           {"plan", Command::kPlan},

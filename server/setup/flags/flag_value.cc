@@ -46,11 +46,11 @@ std::optional<double> ParseSize(std::string_view text) {
     return std::trunc(*number * std::pow(1000, power + 1));
   }
   if (const size_t power = kBinary.find(text.back()); power != std::string_view::npos) {
-    const auto number = ParseNumber<int>(count);
+    const auto number = ParseNumber<int64_t>(count);
     if (!number) return std::nullopt;
     return *number * std::pow(1024, power + 1);
   }
-  return ParseNumber<int>(text);
+  return ParseNumber<int64_t>(text);
 }
 
 std::string AsWord(const json::value& value) {
@@ -87,6 +87,13 @@ int FlagValue::Size() const {
     Refuse(fmt::format("a size from 1 to {}, such as 2000, 2k, 2.5k or 2K (2048)", kMostInt));
   }
   return static_cast<int>(size);
+}
+
+int64_t FlagValue::Bytes() const {
+  const double size = ParseSize(words.front()).value_or(0);
+  if (!(size >= 1 && size <= 1e15))
+    Refuse("a number of bytes, such as 8000000000, 8g or 8G (8 GiB)");
+  return static_cast<int64_t>(size);
 }
 
 uint64_t FlagValue::Unsigned() const {
@@ -133,6 +140,16 @@ std::vector<FlagValue> FlagValue::Items(std::string_view expected) const {
     items.push_back({"an item of " + source, {AsWord(item)}, from_file});
   }
   return items;
+}
+
+std::string FlagValue::Checked(const std::function<void(std::string_view)>& check) const {
+  std::string text = Text();
+  try {
+    check(text);
+  } catch (const Error& error) {
+    throw Error(source + ": " + error.what());
+  }
+  return text;
 }
 
 void FlagValue::RefuseChoice(const std::vector<std::string_view>& names) const {

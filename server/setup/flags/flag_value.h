@@ -2,6 +2,7 @@
 
 #include <boost/json/value.hpp>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <limits>
 #include <map>
@@ -23,6 +24,8 @@ struct FlagValue {
   int Int(int least, int most = kMostInt) const;
   // From 1. As in vLLM, 2k is 2000, 2.5k is 2500 and 2K is 2048; likewise m, g and t.
   int Size() const;
+  // The same, for amounts of memory.
+  int64_t Bytes() const;
   uint64_t Unsigned() const;
   double Real() const;
   double NonNegative() const;
@@ -42,6 +45,9 @@ struct FlagValue {
     }
     RefuseChoice(names);
   }
+
+  // The text, unless `check` throws Error for it.
+  std::string Checked(const std::function<void(std::string_view)>& check) const;
 
   [[noreturn]] void RefuseChoice(const std::vector<std::string_view>& names) const;
   // Says what the value should have been.

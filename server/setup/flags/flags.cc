@@ -17,7 +17,11 @@ namespace {
 void SetLoadFormat(const FlagValue& value, FlagTargets& targets) {
   targets.Model().set_load_format(
       value.Choice<ModelConfig::LoadFormat>({{"auto", ModelConfig::SAFETENSORS},
+                                             {"hf", ModelConfig::SAFETENSORS},
                                              {"safetensors", ModelConfig::SAFETENSORS},
+                                             {"fastsafetensors", ModelConfig::SAFETENSORS},
+                                             {"instanttensor", ModelConfig::SAFETENSORS},
+                                             {"runai_streamer", ModelConfig::SAFETENSORS},
                                              {"bitsandbytes", ModelConfig::SAFETENSORS},
                                              {"dummy", ModelConfig::DUMMY}}));
   targets.quantization.load_format =
@@ -53,6 +57,22 @@ void SetDtype(const FlagValue& value, FlagTargets& targets) {
                                              {"float", EngineConfig::FLOAT32}}));
 }
 
+void SetKvDtype(const FlagValue& value, FlagTargets& targets) {
+  if (value.Text().starts_with("fp8")) {
+    value.Refuse("auto, bfloat16 or float16, since Outrider does not quantize the KV cache");
+  }
+  targets.Engine().set_kv_cache_dtype(
+      value.Choice<EngineConfig::Precision>({{"auto", EngineConfig::AUTO},
+                                             {"bfloat16", EngineConfig::BFLOAT16},
+                                             {"float16", EngineConfig::FLOAT16}}));
+}
+
+void SetHubToken(const FlagValue& value, FlagTargets& targets) {
+  const std::optional<bool> uses_saved = ParseBool(value.Text());
+  if (!uses_saved) targets.settings.hub_token = value.Text();
+  targets.settings.sends_hub_token = uses_saved.value_or(true);
+}
+
 void SetMaxModelLen(const FlagValue& value, FlagTargets& targets) {
   if (value.Text() == "auto" || value.Text() == "-1") {
     targets.Engine().clear_max_model_len();
@@ -76,15 +96,12 @@ void SetTemplateVariables(const FlagValue& value, FlagTargets& targets) {
   targets.Server().set_default_chat_template_kwargs(value.Text());
 }
 
-// Refuses an unknown name before the model is loaded.
-template <typename Check>
-std::string Checked(const FlagValue& value, Check check) {
-  try {
-    check(value.Text());
-  } catch (const Error& error) {
-    throw Error(value.source + ": " + error.what());
-  }
-  return value.Text();
+void SetToolCallParser(const FlagValue& value, FlagTargets& targets) {
+  // vLLM has two names for each.
+  const std::string name = value.Text();
+  targets.Server().set_tool_call_parser(name == "qwen3_json"    ? "hermes"
+                                        : name == "llama4_json" ? "llama3_json"
+                                                                : value.Checked(CallFormNamed));
 }
 
 void SetGenerationConfig(const FlagValue& value, FlagTargets& targets) {
@@ -130,13 +147,13 @@ void SetSamplingDefaults(const FlagValue& value, FlagTargets& targets) {
   }
 }
 
-void CheckMaxLogprobs(const FlagValue& value, FlagTargets& targets) {
-  const std::string reason = fmt::format("a request may ask for up to {}", kMaxTopLogprobs);
+void SetMaxLogprobs(const FlagValue& value, FlagTargets& targets) {
   const int most = value.Int(-1);
   if (most == -1 || most > kMaxTopLogprobs) {
-    throw Error(fmt::format("{} {} is not supported: {}", value.source, most, reason));
+    throw Error(fmt::format("{} {} is not supported: a request may ask for up to {}", value.source,
+                            most, kMaxTopLogprobs));
   }
-  NoteNoEffect(value, reason, targets.settings.notes);
+  targets.Server().set_max_logprobs(most);
 }
 
 void SetLongestNgram(const FlagValue& value, FlagTargets& targets) {
@@ -205,8 +222,8 @@ constexpr Flag kModelFlags[] = {
      [](auto& v, auto& to) { to.Server().mutable_tokenizer()->set_revision(v.Text()); }},
     {"download-dir", "FOLDER", "Where to keep downloads (default: the Hugging Face cache)",
      [](auto& v, auto& to) { to.settings.config.set_download_dir(v.Text()); }},
-    {"hf-token", "TOKEN", "For private and gated models (default: HF_TOKEN)",
-     [](auto& v, auto& to) { to.settings.hub_token = v.Text(); }},
+    {"hf-token", "[TOKEN]", "For private and gated models (default: HF_TOKEN); false sends none",
+     SetHubToken},
 };
 
 constexpr Flag kRequestFlags[] = {
@@ -216,9 +233,13 @@ constexpr Flag kRequestFlags[] = {
      SetTemplateVariables},
     {"tool-call-parser", "NAME",
      "How the model writes tool calls: hermes or llama3_json (default: as its template does)",
-     [](auto& v, auto& to) { to.Server().set_tool_call_parser(Checked(v, CallFormNamed)); }},
+     SetToolCallParser},
+    {"exclude-tools-when-tool-choice-none", "", "Keep such a request's tools out of its prompt",
+     [](auto& v, auto& to) { to.Server().set_exclude_tools_when_tool_choice_none(v.Bool()); }},
     {"reasoning-parser", "NAME", "Part the model's thinking from its answer: qwen3 or deepseek_r1",
-     [](auto& v, auto& to) { to.Server().set_reasoning_parser(Checked(v, ThinkingNamed)); }},
+     [](auto& v, auto& to) { to.dependent.reasoning_parser = v; }},
+    {"structured-outputs-config", "JSON", R"(The same, as {"reasoning_parser": "qwen3"})",
+     [](auto& v, auto& to) { to.dependent.structured_outputs = v; }},
     {"generation-config", "FOLDER",
      "Whose generation_config.json has the sampling defaults: auto for the model's, vllm for none",
      SetGenerationConfig},
@@ -230,18 +251,25 @@ constexpr Flag kRequestFlags[] = {
 constexpr Flag kEngineFlags[] = {
     {"device", "DEVICE", "auto, cpu or cuda", SetDevice},
     {"dtype", "TYPE", "auto, bfloat16, float16 or float32", SetDtype},
+    {"kv-cache-dtype", "TYPE", "auto, or the same as --dtype comes to", SetKvDtype},
     {"max-model-len", "SIZE", "Most tokens of prompt and answer together; auto takes what fits",
      SetMaxModelLen},
     {"max-num-seqs", "N", "Most requests that run at once (default: 256; 16 on the CPU)",
      [](auto& v, auto& to) { to.Engine().set_max_num_seqs(v.Int(1)); }},
+    {"max-num-active-seqs", "N", "Lowers --max-num-seqs",
+     [](auto& v, auto& to) { to.dependent.active_requests = v; }},
     {"max-num-batched-tokens", "SIZE",
      "Most tokens in one pass, drafts included (default: 2048; 512 on the CPU)",
      [](auto& v, auto& to) { to.Engine().set_max_num_batched_tokens(v.Size()); }},
     {"gpu-memory-utilization", "SHARE", "The share of the GPU's memory to use (default: 0.9)",
      [](auto& v, auto& to) { to.Engine().set_gpu_memory_utilization(v.Real()); },
      "--device-memory-utilization"},
-    {"num-gpu-blocks-override", "N", "KV pages of 16 tokens, in place of as many as fit",
-     [](auto& v, auto& to) { to.Engine().set_kv_pages(v.Int(1)); }},
+    {"kv-cache-memory-bytes", "SIZE", "KV on each device, in place of as much as fits",
+     [](auto& v, auto& to) { to.Engine().set_kv_cache_bytes(v.Bytes()); }},
+    {"num-gpu-blocks-override", "N", "The same in blocks; it wins",
+     [](auto& v, auto& to) { to.dependent.kv_blocks = v; }},
+    {"block-size", "N", "The tokens that such a block stands for (default: 16)",
+     [](auto& v, auto& to) { to.dependent.block_size = v; }},
     {"enable-prefix-caching", "", "Reuse the KV of earlier prompts and answers (the default)",
      [](auto& v, auto& to) { to.Engine().set_disable_prefix_caching(!v.Bool()); }},
     {"enforce-eager", "", "Launch kernels one by one, without CUDA graphs",
@@ -265,13 +293,16 @@ constexpr Flag kRankFlags[] = {
      [](auto& v, auto& to) { to.Job().set_nnodes(v.Int(1)); }},
     {"node-rank", "N", "Which of them this is, from 0",
      [](auto& v, auto& to) { to.Job().set_node_rank(v.Int(0)); }},
+    {"headless", "", "Stop unless --node-rank is above 0, where no port opens",
+     [](auto& v, auto& to) { to.dependent.headless = v; }},
     {"master-addr", "HOST", "Rank 0's machine (default: MASTER_ADDR, or a Slurm step's first)",
      [](auto& v, auto& to) { to.Job().set_master_addr(v.Text()); }},
     {"master-port", "PORT",
      "Where rank 0 awaits the others (default: by MASTER_PORT or the launcher's job id, or 29501)",
      [](auto& v, auto& to) { to.Job().set_master_port(v.Int(1, 65535)); }},
     {"join-timeout", "SECONDS", "How long ranks wait for each other at start (default: 300)",
-     [](auto& v, auto& to) { to.Job().set_join_timeout_seconds(v.NonNegative()); }},
+     [](auto& v, auto& to) { to.Job().set_join_timeout_seconds(v.NonNegative()); },
+     "--distributed-timeout-seconds"},
 };
 
 constexpr Flag kSpeculationFlags[] = {
@@ -338,7 +369,10 @@ constexpr Flag kServeFlags[] = {
      "Whose web pages may call the server; * for all (default: none)", SetAllowedOrigins},
     {"return-tokens-as-token-ids", "", "Spell the tokens in logprobs as token_id:N",
      [](auto& v, auto& to) { to.Server().set_return_tokens_as_token_ids(v.Bool()); }},
-    {"max-logprobs", "N", "Checked against the 20 that a request may ask for", CheckMaxLogprobs},
+    {"max-logprobs", "N", "Most alternatives that a request may ask for, up to 20 (the default)",
+     SetMaxLogprobs},
+    {"enable-force-include-usage", "", "Put usage in every event of every stream",
+     [](auto& v, auto& to) { to.Server().set_force_include_usage(v.Bool()); }},
     {"enable-log-requests", "", "Log a line for each request, without its text (the default)",
      [](auto& v, auto& to) { to.Server().set_disable_request_log(!v.Bool()); }},
     {"disable-log-requests", "", "Leave those lines out",
@@ -352,6 +386,8 @@ constexpr Flag kLimitFlags[] = {
      [](auto& v, auto& to) { to.Limits().set_max_connections(v.Int(1)); }},
     {"max-queued-requests", "N", "Most answers that wait beyond --max-num-seqs (default: 16384)",
      [](auto& v, auto& to) { to.Limits().set_max_queued_requests(v.Int(0)); }},
+    {"max-num-queued-reqs", "N", "Most answers that run or wait",
+     [](auto& v, auto& to) { to.Limits().set_max_requests(v.Int(1)); }},
     {"idle-timeout", "SECONDS", "How long a client may keep the server waiting (default: 75)",
      [](auto& v, auto& to) { to.Limits().set_idle_timeout_seconds(v.NonNegative()); }},
     {"stall-timeout", "SECONDS",

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "server/setup/flags/dependent_flags.h"
 #include "server/setup/flags/flag_value.h"
 #include "server/setup/flags/known_flags.h"
 #include "server/setup/flags/quantization_flags.h"
@@ -22,6 +23,7 @@ struct FlagTargets {
   boost::json::value& RequestField(std::string_view name) { return settings.generate.fields[name]; }
 
   Settings settings;
+  DependentFlags dependent;
   QuantizationFlags quantization;
   SpeculationFlags speculation;
 };
@@ -29,7 +31,8 @@ struct FlagTargets {
 struct Flag {
   // With dashes between its words, and none before.
   const char* name;
-  // For --help. Empty for a switch; a list's ends in "..."; one that has keys is "JSON".
+  // For --help. Empty for a switch; a list's ends in "..."; one that has keys is "JSON"; one
+  // that may be left out is in brackets.
   std::string_view value_name;
   const char* help;
   // Null for a flag that the parser itself acts on.

@@ -19,6 +19,7 @@ constexpr size_t kMostKeys = 16;
 Arity ArityOf(const Flag& flag) {
   if (flag.value_name.empty()) return Arity::kSwitch;
   if (flag.value_name == "JSON") return Arity::kJson;
+  if (flag.value_name.starts_with('[')) return Arity::kOneOrTrue;
   return flag.value_name.ends_with("...") ? Arity::kList : Arity::kOne;
 }
 

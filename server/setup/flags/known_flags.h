@@ -25,6 +25,8 @@ enum class Arity {
   // The same, but the next argument may be true or false as well.
   kSwitchOrBool,
   kOne,
+  // One value, or none, which means true.
+  kOneOrTrue,
   // One value, whose members can also be set one by one: --NAME.KEY VALUE.
   kJson,
   // One or more.

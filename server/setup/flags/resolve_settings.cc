@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <boost/algorithm/string/split.hpp>
 #include <boost/json/serialize.hpp>
-#include <cstdlib>
 
-#include "core/loader/config_reader.h"
+#include "core/loader/plugin_registry.h"
 #include "outrider/error.h"
 #include "server/setup/flags/absent_features.h"
 #include "server/setup/flags/flags.h"
@@ -17,8 +16,6 @@ namespace outrider {
 namespace {
 
 namespace json = boost::json;
-
-constexpr std::string_view kHiddenKey = "<hidden>";
 
 // Sets the member that --NAME.KEY VALUE names. The value is JSON if it can be, and else text.
 void SetMember(const GivenFlag& given, json::value& root) {
@@ -125,27 +122,6 @@ void Apply(const GivenFlag& given, Command command, FlagTargets& targets) {
   }
 }
 
-void ResolveApiKeys(Settings& settings) {
-  for (const char* variable : {"OUTRIDER_API_KEY", "VLLM_API_KEY"}) {
-    const char* key = std::getenv(variable);
-    if (key == nullptr) continue;
-    if (!settings.config.server().api_keys().empty()) {
-      NoteNoEffect({variable}, "another setting gives the API keys", settings.notes);
-    } else if (*key == '\0') {
-      NoteNoEffect({variable}, "it is empty", settings.notes);
-    } else {
-      settings.config.mutable_server()->add_api_keys(key);
-    }
-  }
-  for (const std::string& key : settings.config.server().api_keys()) {
-    if (key != kHiddenKey) continue;
-    throw Error(fmt::format(
-        "the API key '{}' is what --print-config shows in place of a key: put the real one in its "
-        "place, or give --api-key",
-        kHiddenKey));
-  }
-}
-
 }  // namespace
 
 Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins,
@@ -157,13 +133,16 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   // First, since a config file may hold their options.
   std::vector<std::string> libraries = LoadPlugins(given_flags, plugins);
   std::vector<GivenFlag> uses;
+  bool file_names_api_keys = false;
   if (const GivenFlag* config = Find(command_line.flags, "config")) {
     const std::filesystem::path file = config->value.Text();
     if (IsYamlFile(file)) {
       uses = ReadYamlFlags(file);
       std::ranges::move(LoadPlugins(uses, plugins), std::back_inserter(libraries));
     } else {
-      settings.config = ReadConfig(file, plugins);
+      ConfigFile read = ReadConfigFile(file, plugins);
+      settings.config = std::move(read.config);
+      file_names_api_keys = read.names_api_keys;
     }
   }
   for (const std::string& library : libraries) settings.config.add_plugins(library);
@@ -171,10 +150,11 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
 
   const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
   for (const GivenFlag& given : flags) Apply(given, command_line.command, targets);
+  targets.dependent.ApplyTo(settings.config, settings.notes);
   targets.quantization.ApplyTo(targets.Model());
   if (settle_model) settle_model(settings);
   targets.speculation.ApplyTo(settings.config, settings.notes);
-  if (command_line.command == Command::kServe) ResolveApiKeys(settings);
+  if (command_line.command == Command::kServe) ResolveApiKeys(file_names_api_keys, settings);
 
   const GivenFlag* chat_template = Find(flags, "chat-template");
   if (settings.generate.raw && chat_template != nullptr && !chat_template->value.from_file) {
@@ -184,13 +164,6 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
     throw Error("no model is given: name a folder or a Hugging Face model after the command");
   }
   return std::move(settings);
-}
-
-std::string PrintConfigWithoutSecrets(Config config) {
-  for (int i = 0; i < config.server().api_keys_size(); ++i) {
-    config.mutable_server()->set_api_keys(i, std::string(kHiddenKey));
-  }
-  return PrintConfig(config);
 }
 
 }  // namespace outrider

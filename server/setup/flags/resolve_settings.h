@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
 #include "server/setup/flags/command_line.h"
+#include "server/setup/flags/secrets.h"
 #include "server/setup/flags/settings.h"
 
 namespace outrider {
@@ -16,8 +16,5 @@ class PluginRegistry;
 // speculation adjust those. Throws Error, naming the flag or field.
 Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins,
                          const std::function<void(Settings&)>& settle_model = {});
-
-// As a file for --config. API keys are a placeholder, which ResolveSettings refuses.
-std::string PrintConfigWithoutSecrets(Config config);
 
 }  // namespace outrider

@@ -37,6 +37,8 @@ struct Settings {
   bench::Options bench;
   // In place of HF_TOKEN. It stays out of the config, which gets printed.
   std::string hub_token;
+  // In place of HF_HUB_DISABLE_IMPLICIT_TOKEN.
+  std::optional<bool> sends_hub_token;
   bool print_config = false;
   Notes notes;
 };

@@ -135,7 +135,10 @@ std::vector<GivenFlag> ReadYamlFlags(const std::filesystem::path& file) {
   for (const auto& entry : document) {
     const std::string place = fmt::format("{}:{}", file.string(), entry.first.Mark().line + 1);
     const std::string& key = entry.first.Scalar();
-    if (key.empty()) throw Error(place + ": a key must be the name of a flag");
+    // In "api-key:KEY", the key is all of it, so it is not shown.
+    if (key.empty() || key.find_first_of(":= ") < key.find('.')) {
+      throw Error(place + ": a key must be the name of a flag, followed by a colon and a space");
+    }
     GivenFlag given = FindFlag("--" + key, fmt::format("{} ({})", key, place));
     if (!given.flag->apply) throw Error(given.value.source + " is only for the command line");
     given.value.from_file = true;

@@ -3,12 +3,15 @@
 import json
 import shlex
 import subprocess
+from functools import partial
+from itertools import takewhile
 
 import openai
 import pytest
 
 from runtime.hub.mock_hub import MockHub
 from support.answers import ask
+from support.ranks import free_port
 from support.server import TIMEOUT_SECONDS, Server
 
 # The whole vocabulary, so that an n-gram of one token matches whatever a dummy model says.
@@ -111,11 +114,85 @@ def test_a_yaml_file_sets_up_the_server(serve, tmp_path):
 
 @pytest.mark.parametrize("variable", ["OUTRIDER_API_KEY", "VLLM_API_KEY"])
 def test_the_environment_gives_an_api_key(serve, monkeypatch, variable):
-    monkeypatch.setenv(variable, "from-the-environment")
+    monkeypatch.setenv(variable, "from-the-environment\n")
     with serve("{model}", api_key="from-the-environment") as server:
         with pytest.raises(openai.AuthenticationError):
             server.client.with_options(api_key="another").models.list()
         assert "from-the-environment" not in server.log
+
+
+@pytest.fixture
+def refusal(build_dir, dummy_flags):
+    """What a start with these flags fails with."""
+
+    def run(*flags):
+        command = [build_dir / "bin/outrider", "serve", *dummy_flags, "--port", 0, *flags]
+        with subprocess.Popen(
+            list(map(str, command)), stderr=subprocess.PIPE, text=True
+        ) as process:
+            lines = list(takewhile(lambda line: "Listening on" not in line, process.stderr))
+            process.terminate()
+        assert lines[-1].startswith("outrider: ")
+        return lines[-1]
+
+    return run
+
+
+@pytest.mark.parametrize("variable", ["OUTRIDER_API_KEY", "VLLM_API_KEY"])
+def test_an_empty_key_stops_the_start(refusal, monkeypatch, variable):
+    monkeypatch.setenv(variable, "")
+    assert f"{variable} is empty" in refusal()
+
+
+def test_an_empty_job_secret_stops_the_start(refusal, monkeypatch, tmp_path):
+    monkeypatch.setenv("OUTRIDER_JOB_SECRET", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    job = ["-tp", 2, "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    assert "OUTRIDER_JOB_SECRET is empty" in refusal(*job, "--join-timeout", 0.1)
+
+
+def test_ranks_start_when_a_flag_gives_the_key_that_a_variable_lacks(serve, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "")
+    with serve("{model} -tp 2 --api-key k --device cpu", api_key="k") as server:
+        assert server.get("/v1/models")[0] == 401
+
+
+def test_structured_outputs_config_names_the_reasoning_parser(serve):
+    flags = """--structured-outputs-config '{"reasoning_parser": "deepseek_r1"}' """
+    with serve("{model} " + flags) as server:
+        chat = [{"role": "user", "content": "hi"}]
+        reply = server.post(
+            "/v1/chat/completions", messages=chat, max_tokens=2, logit_bias={97: 100}
+        )
+        assert reply["choices"][0]["message"]["reasoning"] == "aa"
+
+
+def test_the_kv_dtype_may_be_the_one_in_use(serve, refusal):
+    with serve(
+        "{model} --kv-cache-dtype bfloat16 --structured-outputs-config.backend xgrammar"
+    ) as server:
+        assert len(complete(server, [1]).tokens) == 12
+    assert "the model's dtype, bfloat16, not float16" in refusal("--kv-cache-dtype", "float16")
+
+
+def test_flags_bound_and_shape_requests(serve):
+    flags = "--max-logprobs 2 --enable-force-include-usage --exclude-tools-when-tool-choice-none"
+    with serve("{model} --max-num-queued-reqs 2 " + flags) as server:
+        create = partial(
+            server.client.completions.create, model=server.model, prompt="a", max_tokens=2
+        )
+        assert all(event.usage for event in create(stream=True, logprobs=2))
+        for fields in [{"logprobs": 3}, {"prompt_logprobs": 3}]:
+            with pytest.raises(openai.BadRequestError, match="from 0 to 2"):
+                create(extra_body=fields)
+        assert len(create(n=2).choices) == 2
+        with pytest.raises(openai.APIStatusError):
+            create(n=3)
+
+        chat = [{"role": "user", "content": "hi"}]
+        tools = [{"type": "function", "function": {"name": "f"}}]
+        tokenize = partial(server.post, "/tokenize", messages=chat)
+        assert tokenize() == tokenize(tools=tools, tool_choice="none") != tokenize(tools=tools)
 
 
 def test_the_generation_config_can_be_chosen(serve, tmp_path):
@@ -145,11 +222,14 @@ def test_the_hub_flags_reach_the_download(serve, tmp_path, monkeypatch):
     hub.refs["tag"] = commit
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     try:
-        with serve("org/tiny --revision tag --hf-token t0ken --download-dir {model}/kept"):
+        flags = "--tokenizer org/tiny --revision tag --hf-token t0ken --download-dir {model}/kept"
+        with serve("org/tiny " + flags):
             assert (tmp_path / "kept/models--org--tiny/snapshots" / commit / "config.json").exists()
             assert hub.requests[0].headers["Authorization"] == "Bearer t0ken"
+            assert "main" not in {request.revision for request in hub.requests}
     finally:
         hub.shutdown()
         hub.server_close()

@@ -49,6 +49,15 @@ BOOST_AUTO_TEST_CASE(AnUnstatedContextShrinksAndAStatedOneIsRefused) {
   BOOST_TEST(Plan().context == 131072);
 }
 
+BOOST_AUTO_TEST_CASE(ThePoolCanBeGivenInBytes) {
+  config.set_kv_cache_bytes(2 * kGiB);
+  BOOST_TEST(Plan().page_count == 2 * 512 + 1);
+  config.set_kv_cache_bytes(60 * kGiB);
+  CheckError([&] { Plan(); }, {"kv_cache_bytes must be from"});
+  config.set_kv_pages(9);
+  BOOST_TEST(Plan().page_count == 10);
+}
+
 BOOST_AUTO_TEST_CASE(TheCpuTakesAModestPoolUnlessAsked) {
   BOOST_TEST(Plan(DeviceKind::kCpu).context == 4 * 512 * kPageTokens);
   config.set_max_model_len(131072);

@@ -147,15 +147,46 @@ BOOST_AUTO_TEST_CASE(OriginsAreAJsonListOrWords) {
   CheckFlags("--allowed-origins http://a *", expected);
 }
 
-BOOST_AUTO_TEST_CASE(TheEnvironmentGivesAKeyIfNothingElseDoes) {
-  setenv("VLLM_API_KEY", "v", 1);
-  CheckFlags("", "server { api_keys: 'v' }");
-  CheckConfig("generate m", "model { path: 'm' }");
-  CheckFlags("--api-key f", "server { api_keys: 'f' }", {"VLLM_API_KEY has no effect"});
-  setenv("OUTRIDER_API_KEY", "o", 1);
-  CheckFlags("", "server { api_keys: 'o' }", {"VLLM_API_KEY has no effect"});
-  setenv("OUTRIDER_API_KEY", "", 1);
-  CheckFlags("", "server { api_keys: 'v' }", {"OUTRIDER_API_KEY has no effect"});
+BOOST_AUTO_TEST_CASE(StructuredOutputKeysAreAppliedOrRefused) {
+  const std::string qwen = "server { reasoning_parser: 'qwen3' }";
+  CheckFlags(R"(--structured-outputs-config '{"reasoning_parser": "qwen3"}')", qwen);
+  CheckFlags("--reasoning-parser qwen3 --structured-outputs-config.reasoning_parser deepseek_r1",
+             qwen, {"--reasoning-parser wins"});
+  CheckFlags("--reasoning-parser none", "server {}");
+  CheckFlags(
+      R"(--structured-outputs-config '{"reasoning_parser": "", "enable_in_reasoning": false}' )"
+      "--structured-outputs-config.backend xgrammar",
+      "", {"backend in", "enable_in_reasoning in"});
+  const std::string key = "serve m --structured-outputs-config.";
+  CheckRefusals({{key + "enable_in_reasoning true", "enable_in_reasoning in"},
+                 {key + "disable_any_whitespace true", "disable_any_whitespace in"},
+                 {key + "reasoning_parser_plugin p.py", "is not supported"},
+                 {key + "reasoning_parser other", "the reasoning parser must be"},
+                 {key + "reasoning_parsre qwen3", "did you mean 'reasoning_parser'?"}});
+}
+
+BOOST_AUTO_TEST_CASE(VllmsFlagsForOurFeaturesWork) {
+  CheckFlags(
+      "--kv-cache-dtype bfloat16 --kv-cache-memory-bytes 40G --max-num-active-seqs 3 "
+      "--max-num-seqs 8 --num-gpu-blocks-override 5 --block-size 32 --max-logprobs 5 "
+      "--enable-force-include-usage --exclude-tools-when-tool-choice-none --max-num-queued-reqs 9 "
+      "--tool-call-parser qwen3_json --distributed-timeout-seconds 7 --load-format fastsafetensors",
+      "engine { kv_cache_dtype: BFLOAT16 kv_cache_bytes: 42949672960 max_num_seqs: 3 kv_pages: 10 }"
+      "server { max_logprobs: 5 force_include_usage: true exclude_tools_when_tool_choice_none: true"
+      "  limits { max_requests: 9 } tool_call_parser: 'hermes' } job { join_timeout_seconds: 7 }");
+}
+
+BOOST_AUTO_TEST_CASE(AValueThatChangesAResultInVllmIsRefused) {
+  CheckFlags(
+      "-ac.backend FLASH_ATTN --model-loader-extra-config.num_threads 4 --ignore-patterns "
+      "*.bin original/* --block-size 32 --headless --node-rank 1",
+      "job { node_rank: 1 }",
+      {"--attention-config", "--model-loader", "--ignore", "--block-size", "--headless"});
+  CheckRefusals({{"serve m -ac.use_non_causal true", "use_non_causal in --attention-config is not"},
+                 {"serve m --model-loader-extra-config.tensorizer_uri f", "tensorizer_uri in"},
+                 {"serve m --ignore-patterns a *.safetensors", "*.safetensors in"},
+                 {"serve m --model-impl terratorch", "supported only as"},
+                 {"serve m --headless", "needs a --node-rank above 0"}});
 }
 
 BOOST_AUTO_TEST_CASE(GenerateTakesAPromptAndRequestFields) {
@@ -177,10 +208,10 @@ BOOST_AUTO_TEST_CASE(GenerateTakesAPromptAndRequestFields) {
 
 BOOST_AUTO_TEST_CASE(HarmlessFlagsAreNoted) {
   CheckFlags(R"(--trust-remote-code -pp 1 --no-enable-lora -O3 -cc.mode 3 --cpu-offload-gb 0.0 )"
-             R"(--cuda-graph-sizes 1 2 --allowed-methods '[ "*" ]' --max-logprobs 5)",
+             R"(--cuda-graph-sizes 1 2 --allowed-methods '[ "*" ]')",
              "",
              {"--trust-remote-code", "-pp", "--no-enable-lora", "-O", "--compilation-config",
-              "--cpu-offload-gb", "--cuda-graph-sizes", "--allowed-methods", "up to 20"});
+              "--cpu-offload-gb", "--cuda-graph-sizes", "--allowed-methods"});
 }
 
 BOOST_AUTO_TEST_CASE(NoneOfVllmsFlagsIsSilentlyIgnored) {
@@ -188,7 +219,9 @@ BOOST_AUTO_TEST_CASE(NoneOfVllmsFlagsIsSilentlyIgnored) {
     for (const AbsentSetting& setting : feature.settings) {
       const std::string flag = fmt::format("--{}", setting.name);
       const std::string line = flag + (IsSwitch(setting.arity) ? "" : " 7");
-      if (setting.harmless == kAnyValue) {
+      if (setting.find_harm != nullptr) {
+        CheckFlags(flag + " {}", "", {flag + " has no effect"});
+      } else if (setting.harmless == kAnyValue) {
         CheckFlags(line, "", {flag + " has no effect"});
       } else {
         CheckError([&] { Resolve("serve m " + line); }, {flag, "supported", feature.reason});
@@ -236,7 +269,8 @@ BOOST_AUTO_TEST_CASE(TheManualNamesEveryFlagAndKey) {
   for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
     for (const KnownFlag& flag : KnownFlags(set)) BOOST_TEST(names("--", flag.name), flag.name);
   }
-  for (const auto& features : {AbsentSpeculationKeys(), AbsentGenerationKeys()}) {
+  for (const auto& features :
+       {AbsentSpeculationKeys(), AbsentGenerationKeys(), AbsentStructuredOutputKeys()}) {
     for (const AbsentFeature& feature : features) {
       for (const AbsentSetting& key : feature.settings) BOOST_TEST(names("", key.name), key.name);
     }
@@ -284,8 +318,7 @@ BOOST_AUTO_TEST_CASE(MistakesAreRefusedByName) {
       {"serve m --default-chat-template-kwargs [1]", "must be a JSON object"},
       {"serve m --hf-overrides [1]", "--hf-overrides must be a JSON object"},
       {"serve m --gpu-memory-utilization nan", "--gpu-memory-utilization must be a number"},
-      {"serve m --load-format gguf",
-       "--load-format must be auto, safetensors, bitsandbytes or dummy"},
+      {"serve m --load-format gguf", "--load-format must be auto, hf, safetensors,"},
       {"serve m --temperature 0", "does not take --temperature"},
       {"generate m --port 1", "does not take --port"},
       {"generate m --raw --chat-template t", "--raw"},

@@ -120,14 +120,6 @@ BOOST_AUTO_TEST_CASE(AFaultInYamlIsNamedWithItsPlace) {
   refused("speculative-config: " + std::string(5000, '['), "c.yaml:1:");
 }
 
-BOOST_AUTO_TEST_CASE(PrintedKeysAreHiddenAndNotTakenBack) {
-  const std::string printed = PrintConfigWithoutSecrets(
-      Resolve("serve m --api-key secret secret2 --hf-token secret").config);
-  BOOST_TEST(printed.find("secret") == std::string::npos);
-  CheckRefusals({{Text(printed), "<hidden>"}, {"serve m --api-key <hidden>", "<hidden>"}});
-  CheckConfig(Text(printed) + " --api-key k", "model { path: 'm' } server { api_keys: 'k' }");
-}
-
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace
