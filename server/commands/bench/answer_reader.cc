@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/json/parse.hpp>
+#include <limits>
 
 #include "server/commands/bench/text.h"
 
@@ -67,10 +68,14 @@ void AnswerReader::TakeEvent(std::string_view data, double seconds) {
     outcome_.failure = "in the stream: " + MessageIn(data);
     return;
   }
-  if (const json::value* choice = Find(event, "/choices/0")) TakeChoice(*choice, seconds);
+  if (const json::value* choices = Find(event, "/choices"); choices && choices->is_array()) {
+    for (const json::value& choice : choices->get_array()) TakeChoice(choice, seconds);
+  }
   if (const json::value* usage = Find(event, "/usage"); usage != nullptr && usage->is_object()) {
     outcome_.prompt_tokens = CountAt(*usage, "/prompt_tokens");
     outcome_.tokens = CountAt(*usage, "/completion_tokens");
+    const json::value* counts = Find(*usage, "/speculation");
+    outcome_.counts_drafts = counts != nullptr && counts->is_object();
     outcome_.drafts = CountAt(*usage, "/speculation/steps");
     outcome_.drafted_tokens = CountAt(*usage, "/speculation/drafted_tokens");
     outcome_.accepted_tokens = CountAt(*usage, "/speculation/accepted_tokens");
@@ -78,22 +83,39 @@ void AnswerReader::TakeEvent(std::string_view data, double seconds) {
 }
 
 void AnswerReader::TakeChoice(const json::value& choice, double seconds) {
-  if (!last_token_at_) outcome_.first_token_seconds = seconds;
-  last_token_at_ = seconds;
-  text_ += TextAt(choice, "/text");
-  text_ += TextAt(choice, "/delta/content");
-  finished_ = finished_ || !TextAt(choice, "/finish_reason").empty();
+  Choice& seen = choices_[CountAt(choice, "/index")];
+  for (const char* part :
+       {"/text", "/delta/reasoning", "/delta/reasoning_content", "/delta/content",
+        "/delta/tool_calls/0/function/name", "/delta/tool_calls/0/function/arguments"}) {
+    seen.text += TextAt(choice, part);
+  }
+  if (!seen.first_event_at) seen.first_event_at = seconds;
+  if (!seen.first_text_at && !seen.text.empty()) seen.first_text_at = seconds;
+  seen.last_event_at = seconds;
+  seen.finished = seen.finished || !TextAt(choice, "/finish_reason").empty();
 }
 
 Outcome AnswerReader::Finish() && {
   if (!outcome_.failure.empty()) return {outcome_.failure};
-  if (!finished_) return {"the stream ended before the answer did"};
+  const auto is_open = [](const auto& entry) { return !entry.second.finished; };
+  if (choices_.empty() || std::ranges::any_of(choices_, is_open))
+    return {"the stream ended before the answer did"};
   if (outcome_.tokens == 0) return {"the stream has no usage, so its tokens cannot be counted"};
-  if (outcome_.tokens > 1) {
-    outcome_.token_seconds =
-        (*last_token_at_ - outcome_.first_token_seconds) / (outcome_.tokens - 1);
+  outcome_.first_token_seconds = std::numeric_limits<double>::infinity();
+  double writing_seconds = 0;
+  std::string texts;
+  for (const auto& [index, choice] : choices_) {
+    // Outrider's events all follow a token. Other servers may send the role before there is one.
+    const double first = (outcome_.counts_drafts ? choice.first_event_at : choice.first_text_at)
+                             .value_or(choice.last_event_at);
+    outcome_.first_token_seconds = std::min(outcome_.first_token_seconds, first);
+    writing_seconds += choice.last_event_at - first;
+    texts += choice.text;
   }
-  outcome_.text_hash = std::hash<std::string>()(text_);
+  const int later_tokens = outcome_.tokens - static_cast<int>(choices_.size());
+  if (later_tokens > 0 && writing_seconds > 0)
+    outcome_.token_seconds = writing_seconds / later_tokens;
+  outcome_.text_hash = std::hash<std::string>()(texts);
   return outcome_;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/json/object.hpp>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,7 +13,7 @@ struct Outcome {
   // Empty if it succeeded. Otherwise nothing below counts.
   std::string failure;
   double first_token_seconds = 0;
-  // The mean for the later tokens. Absent if there is only one.
+  // The mean for the later tokens. Absent if they came with the first.
   std::optional<double> token_seconds;
   int prompt_tokens = 0;
   int tokens = 0;
@@ -20,12 +21,14 @@ struct Outcome {
   int drafted_tokens = 0;
   int accepted_tokens = 0;
   size_t text_hash = 0;
+  // Whether the server gave the counts of drafts, as only Outrider does.
+  bool counts_drafts = false;
 };
 
 // Such as "HTTP 400: the prompt is too long".
 std::string DescribeRefusal(int status, std::string_view body);
 
-// Reads one streamed answer, cut anywhere. It throws nothing over what a server sends.
+// Reads the stream of one request, cut anywhere. It throws nothing over what a server sends.
 class AnswerReader {
  public:
   // `seconds` have passed since the request was due.
@@ -36,11 +39,18 @@ class AnswerReader {
   void TakeEvent(std::string_view data, double seconds);
   void TakeChoice(const boost::json::value& choice, double seconds);
 
+  struct Choice {
+    std::optional<double> first_event_at;
+    std::optional<double> first_text_at;
+    double last_event_at = 0;
+    std::string text;
+    bool finished = false;
+  };
+
   std::string pending_;
-  std::string text_;
   Outcome outcome_;
-  std::optional<double> last_token_at_;
-  bool finished_ = false;
+  // By index.
+  std::map<int, Choice> choices_;
 };
 
 }  // namespace outrider::bench

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <chrono>
 #include <cmath>
 #include <map>
@@ -52,7 +53,7 @@ std::string RootOf(CURLU* url) {
 class Client::Transfer {
  public:
   Transfer(const Client& client, const Call& call, CURLM* pool = nullptr, double due = 0)
-      : pool_(pool), due_(due) {
+      : api_key_(client.api_key_), pool_(pool), due_(due) {
     if (!handle_) throw Error("libcurl could not start");
     Set(CURLOPT_URL, (client.url_ + call.path).c_str());
     Set(CURLOPT_NOPROXY, "*");
@@ -76,15 +77,25 @@ class Client::Transfer {
 
   CURL* Handle() const { return handle_.get(); }
 
-  Response TakeResponse() { return {Status(), std::move(body_)}; }
+  Response TakeResponse() {
+    return {Status(), Status() == 200 ? std::move(body_) : WithoutKey(std::move(body_))};
+  }
 
   Outcome TakeOutcome(CURLcode code) {
     if (code != CURLE_OK) return {curl_easy_strerror(code)};
-    if (Status() != 200) return {DescribeRefusal(Status(), body_)};
-    return std::move(reader_).Finish();
+    if (Status() != 200) return {DescribeRefusal(Status(), WithoutKey(body_))};
+    Outcome outcome = std::move(reader_).Finish();
+    outcome.failure = WithoutKey(outcome.failure);
+    return outcome;
   }
 
  private:
+  // A gateway may quote the key in an error, which goes into the result.
+  std::string WithoutKey(std::string text) const {
+    if (!api_key_.empty()) boost::replace_all(text, api_key_, "<hidden>");
+    return text;
+  }
+
   void Set(CURLoption option, auto value) {
     const CURLcode code = curl_easy_setopt(Handle(), option, value);
     if (code != CURLE_OK) throw Error(fmt::format("libcurl failed: {}", curl_easy_strerror(code)));
@@ -110,6 +121,7 @@ class Client::Transfer {
     return transfer.body_.size() > kMostResponseBytes ? 0 : count;
   }
 
+  const std::string& api_key_;
   CURLM* pool_;
   double due_;
   std::unique_ptr<curl_slist, Free<curl_slist_free_all>> headers_;

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "core/engine/random_seed.h"
 #include "outrider/error.h"
 #include "server/commands/bench/text.h"
 
@@ -88,6 +89,20 @@ Endpoint::Endpoint(const std::string& url, const Options& options)
     response = client.Fetch({"/v1/completions", json::serialize(body)});
   }
   RequireSuccess(client, response);
+
+  // By a stream, as the sweep will see it through whatever stands in between.
+  body["stream"] = true;
+  body["stream_options"] = json::object{{"include_usage", true}};
+  body["speculation"] = json::object();
+  body["cache_salt"] = fmt::format("{:016x}", RandomSeed());
+  const Call call = {has_chat_template ? "/v1/chat/completions" : "/v1/completions",
+                     json::serialize(body)};
+  const Outcome outcome =
+      client.Stream({&call, 1}, 1, [](int) { return true; }).value().outcomes[0];
+  facts.set_foreign(!outcome.counts_drafts);
+  if (facts.foreign()) {
+    why_foreign = outcome.failure.empty() ? "its usage has no speculation" : outcome.failure;
+  }
 }
 
 }  // namespace outrider::bench

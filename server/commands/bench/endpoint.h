@@ -10,13 +10,15 @@ namespace outrider::bench {
 
 // A server that has answered.
 struct Endpoint {
-  // Asks for its models and its metrics, and warms it up. Throws Error if it cannot be reached, or
-  // refuses the key or the model.
+  // Asks for its models and its metrics, warms it up, and sees whether it is Outrider. Throws Error
+  // if it cannot be reached, or refuses the key or the model.
   Endpoint(const std::string& url, const Options& options);
 
   Client client;
   Server facts;
   bool has_chat_template = true;
+  // Why it is taken for another server, if it is.
+  std::string why_foreign;
 };
 
 }  // namespace outrider::bench

@@ -37,7 +37,7 @@ svg text { font-size: 13px; fill: currentColor; }
 .guide { stroke: currentColor; stroke-dasharray: 4 3; }
 .mark { stroke: currentColor; }
 .on { fill: #4a90d9; }
-.off, .break-even { fill: #a5abb3; }
+.off, .break-even, .cannot.tell, .no.verdict { fill: #a5abb3; }
 .helps { fill: #3da35d; color: #2b8a4a; font-weight: 700; }
 .hurts { fill: #e0625a; color: #d1453b; font-weight: 700; }
 </style>

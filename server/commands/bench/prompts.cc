@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/split.hpp>
 #include <boost/algorithm/string/trim.hpp>
@@ -56,7 +57,47 @@ json::object ReadMessage(const json::value& turn) {
   if (!std::set<std::string>{"user", "assistant", "system", "tool"}.contains(role)) {
     throw Error(fmt::format(R"("from" must be human, gpt or system, not "{}")", OneLine(role, 80)));
   }
-  return {{"role", role}, {"content", turn.at("value")}};
+  json::object message = {{"role", role}, {"content", turn.at("value")}};
+  for (const char* key : {"name", "tool_calls", "tool_call_id"}) {
+    if (const json::value* member = turn.get_object().if_contains(key)) message[key] = *member;
+  }
+  return message;
+}
+
+// Gives the settings that data sets and clients spell otherwise the names and forms of a request.
+void SpellAsRequest(json::object& fields) {
+  if (const json::value* extra = fields.if_contains("extra_body"); extra && extra->is_object()) {
+    const json::object members = extra->get_object();
+    fields.erase("extra_body");
+    for (const auto& member : members) fields[member.key()] = member.value();
+  }
+  if (const json::value* tokens = fields.if_contains("output_tokens")) {
+    const json::value count = *tokens;
+    fields.erase("output_tokens");
+    if (fields["max_tokens"].is_null()) fields["max_tokens"] = count;
+  }
+  if (json::value* tools = fields.if_contains("tools"); tools && tools->is_string()) {
+    json::error_code error;
+    *tools = IsBlank(tools->get_string()) ? json::array() : json::parse(tools->get_string(), error);
+    if (!tools->is_array()) throw Error(R"("tools" must be a list, or one in JSON text)");
+    for (json::value& tool : tools->get_array()) {
+      if (!TextOf(tool, "name").empty())
+        tool = json::object{{"type", "function"}, {"function", tool}};
+    }
+  }
+  const json::value* temperature = fields.if_contains("temperature");
+  if (temperature != nullptr && !temperature->is_null() && !temperature->is_number())
+    throw Error(R"("temperature" must be a number)");
+}
+
+// Whether a line has what only a chat can take.
+bool NeedsChat(const json::object& fields) {
+  return std::ranges::any_of(std::array{"system", "tools", "documents", "chat_template_kwargs"},
+                             [&](const char* key) {
+                               const json::value* value = fields.if_contains(key);
+                               return value != nullptr && !value->is_null() && *value != "" &&
+                                      *value != json::array() && *value != json::object();
+                             });
 }
 
 class Reader {
@@ -89,16 +130,20 @@ class Reader {
   std::string Source(size_t line) const { return fmt::format("{}:{}", name_, line); }
 
   void Add(const std::string& source, json::value& record) {
-    if (record.is_string()) return AddBare(source, record);
+    if (record.is_string()) return AddQuestion(source, record, {});
     json::object* fields = record.if_object();
     if (fields != nullptr) {
       for (const char* key : {"messages", "prompt", "conversations", "turns"}) {
         if (!fields->contains(key) || fields->at(key).is_null()) fields->erase(key);
       }
+      SpellAsRequest(*fields);
       if (fields->contains("messages")) return AddChat(source, "messages", std::move(*fields));
       if (fields->contains("prompt")) return AddCompletions(source, std::move(*fields));
-      if (fields->contains("conversations")) return AddShareGpt(source, *fields);
-      if (fields->contains("turns")) return AddBare(source, List(*fields, "turns").front());
+      // What the published sets have beside a question.
+      for (const char* key : {"id", "question_id", "category", "reference"}) fields->erase(key);
+      if (fields->contains("conversations")) return AddShareGpt(source, std::move(*fields));
+      if (fields->contains("turns"))
+        return AddQuestion(source, List(*fields, "turns").front(), *fields);
       // As in OpenAI's batch files.
       json::value* body = fields->if_contains("body");
       if (body != nullptr && body->is_object()) return Add(source, *body);
@@ -116,14 +161,34 @@ class Reader {
     return *list;
   }
 
-  void AddBare(const std::string& source, const json::value& text) {
+  void AddQuestion(const std::string& source, const json::value& text, json::object fields) {
     if (!text.is_string() || IsBlank(text.get_string()))
       throw Error("the question must be text that is not empty");
-    prompts_.push_back(BarePrompt(source, text.get_string()));
+    fields.erase("turns");
+    if (NeedsChat(fields)) {
+      json::array messages;
+      messages.emplace_back(json::object{{"role", "user"}, {"content", text}});
+      return AddMessages(source, std::move(messages), std::move(fields));
+    }
+    fields["prompt"] = text;
+    prompts_.push_back({source, std::move(fields), true});
+  }
+
+  void AddMessages(const std::string& source, json::array messages, json::object fields) {
+    const json::value* system = fields.if_contains("system");
+    if (system != nullptr && !system->is_null() && *system != "" &&
+        TextOf(messages.front(), "role") != "system") {
+      messages.insert(messages.begin(), json::object{{"role", "system"}, {"content", *system}});
+    }
+    for (const char* key : {"prompt", "conversations", "system"}) fields.erase(key);
+    fields["messages"] = std::move(messages);
+    prompts_.push_back({source, std::move(fields)});
   }
 
   // The served model writes the last answer, whatever the file has there.
-  static json::array ReadChat(const json::array& turns, bool keeps_answer) {
+  static json::array ReadChat(const json::array& turns, const json::object& fields) {
+    const json::value* continues = fields.if_contains("continue_final_message");
+    const bool keeps_answer = continues != nullptr && *continues == true;
     json::array messages;
     for (const json::value& turn : turns) messages.push_back(ReadMessage(turn));
     while (!keeps_answer && !messages.empty() && TextOf(messages.back(), "role") == "assistant") {
@@ -133,25 +198,21 @@ class Reader {
   }
 
   void AddChat(const std::string& source, std::string_view key, json::object fields) {
-    const json::value* continues = fields.if_contains("continue_final_message");
-    json::array messages = ReadChat(List(fields, key), continues != nullptr && *continues == true);
+    json::array messages = ReadChat(List(fields, key), fields);
     if (messages.empty()) throw Error("the chat has only the assistant's messages");
-    fields.erase("prompt");
-    fields["messages"] = std::move(messages);
-    prompts_.push_back({source, std::move(fields)});
+    AddMessages(source, std::move(messages), std::move(fields));
   }
 
   // The published files have many conversations with no question.
-  void AddShareGpt(const std::string& source, const json::object& fields) {
+  void AddShareGpt(const std::string& source, json::object fields) {
     const json::array* turns = fields.at("conversations").if_array();
     if (turns == nullptr) throw Error("\"conversations\" must be a list");
-    json::array messages = ReadChat(*turns, false);
+    json::array messages = ReadChat(*turns, fields);
     if (std::ranges::none_of(messages, [](auto& turn) { return TextOf(turn, "role") == "user"; })) {
       ++unasked_;
       return;
     }
-    prompts_.push_back({source});
-    prompts_.back().fields["messages"] = std::move(messages);
+    AddMessages(source, std::move(messages), std::move(fields));
   }
 
   void AddCompletions(const std::string& source, json::object fields) {
@@ -168,7 +229,11 @@ class Reader {
         throw Error("\"prompt\" must be text that is not empty, or token ids");
       }
       fields["prompt"] = one;
-      prompts_.push_back({source, fields});
+      if (NeedsChat(fields)) {
+        AddQuestion(source, one, fields);
+      } else {
+        prompts_.push_back({source, fields});
+      }
     }
   }
 

@@ -134,13 +134,20 @@ int CountDifferentAnswers(std::span<const Run> on, std::span<const Run> off) {
   return count;
 }
 
-Acceptance SummarizeAcceptance(double temperature, const Run& run, const Workload& workload) {
+Acceptance SummarizeAcceptance(double temperature, Run run, const Workload& workload) {
   Acceptance summary;
   summary.set_temperature(temperature);
-  summary.set_requests(static_cast<int>(run.outcomes.size()));
+  const int count = static_cast<int>(run.outcomes.size());
+  for (int i = 0; i < count; ++i) {
+    if (workload.TemperatureOf(i, {&temperature, 1}) == temperature) {
+      summary.set_requests(summary.requests() + 1);
+    } else {
+      run.outcomes[i] = {};
+    }
+  }
   AddFailures(run, workload, *summary.mutable_failures());
   std::vector<double> shares;
-  for (int i = 0; i < summary.requests(); ++i) {
+  for (int i = 0; i < count; ++i) {
     const Outcome& outcome = run.outcomes[i];
     if (!outcome.failure.empty() || outcome.drafted_tokens == 0) continue;
     summary.set_drafts(summary.drafts() + outcome.drafts);

@@ -18,7 +18,8 @@ Side SummarizeSide(std::span<const Run> runs, const Workload& workload);
 // Of runs that come in pairs.
 int CountDifferentAnswers(std::span<const Run> on, std::span<const Run> off);
 
-Acceptance SummarizeAcceptance(double temperature, const Run& run, const Workload& workload);
+// Leaves out the requests that had another temperature of their own.
+Acceptance SummarizeAcceptance(double temperature, Run run, const Workload& workload);
 
 int CountFailed(const google::protobuf::RepeatedPtrField<Failure>& failures);
 

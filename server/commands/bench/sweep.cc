@@ -8,6 +8,7 @@
 #include <cmath>
 #include <ctime>
 
+#include "outrider/error.h"
 #include "runtime/hub/progress_bar.h"
 #include "server/commands/bench/result_file.h"
 #include "server/commands/bench/summary.h"
@@ -29,13 +30,36 @@ Sweep::Sweep(const Options& options, std::vector<Prompt> prompts)
     : options_(options),
       server_(options.base_url, options),
       workload_(options, std::move(prompts), server_.has_chat_template) {
-  if (server_.facts.has_kv_tokens() && server_.facts.proposers().empty()) {
-    spdlog::warn("{} has no proposer, so both sides will do the same", server_.facts.url());
+  if (!options.baseline_url.empty()) baseline_.emplace(options.baseline_url, options);
+  RequireTwoSides();
+  const Server& facts = server_.facts;
+  if (!facts.foreign() && facts.has_kv_tokens() && facts.proposers().empty()) {
+    spdlog::warn("{} has no proposer, so only predictions and grammars can draft", facts.url());
   }
-  if (options.baseline_url.empty()) return;
-  baseline_.emplace(options.baseline_url, options);
-  if (!baseline_->facts.proposers().empty()) {
+  if (baseline_ && !baseline_->facts.proposers().empty()) {
     spdlog::warn("The baseline has a proposer too. It will not draft, but it takes memory");
+  }
+}
+
+void Sweep::RequireTwoSides() const {
+  const auto refuse = [](const Endpoint& server, std::string_view consequence) {
+    throw Error(fmt::format("{} does not answer as Outrider does ({}), so {}", server.facts.url(),
+                            server.why_foreign, consequence));
+  };
+  if (server_.facts.foreign()) {
+    if (!baseline_ || baseline_->facts.url() == server_.facts.url()) {
+      refuse(server_,
+             "a request cannot turn its speculation off: give --baseline-url, with a second server "
+             "that does not speculate");
+    }
+    if (options_.fixed || options_.draft_tokens) {
+      refuse(server_, "--fixed and --draft-tokens cannot work: leave them out");
+    }
+  }
+  if (baseline_ && baseline_->facts.foreign() && baseline_->facts.has_draft_tokens()) {
+    refuse(*baseline_,
+           "the speculation that its metrics show cannot be turned off: give --baseline-url a "
+           "server that does not speculate");
   }
 }
 
@@ -62,6 +86,9 @@ Result Sweep::Describe() const {
   if (depth) method.set_draft_tokens(*depth);
   method.set_repeats(options_.repeats);
   method.set_seed(options_.seed);
+  method.set_own_temperatures(workload_.HasOwnTemperatures());
+  for (const std::string& field : workload_.ReplacedFields(server_.facts.model()))
+    method.add_replaced_fields(field);
   method.set_requests_hash(workload_.Hash(AcceptanceRequests()));
 
   for (int i = 0; i < AcceptanceRequests(); ++i) {
@@ -72,15 +99,25 @@ Result Sweep::Describe() const {
   return result;
 }
 
+std::vector<std::span<const double>> Sweep::TemperatureGroups() const {
+  const std::vector<double>& all = workload_.Temperatures();
+  if (workload_.HasOwnTemperatures()) return {all};
+  std::vector<std::span<const double>> groups;
+  groups.reserve(all.size());
+  for (const double& temperature : all) groups.emplace_back(&temperature, 1);
+  return groups;
+}
+
 std::vector<Cell> Sweep::ListCells() const {
   std::vector<Cell> loads;
   for (const int streams : options_.concurrencies) loads.emplace_back().set_concurrency(streams);
   for (const double rate : options_.request_rates) loads.emplace_back().set_request_rate(rate);
-  const std::vector<double>& all = options_.temperatures;
+  const std::vector<double>& all = workload_.Temperatures();
   std::vector<Cell> cells;
   for (const Cell& load : loads) {
-    for (const double temperature : all) cells.emplace_back(load).add_temperatures(temperature);
-    if (all.size() > 1)
+    for (const std::span<const double> group : TemperatureGroups())
+      cells.emplace_back(load).mutable_temperatures()->Add(group.begin(), group.end());
+    if (TemperatureGroups().size() > 1)
       cells.emplace_back(load).mutable_temperatures()->Add(all.begin(), all.end());
   }
   return cells;
@@ -97,13 +134,18 @@ int Sweep::AcceptanceRequests() const {
   return std::min(workload_.PromptCount(), options_.requests.value_or(kMostAcceptanceRequests));
 }
 
-bool Sweep::MeasureAcceptance(double temperature, const GoOn& go_on, Result& result) const {
-  const std::vector<Call> calls = workload_.Calls(
-      {server_.facts.model(), Drafts::kFixed, AcceptanceRequests(), {&temperature, 1}});
+bool Sweep::MeasureAcceptance(std::span<const double> temperatures, const GoOn& go_on,
+                              Result& result) const {
+  const std::vector<Call> calls =
+      workload_.Calls({server_.facts.model(), Drafts::kFixed, AcceptanceRequests(), temperatures});
   // One at a time, since a server may cut even fixed drafts under load.
   const std::optional<Run> run = server_.client.Stream(calls, 1, go_on);
-  if (run) *result.add_acceptance() = SummarizeAcceptance(temperature, *run, workload_);
-  return run.has_value();
+  if (!run) return false;
+  for (const double temperature : temperatures) {
+    Acceptance acceptance = SummarizeAcceptance(temperature, *run, workload_);
+    if (acceptance.requests() > 0) *result.add_acceptance() = std::move(acceptance);
+  }
+  return true;
 }
 
 bool Sweep::MeasureCell(Cell cell, const GoOn& go_on, Result& result) const {
@@ -117,9 +159,10 @@ bool Sweep::MeasureCell(Cell cell, const GoOn& go_on, Result& result) const {
     const Endpoint& endpoint = !drafts && baseline_ ? *baseline_ : server_;
     const std::vector<Call> calls = workload_.Calls(
         {endpoint.facts.model(),
-         !drafts          ? Drafts::kOff
-         : options_.fixed ? Drafts::kFixed
-                          : Drafts::kScheduled,
+         endpoint.facts.foreign() ? Drafts::kUnsaid
+         : !drafts                ? Drafts::kOff
+         : options_.fixed         ? Drafts::kFixed
+                                  : Drafts::kScheduled,
          RequestsIn(cell),
          {cell.temperatures().data(), static_cast<size_t>(cell.temperatures_size())},
          cell.request_rate(),
@@ -141,20 +184,21 @@ bool Sweep::MeasureCell(Cell cell, const GoOn& go_on, Result& result) const {
 Result Sweep::Measure(const std::function<bool()>& interrupted) const {
   Result result = Describe();
   const std::vector<Cell> cells = ListCells();
-  uint64_t requests = options_.temperatures.size() * AcceptanceRequests();
+  std::vector<std::span<const double>> groups = TemperatureGroups();
+  if (server_.facts.foreign()) groups.clear();
+  uint64_t requests = groups.size() * AcceptanceRequests();
   for (const Cell& cell : cells) requests += uint64_t{2} * options_.repeats * RequestsIn(cell);
   ProgressBar progress("acceptance", 0, requests, "requests");
   const GoOn go_on = [&](int ended) {
     progress.Advance(ended);
     return !interrupted();
   };
-  const bool whole =
-      std::ranges::all_of(options_.temperatures,
-                          [&](double one) { return MeasureAcceptance(one, go_on, result); }) &&
-      std::ranges::all_of(cells, [&](const Cell& cell) {
-        progress.SetLabel(NameOf(cell));
-        return MeasureCell(cell, go_on, result);
-      });
+  const bool whole = std::ranges::all_of(
+                         groups, [&](auto one) { return MeasureAcceptance(one, go_on, result); }) &&
+                     std::ranges::all_of(cells, [&](const Cell& cell) {
+                       progress.SetLabel(NameOf(cell));
+                       return MeasureCell(cell, go_on, result);
+                     });
   result.set_interrupted(!whole);
   return result;
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "outrider/result.pb.h"
@@ -14,7 +15,8 @@ namespace outrider::bench {
 // Measures acceptance at each temperature, and then each cell.
 class Sweep {
  public:
-  // `options` must outlive it. Throws Error if a server cannot be used.
+  // `options` must outlive it. Throws Error if a server cannot be used, or speculation cannot be
+  // turned off.
   Sweep(const Options& options, std::vector<Prompt> prompts);
 
   // Shows a progress bar. Once `interrupted` returns true, the result has only what had ended.
@@ -24,11 +26,15 @@ class Sweep {
   // Told how many more requests have ended. Returns false to stop.
   using GoOn = std::function<bool(int ended)>;
 
+  void RequireTwoSides() const;
   Result Describe() const;
+  // The temperatures that are measured together.
+  std::vector<std::span<const double>> TemperatureGroups() const;
   std::vector<Cell> ListCells() const;
   int RequestsIn(const Cell& cell) const;
   int AcceptanceRequests() const;
-  bool MeasureAcceptance(double temperature, const GoOn& go_on, Result& result) const;
+  bool MeasureAcceptance(std::span<const double> temperatures, const GoOn& go_on,
+                         Result& result) const;
   bool MeasureCell(Cell cell, const GoOn& go_on, Result& result) const;
 
   const Options& options_;

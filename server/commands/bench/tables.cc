@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "server/commands/bench/gain.h"
 #include "server/commands/bench/summary.h"
 #include "server/commands/bench/text.h"
 #include "server/commands/bench/verdict.h"
@@ -90,6 +91,8 @@ std::string NameOf(Verdict::Kind kind) {
       return "break-even";
     case Verdict::HURTS:
       return "hurts";
+    case Verdict::CANNOT_TELL:
+      return "cannot tell";
     default:
       return "no verdict";
   }
@@ -107,8 +110,13 @@ std::vector<std::string> Introduction(const Result& result) {
                   method.fixed() ? " Drafts have a fixed length." : ""),
       result.has_baseline() ? fmt::format("Off: {}.", DescribeServer(result.baseline()))
                             : "Off: the same server, with drafts turned off for each request."};
+  if (result.server().foreign()) {
+    lines.emplace_back(
+        "The first server does not report its drafts, so a gain may have any cause.");
+  }
   if (const double ours = result.server().kv_tokens(), theirs = result.baseline().kv_tokens();
-      ours > 0 && theirs > 0) {
+      ours > 0 && theirs > 0 && result.baseline().proposers().empty() &&
+      result.server().foreign() == result.baseline().foreign()) {
     lines.push_back(
         ours < theirs
             ? fmt::format("Speculation costs {:.0f} tokens of KV, {:.0f}% of the baseline's.",
@@ -121,6 +129,10 @@ std::vector<std::string> Introduction(const Result& result) {
                                   ? "built in"
                                   : fmt::format("from {}", fmt::join(method.prompt_files(), ", ")),
                               method.repeats(), result.started_at()));
+  if (!method.replaced_fields().empty()) {
+    lines.push_back(fmt::format("Set by bench or its flags, in place of the lines' own: {}.",
+                                fmt::join(method.replaced_fields(), ", ")));
+  }
   if (result.interrupted())
     lines.emplace_back("The sweep was interrupted: this is what had ended.");
   return lines;
@@ -134,6 +146,8 @@ std::string Headline(const Result& result) {
     failed += CountFailed(cell.on().failures()) + CountFailed(cell.off().failures());
   }
   for (const Acceptance& one : result.acceptance()) failed += CountFailed(one.failures());
+  const int untold = counts[Verdict::CANNOT_TELL];
+  counts.erase(Verdict::CANNOT_TELL);
   std::vector<std::string> parts;
   for (const auto& [kind, count] : counts) {
     const std::string verb = kind == Verdict::BREAK_EVEN ? "is break-even"
@@ -141,13 +155,21 @@ std::string Headline(const Result& result) {
                                                          : NameOf(kind);
     parts.push_back(fmt::format("{} in {}", verb, count));
   }
-  std::string text = parts.empty()
-                         ? "No cell was measured."
-                         : fmt::format("Of {} cell{}, speculation {}.", result.cells_size(),
-                                       result.cells_size() == 1 ? "" : "s", fmt::join(parts, ", "));
+  const std::string cells =
+      fmt::format("{} cell{}", result.cells_size(), result.cells_size() == 1 ? "" : "s");
+  std::string text = "No cell was measured.";
+  if (!parts.empty()) {
+    text = fmt::format("Of {}, speculation {}.", cells, fmt::join(parts, ", "));
+    if (untold > 0) text += fmt::format(" Cannot tell in {}.", untold);
+  } else if (untold > 0) {
+    text = fmt::format("Cannot tell whether speculation pays, in {} of {}.", untold, cells);
+  }
   if (failed > 0) text += fmt::format(" Failed requests: {}.", failed);
   for (const Comparison::Change& change : result.comparison().changes()) {
-    if (change.dropped()) return text + " Acceptance has dropped since the earlier result.";
+    if (!change.dropped()) continue;
+    return text + (result.comparison().unlike()
+                       ? " Acceptance is lower than earlier, but on other requests or drafts."
+                       : " Acceptance has dropped since the earlier result.");
   }
   return text;
 }
@@ -155,15 +177,15 @@ std::string Headline(const Result& result) {
 Table VerdictTable(const Result& result) {
   Table table = {
       "Verdicts, by " + MeasureOf(result.method()),
-      {"Load", "Temperature", "Verdict", ">Gain", ">In each run", ">Acceptance", "Rule of thumb"}};
+      {"Load", "Temperature", "Verdict", ">Gain", ">95% sure", ">Acceptance", "Rule of thumb"}};
   for (const Cell& cell : result.cells()) {
     const Verdict& verdict = cell.verdict();
-    const auto [least, most] =
-        std::minmax_element(verdict.run_gains().begin(), verdict.run_gains().end());
     table.rows.push_back(
         {LoadOf(cell), TemperatureOf(cell), NameOf(verdict.kind()),
          verdict.has_gain() ? fmt::format("{:.2f}×", verdict.gain()) : "-",
-         verdict.run_gains_size() > 1 ? fmt::format("{:.2f} to {:.2f}", *least, *most) : "-",
+         verdict.has_least_gain()
+             ? fmt::format("{:.2f} to {:.2f}", verdict.least_gain(), verdict.most_gain())
+             : "-",
          Share(verdict.has_acceptance(), verdict.acceptance()), RuleOfThumb(verdict)});
     for (const std::string& remark : verdict.remarks())
       table.warnings.push_back(NameOf(cell) + ": " + remark);
@@ -173,8 +195,16 @@ Table VerdictTable(const Result& result) {
       fmt::format("A gain above 1 means that speculation is better. The rule of thumb says that "
                   "acceptance under {} loses and over {} wins; the verdict is what was measured.",
                   kLosingAcceptance, kWinningAcceptance)};
-  if (result.method().repeats() < 3)
+  const auto is_untold = [](const Cell& cell) {
+    return cell.verdict().kind() == Verdict::CANNOT_TELL;
+  };
+  if (result.method().repeats() < kLeastRuns) {
     table.warnings.emplace_back("Under three runs cannot tell a gain from noise: raise --repeats.");
+  } else if (std::ranges::any_of(result.cells(), is_untold)) {
+    table.warnings.emplace_back(
+        "Where the runs are too uneven to tell, raise --repeats or --num-requests, on a quiet "
+        "machine.");
+  }
   return table;
 }
 

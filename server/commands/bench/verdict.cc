@@ -7,56 +7,61 @@
 #include <functional>
 #include <optional>
 
+#include "server/commands/bench/gain.h"
 #include "server/commands/bench/summary.h"
 
 namespace outrider::bench {
 namespace {
 
-// Of the runs, which must each show a gain or a loss for it to count.
-constexpr double kAgreeingShare = 0.8;
 // Of a side's requests. Beyond it, the sides' times are of different work.
 constexpr double kMostUnevenFailures = 0.1;
 
-std::optional<double> Ratio(double above, double below) {
-  if (above > 0 && below > 0) return above / below;
-  return std::nullopt;
-}
-
-std::optional<double> Gain(const Figures& on, const Figures& off, Slo slo) {
-  if (slo == Slo::kThroughput) return Ratio(on.throughput(), off.throughput());
-  if (slo == Slo::kTtft) return Ratio(off.ttft().p50(), on.ttft().p50());
-  return Ratio(off.tpot().p50(), on.tpot().p50());
-}
-
-Verdict::Kind KindOf(double gain) {
-  if (gain >= kNoticeableGain) return Verdict::HELPS;
-  return gain <= 1 / kNoticeableGain ? Verdict::HURTS : Verdict::BREAK_EVEN;
-}
+constexpr Yardstick kThroughput = {[](const Figures& of) { return of.throughput(); }, true};
+constexpr Yardstick kTtftP50 = {[](const Figures& of) { return of.ttft().p50(); }};
+constexpr Yardstick kTtftP99 = {[](const Figures& of) { return of.ttft().p99(); }};
+constexpr Yardstick kTpotP50 = {[](const Figures& of) { return of.tpot().p50(); }};
+constexpr Yardstick kTpotP99 = {[](const Figures& of) { return of.tpot().p99(); }};
 
 void JudgeGain(const Cell& cell, Slo slo, Verdict& verdict) {
-  const std::optional<double> gain = Gain(cell.on().figures(), cell.off().figures(), slo);
+  const std::optional<Gain> gain = MeasureGain(cell, slo == Slo::kThroughput ? kThroughput
+                                                     : slo == Slo::kTtft     ? kTtftP50
+                                                                             : kTpotP50);
   if (!gain) {
     verdict.add_remarks(
         "Nothing can be compared: one side's requests failed, or came in one piece.");
     return;
   }
-  verdict.set_gain(*gain);
-  const Verdict::Kind kind = KindOf(*gain);
-  int agreeing = 0;
-  for (int i = 0; i < cell.on().runs_size(); ++i) {
-    const std::optional<double> run_gain = Gain(cell.on().runs(i), cell.off().runs(i), slo);
-    if (!run_gain) continue;
-    verdict.add_run_gains(*run_gain);
-    if (KindOf(*run_gain) == kind) ++agreeing;
+  verdict.set_kind(gain->Kind());
+  verdict.set_gain(gain->overall);
+  verdict.mutable_run_gains()->Add(gain->runs.begin(), gain->runs.end());
+  if (gain->interval) {
+    verdict.set_least_gain(gain->interval->least);
+    verdict.set_most_gain(gain->interval->most);
+  } else if (cell.on().runs_size() >= kLeastRuns) {
+    verdict.add_remarks(fmt::format("Only {} of the runs can be compared.", gain->runs.size()));
   }
-  if (kind == Verdict::BREAK_EVEN || agreeing >= kAgreeingShare * verdict.run_gains_size()) {
-    verdict.set_kind(kind);
-    return;
+}
+
+// A difference is speculation's only if one side drafted, and the other did not.
+void WeighDrafts(const Cell& cell, const Result& result, Verdict& verdict) {
+  const Server& server = result.server();
+  if (!verdict.has_gain() || server.foreign()) return;
+  const int64_t drafted = cell.on().drafted_tokens();
+  if (cell.off().drafted_tokens() > 0) {
+    verdict.set_kind(Verdict::NONE);
+    verdict.add_remarks(
+        "The off side drafted too, as if a gateway dropped the request's "
+        "speculation field: give --baseline-url.");
+  } else if (drafted == 0 && server.has_kv_tokens() && server.proposers().empty()) {
+    verdict.set_kind(Verdict::NONE);
+    verdict.add_remarks("The server has no proposer, and drafted nothing.");
+  } else if (drafted < cell.on().requests() - CountFailed(cell.on().failures())) {
+    // Less than a token for each request, as from a scheduler's probes, cannot explain a gain. It
+    // can a loss: a proposer costs memory and time even so.
+    if (verdict.kind() == Verdict::HELPS) verdict.set_kind(Verdict::CANNOT_TELL);
+    verdict.add_remarks(
+        fmt::format("The server drafted {}nothing here.", drafted > 0 ? "next to " : ""));
   }
-  verdict.set_kind(Verdict::BREAK_EVEN);
-  verdict.add_remarks(
-      fmt::format("Too uneven to tell: only {} of {} runs show a {}. Raise --num-requests.",
-                  agreeing, verdict.run_gains_size(), kind == Verdict::HELPS ? "gain" : "loss"));
 }
 
 void WeighFailures(const Cell& cell, Verdict& verdict) {
@@ -74,14 +79,13 @@ void WeighFailures(const Cell& cell, Verdict& verdict) {
   }
 }
 
-void RemarkOnTail(std::string_view measure, const Figures::Percentiles& on,
-                  const Figures::Percentiles& off, Verdict& verdict) {
-  const std::optional<double> middle = Ratio(off.p50(), on.p50());
-  const std::optional<double> tail = Ratio(off.p99(), on.p99());
-  if (!middle || KindOf(*middle) != Verdict::HELPS || KindOf(*tail) != Verdict::HURTS) return;
+void RemarkOnTail(std::string_view measure, const std::optional<Gain>& middle,
+                  const std::optional<Gain>& tail, Verdict& verdict) {
+  if (!middle || !tail || middle->Kind() != Verdict::HELPS || tail->Kind() != Verdict::HURTS)
+    return;
   verdict.add_remarks(
       fmt::format("Better P50, worse P99: {} is {:.0f}% shorter at P50, and {:.0f}% longer at P99.",
-                  measure, 100 * (1 - 1 / *middle), 100 * (1 / *tail - 1)));
+                  measure, 100 * (1 - 1 / middle->overall), 100 * (1 / tail->overall - 1)));
 }
 
 // A tree's tokens are alternatives, so most of them are rejected however well it does.
@@ -114,23 +118,16 @@ void ApplyRuleOfThumb(const Cell& cell, const Result& result, Verdict& verdict) 
 Verdict Judge(const Cell& cell, Slo slo, const Result& result) {
   Verdict verdict;
   JudgeGain(cell, slo, verdict);
-  // Less than a token for each request, as from a scheduler's probes, cannot explain a difference.
-  const int64_t drafted = cell.on().drafted_tokens();
-  if (verdict.has_gain() && drafted < cell.on().requests() - CountFailed(cell.on().failures())) {
-    // Against a baseline, the proposer's memory alone can hurt.
-    if (verdict.kind() == Verdict::HELPS || !result.has_baseline())
-      verdict.set_kind(Verdict::BREAK_EVEN);
-    verdict.add_remarks(
-        fmt::format("The server drafted {}nothing here.", drafted > 0 ? "next to " : ""));
-  }
+  WeighDrafts(cell, result, verdict);
   WeighFailures(cell, verdict);
   if (slo == Slo::kThroughput && cell.has_request_rate()) {
+    if (verdict.kind() == Verdict::BREAK_EVEN) verdict.set_kind(Verdict::CANNOT_TELL);
     verdict.add_remarks("While the server keeps up, throughput only repeats the rate of arrivals.");
   }
-  const Figures& on = cell.on().figures();
-  const Figures& off = cell.off().figures();
-  RemarkOnTail("time to first token", on.ttft(), off.ttft(), verdict);
-  RemarkOnTail("time per output token", on.tpot(), off.tpot(), verdict);
+  RemarkOnTail("time to first token", MeasureGain(cell, kTtftP50), MeasureGain(cell, kTtftP99),
+               verdict);
+  RemarkOnTail("time per output token", MeasureGain(cell, kTpotP50), MeasureGain(cell, kTpotP99),
+               verdict);
   if (cell.different_answers() > 0) {
     verdict.add_remarks(fmt::format("{} of {} answers differ between the sides.",
                                     cell.different_answers(), cell.on().requests()));
@@ -159,12 +156,15 @@ Comparison Compare(const Result& earlier, const Result& now) {
       change.set_dropped(change.earlier() - change.now() > kNoticeableDrop + 1e-9);
     }
   }
+  if (now.server().foreign()) comparison.add_remarks("This server does not report acceptance.");
   if (earlier.method().requests_hash() != now.method().requests_hash()) {
+    comparison.set_unlike(true);
     comparison.add_remarks(
         "Its prompts, their number, their lengths or the seed differ, which changes acceptance.");
   }
   if (earlier.method().has_draft_tokens() && now.method().has_draft_tokens() &&
       earlier.method().draft_tokens() != now.method().draft_tokens()) {
+    comparison.set_unlike(true);
     comparison.add_remarks(fmt::format(
         "Its drafts were {} tokens long, and these are {}: longer ones accept a smaller share.",
         earlier.method().draft_tokens(), now.method().draft_tokens()));

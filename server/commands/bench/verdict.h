@@ -6,14 +6,12 @@
 
 namespace outrider::bench {
 
-// A smaller gain or loss is break-even.
-inline constexpr double kNoticeableGain = 1.03;
 // The usual rule of thumb, for chains.
 inline constexpr double kLosingAcceptance = 0.5;
 inline constexpr double kWinningAcceptance = 0.65;
 inline constexpr double kNoticeableDrop = 0.05;
 
-// `result` has the method and the acceptance.
+// `result` has the servers, the method and the acceptance.
 Verdict Judge(const Cell& cell, Slo slo, const Result& result);
 
 Comparison Compare(const Result& earlier, const Result& now);

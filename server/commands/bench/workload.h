@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,13 +12,14 @@
 
 namespace outrider::bench {
 
-enum class Drafts { kOff, kScheduled, kFixed };
+// kUnsaid is for a server that does not know the field.
+enum class Drafts { kOff, kScheduled, kFixed, kUnsaid };
 
 struct RunSpec {
   std::string model;
   Drafts drafts = Drafts::kOff;
   int requests = 0;
-  // Requests take these in turn.
+  // Requests take these in turn, unless they have their own.
   std::span<const double> temperatures;
   // 0 means that requests wait for a free stream instead.
   double request_rate = 0;
@@ -33,6 +35,14 @@ class Workload {
   int PromptCount() const { return static_cast<int>(prompts_.size()); }
   const Prompt& PromptOf(size_t request) const { return prompts_[request % prompts_.size()]; }
 
+  // The flag's, or else the lines' own, or else some usual ones. There is at least one.
+  const std::vector<double>& Temperatures() const { return temperatures_; }
+  bool HasOwnTemperatures() const { return has_own_temperatures_; }
+  double TemperatureOf(size_t request, std::span<const double> in_turn) const;
+
+  // Those that some line sets, and that are sent otherwise to the server of `model`.
+  std::set<std::string> ReplacedFields(const std::string& model) const;
+
   // No two runs, and no two uses of a prompt, share anything in the prefix cache.
   std::vector<Call> Calls(const RunSpec& spec) const;
 
@@ -45,6 +55,8 @@ class Workload {
   const Options& options_;
   std::vector<Prompt> prompts_;
   bool chats_;
+  std::vector<double> temperatures_;
+  bool has_own_temperatures_ = false;
 };
 
 }  // namespace outrider::bench

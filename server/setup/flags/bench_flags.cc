@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/split.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <cstdlib>
 
 #include "outrider/types.h"
+#include "server/setup/flags/secrets.h"
 
 namespace outrider {
 namespace {
@@ -94,14 +96,15 @@ constexpr Flag kBenchRequestFlags[] = {
 };
 
 constexpr Flag kSweepFlags[] = {
-    {"temperature", "T...", "Each, and then all of them mixed (default: 0 0.7 1)", AddTemperatures},
+    {"temperature", "T...",
+     "Each, and then all of them mixed (default: the lines' own, or 0 0.7 1)", AddTemperatures},
     {"concurrency", "N...", "Streams that each send request after request (default: 1 16)",
      AddConcurrencies, "--max-concurrency"},
     {"request-rate", "R...", "Requests a second, which arrive at random times", AddRates},
     {"num-requests", "N",
      "In each run (default: 4 for each stream, or 20 seconds' worth; at least 8)",
      [](auto& v, auto& to) { to.settings.bench.requests = v.Int(1, 1'000'000); }, "--num-prompts"},
-    {"repeats", "N", "Runs on each side of a cell (default: 3)",
+    {"repeats", "N", "Runs on each side of a cell (default: 3, the fewest that give a verdict)",
      [](auto& v, auto& to) { to.settings.bench.repeats = v.Int(1, 100); }},
 };
 
@@ -128,12 +131,13 @@ bench::Options ResolveBenchOptions(const CommandLine& command_line) {
   FlagTargets targets;
   for (const GivenFlag& given : command_line.flags) given.flag->apply(given.value, targets);
   bench::Options& options = targets.settings.bench;
-  if (options.temperatures.empty()) options.temperatures = {0, 0.7, 1};
   if (options.concurrencies.empty() && options.request_rates.empty())
     options.concurrencies = {1, 16};
-  for (const char* variable : {"OUTRIDER_API_KEY", "VLLM_API_KEY"}) {
+  boost::trim(options.api_key);
+  for (const char* variable : kApiKeyVariables) {
     const char* key = std::getenv(variable);
-    if (key != nullptr && options.api_key.empty()) options.api_key = key;
+    if (key != nullptr && options.api_key.empty())
+      options.api_key = boost::trim_copy(std::string(key));
   }
   return std::move(options);
 }

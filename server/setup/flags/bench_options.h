@@ -25,8 +25,9 @@ struct Options {
   bool fixed = false;
   int seed = 0;
 
-  // There is at least one temperature, and one concurrency or rate.
+  // Empty leaves them to the prompts.
   std::vector<double> temperatures;
+  // There is at least one concurrency or rate.
   std::vector<int> concurrencies;
   std::vector<double> request_rates;
   std::optional<int> requests;

@@ -35,6 +35,22 @@ BOOST_AUTO_TEST_CASE(TimesAreByTokensAndNotByEvents) {
   BOOST_TEST(outcome.text_hash == std::hash<std::string>()("abc"));
 }
 
+BOOST_AUTO_TEST_CASE(OnlyWhatWasSeenIsTimed) {
+  constexpr std::string_view kRole = "data: {\"choices\":[{\"delta\":{\"role\":\"a\"}}]}\n";
+  constexpr std::string_view kOthersUsage = "data: {\"usage\":{\"completion_tokens\":5}}\n";
+  BOOST_TEST(ReadAnswer({kRole, kFirst, kLast, kOthersUsage}).first_token_seconds == 2);
+  BOOST_TEST(!ReadAnswer({kLast, kUsage}).token_seconds);
+}
+
+BOOST_AUTO_TEST_CASE(EachChoiceIsTimedByItself) {
+  constexpr std::string_view kSecond = "data: {\"choices\":[{\"index\":1,\"text\":\"d\"}]}\n";
+  constexpr std::string_view kEnd = "data: {\"choices\":[{\"index\":1,\"finish_reason\":\"s\"}]}\n";
+  const Outcome outcome = ReadAnswer({kFirst, kSecond, kEnd, "", "", kLast, kUsage});
+  BOOST_TEST(outcome.token_seconds.value() == 2);
+  BOOST_TEST(outcome.text_hash == std::hash<std::string>()("abcd"));
+  BOOST_TEST(!ReadAnswer({kFirst, kSecond, kLast, kUsage}).failure.empty());
+}
+
 BOOST_AUTO_TEST_CASE(AnAnswerThatIsNotWholeHasFailed) {
   BOOST_TEST(ReadAnswer({kFirst, kUsage}).failure == "the stream ended before the answer did");
   BOOST_TEST(ReadAnswer({kFirst, kLast}).failure.starts_with("the stream has no usage"));

@@ -1,5 +1,6 @@
 #include "server/commands/bench/prompts.h"
 
+#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/test/unit_test.hpp>
 #include <random>
@@ -90,6 +91,24 @@ BOOST_AUTO_TEST_CASE(ShareGptIsAnArray) {
 )");
 }
 
+BOOST_AUTO_TEST_CASE(EveryFormKeepsItsSettings) {
+  const auto fields = [](std::string_view line) {
+    const test::TempDir folder;
+    return ReadPrompts(folder.Write("p.jsonl", line)).at(0).fields;
+  };
+  const auto check = [&](std::string_view line, std::string_view expected) {
+    BOOST_TEST((fields(line) == boost::json::parse(expected).as_object()), line);
+  };
+  check(R"({"turns": ["q"], "category": "c", "extra_body": {"top_k": 3}, "output_tokens": 9})",
+        R"({"prompt": "q", "top_k": 3, "max_tokens": 9})");
+  for (const std::string question : {R"("prompt": "q")", R"("turns": ["q"])",
+                                     R"("conversations": [{"from": "human", "value": "q"}])"}) {
+    check("{" + question + R"(, "system": "s", "tools": "[{\"name\": \"f\"}]"})",
+          R"({"messages": [{"role": "system", "content": "s"}, {"role": "user", "content": "q"}],
+              "tools": [{"type": "function", "function": {"name": "f"}}]})");
+  }
+}
+
 BOOST_AUTO_TEST_CASE(AnArrayOfStringsNeedsNoEnding) {
   BOOST_TEST(Read("p.txt", "[\n\"a\"\n]") == "p.txt:2 bare {\"prompt\":\"a\"}\n");
 }
@@ -114,6 +133,7 @@ BOOST_AUTO_TEST_CASE(ABadLineIsNamed) {
   refused(R"({"prompt": 1})", "must be text");
   refused(R"({"messages": []})", "not empty");
   refused(R"({"messages": ["a"]})", R"(needs "role")");
+  refused(R"({"prompt": "a", "temperature": "hot"})", "must be a number");
   refused(R"({"turns": [1]})", "must be text");
   refused("caf\xE9", "not UTF-8");
   refused(std::string("a\0b", 3), "not UTF-8");

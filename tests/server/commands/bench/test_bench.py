@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import threading
+import time
 from html.parser import HTMLParser
 
 import pytest
@@ -109,8 +110,13 @@ def test_a_line_picks_its_route_and_keeps_its_fields(bench, mock, prompts):
         mock.seen.clear()
         bench(mock.url, *SMALL, *file, *flags)
         assert {(one["model"], one["temperature"], one.get("n")) for one in mock.seen} == {
-            ("mock", 0, None)
+            ("mock", 0, None),
+            ("mock", 0, 3),
         }
+        assert (
+            "in place of the lines' own:" in bench.output
+            and "model, temperature" in bench.page.text
+        )
         return {
             (one["path"], one.get("prompt"), one["max_tokens"], one.get("top_p"))
             for one in mock.seen
@@ -127,6 +133,62 @@ def test_a_line_picks_its_route_and_keeps_its_fields(bench, mock, prompts):
         ("/v1/chat/completions", None, 9, None),
         ("/v1/completions", "bare", 9, None),
     }
+
+
+def test_a_lines_own_settings_hold_unless_a_flag_replaces_them(bench, mock, prompts):
+    own = {"temperature": 0.25, "seed": 7, "speculation": {"max_draft_tokens": 2}}
+    lines = [
+        {"prompt": "a", "output_tokens": 5, "cache_salt": "tenant"} | own,
+        {"conversations": [{"from": "human", "value": "q"}], "system": "s", "top_k": 3},
+    ]
+    flags = [*RATE, "--num-requests", 2, "--repeats", 1, "--concurrency", 1]
+    result = bench(mock.url, *flags, *prompts(*lines))
+    assert [cell["temperatures"] for cell in result["cells"]] == [[0.25, 1]]
+    assert [(one["temperature"], one["requests"]) for one in result["acceptance"]] == [
+        (0.25, 1),
+        (1, 1),
+    ]
+    completion, chat = sorted(mock.seen[-2:], key=lambda one: one["temperature"])
+    assert completion.items() >= (own | {"max_tokens": 5}).items()
+    assert (chat["messages"][0], chat["top_k"]) == ({"role": "system", "content": "s"}, 3)
+    assert completion["cache_salt"] != chat["cache_salt"]
+    assert not result["method"]["replaced_fields"]
+
+
+def test_another_server_needs_a_baseline(bench, mock):
+    mock.is_outrider = False
+    for flags in [[], ["--baseline-url", mock.url]]:
+        bench(mock.url, *SMALL, *flags, exit_code=1)
+        assert "give --baseline-url" in bench.log and not mock.seen
+
+    with mock_server() as baseline:
+        baseline.is_outrider = False
+        flags = [*SMALL, "--baseline-url", baseline.url]
+        result = bench(mock.url, *flags)
+        assert not result["acceptance"] and "drafted nothing" not in bench.output
+        assert len(mock.seen) == len(baseline.seen) == 8
+        assert not any("speculation" in one for one in mock.seen + baseline.seen)
+        bench(mock.url, *flags, "--fixed", exit_code=1)
+        assert "--fixed and --draft-tokens cannot work" in bench.log
+        baseline.metrics = 'vllm:spec_decode_num_accepted_tokens_per_pos_total{position="0"} 1\n'
+        bench(mock.url, *flags, exit_code=1)
+        assert "a server that does not speculate" in bench.log
+
+
+def test_two_runs_cannot_tell(bench, mock):
+    mock.before_answer = lambda body: is_off(body) and time.sleep(0.02)
+    [cell] = bench(mock.url, *SMALL)["cells"]
+    assert cell["verdict"]["kind"] == "CANNOT_TELL"
+    assert bench.output.splitlines()[-2].startswith("Cannot tell")
+    assert "Cannot tell whether speculation pays" in bench.page.text
+
+
+def test_a_key_that_a_gateway_quotes_reaches_no_file(bench, mock, monkeypatch):
+    monkeypatch.setenv("OUTRIDER_API_KEY", "made-up-key\n")
+    mock.before_answer = lambda body: "made-up-key is over its budget"
+    result = bench(mock.url, *SMALL, exit_code=1)
+    for shown in (bench.output, bench.page.text, json.dumps(result)):
+        assert "<hidden> is over" in shown and "made-up-key" not in shown
 
 
 @pytest.mark.parametrize("load", [["--concurrency", 4], ["--request-rate", 100]])
@@ -244,7 +306,7 @@ def test_real_weights_against_a_baseline(bench, build_dir, smollm2, prompts, mon
         bench(on.url, *flags)
         assert on.metric("vllm:prefix_cache_hits_total") == 0
         result = bench(on.url, *flags, "--baseline-url", off.url)
-        assert off.metric("vllm:request_success_total") == 1 + 2 * len(result["cells"])
+        assert off.metric("vllm:request_success_total") == 2 + 2 * len(result["cells"])
 
     assert "Speculation costs 160 tokens of KV, 25% of the baseline's." in bench.output
     assert (

@@ -4,6 +4,7 @@
 #include <boost/json/parse.hpp>
 #include <boost/test/unit_test.hpp>
 #include <cmath>
+#include <random>
 
 #include "core/loader/text_file.h"
 #include "server/commands/bench/result_file.h"
@@ -61,6 +62,7 @@ struct Fixture {
     cell.add_temperatures(0);
     *cell.mutable_on() = SummarizeSide(on, workload);
     *cell.mutable_off() = SummarizeSide(std::vector(on.size(), RunAt(1)), workload);
+    cell.mutable_off()->set_drafted_tokens(drafted_when_off);
     return Judge(cell, slo, result);
   }
 
@@ -72,6 +74,7 @@ struct Fixture {
   Options options;
   Workload workload{options, {BarePrompt("p:1", "a")}, true};
   Result result;
+  int drafted_when_off = 0;
 };
 
 BOOST_FIXTURE_TEST_SUITE(verdicts, Fixture)
@@ -97,38 +100,67 @@ BOOST_AUTO_TEST_CASE(ManyCausesLoseNoFailure) {
   BOOST_TEST(side.failures_size() < 10);
 }
 
-BOOST_AUTO_TEST_CASE(AGainOrALossMustShowInTheRuns) {
-  BOOST_TEST(JudgeRuns({RunAt(0.9), RunAt(0.8)}).kind() == Verdict::HELPS);
-  BOOST_TEST(JudgeRuns({RunAt(1.1), RunAt(1.2)}).kind() == Verdict::HURTS);
-  BOOST_TEST(JudgeRuns({RunAt(0.98), RunAt(0.98)}).kind() == Verdict::BREAK_EVEN);
-  const Verdict noisy = JudgeRuns({RunAt(0.8), RunAt(0.8), RunAt(1.1)});
-  BOOST_TEST(noisy.kind() == Verdict::BREAK_EVEN);
-  BOOST_TEST(noisy.remarks(0).starts_with("Too uneven to tell: only 2 of 3 runs show a gain"));
+BOOST_AUTO_TEST_CASE(AVerdictMustStandOutFromTheNoise) {
+  const auto kind = [&](std::initializer_list<double> token_seconds) {
+    std::vector<Run> runs;
+    for (const double seconds : token_seconds) runs.push_back(RunAt(seconds));
+    return JudgeRuns(runs).kind();
+  };
+  BOOST_TEST(kind({0.8, 0.82, 0.85}) == Verdict::HELPS);
+  BOOST_TEST(kind({1.15, 1.18, 1.2}) == Verdict::HURTS);
+  BOOST_TEST(kind({0.99, 1, 1.01}) == Verdict::BREAK_EVEN);
+  BOOST_TEST(kind({0.5, 0.5}) == Verdict::CANNOT_TELL);
+  BOOST_TEST(kind({1, 1}) == Verdict::CANNOT_TELL);
+  BOOST_TEST(kind({0.8, 0.8, 1.1}) == Verdict::CANNOT_TELL);
+  BOOST_TEST(kind({0.7, 1, 1.4}) == Verdict::CANNOT_TELL);
+  BOOST_TEST(kind({0.3, 0.6, 0.95}) == Verdict::CANNOT_TELL);
+}
+
+BOOST_AUTO_TEST_CASE(NoiseAloneSeldomGetsAVerdict) {
+  std::mt19937 random(1);
+  std::lognormal_distribution noise(0.0, 0.3);
+  int told = 0;
+  for (int i = 0; i < 1000; ++i) {
+    const Verdict verdict =
+        JudgeRuns({RunAt(noise(random)), RunAt(noise(random)), RunAt(noise(random))});
+    if (verdict.kind() != Verdict::CANNOT_TELL) ++told;
+  }
+  BOOST_TEST(told < 70);
 }
 
 BOOST_AUTO_TEST_CASE(TheSloPicksTheMeasure) {
   Run run = RunAt(0.5);
   run.seconds = 4;
   BOOST_TEST(JudgeRuns({run}, Slo::kTpot).gain() == 2);
-  BOOST_TEST(JudgeRuns({run}, Slo::kTtft).kind() == Verdict::BREAK_EVEN);
+  BOOST_TEST(JudgeRuns({run, run, run}, Slo::kTtft).kind() == Verdict::BREAK_EVEN);
   BOOST_TEST(JudgeRuns({run}, Slo::kThroughput).gain() == 0.5);
 }
 
 BOOST_AUTO_TEST_CASE(ABetterMedianWithAWorseTailIsCalledOut) {
-  BOOST_TEST(JudgeRuns({RunAt(0.5, 1)}).remarks().empty());
-  const Verdict verdict = JudgeRuns({RunAt(0.5, 2.5)});
+  BOOST_TEST(JudgeRuns(std::vector(3, RunAt(0.5, 1))).remarks().empty());
+  BOOST_TEST(JudgeRuns({RunAt(0.5), RunAt(0.5), RunAt(0.5, 2.5)}).remarks().empty());
+  const Verdict verdict = JudgeRuns(std::vector(3, RunAt(0.5, 2.5)));
   BOOST_TEST(verdict.kind() == Verdict::HELPS);
   BOOST_TEST(verdict.remarks(0) ==
-             "Better P50, worse P99: time per output token is 50% shorter at P50, and 144% longer "
+             "Better P50, worse P99: time per output token is 50% shorter at P50, and 150% longer "
              "at P99.");
 }
 
-BOOST_AUTO_TEST_CASE(AGainWithNoDraftsIsNoise) {
+BOOST_AUTO_TEST_CASE(AGainIsSpeculationsOnlyIfOneSideDrafted) {
   Run run = RunAt(0.5);
   for (Outcome& outcome : run.outcomes) outcome.drafted_tokens = 0;
-  BOOST_TEST(JudgeRuns({run}).kind() == Verdict::BREAK_EVEN);
+  const auto kind = [&] { return JudgeRuns({run, run, run}).kind(); };
+  BOOST_TEST(kind() == Verdict::CANNOT_TELL);
+  result.mutable_server()->set_kv_tokens(1);
+  BOOST_TEST(kind() == Verdict::NONE);
+  result.mutable_server()->set_foreign(true);
+  BOOST_TEST(kind() == Verdict::HELPS);
+  result.clear_server();
   run.outcomes[0].drafted_tokens = 3;
-  BOOST_TEST(JudgeRuns({run}).kind() == Verdict::BREAK_EVEN);
+  BOOST_TEST(kind() == Verdict::CANNOT_TELL);
+  run = RunAt(0.5);
+  drafted_when_off = 1;
+  BOOST_TEST(kind() == Verdict::NONE);
 }
 
 BOOST_AUTO_TEST_CASE(FailuresInEveryRunOutweighSpeed) {
@@ -178,6 +210,7 @@ BOOST_AUTO_TEST_CASE(ADropIsOverFivePoints) {
   result.mutable_method()->set_requests_hash("other");
   result.mutable_acceptance(0)->set_temperature(1);
   BOOST_TEST(Compare(earlier, result).remarks_size() == 3);
+  BOOST_TEST(Compare(earlier, result).unlike());
 }
 
 BOOST_AUTO_TEST_CASE(AReleasesResultsOpenWhole) {
