@@ -12,9 +12,11 @@ add_library(outrider_core SHARED
   engine/device_history.cc
   engine/draft_tree.cc
   engine/engine.cc
+  engine/failure.cc
   engine/free_draft.cc
   engine/logprob_reader.cc
   engine/paged_allocator.cc
+  engine/pass_findings.cc
   engine/prediction.cc
   engine/prefix_index.cc
   engine/proposer_list.cc

@@ -4,11 +4,11 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <vector>
 
 #include "kernel_parts/float_formats.h"
+#include "kernel_parts/stored_floats.h"
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
 #include "outrider/types.h"
@@ -17,20 +17,6 @@ namespace outrider {
 
 inline uint16_t ToFloat16(float value) {
   return std::bit_cast<uint16_t>(static_cast<_Float16>(value));
-}
-
-// Element `index` of a float tensor, in row-major order.
-inline float FloatAt(const StoredTensor& tensor, int64_t index) {
-  if (tensor.dummy) return tensor.dummy->At(index);
-  const std::byte* element = tensor.bytes.data() + index * SizeOf(tensor.type);
-  if (tensor.type == DType::kFloat32) {
-    float value = 0;
-    std::memcpy(&value, element, sizeof(value));
-    return value;
-  }
-  uint16_t bits = 0;
-  std::memcpy(&bits, element, sizeof(bits));
-  return tensor.type == DType::kBFloat16 ? FromBFloat16(bits) : FromFloat16(bits);
 }
 
 // The elements of float tensors, end to end.
@@ -43,6 +29,7 @@ inline std::vector<float> JoinAsFloats(std::span<const StoredTensor> parts) {
 }
 
 inline DeviceArray<float> UploadAsFloats(Device& device, std::span<const StoredTensor> parts) {
+  for (const StoredTensor& part : parts) RequireFinite(part, device.ActivationType());
   const std::vector<float> values = JoinAsFloats(parts);
   DeviceArray<float> vector(device, values.size());
   vector.Upload(values);

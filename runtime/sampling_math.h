@@ -73,10 +73,15 @@ OUTRIDER_HOST_DEVICE inline void BanTokens(float* logits, const SampleRow& row, 
   }
 }
 
-// For a token whose tally is not 0.
+// A logit of this size stays finite at any temperature.
+inline constexpr float kLargestPenalized = 1e30F;
+
+// For a token whose tally is not 0. No penalty is so extreme that it bans a token.
 OUTRIDER_HOST_DEVICE inline float Penalized(float logit, uint32_t tally,
                                             const SamplingSettings& settings) {
-  logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
+  if (!(fabsf(logit) < INFINITY)) return logit;
+  logit = logit > 0 ? fminf(logit / settings.repetition_penalty, kLargestPenalized)
+                    : fmaxf(logit * settings.repetition_penalty, -kLargestPenalized);
   const uint32_t count = tally & ~kInPrompt;
   if (count == 0) return logit;
   return logit - static_cast<float>(count) * settings.frequency_penalty - settings.presence_penalty;

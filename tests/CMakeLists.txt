@@ -42,6 +42,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/engine/logit_edits_test.cc
     core/engine/logprobs_test.cc
     core/engine/memory_test.cc
+    core/engine/overflow_test.cc
     core/engine/plugin_contracts_test.cc
     core/engine/prediction_test.cc
     core/engine/prefix_cache_test.cc

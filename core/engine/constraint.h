@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "outrider/types.h"
@@ -26,6 +27,8 @@ class ConstraintMatcher {
   virtual void FillMask(std::span<uint32_t> mask) = 0;
   // The likeliest spelling of the text that must come next, if any must.
   virtual std::vector<TokenId> Forced() = 0;
+  // Why it has failed. Empty if it has not.
+  virtual std::string Fault() const { return {}; }
 };
 
 // The answers that a request may give. Immutable and thread-safe.

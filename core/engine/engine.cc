@@ -24,8 +24,6 @@ constexpr float kLowestTemperature = 1e-5F;
 std::optional<EndReason> Append(Sequence& sequence, TokenId token) {
   const bool may_stop = sequence.Length() >= sequence.min_length;
   sequence.tokens.push_back(token);
-  // With no token allowed, or under a lossy verifier, the answer is cut off and never called whole.
-  if (sequence.matcher && !sequence.matcher->Accept(token)) return EndReason::kLength;
   if (sequence.follower) {
     sequence.follower->Advance(std::span(sequence.tokens).subspan(sequence.request.prompt.size()));
   }
@@ -53,7 +51,7 @@ Engine::Engine(EngineParts parts)
       pass_(history_),
       masks_(device_, limits_.pass, target_.Shape().vocabulary),
       logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
-      device_verdicts_(device_, limits_.pass.requests) {
+      findings_(device_, limits_.pass) {
   WarmUp();
   if (!proposers_.Empty()) scheduler_->Calibrate(*this);
   proposers_.ForgetFaults();
@@ -90,7 +88,7 @@ std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests
   proposers_.Propose(trial.Tasks(), [](Task& /*task*/) { return false; });
   trial.SizeDrafts();
   phases.Begin(StepPhases::kScore);
-  const ForwardResult scores = target_.Forward(pass_.Build(trial.Tasks()));
+  const ForwardResult scores = Score(trial.Tasks());
   phases.Begin(StepPhases::kVerify);
   Verify(scores.logits);
   phases.Begin(StepPhases::kCommit);
@@ -102,7 +100,7 @@ std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests
 }
 
 MemoryNeeds Engine::Needs(const Limits& limits, int vocabulary) {
-  MemoryNeeds needs = {.bytes_per_slot = sizeof(Verdict)};
+  MemoryNeeds needs = PassFindings::Needs(limits.pass);
   needs += DeviceHistory::Needs(limits.pass);
   needs += ProposerList::Needs();
   needs += TokenMasks::Needs(limits.pass, vocabulary);
@@ -137,7 +135,7 @@ std::vector<Progress> Engine::Step() {
   for (Task& task : tasks) UseFreeDraft(task, limits_.draft_depth);
 
   phases.Begin(StepPhases::kScore);
-  const ForwardResult scores = target_.Forward(pass_.Build(tasks));
+  const ForwardResult scores = Score(tasks);
 
   phases.Begin(StepPhases::kVerify);
   Verify(scores.logits);
@@ -150,6 +148,7 @@ std::vector<Progress> Engine::Step() {
   Report(tasks, phases.Times());
   for (const Task& task : tasks) {
     if (task.end) requests_.Remove(task.assignment.id, *task.end);
+    if (task.failure) requests_.Remove(task.assignment.id, EndReason::kCancelled);
   }
   return progress;
 }
@@ -186,30 +185,72 @@ void Engine::Trim(std::span<Task> tasks) {
   }
 }
 
+ForwardResult Engine::Score(std::span<Task> tasks) {
+  ForwardResult scores = target_.Forward(pass_.Build(tasks));
+  findings_.QueueCheck(scores.logits, pass_.SkipsLogits() ? target_.FinalStates() : Matrix());
+  return scores;
+}
+
 void Engine::Verify(const Matrix& logits) {
-  verdicts_.resize(pass_.Verified().size());
-  if (verdicts_.empty()) return;
-  masks_.Apply(pass_.Verified(), pass_.Sampling());
-  const VerifyBatch batch = pass_.ForVerifier(logits);
-  logprobs_.Save(pass_.Verified(), batch.logits);
-  verifier_->Verify(batch, device_verdicts_.Data());
-  device_verdicts_.Download(verdicts_);
+  if (!pass_.Verified().empty()) {
+    masks_.Apply(pass_.Verified(), pass_.Sampling());
+    const VerifyBatch batch = pass_.ForVerifier(logits);
+    logprobs_.Save(pass_.Verified(), batch.logits);
+    verifier_->Verify(batch, findings_.DeviceVerdicts());
+  }
+  findings_.QueueDownload();
 }
 
 std::vector<Progress> Engine::Commit(std::span<Task> tasks, const Matrix& logits) {
+  CheckPrompts(tasks);
   logprobs_.ScorePrompts(pass_.PromptQueries(), logits);
   std::vector<Progress> progress;
   std::vector<KvMove> moves;
-  progress.reserve(verdicts_.size());
-  for (size_t i = 0; i < verdicts_.size(); ++i) {
-    progress.push_back(CommitPath(*pass_.Verified()[i], verdicts_[i], moves));
+  progress.reserve(tasks.size());
+  for (size_t i = 0; i < pass_.Verified().size(); ++i) {
+    progress.push_back(CommitPath(*pass_.Verified()[i], findings_.VerdictOf(i), moves));
   }
   logprobs_.Fill(pass_.Verified(), progress);
   if (!moves.empty()) target_.MoveKv(moves);
   for (const Task& task : tasks) {
     task.sequence->residence->computed += static_cast<int>(task.kept_rows.size());
+    if (task.failure && std::ranges::count(pass_.Verified(), &task) == 0) {
+      progress.push_back({.id = task.assignment.id, .failure = task.failure, .draft = task.report});
+    }
   }
   return progress;
+}
+
+// A row that is not finite fails its request only if its logits are read.
+void Engine::CheckPrompts(std::span<Task> tasks) const {
+  for (const auto& [task, query] : pass_.PromptQueries()) {
+    if (!task->failure) task->failure = CheckLogits(query.row);
+  }
+  for (const Task& task : tasks) {
+    int& first_spoilt = task.sequence->residence->first_spoilt;
+    for (int i = 0; i < task.assignment.tokens; ++i) {
+      if (findings_.StateIsFinite(task.first_row + i)) continue;
+      first_spoilt = std::min(first_spoilt, task.first_position + i);
+    }
+  }
+}
+
+std::optional<Failure> Engine::CheckLogits(int row) const {
+  if (findings_.LogitsAreFinite(row)) return std::nullopt;
+  return NotFinite(pass_.ScoredPosition(row), device_.ActivationType());
+}
+
+// Adds the token that the verifier chose from a node's row, unless the task fails there.
+void Engine::Extend(Task& task, int node, TokenId token) const {
+  if (!task.failure) task.failure = CheckLogits(task.first_logit_row + node);
+  if (task.failure) return;
+  Sequence& sequence = *task.sequence;
+  const bool dead_end = (task.dead_ends >> node & 1) != 0;
+  if (sequence.matcher && (dead_end || !sequence.matcher->Accept(token))) {
+    task.failure = GrammarFailure(sequence.Length(), *sequence.matcher, dead_end);
+    return;
+  }
+  task.end = Append(sequence, token);
 }
 
 Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const {
@@ -224,20 +265,22 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
   uint64_t path = MakePathMasks(task.draft)[verdict.last_node] & ~uint64_t{1};
   for (; path != 0; path &= path - 1) {
     const int node = std::countr_zero(path);
+    Extend(task, task.draft.parent[node], task.draft.token[node]);
+    if (task.failure) break;
     const int depth = ++task.report.accepted;
-    task.end = Append(sequence, task.draft.token[node]);
     if (task.end) break;  // As in plain decoding, an answer's last token gets no KV.
     task.kept_rows.push_back(task.RootRow() + node);
     if (node != depth) {
       moves.push_back({PoolIndex(task.pages, root + node), PoolIndex(task.pages, root + depth)});
     }
   }
-  if (!task.end) task.end = Append(sequence, verdict.next_token);
+  if (!task.end) Extend(task, verdict.last_node, verdict.next_token);
+  if (task.failure) task.kept_rows.pop_back();  // It gave no token.
   const auto accepted = std::span(sequence.tokens).subspan(root + 1, task.report.accepted);
   const auto predicted = std::span(sequence.free_draft).first(task.predicted);
   const auto predicted_rightly = std::ranges::mismatch(accepted, predicted).in1 - accepted.begin();
-  if (!task.end) FindFreeDraft(sequence, limits_.draft_depth);
-  task.report.first_token = sequence.tokens[root + 1];
+  if (!task.end && !task.failure) FindFreeDraft(sequence, limits_.draft_depth);
+  if (sequence.Length() > root + 1) task.report.first_token = sequence.tokens[root + 1];
 
   sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;
   sequence.speculation.drafted_tokens += task.report.verified;
@@ -245,6 +288,7 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
   return {.id = task.assignment.id,
           .tokens = {sequence.tokens.begin() + root + 1, sequence.tokens.end()},
           .end = task.end,
+          .failure = task.failure,
           .speculation = sequence.speculation,
           .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
           .draft = task.report,
@@ -255,9 +299,10 @@ Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMo
 
 void Engine::PublishPages(std::span<const Task> tasks) {
   for (const Task& task : tasks) {
+    if (task.failure) continue;
     const Sequence& sequence = *task.sequence;
     allocator_->Publish(sequence.residence->slot, sequence.request, sequence.tokens,
-                        sequence.Computed());
+                        std::min(sequence.Computed(), sequence.residence->first_spoilt));
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/engine/device_history.h"
 #include "core/engine/logprob_reader.h"
+#include "core/engine/pass_findings.h"
 #include "core/engine/progress.h"
 #include "core/engine/proposer_list.h"
 #include "core/engine/request_table.h"
@@ -66,8 +67,8 @@ class Engine final : private StepTimer {
   // How often device memory was allocated during any step, trial steps included.
   int64_t LateAllocations() const { return device_.Memory().allocations - first_allocations_; }
 
-  // Runs one pass of the target, if there is work, and reports on the requests that got tokens.
-  // Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
+  // Runs one pass of the target, if there is work, and reports on the requests that got tokens or
+  // failed. Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
   std::vector<Progress> Step();
   // About the last call of Step, and empty if that had no work.
   const StepSummary& LastStep() const { return last_step_; }
@@ -78,8 +79,12 @@ class Engine final : private StepTimer {
   std::optional<StepTimes> RunTrial(std::span<const TrialRequest> requests, const Request& model);
   DraftChoice Assess(Task& task) const;
   void Trim(std::span<Task> tasks);
+  ForwardResult Score(std::span<Task> tasks);
   void Verify(const Matrix& logits);
   std::vector<Progress> Commit(std::span<Task> tasks, const Matrix& logits);
+  void CheckPrompts(std::span<Task> tasks) const;
+  std::optional<Failure> CheckLogits(int row) const;
+  void Extend(Task& task, int node, TokenId token) const;
   Progress CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const;
   void PublishPages(std::span<const Task> tasks);
   void Report(std::span<const Task> tasks, const StepTimes& times);
@@ -99,8 +104,7 @@ class Engine final : private StepTimer {
   TargetPass pass_;
   TokenMasks masks_;
   LogprobReader logprobs_;
-  DeviceArray<Verdict> device_verdicts_;
-  std::vector<Verdict> verdicts_;
+  PassFindings findings_;
   StepSummary last_step_;
   // Last, to count those of all the members.
   int64_t first_allocations_ = device_.Memory().allocations;

@@ -28,7 +28,7 @@ void LogprobReader::ScorePrompts(std::span<const PromptQuery> queries, const Mat
   std::ranges::transform(queries, plain.begin(), &PromptQuery::query);
   const std::vector<TokenLogprobs> results = Read(logits, plain);
   for (size_t i = 0; i < queries.size(); ++i) {
-    queries[i].sequence->prompt_logprobs.push_back(results[i]);
+    queries[i].task->sequence->prompt_logprobs.push_back(results[i]);
   }
 }
 

@@ -14,7 +14,7 @@ namespace outrider {
 
 // Asks for the next of a sequence's prompt_logprobs.
 struct PromptQuery {
-  Sequence* sequence = nullptr;
+  Task* task = nullptr;
   LogprobQuery query;
 };
 

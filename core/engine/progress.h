@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/engine/failure.h"
 #include "outrider/request.h"
 #include "outrider/sampler.h"
 #include "outrider/scheduler.h"
@@ -22,10 +23,12 @@ struct SpeculationCounts {
 // What one step did for one request.
 struct Progress {
   RequestId id = 0;
-  // At least one. A stop token is included, as the last.
+  // At least one, unless it failed. A stop token is included, as the last.
   std::vector<TokenId> tokens;
   // kStopToken or kLength, once the request has ended.
   std::optional<EndReason> end;
+  // In place of `end`, if the request failed after `tokens`. The engine has dropped it.
+  std::optional<Failure> failure;
   // For the whole request so far.
   SpeculationCounts speculation;
   // One for each of `tokens`, if the request set top_logprobs.

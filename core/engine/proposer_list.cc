@@ -167,8 +167,9 @@ void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> 
   std::vector<ObservedItem> items;
   items.reserve(tasks.size());
   for (const Task& task : tasks) {
-    items.push_back({task.State(), task.first_position, task.kept_rows});
+    if (!task.failure) items.push_back({task.State(), task.first_position, task.kept_rows});
   }
+  if (items.empty()) return;
   for (const ProposerEntry& entry : entries_) {
     const size_t tap_count = entry.needs.taps.size();
     Guard(entry, [&] { entry.proposer->Observe({items, taps.first(tap_count)}); });

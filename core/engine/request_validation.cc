@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <set>
 
 #include "core/engine/prediction.h"
 
@@ -55,6 +56,12 @@ void ValidateLogitBias(const std::vector<TokenBias>& biases, int vocabulary) {
   }
 }
 
+bool HasEveryToken(const std::vector<TokenId>& tokens, int vocabulary) {
+  if (std::ssize(tokens) < vocabulary) return false;
+  const std::set<TokenId> distinct(tokens.begin(), tokens.end());
+  return std::distance(distinct.lower_bound(0), distinct.lower_bound(vocabulary)) == vocabulary;
+}
+
 void ValidateTop(std::string_view field, std::optional<int> top) {
   Require(!top || (*top >= 0 && *top <= kMaxTopLogprobs), field,
           fmt::format("from 0 to {}", kMaxTopLogprobs), top.value_or(0));
@@ -90,6 +97,8 @@ void ValidateRequest(const Request& request, int vocabulary, int context) {
   // A grammar may leave nothing but a stop token.
   Require(request.min_tokens == 0 || !request.constraint, "min_tokens", "0 with structured output",
           request.min_tokens);
+  Require(request.min_tokens == 0 || !HasEveryToken(request.stop_tokens, vocabulary), "min_tokens",
+          "0 when every token is a stop token", request.min_tokens);
   Require(request.max_tokens >= 1, "max_tokens", "at least 1", request.max_tokens);
   const int draft_tokens = request.max_draft_tokens.value_or(0);
   Require(draft_tokens >= 0, "max_draft_tokens", "0 or more", draft_tokens);

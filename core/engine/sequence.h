@@ -23,6 +23,8 @@ struct Residence {
   int slot = 0;
   // Tokens whose KV the target has.
   int computed = 0;
+  // The first position whose KV may not be finite. No other request may reuse it.
+  int first_spoilt = INT32_MAX;
   // Tokens copied to the history on the device.
   int mirrored = 0;
   bool edits_mirrored = false;
@@ -87,9 +89,13 @@ struct Task {
   // Its first row in the target's pass, and its root's row of the logits.
   int first_row = 0;
   int first_logit_row = 0;
+  // A bit for each node after which its grammar allows no token.
+  uint64_t dead_ends = 0;
   // The rows whose KV stays: those of known tokens, then the accepted path.
   std::vector<int32_t> kept_rows;
+  // At most one of these two.
   std::optional<EndReason> end;
+  std::optional<Failure> failure;
 
   // Call it once `sequence`, which must have a slot, and `assignment` are set.
   void Begin() {

@@ -23,7 +23,7 @@ const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
     }
     if (task.RootPosition() == task.sequence->Length() - 1) AddDraft(task);
   }
-  for (const Task& task : tasks) {
+  for (Task& task : tasks) {
     if (task.sequence->ScoresPrompt()) AddPromptQueries(task);
   }
   std::vector<Task*> penalized = verified_;
@@ -61,12 +61,12 @@ void TargetPass::AddDraft(Task& task) {
 }
 
 // A row scores the token after it. What was scored before a preemption is not scored again.
-void TargetPass::AddPromptQueries(const Task& task) {
+void TargetPass::AddPromptQueries(Task& task) {
   Sequence& sequence = *task.sequence;
   const int first = std::max<int>(task.first_position, std::ssize(sequence.prompt_logprobs));
   const int end = std::min(task.RootPosition() + 1, sequence.Length() - 1);
   for (int position = first; position < end; ++position) {
-    prompt_queries_.push_back({&sequence,
+    prompt_queries_.push_back({&task,
                                {static_cast<int32_t>(batch_.logit_rows.size()),
                                 sequence.tokens[position + 1], *sequence.request.prompt_logprobs}});
     batch_.logit_rows.push_back(task.first_row + position - task.first_position);

@@ -28,12 +28,18 @@ class TargetPass {
   VerifyBatch ForVerifier(const Matrix& logits) const {
     return {items_, logits.Rows(0, static_cast<int>(sampling_.size())), sampling_};
   }
+  // Whether some row has no logits, as those of a prompt do.
+  bool SkipsLogits() const { return std::ssize(batch_.logit_rows) < batch_.layout.Size(); }
+  // The position of the token that a row of the logits scores.
+  int ScoredPosition(int logit_row) const {
+    return batch_.layout.rows[batch_.logit_rows[logit_row]].position + 1;
+  }
   // Their rows of the logits follow the verifier's.
   std::span<const PromptQuery> PromptQueries() const { return prompt_queries_; }
 
  private:
   void AddDraft(Task& task);
-  void AddPromptQueries(const Task& task);
+  void AddPromptQueries(Task& task);
 
   DeviceHistory& history_;
   ForwardBatch batch_;

@@ -32,7 +32,7 @@ MemoryNeeds TokenMasks::Needs(const PassLimits& limits, int vocabulary) {
 void TokenMasks::Apply(std::span<Task* const> tasks, std::span<SampleRow> rows) {
   std::vector<Job> jobs;
   size_t words = 0;
-  for (const Task* task : tasks) {
+  for (Task* task : tasks) {
     if (!task->sequence->matcher) continue;
     jobs.push_back({task, rows.subspan(task->first_logit_row), words});
     words += task->draft.size * words_;
@@ -61,7 +61,12 @@ void TokenMasks::Walk(const Job& job, int node) {
   const Draft& draft = job.task->draft;
   ConstraintMatcher& matcher = *job.task->sequence->matcher;
   const size_t first_word = job.first_word + node * words_;
-  matcher.FillMask(std::span(masks_).subspan(first_word, words_));
+  const std::span mask = std::span(masks_).subspan(first_word, words_);
+  matcher.FillMask(mask);
+  if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) {
+    job.task->dead_ends |= uint64_t{1} << node;
+    return;
+  }
   job.rows[node].edits.allowed = device_masks_.Data() + first_word;
   for (int child = node + 1; child < draft.size; ++child) {
     if (draft.parent[child] != node || !matcher.Accept(draft.token[child])) continue;

@@ -27,13 +27,14 @@ class TokenMasks {
 
   // Queues a mask for each row of `rows` whose task has a grammar and whose path keeps to it. The
   // first node that strays is masked out in its parent's row, so the rows below it never count.
+  // Where no token is allowed, the row gets no mask and the task a dead end.
   // It works on the host, on several threads, so call it while the target's pass runs.
   void Apply(std::span<Task* const> tasks, std::span<SampleRow> rows);
 
  private:
   // One task's share of the rows and the masks.
   struct Job {
-    const Task* task;
+    Task* task;
     std::span<SampleRow> rows;
     size_t first_word;
   };

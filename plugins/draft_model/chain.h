@@ -1,6 +1,7 @@
 // Gathers the tokens that successive draft passes drew into one chain for each request.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "outrider/device.h"
@@ -30,14 +31,18 @@ OUTRIDER_HOST_DEVICE inline void WriteChain(const Draws& draws, int index, Draft
   const Chain chain = draws.chains[index];
   Draft& draft = drafts[chain.item];
   float confidence = 1;
-  for (int node = 1; node <= chain.depth; ++node) {
+  int node = 1;
+  for (; node <= chain.depth; ++node) {
     const int draw = (node - 1) * draws.stride + index;
-    confidence *= chain.independent ? draws.odds[draw].top : draws.odds[draw].drawn;
+    const RowOdds odds = draws.odds[draw];
+    // Logits that overflowed give no distribution to draw from.
+    if (!(odds.top > 0 && odds.log_total < INFINITY)) break;
+    confidence *= chain.independent ? odds.top : odds.drawn;
     draft.token[node] = draws.tokens[draw];
     draft.parent[node] = node - 1;
     draft.confidence[node] = confidence;
   }
-  draft.size = chain.depth + 1;
+  draft.size = node;
 }
 
 void WriteChainsOnCpu(const Draws& draws, Draft* drafts);

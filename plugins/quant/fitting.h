@@ -21,7 +21,7 @@ class WeightGroup {
         end_(begin_ + std::min(source.grouping.size, source.inputs - begin_)) {
     for (int input = begin_; input < end_; ++input) {
       const float weight = source_.weights.At(output_, input);
-      // So written that a NaN stays, and shows in the output as it would without quantizing.
+      // So written that a NaN stays.
       lowest_ = weight >= lowest_ || lowest_ != lowest_ ? lowest_ : weight;
       highest_ = std::max(highest_, weight);
     }
@@ -29,6 +29,10 @@ class WeightGroup {
 
   OUTRIDER_HOST_DEVICE GroupScale Fit() const {
     const float largest = std::max(-lowest_, highest_);
+    if (!IsFiniteAs(source_.decoded_type, largest)) {
+      *source_.not_finite = 1;
+      return {1};
+    }
     if (source_.grouping.coding == Coding::kNf4) return {largest};
     if (source_.grouping.coding == Coding::kInt8) return {Representable(largest / 127), 128};
     return SearchClipping();

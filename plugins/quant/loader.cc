@@ -7,6 +7,7 @@
 
 #include "cpu_product.h"
 #include "cuda_layout.h"
+#include "kernel_parts/stored_floats.h"
 #include "outrider/operations.h"
 
 namespace outrider::quant {
@@ -176,9 +177,15 @@ void Loader::Store(const Module& module, int inputs, const int32_t* order, Quant
                    int first_output) {
   Uploads uploads(device_);
   DeviceArray<GroupScale> fitted;
-  Source source = {
-      .grouping = *module.grouping, .outputs = module.outputs, .inputs = inputs, .order = order};
+  const DeviceArray<uint8_t> device_not_finite(device_, 1);
+  Source source = {.grouping = *module.grouping,
+                   .outputs = module.outputs,
+                   .inputs = inputs,
+                   .not_finite = device_not_finite.Data(),
+                   .decoded_type = device_.ActivationType(),
+                   .order = order};
   if (const std::optional<Module::Packed>& packed = module.packed) {
+    RequireFinite(packed->scales, source.decoded_type);
     source.codes = uploads.Add(packed->codes, packed->code_packing);
     source.scales = uploads.Add(packed->scales, packed->scale_strides);
     if (packed->zeros) source.zeros = uploads.Add(*packed->zeros, packed->zero_packing);
@@ -193,7 +200,10 @@ void Loader::Store(const Module& module, int inputs, const int32_t* order, Quant
     source.weights.first = module.first_input;
   }
   linear.Store(source, first_output);
+  uint8_t not_finite = 0;
+  device_not_finite.Download({&not_finite, 1});
   device_.Wait();
+  if (not_finite != 0) RequireFinite(module.weights, source.decoded_type);
 }
 
 }  // namespace outrider::quant

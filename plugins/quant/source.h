@@ -103,6 +103,9 @@ struct Source {
   Floats weights;
   // [output][group].
   GroupScale* fitted = nullptr;
+  // Fitting sets it to 1 if a weight is not finite in the type that it will be decoded to.
+  uint8_t* not_finite = nullptr;
+  DType decoded_type = DType::kFloat32;
 
   PackedInts codes;
   Floats scales;

@@ -203,6 +203,10 @@ class CpuAttention final : public PagedAttention {
       const float* key = keys_and_values + kv_head * head_dim_;
       for (size_t i = 0; i < head_dim_; ++i) slot.key[i * kPageTokens] = key[i];
       std::copy_n(key + shape_.KvWidth(), head_dim_, slot.value);
+      // The softmax may give such a key no weight, which would hide the overflow.
+      if (!std::all_of(key, key + head_dim_, [](float x) { return std::isfinite(x); })) {
+        slot.value[0] = NAN;
+      }
     }
   }
 

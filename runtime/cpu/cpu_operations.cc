@@ -6,6 +6,7 @@
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/cpu_attention.h"
 #include "runtime/cpu/cpu_sampler.h"
+#include "runtime/cpu/non_finite.h"
 #include "runtime/cpu/packed_linear.h"
 #include "runtime/cpu/row_kernels.h"
 #include "runtime/float_formats.h"
@@ -98,6 +99,14 @@ class CpuOperations final : public Operations {
   void ForRanges(int64_t count, int64_t cost,
                  const std::function<void(int64_t, int64_t)>& body) override {
     workers_.ForRanges({count, cost}, body);
+  }
+
+  void ZeroNonFinite(const Matrix& matrix, uint8_t* found) override {
+    const auto zero = matrix.type == DType::kFloat32 ? cpu::ZeroNonFinite<uint32_t>
+                                                     : cpu::ZeroNonFinite<uint16_t>;
+    ForEachRow(matrix, [&](int row) {
+      if (zero(matrix.Rows(row, 1).data, matrix.columns, matrix.type)) found[row] = 1;
+    });
   }
 
  private:

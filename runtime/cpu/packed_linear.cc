@@ -1,11 +1,13 @@
 #include "runtime/cpu/packed_linear.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/host_memory.h"
+#include "runtime/cpu/non_finite.h"
 #include "runtime/cpu/product_kernel.h"
 #include "runtime/float_formats.h"
 
@@ -55,12 +57,14 @@ void Transpose(const Bits (&rows)[kPanelOutputs][kPackedInputs], size_t count,
   }
 }
 
+// Returns whether all is finite, which is cheap to see while it is in the cache.
 template <typename Bits>
-void PackPanel(std::span<const StoredTensor> parts, const PackedWeights& layout, size_t panel,
+bool PackPanel(std::span<const StoredTensor> parts, const PackedWeights& layout, size_t panel,
                std::byte* memory) {
   const size_t first = panel * kPanelOutputs;
   const size_t start = first * layout.inputs;
   Bits rows[kPanelOutputs][kPackedInputs] = {};
+  bool finite = true;
   for (size_t input = 0; input < layout.inputs; input += kPackedInputs) {
     const size_t count = std::min(kPackedInputs, layout.inputs - input);
     for (size_t output = first; output < std::min(first + kPanelOutputs, layout.outputs);
@@ -68,7 +72,9 @@ void PackPanel(std::span<const StoredTensor> parts, const PackedWeights& layout,
       ReadRow(parts, output, input, count, layout.type, rows[layout.Start(output) - start]);
     }
     Transpose(rows, count, reinterpret_cast<Bits*>(memory) + start + input * kPanelOutputs);
+    finite &= !HasNonFinite<Bits>(rows, kPanelOutputs * kPackedInputs, layout.type);
   }
+  return finite;
 }
 
 template <typename Weight, typename Widen>
@@ -89,8 +95,12 @@ class PackedLinear final : public DenseLinear {
     weights_.data = memory_.Data();
     PreferHugePages(memory_.Data(), memory_.Size());
     const auto pack = weights_.type == DType::kFloat32 ? PackPanel<uint32_t> : PackPanel<uint16_t>;
-    workers_.ForEach({Panels(), Elements()},
-                     [&](int64_t panel) { pack(parts, weights_, panel, memory_.Data()); });
+    std::atomic<bool> finite = true;
+    workers_.ForEach({Panels(), Elements()}, [&](int64_t panel) {
+      if (!pack(parts, weights_, panel, memory_.Data())) finite = false;
+    });
+    if (finite) return;
+    for (const StoredTensor& part : parts) RequireFinite(part, DType::kFloat32);
   }
 
   void Apply(const Matrix& in, const Matrix& out) override {

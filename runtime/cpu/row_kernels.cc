@@ -34,7 +34,9 @@ void Normalize(const float* in, const float* weight, float epsilon, float* out, 
     const Floats values = LoadUpTo(in + i, size - i);
     squares = hn::MulAdd(values, values, squares);
   }
-  const Floats scale = Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(size) + epsilon));
+  const float rms = std::sqrt(SumOf(squares) / static_cast<float>(size) + epsilon);
+  // An overflow must show, and dividing by it would give plausible zeros.
+  const Floats scale = Splat(std::isinf(rms) ? NAN : 1 / rms);
   for (size_t i = 0; i < size; i += kLanes) {
     const size_t left = size - i;
     const Floats scaled = hn::Mul(LoadUpTo(in + i, left), scale);

@@ -1,7 +1,9 @@
 #include "runtime/cuda/cuda_linear.h"
 
 #include <algorithm>
+#include <vector>
 
+#include "kernel_parts/stored_floats.h"
 #include "runtime/argument_checks.h"
 #include "runtime/cuda/kernels/rowwise.h"
 #include "runtime/cuda/kernels/weights.h"
@@ -49,6 +51,16 @@ class CudaLinear final : public DenseLinear {
     }
   }
 
+  // Waits for the device.
+  bool IsFinite() {
+    std::vector<uint8_t> found(weights_.View().rows);
+    const DeviceArray<uint8_t> device_found(device_, found.size());
+    LaunchZeroNonFinite(queue_, weights_.View(), device_found.Data());
+    device_found.Download(found);
+    device_.Wait();
+    return std::ranges::count(found, 1) == 0;
+  }
+
   void Apply(const Matrix& in, const Matrix& out) override { product_.Apply(in, out); }
 
   void LookUp(const TokenId* ids, const Matrix& out) override {
@@ -88,6 +100,9 @@ std::unique_ptr<DenseLinear> MakeCudaLinear(Device& device, const CudaQueue& que
   for (const StoredTensor& part : parts) {
     linear->Import(part, first_row);
     first_row += static_cast<int>(part.shape[0]);
+  }
+  if (!linear->IsFinite()) {
+    for (const StoredTensor& part : parts) RequireFinite(part, device.ActivationType());
   }
   return linear;
 }

@@ -68,6 +68,10 @@ class CudaOperations final : public Operations {
     LaunchCopyRows(queue_, in, rows, out);
   }
 
+  void ZeroNonFinite(const Matrix& matrix, uint8_t* found) override {
+    LaunchZeroNonFinite(queue_, matrix, found);
+  }
+
  private:
   Device& device_;
   CudaQueue queue_;

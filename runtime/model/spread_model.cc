@@ -54,6 +54,8 @@ class SpreadModel final : public Model {
     OnAllRanks([&] { own_->OutputHead(hidden, logits); });
   }
 
+  Matrix FinalStates() const override { return own_->FinalStates(); }
+
  private:
   // Once the others are under way, nothing can bring the ranks back in step.
   template <typename Call>

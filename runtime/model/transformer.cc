@@ -114,6 +114,7 @@ class Transformer final : public Model {
     }
     device_.Replay({this, static_cast<uint64_t>(bucket)}, [&] { RunLayers(a); });
 
+    final_states_ = a.normed.Rows(0, rows);
     ForwardResult result = {Score(batch.logit_rows, a)};
     for (const Matrix& tap : a.taps) result.taps.push_back(tap.Rows(0, rows));
     return result;
@@ -132,6 +133,8 @@ class Transformer final : public Model {
     collectives_->Broadcast(shared);
     JoinLogits(shared, hidden.rows, logits);
   }
+
+  Matrix FinalStates() const override { return final_states_; }
 
  private:
   bool Leads() const { return shard_.rank == 0; }
@@ -233,6 +236,7 @@ class Transformer final : public Model {
   TransformerWeights weights_;
   std::unique_ptr<PagedAttention> attention_;
   DeviceMatrix activations_;
+  Matrix final_states_;
   DeviceMatrix logits_;
   DeviceArray<TokenId> tokens_;
   DeviceArray<int32_t> logit_rows_;

@@ -60,14 +60,16 @@ OUTRIDER_HOST_DEVICE inline float Q(const Case& c, int node, int token) {
   return token < c.q.width ? c.q.data[node * c.q.stride + token] : 0;
 }
 
-// Accepts each token of a chain with probability min(1, p/q), up to the first that fails.
+// Accepts each token of a chain with probability min(1, p/q), up to the first that fails. One with
+// no q was not drawn from it, as after logits of NaN, and would otherwise always pass.
 OUTRIDER_HOST_DEVICE inline int TestChain(const Evidence& evidence, const Case& c) {
   int last = 0;
   for (; last + 1 < c.size; ++last) {
     const TokenId token = evidence.nodes[c.first_row + last + 1].token;
     const uint64_t key = NoiseKey(c.seed, c.position + last, NoiseUse::kAcceptanceTest);
     const float uniform = UniformFromBits(RandomBits(key, 0));
-    if (!(uniform * Q(c, last, token) < P(evidence, c, last, token))) break;
+    const float q = Q(c, last, token);
+    if (!(q > 0 && uniform * q < P(evidence, c, last, token))) break;
   }
   return last;
 }

@@ -138,7 +138,7 @@ void EngineLoop::Deliver(std::vector<Progress> step, std::span<const RequestId> 
     for (Progress& progress : step) {
       const auto found = entries_.find(progress.id);
       if (found == entries_.end()) continue;
-      const bool last = progress.end.has_value();
+      const bool last = progress.end || progress.failure;
       deliveries.emplace_back(
           found->second.listener,
           TimedProgress{std::move(progress), found->second.admitted.value_or(began), ended});

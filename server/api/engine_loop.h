@@ -42,7 +42,7 @@ class RequestListener {
  public:
   virtual ~RequestListener() = default;
   virtual void OnProgress(TimedProgress progress) = 0;
-  // Once for each request that will get nothing more.
+  // Once for each request that the loop gives up. One that fails alone says so in its progress.
   virtual void OnFailure(const std::string& reason) = 0;
 };
 

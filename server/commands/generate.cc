@@ -64,13 +64,18 @@ Timing StreamAnswer(Engine& engine, const Request& request, AnswerDecoder& decod
   while (engine.HasWork()) {
     for (const Progress& progress : engine.Step()) {
       timing.to_end = Clock::now() - start;
-      const AnswerPiece piece = decoder.Push(progress);
+      const AnswerPiece piece = progress.tokens.empty() ? AnswerPiece() : decoder.Push(progress);
       if (timing.first_step_tokens == 0) {
         timing.to_first_step = timing.to_end;
         timing.first_step_tokens = decoder.Counts().tokens;
       }
       Print(piece.text);
-      if (piece.finish) engine.Cancel(request.id);
+      if (piece.finish) {
+        engine.Cancel(request.id);
+      } else if (progress.failure) {
+        if (decoder.Counts().tokens > 0) Print("\n");
+        throw Error(progress.failure->message);
+      }
     }
   }
   Print("\n");

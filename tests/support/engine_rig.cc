@@ -67,19 +67,20 @@ class RecordingScheduler final : public Scheduler {
 bool CountsAddUp(const SpeculationCounts& before, const Progress& progress) {
   const RequestReport& draft = progress.draft;
   const SpeculationCounts& after = progress.speculation;
-  // The target adds a token of its own, unless a drafted one ends the answer.
+  // The target adds a token of its own, unless a drafted one ends the answer or it fails.
   const int64_t own_tokens = std::ssize(progress.tokens) - draft.accepted;
   return draft.id == progress.id && draft.accepted <= draft.verified &&
          draft.verified <= draft.proposed &&
          (draft.proposer >= 0) == (draft.proposed > 0 && draft.source == DraftSource::kProposer) &&
-         (own_tokens == 1 || (own_tokens == 0 && progress.end)) &&
+         (own_tokens == 1 || (own_tokens == 0 && (progress.end || progress.failure))) &&
          after.steps == before.steps + (draft.verified > 0 ? 1 : 0) &&
          after.drafted_tokens == before.drafted_tokens + draft.verified &&
          after.accepted_tokens == before.accepted_tokens + draft.accepted;
 }
 
 void Extend(Answer& answer, const Progress& progress) {
-  if (answer.end || progress.tokens.empty()) BOOST_FAIL("progress is empty or after the end");
+  if (answer.end || !answer.failure.empty()) BOOST_FAIL("progress comes after the end");
+  if (progress.tokens.empty() && !progress.failure) BOOST_FAIL("progress is empty");
   if (!CountsAddUp(answer.speculation, progress)) BOOST_FAIL("a step's counts do not add up");
   if (answer.tokens.empty()) {
     answer.prompt_logprobs = progress.prompt_logprobs;
@@ -89,6 +90,7 @@ void Extend(Answer& answer, const Progress& progress) {
   answer.tokens.insert(answer.tokens.end(), progress.tokens.begin(), progress.tokens.end());
   answer.logprobs.insert(answer.logprobs.end(), progress.logprobs.begin(), progress.logprobs.end());
   answer.end = progress.end;
+  if (progress.failure) answer.failure = progress.failure->message;
   answer.speculation = progress.speculation;
   answer.cached_tokens = progress.cached_tokens;
 }
@@ -289,6 +291,7 @@ void CheckSameTokens(const Answers& answers, const Answers& expected) {
   for (const auto& [id, answer] : answers) {
     BOOST_TEST(answer.tokens == expected.at(id).tokens, "request " << id << " differs");
     BOOST_TEST((answer.end == expected.at(id).end), "request " << id << " ends differently");
+    BOOST_TEST(answer.failure == expected.at(id).failure);
   }
 }
 

@@ -33,6 +33,8 @@ std::string TinyConfigJson(const TinyShape& shape);
 struct Answer {
   std::vector<TokenId> tokens;
   std::optional<EndReason> end;
+  // Its message, or empty.
+  std::string failure;
   SpeculationCounts speculation;
   int cached_tokens = 0;
   std::vector<TokenLogprobs> logprobs;

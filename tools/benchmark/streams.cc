@@ -47,6 +47,7 @@ StreamTimes StreamThroughEngine(Engine& engine, const Streams& load,
     const std::vector<Progress> step = engine.Step();
     const double now = Now();
     for (const Progress& progress : step) {
+      if (progress.failure) throw Error(progress.failure->message);
       double& first = first_token_at[progress.id];
       if (first == 0) times.first_token_seconds.push_back((first = now) - sent_at[progress.id]);
       if (!progress.end) continue;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "outrider/error.h"
 #include "outrider/noise.h"
 #include "tools/benchmark/statistics.h"
 
@@ -41,7 +42,10 @@ void RunRound(Engine& engine, const Workload& workload, RequestId first_id, Samp
   // Returns how many requests got tokens.
   const auto step = [&] {
     const std::vector<Progress> progress = engine.Step();
-    for (const Progress& one : progress) context += std::ssize(one.tokens);
+    for (const Progress& one : progress) {
+      if (one.failure) throw Error(one.failure->message);
+      context += std::ssize(one.tokens);
+    }
     return std::ssize(progress);
   };
 

@@ -64,6 +64,10 @@ class Model {
   virtual void Embed(const TokenId* tokens, const Matrix& out) = 0;
   // No norm is applied. At most PassLimits::logit_rows rows.
   virtual void OutputHead(const Matrix& hidden, const Matrix& logits) = 0;
+
+  // What the output head would read for each row of the last Forward, valid until the next. A row
+  // that is finite here has finite KV. The caller may overwrite it. Empty if it is not kept.
+  virtual Matrix FinalStates() const { return {}; }
 };
 
 }  // namespace outrider

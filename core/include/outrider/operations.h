@@ -31,7 +31,7 @@ class Operations {
   virtual ~Operations() = default;
 
   // These allocate, so they belong at start. They throw Error for a shape that the device cannot
-  // run or memory that it lacks.
+  // run or memory that it lacks, and name a tensor that is not finite in the activation type.
 
   // A float tensor as float32, for norm weights and biases. Several are joined end to end.
   virtual DeviceArray<float> LoadVector(std::span<const StoredTensor> parts) = 0;
@@ -66,6 +66,10 @@ class Operations {
                          const std::function<void(int64_t, int64_t)>& body) {
     body(0, count);
   }
+
+  // Queues the replacing of each NaN and infinity by 0, in a matrix of any float type and width.
+  // Sets found[row], device memory, to 1 for a row that had one, and leaves the others as they are.
+  virtual void ZeroNonFinite(const Matrix& matrix, uint8_t* found) = 0;
 };
 
 }  // namespace outrider

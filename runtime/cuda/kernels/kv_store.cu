@@ -1,13 +1,12 @@
+#include "kernel_parts/float_formats.h"
 #include "runtime/cuda/kernels/attention.h"
 #include "runtime/cuda/kernels/head_dims.cuh"
+#include "runtime/cuda/kernels/norm_scale.cuh"
 
 namespace outrider {
 namespace {
 
 constexpr int kStoreWarps = 8;
-
-template <typename T>
-constexpr float kLargest = std::is_same_v<T, __half> ? 65504.0F : 0x1.fep127F;
 
 // A warp holds one head. Each lane has kPairs elements of its first half, and their partners.
 template <typename T, int kHeadDim>
@@ -50,18 +49,31 @@ struct HeadSlice {
   __device__ void Normalize(const float* weight, float epsilon) {
     float squares = 0;
     ForEach([&](float& value, int) { squares = fmaf(value, value, squares); });
-    const float scale = rsqrtf(WarpSum(squares) / kHeadDim + epsilon);
+    const float scale = NormScale(WarpSum(squares), kHeadDim, epsilon);
     ForEach([&](float& value, int element) { value = value * scale * weight[element]; });
+  }
+
+  __device__ void Add(const float* bias) {
+    ForEach([&](float& value, int element) { value += bias[element]; });
+  }
+
+  // Of the lane's elements, once they are stored.
+  __device__ bool IsFinite() {
+    constexpr DType kType = std::is_same_v<T, __half> ? DType::kFloat16 : DType::kBFloat16;
+    bool finite = true;
+    ForEach([&](float& value, int) { finite &= IsFiniteAs(kType, value); });
+    return finite;
   }
 };
 
+// A warp takes a query, or a key with its value.
 template <typename T, int kHeadDim>
 __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs args) {
   using Slice = HeadSlice<T, kHeadDim>;
   const int head = blockIdx.y * kStoreWarps + threadIdx.x / kWarpSize;
-  const int first_value_head = args.heads + args.kv.kv_heads;
   const bool is_query = head < args.heads;
-  const bool is_value = head >= first_value_head;
+  // A query is read twice, since a branch between the loads would make one wait for the other.
+  const int to_value = is_query ? 0 : args.kv.kv_heads * kHeadDim;
 
   LetLaterKernelsStart();
   // The rows were uploaded before any kernel of this pass began, so the angles need not wait.
@@ -73,24 +85,18 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     sincosf(row.position * args.frequencies[Slice::Element(0, pair)], &sines[pair], &cosines[pair]);
   }
   AwaitEarlierKernels();
-  if (row.key_count == 0 || head >= first_value_head + args.kv.kv_heads) return;
+  if (row.key_count == 0 || head >= args.heads + args.kv.kv_heads) return;
 
   T* place = args.qkv.Row<T>(blockIdx.x) + int64_t{head} * kHeadDim;
   Slice slice;
+  Slice value;
   slice.Load(place);
+  value.Load(place + to_value);
   const QkvAdjustment& adjustment = args.adjustment;
   if (adjustment.bias != nullptr) {
-    slice.ForEach([&](float& value, int at) { value += adjustment.bias[head * kHeadDim + at]; });
-  }
-
-  T* kv = static_cast<T*>(args.kv.data);
-  if (is_value) {
-    // Kept finite, since a row that masks this entry still multiplies it by zero.
-    slice.ForEach(
-        [](float& value, int) { value = fminf(fmaxf(value, -kLargest<T>), kLargest<T>); });
-    slice.Store(kv + args.kv.KeyOffset(row.pool_index, head - first_value_head) +
-                args.kv.ValueOffset());
-    return;
+    const float* bias = adjustment.bias + int64_t{head} * kHeadDim;
+    slice.Add(bias);
+    value.Add(bias + to_value);
   }
   if (adjustment.query_norm != nullptr) {
     slice.Normalize(is_query ? adjustment.query_norm : adjustment.key_norm,
@@ -103,7 +109,17 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     slice.values[0][pair] = fmaf(x, cosines[pair], -y * sines[pair]);
     slice.values[1][pair] = fmaf(y, cosines[pair], x * sines[pair]);
   }
-  slice.Store(is_query ? place : kv + args.kv.KeyOffset(row.pool_index, head - args.heads));
+  T* kv = static_cast<T*>(args.kv.data);
+  T* to = is_query ? place : kv + args.kv.KeyOffset(row.pool_index, head - args.heads);
+  slice.Store(to);
+  if (is_query) return;
+  value.Store(to + args.kv.ValueOffset());
+  if (slice.IsFinite() && value.IsFinite()) return;
+
+  // A row that masks an entry still multiplies its value by zero, so that must be finite. A NaN in
+  // the key shows the overflow to just the rows that see it.
+  to[Slice::Element(0, 0)] = static_cast<T>(NAN);
+  Slice{}.Store(to + args.kv.ValueOffset());
 }
 
 // Each thread takes the same 16 bytes of every move, in order, so one move may feed the next.
@@ -124,7 +140,7 @@ __global__ void MoveKvKernel(KvLayer first, int64_t layer_elements, const KvMove
 }  // namespace
 
 void LaunchStore(const CudaQueue& queue, const StoreArgs& args) {
-  const int heads = args.heads + 2 * args.kv.kv_heads;
+  const int heads = args.heads + args.kv.kv_heads;
   const Grid grid = {dim3(args.qkv.rows, CeilDiv(heads, kStoreWarps)), kStoreWarps * kWarpSize};
   WithHeadType(args.qkv.type, args.kv.head_dim, [&]<typename T, typename Dim>(T, Dim) {
     Launch(queue, "storing KV", StoreKernel<T, Dim::value>, grid, args);

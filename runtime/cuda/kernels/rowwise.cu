@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "kernel_parts/float_formats.h"
 #include "kernel_parts/launch.cuh"
+#include "runtime/cuda/kernels/norm_scale.cuh"
 #include "runtime/cuda/kernels/rowwise.h"
 
 namespace outrider {
@@ -8,6 +10,7 @@ namespace {
 
 constexpr int kLanes = 8;  // Elements in a 16-byte load.
 constexpr int kThreads = 256;
+constexpr int kScanLoads = 4;
 constexpr int kNormThreads = 1024;
 constexpr int kNormLoads = kWidestNorm / kLanes / kNormThreads;
 
@@ -53,7 +56,7 @@ __global__ void __launch_bounds__(kNormThreads) RmsNormKernel(RmsNormArgs args) 
   if (lane == 0) warp_sums[threadIdx.x / kWarpSize] = squares;
   __syncthreads();
   squares = WarpSum(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0);
-  const float scale = rsqrtf(squares / args.in.columns + args.epsilon);
+  const float scale = NormScale(squares, args.in.columns, args.epsilon);
 
 #pragma unroll
   for (int load = 0; load < kNormLoads; ++load) {
@@ -113,6 +116,40 @@ __global__ void CopyRowsKernel(Matrix in, const int32_t* rows, Matrix out) {
   values.Store(out.Row<uint16_t>(blockIdx.x) + column);
 }
 
+// A thread has kScanLoads loads of 16 bytes in flight, so that many rows are read at full speed.
+template <typename Bits>
+__global__ void __launch_bounds__(kThreads) ZeroNonFiniteKernel(Matrix matrix, uint8_t* found) {
+  constexpr int kCount = 16 / sizeof(Bits);
+  using Values = Pack<Bits, kCount>;
+  const auto first_of = [](int load) -> int {
+    return ((blockIdx.y * kScanLoads + load) * kThreads + threadIdx.x) * kCount;
+  };
+  Bits* row = matrix.Row<Bits>(blockIdx.x);
+  const uint32_t exponent = ExponentBits(matrix.type);
+  AwaitEarlierKernels();
+
+  Values own[kScanLoads];
+#pragma unroll
+  for (int load = 0; load < kScanLoads; ++load) {
+    own[load] = Values::Load(row + (first_of(load) < matrix.columns ? first_of(load) : 0));
+  }
+  bool suspect = false;
+#pragma unroll
+  for (const Values& values : own) {
+#pragma unroll
+    for (const Bits bits : values.values) suspect |= (bits & exponent) == exponent;
+  }
+  if (!suspect) return;
+
+#pragma unroll 1
+  for (int i = 0; i < kScanLoads * kCount; ++i) {
+    const int column = first_of(i / kCount) + i % kCount;
+    if (column >= matrix.columns || (row[column] & exponent) != exponent) continue;
+    row[column] = 0;
+    found[blockIdx.x] = 1;
+  }
+}
+
 __global__ void ScatterKernel(int32_t* to, const IndexedValue* values, int count) {
   AwaitEarlierKernels();
   const int i = blockIdx.x * kThreads + threadIdx.x;
@@ -150,6 +187,14 @@ void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bi
 void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,
                     const Matrix& out) {
   Launch(queue, "CopyRows", CopyRowsKernel, GridOver(out), in, rows, out);
+}
+
+void LaunchZeroNonFinite(const CudaQueue& queue, const Matrix& matrix, uint8_t* found) {
+  const auto kernel = matrix.type == DType::kFloat32 ? ZeroNonFiniteKernel<uint32_t>
+                                                     : ZeroNonFiniteKernel<uint16_t>;
+  const auto stretches =
+      CeilDiv<size_t>(matrix.columns * SizeOf(matrix.type), size_t{16} * kScanLoads * kThreads);
+  Launch(queue, "ZeroNonFinite", kernel, {dim3(matrix.rows, stretches), kThreads}, matrix, found);
 }
 
 void LaunchScatter(const CudaQueue& queue, int32_t* to, const IndexedValue* values, int count) {

@@ -17,6 +17,8 @@ void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bi
 // As Operations::CopyRows. An index outside `in` gives zeros.
 void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,
                     const Matrix& out);
+// As Operations::ZeroNonFinite, so of any float type and width.
+void LaunchZeroNonFinite(const CudaQueue& queue, const Matrix& matrix, uint8_t* found);
 // `values` may be pinned host memory.
 void LaunchScatter(const CudaQueue& queue, int32_t* to, const IndexedValue* values, int count);
 

@@ -53,6 +53,8 @@ RequestMetrics::RequestMetrics(MetricSet& set, const EngineFacts& facts)
     : set_(set),
       prompt_tokens_(set.Counter("vllm:prompt_tokens_total", "Tokens of prompts that were run.")),
       generated_tokens_(set.Counter("vllm:generation_tokens_total", "Tokens of answers.")),
+      corrupted_(set.Counter("vllm:corrupted_requests_total",
+                             "Requests that failed, since their logits were not finite.")),
       outcomes_{OutcomeCounter(set, "stop"), OutcomeCounter(set, "length"),
                 OutcomeCounter(set, "abort"), OutcomeCounter(set, "error")},
       to_first_token_(set.Histogram("vllm:time_to_first_token_seconds",

@@ -38,6 +38,8 @@ class RequestMetrics {
   // All of an HTTP request's answers have finished.
   void EndRequest(int choices, int64_t longest_answer);
   void CountRefusal(int status);
+  // A request has failed, since its logits were not finite.
+  void CountCorrupted() { corrupted_.Increment(); }
 
  private:
   prometheus::Counter& Refusals(int status);
@@ -45,6 +47,7 @@ class RequestMetrics {
   MetricSet& set_;
   prometheus::Counter& prompt_tokens_;
   prometheus::Counter& generated_tokens_;
+  prometheus::Counter& corrupted_;
   // By Outcome.
   std::array<prometheus::Counter*, 4> outcomes_;
 

@@ -54,7 +54,19 @@ void Responder::OnFailure(const std::string& reason) {
 
 void Responder::Advance(TimedProgress progress) {
   Choice& choice = choices_[progress.id - first_id_];
-  if (choice.ended) return;
+  const std::optional<Failure> failure = progress.failure;
+  if (!choice.ended && !progress.tokens.empty()) AddTokens(std::move(progress), choice);
+  // A stop string in those tokens ends the answer before its failure.
+  if (!choice.ended && failure) FailFor(*failure);
+}
+
+void Responder::FailFor(const Failure& failure) {
+  spdlog::error("{}: {}", PercentEscape(format_.id), failure.message);
+  if (failure.cause == Failure::Cause::kNotFinite) context_.metrics.requests.CountCorrupted();
+  Fail(ApiError(500, failure.message));
+}
+
+void Responder::AddTokens(TimedProgress progress, Choice& choice) {
   if (!progress.prompt_logprobs.empty()) {
     choice.cursor.prompt_logprobs = std::move(progress.prompt_logprobs);
   }

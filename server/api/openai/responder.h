@@ -45,6 +45,8 @@ class Responder final : public RequestListener, public std::enable_shared_from_t
   };
 
   void Advance(TimedProgress progress);
+  void AddTokens(TimedProgress progress, Choice& choice);
+  void FailFor(const Failure& failure);
   void SendEvent(const AnswerPiece& piece, Choice& choice);
   void Finish();
   boost::json::object WithUsage() const;

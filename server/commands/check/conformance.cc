@@ -135,6 +135,7 @@ class Suite {
   }
 
   void Record(const Progress& progress, std::vector<TokenId>& answer, Run& run) const {
+    if (progress.failure) throw Error(progress.failure->message);
     if (answer.empty()) {
       run.cached_tokens += progress.cached_tokens;
     } else {

@@ -43,38 +43,40 @@ class Matcher final : public ConstraintMatcher {
   void FillMask(std::span<uint32_t> mask) override {
     auto words = static_cast<int64_t>(mask.size());
     DLTensor tensor = {mask.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words};
-    // What follows a stop token never counts.
     const bool ended = matcher_.IsTerminated();
     if (!ended) Try([&] { matcher_.FillNextTokenBitmask(&tensor); });
-    if (ended || failed_) std::ranges::fill(mask, ~0U);
+    if (ended || !fault_.empty()) std::ranges::fill(mask, 0);
   }
 
   std::vector<TokenId> Forced() override {
-    std::vector<TokenId> tokens;
-    Try([&] {
-      std::string text = matcher_.IsTerminated() ? "" : matcher_.FindJumpForwardString();
-      text.resize(utf8::ValidLength(text));
-      // A space belongs to the token after it, which is not known yet.
-      if (text.ends_with(' ')) text.pop_back();
-      if (!text.empty()) tokens = Spell(tokenizer_, text);
-    });
-    return tokens;
+    std::string text;
+    if (!matcher_.IsTerminated()) Try([&] { text = matcher_.FindJumpForwardString(); });
+    text.resize(utf8::ValidLength(text));
+    // A space belongs to the token after it, which is not known yet.
+    if (text.ends_with(' ')) text.pop_back();
+    try {
+      return text.empty() ? std::vector<TokenId>() : Spell(tokenizer_, text);
+    } catch (const std::exception& error) {
+      spdlog::debug("Forced text is not drafted: {}", error.what());
+      return {};
+    }
   }
+
+  std::string Fault() const override { return fault_; }
 
  private:
   template <typename Call>
   void Try(const Call& call) {
     try {
-      if (!failed_) call();
+      if (fault_.empty()) call();
     } catch (const std::exception& error) {
-      spdlog::warn("A grammar failed, which cuts its answer off: {}", error.what());
-      failed_ = true;
+      fault_ = std::string("its grammar has failed: ") + error.what();
     }
   }
 
   xgrammar::GrammarMatcher matcher_;
   Tokenizer tokenizer_;
-  bool failed_ = false;
+  std::string fault_;
 };
 
 class CompiledConstraint final : public Constraint {

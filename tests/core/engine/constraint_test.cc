@@ -146,11 +146,41 @@ BOOST_AUTO_TEST_CASE(TheClassicTestAndALossyVerifierKeepToIt) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(ADeadEndCutsTheAnswerOff) {
+BOOST_AUTO_TEST_CASE(ADeadEndFailsItsRequestAlone) {
   requests[0].stop_tokens.clear();
+  const Answers plain = EngineRig().Run(requests);
+  BOOST_TEST(plain.at(0).failure.ends_with("its grammar allows no token there"));
+  const Answers known = expected;
+  expected[0].end.reset();
+  expected[0].failure = plain.at(0).failure;
+  CheckSameTokens(plain, expected);
+  EngineRig rig;
+  CheckSameTokens(WithDrafting(rig, HiddenPath(known, 3), 32).Run(requests), expected);
+}
+
+BOOST_AUTO_TEST_CASE(AVerifierThatBreaksItFailsTheRequest) {
+  EngineRig rig;
+  rig.With(R"(verifier { [type.googleapis.com/outrider.synthetic.SyntheticConfig]
+              { acceptance { alpha: 0.8 } } })");
+  const Answers answers = rig.Run({requests[0], requests[3]});
+  BOOST_TEST(answers.at(0).failure.ends_with("a token that its grammar forbids"));
+  BOOST_TEST(!answers.at(0).end.has_value());
+  BOOST_TEST(answers.at(3).end.has_value());
+}
+
+BOOST_AUTO_TEST_CASE(AMatcherThatFailsGivesItsCause) {
+  struct Broken final : Constraint, ConstraintMatcher {
+    std::unique_ptr<ConstraintMatcher> Start() const override { return std::make_unique<Broken>(); }
+    bool Accept(TokenId /*token*/) override { return false; }
+    void Undo() override {}
+    void FillMask(std::span<uint32_t> mask) override { std::ranges::fill(mask, 0); }
+    std::vector<TokenId> Forced() override { return {}; }
+    std::string Fault() const override { return "it broke"; }
+  };
+  requests[0].constraint = std::make_shared<Broken>();
   const Answer answer = EngineRig().RunOne(requests[0]);
-  BOOST_TEST(answer.tokens.size() == kLength + 2);
-  BOOST_TEST((answer.end == EndReason::kLength));
+  BOOST_TEST(answer.failure.ends_with("it broke"));
+  BOOST_TEST(answer.tokens.empty());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -147,6 +147,12 @@ BOOST_AUTO_TEST_CASE(ABadRequestIsRefusedByName) {
   refused([](Request& r) { r.logit_bias.resize(kMaxTokenBiases + 1); }, "at most 4096");
   refused([](Request& r) { r.stop_tokens.resize(kMaxStopTokens + 1); }, "at most 1024");
   refused([](Request& r) { r.min_tokens = -1; }, "min_tokens");
+  refused(
+      [](Request& r) {
+        r.min_tokens = 1;
+        for (TokenId token = 0; token < kVocabulary; ++token) r.stop_tokens.push_back(token);
+      },
+      "every token is a stop token");
   refused([](Request& r) { r.sampling.top_p = 0; }, "top_p");
   refused([](Request& r) { r.sampling.min_p = 2; }, "min_p");
   refused([](Request& r) { r.sampling.top_k = -2; }, "top_k");

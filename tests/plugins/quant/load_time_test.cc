@@ -206,16 +206,32 @@ DEVICE_TEST_CASE(EveryWidthOfTheSupportedModelsWorks) {
   }
 }
 
-DEVICE_TEST_CASE(ANanWeightSpoilsOnlyItsOutput) {
-  HostMatrix weights = RandomMatrix(8, 64, {1, 0, 1});
-  weights[2][9] = NAN;
-  MemoryCheckpoint checkpoint;
-  checkpoint.AddFloats("a.weight", DType::kFloat32, weights);
+DEVICE_TEST_CASE(AWeightThatIsNotFiniteIsRefusedByName) {
+  for (const float value : {NAN, INFINITY, -INFINITY, 1e5F}) {
+    TwoModules model;
+    model.weights[30][327] = value;
+    model.checkpoint.AddFloats("b.weight", DType::kFloat32, model.weights.Rows(24, 48));
+    for (const std::string& options : EveryQuantizer()) {
+      BOOST_TEST_INFO_SCOPE(value << ", " << options);
+      if (std::isfinite(RoundTo(device.ActivationType(), value))) {
+        BOOST_CHECK_NO_THROW(model.Load(device, options));
+      } else {
+        CheckError([&] { model.Load(device, options); }, {"tensor b.weight holds"});
+      }
+    }
+  }
+}
+
+DEVICE_TEST_CASE(ANanInputStaysInItsRow) {
+  const TwoModules model;
   for (const std::string& options : EveryQuantizer()) {
-    const HostMatrix out =
-        QuantRig(device, checkpoint, {options, {{{"a", 8}}, 64}}).Apply(HostMatrix(1, 64, 1));
-    for (int output = 0; output < 8; ++output)
-      BOOST_TEST(std::isnan(out[0][output]) == (output == 2), options);
+    const QuantRig rig = model.Load(device, options);
+    for (const int rows : {3, 40, 128}) {
+      HostMatrix in(rows, model.weights.columns, NAN);
+      const HostMatrix sound = Inputs(device, 1, in.columns);
+      std::ranges::copy(sound[0], in[1].begin());
+      CheckIdentical(options, rig.Apply(in).Rows(1, 1), rig.Apply(sound));
+    }
   }
 }
 

@@ -387,6 +387,21 @@ DEVICE_TEST_CASE(WrongTensorsAreRefusedByName) {
              {"no tensor a.weight_g_idx"});
 }
 
+DEVICE_TEST_CASE(AScaleThatIsNotFiniteIsRefusedByName) {
+  for (const Format format : {Format::kAwq, Format::kGptq, Format::kWords}) {
+    for (const float value : {NAN, INFINITY, 1e5F}) {
+      if (std::isfinite(RoundTo(device.ActivationType(), value))) continue;
+      Stack stack({{format}});
+      const std::string name = format == Format::kWords ? "a.weight_scale" : "a.scales";
+      const std::vector<int64_t> shape = stack.checkpoint.Get(name).shape;
+      HostMatrix scales(static_cast<int>(shape[0]), static_cast<int>(shape[1]), 1);
+      scales.values.back() = value;
+      stack.checkpoint.AddFloats(name, DType::kBFloat16, scales);
+      CheckError([&] { stack.Load(device, ConfigOf({format})); }, {name, "holds"});
+    }
+  }
+}
+
 DEVICE_TEST_CASE(ADamagedConfigIsReadOrRefused) {
   // Configs with the keys that the libraries write.
   const std::string configs[] = {

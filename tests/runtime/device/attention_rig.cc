@@ -176,6 +176,10 @@ std::vector<float> AttentionRig::Projection(int layer, int token) const {
   for (int head = 0; setup_.counting && head < shape_.kv_heads; ++head) {
     qkv[first_value + head * shape_.head_dim + (token + head + layer) % shape_.head_dim] = 1;
   }
+  const int first_infinite = token == kInfiniteKeyToken ? shape_.QueryWidth() : first_value;
+  for (int head = 0; token < kNanToken && head < shape_.kv_heads; ++head) {
+    qkv[first_infinite + head * shape_.head_dim + 5] = INFINITY;
+  }
   return qkv;
 }
 

@@ -33,6 +33,9 @@ std::ostream& operator<<(std::ostream& out, const AttentionCase& setup);
 
 // Rows with equal tokens have equal projections. This one's are NaN.
 inline constexpr int kNanToken = -1;
+// These have one infinite element in each key, or in each value.
+inline constexpr int kInfiniteKeyToken = -2;
+inline constexpr int kInfiniteValueToken = -3;
 
 struct TestRow {
   Row row;

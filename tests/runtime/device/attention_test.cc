@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <random>
@@ -288,6 +289,22 @@ DEVICE_TEST_CASE(NanInUnseenEntriesChangesNothing) {
       TestGroup path{pages};
       for (const int node : tree.path) path.rows.push_back(tree.group.rows[node]);
       CheckIdentical("a path between NaN", rig.Run({path}), prefill.Rows(start, 6));
+    }
+  });
+}
+
+DEVICE_TEST_CASE(AnOverflowShowsInJustTheRowsThatSeeIt) {
+  ForEachRig(device, FewCases(), [](AttentionRig& rig) {
+    TestGroup text = TextRows(rig.TakePages(40), 0, 40);
+    const HostMatrix sound = rig.Run({text});
+    for (const int token : {kInfiniteKeyToken, kInfiniteValueToken}) {
+      text.rows[20].token = token;
+      const HostMatrix results = rig.Run({text});
+      CheckIdentical("the rows before it", results.Rows(0, 20), sound.Rows(0, 20));
+      for (int row = 20; row < 40; ++row) {
+        BOOST_TEST(std::ranges::any_of(results[row], [](float x) { return !std::isfinite(x); }),
+                   "row " << row << " hides token " << token);
+      }
     }
   });
 }

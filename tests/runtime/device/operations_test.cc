@@ -7,6 +7,7 @@
 
 #include "tests/runtime/device/each_device.h"
 #include "tests/support/device_data.h"
+#include "tests/support/errors.h"
 
 namespace outrider::test {
 namespace {
@@ -73,6 +74,66 @@ DEVICE_TEST_CASE(LoadVectorJoinsTensorsOfEveryType) {
   HostMatrix actual(4, 13);
   actual.values = ToHost(device, loaded);
   CheckIdentical("the vector", actual, expected);
+}
+
+DEVICE_TEST_CASE(WeightsThatAreNotFiniteAreRefusedByName) {
+  const DType own = device.ActivationType();
+  const HostMatrix values = RandomMatrix(37, 328, {1, 0, 3});
+  for (const DType stored : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    for (const float value : {NAN, -INFINITY, 65'519.0F, -65'520.0F, 3.4e38F}) {
+      for (const size_t place : {size_t{0}, values.values.size() - 1}) {
+        BOOST_TEST_INFO_SCOPE(value << " as " << TypeName(stored) << " at " << place);
+        HostMatrix changed = values;
+        changed.values[place] = value;
+        const TestTensor first(stored, values);
+        const TestTensor second(stored, changed);
+        std::vector parts = {first.AsMatrix(), second.AsMatrix()};
+        parts[1].name = "second";
+        const auto load_matrix = [&] { return device.Ops().LoadMatrix(parts, {1}); };
+        const auto load_vector = [&] { return device.Ops().LoadVector(parts); };
+        const float kept = RoundTo(stored, value);
+        if (std::isfinite(RoundTo(own, kept))) {
+          BOOST_CHECK_NO_THROW(load_matrix());
+          BOOST_CHECK_NO_THROW(load_vector());
+          continue;
+        }
+        const char* cause = std::isfinite(kept) ? "overflows" : "damaged";
+        CheckError(load_matrix, {"tensor second", cause});
+        CheckError(load_vector, {"tensor second", cause});
+      }
+    }
+  }
+}
+
+DEVICE_TEST_CASE(ZeroNonFiniteMarksAndClearsJustWhatIsNot) {
+  for (const DType type : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    for (const int columns : {1, 259, 20'011}) {
+      BOOST_TEST_INFO_SCOPE(columns << " of " << TypeName(type));
+      HostMatrix expected = RandomMatrix(5, columns + 1, {1, 0, 60'000}).RoundedTo(type);
+      HostMatrix values = expected;
+      for (const auto& [row, column, value] :
+           {std::tuple{0, 0, NAN}, {2, columns / 2, -INFINITY}, {3, columns - 1, INFINITY}}) {
+        values[row][column] = value;
+        expected[row][column] = 0;
+      }
+      // Past the columns that it is given.
+      values[1][columns] = expected[1][columns] = INFINITY;
+      const FramedMatrix matrix(device, type, values, Layout::kStrided);
+      const auto found = ToDevice(device, std::vector<uint8_t>{0, 0, 0, 0, 1, 0});
+      device.Ops().ZeroNonFinite(matrix.View().Columns(0, columns), found.Data());
+      CheckIdentical("the matrix", matrix.Read(), expected);
+      BOOST_TEST(ToHost(device, found) == (std::vector<uint8_t>{1, 0, 1, 1, 1, 0}));
+    }
+  }
+}
+
+DEVICE_TEST_CASE(RmsNormShowsAnOverflow) {
+  HostMatrix values = RandomMatrix(1, 72, {1, 0, 2});
+  values[0][9] = 1e30F;
+  const auto weights = ToDevice(device, std::vector<float>(72, 1));
+  const FramedMatrix matrix(device, device.ActivationType(), values);
+  device.Ops().RmsNorm({matrix.View(), {}, weights.Data(), kEpsilon, matrix.View()});
+  BOOST_TEST(std::ranges::all_of(matrix.Read().values, [](float x) { return std::isnan(x); }));
 }
 
 DEVICE_TEST_CASE(RmsNormMatchesTheReference) {

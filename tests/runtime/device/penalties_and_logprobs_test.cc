@@ -105,6 +105,15 @@ DEVICE_TEST_CASE(PenaltiesCountThePromptTheAnswerAndTheAncestors) {
              std::ranges::max_element(expected[2]) - expected[2].begin());
 }
 
+DEVICE_TEST_CASE(NoPenaltyBansTheLastTokenOrLiftsABan) {
+  const auto text = ToDevice(device, std::vector<TokenId>{0, 1, 2});
+  const auto allowed = ToDevice(device, std::vector<uint32_t>{0b100});
+  const SampleRow row = {.settings = {.temperature = 0.5F, .repetition_penalty = 3e38F},
+                         .text = {text.Data(), 3, 3},
+                         .edits = {.allowed = allowed.Data()}};
+  BOOST_TEST(Sample(device, HostMatrix(1, 3, -4), {row}).tokens[0] == 2);
+}
+
 // Biases and penalties are multiples of powers of two, which keeps the logits on a grid.
 DEVICE_TEST_CASE(BiasesAndBansComeBeforePenaltiesAndFilters) {
   // Both lists are as long as they may be, overlap, and reach past the vocabulary at either end.

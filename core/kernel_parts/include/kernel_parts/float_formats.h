@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 
 #include "outrider/types.h"
@@ -24,6 +25,18 @@ OUTRIDER_HOST_DEVICE inline float FromFloat16(uint16_t bits) {
   if ((bits & 0x7C00) == 0x7C00) return std::bit_cast<float>(moved | 0x7F800000);
   // Multiplying corrects the exponent's bias, for subnormal values too.
   return std::bit_cast<float>(moved) * 0x1p112F;
+}
+
+// Whether `value` is finite once it is rounded to a float `type`.
+OUTRIDER_HOST_DEVICE inline bool IsFiniteAs(DType type, float value) {
+  if (type == DType::kFloat16) return fabsf(value) < 65520;
+  return fabsf(value) < (type == DType::kBFloat16 ? 0x1.ffp127F : INFINITY);
+}
+
+// Of a float `type`. All are set in a NaN or an infinity, and in nothing else.
+OUTRIDER_HOST_DEVICE constexpr uint32_t ExponentBits(DType type) {
+  if (type == DType::kFloat32) return 0x7F800000;
+  return type == DType::kBFloat16 ? 0x7F80 : 0x7C00;
 }
 
 }  // namespace outrider
