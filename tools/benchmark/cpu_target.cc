@@ -23,7 +23,7 @@ namespace {
 
 constexpr int kRounds = 3;
 constexpr int kDrafts = 4;
-const Workload kPrefill = {.prompt_tokens = 512, .steps = 0};
+const Workload kCpuPrefill = {.prompt_tokens = 512, .steps = 0};
 const Workload kDecode = {.prompt_tokens = 128, .steps = 64};
 
 void CheckFlags(const CpuComparison& cpu) {
@@ -97,7 +97,7 @@ double PrefillWhenQuiet(Engine& engine, int threads) {
   constexpr double kLeastShare = 0.9;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const std::clock_t start = std::clock();
-    const double seconds = Run(engine, kPrefill).prefill_seconds;
+    const double seconds = Run(engine, kCpuPrefill).prefill_seconds;
     const double busy_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
     if (busy_seconds >= kLeastShare * threads * seconds) return seconds;
   }
@@ -134,8 +134,8 @@ std::vector<Result> CompareWithLlamaCpp(const Setting& setting) {
   double verifying_step = INFINITY;
   for (int round = 0; round < kRounds; ++round) {
     const double prefill_seconds = PrefillWhenQuiet(plain.GetEngine(), cpu.threads);
-    prefill.Add(kPrefill.prompt_tokens / prefill_seconds,
-                RunLlamaBench(cpu, 0, kPrefill.prompt_tokens, 0));
+    prefill.Add(kCpuPrefill.prompt_tokens / prefill_seconds,
+                RunLlamaBench(cpu, 0, kCpuPrefill.prompt_tokens, 0));
     verifying_step =
         std::min(verifying_step, Run(drafting.GetEngine(), kDecode).median_step_seconds);
     const Timing timing = Run(plain.GetEngine(), kDecode);
@@ -145,7 +145,7 @@ std::vector<Result> CompareWithLlamaCpp(const Setting& setting) {
   }
   const std::string device = plain.GetDevice().Name();
   return {decode.Judge("decode", device),
-          prefill.Judge(fmt::format("prefill {}", kPrefill.prompt_tokens), device),
+          prefill.Judge(fmt::format("prefill {}", kCpuPrefill.prompt_tokens), device),
           {fmt::format("verify {} rows: step / plain step", kDrafts + 1),
            verifying_step / plain_step, Goal::AtMost(1.6),
            fmt::format("{:.2f} and {:.2f} ms", verifying_step * 1e3, plain_step * 1e3)}};
