@@ -178,6 +178,7 @@ class SpecReader {
     // Trainers gather the states as the layers run, in whatever order they list them.
     const auto shifted = [](const auto& ids, int shift) {
       std::vector<int> taps;
+      taps.reserve(ids.size());
       for (const int id : ids) taps.push_back(std::min(id, INT32_MAX - 1) + shift);
       std::ranges::sort(taps);
       return taps;
