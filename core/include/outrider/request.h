@@ -18,7 +18,8 @@ class Prediction;
 
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kMaxTokenBiases = 4096;
-inline constexpr int kMaxStopTokens = 1024;
+// A client's 1,024, and room for the model's own end tokens.
+inline constexpr int kMaxStopTokens = 1024 + 64;
 
 struct TokenBias {
   TokenId token = 0;

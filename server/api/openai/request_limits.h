@@ -10,6 +10,7 @@ inline constexpr size_t kMaxJsonDepth = 64;
 inline constexpr size_t kMaxMessages = 65536;
 inline constexpr size_t kMaxTools = 1024;
 inline constexpr size_t kMaxStopStrings = 256;
+inline constexpr size_t kMaxStopTokenIds = 1024;
 inline constexpr size_t kMaxStopStringBytes = 4096;
 // Of a model's or a tool's name, a request's id and a cache salt.
 inline constexpr size_t kMaxNameBytes = 1024;

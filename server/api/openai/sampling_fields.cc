@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <boost/json/value.hpp>
 #include <charconv>
+#include <set>
 
 #include "server/api/openai/prompt.h"
+#include "server/api/openai/request_limits.h"
 
 namespace outrider {
 namespace {
@@ -48,16 +50,20 @@ std::vector<TokenBias> ReadLogitBias(const Field& field, int vocabulary) {
 }
 
 std::vector<TokenId> ReadStopTokens(const Field& body, const TextModel& model, bool has_grammar) {
-  std::vector<TokenId> tokens;
-  if (const auto field = body.Find("stop_token_ids")) tokens = ReadTokenIds(*field, model);
+  // The engine searches them at every token, so repeats must not pile up.
+  std::set<TokenId> tokens;
+  if (const auto field = body.Find("stop_token_ids")) {
+    for (const TokenId token : ReadTokenIds(*field, model)) {
+      if (tokens.insert(token); tokens.size() > kMaxStopTokenIds) {
+        field->Refuse(fmt::format("may have at most {} tokens", kMaxStopTokenIds));
+      }
+    }
+  }
   // Nothing can follow the end of a grammar.
   if (!body.BoolOr("ignore_eos", false) || has_grammar) {
-    tokens.insert(tokens.end(), model.end_tokens.begin(), model.end_tokens.end());
+    tokens.insert(model.end_tokens.begin(), model.end_tokens.end());
   }
-  // The engine searches them at every token, so repeats must not pile up.
-  std::ranges::sort(tokens);
-  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
-  return tokens;
+  return {tokens.begin(), tokens.end()};
 }
 
 std::optional<int> ReadMaxDraftTokens(const Field& speculation) {

@@ -145,7 +145,7 @@ BOOST_AUTO_TEST_CASE(ABadRequestIsRefusedByName) {
   refused([](Request& r) { r.logit_bias = {{3, 1}, {3, 2}}; }, "token id 3");
   refused([](Request& r) { r.logit_bias = {{3, NAN}}; }, "logit_bias");
   refused([](Request& r) { r.logit_bias.resize(kMaxTokenBiases + 1); }, "at most 4096");
-  refused([](Request& r) { r.stop_tokens.resize(kMaxStopTokens + 1); }, "at most 1024");
+  refused([](Request& r) { r.stop_tokens.resize(kMaxStopTokens + 1); }, "at most 1088");
   refused([](Request& r) { r.min_tokens = -1; }, "min_tokens");
   refused(
       [](Request& r) {

@@ -1,5 +1,6 @@
 """Each sampling option acts, and gives the same answer with every proposer as with none."""
 
+import openai
 import pytest
 
 from support.answers import ask, ask_all, each
@@ -89,3 +90,10 @@ def test_sampled_requests_vary_beside_greedy_ones_that_do_not(plain, self_drafti
     endings = {seed: tuple(answer.tokens[1:]) for seed, answer in answers.items()}
     assert len({ending for seed, ending in endings.items() if seed % 4}) >= 10
     assert len({ending for seed, ending in endings.items() if seed % 4 == 0}) == 1
+
+
+def test_the_most_stop_tokens_leave_room_for_the_models_own(plain):
+    ids = list(range(40000, 41024))
+    assert ask(plain, "One, two,", max_tokens=2, stop_token_ids=ids).finish_reason == "length"
+    with pytest.raises(openai.BadRequestError, match="stop_token_ids may have at most 1024"):
+        ask(plain, "One, two,", stop_token_ids=[*ids, 5])
