@@ -290,7 +290,7 @@ std::span<const AbsentFeature> AbsentStructuredOutputKeys() {
        {{"backend", "auto xgrammar guidance outlines lm-format-enforcer"},
         OnOrOff("disable_fallback")}},
       {"JSON is on one line, with one space after each comma and colon",
-       {OnlyOff("disable_any_whitespace")}},
+       {OnOrOff("disable_any_whitespace")}},
       {"beside listed properties, others are written only if the schema has additionalProperties",
        {OnOrOff("disable_additional_properties")}},
       {"a format holds for the answer, and not for the thinking before it",

@@ -83,11 +83,25 @@ void RefuseJoinedSecret(std::string_view argument) {
       fmt::format("--{} and its value are one argument: part them, or join them with =", name));
 }
 
+// A random key may begin with a dash, and the usual error would show it.
+void RefuseKeyWithDash(const std::string& argument, FlagSet set) {
+  if (argument.starts_with("--")) return;
+  try {
+    ReadArgument(argument, set);
+  } catch (const Error&) {
+    throw Error(
+        "an unknown flag follows a key; give a key that begins with a dash in a config file");
+  }
+}
+
 // Takes the place of Boost's own syntax. Boost then gives each flag the values that follow it.
-std::vector<po::option> TakeArgument(FlagSet set, std::vector<std::string>& arguments) {
+std::vector<po::option> TakeArgument(FlagSet set, bool& after_secret,
+                                     std::vector<std::string>& arguments) {
   RefuseJoinedSecret(arguments.front());
   if (!LooksLikeFlag(arguments.front())) return {};
+  if (after_secret) RefuseKeyWithDash(arguments.front(), set);
   auto [given, words] = ReadArgument(arguments.front(), set);
+  after_secret = TakesSecret(given.flag->name);
   po::option option;
   option.string_key = given.flag->name;
   option.original_tokens = {arguments.front()};
@@ -113,11 +127,12 @@ std::vector<po::option> Split(const std::vector<std::string>& arguments, FlagSet
       description.add_options()(name.c_str(), Values(flag.arity == Arity::kList));
     }
   }
+  bool after_secret = false;
   try {
     return po::command_line_parser(arguments)
         .options(description)
         .style(po::command_line_style::long_allow_next)
-        .extra_style_parser(std::bind_front(TakeArgument, set))
+        .extra_style_parser(std::bind_front(TakeArgument, set, std::ref(after_secret)))
         .run()
         .options;
   } catch (const po::error& error) {

@@ -1,5 +1,7 @@
 """Who may call the server, and what one caller can learn of another."""
 
+import subprocess
+
 import openai
 import pytest
 
@@ -31,3 +33,10 @@ def test_a_foreign_page_cannot_run_a_request(build_dir, tiny, origin):
         assert complete(server, Origin=ALLOWED).choices
         with pytest.raises(openai.PermissionDeniedError, match="--allowed-origins"):
             complete(server, **{"Origin": origin, "Content-Type": "text/plain"})
+
+
+def test_a_key_that_looks_like_a_flag_is_not_shown(build_dir):
+    command = [build_dir / "bin/outrider", "serve", "m", "--api-key", "one", "-Zq7secret"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "begins with a dash" in result.stderr and "secret" not in result.stderr

@@ -159,7 +159,6 @@ BOOST_AUTO_TEST_CASE(StructuredOutputKeysAreAppliedOrRefused) {
       "", {"backend in", "enable_in_reasoning in"});
   const std::string key = "serve m --structured-outputs-config.";
   CheckRefusals({{key + "enable_in_reasoning true", "enable_in_reasoning in"},
-                 {key + "disable_any_whitespace true", "disable_any_whitespace in"},
                  {key + "reasoning_parser_plugin p.py", "is not supported"},
                  {key + "reasoning_parser other", "the reasoning parser must be"},
                  {key + "reasoning_parsre qwen3", "did you mean 'reasoning_parser'?"}});
