@@ -106,7 +106,7 @@ BOOST_AUTO_TEST_CASE(AnUnfitLibraryIsRefusedWithTheCause) {
   const auto refused = [&](const std::filesystem::path& library, std::string_view part) {
     CheckError([&] { rig.plugins.Load(library); }, {library.filename().c_str(), part});
   };
-  refused(Library("other_sdk"), "SDK version 8");
+  refused(Library("other_sdk"), "SDK version " + std::to_string(kSdkVersion + 7));
   refused(Library("other_toolchain"), "built with another compiler");
   refused(Library("no_entry_point"), "not an Outrider plugin");
   refused(Library("absent"), "No such file");
