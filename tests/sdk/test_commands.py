@@ -118,7 +118,10 @@ def test_a_method_takes_its_options_from_the_flag(outrider):
     assert "match: 3" in config and "num_speculative_tokens: 2" in config and "librecall" in config
     assert "match in --speculative-config must be of the type uint32" in printed(match="many")
     assert "did you mean" in printed(matsh=1).lower()
-    assert "no proposer to check" in outrider("check", "model").stderr
+
+
+def test_check_needs_a_proposer(outrider, tiny):
+    assert "no proposer to check" in outrider("check", *tiny).stderr
 
 
 def test_flags_reach_an_outside_proposer_as_they_do_a_shipped_one(outrider, tmp_path):
