@@ -149,6 +149,10 @@ std::optional<GrammarSpec> ReadGrammar(const Field& body, const ToolUse& tools, 
     spec = {};
   } else if (!spec.HasContent()) {
     if (std::ranges::none_of(tools.callable, &ToolSchema::strict)) return std::nullopt;
+    // Text that is free need not end, but under a grammar it would.
+    if (body.BoolOr("ignore_eos", false)) {
+      body.Require("ignore_eos").Refuse("cannot go with a strict tool");
+    }
     spec.free_text = true;
   }
   if (body.FindInt("min_tokens", 0) > 0) {

@@ -168,6 +168,8 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
            {R"("tools": [{"function": {"name": "f", "parameters": {"type": "array"}}}])",
             "parameters.type must be"},
            {R"("tools": [], "tool_choice": "required")", "tool_choice needs tools"},
+           {R"("tools": [{"function": {"name": "f", "strict": true}}], "ignore_eos": true)",
+            "ignore_eos cannot go with a strict tool"},
            {R"("tool_choice": "any")", "tool_choice must be"},
            {R"("tool_choice": {"function": {"name": "g"}})", "is not among the tools"},
            {R"("tool_choice": "required", "min_tokens": 2)", "min_tokens cannot go with"},
