@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "core/loader/nearest_name.h"
-#include "core/loader/text_file.h"
 #include "outrider/error.h"
 
 namespace outrider {
@@ -163,10 +162,6 @@ void ParseJson(const std::filesystem::path& file, const std::string& text, Unkno
 }
 
 }  // namespace
-
-Config ReadConfig(const std::filesystem::path& file, PluginRegistry& plugins) {
-  return ParseConfig(file, ReadTextFile(file), plugins);
-}
 
 Config ParseConfig(const std::filesystem::path& file, const std::string& text,
                    PluginRegistry& plugins) {

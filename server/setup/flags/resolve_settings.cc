@@ -140,7 +140,7 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
       uses = ReadYamlFlags(file);
       std::ranges::move(LoadPlugins(uses, plugins), std::back_inserter(libraries));
     } else {
-      ConfigFile read = ReadConfigFile(file, plugins);
+      ConfigFromFile read = ReadConfigFile(file, plugins);
       settings.config = std::move(read.config);
       file_names_api_keys = read.names_api_keys;
     }

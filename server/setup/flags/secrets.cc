@@ -78,7 +78,7 @@ void CheckKey(const std::string& key, std::string_view source) {
 
 }  // namespace
 
-ConfigFile ReadConfigFile(const std::filesystem::path& file, PluginRegistry& plugins) {
+ConfigFromFile ReadConfigFile(const std::filesystem::path& file, PluginRegistry& plugins) {
   std::string text = ReadTextFile(file);
   const std::vector<KeysInText> keys = FindKeys(text);
   try {

@@ -13,14 +13,14 @@ class PluginRegistry;
 // The variables that may hold an API key. The first wins.
 inline constexpr const char* kApiKeyVariables[] = {"OUTRIDER_API_KEY", "VLLM_API_KEY"};
 
-struct ConfigFile {
+struct ConfigFromFile {
   Config config;
   // Whether it has the field api_keys, if only as an empty list.
   bool names_api_keys = false;
 };
 
-// As ReadConfig, but no error quotes a key.
-ConfigFile ReadConfigFile(const std::filesystem::path& file, PluginRegistry& plugins);
+// Reads the file as ParseConfig does, but no error quotes a key.
+ConfigFromFile ReadConfigFile(const std::filesystem::path& file, PluginRegistry& plugins);
 
 // Takes a key from the environment if the config has none, and trims white space from all. Throws
 // Error for one that no client could send or anyone could guess, and if there is none although

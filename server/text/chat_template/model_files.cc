@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "outrider/error.h"
+#include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/json_file.h"
 #include "server/text/chat_template/text.h"
 #include "server/text/tokenizer/tokenizer_settings.h"
@@ -13,14 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 namespace json = boost::json;
 
-// A link to nothing counts, so that a damaged cache is reported instead of passed over.
-bool IsPresent(const fs::path& file) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(file, ignored));
-}
-
 std::optional<TemplateSource> ReadTemplateIfPresent(const fs::path& file) {
-  if (!IsPresent(file)) return {};
+  if (!IsListed(file)) return {};
   return ReadTemplate(file);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/json_file.h"
 
 namespace outrider {
@@ -27,10 +28,8 @@ constexpr ClassDefault kClassDefaults[] = {
 
 constexpr const char* kExtraTokenKeys[] = {"additional_special_tokens", "extra_special_tokens"};
 
-// A dangling link, as in a damaged cache, is an error and not an absent file.
 boost::json::object ReadSettingsFile(const std::filesystem::path& file) {
-  std::error_code ignored;
-  return exists(symlink_status(file, ignored)) ? ReadJsonObject(file) : boost::json::object();
+  return IsListed(file) ? ReadJsonObject(file) : boost::json::object();
 }
 
 }  // namespace

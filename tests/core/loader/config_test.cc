@@ -6,6 +6,7 @@
 
 #include "core/loader/config_reader.h"
 #include "core/loader/nearest_name.h"
+#include "core/loader/text_file.h"
 #include "tests/support/engine_rig.h"
 #include "tests/support/errors.h"
 
@@ -14,6 +15,10 @@ namespace {
 
 std::filesystem::path Library(const std::string& name) {
   return std::filesystem::path(TEST_LIBRARIES) / ("lib" + name + ".so");
+}
+
+Config ReadConfig(const std::filesystem::path& file, PluginRegistry& plugins) {
+  return ParseConfig(file, ReadTextFile(file), plugins);
 }
 
 struct ConfigFiles {
