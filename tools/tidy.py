@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 ROOT = Path(__file__).resolve().parent.parent
-# Version 22 passes over system headers, which makes it five times as fast. Ubuntu 24.04 lacks it.
+# Version 22 passes over system headers, which makes it much faster. Ubuntu 24.04 lacks it.
 CLANG_TIDY = "clang-tidy-22" if shutil.which("clang-tidy-22") else "clang-tidy-19"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider" / "tidy"
 # clang's CUDA wrapper includes these, but CUDA 13 dropped the first and we use neither.

@@ -2,11 +2,10 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import yaml
 
-ROOT = Path(__file__).parents[2]
+from support.paths import ROOT
 
 
 def test_the_pod_fits_the_command_that_it_runs(build_dir):

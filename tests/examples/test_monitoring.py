@@ -14,10 +14,11 @@ from pathlib import Path
 import yaml
 
 from support.answers import ask
+from support.paths import ROOT
 from support.ranks import free_port
 from support.server import TIMEOUT_SECONDS, Server, wait_until
 
-FOLDER = Path(__file__).parents[2] / "examples/monitoring"
+FOLDER = ROOT / "examples/monitoring"
 DASHBOARD = json.loads((FOLDER / "dashboard.json").read_text())
 [ALERTS] = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"]
 CASES = Path(__file__).with_name("alerts_test.yaml")

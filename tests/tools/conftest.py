@@ -1,6 +1,7 @@
 """Lets the tests import the trainer's modules, as its programs do."""
 
 import sys
-from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "eagle"))
+from support.paths import ROOT
+
+sys.path.append(str(ROOT / "tools" / "eagle"))

@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-PROGRAM = Path(__file__).parents[2] / "tools" / "benchmark" / "load_chart.py"
+from support.paths import ROOT
+
+PROGRAM = ROOT / "tools" / "benchmark" / "load_chart.py"
 
 
 def chart(tmp_path, *texts):

@@ -4,17 +4,17 @@ import re
 import shutil
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from support.answers import ask, ask_all, each
+from support.paths import ROOT
 from support.server import Server
 
 COPY = "ant bee cat dog eel fox gnu hen ibis jay\n" * 2 + "ant"
 RATE = "spec_decode_draft_acceptance_rate"
 COUNTS = ["drafts", "draft_tokens", "verified_tokens", "accepted_tokens", "emitted_tokens"]
-MANUAL = Path(__file__).resolve().parents[3] / "docs" / "metrics.md"
+MANUAL = ROOT / "docs" / "metrics.md"
 
 
 @contextmanager

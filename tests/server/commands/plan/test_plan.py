@@ -4,14 +4,14 @@ import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from runtime.hub.mock_hub import MockHub
+from support.paths import ROOT
 from support.server import TIMEOUT_SECONDS, Server
 
-SHAPES = Path(__file__).parents[4] / "tools/benchmark/shapes"
+SHAPES = ROOT / "tools/benchmark/shapes"
 PAIR = [SHAPES / "70b", "--speculative-model", SHAPES / "8b"]
 SMALL_PAIR = [SHAPES / "8b", "--speculative-model", SHAPES / "1b"]
 ROW = r"(?m)^  (\S+|as stored) +(with|without) +(\S+) GB +(\d+|does not fit) +(\S+) +(\S+)(.*)$"
