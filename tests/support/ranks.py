@@ -1,8 +1,10 @@
 """Starts ranks under a launcher, and finds their processes."""
 
 import os
+import secrets
 import socket
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
@@ -23,8 +25,18 @@ def mpirun(ranks):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """The next port is free too, since under torchrun the ranks meet there.
+
+    Both lie below those that Linux hands out, which any other test's connection might take.
+    """
+    while True:
+        port = 10000 + secrets.randbelow(9999)
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
 
 
 class Processes:
