@@ -33,7 +33,7 @@ void FindFreeDraft(Sequence& sequence, int max_depth) {
   sequence.free_draft.clear();
   if (sequence.DraftRoom() == 0) return;
   if (sequence.matcher) {
-    sequence.free_draft = sequence.matcher->Forced();
+    sequence.free_draft = sequence.matcher->Forced([] { return false; });
     sequence.free_source = DraftSource::kGrammar;
   }
   if (!sequence.follower) return;

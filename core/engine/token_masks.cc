@@ -62,7 +62,7 @@ void TokenMasks::Walk(const Job& job, int node) {
   ConstraintMatcher& matcher = *job.task->sequence->matcher;
   const size_t first_word = job.first_word + node * words_;
   const std::span mask = std::span(masks_).subspan(first_word, words_);
-  matcher.FillMask(mask);
+  matcher.FillMask(mask, [] { return false; });
   if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) {
     job.task->dead_ends |= uint64_t{1} << node;
     return;

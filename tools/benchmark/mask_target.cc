@@ -68,9 +68,11 @@ class WithoutForcedDrafts final : public Constraint {
     explicit Matcher(std::unique_ptr<ConstraintMatcher> matcher) : inner(std::move(matcher)) {}
     bool Accept(TokenId token) override { return inner->Accept(token); }
     void Undo() override { inner->Undo(); }
-    void FillMask(std::span<uint32_t> mask) override { inner->FillMask(mask); }
-    std::vector<TokenId> Forced() override {
-      inner->Forced();
+    bool FillMask(std::span<uint32_t> mask, const GiveUp& give_up) override {
+      return inner->FillMask(mask, give_up);
+    }
+    std::vector<TokenId> Forced(const GiveUp& give_up) override {
+      inner->Forced(give_up);
       return {};
     }
 

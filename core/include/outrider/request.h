@@ -88,6 +88,8 @@ struct Request {
   std::string cache_salt;
   // Passed through to plugins.
   std::map<std::string, std::string> plugin_options;
+  // Lower comes first. It is part of RequestView::tier.
+  int32_t priority = 0;
 };
 
 // A running request, as a plugin sees it. Valid during the call that it is passed to.

@@ -34,6 +34,14 @@ struct RequestView {
   // As `max_depth`, for the leading proposers alone: those at the head of the list, short of its
   // last, that need no catching up. N-grams before a draft model are one.
   int lead_depth = 0;
+  // A request that waits has a right to the slot and the pages of one in a higher tier. Tiers rise
+  // with Request::priority, and then with the slots that answers to the same client's request hold.
+  int tier = 0;
+  // Prompts have a right to rows in this order, lowest first, whether they run or wait.
+  int place = 0;
+  // Its grammar's next mask is not ready, so it sits this step out. The engine drops its
+  // Assignment, if it gets one.
+  bool paused = false;
 
   // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
   int LogitRows(int tokens, int nodes) const {
@@ -44,8 +52,9 @@ struct RequestView {
 
 // Valid during the call.
 struct SchedulerView {
-  // Both oldest first. A preempted request goes to the front of `waiting`.
+  // By tier, and within a tier oldest first.
   std::span<const RequestView> running;
+  // By place. Of a client's request for many answers, it has only those that could start soon.
   std::span<const RequestView> waiting;
   int free_pages = 0;
   int free_slots = 0;
@@ -65,8 +74,8 @@ struct Assignment {
   int lead_depth = 0;
 };
 
-// It must run something, and stay within the pages, slots and PassLimits. The sum of `catch_up` may
-// not pass PassLimits::rows either.
+// It must run something unless a request is paused, and stay within the pages, slots and
+// PassLimits. The sum of `catch_up` may not pass PassLimits::rows either.
 struct StepPlan {
   // Applied first: these free their pages and slots, and wait again with their tokens.
   std::vector<RequestId> preempt;

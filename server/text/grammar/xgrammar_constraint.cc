@@ -40,15 +40,16 @@ class Matcher final : public ConstraintMatcher {
     Try([&] { matcher_.Rollback(1); });
   }
 
-  void FillMask(std::span<uint32_t> mask) override {
+  bool FillMask(std::span<uint32_t> mask, const GiveUp& /*give_up*/) override {
     auto words = static_cast<int64_t>(mask.size());
     DLTensor tensor = {mask.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words};
     const bool ended = matcher_.IsTerminated();
     if (!ended) Try([&] { matcher_.FillNextTokenBitmask(&tensor); });
     if (ended || !fault_.empty()) std::ranges::fill(mask, 0);
+    return true;
   }
 
-  std::vector<TokenId> Forced() override {
+  std::vector<TokenId> Forced(const GiveUp& /*give_up*/) override {
     std::string text;
     if (!matcher_.IsTerminated()) Try([&] { text = matcher_.FindJumpForwardString(); });
     text.resize(utf8::ValidLength(text));

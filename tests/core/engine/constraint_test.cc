@@ -32,13 +32,14 @@ class Matcher final : public ConstraintMatcher {
     return true;
   }
   void Undo() override { answer_.pop_back(); }
-  void FillMask(std::span<uint32_t> mask) override {
+  bool FillMask(std::span<uint32_t> mask, const GiveUp& /*give_up*/) override {
     std::ranges::fill(mask, 0);
     for (TokenId token = 0; token < kVocabulary; ++token) {
       if (Allowed(answer_, token)) mask[token / 32] |= 1U << token % 32;
     }
+    return true;
   }
-  std::vector<TokenId> Forced() override {
+  std::vector<TokenId> Forced(const GiveUp& /*give_up*/) override {
     std::vector<TokenId> forced;
     for (TokenId last = answer_.back(); (answer_.size() + forced.size()) % 7 >= 4;) {
       forced.push_back(last = 1 + last * 5 % (kVocabulary - 1));
@@ -173,8 +174,11 @@ BOOST_AUTO_TEST_CASE(AMatcherThatFailsGivesItsCause) {
     std::unique_ptr<ConstraintMatcher> Start() const override { return std::make_unique<Broken>(); }
     bool Accept(TokenId /*token*/) override { return false; }
     void Undo() override {}
-    void FillMask(std::span<uint32_t> mask) override { std::ranges::fill(mask, 0); }
-    std::vector<TokenId> Forced() override { return {}; }
+    bool FillMask(std::span<uint32_t> mask, const GiveUp& /*give_up*/) override {
+      std::ranges::fill(mask, 0);
+      return true;
+    }
+    std::vector<TokenId> Forced(const GiveUp& /*give_up*/) override { return {}; }
     std::string Fault() const override { return "it broke"; }
   };
   requests[0].constraint = std::make_shared<Broken>();

@@ -53,7 +53,7 @@ json::value Walk(const Constraint& grammar, const Tokenizer& tokenizer,
   std::vector<uint32_t> mask(MaskWords(EndOf(tokenizer) + 1));
   std::vector<TokenId> tokens;
   while (std::ssize(tokens) < kLongestWalk) {
-    matcher->FillMask(mask);
+    matcher->FillMask(mask, [] { return false; });
     std::vector<TokenId> allowed;
     std::vector<double> weights;
     for (TokenId token = 0; token <= EndOf(tokenizer); ++token) {
