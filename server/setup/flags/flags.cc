@@ -67,6 +67,11 @@ void SetKvDtype(const FlagValue& value, FlagTargets& targets) {
                                              {"float16", EngineConfig::FLOAT16}}));
 }
 
+void SetSchedulingPolicy(const FlagValue& value, FlagTargets& targets) {
+  targets.Server().set_scheduling_policy(value.Choice<ServerConfig::SchedulingPolicy>(
+      {{"fcfs", ServerConfig::FCFS}, {"priority", ServerConfig::PRIORITY}}));
+}
+
 void SetHubToken(const FlagValue& value, FlagTargets& targets) {
   const std::optional<bool> uses_saved = ParseBool(value.Text());
   if (!uses_saved) targets.settings.hub_token = value.Text();
@@ -261,6 +266,9 @@ constexpr Flag kEngineFlags[] = {
     {"max-num-batched-tokens", "SIZE",
      "Most tokens in one pass, drafts included (default: 2048; 512 on the CPU)",
      [](auto& v, auto& to) { to.Engine().set_max_num_batched_tokens(v.Size()); }},
+    {"scheduling-policy", "POLICY",
+     "fcfs (the default), or priority, under which requests with a lower priority go first",
+     SetSchedulingPolicy},
     {"gpu-memory-utilization", "SHARE", "The share of the GPU's memory to use (default: 0.9)",
      [](auto& v, auto& to) { to.Engine().set_gpu_memory_utilization(v.Real()); },
      "--device-memory-utilization"},
@@ -373,6 +381,8 @@ constexpr Flag kServeFlags[] = {
      SetMaxLogprobs},
     {"enable-force-include-usage", "", "Put usage in every event of every stream",
      [](auto& v, auto& to) { to.Server().set_force_include_usage(v.Bool()); }},
+    {"forbid-fixed-drafts", "", "Refuse requests with speculation.fixed, which slow the others",
+     [](auto& v, auto& to) { to.Server().set_forbid_fixed_drafts(v.Bool()); }},
     {"enable-log-requests", "", "Log a line for each request, without its text (the default)",
      [](auto& v, auto& to) { to.Server().set_disable_request_log(!v.Bool()); }},
     {"disable-log-requests", "", "Leave those lines out",
@@ -382,6 +392,15 @@ constexpr Flag kServeFlags[] = {
 constexpr Flag kLimitFlags[] = {
     {"max-body-bytes", "SIZE", "The largest request body (default: 16M)",
      [](auto& v, auto& to) { to.Limits().set_max_body_bytes(v.Size()); }},
+    {"body-memory-bytes", "SIZE",
+     "For all bodies that are arriving or being read (default: 512M, or twice --max-body-bytes if "
+     "that is more)",
+     [](auto& v, auto& to) { to.Limits().set_body_memory_bytes(v.Bytes()); }},
+    {"prompt-memory-bytes", "SIZE",
+     "For the prompts and settings of all requests that run or wait (default: 1G)",
+     [](auto& v, auto& to) { to.Limits().set_prompt_memory_bytes(v.Bytes()); }},
+    {"reply-memory-bytes", "SIZE", "For all replies that clients have yet to read (default: 1G)",
+     [](auto& v, auto& to) { to.Limits().set_reply_memory_bytes(v.Bytes()); }},
     {"max-connections", "N", "Most open connections (default: 16384)",
      [](auto& v, auto& to) { to.Limits().set_max_connections(v.Int(1)); }},
     {"max-queued-requests", "N", "Most answers that wait beyond --max-num-seqs (default: 16384)",

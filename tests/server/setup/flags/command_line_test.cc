@@ -44,6 +44,19 @@ BOOST_AUTO_TEST_CASE(EveryFlagReachesItsField) {
   BOOST_TEST(Resolve("serve m --hf-token t").hub_token == "t");
 }
 
+BOOST_AUTO_TEST_CASE(FlagsSayHowClientsShareTheServer) {
+  CheckFlags(
+      "--scheduling-policy priority --forbid-fixed-drafts --body-memory-bytes 64M "
+      "--prompt-memory-bytes 8G --reply-memory-bytes 2.5g",
+      "server { scheduling_policy: PRIORITY forbid_fixed_drafts: true limits { "
+      "  body_memory_bytes: 67108864 prompt_memory_bytes: 8589934592 "
+      "  reply_memory_bytes: 2500000000 } }");
+  CheckConfig("generate m --scheduling-policy fcfs", "model { path: 'm' } server {}");
+  CheckRefusals({{"serve m --scheduling-policy lifo", "must be fcfs or priority"},
+                 {"serve m --reply-memory-bytes 0", "--reply-memory-bytes must be a number of"},
+                 {"serve m --max-num-queued-tokens 9", "--prompt-memory-bytes limits"}});
+}
+
 BOOST_AUTO_TEST_CASE(FlagsAloneMeanServe) {
   BOOST_TEST((Parse("--model m --port 1").command == Command::kServe));
   BOOST_TEST((Parse("--config c.yaml").command == Command::kServe));
