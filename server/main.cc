@@ -1,4 +1,3 @@
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 
 #include "outrider/error.h"
 #include "runtime/checkpoint/json_file.h"
+#include "runtime/log/log.h"
 #include "runtime/parallel/job.h"
 #include "server/commands/commands.h"
 #include "server/commands/plan/report.h"
@@ -20,10 +20,19 @@
 namespace outrider {
 namespace {
 
-// Standard output is for answers.
-void LogToStandardError() {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("outrider"));
-  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+spdlog::level::level_enum LevelFor(const Config& config) {
+  switch (config.log_level()) {
+    case Config::DEBUG:
+      return spdlog::level::debug;
+    case Config::WARNING:
+      return spdlog::level::warn;
+    case Config::ERROR:
+      return spdlog::level::err;
+    case Config::CRITICAL:
+      return spdlog::level::critical;
+    default:
+      return spdlog::level::info;
+  }
 }
 
 int Print(const std::string& text) {
@@ -56,13 +65,15 @@ std::unique_ptr<Job> StartRanks(const Config& config, const PluginRegistry& plug
 int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
   if (command_line.command == Command::kHelp) return Print(HelpText(command_line.flag_set));
   if (command_line.command == Command::kVersion) return Print("outrider " OUTRIDER_VERSION "\n");
-  LogToStandardError();
+  StartLog();
   if (command_line.command == Command::kBench) {
     return Bench(ResolveBenchOptions(command_line)) ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   PluginRegistry plugins = LoadShippedPlugins();
   const Settings settings = ResolveSettings(command_line, plugins, [&](Settings& given) {
+    spdlog::set_level(LevelFor(given.config));
     if (command_line.command == Command::kPlugins || given.print_config) return;
+    if (command_line.command == Command::kServe) DetachLog();
     ExportHubToken(given);
     ServeTargetOfHead(given.config);
   });
@@ -96,7 +107,7 @@ int main(int argc, char** argv) {
     std::string message = error.what();
     std::ranges::replace(message, '\n', ' ');
     // In one write, since ranks share the stream.
-    std::cerr << "outrider: " + message + '\n';
+    outrider::WriteToLog("outrider: " + message + '\n');
     if (job) job->Abandon(message);
     return EXIT_FAILURE;
   }

@@ -2,4 +2,4 @@ outrider_add_library(outrider_hub
   SOURCES
     content_hash.cc http_client.cc hub.cc hub_cache.cc hub_repository.cc hub_settings.cc
     progress_bar.cc
-  LINK outrider_checkpoint CURL::libcurl OpenSSL::Crypto spdlog::spdlog)
+  LINK outrider_checkpoint outrider_log CURL::libcurl OpenSSL::Crypto spdlog::spdlog)

@@ -11,6 +11,7 @@
 
 #include "outrider/error.h"
 #include "runtime/checkpoint/files.h"
+#include "runtime/log/long_task.h"
 
 namespace outrider {
 namespace {
@@ -31,9 +32,11 @@ std::string HashFile(const std::filesystem::path& path, const EVP_MD* kind,
   CheckOpenSsl(EVP_DigestInit_ex(hash.get(), kind, nullptr));
   CheckOpenSsl(EVP_DigestUpdate(hash.get(), prefix.data(), prefix.size()));
   std::vector<char> piece(1 << 20);
+  LongTask task("Checking the download", file.Size(), "bytes");
   while (const ssize_t size = read(file.Descriptor(), piece.data(), piece.size())) {
     if (size < 0) file.Fail("read");
     CheckOpenSsl(EVP_DigestUpdate(hash.get(), piece.data(), size));
+    task.Advance(size);
   }
   std::vector<unsigned char> digest(EVP_MD_get_size(kind));
   CheckOpenSsl(EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr));

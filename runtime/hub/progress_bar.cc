@@ -1,16 +1,17 @@
 #include "runtime/hub/progress_bar.h"
 
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
+
+#include "runtime/log/log.h"
 
 namespace outrider {
 namespace {
 
 constexpr std::chrono::milliseconds kRedrawInterval{100};
-constexpr std::chrono::milliseconds kLineInterval{5000};
 // These keep a bar within 80 columns: one that wraps cannot be redrawn.
 constexpr int kLabelWidth = 28;
 constexpr int kBarWidth = 10;
@@ -30,18 +31,18 @@ ProgressBar::ProgressBar(std::string label, uint64_t done, uint64_t total, std::
       first_(done),
       done_(done),
       total_(total),
-      on_terminal_(isatty(STDERR_FILENO) != 0) {
+      on_terminal_(isatty(STDERR_FILENO) != 0 && spdlog::should_log(spdlog::level::info)) {
   if (on_terminal_) Draw();
 }
 
 ProgressBar::~ProgressBar() {
   Draw();
-  if (on_terminal_) std::fputc('\n', stderr);
+  if (on_terminal_) WriteToLog("\n");
 }
 
 void ProgressBar::Advance(uint64_t count) {
   done_ += count;
-  if (Clock::now() - drawn_ >= (on_terminal_ ? kRedrawInterval : kLineInterval)) Draw();
+  if (Clock::now() - drawn_ >= (on_terminal_ ? kRedrawInterval : LongTask::interval)) Draw();
 }
 
 void ProgressBar::Draw() {
@@ -52,11 +53,9 @@ void ProgressBar::Draw() {
       unit_.empty() ? fmt::format("{}% of {}, {}/s", percent, FormatBytes(total_),
                                   FormatBytes((done_ - first_) / seconds))
                     : fmt::format("{}% of {} {}, {:.0f} s", percent, total_, unit_, seconds);
-  const std::string line =
-      on_terminal_ ? fmt::format("\r{0:<{1}.{1}} [{2:<{3}}] {4}\x1b[K", label_, kLabelWidth,
-                                 std::string(percent * kBarWidth / 100, '#'), kBarWidth, figures)
-                   : fmt::format("{}: {}\n", label_, figures);
-  std::fputs(line.c_str(), stderr);
+  if (!on_terminal_) return spdlog::info("{}: {}", label_, figures);
+  WriteToLog(fmt::format("\r{0:<{1}.{1}} [{2:<{3}}] {4}\x1b[K", label_, kLabelWidth,
+                         std::string(percent * kBarWidth / 100, '#'), kBarWidth, figures));
 }
 
 }  // namespace outrider

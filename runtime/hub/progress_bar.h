@@ -5,13 +5,15 @@
 #include <string>
 #include <utility>
 
+#include "runtime/log/long_task.h"
+
 namespace outrider {
 
 // Such as "269.1 MB".
 std::string FormatBytes(double bytes);
 
-// Progress on stderr: a bar that is redrawn on a terminal, and else a plain line now
-// and then. Destruction shows where it stopped, and ends the line.
+// Progress in the log, at level info: a bar that is redrawn on a terminal, and else a line now and
+// then. Destruction shows where it stopped, and ends the line.
 class ProgressBar {
  public:
   // It counts bytes, unless a `unit` is given, such as "requests".
@@ -34,6 +36,7 @@ class ProgressBar {
   uint64_t done_;
   uint64_t total_;
   bool on_terminal_;
+  TaskNesting nesting_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point drawn_ = started_;
 };

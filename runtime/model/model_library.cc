@@ -14,6 +14,7 @@
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/vocabulary_file.h"
 #include "runtime/checkpoint/weights.h"
+#include "runtime/log/long_task.h"
 #include "runtime/model/dense_loader.h"
 #include "runtime/model/module_owner.h"
 #include "runtime/model/spread_model.h"
@@ -77,7 +78,10 @@ class ModelLibrary::Source final : public ModelSource {
       }
       model = LoadShard(device, nullptr, options).model;
     }
-    if (device.Kind() != DeviceKind::kCpu) WarmUp(*model, device, options.limits);
+    if (device.Kind() != DeviceKind::kCpu) {
+      const LongTask task("Warming up " + Name());
+      WarmUp(*model, device, options.limits);
+    }
     return model;
   }
 
@@ -97,8 +101,8 @@ class ModelLibrary::Source final : public ModelSource {
           Name());
     }
     auto loader = MatrixLoader(device, shard.AllStacks(), use, shape.stored_type);
-    auto model =
-        LoadTransformer({device, shard, *checkpoint, std::move(loader), exchange}, options);
+    auto model = LoadTransformer(
+        {device, shard, *checkpoint, std::move(loader), exchange, LoadTask(shard)}, options);
     unread_by_model_ = read.Unread(stored->Names());
     return {std::move(model), exchange != nullptr ? Fingerprint(*stored) : ""};
   }
@@ -135,6 +139,12 @@ class ModelLibrary::Source final : public ModelSource {
            config_.revision() == library_.target_.revision();
   }
   bool IsDummy() const { return config_.load_format() == ModelConfig::DUMMY; }
+
+  std::string LoadTask(const Shard& shard) const {
+    const bool quantizes = config_.has_quantizer() && stored_format_.empty();
+    return fmt::format("{} {}{}", quantizes ? "Quantizing" : "Loading", Name(),
+                       shard.ranks > 1 ? fmt::format(" on rank {}", shard.rank) : "");
+  }
 
   std::unique_ptr<Checkpoint> Tensors() const {
     if (IsDummy()) return MakeDummyCheckpoint(ReadStoredType(folder_, overrides_), /*seed=*/0);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
@@ -21,6 +22,8 @@ struct TransformerParts {
   std::unique_ptr<Quantizer> layer_loader;
   // Null for one rank. It must outlive the model.
   Exchange* exchange = nullptr;
+  // What the log calls the load, if it takes long.
+  std::string task;
 };
 
 // Loads a shard of a Llama-style decoder, with no help from other ranks. Throws Error.

@@ -6,6 +6,7 @@
 #include "outrider/error.h"
 #include "outrider/operations.h"
 #include "runtime/float_formats.h"
+#include "runtime/log/long_task.h"
 #include "runtime/model/dense_loader.h"
 
 namespace outrider {
@@ -14,12 +15,13 @@ namespace {
 class WeightReader {
  public:
   WeightReader(Device& device, const Shard& shard, const Checkpoint& checkpoint,
-               Quantizer& matrices, const PassLimits& limits)
+               Quantizer& matrices, const PassLimits& limits, LongTask& progress)
       : ops_(device.Ops()),
         shard_(shard),
         shape_(shard.whole),
         checkpoint_(checkpoint),
         matrices_(matrices),
+        progress_(progress),
         head_use_{device.RowBucket(limits.logit_rows), true} {}
 
   DeviceArray<float> Norm(const std::string& module, int size) const {
@@ -28,7 +30,9 @@ class WeightReader {
   }
 
   std::unique_ptr<DenseLinear> TokenTable(const WeightStack& stack) const {
-    return DenseLoader(ops_, head_use_).LoadDense({checkpoint_, stack});
+    auto table = DenseLoader(ops_, head_use_).LoadDense({checkpoint_, stack});
+    progress_.Advance(1);
+    return table;
   }
 
   LayerWeights Layer(int index) const {
@@ -60,6 +64,7 @@ class WeightReader {
  private:
   Projection Project(const WeightStack& stack, bool has_bias) const {
     Projection projection = {matrices_.Load({checkpoint_, stack})};
+    progress_.Advance(std::ssize(stack.modules));
     if (has_bias) {
       std::vector<StoredTensor> parts;
       parts.reserve(stack.modules.size());
@@ -82,18 +87,28 @@ class WeightReader {
   const ModelShape& shape_;
   const Checkpoint& checkpoint_;
   Quantizer& matrices_;
+  LongTask& progress_;
   LinearUse head_use_;
 };
+
+bool HasOwnHead(const Shard& shard) { return !shard.whole.tied_embedding || shard.ranks > 1; }
+
+int64_t CountMatrices(const Shard& shard) {
+  int64_t count = (shard.rank == 0 ? 1 : 0) + (HasOwnHead(shard) ? 1 : 0);
+  for (const WeightStack& stack : shard.AllStacks()) count += std::ssize(stack.modules);
+  return count;
+}
 
 }  // namespace
 
 TransformerWeights::TransformerWeights(Device& device, const Shard& shard,
                                        const Checkpoint& checkpoint,
                                        std::unique_ptr<Quantizer> layer_loader,
-                                       const PassLimits& limits)
+                                       const PassLimits& limits, const std::string& task)
     : loader(std::move(layer_loader)) {
   const ModelShape& shape = shard.whole;
-  const WeightReader reader(device, shard, checkpoint, *loader, limits);
+  LongTask progress(task, CountMatrices(shard), "matrices");
+  const WeightReader reader(device, shard, checkpoint, *loader, limits, progress);
   // A tied checkpoint may keep its one table under either name.
   const bool only_head = shape.tied_embedding && !checkpoint.Has("model.embed_tokens.weight") &&
                          checkpoint.Has("lm_head.weight");
@@ -102,7 +117,7 @@ TransformerWeights::TransformerWeights(Device& device, const Shard& shard,
   for (int index = 0; index < shape.Layers(); ++index) layers.push_back(reader.Layer(index));
   final_norm = reader.Norm("model.norm", shape.hidden);
   reader.RefuseBias({"lm_head", shape.vocabulary});
-  if (shape.tied_embedding && shard.ranks == 1) return;
+  if (!HasOwnHead(shard)) return;
   own_head = reader.TokenTable(shard.OutputHead(shape.tied_embedding ? table : "lm_head"));
 }
 

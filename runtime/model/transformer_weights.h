@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "outrider/checkpoint.h"
@@ -32,9 +33,10 @@ struct LayerWeights {
 
 // A shard of a Llama-style model's weights on a device, read by their Hugging Face names.
 struct TransformerWeights {
-  // Throws Error for a tensor that is missing or misshapen.
+  // Throws Error for a tensor that is missing or misshapen. A long load is logged as `task`.
   TransformerWeights(Device& device, const Shard& shard, const Checkpoint& checkpoint,
-                     std::unique_ptr<Quantizer> layer_loader, const PassLimits& limits);
+                     std::unique_ptr<Quantizer> layer_loader, const PassLimits& limits,
+                     const std::string& task);
 
   DenseLinear& OutputHead() const { return own_head ? *own_head : *embedding; }
 

@@ -7,6 +7,7 @@
 
 #include "outrider/error.h"
 #include "outrider/job.pb.h"
+#include "runtime/log/log.h"
 
 namespace outrider {
 namespace {
@@ -61,8 +62,10 @@ void Job::FailSoon(const std::string& symptom) {
 
 void Job::Abandon(const std::string& cause) {
   mutex_.lock();
+  // A launcher may kill this rank as soon as another exits.
+  FlushLog();
   Dismiss(cause);
-  std::_Exit(EXIT_FAILURE);
+  std::quick_exit(EXIT_FAILURE);
 }
 
 void Job::WatchLifelines(const std::stop_token& stop) {

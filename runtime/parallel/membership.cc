@@ -84,7 +84,7 @@ void Membership::Exit(const std::string& failure) {
     spdlog::critical("Rank {} stops: {}", placement_.rank, failure);
   }
   children_.End();
-  std::_Exit(failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE);
+  std::quick_exit(failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 }  // namespace outrider

@@ -64,7 +64,7 @@ LoopOptions Service::MakeLoopOptions(const ServerSettings& settings, const Engin
           .on_stuck = [this] {
             StopServer(TimeLeftToDrain());
             spdlog::critical("Stopped, with the engine still stalled");
-            std::_Exit(EXIT_FAILURE);
+            std::quick_exit(EXIT_FAILURE);
           }};
 }
 

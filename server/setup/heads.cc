@@ -6,6 +6,7 @@
 #include <boost/json/parse.hpp>
 
 #include "outrider/error.h"
+#include "runtime/log/long_task.h"
 #include "server/setup/flags/plugin_options.h"
 #include "server/setup/flags/speculation_flags.h"
 
@@ -71,6 +72,7 @@ void TestHeads(Assembly& assembly, const TextModel& text) {
   std::vector<int> drafts(proposers.size());
   std::vector<int> hits(proposers.size());
   Engine& engine = assembly.GetEngine();
+  const LongTask task("Testing the head");
   engine.Add(request);
   while (engine.HasWork()) {
     for (const Progress& progress : engine.Step()) {

@@ -36,7 +36,6 @@ class Server:
         self._command = [str(part) for part in (*launcher, program, "serve", *args, "--port", 0)]
 
     def __enter__(self):
-        # A file, since a pipe that nobody reads would fill and block the server.
         self._log_file = tempfile.NamedTemporaryFile(prefix="outrider-", suffix=".log")
         self.process = subprocess.Popen(
             self._command, stdin=subprocess.DEVNULL, stderr=self._log_file

@@ -7,6 +7,7 @@
 #include "core/engine/paged_allocator.h"
 #include "core/engine/random_seed.h"
 #include "outrider/operations.h"
+#include "runtime/log/long_task.h"
 #include "runtime/model/rank_group.h"
 #include "server/setup/assembly/description.h"
 #include "server/setup/assembly/engine_settings.h"
@@ -51,6 +52,7 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
   parts.allocator = chosen.allocator
                         ? chosen.allocator->Create(host)
                         : std::make_unique<PagedAllocator>(host, !config.disable_prefix_caching());
+  const LongTask task("Running trial steps");
   return std::make_unique<Engine>(std::move(parts));
 }
 
@@ -104,6 +106,7 @@ struct Assembly::Parts {
 
 Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job)
     : parts_(std::make_unique<Parts>(config, plugins)) {
+  const LongTask task("Preparing " + config.model().path());
   Parts& parts = *parts_;
   const ChosenPlugins chosen(config, plugins);
   std::vector<LoadLimit> load_limits = ChooseLoadLimits(config.engine());

@@ -45,7 +45,9 @@ ChildCommand ChildCommandFor(const Config& config, const std::filesystem::path& 
   *part.mutable_job() = config.job();
   part.set_download_dir(config.download_dir());
   part.set_hf_overrides(config.hf_overrides());
-  return {{program, "serve", "--config", "/dev/stdin"}, PrintConfig(part)};
+  // As a flag, since the environment would override a file's INFO.
+  const std::string& level = Config::LogLevel_Name(config.log_level());
+  return {{program, "serve", "--config", "/dev/stdin", "--log-level", level}, PrintConfig(part)};
 }
 
 void RunOtherRank(const Config& config, const PluginRegistry& plugins, const Placement& placement,

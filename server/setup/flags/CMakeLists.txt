@@ -10,6 +10,7 @@ outrider_add_library(outrider_flags
     flag_value.cc
     flags.cc
     known_flags.cc
+    log_flags.cc
     plugin_options.cc
     quantization_flags.cc
     resolve_settings.cc

@@ -200,6 +200,11 @@ constexpr Flag kGeneralFlags[] = {
      nullptr},
     {"print-config", "", "Print the settings as a file for --config, and stop",
      [](auto& v, auto& to) { to.settings.print_config = v.Bool(); }},
+    {"log-level", "LEVEL",
+     "debug, info, warning, error or critical (default: VLLM_LOGGING_LEVEL, or info)",
+     [](auto& v, auto& to) { to.log.level = v; }},
+    {"logging-config", "JSON", R"(The same, as {"log_level": "debug"})",
+     [](auto& v, auto& to) { to.log.logging_config = v; }},
 };
 
 constexpr Flag kModelFlags[] = {

@@ -7,6 +7,7 @@
 #include "server/setup/flags/dependent_flags.h"
 #include "server/setup/flags/flag_value.h"
 #include "server/setup/flags/known_flags.h"
+#include "server/setup/flags/log_flags.h"
 #include "server/setup/flags/quantization_flags.h"
 #include "server/setup/flags/settings.h"
 #include "server/setup/flags/speculation_flags.h"
@@ -24,6 +25,7 @@ struct FlagTargets {
 
   Settings settings;
   DependentFlags dependent;
+  LogFlags log;
   QuantizationFlags quantization;
   SpeculationFlags speculation;
 };

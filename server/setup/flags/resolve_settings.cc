@@ -151,6 +151,7 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
   for (const GivenFlag& given : flags) Apply(given, command_line.command, targets);
   targets.dependent.ApplyTo(settings.config, settings.notes);
+  targets.log.ApplyTo(settings.config, settings.notes);
   targets.quantization.ApplyTo(targets.Model());
   if (settle_model) settle_model(settings);
   targets.speculation.ApplyTo(settings.config, settings.notes);

@@ -129,9 +129,10 @@ namespace xgrammar {
   throw outrider::Error(message);
 }
 
-void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/,
-                    const std::string& message) {
-  if (outrider::first_warning == nullptr) return spdlog::debug("XGrammar: {}", message);
+void LogMessageImpl(const std::string& file, int line, int /*level*/, const std::string& message) {
+  // Only the place, since the message may quote a grammar or an answer.
+  if (outrider::first_warning == nullptr)
+    return spdlog::debug("XGrammar warns at {}:{}", file, line);
   if (!*outrider::first_warning) *outrider::first_warning = message;
 }
 

@@ -19,11 +19,12 @@ inline PluginRegistry& ShippedPlugins() {
   return plugins;
 }
 
-// Keeps a developer's own keys out of the results.
+// Keeps a developer's own keys and log level out of the results.
 struct NoKeysInEnvironment {
   NoKeysInEnvironment() {
     unsetenv("OUTRIDER_API_KEY");
     unsetenv("VLLM_API_KEY");
+    unsetenv("VLLM_LOGGING_LEVEL");
   }
 };
 
