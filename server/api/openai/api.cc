@@ -195,14 +195,14 @@ void Api::CompileAndThen(const std::shared_ptr<CompletionRequest>& completion,
     try {
       if (failure) std::rethrow_exception(failure);
       for (Request& choice : completion->choices) choice.constraint = constraint;
+    } catch (const GrammarsBusy& busy) {
+      ending = [this, reply, error = ApiError(503, busy.what())] { SendError(error, *reply); };
     } catch (const std::exception&) {
       ending = [this, reply, error = CurrentError()] { SendError(error, *reply); };
     }
     reply->Post([this, reply, ending] { End(ending, *reply); });
   };
-  if (!grammars_.Submit(std::move(*completion->grammar), done)) {
-    throw ApiError(503, "too many new grammars are waiting to be compiled");
-  }
+  grammars_.Submit(std::move(*completion->grammar), {}, done);
 }
 
 Api::Ending Api::Tokens(const Call& call) {

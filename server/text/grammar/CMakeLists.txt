@@ -4,11 +4,17 @@ outrider_add_library(outrider_grammar
   SOURCES
     automaton.cc
     character_set.cc
+    checkpoint.cc
     compile_queue.cc
     grammar_builder.cc
+    grammar_cache.cc
     grammar_compiler.cc
+    matcher.cc
+    network.cc
+    network_builder.cc
     pattern_parser.cc
     patterns.cc
+    recognizer.cc
     rules.cc
     schema_choices.cc
     schema_conditions.cc
@@ -19,5 +25,6 @@ outrider_add_library(outrider_grammar
     schema_sets.cc
     schema_strings.cc
     schema_values.cc
-    xgrammar_constraint.cc
-  LINK outrider_tokenizer xgrammar Boost::json PkgConfig::Utf8proc spdlog::spdlog)
+    token_tries.cc
+  LINK outrider_tokenizer Boost::json PkgConfig::Utf8proc spdlog::spdlog)
+target_link_libraries(outrider_grammar PRIVATE xgrammar)

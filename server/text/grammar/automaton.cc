@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "server/text/grammar/checkpoint.h"
 #include "server/text/tokenizer/utf8.h"
 
 namespace outrider::schema {
@@ -129,7 +130,8 @@ Automaton WithEqualStatesJoined(const Automaton& automaton, Effort& effort) {
 }
 
 // Nothing if it grows too large.
-std::optional<Automaton> Deterministic(const Automaton& automaton, Effort& effort) {
+std::optional<Automaton> Deterministic(const Automaton& automaton, Effort& effort,
+                                       const Prune& prune) {
   size_t most_steps = kSpareSubsetSteps;
   for (const Automaton::State& state : automaton.states) most_steps += 16 * state.edges.size();
   Automaton result;
@@ -160,6 +162,7 @@ std::optional<Automaton> Deterministic(const Automaton& automaton, Effort& effor
     for (size_t cut = 0; cut < cuts.size(); ++cut) {
       if (targets[cut].empty()) continue;
       SortUnique(targets[cut]);
+      if (prune) prune(targets[cut]);
       const auto [entry, is_new] = indices.try_emplace(std::move(targets[cut]), subsets.size());
       if (is_new) subsets.push_back(&entry->first);
       state.edges.push_back({entry->second, cuts[cut], cuts[cut + 1] - 1});
@@ -171,14 +174,9 @@ std::optional<Automaton> Deterministic(const Automaton& automaton, Effort& effor
 }  // namespace
 
 void Effort::Spend(size_t steps) {
+  Checkpoint(steps);
   steps_ -= static_cast<int64_t>(steps);
   if (steps_ < 0) throw Unenforceable("it takes too much work: use smaller counts");
-}
-
-bool Automaton::State::IsWide() const {
-  size_t characters = 0;
-  for (const Edge& edge : edges) characters += edge.last - edge.first + 1;
-  return characters > kNarrowCharacters;
 }
 
 int Automaton::AddState(bool accepts) {
@@ -241,19 +239,15 @@ std::optional<std::vector<int>> Automaton::MostDepths() const {
   return depths;
 }
 
-Automaton Simplified(Automaton automaton, Effort& effort) {
+Automaton Simplified(Automaton automaton, Effort& effort, const Prune& prune) {
+  // Pruning knows the states by their present numbers.
+  std::optional<Automaton> other = prune ? Deterministic(automaton, effort, prune) : std::nullopt;
   automaton = WithEqualStatesJoined(WithoutDeadEnds(automaton), effort);
   if (automaton.IsEmpty()) return automaton;
-  std::optional<Automaton> other = Deterministic(automaton, effort);
+  other = other ? WithoutDeadEnds(*other) : Deterministic(automaton, effort, {});
   if (!other) return automaton;
   other = WithEqualStatesJoined(*other, effort);
-  const auto wide = [](const Automaton& one) {
-    return std::ranges::count_if(one.states, &Automaton::State::IsWide);
-  };
-  if (other->Size() > 2 * automaton.Size() + kSpareStates ||
-      wide(*other) > wide(automaton) + kSpareStates) {
-    return automaton;
-  }
+  if (other->Size() > 2 * automaton.Size() + kSpareStates) return automaton;
   return std::move(*other);
 }
 
@@ -289,7 +283,7 @@ Automaton Intersection(const Automaton& left, const Automaton& right, Effort& ef
 
 Automaton Difference(const Automaton& left, const Automaton& right, Effort& effort) {
   if (right.IsEmpty()) return left;
-  std::optional<Automaton> rest = Deterministic(right, effort);
+  std::optional<Automaton> rest = Deterministic(right, effort, {});
   if (!rest) throw Unenforceable("what it must not match is too intricate: use smaller counts");
   const int astray = rest->Size();
   rest->states.emplace_back();

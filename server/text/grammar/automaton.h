@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,7 +21,7 @@ class Unenforceable : public Error {
 };
 
 // What is left of the work that one request's automata may take. Whatever takes one throws
-// Unenforceable when it runs out, or when an automaton grows too large.
+// Unenforceable when it runs out, or when an automaton grows too large. Spending is a checkpoint.
 class Effort {
  public:
   void Spend(size_t steps);
@@ -39,9 +40,6 @@ struct Automaton {
     char32_t last;
   };
   struct State {
-    // Whether it allows so many characters that most tokens must be tried there.
-    bool IsWide() const;
-
     std::vector<Edge> edges;
     bool accepts = false;
   };
@@ -62,9 +60,12 @@ struct Automaton {
   std::vector<State> states;
 };
 
+// Takes states out of a sorted set, where those that stay accept all that they do.
+using Prune = std::function<void(std::vector<int>&)>;
+
 // Every state of the result is on the way to an accepting one, and its edges are in order. It is
 // the least deterministic automaton, unless that would be much larger.
-Automaton Simplified(Automaton automaton, Effort& effort);
+Automaton Simplified(Automaton automaton, Effort& effort, const Prune& prune = {});
 
 // These results are simplified too.
 Automaton Intersection(const Automaton& left, const Automaton& right, Effort& effort);

@@ -44,6 +44,8 @@ const UnicodeTables& Unicode() {
 
 }  // namespace
 
+void PrepareUnicode() { Unicode(); }
+
 CharacterSet::CharacterSet(std::vector<Range> ranges) {
   std::ranges::sort(ranges, {}, &Range::first);
   for (const Range& part : {Range{0, kBeforeSurrogates}, Range{kAfterSurrogates, kLastCharacter}}) {

@@ -40,4 +40,7 @@ class CharacterSet {
   std::vector<Range> ranges_;
 };
 
+// Makes the tables of categories and cases now, and not at their first use.
+void PrepareUnicode();
+
 }  // namespace outrider::schema

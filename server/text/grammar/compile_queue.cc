@@ -4,16 +4,17 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <boost/json/serialize.hpp>
+#include <ctime>
 
 namespace outrider {
 namespace {
 
 namespace json = boost::json;
 
-constexpr int kNiceness = 10;
-
-// Has all of the spec, since an error that is shared names its fields too.
+// Has all of the spec but its tenant, since an error that is shared names its fields too.
 std::string KeyOf(const GrammarSpec& spec) {
   std::string key = fmt::format("{} {} {} {} {} ", static_cast<int>(spec.thinking),
                                 static_cast<int>(spec.call_form), spec.several_calls,
@@ -27,82 +28,180 @@ std::string KeyOf(const GrammarSpec& spec) {
   return key;
 }
 
+std::chrono::nanoseconds CpuTimeOfThread() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 }  // namespace
 
+struct CompileQueue::Job {
+  std::string key;
+  GrammarSpec spec;
+  // Later ones have higher numbers.
+  uint64_t number = 0;
+  size_t lane = 0;
+  Askers askers;
+  std::atomic<bool> removed = false;
+};
+
 CompileQueue::CompileQueue(Compile compile, CompileLimits limits)
-    : compile_(std::move(compile)), limits_(limits) {}
+    : compile_(std::move(compile)), limits_(limits), cache_(limits.cache_bytes) {}
 
 CompileQueue::~CompileQueue() {
+  Askers dropped;
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
+    while (!unfinished_.empty())
+      dropped.splice(dropped.end(), Remove(*unfinished_.begin()->second));
   }
-  wake_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  for (Lane& lane : lanes_) {
+    lane.wake.notify_all();
+    for (std::thread& thread : lane.threads) thread.join();
+  }
 }
 
-bool CompileQueue::Submit(GrammarSpec spec, Done done) {
+void CompileQueue::Submit(GrammarSpec spec, std::stop_token abandoned, Done done) {
   std::string key = KeyOf(spec);
   if (key.size() > kMaxGrammarBytes) {
-    throw GrammarError(spec.HasContent() ? spec.content_field : "tools",
+    throw GrammarError(spec.MainField(),
                        fmt::format("a grammar may have at most {} bytes", kMaxGrammarBytes));
   }
+  key.insert(0, fmt::format("{} {}", spec.tenant.size(), spec.tenant));
+  Askers newcomer;
+  Askers refused;
+  Asker& asker = newcomer.emplace_back();
+  asker.done = std::move(done);
+  asker.on_leaving.emplace(abandoned, [this, &asker] { Leave(asker); });
+
   std::unique_lock lock(mutex_);
-  if (const auto found = index_.find(key); found != index_.end()) {
-    cache_.splice(cache_.begin(), cache_, found->second);
-    std::shared_ptr<const Constraint> constraint = cache_.front().grammar.constraint;
+  if (abandoned.stop_requested()) return;
+  if (std::shared_ptr<const Constraint> constraint = cache_.Find(key)) {
     lock.unlock();
-    done(std::move(constraint), nullptr);
-    return true;
+    return asker.done(std::move(constraint), nullptr);
   }
-  if (!askers_.contains(key)) {
-    if (askers_.size() >= limits_.unfinished) return false;
-    if (threads_.size() < std::min(askers_.size() + 1, limits_.threads)) {
-      threads_.emplace_back(&CompileQueue::Work, this);
-    }
-    waiting_.emplace_back(key, std::move(spec));
-    wake_.notify_one();
+  if (const auto found = unfinished_.find(key); found != unfinished_.end()) {
+    asker.job = found->second.get();
+  } else {
+    const auto job = std::make_shared<Job>();
+    job->key = std::move(key);
+    job->spec = std::move(spec);
+    job->number = ++jobs_;
+    Enqueue(job, 0);
+    refused = MakeRoom(job->key.size());
+    unfinished_[job->key] = job;
+    unfinished_bytes_ += job->key.size();
+    asker.job = job.get();
   }
-  askers_[key].push_back(std::move(done));
-  return true;
+  asker.job->askers.splice(asker.job->askers.end(), newcomer);
+  lock.unlock();
+  for (const Asker& other : refused) {
+    other.done(nullptr, std::make_exception_ptr(GrammarsBusy(
+                            "too many slow grammars are waiting to be compiled: try again later")));
+  }
 }
 
-void CompileQueue::Work() {
-  // On Linux this is for the thread and those that it starts. Failing costs only fairness.
-  setpriority(PRIO_PROCESS, gettid(), kNiceness);
+void CompileQueue::Leave(Asker& asker) {
+  Askers gone;
+  const std::lock_guard lock(mutex_);
+  Job* const job = asker.job;
+  if (job == nullptr) return;
+  const auto is_it = [&](const Asker& other) { return &other == &asker; };
+  gone.splice(gone.end(), job->askers, std::ranges::find_if(job->askers, is_it));
+  if (job->askers.empty()) Remove(*job);
+}
+
+void CompileQueue::Enqueue(const std::shared_ptr<Job>& job, size_t lane) {
+  // Threads start at first use, so that a server with no grammars has none.
+  while (lanes_[lane].threads.size() < limits_.lanes[lane].threads) {
+    lanes_[lane].threads.emplace_back(&CompileQueue::Work, this, lane);
+  }
+  job->lane = lane;
+  // A newcomer is not to wait behind a burst. In the last lane, each is sure of its turn instead.
+  std::deque<std::shared_ptr<Job>>& waiting = lanes_[lane].waiting;
+  const bool newest_first = lane + 1 < lanes_.size();
+  const auto goes_later = [&](const auto& other) {
+    return (other->number < job->number) == newest_first;
+  };
+  waiting.insert(std::ranges::find_if(waiting, goes_later), job);
+  lanes_[lane].wake.notify_one();
+}
+
+// It may destroy the job.
+CompileQueue::Askers CompileQueue::Remove(Job& job) {
+  job.removed = true;
+  Askers askers = std::move(job.askers);
+  for (Asker& asker : askers) asker.job = nullptr;
+  unfinished_bytes_ -= job.key.size();
+  std::erase_if(lanes_[job.lane].waiting, [&](const auto& other) { return other.get() == &job; });
+  unfinished_.erase(unfinished_.find(job.key));
+  return askers;
+}
+
+CompileQueue::Askers CompileQueue::MakeRoom(size_t bytes) {
+  const auto cost = [](const auto& entry) {
+    return std::pair(entry.second->lane, entry.first.size());
+  };
+  Askers refused;
+  while (!unfinished_.empty() && (unfinished_.size() >= limits_.unfinished ||
+                                  unfinished_bytes_ + bytes > limits_.unfinished_bytes)) {
+    refused.splice(refused.end(), Remove(*std::ranges::max_element(unfinished_, {}, cost)->second));
+  }
+  return refused;
+}
+
+void CompileQueue::Work(size_t lane) {
+  // On Linux this is for the thread alone. Failing costs only fairness.
+  setpriority(PRIO_PROCESS, gettid(), limits_.lanes[lane].niceness);
+  std::deque<std::shared_ptr<Job>>& waiting = lanes_[lane].waiting;
   while (true) {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
+    lanes_[lane].wake.wait(lock, [&] { return stopping_ || !waiting.empty(); });
     if (stopping_) return;
-    auto [key, spec] = std::move(waiting_.front());
-    waiting_.pop_front();
+    const std::shared_ptr<Job> job = std::move(waiting.front());
+    waiting.pop_front();
     lock.unlock();
-
-    CompiledGrammar grammar;
-    std::exception_ptr error;
-    try {
-      grammar = compile_(spec);
-    } catch (const std::exception&) {
-      error = std::current_exception();
-    }
-
-    lock.lock();
-    const std::vector<Done> askers = std::move(askers_.extract(key).mapped());
-    if (!error) Keep(std::move(key), grammar);
-    lock.unlock();
-    for (const Done& done : askers) done(grammar.constraint, error);
+    Attempt(job, lane);
   }
 }
 
-void CompileQueue::Keep(std::string key, CompiledGrammar grammar) {
-  cached_bytes_ += grammar.bytes += key.size();
-  cache_.push_front({std::move(key), std::move(grammar)});
-  index_[cache_.front().key] = cache_.begin();
-  while (cached_bytes_ > limits_.cache_bytes) {
-    cached_bytes_ -= cache_.back().grammar.bytes;
-    index_.erase(cache_.back().key);
-    cache_.pop_back();
+void CompileQueue::Attempt(const std::shared_ptr<Job>& job, size_t lane) {
+  const std::chrono::milliseconds cpu_time = limits_.lanes[lane].cpu_time;
+  const auto deadline = CpuTimeOfThread() + cpu_time;
+  bool late = false;
+  CompiledGrammar grammar;
+  std::exception_ptr error;
+  try {
+    grammar = compile_(job->spec, [&] {
+      late = CpuTimeOfThread() > deadline;
+      return late || job->removed;
+    });
+  } catch (const std::exception&) {
+    error = std::current_exception();
   }
+
+  Askers askers;
+  std::unique_lock lock(mutex_);
+  if (job->removed) return;
+  try {
+    if (late && lane + 1 < lanes_.size()) return Enqueue(job, lane + 1);
+    if (late) {
+      throw GrammarError(job->spec.MainField(),
+                         fmt::format("it takes more than {} seconds to compile",
+                                     std::chrono::duration<double>(cpu_time).count()));
+    }
+    if (!error && !cache_.Add(job->key, grammar)) {
+      throw GrammarsBusy(
+          "the grammars of other requests leave no room for this one: try again later");
+    }
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  askers = Remove(*job);
+  lock.unlock();
+  for (const Asker& asker : askers) asker.done(error ? nullptr : grammar.constraint, error);
 }
 
 }  // namespace outrider

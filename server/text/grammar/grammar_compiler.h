@@ -8,11 +8,11 @@
 #include "server/text/grammar/grammar_spec.h"
 #include "server/text/tokenizer/tokenizer.h"
 
-namespace xgrammar {
-class GrammarCompiler;
-}
-
 namespace outrider {
+
+namespace grammar {
+class TokenTries;
+}
 
 struct CompiledGrammar {
   std::shared_ptr<const Constraint> constraint;
@@ -26,18 +26,16 @@ class GrammarCompiler {
   // An answer ends with one of `end_tokens`. `vocabulary` is the width of the model's logits.
   GrammarCompiler(Tokenizer tokenizer, int vocabulary, std::vector<TokenId> end_tokens);
 
-  // It may take seconds. Throws GrammarError.
-  CompiledGrammar Compile(const GrammarSpec& spec);
+  // The largest grammars take seconds. Throws GrammarError, also if it gives up.
+  CompiledGrammar Compile(const GrammarSpec& spec, const GiveUp& give_up = [] { return false; });
 
  private:
-  void ReadVocabulary();
-
   const Tokenizer tokenizer_;
   const int vocabulary_;
   const std::vector<TokenId> end_tokens_;
   // Made at first use, so that a server with no grammars does not pay for it.
   std::once_flag prepared_;
-  std::shared_ptr<xgrammar::GrammarCompiler> compiler_;
+  std::shared_ptr<const grammar::TokenTries> tokens_;
 };
 
 }  // namespace outrider

@@ -22,16 +22,20 @@ inline constexpr size_t kMaxEnumValues = 4096;
 inline constexpr size_t kMaxRegexBytes = 2048;
 // Of a property's name, a choice, or an enum's value as JSON.
 inline constexpr size_t kMaxLiteralBytes = 4096;
-// Of the automata for strings, numbers and sets. A state is wide if it allows more than
-// kNarrowCharacters.
+// Of the automata for strings, numbers and sets.
 inline constexpr int64_t kMaxStates = 32768;
-inline constexpr int64_t kMaxWideStates = 4608;
-inline constexpr size_t kNarrowCharacters = 32;
 inline constexpr int64_t kMaxAutomatonSteps = 64 << 20;
 // For the least size of an array or an object.
 inline constexpr int64_t kMaxLeastCount = 4096;
 // Bytes that are copied and values that are compared while schemas are merged.
 inline constexpr int64_t kMaxSchemaWork = 32 << 20;
+
+// These bound the memory to compile: a grammar's rules as text, and its states over bytes.
+inline constexpr size_t kMaxRuleBytes = 16 << 20;
+inline constexpr size_t kMaxByteStates = 2 << 20;
+inline constexpr char kTooLargeWrittenOut[] =
+    "it is too large with its counts written out: use smaller ones, or required in place of "
+    "minProperties and maxProperties";
 
 // A JSON schema, and the request's field that it came from.
 struct SchemaSource {
@@ -49,6 +53,8 @@ struct ToolSchema {
 // What an answer may be: any thinking, and then either its content or calls of `tools`.
 struct GrammarSpec {
   bool HasContent() const { return json || regex || !choices.empty(); }
+  // The field to blame for the grammar as a whole.
+  std::string MainField() const { return HasContent() ? content_field : "tools"; }
 
   // At most one of these three.
   std::optional<boost::json::value> json;
@@ -64,6 +70,9 @@ struct GrammarSpec {
   CallForm call_form = CallForm::kHermes;
   bool several_calls = false;
   Thinking thinking = Thinking::kNone;
+
+  // Tenants share no compiled grammar, so that none can time another's.
+  std::string tenant;
 };
 
 // A grammar that cannot be enforced. Its message begins with the field, and is fit for the client.

@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
+#include <tuple>
 #include <utility>
 
 namespace outrider::schema {
@@ -31,8 +34,11 @@ class PatternCompiler {
     tells_sides_ = expression.Holds(kWordBoundary);
     const int first = Write(expression, Add({}));
     visits_.resize(steps_.size());
+    family_visits_.resize(steps_.size());
     for (int state = StateAt(first, kNoCharacter); state < result_.Size(); ++state) Follow(state);
-    return Simplified(std::move(result_), effort_);
+    const bool counts = std::ranges::any_of(steps_, [](auto& step) { return !step.spare.empty(); });
+    return Simplified(std::move(result_), effort_,
+                      counts ? std::bind_front(&PatternCompiler::DropCovered, this) : Prune());
   }
 
  private:
@@ -43,9 +49,14 @@ class PatternCompiler {
     // A character or an assertion. Null for a fork.
     const Expression* test = nullptr;
     std::vector<int> next;
+    // The copies that counted repeats make of one step share this, once they have their least.
+    int family = 0;
+    // For each such repeat around it, how many more rounds may follow.
+    std::vector<int> spare;
   };
   struct Visit {
     int state = -1;
+    int step = 0;
     Sides sides = 0;
   };
 
@@ -54,6 +65,7 @@ class PatternCompiler {
       throw Unenforceable("it is too long with its repeats written out: use smaller counts");
     }
     effort_.Spend(1);
+    step.family = static_cast<int>(steps_.size());
     steps_.push_back(std::move(step));
     return static_cast<int>(steps_.size()) - 1;
   }
@@ -78,11 +90,21 @@ class PatternCompiler {
       return Write(repeat.parts.front(), next);
     };
     int next = after;
-    int needed = repeat.least;
+    int needed = MatchesNothing(repeat.parts.front()) ? 0 : repeat.least;
     if (repeat.most) {
-      for (int count = needed; count < *repeat.most; ++count) {
-        next = Add({.next = {once(next), after}});
+      const int optional = *repeat.most - needed;
+      const size_t first = steps_.size();
+      const int rounds = optional + std::min(needed, 1);
+      for (int spare = 0; spare < rounds; ++spare) {
+        const size_t begin = steps_.size();
+        next = once(next);
+        if (spare < optional) next = Add({.next = {next, after}});
+        for (size_t step = begin; rounds > 1 && step < steps_.size(); ++step) {
+          steps_[step].family = steps_[first + step - begin].family;
+          steps_[step].spare.push_back(spare);
+        }
       }
+      --needed;
     } else {
       const int loop = Add({});
       const int body = once(loop);
@@ -91,6 +113,39 @@ class PatternCompiler {
     }
     for (; needed > 0; --needed) next = once(next);
     return next;
+  }
+
+  // Whether the empty text matches, wherever it is.
+  bool MatchesNothing(const Expression& expression) {
+    effort_.Spend(1);
+    const auto nothing = std::bind_front(&PatternCompiler::MatchesNothing, this);
+    if (expression.kind == kSequence) return std::ranges::all_of(expression.parts, nothing);
+    if (expression.kind == kRepeat && expression.least == 0) return true;
+    return std::ranges::any_of(expression.parts, nothing);
+  }
+
+  // Whether all that matches from the step `other` matches from `one` too. It keeps a repeat that
+  // can split a text in many ways, as (\w+\s?){1,50} can, from following them all.
+  bool Covers(int one, int other) const {
+    return steps_[one].family == steps_[other].family &&
+           std::ranges::equal(steps_[one].spare, steps_[other].spare, std::greater_equal());
+  }
+
+  void DropCovered(std::vector<int>& states) {
+    if (states.size() == 1) return;
+    const auto order = [&](int state) {
+      const auto [step, side] = places_[state];
+      return std::tuple(steps_[step].family, side, -step);
+    };
+    std::ranges::sort(states, {}, order);
+    std::vector<int> kept;
+    for (const int state : states) {
+      const bool covered = !kept.empty() && places_[kept.back()].second == places_[state].second &&
+                           Covers(places_[kept.back()].first, places_[state].first);
+      if (!covered) kept.push_back(state);
+    }
+    std::ranges::sort(kept);
+    states = std::move(kept);
   }
 
   int StateAt(int step, Side before) {
@@ -119,13 +174,16 @@ class PatternCompiler {
       auto [index, sides] = pending.back();
       pending.pop_back();
       effort_.Spend(1);
+      const Step& step = steps_[index];
+      Visit& relative = family_visits_[step.family];
+      if (relative.state == state && Covers(relative.step, index)) sides &= ~relative.sides;
       Visit& visit = visits_[index];
-      if (visit.state != state) visit = {state};
+      if (visit.state != state) visit = {state, index};
       sides &= ~visit.sides;
       visit.sides |= sides;
       if (sides == 0) continue;
+      relative = visit;
       if (index == 0 && (sides & 1 << kNoCharacter) != 0) result_.states[state].accepts = true;
-      const Step& step = steps_[index];
       if (step.test != nullptr && step.test->kind == kCharacter) {
         Read(state, step, sides);
         continue;
@@ -153,6 +211,8 @@ class PatternCompiler {
   bool tells_sides_ = false;
   std::vector<Step> steps_;
   std::vector<Visit> visits_;
+  // The latest to any step of each family.
+  std::vector<Visit> family_visits_;
   // A state is a step, and what was read before it.
   Automaton result_;
   std::vector<std::pair<int, Side>> places_;

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "core/engine/random_seed.h"
+#include "server/text/grammar/checkpoint.h"
 #include "server/text/grammar/patterns.h"
 
 namespace outrider::schema {
@@ -18,16 +19,13 @@ struct Rules::Spelling {
   bool escapes;
   // What an accepting state writes last.
   std::string_view ending;
-  // Tells the compiler what comes after that, which settles most tokens that run past it.
-  std::string_view follower;
   // Whether the matcher may count its runs, which it cannot within a length that it counts too.
   bool counts_runs = true;
 };
 
 namespace {
 
-// A most length may add this many states, which are slow to compile and quick to mask. Beyond, the
-// matcher counts characters.
+// A most length may add this many states. Beyond, the matcher counts characters.
 constexpr int kLongestChain = 64;
 // In a rule's body, until it has a name.
 constexpr std::string_view kItself = "\x01";
@@ -83,7 +81,7 @@ Moves ByTarget(const Automaton::State& state) {
   return sets;
 }
 
-// XGrammar adds states for the bytes of each range beyond ASCII.
+// The bytes of each range beyond ASCII take further states.
 int64_t CostOf(const Automaton::State& state) {
   const auto beyond_ascii = [](const Automaton::Edge& edge) { return edge.last > 0x7F; };
   return 1 + std::ranges::count_if(state.edges, beyond_ascii) / 4;
@@ -194,28 +192,25 @@ bool LimitLength(Automaton& automaton, int64_t most, Effort& effort) {
 
 }  // namespace
 
-std::string Rules::NewName(int64_t states, bool wide) {
+std::string Rules::NewName(int64_t states) {
   states_ += states;
-  wide_states_ += wide ? 1 : 0;
-  if (states_ > kMaxStates || wide_states_ > kMaxWideStates) {
+  if (states_ > kMaxStates) {
     throw Unenforceable(
-        fmt::format("a grammar may have {} states, {} of them for over {} characters: use smaller "
-                    "counts",
-                    kMaxStates, kMaxWideStates, kNarrowCharacters));
+        fmt::format("a grammar may have {} states: use smaller counts", kMaxStates));
   }
   return fmt::format("part_{}", ++names_);
 }
 
-std::string Rules::Shared(const std::string& body, int64_t states, bool wide) {
+std::string Rules::Shared(const std::string& body, int64_t states) {
   std::string& name = known_[body];
   if (name.empty()) {
-    name = NewName(states, wide);
+    name = NewName(states);
     definitions_ += fmt::format("\n{} ::= {}", name, boost::replace_all_copy(body, kItself, name));
   }
   return name;
 }
 
-std::string Rules::Add(const std::string& body) { return Shared(body, 1, false); }
+std::string Rules::Add(const std::string& body) { return Shared(body, 1); }
 
 std::string Rules::States(const Automaton& automaton, const Spelling& spelling) {
   std::vector<Moves> moves;
@@ -242,6 +237,7 @@ std::string Rules::States(const Automaton& automaton, const Spelling& spelling) 
   }
   std::vector<std::string> names(automaton.Size());
   const auto body = [&](int state) {
+    Checkpoint(16 * automaton.states[state].edges.size());
     std::vector<std::string> options;
     if (automaton.states[state].accepts) options.emplace_back(spelling.ending);
     for (const auto& [target, characters] : moves[state]) {
@@ -251,13 +247,13 @@ std::string Rules::States(const Automaton& automaton, const Spelling& spelling) 
       if (runs.contains(state)) return Counted(Loop(ways), runs[state].most) + " " + name;
       for (const std::string& way : ways) options.push_back(fmt::format("{} {}", way, name));
     }
-    return fmt::format("{} (=({}))", fmt::join(options, " | "), spelling.follower);
+    return fmt::format("{}", fmt::join(options, " | "));
   };
 
   // A state that leads to no cycle but loops is known by its body, so endings are shared.
   for (size_t next = 0; next < ready.size(); ++next) {
     const Automaton::State& state = automaton.states[ready[next]];
-    names[ready[next]] = Shared(body(ready[next]), CostOf(state), state.IsWide());
+    names[ready[next]] = Shared(body(ready[next]), CostOf(state));
     for (const int source : sources[ready[next]]) {
       if (--unnamed_targets[source] == 0) ready.push_back(source);
     }
@@ -272,7 +268,7 @@ std::string Rules::States(const Automaton& automaton, const Spelling& spelling) 
   std::string& first = known_[bodies];
   if (!first.empty()) return first;
   for (const int state : rest) {
-    names[state] = NewName(CostOf(automaton.states[state]), automaton.states[state].IsWide());
+    names[state] = NewName(CostOf(automaton.states[state]));
   }
   for (const int state : rest) {
     const std::string text = body(state);
@@ -284,7 +280,7 @@ std::string Rules::States(const Automaton& automaton, const Spelling& spelling) 
 std::string Rules::Loop(const std::vector<std::string>& ways) {
   std::string body = R"("")";
   for (const std::string& way : ways) body += fmt::format(" | {} {}", way, kItself);
-  return Shared(body, 1, true);
+  return Shared(body, 1);
 }
 
 std::string Rules::Counted(const std::string& rule, int64_t most) {
@@ -297,14 +293,11 @@ std::string Rules::Counted(const std::string& rule, int64_t most) {
 
 std::string Rules::Text(Automaton texts) {
   const std::optional<int64_t> most = FoldLastRun(texts, effort_);
-  // EBNF has no way to say that nothing follows, and hardly a token holds U+0000.
-  const std::string first = States(texts, {false, R"("")", R"([\0])"});
+  const std::string first = States(texts, {false, R"("")"});
   return most ? Counted(first, *most) : first;
 }
 
-std::string Rules::Number(const Automaton& texts) {
-  return States(texts, {false, R"("")", R"([,}\]])"});
-}
+std::string Rules::Number(const Automaton& texts) { return States(texts, {false, R"("")"}); }
 
 std::optional<std::string> Rules::String(const Automaton& contents, std::optional<int64_t> most) {
   static const Automaton writable = OfLengths(Unescaped() | CharacterSet::Of(kEscaped), 0, {});
@@ -314,9 +307,9 @@ std::optional<std::string> Rules::String(const Automaton& contents, std::optiona
     most = std::min(most.value_or(*longest), *longest);
   }
   if (!most || LimitLength(written, *most, effort_)) {
-    return Add(R"("\"" )" + States(written, {true, R"("\"")", R"([,}\]:])"}));
+    return Add(R"("\"" )" + States(written, {true, R"("\"")"}));
   }
-  const std::string first = States(written, {true, R"("")", R"("\"" [,}\]:])", false});
+  const std::string first = States(written, {true, R"("")", false});
   return Add(fmt::format(R"("\"" {} "\"")", Counted(first, *most)));
 }
 
@@ -325,6 +318,7 @@ boost::json::value Rules::Reference(std::string_view name) {
 }
 
 std::string Rules::Complete(std::string_view ebnf) const {
+  if (ebnf.size() + definitions_.size() > kMaxRuleBytes) throw Error(kTooLargeWrittenOut);
   const std::string opening = R"("\")" + Placeholder();
   constexpr std::string_view kClosing = R"(\"")";
   std::string result;

@@ -19,7 +19,7 @@ class Rules {
   Effort& GetEffort() { return effort_; }
 
   std::string Add(const std::string& body);
-  // These two take a simplified automaton that is not empty. Nothing may follow a text.
+  // These two take a simplified automaton that is not empty.
   std::string Text(Automaton texts);
   std::string Number(const Automaton& texts);
   // JSON strings of at most `most` characters. Nothing if there is none.
@@ -33,8 +33,8 @@ class Rules {
  private:
   struct Spelling;
 
-  std::string NewName(int64_t states, bool wide);
-  std::string Shared(const std::string& body, int64_t states, bool wide);
+  std::string NewName(int64_t states);
+  std::string Shared(const std::string& body, int64_t states);
   std::string States(const Automaton& automaton, const Spelling& spelling);
   std::string Loop(const std::vector<std::string>& ways);
   std::string Counted(const std::string& rule, int64_t most);
@@ -42,7 +42,6 @@ class Rules {
   Effort effort_;
   int names_ = 0;
   int64_t states_ = 0;
-  int64_t wide_states_ = 0;
   // By their bodies; and the first rules of automata with cycles, by all of theirs.
   std::map<std::string, std::string> known_;
   std::string definitions_;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 
+#include "server/text/grammar/checkpoint.h"
 #include "server/text/grammar/schema_conditions.h"
 
 namespace outrider::schema {
@@ -313,11 +314,13 @@ Types Node::ImpliedTypes() const {
 }
 
 void Budget::SpendSubschema(const Node& node) {
+  Checkpoint(64);
   if (--subschemas_ < 0)
     node.Refuse(fmt::format("there are more than {} subschemas", kMaxSubschemas));
 }
 
 void Budget::SpendWork(const Node& node, size_t work) {
+  Checkpoint(work);
   work_ -= static_cast<int64_t>(work);
   if (work_ < 0) node.Refuse("the schema is too large once its parts are combined");
 }

@@ -219,9 +219,13 @@ const StringFormat* FindFormat(std::string_view name) {
   static std::map<const Recipe*, StringFormat> prepared;
   const auto recipe = recipes.find(name);
   if (recipe == recipes.end()) return nullptr;
-  const std::scoped_lock lock(mutex);
-  if (!prepared.contains(&recipe->second)) prepared[&recipe->second] = Prepare(recipe->second);
-  return &prepared[&recipe->second];
+  std::unique_lock lock(mutex);
+  if (prepared.contains(&recipe->second)) return &prepared[&recipe->second];
+  // No grammar is to wait for a thread of lower priority.
+  lock.unlock();
+  StringFormat format = Prepare(recipe->second);
+  lock.lock();
+  return &prepared.try_emplace(&recipe->second, std::move(format)).first->second;
 }
 
 }  // namespace outrider::schema

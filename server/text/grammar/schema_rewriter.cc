@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kDefinitions = "#/$defs/";
 constexpr size_t kMaxReferenceChain = 256;
-// Other keys must differ from the listed ones, which takes a wide state for each character.
+// Other keys must differ from the listed ones, which takes a state for each character.
 constexpr size_t kLongestKeyBesideOthers = 128;
 
 json::value AnyOf(const json::array& options) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 #include <cmath>
+#include <unordered_map>
 
 #include "server/text/grammar/schema_choices.h"
 #include "server/text/grammar/schema_numbers.h"
@@ -31,6 +32,22 @@ std::string Spelled(const Node& node, const json::value& value) {
     node.Refuse("a whole number in enum or const must fit in 64 bits: write it as a string");
   }
   return value.is_double() ? fmt::format("{}", value.get_double()) : json::serialize(value);
+}
+
+// The same for values that are Equal.
+size_t HashOf(const json::value& value) {
+  if (value.is_number()) return std::hash<long double>()(Exact(value));
+  if (value.is_string()) return std::hash<std::string_view>()(value.get_string());
+  size_t hash = 1;
+  if (const json::array* items = value.if_array()) {
+    for (const json::value& item : *items) hash = 31 * hash + HashOf(item);
+  }
+  if (const json::object* members = value.if_object()) {
+    for (const auto& [key, member] : *members) {
+      hash += std::hash<std::string_view>()(key) ^ HashOf(member);
+    }
+  }
+  return hash;
 }
 
 bool CountFits(const Node& node, std::string_view least, std::string_view most, int64_t count) {
@@ -60,10 +77,13 @@ std::optional<json::array> Candidates(const Node& node) {
 std::optional<json::array> Values::All(const Node& schema) {
   const Node node = document_.Resolve(schema);
   json::array values;
+  std::unordered_map<size_t, std::vector<size_t>> by_hash;
   const auto add = [&](const json::value& value) {
-    const auto same = [&](const json::value& other) { return Equal(value, other); };
-    document_.GetBudget().SpendWork(node, 1 + values.size() / 4);
-    if (std::ranges::none_of(values, same)) values.push_back(value);
+    std::vector<size_t>& alike = by_hash[HashOf(value)];
+    document_.GetBudget().SpendWork(node, 8 + alike.size());
+    if (std::ranges::any_of(alike, [&](size_t i) { return Equal(value, values[i]); })) return;
+    alike.push_back(values.size());
+    values.push_back(value);
   };
   if (node.Has("anyOf") || node.Has("oneOf")) {
     for (const Node& branch : Branches(document_, node)) {

@@ -30,7 +30,7 @@ endif()
 
 # Its own project would add Python bindings, -Werror and link-time optimization.
 file(GLOB_RECURSE sources ${xgrammar}/cpp/*.cc)
-list(FILTER sources EXCLUDE REGEX "/tvm_ffi/")
+list(FILTER sources EXCLUDE REGEX "/tvm_ffi/|/(earley_parser|grammar_compiler|grammar_matcher).cc$")
 add_library(xgrammar STATIC ${sources})
 # It defines a name that another source does too.
 set_source_files_properties(${xgrammar}/cpp/json_schema_converter.cc
@@ -38,9 +38,9 @@ set_source_files_properties(${xgrammar}/cpp/json_schema_converter.cc
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 OUTRIDER_SOURCE_FOLDER ${xgrammar})
 # The same flags in every preset, with no sanitizer, so that ccache builds it once.
 set_target_properties(xgrammar PROPERTIES COMPILE_OPTIONS "-w;-fmacro-prefix-map=${xgrammar}/=")
-target_compile_definitions(xgrammar PRIVATE
+target_compile_definitions(xgrammar PUBLIC
   XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)
-target_include_directories(xgrammar SYSTEM
-  PUBLIC ${xgrammar}/include ${xgrammar}/3rdparty/dlpack/include
-  PRIVATE ${xgrammar}/3rdparty/picojson)
+# Its public headers cannot show a grammar's rules.
+target_include_directories(xgrammar SYSTEM PUBLIC
+  ${xgrammar} ${xgrammar}/include ${xgrammar}/3rdparty/dlpack/include ${xgrammar}/3rdparty/picojson)
 target_link_libraries(xgrammar PUBLIC Threads::Threads)

@@ -204,3 +204,10 @@ def test_calls_that_the_model_chooses_are_the_same_streamed(thinking):
         message = message_of(thinking, f"{calls} END\n" * 3, stream, **fields)
         assert [call.function.name for call in message.tool_calls] == ["a", "b"]
         assert not message.content
+
+
+@pytest.mark.parametrize("regex", [r"(\S+\s*){1,200}", "(.?){400}"])
+def test_repeats_that_can_split_a_text_in_many_ways(plain, regex):
+    free = ask(plain, "The capital of France is", max_tokens=3)
+    answer = ask(plain, "The capital of France is", max_tokens=3, guided_regex=" " + regex)
+    assert answer.text == free.text

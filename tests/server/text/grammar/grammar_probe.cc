@@ -1,9 +1,13 @@
 // For each line {"body": request, "texts": [...], "walks": N}, prints the error, or which of the
 // texts the request's grammar accepts and N answers that random tokens give under it. With
 // "closing", they are that much more eager to close things. Tokens are bytes, unless the argument
-// names a tokenizer's folder.
+// names a tokenizer's folder. With "along", a text, it reports on the mask before each of the
+// text's tokens, and with "check" it tests those masks too.
+#include <bit>
 #include <boost/json/serialize.hpp>
+#include <ctime>
 #include <iostream>
+#include <numeric>
 #include <random>
 
 #include "server/api/openai/completion_request.h"
@@ -71,6 +75,79 @@ json::value Walk(const Constraint& grammar, const Tokenizer& tokenizer,
   return nullptr;
 }
 
+double CpuMilliseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
+}
+
+// Gives up at the first ask, the second and so on, until a mask is done. Returns how often it did.
+int CheckGivingUp(ConstraintMatcher& matcher, const std::vector<uint32_t>& expected,
+                  const std::vector<TokenId>& forced) {
+  std::vector<uint32_t> mask(expected.size());
+  int failures = 0;
+  for (int patience = 0;; patience += 1 + patience / 4, ++failures) {
+    int asks = 0;
+    const GiveUp give_up = [&] { return asks++ >= patience; };
+    matcher.Forced(give_up);
+    asks = 0;
+    if (matcher.FillMask(mask, give_up)) break;
+  }
+  if (mask != expected || matcher.Forced([] { return false; }) != forced) {
+    throw std::logic_error("giving up has changed the matcher");
+  }
+  return failures;
+}
+
+void CheckEveryToken(ConstraintMatcher& matcher, const Tokenizer& tokenizer,
+                     const std::vector<uint32_t>& mask) {
+  for (TokenId token = 0; token <= EndOf(tokenizer); ++token) {
+    const bool accepted = matcher.Accept(token);
+    if (accepted) matcher.Undo();
+    if (accepted != ((mask[token / 32] >> token % 32 & 1) != 0)) {
+      throw std::logic_error("the mask and the matcher disagree on " + std::to_string(token));
+    }
+  }
+}
+
+json::object Along(const Constraint& grammar, const Tokenizer& tokenizer, std::string_view text,
+                   bool check) {
+  const auto matcher = grammar.Start();
+  const auto impatient = grammar.Start();
+  std::vector<uint32_t> mask(MaskWords(EndOf(tokenizer) + 1));
+  json::array masks;
+  std::vector<std::vector<uint32_t>> history;
+  int give_ups = 0;
+  for (const TokenId token : tokenizer.Encode(text, false)) {
+    int asks = 0;
+    const double start = CpuMilliseconds();
+    matcher->FillMask(mask, [&] { return ++asks < 0; });
+    const double filled = CpuMilliseconds();
+    if (!matcher->Accept(token)) throw Error("the text does not fit. " + matcher->Fault());
+    const double accepted = CpuMilliseconds();
+    const int allowed = std::transform_reduce(mask.begin(), mask.end(), 0, std::plus(),
+                                              [](uint32_t word) { return std::popcount(word); });
+    masks.push_back(json::object{{"allowed", allowed},
+                                 {"asks", asks},
+                                 {"ms", filled - start},
+                                 {"accept_ms", accepted - filled}});
+    if (check) {
+      matcher->Undo();
+      give_ups += CheckGivingUp(*impatient, mask, matcher->Forced([] { return false; }));
+      CheckEveryToken(*impatient, tokenizer, mask);
+      impatient->Accept(token);
+      matcher->Accept(token);
+      history.push_back(mask);
+    }
+  }
+  for (; !history.empty(); history.pop_back()) {
+    matcher->Undo();
+    matcher->FillMask(mask, [] { return false; });
+    if (mask != history.back()) throw std::logic_error("a mask differs on the way back");
+  }
+  return {{"masks", masks}, {"give_ups", give_ups}};
+}
+
 json::object Answer(const json::value& line, TextModel& model, GrammarCompiler& compiler) {
   const json::value* thinking = line.as_object().if_contains("thinking");
   model.style.thinking =
@@ -78,7 +155,16 @@ json::object Answer(const json::value& line, TextModel& model, GrammarCompiler& 
   const json::value* form = line.as_object().if_contains("form");
   model.style.call_form = CallFormNamed(form != nullptr ? form->as_string() : "hermes");
   const auto request = ReadCompletionRequest(Endpoint::kChat, Field(line.at("body")), model);
-  const auto grammar = compiler.Compile(request.grammar.value()).constraint;
+  const double start = CpuMilliseconds();
+  const auto [grammar, bytes] = compiler.Compile(request.grammar.value());
+  const double compile_ms = CpuMilliseconds() - start;
+  if (const json::value* text = line.as_object().if_contains("along")) {
+    json::object answer =
+        Along(*grammar, model.tokenizer, text->as_string(), line.as_object().contains("check"));
+    answer["compile_ms"] = compile_ms;
+    answer["bytes"] = bytes;
+    return answer;
+  }
 
   json::array accepted;
   for (const json::value& text : line.at("texts").as_array()) {
