@@ -8,6 +8,7 @@
 #include <atomic>
 #include <boost/json/serialize.hpp>
 #include <ctime>
+#include <tuple>
 
 namespace outrider {
 namespace {
@@ -141,8 +142,11 @@ CompileQueue::Askers CompileQueue::Remove(Job& job) {
 }
 
 CompileQueue::Askers CompileQueue::MakeRoom(size_t bytes) {
-  const auto cost = [](const auto& entry) {
-    return std::pair(entry.second->lane, entry.first.size());
+  // Within a lane, size counts only where bytes are short. Else the oldest goes.
+  const auto cost = [&](const auto& entry) {
+    const Job& job = *entry.second;
+    const bool by_size = unfinished_bytes_ + bytes > limits_.unfinished_bytes;
+    return std::tuple(job.lane, by_size ? job.key.size() : 0, jobs_ - job.number);
   };
   Askers refused;
   while (!unfinished_.empty() && (unfinished_.size() >= limits_.unfinished ||

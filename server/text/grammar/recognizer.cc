@@ -9,8 +9,11 @@
 namespace outrider::grammar {
 namespace {
 
-// For one byte. It bounds the work that cannot be given up.
-constexpr size_t kMaxPlaceSteps = 1 << 17;
+// They bound a matcher's memory, and the work for a byte where it cannot be given up.
+constexpr size_t kMaxPlaceItems = 8192;
+constexpr size_t kMaxPlaceSteps = 16 * kMaxPlaceItems;
+constexpr char kTooAmbiguous[] =
+    "the answer can be read in too many ways at once: make the branches of an anyOf differ sooner";
 
 // Sorting thousands of items takes long enough to need checkpoints.
 template <typename Items, typename Key = std::identity>
@@ -202,8 +205,7 @@ Recognizer::Place Recognizer::Learn(Place place, uint8_t byte) {
 void Recognizer::Spend(size_t steps) {
   Checkpoint(steps);
   steps_ += steps;
-  if (steps_ <= kMaxPlaceSteps) return;
-  throw Error("the answer fits too many of its branches at once: make those of an anyOf differ");
+  if (steps_ > kMaxPlaceSteps) throw Error(kTooAmbiguous);
 }
 
 // Readings that have met in one state go on as one.
@@ -329,6 +331,7 @@ int Recognizer::Close(int callers) {
 Recognizer::Place Recognizer::AddPlace(std::vector<Item>& items) {
   Checkpoint(4 + items.size());
   MakeSet(items);
+  if (items.size() > kMaxPlaceItems) throw Error(kTooAmbiguous);
   const Place place = places_.Add(items) * width_;
   moves_.resize(static_cast<size_t>(places_.Size()) * width_, kUnknown);
   return place;

@@ -141,6 +141,19 @@ BOOST_AUTO_TEST_CASE(AFullQueueRefusesASlowGrammarAndNotTheNewcomer) {
                     GrammarsBusy);
 }
 
+BOOST_AUTO_TEST_CASE(ANewcomerOutlastsThoseOfABurstThatCameBefore) {
+  queue.emplace(std::bind_front(&Fixture::Compile, this),
+                CompileLimits{.lanes = {{{1, 1h, 0}, {1, 1h, 0}, {1, 1h, 0}}}, .unfinished = 3});
+  auto running = Submit("slow");
+  begun.acquire();
+  auto older = Submit("slow 1");
+  auto newcomer = Submit("a longer one");
+  auto newer = Submit("slow 2");
+  BOOST_CHECK_THROW(std::rethrow_exception(running.get().error), GrammarsBusy);
+  released = true;
+  BOOST_TEST(newcomer.get().constraint != nullptr);
+}
+
 BOOST_AUTO_TEST_CASE(TheTextOfUnfinishedGrammarsIsBounded) {
   Restart(1h, 1000);
   auto slow = Submit("slow" + std::string(600, ' '));

@@ -9,6 +9,7 @@
 #include <iostream>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "server/api/openai/completion_request.h"
 #include "server/text/grammar/grammar_compiler.h"
@@ -156,12 +157,19 @@ json::object Answer(const json::value& line, TextModel& model, GrammarCompiler& 
   model.style.call_form = CallFormNamed(form != nullptr ? form->as_string() : "hermes");
   const auto request = ReadCompletionRequest(Endpoint::kChat, Field(line.at("body")), model);
   const double start = CpuMilliseconds();
-  const auto [grammar, bytes] = compiler.Compile(request.grammar.value());
+  double last_ask = start;
+  double longest_ms = 0;
+  const auto [grammar, bytes] = compiler.Compile(request.grammar.value(), [&] {
+    const double now = CpuMilliseconds();
+    longest_ms = std::max(longest_ms, now - std::exchange(last_ask, now));
+    return false;
+  });
   const double compile_ms = CpuMilliseconds() - start;
   if (const json::value* text = line.as_object().if_contains("along")) {
     json::object answer =
         Along(*grammar, model.tokenizer, text->as_string(), line.as_object().contains("check"));
     answer["compile_ms"] = compile_ms;
+    answer["longest_ms_between_asks"] = longest_ms;
     answer["bytes"] = bytes;
     return answer;
   }

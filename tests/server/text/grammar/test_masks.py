@@ -133,3 +133,9 @@ def test_branches_that_share_their_items_do_not_multiply(grammar):
     lists = [{"items": {"$ref": "#/$defs/item"}, "maxItems": 200 + i} for i in range(400)]
     answer = grammar(schema(anyOf=lists, **{"$defs": {"item": item}}), along="[[1], [], [22]]")
     assert max(mask["asks"] for mask in answer["masks"]) <= 20
+
+
+def test_an_answer_with_too_many_readings_fails_with_the_cause(grammar):
+    branches = [record(a={"pattern": "^.*a.{100}$", "maxLength": 999 + i}) for i in range(100)]
+    answer = grammar(schema(anyOf=branches), along='{"a": "' + "a" * 100)
+    assert "can be read in too many ways" in answer["error"]
