@@ -14,12 +14,14 @@ add_library(outrider_core SHARED
   engine/engine.cc
   engine/failure.cc
   engine/free_draft.cc
+  engine/grammar_state.cc
   engine/logprob_reader.cc
   engine/paged_allocator.cc
   engine/pass_findings.cc
   engine/prediction.cc
   engine/prefix_index.cc
   engine/proposer_list.cc
+  engine/request_queue.cc
   engine/request_table.cc
   engine/request_validation.cc
   engine/target_pass.cc

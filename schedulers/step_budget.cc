@@ -1,7 +1,15 @@
 #include "step_budget.h"
 
+#include <cmath>
+
 namespace outrider {
 namespace {
+
+// A row's attention grows with its position. Beside other requests, a row that lies this many times
+// k into its prompt counts as k, so that their tokens come no slower than beside a usual prompt.
+constexpr double kUsualPosition = 8192;
+
+bool Prefills(const RequestView& request) { return request.computed + 1 < request.length; }
 
 // The pages that a request lacks for all the tokens that it knows, and for a draft's nodes.
 int PagesOwed(const RequestView& request, int nodes = 1) {
@@ -19,20 +27,17 @@ StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view,
       spare_pages_(view.free_pages),
       free_slots_(view.free_slots) {
   PreemptUntilAllFit();
+  PreemptForWaiting();
   std::vector<size_t> drafting;
   for (const RequestView& request : running_) {
-    if (request.computed + 1 != request.length || !Run(request)) continue;
+    if (Prefills(request) || request.paused || !Run(request, 1)) continue;
     if (drafts_in_full(*request.request)) drafting.push_back(decoding_);
     ++decoding_;
   }
   DraftInFull(drafting);
   kept_rows = std::min(kept_rows, rows_ / 2);
   rows_ -= kept_rows;
-  for (const RequestView& request : running_) {
-    if (request.computed + 1 < request.length) Run(request);
-  }
-  Admit();
-  crowded_ = plan_.run.size() > decoding_ && (rows_ == 0 || logit_rows_ == 0);
+  RunPrompts();
   for (size_t index = 0; index < decoding_; ++index) {
     GrowNodes(index, ViewOf(index).free_tokens + 1);
   }
@@ -44,19 +49,76 @@ StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view,
 // Pages that only the preempted share are not counted, but one request alone always fits.
 void StepBudget::PreemptUntilAllFit() {
   for (const RequestView& request : running_) spare_pages_ -= PagesOwed(request);
-  while (spare_pages_ < 0 && running_.size() > 1) {
-    const RequestView& youngest = running_.back();
-    spare_pages_ += youngest.pages - youngest.shared_pages + PagesOwed(youngest);
-    plan_.preempt.push_back(youngest.request->id);
-    running_ = running_.first(running_.size() - 1);
-  }
+  while (spare_pages_ < 0 && running_.size() > 1) PreemptLast();
   spare_pages_ = std::max(spare_pages_, 0);
 }
 
+// Makes room for those that would get rows. They start in the next step, when it is known what the
+// preempted have left in the prefix cache.
+void StepBudget::PreemptForWaiting() {
+  if (view_.waiting.empty() || running_.empty()) return;
+  const RequestView& first = view_.waiting.front();
+  if (running_.back().tier <= first.tier || CanAdmit(first)) return;
+  int rows = rows_;
+  int slots = 0;
+  int pages = 0;
+  for (const auto& [request, waits] : Prompts(free_slots_ + running_.size())) {
+    if (rows <= 0) return;
+    rows -= request->length - request->computed;
+    if (!waits) continue;
+    pages += PagesOwed(*request);
+    while (slots == free_slots_ || pages + Headroom() + slots > spare_pages_) {
+      if (running_.empty() || running_.back().tier <= request->tier) return;
+      PreemptLast();
+    }
+    ++slots;
+  }
+}
+
+void StepBudget::PreemptLast() {
+  const RequestView& last = running_.back();
+  spare_pages_ += last.pages - last.shared_pages + PagesOwed(last);
+  ++free_slots_;
+  plan_.preempt.push_back(last.request->id);
+  running_ = running_.first(running_.size() - 1);
+}
+
+// Those that prefill and those that could get a slot, by place.
+std::vector<StepBudget::Prompt> StepBudget::Prompts(size_t slots) const {
+  std::vector<Prompt> prompts;
+  for (const RequestView& request : running_) {
+    if (Prefills(request)) prompts.push_back({&request, false});
+  }
+  for (const RequestView& request : view_.waiting.first(std::min(slots, view_.waiting.size()))) {
+    prompts.push_back({&request, true});
+  }
+  std::ranges::stable_sort(prompts, {}, [](const Prompt& prompt) { return prompt.request->place; });
+  return prompts;
+}
+
+void StepBudget::RunPrompts() {
+  double weighted_rows = rows_;
+  bool admits = true;
+  for (const auto& [request, waits] : Prompts(free_slots_)) {
+    // One that lacks pages keeps out those after it, or it might never get them.
+    if (waits) admits = admits && CanAdmit(*request);
+    if (waits && !admits) continue;
+    const double weight = std::max(request->computed / kUsualPosition, 1.0);
+    const double most = plan_.run.empty() ? rows_ : std::ceil(weighted_rows / weight);
+    if (most < 1 || !Run(*request, static_cast<int>(most))) break;
+    weighted_rows -= weight * plan_.run.back().tokens;
+    if (!waits) continue;
+    spare_pages_ -= PagesOwed(*request);
+    --free_slots_;
+    ++admitted_;
+  }
+  crowded_ = plan_.run.size() > decoding_ && (weighted_rows <= 0 || logit_rows_ == 0);
+}
+
 // Gives a request as many of its known tokens as there are rows for.
-bool StepBudget::Run(const RequestView& request) {
+bool StepBudget::Run(const RequestView& request, int most_tokens) {
   if (rows_ == 0 || logit_rows_ == 0) return false;
-  int tokens = std::min(rows_, request.length - request.computed);
+  int tokens = std::min({rows_, most_tokens, request.length - request.computed});
   if (request.scores_prompt) tokens = std::min(tokens, logit_rows_);
   plan_.run.push_back({request.request->id, tokens});
   planned_.push_back(&request);
@@ -67,8 +129,8 @@ bool StepBudget::Run(const RequestView& request) {
 
 void StepBudget::DraftInFull(std::span<const size_t> indexes) {
   // Drafts leave a quarter of the rows to prompts, which could otherwise wait without end.
-  const bool has_prompts =
-      decoding_ < running_.size() || (!view_.waiting.empty() && CanAdmit(view_.waiting.front()));
+  const bool has_prompts = std::ranges::any_of(running_, Prefills) ||
+                           (!view_.waiting.empty() && CanAdmit(view_.waiting.front()));
   const int held_rows = has_prompts ? CeilDiv(rows_, 4) : 0;
   const int held_logit_rows = has_prompts ? CeilDiv(logit_rows_, 4) : 0;
   auto left = static_cast<int>(indexes.size());
@@ -113,17 +175,8 @@ void StepBudget::GrowLeadDraft(size_t index, int rows) {
 }
 
 bool StepBudget::CanAdmit(const RequestView& request) const {
-  // A page in hand for each that runs, or the newcomer would soon be preempted.
-  const int headroom = static_cast<int>(plan_.run.size());
-  return plan_.preempt.empty() && free_slots_ > 0 && PagesOwed(request) + headroom <= spare_pages_;
-}
-
-void StepBudget::Admit() {
-  for (const RequestView& request : view_.waiting) {
-    if (!CanAdmit(request) || !Run(request)) return;
-    spare_pages_ -= PagesOwed(request);
-    --free_slots_;
-  }
+  return plan_.preempt.empty() && free_slots_ > 0 &&
+         PagesOwed(request) + Headroom() <= spare_pages_;
 }
 
 void StepBudget::AddCatchUp(size_t index, int most) {

@@ -10,13 +10,13 @@
 
 namespace outrider {
 
-// Spends one step's rows and pages, first come first served, for the shipped schedulers. `view`
+// Spends one step's rows and pages, in the order of the view, for the shipped schedulers. `view`
 // must outlive it. An index is into Plan().run, which begins with the requests that decode.
 class StepBudget {
  public:
-  // Preempts the youngest requests until the rest fit, and gives each that decodes its row. Then
-  // come full drafts for those that `drafts_in_full` picks, prompts, free drafts, and the full
-  // drafts' catching up. Prompts leave `kept_rows` spare.
+  // Preempts the last requests until the rest fit, and those of a lower tier that wait. Each that
+  // decodes gets its row. Then come full drafts for those that `drafts_in_full` picks, prompts,
+  // free drafts, and the full drafts' catching up. Prompts leave `kept_rows` spare.
   StepBudget(const PassLimits& limits, const SchedulerView& view,
              const std::function<bool(const Request&)>& drafts_in_full, int kept_rows = 0);
 
@@ -36,12 +36,22 @@ class StepBudget {
   void AddCatchUp(size_t index, int most);
 
  private:
+  struct Prompt {
+    const RequestView* request;
+    bool waits;
+  };
+
   void PreemptUntilAllFit();
-  bool Run(const RequestView& request);
+  void PreemptForWaiting();
+  void PreemptLast();
+  std::vector<Prompt> Prompts(size_t slots) const;
+  bool Run(const RequestView& request, int most_tokens);
+  void RunPrompts();
   void DraftInFull(std::span<const size_t> indexes);
   int GrowNodes(size_t index, int nodes);
   bool CanAdmit(const RequestView& request) const;
-  void Admit();
+  // A page in hand for each that runs, or a newcomer would soon be preempted.
+  int Headroom() const { return static_cast<int>(running_.size()) + admitted_; }
 
   const SchedulerView& view_;
   std::span<const RequestView> running_;
@@ -49,6 +59,7 @@ class StepBudget {
   int logit_rows_;
   int spare_pages_;
   int free_slots_;
+  int admitted_ = 0;
   size_t decoding_ = 0;
   bool crowded_ = false;
   StepPlan plan_;

@@ -47,6 +47,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/engine/prediction_test.cc
     core/engine/prefix_cache_test.cc
     core/engine/same_answer_test.cc
+    core/engine/sharing_test.cc
     core/engine/steps_test.cc
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc

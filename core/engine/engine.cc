@@ -108,10 +108,11 @@ MemoryNeeds Engine::Needs(const Limits& limits, int vocabulary) {
   return needs;
 }
 
-void Engine::Add(Request request) {
+void Engine::AddGroup(RequestGroup request) {
   ValidateRequest(request, target_.Shape().vocabulary, limits_.pass.context);
-  if (!request.seeded) request.sampling.seed = RandomBits(seed_, seeds_drawn_++);
-  if (request.sampling.temperature < kLowestTemperature) request.sampling.temperature = 0;
+  SamplingSettings& sampling = request.common.sampling;
+  if (!request.common.seeded) sampling.seed = RandomBits(seed_, seeds_drawn_++);
+  if (sampling.temperature < kLowestTemperature) sampling.temperature = 0;
   requests_.Add(std::move(request));
 }
 
@@ -126,7 +127,13 @@ std::vector<Progress> Engine::Step() {
   last_step_ = {};
   if (!HasWork()) return {};
   StepPhases phases(device_);
-  std::vector<Task> tasks = requests_.Apply(scheduler_->Plan(requests_.View()));
+  masks_.ServeLaggards(requests_.RunningSequences());
+  const StepPlan plan = scheduler_->Plan(requests_.View());
+  std::vector<Task> tasks = requests_.Apply(plan);
+  if (tasks.empty()) {
+    TokenMasks::AwaitLaggard(requests_.RunningSequences());
+    return {};
+  }
 
   phases.Begin(StepPhases::kPropose);
   // Waits for the drafts, if any were asked for.
@@ -145,11 +152,8 @@ std::vector<Progress> Engine::Step() {
   std::vector<Progress> progress = Commit(tasks, scores.logits);
   proposers_.Observe(tasks, scores.taps);
   PublishPages(tasks);
-  Report(tasks, phases.Times());
-  for (const Task& task : tasks) {
-    if (task.end) requests_.Remove(task.assignment.id, *task.end);
-    if (task.failure) requests_.Remove(task.assignment.id, EndReason::kCancelled);
-  }
+  Report(plan, tasks, phases.Times());
+  requests_.Settle(tasks);
   return progress;
 }
 
@@ -211,6 +215,7 @@ std::vector<Progress> Engine::Commit(std::span<Task> tasks, const Matrix& logits
     progress.push_back(CommitPath(*pass_.Verified()[i], findings_.VerdictOf(i), moves));
   }
   logprobs_.Fill(pass_.Verified(), progress);
+  std::erase_if(progress, [](const Progress& one) { return one.tokens.empty() && !one.failure; });
   if (!moves.empty()) target_.MoveKv(moves);
   for (const Task& task : tasks) {
     task.sequence->residence->computed += static_cast<int>(task.kept_rows.size());
@@ -246,23 +251,34 @@ void Engine::Extend(Task& task, int node, TokenId token) const {
   if (task.failure) return;
   Sequence& sequence = *task.sequence;
   const bool dead_end = (task.dead_ends >> node & 1) != 0;
-  if (sequence.matcher && (dead_end || !sequence.matcher->Accept(token))) {
-    task.failure = GrammarFailure(sequence.Length(), *sequence.matcher, dead_end);
+  if (sequence.grammar && (dead_end || !sequence.grammar->Accept(token))) {
+    task.failure = GrammarFailure(sequence.Length(), sequence.grammar->Matcher(), dead_end);
     return;
   }
   task.end = Append(sequence, token);
 }
 
-Progress Engine::CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const {
+Progress Engine::CommitPath(Task& task, Verdict verdict, std::vector<KvMove>& moves) const {
   if (verdict.last_node < 0 || verdict.last_node >= task.draft.size || verdict.next_token < 0 ||
       verdict.next_token >= target_.Shape().vocabulary) {
     throw Error(fmt::format("the verifier chose node {} of {} and token {}, which is impossible",
                             verdict.last_node, task.draft.size, verdict.next_token));
   }
+  if (task.SitsOut()) {
+    task.kept_rows.pop_back();
+    task.report.verified = 0;
+    return {.id = task.assignment.id, .failure = task.failure};
+  }
+  const PathMasks paths = MakePathMasks(task.draft);
+  // As if the draft had ended before its first late node.
+  if (const uint64_t late = paths[verdict.last_node] & task.late; late != 0) {
+    const int node = std::countr_zero(late);
+    verdict = {.last_node = task.draft.parent[node], .next_token = task.draft.token[node]};
+  }
   Sequence& sequence = *task.sequence;
   const int root = task.RootPosition();
   task.report.last_node = verdict.last_node;
-  uint64_t path = MakePathMasks(task.draft)[verdict.last_node] & ~uint64_t{1};
+  uint64_t path = paths[verdict.last_node] & ~uint64_t{1};
   for (; path != 0; path &= path - 1) {
     const int node = std::countr_zero(path);
     Extend(task, task.draft.parent[node], task.draft.token[node]);
@@ -306,14 +322,19 @@ void Engine::PublishPages(std::span<const Task> tasks) {
   }
 }
 
-void Engine::Report(std::span<const Task> tasks, const StepTimes& times) {
+void Engine::Report(const StepPlan& plan, std::span<const Task> tasks, const StepTimes& times) {
   const ForwardBatch& batch = pass_.Batch();
   last_step_ = {.rows = batch.layout.Size(), .times = times};
   std::vector<RequestReport> requests;
-  requests.reserve(tasks.size());
-  for (const Task& task : tasks) {
-    requests.push_back(task.report);
-    if (task.admitted) last_step_.admitted.push_back(task.assignment.id);
+  requests.reserve(plan.run.size());
+  auto task = tasks.begin();
+  for (const Assignment& assignment : plan.run) {
+    if (task == tasks.end() || task->assignment.id != assignment.id) {
+      requests.push_back({.id = assignment.id});  // It was paused.
+      continue;
+    }
+    if (task->admitted) last_step_.admitted.push_back(assignment.id);
+    requests.push_back(task++->report);
   }
   scheduler_->Observe(
       {last_step_.rows, static_cast<int>(batch.logit_rows.size()), times, requests});

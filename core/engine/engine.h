@@ -51,9 +51,10 @@ class Engine final : private StepTimer {
   // The device memory that it allocates itself.
   static MemoryNeeds Needs(const Limits& limits, int vocabulary);
 
-  // Queues a request. Throws Error, and changes nothing, if it fails ValidateRequest or its id is
+  // Queues a request. Throws Error, and changes nothing, if it fails ValidateRequest or an id is
   // taken.
-  void Add(Request request);
+  void AddGroup(RequestGroup request);
+  void Add(Request request) { AddGroup(RequestGroup::Of(std::move(request))); }
   // Frees all that the request holds, with no further Progress. An id that has ended is ignored.
   void Cancel(RequestId id);
   bool HasWork() const { return !requests_.Empty(); }
@@ -67,10 +68,10 @@ class Engine final : private StepTimer {
   // How often device memory was allocated during any step, trial steps included.
   int64_t LateAllocations() const { return device_.Memory().allocations - first_allocations_; }
 
-  // Runs one pass of the target, if there is work, and reports on the requests that got tokens or
+  // Runs one pass of the target, if any request is ready, and reports on those that got tokens or
   // failed. Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
   std::vector<Progress> Step();
-  // About the last call of Step, and empty if that had no work.
+  // About the last call of Step, and empty if that ran no pass.
   const StepSummary& LastStep() const { return last_step_; }
 
  private:
@@ -85,9 +86,9 @@ class Engine final : private StepTimer {
   void CheckPrompts(std::span<Task> tasks) const;
   std::optional<Failure> CheckLogits(int row) const;
   void Extend(Task& task, int node, TokenId token) const;
-  Progress CommitPath(Task& task, const Verdict& verdict, std::vector<KvMove>& moves) const;
+  Progress CommitPath(Task& task, Verdict verdict, std::vector<KvMove>& moves) const;
   void PublishPages(std::span<const Task> tasks);
-  void Report(std::span<const Task> tasks, const StepTimes& times);
+  void Report(const StepPlan& plan, std::span<const Task> tasks, const StepTimes& times);
 
   Device& device_;
   Model& target_;

@@ -13,7 +13,7 @@ struct Failure {
   enum class Cause { kNotFinite, kGrammar };
 
   Cause cause = Cause::kNotFinite;
-  // For its client and for the log, so it holds none of the text.
+  // For its client. What follows a colon in a grammar's may quote the text.
   std::string message;
 };
 

@@ -2,8 +2,13 @@
 
 #include <algorithm>
 
+#include "core/engine/thread_time.h"
+
 namespace outrider {
 namespace {
+
+// The device waits meanwhile.
+constexpr std::chrono::microseconds kForcedTextTime{500};
 
 // With `any_last`, any token will do for the last.
 bool Covers(const Draft& draft, std::span<const TokenId> tokens, bool any_last) {
@@ -32,14 +37,15 @@ std::span<const TokenId> AllowedPart(std::span<const TokenId> tokens, Constraint
 void FindFreeDraft(Sequence& sequence, int max_depth) {
   sequence.free_draft.clear();
   if (sequence.DraftRoom() == 0) return;
-  if (sequence.matcher) {
-    sequence.free_draft = sequence.matcher->Forced([] { return false; });
+  if (sequence.grammar) {
+    TimeSlice slice(kForcedTextTime);
+    sequence.free_draft = sequence.grammar->Matcher().Forced([&] { return slice.IsOver(); });
     sequence.free_source = DraftSource::kGrammar;
   }
   if (!sequence.follower) return;
   std::span expected = sequence.follower->Expected();
   expected = expected.first(std::min<size_t>(expected.size(), max_depth));
-  if (sequence.matcher) expected = AllowedPart(expected, *sequence.matcher);
+  if (sequence.grammar) expected = AllowedPart(expected, sequence.grammar->Matcher());
   if (expected.size() <= sequence.free_draft.size()) return;
   sequence.free_draft.assign(expected.begin(), expected.end());
   sequence.free_source = DraftSource::kPrediction;

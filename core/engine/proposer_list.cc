@@ -167,7 +167,8 @@ void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> 
   std::vector<ObservedItem> items;
   items.reserve(tasks.size());
   for (const Task& task : tasks) {
-    if (!task.failure) items.push_back({task.State(), task.first_position, task.kept_rows});
+    if (task.failure || task.kept_rows.empty()) continue;
+    items.push_back({task.State(), task.first_position, task.kept_rows});
   }
   if (items.empty()) return;
   for (const ProposerEntry& entry : entries_) {

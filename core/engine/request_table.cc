@@ -35,38 +35,31 @@ RequestTable::RequestTable(const Limits& limits, std::vector<LoadLimit> load_lim
     : limits_(limits),
       load_limits_(std::move(load_limits)),
       allocator_(allocator),
-      proposers_(proposers) {
+      proposers_(proposers),
+      queue_(limits.pass, allocator) {
   for (int slot = limits.pass.requests - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
-void RequestTable::Add(Request request) {
-  const auto [entry, added] = sequences_.try_emplace(request.id);
-  if (!added) throw Error(fmt::format("request id {} is already in use", request.id));
-  Sequence& sequence = entry->second;
-  sequence.tokens = request.prompt;
-  const int room = limits_.pass.context - sequence.Length();
-  sequence.final_length = sequence.Length() + std::min(request.max_tokens, room);
-  sequence.min_length = sequence.Length() + std::min(request.min_tokens, room);
-  if (request.constraint) sequence.matcher = request.constraint->Start();
-  sequence.request = std::move(request);
-  if (sequence.request.prediction) sequence.follower.emplace(*sequence.request.prediction);
-  waiting_.push_back(&sequence);
+void RequestTable::Remove(RequestId id, EndReason why) {
+  Sequence* sequence = queue_.Find(id);
+  if (sequence != nullptr && sequence->residence) Vacate(*sequence, why);
+  queue_.Remove(id);
 }
 
-void RequestTable::Remove(RequestId id, EndReason why) {
-  const auto found = sequences_.find(id);
-  if (found == sequences_.end()) return;
-  if (found->second.residence) {
-    Vacate(found->second, why);
-  } else {
-    std::erase(waiting_, &found->second);
+void RequestTable::Settle(std::span<const Task> tasks) {
+  for (const Task& task : tasks) {
+    queue_.Served(task);
+    if (task.end) Remove(task.assignment.id, *task.end);
+    if (task.failure) Remove(task.assignment.id, EndReason::kCancelled);
   }
-  sequences_.erase(found);
 }
 
 RequestView RequestTable::Describe(const Sequence& sequence) const {
   RequestView view = {&sequence.request, sequence.Length(), sequence.Computed()};
   view.scores_prompt = sequence.ScoresPrompt();
+  view.tier = sequence.tier;
+  view.place = sequence.place;
+  view.paused = sequence.Paused();
   if (sequence.residence) {
     view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
     view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
@@ -83,11 +76,12 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
 
 // A look-up takes time, so only those at the front that one step could admit get one. Cached rows
 // have no logits, so a prompt that is scored gets none.
-void RequestTable::OfferPrefixes() {
+void RequestTable::OfferPrefixes(std::span<Sequence* const> line) {
   auto slots = std::ssize(free_slots_);
   int64_t rows = limits_.pass.rows;
   int64_t pages = allocator_.FreePages();
-  for (Sequence* sequence : waiting_) {
+  for (Sequence* sequence : line) {
+    if (sequence->residence) continue;
     sequence->offered = {};
     if (slots-- <= 0 || rows <= 0 || pages <= 0) continue;
     if (!sequence->ScoresPrompt()) {
@@ -108,13 +102,17 @@ SchedulerView RequestTable::View() {
   for (const LoadLimit& limit : load_limits_) {
     if (Running() >= limit.from_running) depth_under_load_ = limit.max_depth;
   }
-  OfferPrefixes();
+  const std::span<Sequence* const> line = queue_.Arrange(running_);
+  OfferPrefixes(line);
   for (Sequence* sequence : running_) {
     proposers_.SkipFilledPages(*sequence, allocator_.Pages(sequence->residence->slot));
   }
   views_.clear();
   for (const Sequence* sequence : running_) views_.push_back(Describe(*sequence));
-  for (const Sequence* sequence : waiting_) views_.push_back(Describe(*sequence));
+  std::ranges::stable_sort(views_, {}, &RequestView::tier);
+  for (const Sequence* sequence : line) {
+    if (!sequence->residence) views_.push_back(Describe(*sequence));
+  }
   const std::span<const RequestView> views = views_;
   return {views.first(running_.size()), views.subspan(running_.size()), allocator_.FreePages(),
           static_cast<int>(free_slots_.size())};
@@ -124,13 +122,14 @@ std::vector<Task> RequestTable::Apply(const StepPlan& plan) {
   for (const RequestId id : plan.preempt) Preempt(Find(id));
   CheckTotals(plan);
 
-  std::vector<Task> tasks(plan.run.size());
-  for (size_t i = 0; i < tasks.size(); ++i) {
-    Task& task = tasks[i];
-    task.assignment = plan.run[i];
-    Sequence& sequence = *(task.sequence = &Find(task.assignment.id));
-    task.admitted = !sequence.residence;
-    if (task.admitted) Admit(sequence);
+  std::vector<Task> tasks;
+  tasks.reserve(plan.run.size());
+  for (const Assignment& assignment : plan.run) {
+    Sequence& sequence = Find(assignment.id);
+    if (sequence.Paused()) continue;
+    tasks.push_back(
+        {.sequence = &sequence, .assignment = assignment, .admitted = !sequence.residence});
+    if (!sequence.residence) Admit(sequence);
   }
   // Only now, since it may evict a prefix that was offered.
   for (Task& task : tasks) Reserve(task);
@@ -150,15 +149,14 @@ void RequestTable::Reserve(Task& task) {
 }
 
 Sequence& RequestTable::Find(RequestId id) {
-  const auto found = sequences_.find(id);
-  RequireOfPlan(found != sequences_.end(), "it names an unknown request");
-  return found->second;
+  Sequence* sequence = queue_.Find(id);
+  RequireOfPlan(sequence != nullptr, "it names an unknown request");
+  return *sequence;
 }
 
 void RequestTable::Preempt(Sequence& sequence) {
   RequireOfPlan(sequence.residence.has_value(), "it preempts a request that is not running");
   Vacate(sequence, EndReason::kPreempted);
-  waiting_.push_front(&sequence);
   ++preemptions_;
 }
 
@@ -166,7 +164,6 @@ void RequestTable::Admit(Sequence& sequence) {
   RequireOfPlan(!free_slots_.empty(), "it admits more requests than there are slots");
   const int slot = free_slots_.back();
   free_slots_.pop_back();
-  waiting_.erase(std::ranges::find(waiting_, &sequence));
   running_.push_back(&sequence);
 
   const int cached = std::exchange(sequence.offered, {}).tokens;
@@ -177,6 +174,7 @@ void RequestTable::Admit(Sequence& sequence) {
 }
 
 void RequestTable::Vacate(Sequence& sequence, EndReason why) {
+  if (sequence.grammar) sequence.grammar->StopMask();
   proposers_.End(sequence, why);
   allocator_.Release(sequence.residence->slot);
   free_slots_.push_back(sequence.residence->slot);
@@ -185,7 +183,9 @@ void RequestTable::Vacate(Sequence& sequence, EndReason why) {
 }
 
 void RequestTable::CheckTotals(const StepPlan& plan) {
-  RequireOfPlan(!plan.run.empty(), "it runs nothing, although there is work");
+  RequireOfPlan(!plan.run.empty() || !plan.preempt.empty() ||
+                    std::ranges::any_of(running_, &Sequence::Paused),
+                "it runs nothing, although there is work");
   int64_t rows = 0;
   int64_t logit_rows = 0;
   int64_t catch_up = 0;

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <deque>
-#include <unordered_map>
 #include <vector>
 
 #include "core/engine/proposer_list.h"
+#include "core/engine/request_queue.h"
 #include "core/engine/sequence.h"
 #include "outrider/context.h"
 #include "outrider/kv_allocator.h"
@@ -18,33 +17,38 @@ struct LoadLimit {
   int max_depth = 0;
 };
 
-// Owns every request from Add to Remove, and is the one place where slots and pages change hands.
+// Shows the requests to the scheduler, and is the one place where slots and pages change hands.
 class RequestTable {
  public:
   // The references must outlive it.
   RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits, KVAllocator& allocator,
                ProposerList& proposers);
 
-  bool Empty() const { return sequences_.empty(); }
+  bool Empty() const { return queue_.Size() == 0; }
   int Running() const { return static_cast<int>(running_.size()); }
-  int Waiting() const { return static_cast<int>(waiting_.size()); }
+  int Waiting() const { return queue_.Size() - Running(); }
   int64_t Preemptions() const { return preemptions_; }
 
-  // Throws Error if the id is taken.
-  void Add(Request request);
+  // Throws Error if an id is taken.
+  void Add(RequestGroup request) { queue_.Add(std::move(request)); }
   // Does nothing for an id that it does not hold.
   void Remove(RequestId id, EndReason why);
 
   // Valid until the next call of any method that changes the table.
   SchedulerView View();
-  // Preempts, admits and reserves pages. Throws Error if the plan breaks the Scheduler's contract.
+  // Preempts, admits and reserves pages. A request that is paused gets no task. Throws Error if the
+  // plan breaks the Scheduler's contract.
   std::vector<Task> Apply(const StepPlan& plan);
+  // Call it last in a step: it removes the requests that have ended.
+  void Settle(std::span<const Task> tasks);
+  // Oldest first.
+  std::span<Sequence* const> RunningSequences() const { return running_; }
 
  private:
   RequestView Describe(const Sequence& sequence) const;
   Sequence& Find(RequestId id);
   void Preempt(Sequence& sequence);
-  void OfferPrefixes();
+  void OfferPrefixes(std::span<Sequence* const> line);
   void Admit(Sequence& sequence);
   void Reserve(Task& task);
   void Vacate(Sequence& sequence, EndReason why);
@@ -56,9 +60,8 @@ class RequestTable {
   int depth_under_load_ = kMaxDraftNodes;
   KVAllocator& allocator_;
   ProposerList& proposers_;
-  std::unordered_map<RequestId, Sequence> sequences_;
+  RequestQueue queue_;
   std::vector<Sequence*> running_;
-  std::deque<Sequence*> waiting_;
   std::vector<int> free_slots_;
   std::vector<RequestView> views_;
   int64_t preemptions_ = 0;

@@ -85,8 +85,10 @@ void ValidateSampling(const SamplingSettings& settings) {
           s.presence_penalty);
 }
 
-void ValidateRequest(const Request& request, int vocabulary, int context) {
-  ValidatePrompt(request.prompt, vocabulary, context);
+void ValidateRequest(const RequestGroup& group, int vocabulary, int context) {
+  Require(group.Size() > 0, "n", "at least 1", group.Size());
+  for (const auto& prompt : group.prompts) ValidatePrompt(prompt, vocabulary, context);
+  const Request& request = group.common;
   if (request.prediction) ValidateTokens("prediction", request.prediction->Tokens(), vocabulary);
   ValidateSampling(request.sampling);
   ValidateLogitBias(request.logit_bias, vocabulary);

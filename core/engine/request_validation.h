@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/engine/request_group.h"
 #include "outrider/error.h"
-#include "outrider/request.h"
 
 namespace outrider {
 
@@ -21,8 +21,8 @@ class InvalidRequest : public Error {
 };
 
 // Throws InvalidRequest, whose message names the field too, unless an engine with this vocabulary
-// size and context limit can serve `request`. Safe on any thread.
-void ValidateRequest(const Request& request, int vocabulary, int context);
+// size and context limit can serve all of `group`. Safe on any thread.
+void ValidateRequest(const RequestGroup& group, int vocabulary, int context);
 void ValidateSampling(const SamplingSettings& settings);
 
 }  // namespace outrider

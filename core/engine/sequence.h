@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "core/engine/constraint.h"
+#include "core/engine/grammar_state.h"
 #include "core/engine/prediction.h"
 #include "core/engine/progress.h"
 #include "outrider/draft.h"
@@ -35,6 +35,13 @@ struct Residence {
 // The engine's record of one request.
 struct Sequence {
   Request request;
+  // The first id of its RequestGroup, and how many groups came before that.
+  RequestId group = 0;
+  int64_t arrival = 0;
+  // Which share of the slots it holds or waits for, from its group's first. Then see RequestView.
+  int turn = 0;
+  int tier = 0;
+  int place = 0;
   // The prompt and the answer so far.
   std::vector<TokenId> tokens;
   // The length at which it ends, by max_tokens or by the context.
@@ -42,7 +49,7 @@ struct Sequence {
   // No stop token is added while it is shorter.
   int min_length = 0;
   // Where the answer so far stands in its grammar and in its prediction, if it has them.
-  std::unique_ptr<ConstraintMatcher> matcher;
+  std::unique_ptr<GrammarState> grammar;
   std::optional<PredictionFollower> follower;
   // What one of them expects next.
   std::vector<TokenId> free_draft;
@@ -64,7 +71,13 @@ struct Sequence {
   bool Decoding() const { return Answering() && Computed() == Length() - 1; }
   // The deepest draft that it allows. The target adds a token of its own after one.
   int DraftRoom() const {
+    if (Lags()) return 0;
     return std::min(request.max_draft_tokens.value_or(kMaxDraftNodes), final_length - Length() - 1);
+  }
+  bool Lags() const { return grammar && grammar->Lags(); }
+  // Whether its next row would be of no use yet, for want of a mask.
+  bool Paused() const {
+    return residence && Computed() == Length() - 1 && Lags() && grammar->Mask().empty();
   }
   bool ScoresPrompt() const { return request.prompt_logprobs && !Answering(); }
 };
@@ -78,6 +91,8 @@ struct Task {
   int first_position = 0;
   // Whether it took a slot in this step.
   bool admitted = false;
+  // Sequence::Decoding, before this step.
+  bool was_decoding = false;
 
   // Its root is the last known token that the step computes.
   Draft draft = {};
@@ -91,6 +106,8 @@ struct Task {
   int first_logit_row = 0;
   // A bit for each node after which its grammar allows no token.
   uint64_t dead_ends = 0;
+  // A bit for each node whose mask was not ready in time. No token is taken from its row.
+  uint64_t late = 0;
   // The rows whose KV stays: those of known tokens, then the accepted path.
   std::vector<int32_t> kept_rows;
   // At most one of these two.
@@ -100,12 +117,14 @@ struct Task {
   // Call it once `sequence`, which must have a slot, and `assignment` are set.
   void Begin() {
     first_position = sequence->Computed();
+    was_decoding = sequence->Decoding();
     report.id = assignment.id;
     report.planned_depth = std::max(assignment.depth, assignment.lead_depth);
     draft.size = 1;
     draft.token[0] = sequence->tokens[RootPosition()];
     draft.parent[0] = -1;
   }
+  bool SitsOut() const { return (late & 1) != 0; }
   int RootPosition() const { return first_position + assignment.tokens - 1; }
   int RootRow() const { return first_row + assignment.tokens - 1; }
   RequestState State() const {

@@ -28,8 +28,15 @@ class TokenMasks {
   // Queues a mask for each row of `rows` whose task has a grammar and whose path keeps to it. The
   // first node that strays is masked out in its parent's row, so the rows below it never count.
   // Where no token is allowed, the row gets no mask and the task a dead end.
-  // It works on the host, on several threads, so call it while the target's pass runs.
+  // It works on the host, on several threads, so call it while the target's pass runs. Each task
+  // gets a slice of time, and the nodes that are then left are late.
   void Apply(std::span<Task* const> tasks, std::span<SampleRow> rows);
+
+  // Call it before each plan. It collects the masks that were made for requests that lag, and
+  // starts the next ones, one at a time for each group.
+  void ServeLaggards(std::span<Sequence* const> running) const;
+  // Waits a moment for one of those, for a step that has nothing else to do.
+  static void AwaitLaggard(std::span<Sequence* const> running);
 
  private:
   // One task's share of the rows and the masks.
@@ -39,7 +46,7 @@ class TokenMasks {
     size_t first_word;
   };
 
-  void Walk(const Job& job, int node);
+  void Walk(const Job& job, int node, const GiveUp& give_up);
 
   size_t words_;
   DeviceArray<uint32_t> device_masks_;

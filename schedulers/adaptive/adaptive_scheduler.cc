@@ -71,7 +71,7 @@ class AdaptiveScheduler final : public Scheduler {
     StepBudget budget(
         context_.limits.pass, view, [](const Request& request) { return request.fixed_drafts; },
         StepPolicy::RowsForTheOldest(experience_, view));
-    if (!calibrated_) return budget.Plan();
+    if (!calibrated_ || budget.Plan().run.empty()) return budget.Plan();
     const size_t runs = budget.Plan().run.size();
     const bool same_requests = runs == decoding_ && runs == budget.Decoding();
     decoding_ = budget.Decoding();

@@ -6,6 +6,8 @@
 #include <thread>
 #include <utility>
 
+#include "server/api/http/memory_budget.h"
+
 namespace outrider {
 namespace {
 
@@ -55,21 +57,21 @@ void EngineLoop::Drain() {
   wake_watchdog_.notify_one();
 }
 
-RequestId EngineLoop::Submit(std::vector<Request> requests,
+RequestId EngineLoop::Submit(RequestGroup requests,
                              const std::shared_ptr<RequestListener>& listener) {
   const Lock lock(mutex_);
   RequireOpen(lock);
-  if (entries_.size() + requests.size() > options_.max_requests) {
+  const size_t count = requests.Size();
+  const size_t room =
+      entries_.empty() ? options_.max_requests : RoomFor(count, options_.max_requests);
+  if (entries_.size() + count > room) {
     throw Unavailable(fmt::format(
         "the queue is full: {} answers are under way, this request adds {}, and the limit is {}",
-        entries_.size(), requests.size(), options_.max_requests));
+        entries_.size(), count, room));
   }
-  const RequestId first_id = next_id_;
-  for (Request& request : requests) {
-    request.id = next_id_++;
-    entries_.emplace(request.id, Entry{listener});
-    inbox_.added.push_back(std::move(request));
-  }
+  const RequestId first_id = requests.common.id = next_id_;
+  for (size_t i = 0; i < count; ++i) entries_.emplace(next_id_++, Entry{listener});
+  inbox_.added.push_back(std::move(requests));
   wake_engine_.notify_one();
   return first_id;
 }
@@ -91,7 +93,7 @@ void EngineLoop::RequireOpen(const Lock& /*lock*/) const {
 
 void EngineLoop::StepUntilDrained() {
   while (std::optional<Inbox> inbox = TakeInbox(/*wait=*/!engine_.has_work())) {
-    for (Request& request : inbox->added) engine_.add(std::move(request));
+    for (RequestGroup& request : inbox->added) engine_.add(std::move(request));
     for (const RequestId id : inbox->cancelled) engine_.cancel(id);
     metrics_.Observe(engine_.stats());
     if (engine_.has_work()) Step();
@@ -116,6 +118,7 @@ void EngineLoop::Step() {
   std::vector<Progress> progress = engine_.step();
   const Clock::time_point ended = Clock::now();
   StepSummary summary = engine_.last_step();
+  if (summary.rows == 0 && progress.empty()) return;
   // Before any client hears of the step, so that what it then reads at /metrics includes it.
   metrics_.Observe(summary);
   metrics_.Observe(engine_.stats());

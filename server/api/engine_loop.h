@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "core/engine/progress.h"
+#include "core/engine/request_group.h"
 #include "outrider/error.h"
-#include "outrider/request.h"
 #include "server/api/metrics/engine_metrics.h"
 #include "server/api/metrics/request_metrics.h"
 
@@ -22,7 +22,7 @@ namespace outrider {
 
 // The methods of an Engine, as functions, so that a test can stand in for one.
 struct EngineCalls {
-  std::function<void(Request)> add;
+  std::function<void(RequestGroup)> add;
   std::function<void(RequestId)> cancel;
   std::function<bool()> has_work;
   std::function<std::vector<Progress>()> step;
@@ -53,7 +53,7 @@ class Unavailable : public Error {
 };
 
 struct LoopOptions {
-  // Running and waiting together.
+  // Running and waiting together. See RoomFor.
   size_t max_requests = 0;
   Clock::duration stall_timeout{};
   Clock::duration drain_timeout{};
@@ -85,7 +85,7 @@ class EngineLoop {
 
   // Takes all of `requests`, which must be valid, or throws Unavailable. They get the id that it
   // returns and the following ones. Keeps `listener` until they have ended.
-  RequestId Submit(std::vector<Request> requests, const std::shared_ptr<RequestListener>& listener);
+  RequestId Submit(RequestGroup requests, const std::shared_ptr<RequestListener>& listener);
 
   // Does nothing if the request has ended.
   void Cancel(RequestId id);
@@ -95,7 +95,7 @@ class EngineLoop {
 
  private:
   struct Inbox {
-    std::vector<Request> added;
+    std::vector<RequestGroup> added;
     std::vector<RequestId> cancelled;
   };
   struct Entry {

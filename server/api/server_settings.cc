@@ -25,6 +25,10 @@ std::chrono::milliseconds Duration(const char* field, double seconds, double lea
   return std::chrono::milliseconds(std::llround(1000 * InRange(field, seconds, least, 1e6)));
 }
 
+MemoryBudget Budget(const char* field, int64_t bytes, int64_t least = 0) {
+  return MemoryBudget(InRange(field, bytes, std::max<int64_t>(least, 1 << 20), int64_t{1} << 40));
+}
+
 // Returns how many connections fit.
 int MakeRoomForConnections(int wanted) {
   // For the device, the log, and connections that are being turned away.
@@ -50,6 +54,15 @@ HttpOptions ReadHttpOptions(const ServerConfig& server) {
   if (limits.has_max_body_bytes()) {
     http.body_limit = InRange("max_body_bytes", limits.max_body_bytes(), 1, kMostBytes);
   }
+  const auto least_body_memory = static_cast<int64_t>(2 * http.body_limit);
+  if (limits.has_body_memory_bytes()) {
+    http.body_memory = Budget("body_memory_bytes", limits.body_memory_bytes(), least_body_memory);
+  } else if (http.body_memory.Limit() < 2 * http.body_limit) {
+    http.body_memory = MemoryBudget(least_body_memory);
+  }
+  if (limits.has_reply_memory_bytes()) {
+    http.reply_memory = Budget("reply_memory_bytes", limits.reply_memory_bytes());
+  }
   if (limits.has_max_stream_backlog_bytes()) {
     http.backlog_limit =
         InRange("max_stream_backlog_bytes", limits.max_stream_backlog_bytes(), 1, kMostBytes);
@@ -72,6 +85,9 @@ ApiOptions ReadApiOptions(const Config& config) {
       .access = {{server.api_keys().begin(), server.api_keys().end()},
                  {server.allowed_origins().begin(), server.allowed_origins().end()}}};
   if (api.model_names.empty()) api.model_names.push_back(api.model_root);
+  if (server.limits().has_prompt_memory_bytes()) {
+    api.prompt_memory = Budget("prompt_memory_bytes", server.limits().prompt_memory_bytes());
+  }
   return api;
 }
 

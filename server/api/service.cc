@@ -17,7 +17,7 @@ using std::chrono::seconds;
 constexpr milliseconds kLeastGrace = seconds(2);
 
 EngineCalls CallsTo(Engine& engine) {
-  return {.add = std::bind_front(&Engine::Add, &engine),
+  return {.add = std::bind_front(&Engine::AddGroup, &engine),
           .cancel = std::bind_front(&Engine::Cancel, &engine),
           .has_work = std::bind_front(&Engine::HasWork, &engine),
           .step = std::bind_front(&Engine::Step, &engine),
@@ -31,7 +31,12 @@ Service::Service(const ServerSettings& settings, HttpServer& server, EngineCalls
       shutdown_timeout_(settings.shutdown_timeout),
       metrics_(settings.api.model_names.front(), facts),
       loop_(std::move(engine), metrics_.engine, MakeLoopOptions(settings, facts)),
-      api_(settings.api, model, {loop_, metrics_, settings.log_requests}) {}
+      api_(settings.api, model,
+           {loop_, metrics_, settings.log_requests, settings.http.reply_memory.LargestClaim()}) {
+  metrics_.memory.Watch("bodies", settings.http.body_memory);
+  metrics_.memory.Watch("prompts", settings.api.prompt_memory);
+  metrics_.memory.Watch("replies", settings.http.reply_memory);
+}
 
 Service::~Service() { StopServer(milliseconds(0)); }
 

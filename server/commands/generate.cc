@@ -104,7 +104,7 @@ void Generate(const Settings& settings, const PluginRegistry& plugins, Job* job)
   const CompletionRequest completion = ReadCompletionRequest(
       settings.generate.raw ? Endpoint::kCompletions : Endpoint::kChat, Field(body), model.text);
   AnswerDecoder decoder(model.text.tokenizer, completion.answer);
-  const Request& request = completion.choices.front();
+  const Request request = completion.choices.Choice(0);
   const Timing timing = StreamAnswer(model.assembly.GetEngine(), request, decoder);
   std::cerr << Summary(request.prompt.size(), decoder.Counts(), timing) << '\n';
 }

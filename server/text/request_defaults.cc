@@ -122,7 +122,9 @@ RequestDefaults ReadRequestDefaults(const ServerConfig& config,
       .tokens_as_ids = config.return_tokens_as_token_ids(),
       .max_logprobs = config.has_max_logprobs() ? config.max_logprobs() : kMaxTopLogprobs,
       .forces_usage = config.force_include_usage(),
-      .hides_unusable_tools = config.exclude_tools_when_tool_choice_none()};
+      .hides_unusable_tools = config.exclude_tools_when_tool_choice_none(),
+      .takes_priority = config.scheduling_policy() == ServerConfig::PRIORITY,
+      .takes_fixed_drafts = !config.forbid_fixed_drafts()};
   if (defaults.max_logprobs < 0 || defaults.max_logprobs > kMaxTopLogprobs) {
     throw Error(fmt::format("max_logprobs must be from 0 to {}, not {}", kMaxTopLogprobs,
                             defaults.max_logprobs));

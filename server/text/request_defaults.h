@@ -32,6 +32,8 @@ struct RequestDefaults {
   int max_logprobs = kMaxTopLogprobs;
   bool forces_usage = false;
   bool hides_unusable_tools = false;
+  bool takes_priority = false;
+  bool takes_fixed_drafts = true;
 };
 
 // Reads the generation config that `config` chooses and then its sampling_defaults, and logs what

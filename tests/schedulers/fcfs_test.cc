@@ -132,6 +132,49 @@ BOOST_AUTO_TEST_CASE(NobodyOvertakesARequestThatMustWait) {
   BOOST_TEST(Plan(512, 20).run.size() == 3U);
 }
 
+BOOST_AUTO_TEST_CASE(PromptsGetRowsByPlaceWhetherTheyRunOrWait) {
+  Prefilling(4000, 512);
+  Waiting(12);
+  Waiting(5);
+  running[0].place = 1;
+  waiting[1].place = 2;
+  const StepPlan plan = Plan(512);
+  BOOST_REQUIRE(plan.run.size() == 2U);
+  BOOST_TEST((plan.run[0].id == 1U && plan.run[1].tokens == 500));
+  BOOST_TEST(Plan(512, 1000, /*free_slots=*/0).run.at(0).tokens == 512);
+}
+
+BOOST_AUTO_TEST_CASE(RowsFarIntoAPromptCountForMoreBesideOtherRequests) {
+  Prefilling(100'000, 8 * 8192);
+  BOOST_TEST(Plan(513, 10'000).run.at(0).tokens == 513);
+  Decoding(20);
+  Waiting(100'000);
+  const StepPlan plan = Plan(513, 10'000);
+  BOOST_REQUIRE(plan.run.size() == 2U);
+  BOOST_TEST(plan.run[1].tokens == 64);
+}
+
+BOOST_AUTO_TEST_CASE(OnlyAHigherTierMakesRoomAndOnlyAsMuchAsIsNeeded) {
+  for (int i = 0; i < 4; ++i) Decoding(160);
+  Waiting(200);
+  BOOST_TEST(Plan(512, 1000, 0).preempt.empty());
+  running[1].tier = running[2].tier = running[3].tier = 1;
+  BOOST_TEST(Plan(512, 1000, 1).preempt.empty());
+  BOOST_TEST(Plan(512, 1000, 0).preempt == std::vector<RequestId>{3});
+  BOOST_TEST(Plan(512, 0, 1).preempt == (std::vector<RequestId>{3, 2}));
+  for (int i = 0; i < 4; ++i) Waiting(200);
+  BOOST_TEST(Plan(256, 1000, 0).preempt.size() == 2U);
+  BOOST_TEST(Plan(2048, 1000, 0).preempt.size() == 3U);
+}
+
+BOOST_AUTO_TEST_CASE(APausedRequestGetsNoRow) {
+  Decoding(20);
+  running[0].paused = true;
+  BOOST_TEST(Plan(512).run.empty());
+  Decoding(20);
+  BOOST_TEST(Plan(512).run.at(0).id == 1U);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

@@ -227,17 +227,27 @@ Engine& EngineRig::Start() {
 }
 
 Answers EngineRig::Run(const std::vector<Request>& requests, int stagger) {
+  std::vector<RequestGroup> groups(requests.size());
+  std::ranges::transform(requests, groups.begin(), RequestGroup::Of);
+  return RunGroups(groups, stagger);
+}
+
+Answers EngineRig::RunGroups(const std::vector<RequestGroup>& groups, int stagger) {
   Engine& engine = Start();
   const int free_pages = engine.Stats().free_pages;
   Answers answers;
   size_t added = 0;
-  for (size_t step = 0; added < requests.size() || engine.HasWork(); ++step) {
-    while (added < requests.size() && added * stagger <= step) engine.Add(requests[added++]);
+  int choices = 0;
+  for (size_t step = 0; added < groups.size() || engine.HasWork(); ++step) {
+    for (; added < groups.size() && added * stagger <= step; ++added) {
+      engine.AddGroup(groups[added]);
+      choices += groups[added].Size();
+    }
     const std::vector<Progress> progress = engine.Step();
     for (const Progress& one : progress) Extend(answers[one.id], one);
     if (after_step) after_step(engine, progress);
   }
-  BOOST_TEST(answers.size() == requests.size());
+  BOOST_TEST(std::ssize(answers) == choices);
   BOOST_TEST(engine.Stats().free_pages == free_pages);
   return answers;
 }

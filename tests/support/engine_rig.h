@@ -92,6 +92,7 @@ class EngineRig {
   // Adds a request every `stagger` steps, or all at once for 0, and runs until all have ended.
   // Checks the counts in each Progress, and that every page is free afterwards.
   Answers Run(const std::vector<Request>& requests, int stagger = 0);
+  Answers RunGroups(const std::vector<RequestGroup>& groups, int stagger = 0);
   Answers RunOneByOne(const std::vector<Request>& requests);
   Answer RunOne(const Request& request) { return Run({request}).at(request.id); }
 

@@ -74,7 +74,7 @@ struct Assignment {
   int lead_depth = 0;
 };
 
-// It must run something unless a request is paused, and stay within the pages, slots and
+// It must run or preempt something unless a request is paused, and stay within the pages, slots and
 // PassLimits. The sum of `catch_up` may not pass PassLimits::rows either.
 struct StepPlan {
   // Applied first: these free their pages and slots, and wait again with their tokens.

@@ -66,7 +66,7 @@ class Census {
 struct Shared {
   const HttpOptions& options;
   HttpHandler& handler;
-  asio::thread_pool& workers;
+  Workers& workers;
   Census& connections;
   Census& responses;
 };
@@ -79,7 +79,8 @@ class Connection {
         member_(shared.connections),
         surplus_(member_.Place() > shared.options.connection_limit),
         timeout_(surplus_ ? std::min(kBriefly, shared.options.timeout) : shared.options.timeout),
-        stream_(std::move(socket)) {}
+        stream_(std::move(socket)),
+        read_ahead_(shared.options.body_memory) {}
 
   awaitable<void> Run() {
     for (bool keep_alive = true; keep_alive && stream_.socket().is_open();) {
@@ -95,6 +96,8 @@ class Connection {
   static constexpr size_t kReadBytes = 16 << 10;
   // The most that a client may send ahead while it waits for a response, beyond a whole request.
   static constexpr size_t kReadAhead = kHeaderLimit;
+  // What a header's field takes beyond its text, in the parser and in the request.
+  static constexpr size_t kFieldBytes = 192;
   static constexpr std::chrono::milliseconds kBriefly = std::chrono::seconds(2);
 
   // Returns whether another request may follow.
@@ -106,7 +109,12 @@ class Connection {
     HttpRequest request = Describe(parser.get());
     std::optional<HttpRefusal> refusal;
     if (!error) refusal = shared_.handler.Screen(request);
-    if (!error && !refusal && !parser.is_done()) error = co_await InTime(ReadBody(parser));
+    if (!error && !refusal && !parser.is_done()) {
+      request.claim = std::make_shared<MemoryClaim>(shared_.options.body_memory);
+      error = co_await InTime(ReadBody(parser, *request.claim));
+    }
+    if (buffer_.capacity() > kReadAhead) buffer_.shrink_to_fit();
+    read_ahead_.Set(buffer_.size() > kReadAhead ? buffer_.size() : 0);
     if (error) refusal = Explain(error, parser.got_some());
 
     const bool http11 = parser.get().version() >= 11;
@@ -114,13 +122,13 @@ class Connection {
         .keep_alive = !error && !refusal && !surplus_ && http11 && parser.keep_alive(),
         .chunked = http11,
         .head_only = request.method == "HEAD"};
-    const auto reply = std::make_shared<Reply>(stream_.get_executor(), shared_.workers, framing,
-                                               shared_.options.backlog_limit);
+    const auto reply =
+        std::make_shared<Reply>(stream_.get_executor(), shared_.workers, framing, shared_.options);
+    request.body = std::move(parser.release().body());
     if (refusal) {
-      shared_.handler.Refuse(request, *refusal, *reply);
+      shared_.handler.Refuse(std::exchange(request, {}), *refusal, *reply);
       co_await WriteAll(*reply);
     } else if (!error) {
-      request.body = std::move(parser.get().body());
       co_await Answer(std::move(request), reply);
     }
     co_return framing.keep_alive;
@@ -131,7 +139,17 @@ class Connection {
         co_await http::async_read_header(stream_.socket(), buffer_, parser, kNoThrow));
   }
 
-  awaitable<error_code> ReadBody(Parser& parser) {
+  awaitable<error_code> ReadBody(Parser& parser, MemoryClaim& claim) {
+    size_t header_bytes = 0;
+    for (const auto& field : parser.get()) {
+      header_bytes += kFieldBytes + 2 * (field.name_string().size() + field.value().size());
+    }
+    // A body in chunks has no length beforehand.
+    const auto has_room = [&] {
+      return claim.TrySet(header_bytes +
+                          parser.content_length().value_or(parser.get().body().size()));
+    };
+    if (!has_room()) co_return asio::error::no_memory;
     if (beast::iequals(parser.get()[http::field::expect], "100-continue")) {
       co_await Write("HTTP/1.1 100 Continue\r\n\r\n");
     }
@@ -139,9 +157,14 @@ class Connection {
     buffer_.reserve(kReadBytes);
     // It holds a chunk's extensions and the trailer whole, and limits neither.
     buffer_.max_size(std::max(buffer_.capacity(), size_t{kHeaderLimit}));
-    const auto result = co_await http::async_read(stream_.socket(), buffer_, parser, kNoThrow);
+    error_code error;
+    while (!error && !parser.is_done()) {
+      error =
+          std::get<0>(co_await http::async_read_some(stream_.socket(), buffer_, parser, kNoThrow));
+      if (!error && !has_room()) error = asio::error::no_memory;
+    }
     buffer_.max_size(std::numeric_limits<ptrdiff_t>::max());
-    co_return std::get<0>(result);
+    co_return error;
   }
 
   // Unlike the stream's own timeout, this leaves the socket open for an answer.
@@ -177,6 +200,9 @@ class Connection {
       if (!got_some) return std::nullopt;
       return HttpRefusal{408, fmt::format("the request did not arrive within {:g} s",
                                           std::chrono::duration<double>(timeout_).count())};
+    }
+    if (error == asio::error::no_memory) {
+      return HttpRefusal{503, "the server's memory for bodies is full: try again soon"};
     }
     if (error == http::error::body_limit) {
       return HttpRefusal{413, fmt::format("the body is over {} bytes", shared_.options.body_limit)};
@@ -217,7 +243,7 @@ class Connection {
           co_await stream_.socket().async_read_some(buffer_.prepare(kReadBytes), kNoThrow);
       buffer_.commit(bytes);
       if (error == asio::error::operation_aborted) co_return;
-      if (error) break;
+      if (error || (buffer_.size() > kReadAhead && !read_ahead_.TrySet(buffer_.size()))) break;
     }
     reply.Abandon();
   }
@@ -228,13 +254,18 @@ class Connection {
     co_return !std::get<0>(result);
   }
 
-  // Closing with unread input resets the connection, which can destroy the last response.
+  // Closing with unread input resets the connection, which can destroy the last response. Many
+  // clients read none until they have sent all, so it goes on while a body keeps coming.
   awaitable<void> Linger() {
     error_code error;
     std::ignore = stream_.socket().shutdown(tcp::socket::shutdown_send, error);
-    stream_.expires_after(kBriefly);
-    while (!error) {
-      error = std::get<0>(co_await stream_.async_read_some(buffer_.prepare(kReadBytes), kNoThrow));
+    buffer_.clear();
+    const auto deadline = std::chrono::steady_clock::now() + std::max(timeout_, kBriefly);
+    for (size_t total = 0, bytes = 0; !error; total += bytes) {
+      const auto soon = std::chrono::steady_clock::now() + kBriefly;
+      if (total <= shared_.options.body_limit) stream_.expires_at(std::min(soon, deadline));
+      std::tie(error, bytes) =
+          co_await stream_.async_read_some(buffer_.prepare(kReadBytes), kNoThrow);
     }
   }
 
@@ -244,6 +275,7 @@ class Connection {
   const std::chrono::milliseconds timeout_;
   beast::tcp_stream stream_;
   beast::flat_buffer buffer_;
+  MemoryClaim read_ahead_;
   bool timed_out_ = false;
 };
 

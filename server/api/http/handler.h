@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "server/api/http/memory_budget.h"
+
 namespace outrider {
 
 struct HttpRequest {
@@ -23,6 +25,8 @@ struct HttpRequest {
   std::string body;
   // Whether it came on a connection past the server's limit.
   bool surplus = false;
+  // Counts it against HttpOptions::body_memory for as long as it is kept.
+  std::shared_ptr<MemoryClaim> claim;
 };
 
 // The way back to one client. Answer with Send, or with BeginEvents, SendEvent and EndEvents. None
@@ -36,8 +40,12 @@ class HttpReply {
   virtual void AddHeader(std::string_view name, std::string_view value) = 0;
 
   // A whole response.
-  virtual void Send(int status, std::string_view body, std::string_view content_type) = 0;
-  void SendJson(int status, std::string_view json) { Send(status, json, "application/json"); }
+  virtual void Send(int status, std::string body, std::string_view content_type) = 0;
+  void SendJson(int status, std::string json) { Send(status, std::move(json), "application/json"); }
+
+  // Claims this much in all of HttpOptions::reply_memory, for what the handler keeps or is about to
+  // send. Returns false if there is no room. What has been sent counts until it is written.
+  virtual bool Reserve(size_t bytes) = 0;
 
   // Server-sent events, with status 200. `data` is one line.
   virtual void BeginEvents() = 0;
@@ -47,13 +55,14 @@ class HttpReply {
   virtual void AllowBacklog(size_t bytes) = 0;
 
   // `action` is posted once if the client leaves, or falls too far behind, before the response is
-  // complete; also if that has already happened.
+  // complete; also if that has already happened. It replaces any earlier one.
   virtual void OnLeave(std::function<void()> action) = 0;
 
   // Runs `task` after the handler has returned and after the tasks posted before it.
   virtual void Post(std::function<void()> task) = 0;
-  // Runs `work` on a thread that serves no connection, unless the client has left by then.
-  virtual void Offload(std::function<void()> work) = 0;
+  // Runs `work` on a thread that serves no connection, unless the client has left by then. `bytes`
+  // is about how much it reads or writes, and it waits only behind work of such a size.
+  virtual void Offload(size_t bytes, std::function<void()> work) = 0;
 };
 
 struct HttpRefusal {

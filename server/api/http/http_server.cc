@@ -28,7 +28,7 @@ using http_detail::kNoThrow;
 
 constexpr auto kAcceptPause = std::chrono::milliseconds(100);
 
-// For connections, and as many again for offloaded work.
+// For connections, and for each size of offloaded work.
 unsigned ThreadCount() { return std::clamp(std::thread::hardware_concurrency() / 4, 2U, 8U); }
 
 // One connection's fault must not end the server.
@@ -91,8 +91,7 @@ class HttpServer::Impl {
   void JoinThreads() {
     context_.stop();
     threads_.clear();
-    workers_.stop();
-    workers_.join();
+    workers_.Stop();
   }
 
   [[noreturn]] void FailToListen(std::string_view cause) const {
@@ -148,7 +147,7 @@ class HttpServer::Impl {
   http_detail::Census responses_;
   asio::io_context context_;
   // Work that never ran holds replies, and so must go before the context.
-  asio::thread_pool workers_{ThreadCount()};
+  http_detail::Workers workers_{ThreadCount()};
   const asio::any_io_executor strand_ = asio::make_strand(context_);
   tcp::acceptor acceptor_{strand_};
   tcp::endpoint endpoint_;

@@ -22,6 +22,10 @@ struct HttpOptions {
   std::chrono::milliseconds timeout = std::chrono::seconds(75);
   // A client is dropped when more events than this wait behind the write that is under way.
   size_t backlog_limit = size_t{8} << 20;
+  // For all requests with a body, from their headers until the handler has read them.
+  MemoryBudget body_memory{size_t{512} << 20};
+  // For all responses. A stream whose client falls behind when it is full is dropped.
+  MemoryBudget reply_memory{size_t{1} << 30};
 };
 
 // HTTP/1.1 on threads of its own, which sleep when there is nothing to do. It must outlive every

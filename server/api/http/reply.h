@@ -8,13 +8,13 @@
 #include <boost/asio/awaitable.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/http/status.hpp>
 #include <utility>
 
-#include "server/api/http/handler.h"
+#include "server/api/http/http_server.h"
 #include "server/api/http/percent_escape.h"
+#include "server/api/http/workers.h"
 
 namespace outrider::http_detail {
 
@@ -34,24 +34,34 @@ struct Framing {
 // Queues a response's bytes for the connection to write, so that no sender waits for the client.
 class Reply final : public HttpReply, public std::enable_shared_from_this<Reply> {
  public:
-  Reply(const asio::any_io_executor& strand, asio::thread_pool& workers, Framing framing,
-        size_t backlog_limit)
+  Reply(const asio::any_io_executor& strand, Workers& workers, Framing framing,
+        const HttpOptions& options)
       : strand_(strand),
         workers_(workers),
         wake_(strand, asio::steady_timer::time_point::max()),
         framing_(framing),
-        backlog_limit_(backlog_limit) {}
+        backlog_limit_(options.backlog_limit),
+        claim_(options.reply_memory) {}
 
   void AddHeader(std::string_view name, std::string_view value) override {
     headers_ += fmt::format("{}: {}\r\n", name, PercentEscape(value));
   }
 
-  void Send(int status, std::string_view body, std::string_view content_type) override {
+  void Send(int status, std::string body, std::string_view content_type) override {
     AddHeader("Content-Type", content_type);
     AddHeader("Content-Length", std::to_string(body.size()));
     QueueHeader(status);
-    if (!framing_.head_only) Queue(body);
+    if (!framing_.head_only && !ended_) {
+      // A large one is written after the header, which saves copying it.
+      body.size() > kUncountedBytes ? body_.swap(body) : Queue(body);
+    }
     Complete();
+  }
+
+  bool Reserve(size_t bytes) override {
+    if (!claim_.TrySet(Counted(bytes))) return false;
+    reserved_ = bytes;
+    return true;
   }
 
   void BeginEvents() override {
@@ -62,7 +72,10 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   }
 
   void SendEvent(std::string_view data) override {
-    if (writing_ && queued_.size() > backlog_limit_) return Abandon();
+    const bool is_behind = writing_ > 0 && !queued_.empty();
+    if (is_behind && (queued_.size() > backlog_limit_ || !claim_.TrySet(Counted(reserved_)))) {
+      return Abandon();
+    }
     const std::string event = fmt::format("data: {}\n\n", data);
     Queue(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", event.size(), event) : event);
   }
@@ -81,18 +94,21 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
 
   void Post(std::function<void()> task) override { asio::post(strand_, std::move(task)); }
 
-  void Offload(std::function<void()> work) override {
-    asio::post(workers_, [self = shared_from_this(), work = std::move(work)] {
+  void Offload(size_t bytes, std::function<void()> work) override {
+    workers_.Post(bytes, [self = shared_from_this(), work = std::move(work)] {
       if (!self->abandoned_) work();
     });
   }
 
   // All that was queued since the last call. Empty once the response, or the client, has ended.
   awaitable<std::string> NextBytes() {
-    writing_ = false;
+    writing_ = 0;
+    claim_.Set(Counted(reserved_));
     while (queued_.empty() && !ended_) co_await wake_.async_wait(kNoThrow);
-    writing_ = true;
-    co_return std::exchange(queued_, {});
+    std::string bytes = std::exchange(queued_.empty() ? body_ : queued_, {});
+    writing_ = bytes.size();
+    claim_.Set(Counted(reserved_));
+    co_return bytes;
   }
 
   // `close` ends the connection if the reply is abandoned. Null takes that back.
@@ -101,12 +117,21 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   void Abandon() {
     abandoned_ = true;
     if (on_leave_) Post(std::move(on_leave_));
-    queued_ = {};
+    std::string().swap(queued_);
+    std::string().swap(body_);
     Complete();
     if (close_) close_();
   }
 
  private:
+  // Less than a socket's own buffer. So usual events and probes never touch the budget.
+  static constexpr size_t kUncountedBytes = 16 << 10;
+
+  size_t Counted(size_t reserved) const {
+    const size_t bytes = std::max(reserved, writing_ + queued_.size() + body_.size());
+    return bytes > kUncountedBytes ? bytes : 0;
+  }
+
   void QueueHeader(int status) {
     if (!framing_.keep_alive) AddHeader("Connection", "close");
     const std::string reason = http::obsolete_reason(http::int_to_status(status));
@@ -122,18 +147,23 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   void Complete() {
     ended_ = true;
     on_leave_ = nullptr;
+    claim_.Set(Counted(reserved_ = 0));
     wake_.cancel();
   }
 
   const asio::any_io_executor strand_;
-  asio::thread_pool& workers_;
+  Workers& workers_;
   // Never expires: cancelling it is the signal.
   asio::steady_timer wake_;
   const Framing framing_;
   size_t backlog_limit_;
+  MemoryClaim claim_;
+  size_t reserved_ = 0;
   std::string headers_;
+  // The size of the write under way. These two follow it, in this order.
+  size_t writing_ = 0;
   std::string queued_;
-  bool writing_ = false;
+  std::string body_;
   bool ended_ = false;
   std::atomic<bool> abandoned_ = false;
   std::function<void()> on_leave_;

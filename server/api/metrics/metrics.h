@@ -4,6 +4,7 @@
 
 #include "server/api/metrics/cache_metrics.h"
 #include "server/api/metrics/engine_metrics.h"
+#include "server/api/metrics/memory_metrics.h"
 #include "server/api/metrics/metric_set.h"
 #include "server/api/metrics/request_metrics.h"
 #include "server/api/metrics/speculation_metrics.h"
@@ -17,13 +18,21 @@ struct Metrics {
         engine(set, facts),
         requests(set, facts),
         speculation(set, facts),
-        cache(set, facts) {}
+        cache(set, facts),
+        memory(set) {}
+
+  // In Prometheus's text format.
+  std::string Render() const {
+    memory.Refresh();
+    return set.Render();
+  }
 
   MetricSet set;
   EngineMetrics engine;
   RequestMetrics requests;
   SpeculationMetrics speculation;
   CacheMetrics cache;
+  MemoryMetrics memory;
 };
 
 }  // namespace outrider

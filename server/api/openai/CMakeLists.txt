@@ -8,6 +8,7 @@ outrider_add_library(outrider_openai
     messages.cc
     output_fields.cc
     prompt.cc
+    request_sizes.cc
     responder.cc
     response_format.cc
     sampling_fields.cc

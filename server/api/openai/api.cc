@@ -4,20 +4,19 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <charconv>
 #include <ctime>
 
 #include "core/engine/random_seed.h"
 #include "server/api/http/percent_escape.h"
 #include "server/api/openai/request_limits.h"
+#include "server/api/openai/request_sizes.h"
 #include "server/api/openai/response_format.h"
 #include "server/api/openai/tokenizer_routes.h"
 #include "server/text/json.h"
 
 namespace outrider {
 namespace {
-
-// A larger body takes over a millisecond to tokenize, which the streams on its thread would feel.
-constexpr size_t kOffloadBytes = 8 << 10;
 
 boost::json::value ParseBody(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
@@ -28,8 +27,17 @@ boost::json::value ParseBody(std::string_view text) {
   }
 }
 
-std::function<void()> SendJson(std::shared_ptr<HttpReply> reply, std::string json) {
-  return [reply = std::move(reply), json = std::move(json)] { reply->SendJson(200, json); };
+// As in vLLM, it wins over the field, and one that is no number is passed over.
+void ReadPriorityHeader(const HttpRequest& request, int32_t& priority) {
+  std::string_view text = request.Header("x-vllm-priority");
+  if (text.starts_with('+')) text.remove_prefix(1);
+  int32_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (end != text.data() + text.size() || error == std::errc::invalid_argument) return;
+  if (error != std::errc()) {
+    throw ApiError(400, "X-Vllm-Priority must be from -2147483648 to 2147483647", "priority");
+  }
+  priority = value;
 }
 
 // Of the exception that is being handled.
@@ -40,6 +48,8 @@ ApiError CurrentError() {
     return error;
   } catch (const GrammarError& error) {
     return {400, error.what(), error.Field()};
+  } catch (const GrammarsBusy& error) {
+    return {503, error.what()};
   } catch (const Unavailable& error) {
     return {503, error.what()};
   } catch (const Error& error) {
@@ -48,6 +58,10 @@ ApiError CurrentError() {
     spdlog::error("Failed to handle a request: {}", PercentEscape(error.what()));
     return {500, PercentEscape(error.what())};
   }
+}
+
+std::function<void()> Throwing(ApiError error) {
+  return [error = std::move(error)] { throw ApiError(error); };
 }
 
 }  // namespace
@@ -116,12 +130,13 @@ std::optional<HttpRefusal> Api::Screen(const HttpRequest& request) {
 void Api::Handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
   options_.access.AddCorsHeaders(request, *reply);
   if (request.method == "OPTIONS") return reply->SendJson(200, "{}");
-  const Route& route = *FindRoute(request.path);
-  Call call = {std::move(request), reply, Clock::now()};
-  if (call.request.body.size() <= kOffloadBytes) return End(Prepare(route, call), *reply);
-  reply->Offload([this, &route, call = std::move(call)] {
-    call.reply->Post(
-        [this, reply = call.reply, ending = Prepare(route, call)] { End(ending, *reply); });
+  const size_t bytes = request.body.size();
+  Call call = {*FindRoute(request.path), std::move(request), reply, Clock::now()};
+  if (bytes <= kOffloadBytes) return End(Prepare(call), call.route, *reply);
+  reply->Offload(bytes, [this, call = std::move(call)] {
+    call.reply->Post([this, &route = call.route, reply = call.reply, ending = Prepare(call)] {
+      End(ending, route, *reply);
+    });
   });
 }
 
@@ -129,28 +144,56 @@ void Api::Refuse(const HttpRequest& request, const HttpRefusal& refusal, HttpRep
   options_.access.AddCorsHeaders(request, reply);
   if (refusal.status == 401) reply.AddHeader("WWW-Authenticate", "Bearer");
   if (refusal.status == 405) reply.AddHeader("Allow", FindRoute(request.path)->method);
-  SendError(ApiError(refusal.status, refusal.reason), reply);
+  SendError(ApiError(refusal.status, refusal.reason), FindRoute(request.path), reply);
 }
 
-Api::Ending Api::Prepare(const Route& route, const Call& call) {
+Api::Ending Api::Prepare(const Call& call) {
   try {
-    return (this->*route.prepare)(call);
+    return (this->*call.route.prepare)(call);
   } catch (const std::exception&) {
-    return [this, reply = call.reply, error = CurrentError()] { SendError(error, *reply); };
+    return Throwing(CurrentError());
   }
 }
 
-void Api::End(const Ending& ending, HttpReply& reply) {
+void Api::End(const Ending& ending, const Route& route, HttpReply& reply) {
   try {
     ending();
   } catch (const std::exception&) {
-    SendError(CurrentError(), reply);
+    SendError(CurrentError(), &route, reply);
   }
 }
 
-void Api::SendError(const ApiError& error, HttpReply& reply) {
+// A client's own words may be in the message, the path and the field's name past its first part.
+void Api::SendError(const ApiError& error, const Route* route, HttpReply& reply) {
   context_.metrics.requests.CountRefusal(error.Status());
+  if (context_.log_requests) {
+    const std::string field = error.Param().substr(0, error.Param().find_first_of(".["));
+    spdlog::info("Refused {} with {}{}{}", route != nullptr ? route->path : "an unknown route",
+                 error.Status(), field.empty() ? "" : ", for the field ", field);
+  }
   reply.SendJson(error.Status(), FormatError(error));
+}
+
+Api::Ending Api::SendJson(const Call& call, std::string json) const {
+  return [this, reply = call.reply, json = std::make_shared<std::string>(std::move(json))] {
+    context_.Reserve(*reply, json->size());
+    reply->SendJson(200, std::move(*json));
+  };
+}
+
+std::unique_ptr<MemoryClaim> Api::ClaimPromptMemory(size_t bytes) const {
+  if (const size_t most = options_.prompt_memory.LargestClaim(); bytes > most) {
+    throw ApiError(400,
+                   fmt::format("the request takes {} bytes of memory, but this server's "
+                               "--prompt-memory-bytes allows one at most {}",
+                               bytes, most),
+                   "prompt");
+  }
+  auto claim = std::make_unique<MemoryClaim>(options_.prompt_memory);
+  if (!claim->TrySet(bytes)) {
+    throw ApiError(503, "the server's memory for prompts is full: try again soon");
+  }
+  return claim;
 }
 
 Api::Ending Api::Chat(const Call& call) { return Complete(Endpoint::kChat, call); }
@@ -168,7 +211,11 @@ Api::Ending Api::Complete(Endpoint endpoint, const Call& call) {
   const auto completion =
       std::make_shared<CompletionRequest>(ReadCompletionRequest(endpoint, body, model_));
   const std::string tenant = options_.access.TenantOf(call.request);
-  for (Request& choice : completion->choices) choice.cache_salt.insert(0, tenant);
+  Request& common = completion->choices.common;
+  common.cache_salt.insert(0, tenant);
+  if (model_.defaults.takes_priority) ReadPriorityHeader(call.request, common.priority);
+  std::unique_ptr<MemoryClaim> claim = ClaimPromptMemory(PromptBytes(*completion));
+  const size_t description_bytes = DescriptionBytes(*completion, model_.tokenizer);
   const auto responder = std::make_shared<Responder>(
       context_, call.reply,
       ResponseFormat{.model = model_,
@@ -176,63 +223,69 @@ Api::Ending Api::Complete(Endpoint endpoint, const Call& call) {
                      .id = (endpoint == Endpoint::kChat ? "chatcmpl-" : "cmpl-") + id,
                      .model_name = std::move(model_name),
                      .created = std::time(nullptr),
-                     .prompts = std::move(completion->prompts)});
+                     .prompts = std::move(completion->prompts)},
+      std::move(claim), description_bytes);
   Ending start = [responder, completion, id, reply = call.reply, arrived = call.arrived] {
     reply->AddHeader("X-Request-Id", id);
     responder->Start(std::move(completion->choices), completion->answer, arrived);
   };
   if (!completion->grammar) return start;
-  CompileAndThen(completion, call.reply, start);
+  completion->grammar->tenant = tenant;
+  const std::stop_source leaving;
+  // Before the compile, whose end is posted later, and replaces this.
+  call.reply->Post([reply = call.reply, leaving] {
+    reply->OnLeave([leaving]() mutable { leaving.request_stop(); });
+  });
+  CompileAndThen(completion, call.route, call.reply, start, leaving.get_token());
   return [] {};
 }
 
-void Api::CompileAndThen(const std::shared_ptr<CompletionRequest>& completion,
-                         const std::shared_ptr<HttpReply>& reply, const Ending& start) {
-  const auto done = [this, completion, reply, start](
+void Api::CompileAndThen(const std::shared_ptr<CompletionRequest>& completion, const Route& route,
+                         const std::shared_ptr<HttpReply>& reply, const Ending& start,
+                         std::stop_token abandoned) {
+  const auto done = [this, completion, &route, reply, start](
                         const std::shared_ptr<const Constraint>& constraint,
                         const std::exception_ptr& failure) {
     Ending ending = start;
     try {
       if (failure) std::rethrow_exception(failure);
-      for (Request& choice : completion->choices) choice.constraint = constraint;
-    } catch (const GrammarsBusy& busy) {
-      ending = [this, reply, error = ApiError(503, busy.what())] { SendError(error, *reply); };
+      completion->choices.common.constraint = constraint;
     } catch (const std::exception&) {
-      ending = [this, reply, error = CurrentError()] { SendError(error, *reply); };
+      ending = Throwing(CurrentError());
     }
-    reply->Post([this, reply, ending] { End(ending, *reply); });
+    reply->Post([this, &route, reply, ending] { End(ending, route, *reply); });
   };
-  grammars_.Submit(std::move(*completion->grammar), {}, done);
+  grammars_.Submit(std::move(*completion->grammar), std::move(abandoned), done);
 }
 
 Api::Ending Api::Tokens(const Call& call) {
   const boost::json::value json = ParseBody(call.request.body);
   ReadModelName(Field(json));
-  return SendJson(call.reply, Tokenize(Field(json), model_));
+  return SendJson(call, Tokenize(Field(json), model_));
 }
 
 Api::Ending Api::Text(const Call& call) {
   const boost::json::value json = ParseBody(call.request.body);
   ReadModelName(Field(json));
-  return SendJson(call.reply, Detokenize(Field(json), model_));
+  return SendJson(call, Detokenize(Field(json), model_));
 }
 
 Api::Ending Api::Models(const Call& call) {
-  return SendJson(call.reply, FormatModelList(options_.model_names, options_.model_root,
-                                              model_.context, started_));
+  return SendJson(
+      call, FormatModelList(options_.model_names, options_.model_root, model_.context, started_));
 }
 
 Api::Ending Api::Health(const Call& call) {
   context_.loop.RequireOpen();
-  return SendJson(call.reply, R"({"status":"ok"})");
+  return SendJson(call, R"({"status":"ok"})");
 }
 
 Api::Ending Api::Version(const Call& call) {
-  return SendJson(call.reply, R"({"version":")" OUTRIDER_VERSION R"("})");
+  return SendJson(call, R"({"version":")" OUTRIDER_VERSION R"("})");
 }
 
 Api::Ending Api::ShowMetrics(const Call& call) {
-  return [reply = call.reply, text = context_.metrics.set.Render()] {
+  return [reply = call.reply, text = context_.metrics.Render()] {
     reply->Send(200, text, "text/plain; version=0.0.4; charset=utf-8");
   };
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct ApiOptions {
   // Its folder or hub name.
   std::string model_root;
   Access access;
+  // For all requests that run or wait. See PromptBytes.
+  MemoryBudget prompt_memory{size_t{1} << 30};
 };
 
 // The routes of the OpenAI API, and those that vLLM adds. `model` must outlive it.
@@ -34,7 +37,9 @@ class Api final : public HttpHandler {
   void Refuse(const HttpRequest& request, const HttpRefusal& refusal, HttpReply& reply) override;
 
  private:
+  struct Route;
   struct Call {
+    const Route& route;
     HttpRequest request;
     std::shared_ptr<HttpReply> reply;
     Clock::time_point arrived;
@@ -42,18 +47,21 @@ class Api final : public HttpHandler {
   // A route does its slow work on any thread, and returns what is left for a task of the reply.
   // Both may throw.
   using Ending = std::function<void()>;
-  struct Route;
 
   static const Route* FindRoute(std::string_view path);
-  Ending Prepare(const Route& route, const Call& call);
-  void End(const Ending& ending, HttpReply& reply);
-  void SendError(const ApiError& error, HttpReply& reply);
+  Ending Prepare(const Call& call);
+  void End(const Ending& ending, const Route& route, HttpReply& reply);
+  // `route` is null for a path that is none.
+  void SendError(const ApiError& error, const Route* route, HttpReply& reply);
+  Ending SendJson(const Call& call, std::string json) const;
+  std::unique_ptr<MemoryClaim> ClaimPromptMemory(size_t bytes) const;
 
   Ending Chat(const Call& call);
   Ending Completions(const Call& call);
   Ending Complete(Endpoint endpoint, const Call& call);
-  void CompileAndThen(const std::shared_ptr<CompletionRequest>& completion,
-                      const std::shared_ptr<HttpReply>& reply, const Ending& start);
+  void CompileAndThen(const std::shared_ptr<CompletionRequest>& completion, const Route& route,
+                      const std::shared_ptr<HttpReply>& reply, const Ending& start,
+                      std::stop_token abandoned);
   Ending Tokens(const Call& call);
   Ending Text(const Call& call);
   Ending Models(const Call& call);

@@ -6,10 +6,10 @@
 #include <boost/json/value.hpp>
 
 #include "core/engine/request_validation.h"
-#include "outrider/noise.h"
 #include "server/api/openai/api_error.h"
 #include "server/api/openai/output_fields.h"
 #include "server/api/openai/request_limits.h"
+#include "server/api/openai/request_sizes.h"
 #include "server/api/openai/sampling_fields.h"
 #include "server/api/openai/tool_fields.h"
 #include "server/api/openai/unsupported_fields.h"
@@ -107,37 +107,12 @@ void Truncate(const Field& body, bool chat, int room, std::vector<Prompt>& promp
   }
 }
 
-void CheckTotals(const std::vector<Prompt>& prompts, int per_prompt, const Request& common) {
-  const auto require = [](int64_t total, int64_t most, std::string_view what) {
-    if (total <= most) return;
-    throw ApiError(
-        400,
-        fmt::format("the prompts, n times each, come to {} {}, but a request may have {}", total,
-                    what, most),
-        "prompt");
-  };
-  int64_t tokens = 0;
-  for (const Prompt& prompt : prompts) tokens += per_prompt * std::ssize(prompt.tokens);
-  require(per_prompt * std::ssize(prompts), kMaxChoices, "choices");
-  require(tokens, kMaxPromptTokens, "tokens");
-  if (common.prompt_logprobs) {
-    require(tokens * (2 + *common.prompt_logprobs), kMaxLogprobs, "prompt logprobs");
-  }
-}
-
-void AddChoices(const Prompt& prompt, int count, Request request, const TextModel& model,
-                std::vector<Request>& choices) {
-  request.prompt = prompt.tokens;
+void Validate(const CompletionRequest& request, const TextModel& model) {
+  CheckTotals(request, model);
   try {
-    ValidateRequest(request, model.vocabulary, model.context);
+    ValidateRequest(request.choices, model.vocabulary, model.context);
   } catch (const InvalidRequest& error) {
     throw ApiError(400, error.what(), std::string(error.Field()));
-  }
-  request.max_tokens = std::min<int>(request.max_tokens, model.context - std::ssize(prompt.tokens));
-  for (int choice = 0; choice < count; ++choice) {
-    choices.push_back(request);
-    // The first choice is the answer that n = 1 gives.
-    if (choice > 0) choices.back().sampling.seed = RandomBits(request.sampling.seed, choice);
   }
 }
 
@@ -231,15 +206,22 @@ CompletionRequest ReadCompletionRequest(Endpoint endpoint, const Field& body,
                  .empty = max_tokens == 0},
       .response = response};
   // Last, so that no fault in a field is found only after a long prompt has been tokenized.
-  result.prompts = chat ? std::vector{ReadChatPrompt(body, tools.offered, model)}
-                        : ReadCompletionPrompts(body, model);
+  const PromptLength length =
+      body.Find("truncate_prompt_tokens") ? PromptLength::kAny : PromptLength::kMustFit;
+  if (chat) {
+    result.prompts.push_back(ReadChatPrompt(body, tools.offered, model, length));
+  } else {
+    result.prompts = ReadCompletionPrompts(body, model, length);
+  }
   Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
   SetUpMessage(body, tools, model.style.call_form, result);
   common.prediction = ReadPrediction(body, model);
-  CheckTotals(result.prompts, per_prompt, common);
-  for (const Prompt& prompt : result.prompts) {
-    AddChoices(prompt, per_prompt, common, model, result.choices);
+  result.choices = {.common = std::move(common), .n = per_prompt};
+  for (Prompt& prompt : result.prompts) {
+    result.choices.prompts.push_back(prompt.tokens);
+    if (!response.echo) prompt.echo.reset();
   }
+  Validate(result, model);
   return result;
 }
 

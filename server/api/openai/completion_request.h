@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "outrider/request.h"
+#include "core/engine/request_group.h"
 #include "server/api/openai/field.h"
 #include "server/api/openai/prompt.h"
 #include "server/text/answer/answer_decoder.h"
@@ -39,9 +39,9 @@ struct ResponseOptions {
 
 struct CompletionRequest {
   std::vector<Prompt> prompts;
-  // For each prompt in turn, its n choices. Valid for the engine, but without ids.
-  std::vector<Request> choices;
-  // If there is one, it is yet to be compiled into each choice's constraint.
+  // Valid for the engine, but without ids.
+  RequestGroup choices;
+  // If there is one, it is yet to be compiled into the choices' constraint.
   std::optional<GrammarSpec> grammar;
   AnswerOptions answer;
   ResponseOptions response;

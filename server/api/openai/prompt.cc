@@ -118,11 +118,27 @@ void EndThinking(std::string& prompt, Thinking usual) {
   prompt += fmt::format("\n{}\n\n", kThinkEnd);
 }
 
-Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool add_special_tokens) {
+std::vector<TokenId> EncodePrompt(std::string_view text, bool add_special_tokens,
+                                  const TextModel& model, PromptLength length) {
+  if (length == PromptLength::kAny) return model.tokenizer.Encode(text, add_special_tokens);
+  // So far above the context that it cannot matter where the text was cut. One that is quick to
+  // count, or only a little too long, gets its exact count, by which clients shorten it.
+  const size_t most = std::max<size_t>(model.context + model.context / 8, 32768);
+  std::vector<TokenId> tokens = model.tokenizer.EncodeBeginning(text, add_special_tokens, most);
+  if (tokens.size() <= most) return tokens;
+  throw ApiError(
+      400,
+      fmt::format("the prompt has over {} tokens: this model's maximum context length is {} tokens",
+                  most, model.context),
+      "prompt");
+}
+
+Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool add_special_tokens,
+                            PromptLength length) {
   if (prompt.Json().is_array()) return {ReadTokenIds(prompt, model)};
   if (!prompt.Json().is_string()) prompt.Refuse("must be a string or an array of token ids");
   std::string text = prompt.String();
-  std::vector<TokenId> tokens = model.tokenizer.Encode(text, add_special_tokens);
+  std::vector<TokenId> tokens = EncodePrompt(text, add_special_tokens, model, length);
   // As at OpenAI, the model then begins a new document.
   if (tokens.empty() && !model.end_tokens.empty()) tokens = {model.end_tokens.front()};
   const bool thinks = model.style.thinking != Thinking::kNone && EndsWith(text, kThinkBegin);
@@ -131,7 +147,8 @@ Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool ad
 
 }  // namespace
 
-Prompt ReadChatPrompt(const Field& body, const json::array& tools, const TextModel& model) {
+Prompt ReadChatPrompt(const Field& body, const json::array& tools, const TextModel& model,
+                      PromptLength length) {
   if (!model.chat_template) {
     throw ApiError(400, "this model has no chat template: pass one with --chat-template FILE");
   }
@@ -152,18 +169,19 @@ Prompt ReadChatPrompt(const Field& body, const json::array& tools, const TextMod
   if (skips_thinking) EndThinking(text, model.style.thinking);
   const Thinking thinking = ThinkingAfter(text, continues ? echo : "", model.style.thinking);
   // A template writes its own BOS.
-  return {model.tokenizer.Encode(text, body.BoolOr("add_special_tokens", false)), std::move(echo),
-          thinking};
+  return {EncodePrompt(text, body.BoolOr("add_special_tokens", false), model, length),
+          std::move(echo), thinking};
 }
 
-std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model) {
+std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model,
+                                          PromptLength length) {
   const Field field = body.Require("prompt");
   const bool add_special_tokens = body.BoolOr("add_special_tokens", true);
   const json::array* items = field.Json().if_array();
   const bool batch = items != nullptr && !items->empty() && !items->front().is_number();
   std::vector<Prompt> prompts;
   for (const Field& prompt : batch ? field.Items(kMaxChoices) : std::vector{field}) {
-    prompts.push_back(ReadCompletionPrompt(prompt, model, add_special_tokens));
+    prompts.push_back(ReadCompletionPrompt(prompt, model, add_special_tokens, length));
   }
   return prompts;
 }
@@ -174,9 +192,10 @@ std::shared_ptr<const Prediction> ReadPrediction(const Field& body, const TextMo
   if (const auto type = field->Find("type"); type && type->Json() != "content") {
     type->Refuse(R"(must be "content")");
   }
-  std::vector<TokenId> tokens = model.tokenizer.Encode(ReadContent(field->Require("content"), ""),
-                                                       /*add_special_tokens=*/false);
+  std::vector<TokenId> tokens = model.tokenizer.EncodeBeginning(
+      ReadContent(field->Require("content"), ""), /*add_special_tokens=*/false, model.context);
   if (std::ssize(tokens) > model.context) tokens.resize(model.context);
+  tokens.shrink_to_fit();
   return std::make_shared<Prediction>(std::move(tokens));
 }
 

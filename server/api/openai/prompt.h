@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "outrider/sampler.h"
 #include "server/api/openai/field.h"
 #include "server/text/text_model.h"
 
@@ -16,14 +17,21 @@ struct Prompt {
   std::optional<std::string> echo;
   // kNone unless the server parses thinking.
   Thinking thinking = Thinking::kNone;
+  // If they were asked for, they come with its first choice's first token.
+  std::vector<TokenLogprobs> logprobs;
 };
+
+// With kMustFit, a text that is far longer than the context is refused once a part of it shows so.
+enum class PromptLength { kMustFit, kAny };
 
 // What a request's body asks the model to continue. All throw Error, fit to show to the client.
 
 // `tools` is ToolUse::offered.
-Prompt ReadChatPrompt(const Field& body, const boost::json::array& tools, const TextModel& model);
+Prompt ReadChatPrompt(const Field& body, const boost::json::array& tools, const TextModel& model,
+                      PromptLength length);
 // At least one.
-std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model);
+std::vector<Prompt> ReadCompletionPrompts(const Field& body, const TextModel& model,
+                                          PromptLength length);
 
 // The field `prediction`, as far as an answer could reach. Null if it is absent.
 std::shared_ptr<const Prediction> ReadPrediction(const Field& body, const TextModel& model);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 
 namespace outrider {
 
@@ -18,10 +17,12 @@ inline constexpr size_t kMaxNameBytes = 1024;
 inline constexpr int kMaxChoicesPerPrompt = 128;
 // Prompts times n.
 inline constexpr size_t kMaxChoices = 2048;
-// Over all choices, as is the next.
-inline constexpr int64_t kMaxPromptTokens = 1 << 24;
+// Over all choices, as are the next.
+inline constexpr size_t kMaxPromptTokens = 1 << 24;
+// Also for the text that /detokenize returns.
+inline constexpr size_t kMaxEchoBytes = 128 << 20;
 // Of the prompts, and of answers that are not streamed. A token counts as two, and one more for
 // each alternative that is listed with it.
-inline constexpr int64_t kMaxLogprobs = 1 << 22;
+inline constexpr size_t kMaxLogprobs = 1 << 22;
 
 }  // namespace outrider

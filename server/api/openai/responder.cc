@@ -4,28 +4,53 @@
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
+#include <future>
 #include <utility>
 
 #include "server/api/http/percent_escape.h"
-#include "server/api/openai/request_limits.h"
+#include "server/api/openai/request_sizes.h"
 
 namespace outrider {
+namespace {
+
+// The JSON of a choice with no text.
+constexpr size_t kBytesAroundAChoice = 128;
+
+}  // namespace
+
+void ResponderContext::Reserve(HttpReply& reply, size_t bytes) const {
+  if (bytes > largest_reply) {
+    throw ApiError(400,
+                   fmt::format("the reply takes over {} bytes of memory, the most that this "
+                               "server's --reply-memory-bytes allows: stream it, or ask for less",
+                               largest_reply));
+  }
+  if (!reply.Reserve(bytes)) {
+    throw ApiError(503, "the server's memory for replies is full: try again soon");
+  }
+}
 
 Responder::Responder(const ResponderContext& context, std::shared_ptr<HttpReply> reply,
-                     ResponseFormat format)
-    : context_(context), reply_(std::move(reply)), format_(std::move(format)) {}
+                     ResponseFormat format, std::unique_ptr<MemoryClaim> prompt_claim,
+                     size_t description_bytes)
+    : context_(context),
+      reply_(std::move(reply)),
+      format_(std::move(format)),
+      prompt_claim_(std::move(prompt_claim)),
+      description_bytes_(description_bytes) {}
 
-void Responder::Start(std::vector<Request> choices, const AnswerOptions& options,
+void Responder::Start(RequestGroup choices, const AnswerOptions& options,
                       Clock::time_point arrived) {
-  const auto per_prompt = static_cast<int>(choices.size() / format_.prompts.size());
+  context_.Reserve(*reply_, description_bytes_);
   const Clock::time_point now = Clock::now();
-  for (const Request& request : choices) {
-    const auto index = static_cast<int>(choices_.size());
-    const auto length = static_cast<int>(request.prompt.size());
+  choices_.reserve(choices.Size());
+  for (int index = 0; index < choices.Size(); ++index) {
+    const auto length = static_cast<int>(choices.prompts[index / choices.n].size());
+    const int max_tokens = std::min(choices.common.max_tokens, format_.model.context - length);
     choices_.push_back({.decoder = AnswerDecoder(format_.model.tokenizer, options),
-                        .cursor = {index, index / per_prompt},
-                        .timeline = {length, request.max_tokens, arrived, now},
-                        .drafts = {request.sampling.temperature, length}});
+                        .cursor = {index, index / choices.n},
+                        .timeline = {length, max_tokens, arrived, now},
+                        .drafts = {choices.common.sampling.temperature, length}});
   }
   first_id_ = context_.loop.Submit(std::move(choices), shared_from_this());
   unended_ = choices_.size();
@@ -37,12 +62,8 @@ void Responder::Start(std::vector<Request> choices, const AnswerOptions& options
 
 void Responder::OnProgress(TimedProgress progress) {
   reply_->Post([self = shared_from_this(), progress = std::move(progress)]() mutable {
-    try {
-      self->Advance(std::move(progress));
-    } catch (const std::exception& error) {
-      spdlog::error("Failed to write a response: {}", error.what());
-      self->Fail(ApiError(500, error.what()));
-    }
+    self->waiting_.push_back(std::move(progress));
+    self->CatchUp();
   });
 }
 
@@ -52,23 +73,51 @@ void Responder::OnFailure(const std::string& reason) {
   });
 }
 
+void Responder::Guard(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const ApiError& error) {
+    Fail(error);
+  } catch (const std::exception& error) {
+    spdlog::error("Failed to write a response: {}", error.what());
+    Fail(ApiError(500, error.what()));
+  }
+}
+
+void Responder::CatchUp() {
+  Guard([this] {
+    while (!offloaded_ && !waiting_.empty()) {
+      TimedProgress progress = std::move(waiting_.front());
+      waiting_.pop_front();
+      Advance(std::move(progress));
+    }
+    if (!offloaded_ && unended_ == 0 && !std::exchange(done_, true)) Finish();
+  });
+}
+
 void Responder::Advance(TimedProgress progress) {
   Choice& choice = choices_[progress.id - first_id_];
-  const std::optional<Failure> failure = progress.failure;
-  if (!choice.ended && !progress.tokens.empty()) AddTokens(std::move(progress), choice);
-  // A stop string in those tokens ends the answer before its failure.
-  if (!choice.ended && failure) FailFor(*failure);
+  if (choice.ended) return;
+  if (progress.tokens.empty()) {
+    if (progress.failure) FailFor(*progress.failure);
+    return;
+  }
+  // Its tokens come first, and a stop string in them ends the answer before its failure.
+  if (progress.failure) waiting_.push_front({{.id = progress.id, .failure = progress.failure}});
+  AddTokens(std::move(progress), choice);
 }
 
 void Responder::FailFor(const Failure& failure) {
-  spdlog::error("{}: {}", PercentEscape(format_.id), failure.message);
+  std::string_view logged = failure.message;
+  if (failure.cause == Failure::Cause::kGrammar) logged = logged.substr(0, logged.find(':'));
+  spdlog::error("{}: {}", PercentEscape(format_.id), logged);
   if (failure.cause == Failure::Cause::kNotFinite) context_.metrics.requests.CountCorrupted();
   Fail(ApiError(500, failure.message));
 }
 
 void Responder::AddTokens(TimedProgress progress, Choice& choice) {
   if (!progress.prompt_logprobs.empty()) {
-    choice.cursor.prompt_logprobs = std::move(progress.prompt_logprobs);
+    format_.prompts[choice.cursor.prompt].logprobs = std::move(progress.prompt_logprobs);
   }
   AnswerPiece piece = choice.decoder.Push(progress);
 
@@ -84,33 +133,54 @@ void Responder::AddTokens(TimedProgress progress, Choice& choice) {
     EndChoice(choice, piece.finish == FinishReason::kStop ? Outcome::kStop : Outcome::kLength);
   }
 
-  if (format_.options.stream) {
-    SendEvent(piece, choice);
-  } else {
-    held_logprobs_ += std::ssize(piece.logprobs) * (2 + format_.options.logprobs.value_or(0));
-    choice.whole.Append(std::move(piece));
-    if (held_logprobs_ > kMaxLogprobs) {
-      return Fail(
-          ApiError(400,
-                   fmt::format("the answers have over {} logprobs: stream them, or ask for fewer",
-                               kMaxLogprobs),
-                   "logprobs"));
-    }
-  }
-  if (unended_ == 0) Finish();
+  if (format_.options.stream) return SendEvent(std::move(piece), choice);
+  Keep(std::move(piece), choice);
 }
 
-void Responder::SendEvent(const AnswerPiece& piece, Choice& choice) {
-  const bool is_first = !choice.cursor.begun;
+void Responder::Keep(AnswerPiece piece, Choice& choice) {
+  kept_tokens_ += piece.tokens.size();
+  if (format_.options.logprobs) CheckHeldLogprobs(kept_tokens_, *format_.options.logprobs);
+  kept_bytes_ += PieceBytes(piece, format_.options);
+  context_.Reserve(*reply_, description_bytes_ + kept_bytes_);
+  choice.whole.Append(std::move(piece));
+}
+
+void Responder::SendEvent(AnswerPiece piece, Choice& choice) {
+  if (choice.cursor.begun) return reply_->SendEvent(FormatEvent(piece, choice));
+  // It may describe a long prompt, and all choices may send theirs in one step.
+  Write(
+      description_bytes_ / choices_.size(),
+      [this, &choice, piece = std::move(piece)] { return FormatEvent(piece, choice); },
+      [this](const std::string& text) {
+        reply_->AllowBacklog(text.size());
+        reply_->SendEvent(text);
+      });
+}
+
+std::string Responder::FormatEvent(const AnswerPiece& piece, Choice& choice) const {
   boost::json::object event = format_.Envelope();
   format_.AddPiece(piece, choice.cursor, event);
   if (format_.options.continuous_usage) {
     event["usage"] = FormatUsage(choice.timeline.prompt_tokens, choice.decoder.Counts());
   }
-  const std::string text = boost::json::serialize(event);
-  // It may describe a long prompt, and all choices may send theirs in one step.
-  if (is_first) reply_->AllowBacklog(text.size());
-  reply_->SendEvent(text);
+  return boost::json::serialize(event);
+}
+
+// `format` makes about `bytes` of JSON, on a worker if that is much.
+void Responder::Write(size_t bytes, std::function<std::string()> format,
+                      std::function<void(std::string)> send) {
+  if (bytes <= kOffloadBytes) return send(format());
+  offloaded_ = true;
+  std::packaged_task<std::string()> work(std::move(format));
+  reply_->Offload(bytes, [self = shared_from_this(), send = std::move(send),
+                          task = std::make_shared<decltype(work)>(std::move(work))] {
+    (*task)();
+    self->reply_->Post([self, send, task] {
+      self->offloaded_ = false;
+      self->Guard([&] { send(task->get_future().get()); });
+      self->CatchUp();
+    });
+  });
 }
 
 void Responder::Finish() {
@@ -124,13 +194,10 @@ void Responder::Finish() {
     if (format_.options.include_usage) reply_->SendEvent(boost::json::serialize(WithUsage()));
     return EndStream();
   }
-  if (!format_.options.logprobs && !format_.options.prompt_logprobs)
-    return reply_->SendJson(200, FormatWhole());
-  // Logprobs can take seconds to write. No task changes the choices once all have ended.
-  reply_->Offload([self = shared_from_this()] {
-    self->reply_->Post(
-        [reply = self->reply_, text = self->FormatWhole()] { reply->SendJson(200, text); });
-  });
+  Write(
+      description_bytes_ + kept_bytes_ + choices_.size() * kBytesAroundAChoice,
+      [this] { return FormatWhole(); },
+      [this](std::string text) { reply_->SendJson(200, std::move(text)); });
 }
 
 boost::json::object Responder::WithUsage() const {
@@ -156,7 +223,7 @@ std::string Responder::FormatWhole() {
 }
 
 void Responder::Fail(const ApiError& error) {
-  EndAll(Outcome::kError, "failed");
+  EndAll(Outcome::kError, fmt::format("failed with {}", error.Status()));
   context_.metrics.requests.CountRefusal(error.Status());
   if (!format_.options.stream) return reply_->SendJson(error.Status(), FormatError(error));
   reply_->SendEvent(FormatError(error));
@@ -178,7 +245,7 @@ void Responder::EndChoice(Choice& choice, Outcome outcome) {
 }
 
 void Responder::EndAll(Outcome outcome, std::string_view verb) {
-  if (unended_ == 0) return;
+  if (std::exchange(done_, true)) return;
   for (Choice& choice : choices_) {
     if (!choice.ended) EndChoice(choice, outcome);
   }

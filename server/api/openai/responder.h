@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,18 +18,29 @@ struct ResponderContext {
   EngineLoop& loop;
   Metrics& metrics;
   bool log_requests = true;
+  // No reply could ever get more of the memory for replies.
+  size_t largest_reply = 0;
+
+  // Claims memory for a reply, or throws the ApiError that says why it cannot.
+  void Reserve(HttpReply& reply, size_t bytes) const;
 };
+
+// Larger JSON takes over a millisecond to read or write, which the streams on its thread would
+// feel.
+inline constexpr size_t kOffloadBytes = 8 << 10;
 
 // Carries one request's answers from the engine to its client, streamed or whole. All its work runs
 // in the reply's tasks, so it needs no lock. The loop owns it until the answers end.
 class Responder final : public RequestListener, public std::enable_shared_from_this<Responder> {
  public:
+  // It keeps `prompt_claim`. `description_bytes` is the request's DescriptionBytes.
   Responder(const ResponderContext& context, std::shared_ptr<HttpReply> reply,
-            ResponseFormat format);
+            ResponseFormat format, std::unique_ptr<MemoryClaim> prompt_claim,
+            size_t description_bytes);
 
   // Submits the choices, and cancels them if the client leaves. Call it once, in a task of the
-  // reply. Throws Unavailable, having sent nothing.
-  void Start(std::vector<Request> choices, const AnswerOptions& options, Clock::time_point arrived);
+  // reply. Throws Unavailable or ApiError, having sent nothing.
+  void Start(RequestGroup choices, const AnswerOptions& options, Clock::time_point arrived);
 
   void OnProgress(TimedProgress progress) override;
   void OnFailure(const std::string& reason) override;
@@ -44,10 +56,16 @@ class Responder final : public RequestListener, public std::enable_shared_from_t
     bool ended = false;
   };
 
+  void Guard(const std::function<void()>& work);
+  void CatchUp();
   void Advance(TimedProgress progress);
   void AddTokens(TimedProgress progress, Choice& choice);
   void FailFor(const Failure& failure);
-  void SendEvent(const AnswerPiece& piece, Choice& choice);
+  void SendEvent(AnswerPiece piece, Choice& choice);
+  std::string FormatEvent(const AnswerPiece& piece, Choice& choice) const;
+  void Keep(AnswerPiece piece, Choice& choice);
+  void Write(size_t bytes, std::function<std::string()> format,
+             std::function<void(std::string)> send);
   void Finish();
   boost::json::object WithUsage() const;
   std::string FormatWhole();
@@ -60,13 +78,21 @@ class Responder final : public RequestListener, public std::enable_shared_from_t
 
   const ResponderContext context_;
   const std::shared_ptr<HttpReply> reply_;
-  const ResponseFormat format_;
+  ResponseFormat format_;
+  const std::unique_ptr<MemoryClaim> prompt_claim_;
+  const size_t description_bytes_;
   std::vector<Choice> choices_;
   // Of choices_[0]; the others follow.
   RequestId first_id_ = 0;
   size_t unended_ = 0;
-  // In the answers that are not streamed, counted as kMaxLogprobs is.
-  int64_t held_logprobs_ = 0;
+  // Of the answers that are not streamed.
+  size_t kept_tokens_ = 0;
+  size_t kept_bytes_ = 0;
+  // While a worker writes JSON from the choices, progress waits here.
+  bool offloaded_ = false;
+  std::deque<TimedProgress> waiting_;
+  // Whether the response has ended, or is about to.
+  bool done_ = false;
 };
 
 }  // namespace outrider

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
+#include <utility>
 
 #include "core/engine/random_seed.h"
 #include "server/api/openai/logprobs_format.h"
@@ -39,8 +40,8 @@ json::value Logprobs(const ResponseFormat& format, const AnswerPiece& piece, std
   if (IsChat(format)) return listing.ForChat(piece.logprobs);
   json::object logprobs = LogprobsFormat::ForCompletion();
   if (format.options.echo && !cursor.begun) {
-    listing.AddPrompt(format.prompts[cursor.prompt].tokens, echo, cursor.prompt_logprobs,
-                      cursor.text_offset, logprobs);
+    const Prompt& prompt = format.prompts[cursor.prompt];
+    listing.AddPrompt(prompt.tokens, echo, prompt.logprobs, cursor.text_offset, logprobs);
   }
   listing.AddAnswer(piece.logprobs, cursor.text_offset, logprobs);
   return logprobs;
@@ -100,7 +101,8 @@ void DescribePrompt(const ResponseFormat& format, const ChoiceCursor& cursor, js
     place["prompt_token_ids"] = TokenArray(format.prompts[cursor.prompt].tokens);
   }
   if (const std::optional<int> top = format.options.prompt_logprobs) {
-    place["prompt_logprobs"] = Listing(format, *top).ForPrompt(cursor.prompt_logprobs);
+    place["prompt_logprobs"] =
+        Listing(format, *top).ForPrompt(format.prompts[cursor.prompt].logprobs);
   }
 }
 
@@ -139,11 +141,10 @@ void ResponseFormat::AddPiece(const AnswerPiece& piece, ChoiceCursor& cursor,
     choice["stop_reason"] = StopReason(*this, piece);
   }
   if (options.return_token_ids) choice["token_ids"] = TokenArray(piece.tokens);
-  if (!cursor.begun) {
-    // Where vLLM has them.
+  // Where vLLM has them. A chat's choices share the place, unless they are streamed.
+  if (!std::exchange(cursor.begun, true) &&
+      (!IsChat(*this) || options.stream || cursor.index == 0)) {
     DescribePrompt(*this, cursor, IsChat(*this) ? response : choice);
-    cursor.prompt_logprobs = std::vector<TokenLogprobs>();
-    cursor.begun = true;
   }
   response["choices"].as_array().emplace_back(std::move(choice));
 }

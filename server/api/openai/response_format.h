@@ -17,8 +17,6 @@ namespace outrider {
 struct ChoiceCursor {
   int index = 0;
   int prompt = 0;
-  // Set before the first piece, if they were asked for.
-  std::vector<TokenLogprobs> prompt_logprobs;
   // ResponseFormat keeps the rest.
   std::optional<MessageParser> parser;
   int calls = 0;

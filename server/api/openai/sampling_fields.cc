@@ -97,6 +97,14 @@ void ReadSamplingFields(const Field& body, const TextModel& model, bool has_gram
   if (const auto speculation = body.Find("speculation")) {
     request.max_draft_tokens = ReadMaxDraftTokens(*speculation);
     request.fixed_drafts = speculation->BoolOr("fixed", false);
+    if (request.fixed_drafts && !model.defaults.takes_fixed_drafts) {
+      speculation->Require("fixed").Refuse("is forbidden by this server's --forbid-fixed-drafts");
+    }
+  }
+  request.priority = body.FindInt("priority", std::numeric_limits<int32_t>::min()).value_or(0);
+  if (request.priority != 0 && !model.defaults.takes_priority) {
+    body.Require("priority")
+        .Refuse("must be 0, unless the server has --scheduling-policy priority");
   }
 }
 

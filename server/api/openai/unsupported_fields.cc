@@ -45,7 +45,6 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"n_predict", "-1", "max_tokens"},
     {"n_probs", "0", "logprobs"},
     {"no_stop_trim", "false", "include_stop_str_in_output"},
-    {"priority", "0"},
     {"prompt_embeds"},
     {"repeat_penalty", "1", "repetition_penalty"},
     {"repetition_detection"},

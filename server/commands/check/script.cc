@@ -1,7 +1,6 @@
 #include "server/commands/check/script.h"
 
 #include <algorithm>
-#include <set>
 
 namespace outrider::check {
 namespace {
@@ -20,10 +19,9 @@ class ScriptedScheduler final : public Scheduler {
     StepPlan plan;
     for (const RequestView& request : view.running) {
       const auto answered = request.length - std::ssize(request.request->prompt);
-      // A plan must run something, so the last request waits for its turn.
       const bool due = staging.preempt_at > 0 && answered >= staging.preempt_at &&
                        plan.preempt.empty() && view.running.size() > 1;
-      if (due && preempted_.insert(request.request->id).second) {
+      if (due && preempted_.emplace(request.request->id, preempted_.size()).second) {
         plan.preempt.push_back(request.request->id);
       } else {
         plan.run.push_back(Assign(request));
@@ -33,9 +31,15 @@ class ScriptedScheduler final : public Scheduler {
     if (!has_room || !plan.preempt.empty() || view.waiting.empty()) return plan;
     // The slot freed last is taken first. So that each comes back to another's, the first to be
     // preempted waits for the second, and they return oldest first.
-    const bool returns = preempted_.contains(view.waiting.back().request->id);
+    const bool returns = std::ranges::all_of(view.waiting, [&](const RequestView& request) {
+      return preempted_.contains(request.request->id);
+    });
     if (returns && preempted_.size() == 1 && !plan.run.empty()) return plan;
-    plan.run.push_back(Assign(returns ? view.waiting.back() : view.waiting.front()));
+    const auto turn = [&](const RequestView& request) {
+      return preempted_.at(request.request->id);
+    };
+    plan.run.push_back(
+        Assign(returns ? std::ranges::min(view.waiting, {}, turn) : view.waiting.front()));
     return plan;
   }
 
@@ -64,7 +68,8 @@ class ScriptedScheduler final : public Scheduler {
 
   Script& script_;
   int share_;
-  std::set<RequestId> preempted_;
+  // Each with how many were preempted before it.
+  std::map<RequestId, size_t> preempted_;
   std::map<RequestId, int> lengths_;
 };
 

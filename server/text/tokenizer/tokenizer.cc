@@ -58,6 +58,20 @@ std::vector<TokenId> Tokenizer::Encode(std::string_view text, bool add_special_t
   return tokens;
 }
 
+// By cutting the text, since some tokenizers take all of it as one word.
+std::vector<TokenId> Tokenizer::EncodeBeginning(std::string_view text, bool add_special_tokens,
+                                                size_t enough) const {
+  constexpr size_t kUsualTokenBytes = 4;
+  for (size_t bytes = kUsualTokenBytes * (enough + 1); bytes < text.size();) {
+    std::vector<TokenId> tokens =
+        Encode(text.substr(0, utf8::ValidLength(text.substr(0, bytes))), add_special_tokens);
+    if (tokens.size() > enough) return tokens;
+    // A quarter more than would do at this rate.
+    bytes = bytes * (enough + 1) / std::max<size_t>(tokens.size(), 1) / 4 * 5;
+  }
+  return Encode(text, add_special_tokens);
+}
+
 std::string Tokenizer::Decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {
   StreamDecoder stream(*this, {.skip_special_tokens = skip_special_tokens});
   std::string text;

@@ -30,6 +30,11 @@ class Tokenizer {
   // spelled out in `text` are always recognized. Throws Error if `text` is not valid UTF-8.
   std::vector<TokenId> Encode(std::string_view text, bool add_special_tokens) const;
 
+  // As Encode, if that gives at most `enough` tokens. Otherwise it may encode only a beginning of
+  // the text that has more, and takes a time that grows with that.
+  std::vector<TokenId> EncodeBeginning(std::string_view text, bool add_special_tokens,
+                                       size_t enough) const;
+
   // Always valid UTF-8: bytes that form no character become U+FFFD. Undefined ids add nothing.
   std::string Decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;
 

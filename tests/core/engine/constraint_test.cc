@@ -6,6 +6,7 @@
 #include "core/engine/prediction.h"
 #include "tests/support/engine_rig.h"
 #include "tests/support/test_proposers.h"
+#include "tests/support/wait_until.h"
 
 namespace outrider::test {
 namespace {
@@ -22,7 +23,7 @@ bool Allowed(std::span<const TokenId> answer, TokenId token) {
   return token != kStop && (token + last) % 3 == 0;
 }
 
-class Matcher final : public ConstraintMatcher {
+class Matcher : public ConstraintMatcher {
  public:
   explicit Matcher(bool misspells) : misspells_(misspells) {}
 
@@ -59,6 +60,39 @@ struct Grammar final : Constraint {
     return std::make_unique<Matcher>(misspells);
   }
   bool misspells;
+};
+
+// Two masks in every five are not done in time, wherever they are asked for.
+struct Laggard final : Constraint {
+  struct LateMatcher final : Matcher {
+    LateMatcher() : Matcher(false) {}
+    bool FillMask(std::span<uint32_t> mask, const GiveUp& give_up) override {
+      return RandomBits(5, masks++) % 5 >= 2 && Matcher::FillMask(mask, give_up);
+    }
+    int masks = 0;
+  };
+  std::unique_ptr<ConstraintMatcher> Start() const override {
+    return std::make_unique<LateMatcher>();
+  }
+};
+
+// A mask takes for ever, until the test opens it.
+struct Gate final : Constraint {
+  struct GatedMatcher final : Matcher {
+    explicit GatedMatcher(const Gate& owner) : Matcher(false), gate(owner) {}
+    bool FillMask(std::span<uint32_t> mask, const GiveUp& give_up) override {
+      ++gate.waiting;
+      while (!gate.open && !give_up()) continue;
+      --gate.waiting;
+      return gate.open && Matcher::FillMask(mask, give_up);
+    }
+    const Gate& gate;
+  };
+  std::unique_ptr<ConstraintMatcher> Start() const override {
+    return std::make_unique<GatedMatcher>(*this);
+  }
+  std::atomic<bool> open = false;
+  mutable std::atomic<int> waiting = 0;
 };
 
 // One in four is left free.
@@ -185,6 +219,77 @@ BOOST_AUTO_TEST_CASE(AMatcherThatFailsGivesItsCause) {
   const Answer answer = EngineRig().RunOne(requests[0]);
   BOOST_TEST(answer.failure.ends_with("it broke"));
   BOOST_TEST(answer.tokens.empty());
+}
+
+BOOST_AUTO_TEST_CASE(LateMasksChangeNoAnswer) {
+  for (Request& request : requests) {
+    request.top_logprobs = request.prompt_logprobs = 1;
+  }
+  expected = EngineRig().RunOneByOne(requests);
+  for (Request& request : requests) {
+    if (request.constraint) request.constraint = std::make_shared<Laggard>();
+  }
+  CheckEverySituation(requests, expected,
+                      [&](EngineRig& rig) { WithDrafting(rig, HiddenPath(expected, 3), 32); });
+  CheckEverySituation(requests, expected, [](EngineRig& rig) { rig.WithDraftModel({}); });
+  CheckEverySituation(requests, expected,
+                      [](EngineRig& rig) { rig.WithEagle(kEagle3).WithAdaptive(); });
+}
+
+BOOST_AUTO_TEST_CASE(AMaskThatNeverComesCostsOnlyItsOwnRequest) {
+  const auto gate = std::make_shared<Gate>();
+  RequestGroup slow = RequestGroup::Of(requests[0]);
+  slow.n = 64;
+  slow.prompts.resize(20, slow.prompts.front());
+  slow.common.id = 1000;
+  slow.common.constraint = gate;
+  EngineRig rig;
+  Engine& engine = rig.Start();
+  const int free_pages = engine.Stats().free_pages;
+  engine.AddGroup(slow);
+  BOOST_TEST((engine.Step().empty() && engine.LastStep().rows == 16));
+  BOOST_TEST((engine.Step().empty() && engine.LastStep().rows == 0));
+  WaitUntil([&] { return gate->waiting == 1; });
+
+  // After the step that frees a slot for it, the newcomer has every step to itself.
+  engine.Add(requests[3]);
+  BOOST_TEST(engine.Step().empty());
+  for (const TokenId token : expected.at(3).tokens) {
+    const std::vector<Progress> step = engine.Step();
+    BOOST_TEST_REQUIRE((step.size() == 1 && step[0].tokens == std::vector{token}));
+    BOOST_TEST(gate->waiting == 1);
+  }
+  for (int index = 0; index < slow.Size(); ++index) engine.Cancel(1000 + index);
+  BOOST_TEST((gate->waiting == 0 && !engine.HasWork()));
+  BOOST_TEST(engine.Stats().free_pages == free_pages);
+}
+
+BOOST_AUTO_TEST_CASE(DraftsComeBackWithQuickMasksUnderASchedulerThatKnowsOfNoPause) {
+  struct Unaware final : Scheduler {
+    explicit Unaware(std::unique_ptr<Scheduler> fcfs) : inner(std::move(fcfs)) {}
+    StepPlan Plan(const SchedulerView& view) override {
+      std::vector<RequestView> running(view.running.begin(), view.running.end());
+      for (RequestView& request : running) request.paused = false;
+      return plan = inner->Plan({running, view.waiting, view.free_pages, view.free_slots});
+    }
+    void Observe(const StepReport& report) override {
+      BOOST_TEST(
+          std::ranges::equal(report.requests, plan.run, {}, &RequestReport::id, &Assignment::id));
+    }
+    std::unique_ptr<Scheduler> inner;
+    StepPlan plan;
+  };
+  const auto gate = std::make_shared<Gate>();
+  requests[0].constraint = gate;
+  EngineRig rig;
+  rig.WithScheduler([](auto fcfs) { return std::make_unique<Unaware>(std::move(fcfs)); });
+  rig.after_step = [&](Engine& /*engine*/, std::span<const Progress> step) {
+    if (std::ranges::any_of(step, [](const Progress& one) { return one.end.has_value(); }))
+      gate->open = true;
+  };
+  const Answers answers = rig.Run({requests[0], requests[3]});
+  CheckSameTokens(answers, expected);
+  BOOST_TEST(answers.at(0).speculation.accepted_tokens == 15);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

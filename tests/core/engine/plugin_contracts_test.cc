@@ -258,6 +258,8 @@ BOOST_FIXTURE_TEST_CASE(ProposersSeeEachKeptRowOnceWithItsTaps, PlainAnswers) {
     });
     CheckSameTokens(rig.Run(requests), expected);
   };
+  // In this order they outgrow the pages.
+  for (Request& request : requests) request.priority = static_cast<int>(request.id);
   Watcher::Features plain;
   Watcher::Features busy;
   EngineRig plain_rig;

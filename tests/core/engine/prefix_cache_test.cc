@@ -82,7 +82,7 @@ BOOST_AUTO_TEST_CASE(RequestsThatShareALongPrefixSurvivePreemption) {
   CheckSameTokens(answers, expected);
   BOOST_TEST(rig.Start().Stats().preemptions > 0);
   BOOST_TEST(most_running >= 4, "without sharing, two would fill the pool");
-  BOOST_TEST(answers.at(3).cached_tokens == 400, "a hit may be far longer than a step's rows");
+  BOOST_TEST(answers.at(6).cached_tokens == 400, "a hit may be far longer than a step's rows");
   BOOST_TEST(Total(answers).accepted_tokens == Total(answers).drafted_tokens);
   for (const auto& [id, answer] : answers) {
     BOOST_TEST(SameLogprobs(answer.logprobs, expected.at(id).logprobs));

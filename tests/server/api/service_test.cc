@@ -9,19 +9,22 @@
 #include "outrider/error.h"
 #include "tests/server/api/http/raw_client.h"
 #include "tests/server/api/openai/byte_model.h"
+#include "tests/support/wait_until.h"
 
 namespace outrider {
 namespace {
 
 using test::RawClient;
+using test::WaitUntil;
 using namespace std::chrono_literals;
 
 // Unless requests only queue, each gets "ab" at every step, until it is told to end them.
 struct FakeEngine {
   EngineCalls Calls() {
     return {.add =
-                [this](const Request& request) {
-                  ids.insert(request.id);
+                [this](const RequestGroup& request) {
+                  for (int i = 0; i < request.Size(); ++i) ids.insert(request.common.id + i);
+                  priority = request.common.priority;
                   Count();
                 },
             .cancel =
@@ -64,6 +67,8 @@ struct FakeEngine {
   std::set<RequestId> ids;
   std::atomic<int> held = 0;
   std::atomic<int> steps = 0;
+  // Of the last request.
+  std::atomic<int> priority = 0;
   // If not 0, a step has this many tokens, with logprobs.
   std::atomic<int> scored_tokens = 0;
   std::atomic<bool> only_queues = false;
@@ -71,14 +76,6 @@ struct FakeEngine {
   std::atomic<bool> stalls = false;
   std::atomic<bool> broken = false;
 };
-
-void WaitUntil(const std::function<bool()>& holds) {
-  const auto deadline = Clock::now() + 60s;
-  while (!holds()) {
-    BOOST_TEST_REQUIRE((Clock::now() < deadline), "it never happened");
-    std::this_thread::sleep_for(1ms);
-  }
-}
 
 ServerSettings UsualSettings() {
   return {.http = {.port = 0},
@@ -96,8 +93,10 @@ std::string Completion(std::string_view members = R"("n": 1)") {
 }
 
 struct Stack {
-  explicit Stack(const ServerSettings& settings = UsualSettings())
-      : server(settings.http),
+  explicit Stack(const ServerSettings& settings = UsualSettings(),
+                 TextModel text = test::ByteModel(64))
+      : model(std::move(text)),
+        server(settings.http),
         service(settings, server, engine.Calls(),
                 {.limits = {.pass = {.requests = 2, .context = 64}}, .pages = 8}, model) {
     service.Start();
@@ -132,7 +131,7 @@ struct Stack {
   }
 
   FakeEngine engine;
-  const TextModel model = test::ByteModel(64);
+  const TextModel model;
   HttpServer server;
   Service service;
   std::shared_future<bool> healthy;
@@ -254,6 +253,93 @@ BOOST_AUTO_TEST_CASE(AFullQueueRefusesAllOfARequest) {
   BOOST_TEST(refused.ReadThrough("the queue is full").starts_with("HTTP/1.1 503"));
   stack.Submit(refused, R"("n": 1)", 4);
   BOOST_TEST(stack.Status(Get("/health")) == 200);
+}
+
+BOOST_AUTO_TEST_CASE(LargeRequestsLeaveTheLastEighthOfTheQueue) {
+  ServerSettings settings = UsualSettings();
+  settings.max_requests = 256;
+  Stack stack(settings);
+  stack.engine.only_queues = true;
+  RawClient first(stack.server.Port());
+  stack.Submit(first, R"("n": 128)", 128);
+  BOOST_TEST(stack.Status(Completion(R"("n": 97)")) == 503);
+  RawClient second(stack.server.Port());
+  stack.Submit(second, R"("n": 96)", 224);
+  RawClient small(stack.server.Port());
+  stack.Submit(small, R"("n": 1)", 225);
+}
+
+std::string LongPrompt(int tokens, std::string_view more = R"("n": 1)") {
+  return fmt::format(R"("prompt": "{}", {})", std::string(tokens, 'x'), more);
+}
+
+BOOST_AUTO_TEST_CASE(PromptsCountOnceAgainstTheirBudget) {
+  ServerSettings settings = UsualSettings();
+  settings.api.prompt_memory = MemoryBudget(4 << 20);
+  Stack stack(settings, test::ByteModel(1 << 20));
+  stack.engine.only_queues = true;
+  BOOST_TEST(stack.Status(Completion(LongPrompt(250'000))) == 400);
+  {
+    RawClient first(stack.server.Port());
+    stack.Submit(first, LongPrompt(125'000, R"("n": 128)"), 128);
+    BOOST_TEST(settings.api.prompt_memory.Used() == 125'001 * 16 + 128 * 1024U);
+    RawClient second(stack.server.Port());
+    second.Send(Completion(LongPrompt(100'000)));
+    BOOST_TEST(second.ReadThrough("memory for prompts is full").starts_with("HTTP/1.1 503"));
+    stack.Submit(second, R"("n": 1)", 129);
+  }
+  WaitUntil([&] { return settings.api.prompt_memory.Used() == 0; });
+}
+
+BOOST_AUTO_TEST_CASE(RepliesAreClaimedBeforeTheWorkAndAsTheyGrow) {
+  ServerSettings settings = UsualSettings();
+  settings.http.reply_memory = MemoryBudget(4 << 20);
+  Stack stack(settings, test::ByteModel(1 << 20));
+  stack.engine.only_queues = true;
+  const auto echoes = [](int count) {
+    return LongPrompt(100'000, fmt::format(R"("echo": true, "n": {})", count));
+  };
+  BOOST_TEST(stack.Status(Completion(echoes(40))) == 400);
+  {
+    RawClient first(stack.server.Port());
+    stack.Submit(first, echoes(30), 30);
+    BOOST_TEST(stack.Status(Completion(echoes(10))) == 503);
+  }
+  WaitUntil([&] { return stack.engine.held == 0 && settings.http.reply_memory.Used() == 0; });
+
+  stack.engine.scored_tokens = 1000;
+  stack.engine.only_queues = false;
+  RawClient growing(stack.server.Port());
+  growing.Send(Completion(R"("logprobs": 1)"));
+  BOOST_TEST(growing.ReadThrough("--reply-memory-bytes").starts_with("HTTP/1.1 400"));
+  WaitUntil([&] { return settings.http.reply_memory.Used() == 0; });
+}
+
+BOOST_AUTO_TEST_CASE(EventsKeepTheirOrderBehindALargeFirstOne) {
+  Stack stack(UsualSettings(), test::ByteModel(1 << 20));
+  RawClient client(stack.server.Port());
+  client.Send(Completion(LongPrompt(500'000, R"("echo": true, "stream": true, "stop": "abab")")));
+  BOOST_TEST(client.ReadThrough(R"("text":")").starts_with("HTTP/1.1 200"));
+  BOOST_TEST(client.ReadThrough("\"") == std::string(500'000, 'x') + '"');
+  client.ReadThrough(R"("stop_reason":"abab")");
+  client.ReadThrough("data: [DONE]");
+}
+
+BOOST_AUTO_TEST_CASE(ThePriorityHeaderWinsOverTheField) {
+  TextModel model = test::ByteModel(64);
+  model.defaults.takes_priority = true;
+  Stack stack(UsualSettings(), std::move(model));
+  stack.engine.ends = true;
+  const auto status = [&](std::string_view header) {
+    std::string request = Completion(R"("priority": 3)");
+    return stack.Status(
+        request.insert(request.find('\n') + 1, fmt::format("X-Vllm-Priority: {}\r\n", header)));
+  };
+  for (const auto& [header, priority] : {std::pair{"-7", -7}, {"high", 3}, {"+2", 2}, {"", 3}}) {
+    BOOST_TEST(status(header) == 200);
+    BOOST_TEST(stack.engine.priority == priority);
+  }
+  BOOST_TEST(status("2147483648") == 400);
 }
 
 BOOST_AUTO_TEST_CASE(ProbesPassTheLimitOnConnections) {

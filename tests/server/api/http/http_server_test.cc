@@ -7,12 +7,14 @@
 #include "tests/server/api/http/raw_client.h"
 #include "tests/support/errors.h"
 #include "tests/support/mutations.h"
+#include "tests/support/wait_until.h"
 
 namespace outrider {
 namespace {
 
 using test::Post;
 using test::RawClient;
+using test::WaitUntil;
 using namespace std::chrono_literals;
 
 class TestHandler : public HttpHandler {
@@ -39,7 +41,14 @@ class TestHandler : public HttpHandler {
       SendMany(reply, 1000);
     } else if (request.path == "/header") {
       reply->AddHeader("X-Body", request.body);
-      reply->Offload([reply] { reply->Post([reply] { reply->SendJson(200, "{}"); }); });
+      reply->Offload(0, [reply] { reply->Post([reply] { reply->SendJson(200, "{}"); }); });
+    } else if (request.path == "/hold") {
+      reply->Offload(request.body.size(), [this, reply, claim = request.claim] {
+        holds.wait(true);
+        reply->Post([reply] { reply->SendJson(200, "{}"); });
+      });
+    } else if (request.path == "/large") {
+      reply->Send(200, std::string(size_t{32} << 20, 'x'), "text/plain");
     } else {
       reply->Send(200, fmt::format("<{} {}>", request.path, request.body), "text/plain");
     }
@@ -49,6 +58,13 @@ class TestHandler : public HttpHandler {
               HttpReply& reply) override {
     reply.Send(refusal.status, refusal.reason, "text/plain");
   }
+
+  void Release() {
+    holds = false;
+    holds.notify_all();
+  }
+
+  std::atomic<bool> holds = true;
 
   bool SeesAClientLeave() { return left_.get_future().wait_for(60s) == std::future_status::ready; }
 
@@ -64,12 +80,12 @@ class TestHandler : public HttpHandler {
 
 struct RunningServer {
   explicit RunningServer(std::chrono::milliseconds timeout = 1h, int connection_limit = 1000)
-      : server({.port = 0,
-                .body_limit = 100'000,
-                .connection_limit = connection_limit,
-                .timeout = timeout}) {
-    server.Start(handler);
-  }
+      : RunningServer(HttpOptions{.port = 0,
+                                  .body_limit = 100'000,
+                                  .connection_limit = connection_limit,
+                                  .timeout = timeout}) {}
+  explicit RunningServer(const HttpOptions& options) : server(options) { server.Start(handler); }
+  ~RunningServer() { handler.Release(); }
 
   std::string Exchange(std::string_view request) const {
     RawClient client(server.Port());
@@ -163,10 +179,7 @@ BOOST_AUTO_TEST_CASE(ConnectionsPastTheLimitAreSurplusUntilOthersClose) {
   const std::string request = "GET /a HTTP/1.0\r\n\r\n";
   BOOST_TEST(running.Exchange(request).starts_with("HTTP/1.1 503 "));
   clients.clear();
-  const auto deadline = std::chrono::steady_clock::now() + 60s;
-  while (!running.Exchange(request).starts_with("HTTP/1.1 200 ")) {
-    BOOST_REQUIRE(std::chrono::steady_clock::now() < deadline);
-  }
+  WaitUntil([&] { return running.Exchange(request).starts_with("HTTP/1.1 200 "); });
 }
 
 BOOST_FIXTURE_TEST_CASE(AClientThatFallsTooFarBehindCountsAsGone, RunningServer) {
@@ -217,6 +230,45 @@ BOOST_FIXTURE_TEST_CASE(ASlowReaderHoldsNobodyUp, RunningServer) {
     BOOST_TEST(Exchange("GET /a HTTP/1.0\r\n\r\n").ends_with("</a >"));
   }
   BOOST_TEST(handler.SeesAClientLeave());
+}
+
+BOOST_AUTO_TEST_CASE(LargeBodiesLeaveMemoryAndThreadsToSmallOnes) {
+  constexpr size_t kLarge = 3 << 20;
+  const HttpOptions options = {.port = 0, .body_memory = MemoryBudget(32 << 20)};
+  RunningServer running(options);
+  const std::string large = Post("/hold", std::string(kLarge, 'x'));
+  std::list<RawClient> held;
+  for (int i = 0; i < 9; ++i) held.emplace_back(running.server.Port()).Send(large);
+  WaitUntil([&] { return options.body_memory.Used() > 9 * kLarge; });
+
+  BOOST_TEST(running.Exchange(large).starts_with("HTTP/1.1 503 "));
+  const std::string chunked =
+      fmt::format("POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{:x}\r\n{}", kLarge,
+                  std::string(kLarge, 'x'));
+  BOOST_TEST(running.Exchange(chunked).ends_with("memory for bodies is full: try again soon"));
+  RawClient small(running.server.Port());
+  small.Send(Post("/header", "a"));
+  BOOST_TEST(small.ReadThrough("{}").starts_with("HTTP/1.1 200 "));
+
+  running.handler.Release();
+  for (RawClient& client : held) BOOST_TEST(client.ReadThrough("{}").starts_with("HTTP/1.1 200 "));
+  WaitUntil([&] { return options.body_memory.Used() == 0; });
+}
+
+BOOST_AUTO_TEST_CASE(AReplyCountsUntilItIsReadAndStreamsCannotPassTheBudget) {
+  const HttpOptions options = {
+      .port = 0, .backlog_limit = 1 << 30, .reply_memory = MemoryBudget(40 << 20)};
+  RunningServer running(options);
+  {
+    RawClient slow(running.server.Port());
+    slow.Send(Post("/large", ""));
+    slow.ReadThrough("\r\n\r\nx");
+    BOOST_TEST(options.reply_memory.Used() == 32U << 20);
+    const RawClient stream(running.server.Port());
+    stream.Send(Post("/many", ""));
+    BOOST_TEST(running.handler.SeesAClientLeave());
+  }
+  WaitUntil([&] { return options.reply_memory.Used() == 0; });
 }
 
 }  // namespace

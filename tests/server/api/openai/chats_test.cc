@@ -101,7 +101,7 @@ class ChatMaker {
 
 std::string PromptFor(const json::value& body, const TextModel& model) {
   const CompletionRequest request = ReadCompletionRequest(Endpoint::kChat, Field(body), model);
-  return model.tokenizer.Decode(request.choices[0].prompt, false);
+  return model.tokenizer.Decode(request.choices.Choice(0).prompt, false);
 }
 
 // The message that a client gets if the model writes `text`.

@@ -30,22 +30,22 @@ CompletionRequest Chat(const std::string& members) {
 }
 
 std::string PromptText(const CompletionRequest& completion) {
-  return Tokenizer::Bytes().Decode(completion.choices[0].prompt, false);
+  return Tokenizer::Bytes().Decode(completion.choices.Choice(0).prompt, false);
 }
 
 BOOST_AUTO_TEST_CASE(DefaultsDependOnTheRoute) {
   const CompletionRequest completion = Completion(R"("unknown": 1, "stop": null)");
   BOOST_TEST(PromptText(completion) == "hi");
-  BOOST_TEST(completion.choices[0].max_tokens == 16);
-  BOOST_TEST(completion.choices[0].sampling.temperature == 1);
-  BOOST_TEST(!completion.choices[0].seeded);
-  BOOST_TEST(!completion.choices[0].max_draft_tokens);
-  BOOST_TEST(completion.choices[0].stop_tokens == Tokens{2});
+  BOOST_TEST(completion.choices.Choice(0).max_tokens == 16);
+  BOOST_TEST(completion.choices.Choice(0).sampling.temperature == 1);
+  BOOST_TEST(!completion.choices.Choice(0).seeded);
+  BOOST_TEST(!completion.choices.Choice(0).max_draft_tokens);
+  BOOST_TEST(completion.choices.Choice(0).stop_tokens == Tokens{2});
   BOOST_TEST(completion.answer.decoding.continues_text);
 
   const CompletionRequest chat = Chat(R"("max_tokens": null)");
   BOOST_TEST(PromptText(chat) == "<user>hi<go>");
-  BOOST_TEST(chat.choices[0].max_tokens == kContext - 12);
+  BOOST_TEST(chat.choices.common.max_tokens >= kContext);
   BOOST_TEST(!chat.answer.decoding.continues_text);
 }
 
@@ -58,7 +58,7 @@ BOOST_AUTO_TEST_CASE(EveryFieldReachesTheRequest) {
       "return_token_ids": true, "skip_special_tokens": false, "cache_salt": "s",
       "min_tokens": 4, "logprobs": 2, "echo": true, "logit_bias": {"10": 0.5, "9": -1000},
       "speculation": {"max_draft_tokens": 0})");
-  const Request& request = choices.at(0);
+  const Request request = choices.Choice(0);
   BOOST_TEST(request.max_tokens == 7);
   BOOST_TEST(request.min_tokens == 4);
   BOOST_TEST(answer.min_tokens == 4);
@@ -83,19 +83,19 @@ BOOST_AUTO_TEST_CASE(EveryFieldReachesTheRequest) {
 }
 
 BOOST_AUTO_TEST_CASE(MinusOneTurnsTopKAndTheSeedOff) {
-  const Request request = Completion(R"("top_k": -1, "seed": -1)").choices[0];
+  const Request request = Completion(R"("top_k": -1, "seed": -1)").choices.Choice(0);
   BOOST_TEST(request.sampling.top_k == 0);
   BOOST_TEST(!request.seeded);
 }
 
 BOOST_AUTO_TEST_CASE(TheEndsOfOpenAisRangesAreTaken) {
-  BOOST_TEST(Completion(R"("top_p": 0)").choices[0].sampling.top_k == 1);
+  BOOST_TEST(Completion(R"("top_p": 0)").choices.Choice(0).sampling.top_k == 1);
   BOOST_TEST(Completion(R"("max_tokens": 0)").answer.empty);
-  BOOST_TEST(Completion(R"("max_tokens": 9007199254740991)").choices[0].max_tokens == kContext - 2);
-  BOOST_TEST(Completion(R"("seed": 7.0)").choices[0].sampling.seed == 7);
+  BOOST_TEST(Completion(R"("max_tokens": 9007199254740991)").choices.common.max_tokens >= kContext);
+  BOOST_TEST(Completion(R"("seed": 7.0)").choices.Choice(0).sampling.seed == 7);
   BOOST_TEST(Completion(R"("stop": ["", "a"])").answer.stop_strings->size() == 1);
-  BOOST_TEST(Completion(R"("n": 2, "best_of": 1)").choices.size() == 2);
-  BOOST_TEST(Completion(R"("prompt": "")").choices[0].prompt == Tokens{2});
+  BOOST_TEST(Completion(R"("n": 2, "best_of": 1)").choices.Size() == 2);
+  BOOST_TEST(Completion(R"("prompt": "")").choices.Choice(0).prompt == Tokens{2});
 }
 
 BOOST_AUTO_TEST_CASE(AModelThatAlwaysThinksCanBeToldNotTo) {
@@ -133,13 +133,12 @@ BOOST_AUTO_TEST_CASE(PromptsTakeEveryForm) {
 }
 
 BOOST_AUTO_TEST_CASE(EachPromptOfABatchGetsNChoicesWithTheirOwnSeeds) {
-  const std::vector<Request> choices =
-      Completion(R"("prompt": ["a", [98]], "n": 2, "seed": 7)").choices;
-  BOOST_TEST_REQUIRE(choices.size() == 4);
-  BOOST_TEST((choices[1].prompt == Tokens{'a'} && choices[2].prompt == Tokens{'b'}));
-  BOOST_TEST((choices[0].sampling.seed == 7 && choices[2].sampling.seed == 7));
-  BOOST_TEST(choices[1].sampling.seed != 7);
-  BOOST_TEST(choices[1].sampling.seed == choices[3].sampling.seed);
+  const RequestGroup choices = Completion(R"("prompt": ["a", [98]], "n": 2, "seed": 7)").choices;
+  BOOST_TEST_REQUIRE(choices.Size() == 4);
+  BOOST_TEST((choices.Choice(1).prompt == Tokens{'a'} && choices.Choice(2).prompt == Tokens{'b'}));
+  BOOST_TEST((choices.Choice(0).sampling.seed == 7 && choices.Choice(2).sampling.seed == 7));
+  BOOST_TEST(choices.Choice(1).sampling.seed != 7);
+  BOOST_TEST(choices.Choice(1).sampling.seed == choices.Choice(3).sampling.seed);
 }
 
 BOOST_AUTO_TEST_CASE(APromptCanBeCutOrLeftOpen) {
@@ -162,28 +161,66 @@ BOOST_AUTO_TEST_CASE(TheServersDefaultsFillWhatIsLeftOut) {
       Endpoint::kChat,
       R"("messages": [{"role": "user", "content": "hi"}], "top_k": -1, "max_tokens": 9)", model);
   BOOST_TEST(PromptText(chat) == "<user>hi!<go>");
-  BOOST_TEST(chat.choices[0].sampling.temperature == 0.5);
-  BOOST_TEST(chat.choices[0].sampling.top_k == 0);
-  BOOST_TEST(chat.choices[0].max_tokens == 5);
+  BOOST_TEST(chat.choices.Choice(0).sampling.temperature == 0.5);
+  BOOST_TEST(chat.choices.Choice(0).sampling.top_k == 0);
+  BOOST_TEST(chat.choices.Choice(0).max_tokens == 5);
 }
 
 BOOST_AUTO_TEST_CASE(ARequestsTotalsAreLimited) {
   const auto list = [](int count) {
     return fmt::format("[{}]", fmt::join(std::vector<std::string>(count, R"("a")"), ","));
   };
-  BOOST_TEST(Completion(R"("n": 128, "prompt": )" + list(16)).choices.size() == 2048);
+  BOOST_TEST(Completion(R"("n": 128, "prompt": )" + list(16)).choices.Size() == 2048);
   test::CheckError([&] { Completion(R"("n": 128, "prompt": )" + list(17)); }, {"2176 choices"});
   test::CheckError([&] { Completion(R"("prompt": )" + list(2049)); }, {"prompt", "2048"});
   test::CheckError([&] { Completion(R"("stop": )" + list(257)); }, {"stop", "256"});
   const std::string long_prompt = R"("n": 128, "prompt": ")" + std::string(1 << 18, 'a') + '"';
-  test::CheckError([&] { Completion(long_prompt); }, {"33554432 tokens"});
+  test::CheckError([&] { Read(Endpoint::kCompletions, long_prompt, test::ByteModel(1 << 20)); },
+                   {"33554432 tokens"});
 }
 
 BOOST_AUTO_TEST_CASE(ThePromptMustLeaveRoomForAToken) {
   const auto prompt = [](int length) { return R"("prompt": ")" + std::string(length, 'x') + '"'; };
-  BOOST_TEST(Completion(prompt(kContext - 1)).choices[0].max_tokens == 1);
+  BOOST_CHECK_NO_THROW(Completion(prompt(kContext - 1)));
   test::CheckError([&] { Completion(prompt(kContext)); }, {"64 tokens"});
   test::CheckError([&] { Completion(prompt(70)); }, {"70 tokens", "64"});
+  test::CheckError([&] { Completion(prompt(1 << 20)); }, {"over 32768 tokens", "length is 64"});
+  const std::string cut = prompt(1 << 20) + R"(, "truncate_prompt_tokens": 2)";
+  BOOST_TEST(PromptText(Completion(cut)) == "xx");
+}
+
+BOOST_AUTO_TEST_CASE(AReplyThatIsSureToPassALimitIsRefusedAtOnce) {
+  const TextModel model = test::ByteModel(8192);
+  const auto read = [&](const std::string& members) {
+    Read(Endpoint::kCompletions,
+         R"("prompt": "p", "n": 128, "logprobs": 20, "max_tokens": 2000, )" + members, model);
+  };
+  test::CheckError([&] { read(R"("ignore_eos": true)"); }, {"stream them"});
+  test::CheckError([&] { read(R"("min_tokens": 1490)"); }, {"stream them"});
+  for (const char* may_fit : {R"("min_tokens": 1489)", R"("ignore_eos": true, "stop": "a")",
+                              R"("ignore_eos": true, "stream": true)"}) {
+    BOOST_CHECK_NO_THROW(read(may_fit));
+  }
+
+  const auto echo = [](int bytes) {
+    Chat(fmt::format(R"("messages": [{{"role": "assistant", "content": "{}"}}], "echo": true,
+                        "n": 128, "truncate_prompt_tokens": 8)",
+                     std::string(bytes, 'x')));
+  };
+  BOOST_CHECK_NO_THROW(echo(1 << 20));
+  test::CheckError([&] { echo((1 << 20) + 1); }, {"bytes of echo", "134217728"});
+}
+
+BOOST_AUTO_TEST_CASE(TheOperatorDecidesOnPrioritiesAndFixedDrafts) {
+  const std::string urgent = R"("prompt": "p", "priority": -3)";
+  const std::string fixed = R"("prompt": "p", "speculation": {"fixed": true})";
+  test::CheckError([&] { Completion(urgent); }, {"priority", "--scheduling-policy priority"});
+  BOOST_TEST(Completion(fixed).choices.common.fixed_drafts);
+  TextModel model = test::ByteModel(kContext);
+  model.defaults = {.takes_priority = true, .takes_fixed_drafts = false};
+  BOOST_TEST(Read(Endpoint::kCompletions, urgent, model).choices.common.priority == -3);
+  test::CheckError([&] { Read(Endpoint::kCompletions, fixed, model); },
+                   {"speculation.fixed", "--forbid-fixed-drafts"});
 }
 
 BOOST_AUTO_TEST_CASE(UnsupportedFieldsPassAtTheirNeutralValues) {

@@ -54,10 +54,8 @@ BOOST_AUTO_TEST_CASE(RandomBodiesAreValidOrRefused) {
       CompletionRequest completion;
       if (Takes([&] { completion = ReadCompletionRequest(endpoint, Field(body), model); })) {
         ++taken;
-        BOOST_TEST(completion.choices.size() % completion.prompts.size() == 0);
-      }
-      for (const Request& request : completion.choices) {
-        BOOST_CHECK_NO_THROW(ValidateRequest(request, model.vocabulary, model.context));
+        BOOST_TEST(completion.choices.prompts.size() == completion.prompts.size());
+        BOOST_CHECK_NO_THROW(ValidateRequest(completion.choices, model.vocabulary, model.context));
       }
       Takes([&] { BOOST_TEST(json::parse(Tokenize(Field(body), model)).is_object()); });
       Takes([&] { BOOST_TEST(json::parse(Detokenize(Field(body), model)).is_object()); });

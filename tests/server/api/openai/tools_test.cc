@@ -37,7 +37,7 @@ struct Fixture {
   }
 
   std::string PromptOf(const std::string& members) const {
-    return model.tokenizer.Decode(Chat(members).choices[0].prompt, false);
+    return model.tokenizer.Decode(Chat(members).choices.Choice(0).prompt, false);
   }
 
   // The choice in each event, with a piece for each of `texts`.

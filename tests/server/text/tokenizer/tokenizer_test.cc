@@ -24,6 +24,19 @@ void CheckPatternRefused(std::string_view pattern, std::string_view message) {
 
 BOOST_AUTO_TEST_SUITE(tokenizer)
 
+BOOST_AUTO_TEST_CASE(EncodesLittleMoreOfALongTextThanIsEnough) {
+  const Tokenizer tokenizer = Tokenizer::Bytes();
+  std::string text;
+  for (int i = 0; i < 100'000; ++i) text += "aé";
+  const std::vector<TokenId> all = tokenizer.Encode(text, false);
+  BOOST_TEST(tokenizer.EncodeBeginning(text, false, all.size()) == all);
+  for (const size_t enough : {0, 100, 101, 102}) {
+    const std::vector<TokenId> some = tokenizer.EncodeBeginning(text, false, enough);
+    BOOST_TEST((some.size() > enough && some.size() <= 4 * (enough + 1)));
+    BOOST_TEST(std::equal(some.begin(), some.end(), all.begin()));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(DescribesItsTokens) {
   const Tokenizer tokenizer = LoadFrom(TinySentencePiece());
   BOOST_TEST(tokenizer.Size() == 13);
