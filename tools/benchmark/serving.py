@@ -7,18 +7,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 TIMEOUT_SECONDS = 300
+REQUEST_LINE = re.compile(" prompt tokens, | Refused ")
+
+Body = dict[str, Any]
 
 
 @contextmanager
-def serve(program: str, *flags: str) -> Iterator[tuple[int, int]]:
+def serve(program: str, *flags: str, launcher: Sequence[str] = ()) -> Iterator[tuple[int, int]]:
     """Gives its port and process id. It must exit cleanly at the end; if not, its log is shown."""
-    command = [program, "serve", *flags, "--port", "0"]
+    command = [*launcher, program, "serve", *flags, "--port", "0"]
     with (
         tempfile.NamedTemporaryFile() as errors,
         subprocess.Popen(command, stderr=errors) as server,
@@ -36,13 +39,23 @@ def serve(program: str, *flags: str) -> Iterator[tuple[int, int]]:
         except BaseException:
             server.kill()
             lines = log.read_text(errors="replace").splitlines(keepends=True)
-            sys.stderr.writelines(line for line in lines if " prompt tokens, " not in line)
+            sys.stderr.writelines(line for line in lines if not REQUEST_LINE.search(line))
             raise
 
 
-def post(port: int, route: str, **body: Any) -> Any:
+def memory_mib(pid: int, field: str) -> float:
+    """`field` is VmRSS for what is resident, and VmHWM for the most that ever was."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
+
+
+def route(body: Body) -> str:
+    return "/v1/chat/completions" if "messages" in body else "/v1/completions"
+
+
+def post(port: int, path: str, **body: Any) -> Any:
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("POST", route, json.dumps(body))
+        connection.request("POST", path, json.dumps(body))
         response = json.load(connection.getresponse())
     if "error" in response:
         raise RuntimeError(response["error"]["message"])

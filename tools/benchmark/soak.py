@@ -1,7 +1,7 @@
-"""Soaks a server that is short of pages with mixed, cancelled and malformed requests.
+"""Soaks a server that is short of pages with mixed, heavy, cancelled and malformed requests.
 
-It fails if an answer is wrong, a page stays in use, or the server does not exit cleanly, as it does
-not after a sanitizer's report. It prints the server's memory after each round.
+It fails if an answer is wrong, a page or a budget stays in use, or the server does not exit
+cleanly, as after a sanitizer's report. It prints the server's memory after each round.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from serving import TIMEOUT_SECONDS, serve
+from serving import TIMEOUT_SECONDS, memory_mib, serve
 from soak_traffic import Fault, Traffic
 
 SHAPE = {
@@ -25,6 +25,7 @@ SHAPE = {
     "num_hidden_layers": 1,
     "num_attention_heads": 1,
     "max_position_embeddings": 160,
+    "eos_token_id": 511,
 }
 # One thread, since the thread sanitizer cannot follow OpenMP's synchronization. The draft model is
 # as slow as the target, so most drafts are probes.
@@ -36,15 +37,23 @@ proposers { [type.googleapis.com/outrider.draft_model.DraftModelConfig] {
 scheduler { [type.googleapis.com/outrider.adaptive.AdaptiveConfig] {
   probe_share: 1 calibration_seconds: 0.2 } }
 engine { max_num_seqs: 12 max_num_batched_tokens: 64 kv_pages: 14 cpu_threads: 1 }
+server { scheduling_policy: PRIORITY limits { max_body_bytes: 3000000 body_memory_bytes: 8000000
+  prompt_memory_bytes: 32000000 reply_memory_bytes: 64000000 } }
 """
 CLIENTS = 24
-IDLE_GAUGES = ["kv_cache_usage_perc", "num_requests_running", "num_requests_waiting"]
+IDLE_GAUGES = [
+    "vllm:kv_cache_usage_perc",
+    "vllm:num_requests_running",
+    "vllm:num_requests_waiting",
+    "outrider_host_memory_used_bytes",
+]
 # A soak that never does these proves little.
 EVENTS = {
-    "preemptions": "num_preemptions_total",
-    "cancelled answers": 'request_success_total{[^}]*"abort"',
-    "accepted tokens": "spec_decode_num_accepted_tokens_total",
-    "cached tokens": "prefix_cache_hits_total",
+    "preemptions": "vllm:num_preemptions_total",
+    "cancelled answers": 'vllm:request_success_total{[^}]*"abort"',
+    "accepted tokens": "vllm:spec_decode_num_accepted_tokens_total",
+    "cached tokens": "vllm:prefix_cache_hits_total",
+    "refusals for want of memory": 'outrider_request_errors_total{[^}]*"503"',
 }
 
 
@@ -57,12 +66,9 @@ def wait_until(holds: Callable[[], object], complaint: str) -> None:
 
 
 def read_metric(traffic: Traffic, pattern: str) -> float:
-    return float(re.findall(rf"(?m)^vllm:{pattern}\W.* (\S+)$", traffic.fetch("/metrics")[1])[0])
-
-
-def resident_mib(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(r"VmRSS:\s*(\d+) kB", status)[0]) / 1024
+    """The largest of the series that match."""
+    values = re.findall(rf"(?m)^{pattern}\W.* (\S+)$", traffic.fetch("/metrics")[1])
+    return max(map(float, values))
 
 
 def soak(port: int, pid: int, args: argparse.Namespace) -> None:
@@ -71,11 +77,12 @@ def soak(port: int, pid: int, args: argparse.Namespace) -> None:
         first = (args.seed << 32) + number * args.requests
         with ThreadPoolExecutor(CLIENTS) as clients:
             list(clients.map(traffic.act, range(first, first + args.requests)))
+        traffic.fill_the_budgets()
         wait_until(
             lambda: not any(read_metric(traffic, gauge) for gauge in IDLE_GAUGES),
-            "pages or slots stay in use with no client left",
+            "pages, slots or budgets stay in use with no client left",
         )
-        memory = resident_mib(pid)
+        memory = memory_mib(pid, "VmRSS")
         print(
             f"{number * args.requests} requests: every page is free, {memory:.1f} MiB resident",
             flush=True,

@@ -1,16 +1,15 @@
-"""The soak's clients: well-formed, impatient and malformed ones."""
+"""The soak's clients: well-formed, heavy, impatient and malformed ones."""
 
 import http.client
 import json
 import random
+import select
 import socket
+import time
 from collections.abc import Callable
-from contextlib import closing
-from typing import Any
+from contextlib import ExitStack, closing
 
-from serving import TIMEOUT_SECONDS
-
-Body = dict[str, Any]
+from serving import TIMEOUT_SECONDS, Body, route
 
 WORDS = ["ab ", "abc ", "x", "é", "🦩", "\n"]
 OPTIONS: list[Body] = [
@@ -28,8 +27,26 @@ OPTIONS: list[Body] = [
     {"speculation": {"max_draft_tokens": 1}},
     {"speculation": {"fixed": True}},
     {"cache_salt": "salt"},
+    {"priority": -1},
     # Large enough to be parsed off the connection's thread.
     {"padding": "x" * 20000},
+]
+GRAMMARS: list[Body] = [
+    {"guided_regex": r"(\w+\s?){1,50}"},
+    {"guided_choice": ["yes", "no", "not yet"]},
+    {"guided_json": {"type": "array", "items": {"type": "integer"}}},
+]
+# Their clients leave at any stage.
+HEAVY: list[Callable[[random.Random], Body]] = [
+    lambda rng: {"prompt": ["ab " * 20] * 8, "n": 128, "max_tokens": 100},
+    lambda rng: {"prompt": "x" * 100, "n": 128, "echo": True, "logprobs": 5, "max_tokens": 1},
+    lambda rng: {"prompt": "a few words " * 200_000},
+    lambda rng: {"prompt": "x", "n": 64, "guided_regex": rf"(\S+\s*){{1,{rng.randint(190, 200)}}}"},
+    lambda rng: {"prompt": "x", "guided_json": {"minLength": rng.randint(1990, 2000)}},
+    lambda rng: (
+        {"messages": [{"role": "assistant", "content": "x" * 200_000}]}
+        | {"echo": True, "n": 32, "truncate_prompt_tokens": 8, "max_tokens": 2}
+    ),
 ]
 BAD_FIELDS: list[Body] = [
     {"max_tokens": -1},
@@ -61,11 +78,9 @@ def make_body(rng: random.Random) -> Body:
         body["prompt"] = rng.choice([text, list(text.encode()), [text, text[::-1]]])
     for option in rng.sample(OPTIONS, rng.randint(0, 3)):
         body |= option
+    if "min_tokens" not in body and rng.random() < 0.15:
+        body |= rng.choice(GRAMMARS)
     return body
-
-
-def route(body: Body) -> str:
-    return "/v1/chat/completions" if "messages" in body else "/v1/completions"
 
 
 def frame(body: Body) -> bytes:
@@ -93,8 +108,22 @@ class Traffic:
             self._leave,
             self._send_bad_field,
             self._send_damaged_bytes,
+            self._send_heavy_and_leave,
         ]
-        rng.choices(kinds, weights=[6, 2, 1, 1])[0](rng)
+        rng.choices(kinds, weights=[58, 20, 10, 10, 2])[0](rng)
+
+    def fill_the_budgets(self) -> None:
+        """Large requests must come to be refused, and a small one still be answered."""
+        with ExitStack() as connections:
+            announcement = b"POST /v1/completions HTTP/1.1\r\nContent-Length: 2500000\r\n\r\n"
+            large = [connections.enter_context(self._connect()) for _ in range(3)]
+            for connection in large:
+                connection.sendall(announcement)
+            refused = select.select(large, [], [], TIMEOUT_SECONDS)[0]
+            if not refused or not refused[0].recv(4096).startswith(b"HTTP/1.1 503"):
+                raise Fault("large bodies passed their budget")
+            if self._ask(self._bodies[0]) != self._answers[0]:
+                raise Fault("an answer changed beside large bodies")
 
     def fetch(self, path: str, body: Body | None = None) -> tuple[int, str]:
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=TIMEOUT_SECONDS)
@@ -132,6 +161,15 @@ class Traffic:
                 if not (more := connection.recv(4096)):
                     raise Fault(f"{body} was cut off after {received!r}")
                 received += more
+
+    def _send_heavy_and_leave(self, rng: random.Random) -> None:
+        with self._connect() as connection:
+            connection.sendall(frame(rng.choice(HEAVY)(rng) | {"stream": rng.random() < 0.5}))
+            if select.select([connection], [], [], rng.random() / 4)[0]:
+                response = connection.recv(4096)
+                if response[9:12] not in (b"200", b"400", b"503"):
+                    raise Fault(f"a heavy request got {response!r}")
+                time.sleep(rng.random() / 8)
 
     def _send_bad_field(self, rng: random.Random) -> None:
         body = rng.choice(self._bodies) | rng.choice(BAD_FIELDS)
