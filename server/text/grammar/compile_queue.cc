@@ -75,10 +75,10 @@ void CompileQueue::Submit(GrammarSpec spec, std::stop_token abandoned, Done done
   Askers refused;
   Asker& asker = newcomer.emplace_back();
   asker.done = std::move(done);
-  asker.on_leaving.emplace(abandoned, [this, &asker] { Leave(asker); });
+  asker.on_leaving.emplace(std::move(abandoned), [this, &asker] { Leave(asker); });
 
   std::unique_lock lock(mutex_);
-  if (abandoned.stop_requested()) return;
+  if (asker.has_left) return;
   if (std::shared_ptr<const Constraint> constraint = cache_.Find(key)) {
     lock.unlock();
     return asker.done(std::move(constraint), nullptr);
@@ -107,6 +107,7 @@ void CompileQueue::Submit(GrammarSpec spec, std::stop_token abandoned, Done done
 void CompileQueue::Leave(Asker& asker) {
   Askers gone;
   const std::lock_guard lock(mutex_);
+  asker.has_left = true;
   Job* const job = asker.job;
   if (job == nullptr) return;
   const auto is_it = [&](const Asker& other) { return &other == &asker; };

@@ -69,7 +69,8 @@ class CompileQueue {
   struct Job;
   struct Asker {
     Done done;
-    // Null once it is answered.
+    bool has_left = false;
+    // Null unless it waits.
     Job* job = nullptr;
     // Destroying it waits for its call, which takes the mutex.
     std::optional<std::stop_callback<std::function<void()>>> on_leaving;

@@ -160,6 +160,7 @@ class Matcher final : public ConstraintMatcher {
       return age >= (known.tokens % kKeptPlaces == 0 ? kKeptPlaces * kKeptPlaces : kKeptPlaces);
     });
     std::vector<Place*> places;
+    places.reserve(known_.size() + masks_.size() + path.size());
     for (KnownPlace& known : known_) places.push_back(&known.place);
     for (KeptMask& mask : masks_) places.push_back(&mask.place);
     for (Place& place : path) places.push_back(&place);

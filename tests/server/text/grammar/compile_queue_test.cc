@@ -17,16 +17,25 @@ using namespace std::chrono_literals;
 
 struct Delivery {
   std::shared_ptr<const Constraint> constraint;
-  std::exception_ptr error;
+  std::string error;
+  bool busy = false;
 };
 
 // Its future is broken if the queue drops the Done.
 std::future<Delivery> AskQueue(CompileQueue& queue, GrammarSpec spec,
                                std::stop_token abandoned = {}) {
   const auto promise = std::make_shared<std::promise<Delivery>>();
-  queue.Submit(std::move(spec), std::move(abandoned), [promise](auto constraint, auto error) {
-    promise->set_value({std::move(constraint), std::move(error)});
-  });
+  queue.Submit(
+      std::move(spec), std::move(abandoned), [promise](auto constraint, const auto& error) {
+        // ThreadSanitizer cannot follow an exception to another thread.
+        try {
+          if (error) std::rethrow_exception(error);
+          promise->set_value({std::move(constraint)});
+        } catch (const Error& failure) {
+          promise->set_value(
+              {nullptr, failure.what(), dynamic_cast<const GrammarsBusy*>(&failure) != nullptr});
+        }
+      });
   return promise->get_future();
 }
 
@@ -133,12 +142,10 @@ BOOST_AUTO_TEST_CASE(AllAreDroppedAtTheEnd) {
 }
 
 BOOST_AUTO_TEST_CASE(AFullQueueRefusesASlowGrammarAndNotTheNewcomer) {
-  std::vector<std::future<Delivery>> slow;
-  for (int i = 0; i < 3; ++i) slow.push_back(Submit(fmt::format("slow {}", i)));
+  std::array slow = {Submit("slow 1"), Submit("slow 2"), Submit("slow 3")};
   BOOST_TEST(Submit("a longer one").get().constraint != nullptr);
   BOOST_REQUIRE(std::ranges::count_if(slow, IsReady) == 1);
-  BOOST_CHECK_THROW(std::rethrow_exception(std::ranges::find_if(slow, IsReady)->get().error),
-                    GrammarsBusy);
+  BOOST_TEST(std::ranges::find_if(slow, IsReady)->get().busy);
 }
 
 BOOST_AUTO_TEST_CASE(ANewcomerOutlastsThoseOfABurstThatCameBefore) {
@@ -146,10 +153,10 @@ BOOST_AUTO_TEST_CASE(ANewcomerOutlastsThoseOfABurstThatCameBefore) {
                 CompileLimits{.lanes = {{{1, 1h, 0}, {1, 1h, 0}, {1, 1h, 0}}}, .unfinished = 3});
   auto running = Submit("slow");
   begun.acquire();
-  auto older = Submit("slow 1");
+  Submit("slow 1");
   auto newcomer = Submit("a longer one");
-  auto newer = Submit("slow 2");
-  BOOST_CHECK_THROW(std::rethrow_exception(running.get().error), GrammarsBusy);
+  Submit("slow 2");
+  BOOST_TEST(running.get().busy);
   released = true;
   BOOST_TEST(newcomer.get().constraint != nullptr);
 }
@@ -158,7 +165,7 @@ BOOST_AUTO_TEST_CASE(TheTextOfUnfinishedGrammarsIsBounded) {
   Restart(1h, 1000);
   auto slow = Submit("slow" + std::string(600, ' '));
   BOOST_TEST(Submit(std::string(600, 'a')).get().constraint != nullptr);
-  BOOST_CHECK_THROW(std::rethrow_exception(slow.get().error), GrammarsBusy);
+  BOOST_TEST(slow.get().busy);
 }
 
 BOOST_AUTO_TEST_CASE(TheLeastRecentlyUsedIsDropped) {
@@ -173,7 +180,7 @@ BOOST_AUTO_TEST_CASE(HeldGrammarsCountOnceAndLeaveRoomForSmallOnes) {
   for (const char* regex : {"big a", "big a", "big b", "big a"})
     held.push_back(Submit(regex).get());
   for (const Delivery& delivery : held) BOOST_TEST(delivery.constraint != nullptr);
-  BOOST_CHECK_THROW(std::rethrow_exception(Submit("big c").get().error), GrammarsBusy);
+  BOOST_TEST(Submit("big c").get().busy);
   BOOST_TEST(Submit("a").get().constraint != nullptr);
   held.clear();
   BOOST_TEST(Submit("big c").get().constraint != nullptr);
@@ -186,11 +193,10 @@ BOOST_AUTO_TEST_CASE(TenantsShareNothing) {
 }
 
 BOOST_AUTO_TEST_CASE(ErrorsReachTheAsker) {
-  test::CheckError([&] { std::rethrow_exception(Submit("bad").get().error); }, {"regex: bad"});
+  BOOST_TEST(Submit("bad").get().error == "regex: bad");
   test::CheckError([&] { Submit(std::string(kMaxGrammarBytes, 'a')); }, {"at most 262144 bytes"});
   Restart(2ms);
-  test::CheckError([&] { std::rethrow_exception(Submit("slow").get().error); },
-                   {"more than 0.002 seconds"});
+  BOOST_TEST(Submit("slow").get().error.ends_with("more than 0.002 seconds to compile"));
 }
 
 BOOST_AUTO_TEST_CASE(ACompilationStopsAtAnyAskAndLeavesNoTrace) {
