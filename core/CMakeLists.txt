@@ -10,6 +10,7 @@ target_include_directories(outrider_kernel_parts INTERFACE kernel_parts/include)
 # Shared, so that the program and every plugin see one copy of config.proto.
 add_library(outrider_core SHARED
   engine/device_history.cc
+  engine/draft_scorer.cc
   engine/draft_tree.cc
   engine/engine.cc
   engine/failure.cc

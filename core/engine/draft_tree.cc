@@ -12,6 +12,12 @@ PathMasks MakePathMasks(const Draft& draft) {
   return masks;
 }
 
+int DepthOf(const Draft& draft) {
+  std::array<uint8_t, kMaxDraftNodes> depths = {0};
+  for (int node = 1; node < draft.size; ++node) depths[node] = depths[draft.parent[node]] + 1;
+  return *std::max_element(depths.begin(), depths.begin() + draft.size);
+}
+
 bool IsChain(const Draft& draft) {
   for (int node = 1; node < draft.size; ++node) {
     if (draft.parent[node] != node - 1) return false;

@@ -15,6 +15,9 @@ PathMasks MakePathMasks(const Draft& draft);
 
 inline int DepthOf(uint64_t path_mask) { return std::popcount(path_mask) - 1; }
 
+// That of its deepest node.
+int DepthOf(const Draft& draft);
+
 bool IsChain(const Draft& draft);
 // In all but the root.
 bool SameGuesses(const Draft& a, const Draft& b);

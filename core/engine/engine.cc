@@ -51,7 +51,8 @@ Engine::Engine(EngineParts parts)
       pass_(history_),
       masks_(device_, limits_.pass, target_.Shape().vocabulary),
       logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
-      findings_(device_, limits_.pass) {
+      findings_(device_, limits_.pass),
+      scorer_(verifier_->Traits().exact) {
   WarmUp();
   if (!proposers_.Empty()) scheduler_->Calibrate(*this);
   proposers_.ForgetFaults();
@@ -212,7 +213,9 @@ std::vector<Progress> Engine::Commit(std::span<Task> tasks, const Matrix& logits
   std::vector<KvMove> moves;
   progress.reserve(tasks.size());
   for (size_t i = 0; i < pass_.Verified().size(); ++i) {
-    progress.push_back(CommitPath(*pass_.Verified()[i], findings_.VerdictOf(i), moves));
+    Task& task = *pass_.Verified()[i];
+    Progress& one = progress.emplace_back(CommitPath(task, findings_.VerdictOf(i), moves));
+    if (!proposers_.Empty()) one.scores = scorer_.Score(task, one.tokens);
   }
   logprobs_.Fill(pass_.Verified(), progress);
   std::erase_if(progress, [](const Progress& one) { return one.tokens.empty() && !one.failure; });

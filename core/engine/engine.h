@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/engine/device_history.h"
+#include "core/engine/draft_scorer.h"
 #include "core/engine/logprob_reader.h"
 #include "core/engine/pass_findings.h"
 #include "core/engine/progress.h"
@@ -106,6 +107,7 @@ class Engine final : private StepTimer {
   TokenMasks masks_;
   LogprobReader logprobs_;
   PassFindings findings_;
+  DraftScorer scorer_;
   StepSummary last_step_;
   // Last, to count those of all the members.
   int64_t first_allocations_ = device_.Memory().allocations;

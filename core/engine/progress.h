@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/engine/failure.h"
+#include "core/engine/full_draft.h"
 #include "outrider/request.h"
 #include "outrider/sampler.h"
 #include "outrider/scheduler.h"
@@ -42,6 +43,8 @@ struct Progress {
   // Tokens of the prediction that the draft had, and those of them that were accepted.
   int predicted = 0;
   int predicted_rightly = 0;
+  // One for each of `tokens`, if the engine has a proposer.
+  std::vector<TokenScore> scores;
 };
 
 struct EngineStats {

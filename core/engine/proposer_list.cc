@@ -154,12 +154,27 @@ void ProposerList::Adopt(int index, const ProposeItem& item, Draft& draft,
   task.draft = draft;
   task.report.proposer = index;
   task.report.proposed = draft.size - 1;
+  task.proposed_depth = DepthOf(draft);
+  task.full_extent = FullExtent(entries_[index].needs, item, task);
   const Request& request = *item.request;
   // In a list, which draft is used may follow from the target's noise. If that chose the test too,
   // the answer would be biased.
   const bool classic_test =
       entries_.size() == 1 && !request.seeded && !request.sampling.Greedy() && IsChain(draft);
   task.probabilities = classic_test ? probabilities : DraftProbabilities{};
+}
+
+// A draft that stopped short of its plan would have stopped there under a larger one too.
+DraftExtent ProposerList::FullExtent(const ProposerNeeds& needs, const ProposeItem& item,
+                                     const Task& task) const {
+  const Sequence& sequence = *task.sequence;
+  const int max_depth = std::min(MaxDepth(needs, sequence), sequence.residence->max_depth);
+  const int nodes = MaxNodes(needs, sequence, max_depth);
+  const int depth = std::min(max_depth, nodes - 1);
+  const bool kept_short = (item.depth < depth && task.proposed_depth == item.depth) ||
+                          (item.nodes < nodes && task.draft.size == item.nodes);
+  if (kept_short && !sequence.request.fixed_drafts) return {depth, nodes - 1};
+  return {task.proposed_depth, task.draft.size - 1};
 }
 
 void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> taps) {

@@ -64,6 +64,8 @@ class ProposerList {
   void ProposeWith(int index, std::span<Task* const> tasks);
   void Adopt(int index, const ProposeItem& item, Draft& draft,
              const DraftProbabilities& probabilities, Task& task);
+  DraftExtent FullExtent(const ProposerNeeds& needs, const ProposeItem& item,
+                         const Task& task) const;
   template <typename Call>
   bool Guard(const ProposerEntry& entry, const Call& call);
   void CountFault(const ProposerEntry& entry, const char* what);

@@ -108,7 +108,9 @@ SchedulerView RequestTable::View() {
     proposers_.SkipFilledPages(*sequence, allocator_.Pages(sequence->residence->slot));
   }
   views_.clear();
-  for (const Sequence* sequence : running_) views_.push_back(Describe(*sequence));
+  for (Sequence* sequence : running_) {
+    sequence->residence->max_depth = views_.emplace_back(Describe(*sequence)).max_depth;
+  }
   std::ranges::stable_sort(views_, {}, &RequestView::tier);
   for (const Sequence* sequence : line) {
     if (!sequence->residence) views_.push_back(Describe(*sequence));

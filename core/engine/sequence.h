@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "core/engine/full_draft.h"
 #include "core/engine/grammar_state.h"
 #include "core/engine/prediction.h"
 #include "core/engine/progress.h"
@@ -30,6 +31,8 @@ struct Residence {
   bool edits_mirrored = false;
   // For each proposer that catches up, the tokens that its state covers.
   std::vector<int> caught_up;
+  // RequestView::max_depth, as the scheduler was last told.
+  int max_depth = 0;
 };
 
 // The engine's record of one request.
@@ -55,6 +58,7 @@ struct Sequence {
   std::vector<TokenId> free_draft;
   DraftSource free_source = DraftSource::kGrammar;
   SpeculationCounts speculation;
+  FullDraft full_draft;
   // From the prompt's second token on, as far as it is scored. Its first Progress takes them.
   std::vector<TokenLogprobs> prompt_logprobs;
   // While it waits: the cached prefix that the scheduler was last told of.
@@ -98,6 +102,9 @@ struct Task {
   Draft draft = {};
   DraftProbabilities probabilities;
   RequestReport report;
+  // Of a proposer's draft: its depth before trimming, and what a full plan would have made of it.
+  int proposed_depth = 0;
+  DraftExtent full_extent;
   // How many tokens of the prediction the draft has, whoever made it.
   int predicted = 0;
 

@@ -15,10 +15,10 @@ groups:
           description: The proposer's memory would serve better as KV, if this load is the usual one.
 
       - alert: OutriderLowAcceptance
-        # By each draft's first token, which does not depend on its length or its shape.
+        # By each draft's first token, which depends on neither its length, its shape nor its trimming.
         expr: |
-          rate(vllm:spec_decode_num_accepted_tokens_per_pos_total{position="0"}[10m])
-            / ignoring (position) (rate(vllm:spec_decode_num_drafts_total[10m]) > 0.1) < 0.5
+          rate(outrider_full_drafts_total{first_token="right"}[10m])
+            / ignoring (first_token) (sum without (first_token) (rate(outrider_full_drafts_total[10m])) > 0.1) < 0.5
             unless avg_over_time(outrider_estimated_speedup[10m]) > 1.1
         for: 30m
         labels:

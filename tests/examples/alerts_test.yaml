@@ -32,29 +32,23 @@ tests:
   - name: OutriderLowAcceptance
     interval: 1m
     input_series:
-      - series: 'vllm:spec_decode_num_accepted_tokens_per_pos_total{instance="low", position="0"}'
+      - series: 'outrider_full_drafts_total{instance="low", first_token="right"}'
         values: 0+180x60
-      - series: 'vllm:spec_decode_num_accepted_tokens_per_pos_total{instance="low", position="1"}'
-        values: 0+0x60
-      - series: 'vllm:spec_decode_num_drafts_total{instance="low"}'
-        values: 0+600x60
-      - series: 'vllm:spec_decode_num_accepted_tokens_per_pos_total{instance="good", position="0"}'
+      - series: 'outrider_full_drafts_total{instance="low", first_token="wrong"}'
         values: 0+420x60
-      - series: 'vllm:spec_decode_num_accepted_tokens_per_pos_total{instance="good", position="1"}'
-        values: 0+0x60
-      - series: 'vllm:spec_decode_num_accepted_tokens_per_pos_total{instance="pays", position="0"}'
+      - series: 'outrider_full_drafts_total{instance="good", first_token="right"}'
+        values: 0+420x60
+      - series: 'outrider_full_drafts_total{instance="good", first_token="wrong"}'
         values: 0+180x60
-      - series: 'vllm:spec_decode_num_drafts_total{instance="pays"}'
-        values: 0+600x60
+      - series: 'outrider_full_drafts_total{instance="pays", first_token="right"}'
+        values: 0+180x60
+      - series: 'outrider_full_drafts_total{instance="pays", first_token="wrong"}'
+        values: 0+420x60
       - series: 'outrider_estimated_speedup{instance="pays"}'
         values: 1.2+0x60
-      - series: 'vllm:spec_decode_num_drafts_total{instance="good"}'
-        values: 0+600x60
-      - series: 'vllm:spec_decode_num_accepted_tokens_per_pos_total{instance="quiet", position="0"}'
+      - series: 'outrider_full_drafts_total{instance="quiet", first_token="right"}'
         values: 0+0x60
-      - series: 'vllm:spec_decode_num_accepted_tokens_per_pos_total{instance="quiet", position="1"}'
-        values: 0+0x60
-      - series: 'vllm:spec_decode_num_drafts_total{instance="quiet"}'
+      - series: 'outrider_full_drafts_total{instance="quiet", first_token="wrong"}'
         values: 0+1x60
     alert_rule_test:
       - {alertname: OutriderLowAcceptance, eval_time: 15m, exp_alerts: []}

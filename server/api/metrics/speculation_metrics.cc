@@ -40,19 +40,13 @@ MetricSet::Buckets DepthBuckets(int most) {
   return buckets;
 }
 
-double Share(int64_t part, int64_t whole) {
-  return static_cast<double>(part) / static_cast<double>(whole);
+prometheus::Counter& FullDrafts(MetricSet& set, const std::string& first_token) {
+  return set.Counter("outrider_full_drafts_total",
+                     "Drafts that were scored at full length, verified or not.",
+                     {{"first_token", first_token}});
 }
 
 }  // namespace
-
-DraftTally& DraftTally::operator+=(const DraftTally& other) {
-  steps += other.steps;
-  verified += other.verified;
-  accepted += other.accepted;
-  emitted += other.emitted;
-  return *this;
-}
 
 // Scripts find vLLM's metrics by substring, so no other name or help text may contain one of them.
 SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
@@ -67,15 +61,19 @@ SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
                            "Tokens of answers, drafted or not.")),
       forced_(set, "grammar"),
       predicted_(set, "prediction"),
-      acceptance_rate_(
-          set.Gauge("vllm:spec_decode_draft_acceptance_rate",
-                    "Accepted over verified tokens, in the latest answers that drafted.")),
+      begun_right_(FullDrafts(set, "right")),
+      begun_wrong_(FullDrafts(set, "wrong")),
+      acceptance_rate_(set.Gauge(
+          "vllm:spec_decode_draft_acceptance_rate",
+          "The share of their tokens that full drafts would have had accepted, in the latest "
+          "answers.")),
       efficiency_(set.Gauge("vllm:spec_decode_efficiency",
-                            "Tokens from steps with a draft over the most that they could give, in "
-                            "the latest answers that drafted.")),
+                            "Tokens that full drafts would have given over the most that they "
+                            "could, in the latest answers.")),
       planned_depth_(set.Histogram("outrider_planned_draft_depth",
                                    "The depth that the scheduler chose, for each answer and step.",
-                                   DepthBuckets(draft_depth_))) {
+                                   DepthBuckets(draft_depth_))),
+      windows_(facts.proposers.size()) {
   for (int position = 0; position < draft_depth_; ++position) {
     accepted_by_position_.push_back(&set.Counter(
         "vllm:spec_decode_num_accepted_tokens_per_pos_total",
@@ -102,7 +100,8 @@ SpeculationMetrics::PerProposer SpeculationMetrics::Register(MetricSet& set,
                    {{"proposer", proposer.name}})};
   for (const auto& band : kTemperatureBands) {
     metrics.acceptance.push_back(&set.Histogram(
-        "outrider_request_acceptance_ratio", "An answer's accepted over verified tokens.",
+        "outrider_request_acceptance_ratio",
+        "The share of their tokens that an answer's full drafts would have had accepted.",
         ShareBuckets(), {{"proposer", proposer.name}, {"temperature", band.label}}));
   }
   for (const auto& band : kContextBands) {
@@ -115,7 +114,9 @@ SpeculationMetrics::PerProposer SpeculationMetrics::Register(MetricSet& set,
   return metrics;
 }
 
-void SpeculationMetrics::AddTokens(AnswerDrafts& answer, const RequestReport& draft, int tokens) {
+void SpeculationMetrics::AddTokens(AnswerDrafts& answer, const Progress& progress, int tokens) {
+  if (!proposers_.empty()) AddScores(answer, std::span(progress.scores).first(tokens));
+  const RequestReport& draft = progress.draft;
   const size_t band = BandOf(kContextBands, answer.length);
   answer.length += tokens;
   emitted_.Increment(tokens);
@@ -139,33 +140,50 @@ void SpeculationMetrics::AddTokens(AnswerDrafts& answer, const RequestReport& dr
   const PerProposer& proposer = proposers_.at(draft.proposer);
   proposer.verified[band]->Increment(draft.verified);
   proposer.accepted[band]->Increment(accepted);
-  answer.by_proposer.resize(proposers_.size());
-  answer.by_proposer[draft.proposer] += {1, draft.verified, accepted, tokens};
+}
+
+void SpeculationMetrics::AddScores(AnswerDrafts& answer, std::span<const TokenScore> scores) {
+  answer.by_proposer.resize(proposers_.size(),
+                            {.group = BandOf(kTemperatureBands, answer.temperature)});
+  for (const TokenScore& score : scores) {
+    if (score.kind == TokenScore::kExempt) continue;
+    for (AcceptanceWindow::Answer& share : answer.by_proposer) {
+      ++(score.kind == TokenScore::kUnknown ? share.unknown : share.tally.scored);
+    }
+    if (score.proposer < 0) continue;
+    AcceptanceWindow::Answer& own = answer.by_proposer.at(score.proposer);
+    own.tally.Add(score);
+    own.depth_left = score.depth_left;
+    if (score.drafted > 0) {
+      (score.kind == TokenScore::kRight ? begun_right_ : begun_wrong_).Increment();
+    }
+  }
 }
 
 void SpeculationMetrics::EndAnswer(const AnswerDrafts& answer) {
   for (const PerProposer& proposer : proposers_) {
     if (proposer.context > 0 && answer.length > proposer.context) proposer.outgrown->Increment();
   }
-  DraftTally total;
-  for (size_t index = 0; index < answer.by_proposer.size(); ++index) {
-    const DraftTally& tally = answer.by_proposer[index];
-    if (tally.verified == 0) continue;
-    proposers_[index].acceptance[BandOf(kTemperatureBands, answer.temperature)]->Observe(
-        Share(tally.accepted, tally.verified));
-    total += tally;
-  }
-  if (total.verified > 0) Slide(total);
+  const auto had_or_was_denied_drafts = [](const AcceptanceWindow::Answer& share) {
+    return share.tally.drafts > 0 || share.unknown > 0;
+  };
+  if (std::ranges::any_of(answer.by_proposer, had_or_was_denied_drafts)) Slide(answer);
 }
 
-void SpeculationMetrics::Slide(const DraftTally& answer) {
+void SpeculationMetrics::Slide(const AnswerDrafts& answer) {
   const std::lock_guard lock(window_mutex_);
-  window_.push_back(answer);
-  if (window_.size() > kWindow) window_.pop_front();
   DraftTally total;
-  for (const DraftTally& tally : window_) total += tally;
-  acceptance_rate_.Set(Share(total.accepted, total.verified));
-  efficiency_.Set(Share(total.emitted, total.steps * (draft_depth_ + 1)));
+  for (size_t index = 0; index < windows_.size(); ++index) {
+    const AcceptanceWindow::Answer& share = answer.by_proposer[index];
+    const DraftTally own = windows_[index].Add(share);
+    if (share.tally.drafts > 0) {
+      proposers_[index].acceptance[share.group]->Observe(own.accepted / own.drafted);
+    }
+    total += windows_[index].Total();
+  }
+  if (total.drafts == 0) return;
+  acceptance_rate_.Set(total.accepted / total.drafted);
+  efficiency_.Set(total.emitted / (total.drafts * (draft_depth_ + 1)));
 }
 
 }  // namespace outrider

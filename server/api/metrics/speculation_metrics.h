@@ -1,26 +1,15 @@
 #pragma once
 
-#include <cstdint>
-#include <deque>
 #include <mutex>
+#include <span>
 #include <vector>
 
-#include "outrider/scheduler.h"
+#include "core/engine/progress.h"
+#include "server/api/metrics/acceptance_window.h"
 #include "server/api/metrics/metric_set.h"
 #include "server/setup/assembly/engine_facts.h"
 
 namespace outrider {
-
-// Over the steps that verified a draft.
-struct DraftTally {
-  DraftTally& operator+=(const DraftTally& other);
-
-  int64_t steps = 0;
-  int64_t verified = 0;
-  int64_t accepted = 0;
-  // The accepted tokens, and those of the target's that followed them.
-  int64_t emitted = 0;
-};
 
 // One answer's drafting so far.
 struct AnswerDrafts {
@@ -28,20 +17,17 @@ struct AnswerDrafts {
   // Of the prompt and the answer.
   int length = 0;
   // SpeculationMetrics keeps this.
-  std::vector<DraftTally> by_proposer;
+  std::vector<AcceptanceWindow::Answer> by_proposer;
 };
 
 // Counts only what reached the client, and so agrees with `usage`. Safe on any thread; `set` must
 // outlive it.
 class SpeculationMetrics {
  public:
-  // The gauges of acceptance and efficiency cover this many of the last answers that drafted.
-  static constexpr size_t kWindow = 20;
-
   SpeculationMetrics(MetricSet& set, const EngineFacts& facts);
 
   // A step gave the client this many tokens, which may be fewer than the engine made.
-  void AddTokens(AnswerDrafts& answer, const RequestReport& draft, int tokens);
+  void AddTokens(AnswerDrafts& answer, const Progress& progress, int tokens);
   void EndAnswer(const AnswerDrafts& answer);
 
  private:
@@ -62,7 +48,8 @@ class SpeculationMetrics {
   };
 
   static PerProposer Register(MetricSet& set, const ProposerFacts& proposer);
-  void Slide(const DraftTally& answer);
+  void AddScores(AnswerDrafts& answer, std::span<const TokenScore> scores);
+  void Slide(const AnswerDrafts& answer);
 
   const int draft_depth_;
   prometheus::Counter& drafts_;
@@ -72,6 +59,8 @@ class SpeculationMetrics {
   prometheus::Counter& emitted_;
   FreeDrafts forced_;
   FreeDrafts predicted_;
+  prometheus::Counter& begun_right_;
+  prometheus::Counter& begun_wrong_;
   prometheus::Gauge& acceptance_rate_;
   prometheus::Gauge& efficiency_;
   prometheus::Histogram& planned_depth_;
@@ -79,7 +68,8 @@ class SpeculationMetrics {
   std::vector<PerProposer> proposers_;
 
   std::mutex window_mutex_;
-  std::deque<DraftTally> window_;
+  // One for each proposer.
+  std::vector<AcceptanceWindow> windows_;
 };
 
 }  // namespace outrider

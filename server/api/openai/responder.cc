@@ -128,7 +128,7 @@ void Responder::AddTokens(TimedProgress progress, Choice& choice) {
     context_.metrics.cache.AddPrompt(choice.timeline.prompt_tokens, progress.cached_tokens);
   }
   context_.metrics.requests.AddTokens(choice.timeline, tokens, progress.time);
-  context_.metrics.speculation.AddTokens(choice.drafts, progress.draft, tokens);
+  context_.metrics.speculation.AddTokens(choice.drafts, progress, tokens);
   if (piece.finish) {
     EndChoice(choice, piece.finish == FinishReason::kStop ? Outcome::kStop : Outcome::kLength);
   }

@@ -11,3 +11,6 @@ target_compile_definitions(openai_test PRIVATE
 
 outrider_add_test(service_test
   SOURCES ../text/grammar/compile_queue_test.cc service_test.cc LINK outrider_service)
+
+outrider_add_test(metrics_test
+  SOURCES metrics/acceptance_test.cc LINK outrider_engine_rig outrider_metrics)

@@ -105,6 +105,12 @@ def test_the_rate_covers_the_last_twenty_requests(ngram):
     assert rates[0] != rates[1]
 
 
+def test_fixed_requests_give_the_plain_rate_up_to_their_stop_string(adaptive):
+    usage = ask_all(adaptive, COPY, n=20, stop="dog", speculation={"fixed": True})[0].speculation
+    assert first_rate(adaptive) == pytest.approx(usage["accepted_tokens"] / usage["drafted_tokens"])
+    assert 0 < first_rate(adaptive) < 1
+
+
 def test_the_chosen_depths_and_the_estimated_speedup_are_shown(plain, adaptive):
     depths = ["outrider_planned_draft_depth_count", "outrider_planned_draft_depth_sum"]
     for fields, depth in [
