@@ -18,7 +18,9 @@ inline std::chrono::nanoseconds ThreadTime() {
 }
 
 // For the calling thread and those that it starts, for good. Failing costs only fairness.
-inline void LowerThreadPriority() { setpriority(PRIO_PROCESS, gettid(), 15); }
+inline void LowerThreadPriority(int niceness = 15) {
+  setpriority(PRIO_PROCESS, gettid(), niceness);
+}
 
 // Some of one thread's time on the processor, so that a busy machine makes no work look slow.
 class TimeSlice {

@@ -51,6 +51,7 @@ bool Service::Run() {
 void Service::Drain() {
   drain_began_ = Clock::now();
   loop_.Drain();
+  api_.Drain();
 }
 
 void Service::Abort(const std::string& cause) {

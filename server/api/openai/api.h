@@ -36,6 +36,9 @@ class Api final : public HttpHandler {
   void Handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) override;
   void Refuse(const HttpRequest& request, const HttpRefusal& refusal, HttpReply& reply) override;
 
+  // Refuses the requests that wait for a grammar. Safe on any thread.
+  void Drain() { grammars_.Close(); }
+
  private:
   struct Route;
   struct Call {

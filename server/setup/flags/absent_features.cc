@@ -16,7 +16,7 @@ constexpr std::string_view kOnlyTensorParallel =
 constexpr std::string_view kOwnKernels = "Outrider has its own kernels and CUDA graphs";
 constexpr std::string_view kPlainKv = "Outrider does not quantize the KV cache";
 constexpr std::string_view kNoModelCode = "Outrider never runs code that comes with a model";
-constexpr std::string_view kOneGrammarEngine = "structured output always uses XGrammar";
+constexpr std::string_view kOneGrammarEngine = "structured output has one backend";
 constexpr std::string_view kOneScorer = "drafts are scored in one pass, and logprobs stay exact";
 
 constexpr AbsentSetting AnyValue(std::string_view name) { return {name, kAnyValue}; }

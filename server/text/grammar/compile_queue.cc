@@ -1,14 +1,13 @@
 #include "server/text/grammar/compile_queue.h"
 
 #include <fmt/core.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <boost/json/serialize.hpp>
-#include <ctime>
 #include <tuple>
+
+#include "core/engine/thread_time.h"
 
 namespace outrider {
 namespace {
@@ -29,11 +28,7 @@ std::string KeyOf(const GrammarSpec& spec) {
   return key;
 }
 
-std::chrono::nanoseconds CpuTimeOfThread() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
+constexpr const char* kClosed = "the server is shutting down";
 
 }  // namespace
 
@@ -50,14 +45,22 @@ struct CompileQueue::Job {
 CompileQueue::CompileQueue(Compile compile, CompileLimits limits)
     : compile_(std::move(compile)), limits_(limits), cache_(limits.cache_bytes) {}
 
-CompileQueue::~CompileQueue() {
-  Askers dropped;
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-    while (!unfinished_.empty())
-      dropped.splice(dropped.end(), Remove(*unfinished_.begin()->second));
+CompileQueue::Askers CompileQueue::RemoveAll() {
+  Askers askers;
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  while (!unfinished_.empty()) askers.splice(askers.end(), Remove(*unfinished_.begin()->second));
+  return askers;
+}
+
+void CompileQueue::Close() {
+  for (const Asker& asker : RemoveAll()) {
+    asker.done(nullptr, std::make_exception_ptr(GrammarsBusy(kClosed)));
   }
+}
+
+CompileQueue::~CompileQueue() {
+  RemoveAll();
   for (Lane& lane : lanes_) {
     lane.wake.notify_all();
     for (std::thread& thread : lane.threads) thread.join();
@@ -79,6 +82,7 @@ void CompileQueue::Submit(GrammarSpec spec, std::stop_token abandoned, Done done
 
   std::unique_lock lock(mutex_);
   if (asker.has_left) return;
+  if (stopping_) throw GrammarsBusy(kClosed);
   if (std::shared_ptr<const Constraint> constraint = cache_.Find(key)) {
     lock.unlock();
     return asker.done(std::move(constraint), nullptr);
@@ -158,8 +162,7 @@ CompileQueue::Askers CompileQueue::MakeRoom(size_t bytes) {
 }
 
 void CompileQueue::Work(size_t lane) {
-  // On Linux this is for the thread alone. Failing costs only fairness.
-  setpriority(PRIO_PROCESS, gettid(), limits_.lanes[lane].niceness);
+  LowerThreadPriority(limits_.lanes[lane].niceness);
   std::deque<std::shared_ptr<Job>>& waiting = lanes_[lane].waiting;
   while (true) {
     std::unique_lock lock(mutex_);
@@ -174,13 +177,13 @@ void CompileQueue::Work(size_t lane) {
 
 void CompileQueue::Attempt(const std::shared_ptr<Job>& job, size_t lane) {
   const std::chrono::milliseconds cpu_time = limits_.lanes[lane].cpu_time;
-  const auto deadline = CpuTimeOfThread() + cpu_time;
+  const auto deadline = ThreadTime() + cpu_time;
   bool late = false;
   CompiledGrammar grammar;
   std::exception_ptr error;
   try {
     grammar = compile_(job->spec, [&] {
-      late = CpuTimeOfThread() > deadline;
+      late = ThreadTime() > deadline;
       return late || job->removed;
     });
   } catch (const std::exception&) {

@@ -64,6 +64,8 @@ class CompileQueue {
   // and a grammar that nobody waits for is dropped. If too many are unfinished, the slowest of the
   // others gets GrammarsBusy. Throws GrammarError for one that is too large.
   void Submit(GrammarSpec spec, std::stop_token abandoned, Done done);
+  // Drops all that are unfinished, which get GrammarsBusy. Submit then throws that.
+  void Close();
 
  private:
   struct Job;
@@ -82,6 +84,7 @@ class CompileQueue {
     std::vector<std::thread> threads;
   };
 
+  Askers RemoveAll();
   void Leave(Asker& asker);
   void Work(size_t lane);
   void Attempt(const std::shared_ptr<Job>& job, size_t lane);

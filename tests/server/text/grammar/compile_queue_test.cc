@@ -121,6 +121,14 @@ BOOST_AUTO_TEST_CASE(AGrammarIsDroppedWithItsLastAsker) {
   BOOST_CHECK_THROW(Submit("a", one.get_token()).get(), std::future_error);
 }
 
+BOOST_AUTO_TEST_CASE(ClosingRefusesWhatIsUnfinishedAndWhatFollows) {
+  auto slow = SubmitSlow();
+  queue->Close();
+  BOOST_TEST((IsReady(slow) && slow.get().busy));
+  ended.acquire();
+  BOOST_CHECK_THROW(Submit("a"), GrammarsBusy);
+}
+
 BOOST_AUTO_TEST_CASE(AbandonedGrammarsFreeTheirPlaces) {
   auto patient = SubmitSlow();
   for (int i = 0; i < 100; ++i) {
