@@ -38,12 +38,30 @@ StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view,
   kept_rows = std::min(kept_rows, rows_ / 2);
   rows_ -= kept_rows;
   RunPrompts();
+  rows_ += kept_rows;
   for (size_t index = 0; index < decoding_; ++index) {
     GrowNodes(index, ViewOf(index).free_tokens + 1);
   }
-  rows_ += kept_rows;
   // Last, so that catching up takes no row from a prompt.
   for (const size_t index : drafting) AddCatchUp(index, limits.rows);
+}
+
+StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view, const StepPlan& applied)
+    : view_(view),
+      running_(view.running),
+      rows_(limits.rows),
+      logit_rows_(limits.logit_rows),
+      spare_pages_(view.free_pages),
+      free_slots_(view.free_slots),
+      is_late_(true) {
+  if (!applied.preempt.empty()) return;
+  for (const RequestView& request : running_) spare_pages_ -= PagesOwed(request);
+  for (const Assignment& assignment : applied.run) {
+    // At most so many have logits.
+    for (int* rows : {&rows_, &logit_rows_})
+      *rows = std::max(*rows - (assignment.tokens + assignment.nodes - 1), 0);
+  }
+  RunPrompts();
 }
 
 // Pages that only the preempted share are not counted, but one request alone always fits.
@@ -87,7 +105,7 @@ void StepBudget::PreemptLast() {
 std::vector<StepBudget::Prompt> StepBudget::Prompts(size_t slots) const {
   std::vector<Prompt> prompts;
   for (const RequestView& request : running_) {
-    if (Prefills(request)) prompts.push_back({&request, false});
+    if (Prefills(request) && !is_late_) prompts.push_back({&request, false});
   }
   for (const RequestView& request : view_.waiting.first(std::min(slots, view_.waiting.size()))) {
     prompts.push_back({&request, true});
@@ -104,7 +122,7 @@ void StepBudget::RunPrompts() {
     if (waits) admits = admits && CanAdmit(*request);
     if (waits && !admits) continue;
     const double weight = std::max(request->computed / kUsualPosition, 1.0);
-    const double most = plan_.run.empty() ? rows_ : std::ceil(weighted_rows / weight);
+    const double most = plan_.run.empty() && !is_late_ ? rows_ : std::ceil(weighted_rows / weight);
     if (most < 1 || !Run(*request, static_cast<int>(most))) break;
     weighted_rows -= weight * plan_.run.back().tokens;
     if (!waits) continue;
@@ -112,7 +130,6 @@ void StepBudget::RunPrompts() {
     --free_slots_;
     ++admitted_;
   }
-  crowded_ = plan_.run.size() > decoding_ && (weighted_rows <= 0 || logit_rows_ == 0);
 }
 
 // Gives a request as many of its known tokens as there are rows for.
@@ -167,11 +184,12 @@ void StepBudget::GrowDraft(size_t index, int depth, int nodes) {
   assignment.catch_up = std::min(request.backlog, std::max(assignment.catch_up, 1) + added);
 }
 
-void StepBudget::GrowLeadDraft(size_t index, int rows) {
+void StepBudget::GrowLeadDraft(size_t index, int depth) {
   const RequestView& request = ViewOf(index);
   Assignment& assignment = plan_.run[index];
-  GrowNodes(index, std::min({request.lead_depth + 1, request.max_nodes, assignment.nodes + rows}));
-  assignment.lead_depth = std::min(request.lead_depth, assignment.nodes - 1);
+  depth = std::min(depth, request.lead_depth);
+  GrowNodes(index, std::min(depth + 1, request.max_nodes));
+  assignment.lead_depth = std::max(assignment.lead_depth, std::min(depth, assignment.nodes - 1));
 }
 
 bool StepBudget::CanAdmit(const RequestView& request) const {
@@ -181,7 +199,7 @@ bool StepBudget::CanAdmit(const RequestView& request) const {
 
 void StepBudget::AddCatchUp(size_t index, int most) {
   int& catch_up = plan_.run[index].catch_up;
-  const int added = std::min({most, rows_, ViewOf(index).backlog - catch_up});
+  const int added = std::clamp(most, 0, std::min(rows_, ViewOf(index).backlog - catch_up));
   catch_up += added;
   rows_ -= added;
 }

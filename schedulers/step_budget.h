@@ -19,19 +19,24 @@ class StepBudget {
   // free drafts, and the full drafts' catching up. Prompts leave `kept_rows` spare.
   StepBudget(const PassLimits& limits, const SchedulerView& view,
              const std::function<bool(const Request&)>& drafts_in_full, int kept_rows = 0);
+  // For Scheduler::AdmitLate: its plan has the waiting requests that fit beside `applied`.
+  StepBudget(const PassLimits& limits, const SchedulerView& view, const StepPlan& applied);
 
   const StepPlan& Plan() const { return plan_; }
   const RequestView& ViewOf(size_t index) const { return *planned_[index]; }
   size_t Decoding() const { return decoding_; }
-  // Whether prompts took all the rows that they could.
-  bool IsCrowded() const { return crowded_; }
+  // The requests that will run once the waiting ones have had their rows.
+  int Coming() const {
+    return static_cast<int>(view_.running.size() +
+                            std::min<size_t>(view_.waiting.size(), view_.free_slots));
+  }
   // Rows that a draft could still take.
   int SpareRows() const { return std::min(rows_, logit_rows_); }
 
   // Raises a draft toward this size, as far as spare pages go. The request keeps them.
   void GrowDraft(size_t index, int depth, int nodes);
-  // Lets the leading proposers draft in full, with up to `rows` more rows.
-  void GrowLeadDraft(size_t index, int rows);
+  // Lets the leading proposers draft this far.
+  void GrowLeadDraft(size_t index, int depth);
   // Grants up to `most` more rows of the backlog.
   void AddCatchUp(size_t index, int most);
 
@@ -60,8 +65,8 @@ class StepBudget {
   int spare_pages_;
   int free_slots_;
   int admitted_ = 0;
+  bool is_late_ = false;
   size_t decoding_ = 0;
-  bool crowded_ = false;
   StepPlan plan_;
   std::vector<const RequestView*> planned_;
 };

@@ -67,10 +67,11 @@ outrider_add_test(policy_test
   SOURCES
     schedulers/adaptive_test.cc
     schedulers/fcfs_test.cc
+    schedulers/open_traffic_test.cc
     schedulers/simulation.cc
     server/setup/assembly/memory_plan_test.cc
     server/setup/assembly/rank_plan_test.cc
-  LINK outrider_assembly outrider_flags)
+  LINK outrider_assembly outrider_flags outrider_traffic)
 target_compile_definitions(policy_test PRIVATE SHAPES="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes")
 
 outrider_add_probe(draft_probe SOURCES plugins/eagle/draft_probe.cc LINK outrider_assembly)

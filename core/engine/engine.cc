@@ -76,6 +76,9 @@ void Engine::WarmUp() {
 }
 
 std::optional<StepTimes> Engine::Time(std::span<const TrialRequest> requests) {
+  if (!proposers_.Leads(0) && std::ranges::any_of(requests, &TrialRequest::leaders_only)) {
+    return std::nullopt;
+  }
   return RunTrial(requests, {.seeded = true});
 }
 
@@ -124,12 +127,12 @@ EngineStats Engine::Stats() const {
           requests_.Preemptions(), proposers_.Faults(), scheduler_->Stats()};
 }
 
-std::vector<Progress> Engine::Step() {
+std::vector<Progress> Engine::Step(const std::function<void()>& take_arrivals) {
   last_step_ = {};
   if (!HasWork()) return {};
   StepPhases phases(device_);
   masks_.ServeLaggards(requests_.RunningSequences());
-  const StepPlan plan = scheduler_->Plan(requests_.View());
+  StepPlan plan = scheduler_->Plan(requests_.View());
   std::vector<Task> tasks = requests_.Apply(plan);
   if (tasks.empty()) {
     TokenMasks::AwaitLaggard(requests_.RunningSequences());
@@ -137,8 +140,9 @@ std::vector<Progress> Engine::Step() {
   }
 
   phases.Begin(StepPhases::kPropose);
-  // Waits for the drafts, if any were asked for.
-  proposers_.Propose(tasks, [&](Task& task) { return scheduler_->IsConfident(Assess(task)); });
+  const auto is_confident = [&](Task& task) { return scheduler_->IsConfident(Assess(task)); };
+  if (proposers_.Propose(tasks, is_confident) && take_arrivals)
+    AdmitLate(take_arrivals, plan, tasks);
   Trim(tasks);
   for (Task& task : tasks) UseFreeDraft(task, limits_.draft_depth);
 
@@ -156,6 +160,17 @@ std::vector<Progress> Engine::Step() {
   Report(plan, tasks, phases.Times());
   requests_.Settle(tasks);
   return progress;
+}
+
+// So that a newcomer waits for the proposers or for the target's pass, but never for both.
+void Engine::AdmitLate(const std::function<void()>& take_arrivals, StepPlan& plan,
+                       std::vector<Task>& tasks) {
+  const int waiting = requests_.Waiting();
+  take_arrivals();
+  if (requests_.Waiting() == waiting) return;
+  const std::vector<Assignment> late = scheduler_->AdmitLate(requests_.View(), plan);
+  std::ranges::move(requests_.ApplyLate(plan, late), std::back_inserter(tasks));
+  plan.run.insert(plan.run.end(), late.begin(), late.end());
 }
 
 DraftChoice Engine::Assess(Task& task) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -71,7 +72,8 @@ class Engine final : private StepTimer {
 
   // Runs one pass of the target, if any request is ready, and reports on those that got tokens or
   // failed. Throws if the device, the scheduler or the verifier fails; the engine is then unusable.
-  std::vector<Progress> Step();
+  // After the proposers it calls `take_arrivals`, which may add requests but cancel none.
+  std::vector<Progress> Step(const std::function<void()>& take_arrivals = {});
   // About the last call of Step, and empty if that ran no pass.
   const StepSummary& LastStep() const { return last_step_; }
 
@@ -79,6 +81,8 @@ class Engine final : private StepTimer {
   void WarmUp();
   std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
   std::optional<StepTimes> RunTrial(std::span<const TrialRequest> requests, const Request& model);
+  void AdmitLate(const std::function<void()>& take_arrivals, StepPlan& plan,
+                 std::vector<Task>& tasks);
   DraftChoice Assess(Task& task) const;
   void Trim(std::span<Task> tasks);
   ForwardResult Score(std::span<Task> tasks);

@@ -74,18 +74,20 @@ void ProposerList::Begin(Sequence& sequence) {
   }
 }
 
-void ProposerList::Propose(std::span<Task> tasks, const std::function<bool(Task&)>& is_confident) {
+bool ProposerList::Propose(std::span<Task> tasks, const std::function<bool(Task&)>& is_confident) {
   std::vector<Task*> unsettled;
   unsettled.reserve(tasks.size());
   for (Task& task : tasks) unsettled.push_back(&task);
+  bool asked = false;
   for (int index = 0; index < std::ssize(entries_); ++index) {
     if (index > 0) {
       std::erase_if(unsettled, [&](Task* task) {
         return task->report.proposer == index - 1 && is_confident(*task);
       });
     }
-    ProposeWith(index, unsettled);
+    asked |= ProposeWith(index, unsettled);
   }
+  return asked;
 }
 
 ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
@@ -107,7 +109,7 @@ ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
   return item;
 }
 
-void ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
+bool ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
   std::vector<ProposeItem> items;
   std::vector<Task*> asked;
   for (Task* task : tasks) {
@@ -116,7 +118,7 @@ void ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
     items.push_back(item);
     asked.push_back(task);
   }
-  if (items.empty()) return;
+  if (items.empty()) return false;
 
   history_.Update(asked);
   device_.Clear(device_drafts_.Data(), items.size() * sizeof(Draft));
@@ -125,12 +127,10 @@ void ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
   const bool succeeded = Guard(entries_[index], [&] {
     entries_[index].proposer->Propose({items}, {device_drafts_.Data(), probabilities, failures});
   });
-  if (!succeeded) return;
+  if (!succeeded) return true;
 
-  if (std::ranges::any_of(items, [](const ProposeItem& item) { return item.depth > 0; })) {
-    device_drafts_.Download(std::span(host_drafts_).first(items.size()));
-    device_.Wait();
-  }
+  device_drafts_.Download(std::span(host_drafts_).first(items.size()));
+  device_.Wait();
   for (size_t i = 0; i < items.size(); ++i) {
     if (failures[i]) {
       Guard(entries_[index], [&] { std::rethrow_exception(failures[i]); });
@@ -143,6 +143,7 @@ void ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
     }
     if (items[i].depth > 0) Adopt(index, items[i], host_drafts_[i], probabilities[i], *asked[i]);
   }
+  return true;
 }
 
 void ProposerList::Adopt(int index, const ProposeItem& item, Draft& draft,

@@ -46,7 +46,8 @@ class ProposerList {
   void Begin(Sequence& sequence);
   // Gives each task the first draft that `is_confident` approves, or else the last one offered.
   // Each proposer tried costs one wait.
-  void Propose(std::span<Task> tasks, const std::function<bool(Task&)>& is_confident);
+  // Returns whether any was asked, and then waits for them.
+  bool Propose(std::span<Task> tasks, const std::function<bool(Task&)>& is_confident);
   void Observe(std::span<const Task> tasks, std::span<const Matrix> taps);
   void End(const Sequence& sequence, EndReason why);
 
@@ -61,7 +62,7 @@ class ProposerList {
   int MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const;
   int MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const;
   ProposeItem MakeItem(int index, const Task& task) const;
-  void ProposeWith(int index, std::span<Task* const> tasks);
+  bool ProposeWith(int index, std::span<Task* const> tasks);
   void Adopt(int index, const ProposeItem& item, Draft& draft,
              const DraftProbabilities& probabilities, Task& task);
   DraftExtent FullExtent(const ProposerNeeds& needs, const ProposeItem& item,

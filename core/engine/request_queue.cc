@@ -68,6 +68,7 @@ void RequestQueue::Remove(RequestId id) {
   const bool unstarted = group->held.erase(index) + group->unstarted.erase(index) > 0;
   if (group->sequences.erase(index) == 0 && !unstarted) return;
   --size_;
+  sequences_.erase(id);
   if (unstarted) group->unstarted_work -= WorkOf(*group, index);
   ReleaseOthers(*group, index);
   if (!group->unstarted.empty() || !group->sequences.empty()) return;
@@ -76,10 +77,8 @@ void RequestQueue::Remove(RequestId id) {
 }
 
 Sequence* RequestQueue::Find(RequestId id) {
-  Group* group = GroupOf(id);
-  if (group == nullptr) return nullptr;
-  const auto found = group->sequences.find(group->IndexOf(id));
-  return found == group->sequences.end() ? nullptr : &found->second;
+  const auto found = sequences_.find(id);
+  return found == sequences_.end() ? nullptr : found->second;
 }
 
 RequestQueue::Group* RequestQueue::GroupOf(RequestId id) {
@@ -89,8 +88,8 @@ RequestQueue::Group* RequestQueue::GroupOf(RequestId id) {
   return id - first < static_cast<RequestId>(group.request.Size()) ? &group : nullptr;
 }
 
-std::span<Sequence* const> RequestQueue::Arrange(std::span<Sequence* const> running) {
-  SortGroups(running);
+std::span<Sequence* const> RequestQueue::Arrange() {
+  SortGroups();
   ChooseWhatIsShown();
   line_.clear();
   for (Group* group : order_) {
@@ -114,17 +113,17 @@ std::span<Sequence* const> RequestQueue::Arrange(std::span<Sequence* const> runn
 // The least work comes first, so that a newcomer does not wait behind another's long job. It is
 // rounded to a power of two, since prompts of much the same length often share a prefix, which
 // would be computed twice if they ran by turns.
-void RequestQueue::SortGroups(std::span<Sequence* const> running) {
+void RequestQueue::SortGroups() {
   for (Group* group : order_) {
     group->slots = group->shown = 0;
     int64_t work = group->unstarted_work;
-    for (const auto& [index, sequence] : group->sequences) {
+    for (auto& [index, sequence] : group->sequences) {
+      if (sequence.residence) sequence.turn = group->slots++ / share_;
       if (!HasPrompt(&sequence) || group->unstarted.contains(index)) continue;
       work += Work(sequence.Length() - sequence.Computed(), sequence.ScoresPrompt());
     }
     group->steps = std::bit_ceil<uint64_t>((work + limits_.rows - 1) / limits_.rows);
   }
-  for (Sequence* sequence : running) sequence->turn = GroupOf(sequence->group)->slots++ / share_;
   const auto key = [](const Group* group) {
     return std::tie(group->request.common.priority, group->steps, group->arrival);
   };
@@ -165,15 +164,19 @@ void RequestQueue::ChooseWhatIsShown() {
 }
 
 // A group always shows one, to hold its place.
-void RequestQueue::Show(Group& group) const {
+void RequestQueue::Show(Group& group) {
   auto next = group.unstarted.begin();
   for (int left = std::max(group.shown, 1); left > 0 && next != group.unstarted.end(); --left) {
     const int index = *next++;
-    if (!group.sequences.contains(index)) group.sequences[index] = MakeSequence(group, index);
+    if (group.sequences.contains(index)) continue;
+    Sequence& sequence = group.sequences[index] = MakeSequence(group, index);
+    sequences_[sequence.request.id] = &sequence;
   }
   if (next == group.unstarted.end()) return;
   std::erase_if(group.sequences, [&](const auto& entry) {
-    return entry.first >= *next && group.unstarted.contains(entry.first);
+    const bool is_hidden = entry.first >= *next && group.unstarted.contains(entry.first);
+    if (is_hidden) sequences_.erase(entry.second.request.id);
+    return is_hidden;
   });
 }
 
@@ -192,12 +195,17 @@ Sequence RequestQueue::MakeSequence(const Group& group, int index) const {
   return sequence;
 }
 
+void RequestQueue::Started(const Sequence& sequence) {
+  Group& group = *GroupOf(sequence.group);
+  const int index = group.IndexOf(sequence.request.id);
+  if (group.unstarted.erase(index) > 0) group.unstarted_work -= WorkOf(group, index);
+}
+
 void RequestQueue::Served(const Task& task) {
   if (task.was_decoding && !task.admitted) return;
   const Sequence& sequence = *task.sequence;
   Group& group = *GroupOf(sequence.group);
   const int index = group.IndexOf(sequence.request.id);
-  if (group.unstarted.erase(index) > 0) group.unstarted_work -= WorkOf(group, index);
   if (sequence.Answering()) ReleaseOthers(group, index);
   if (sequence.group == oldest_) {
     owed_rows_ = std::max(owed_rows_ - task.assignment.tokens, 0);

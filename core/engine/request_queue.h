@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "core/engine/request_group.h"
@@ -30,8 +31,10 @@ class RequestQueue {
   // Null if the id has no Sequence. One lasts until Remove, or if it has never run, until Arrange.
   Sequence* Find(RequestId id);
 
-  // Returns every Sequence by place, with its tier and place set. `running` is oldest first.
-  std::span<Sequence* const> Arrange(std::span<Sequence* const> running);
+  // Returns every Sequence by place, with its tier and place set.
+  std::span<Sequence* const> Arrange();
+  // Call it when a choice takes a slot.
+  void Started(const Sequence& sequence);
   // Call it for each task of a step, once that is committed.
   void Served(const Task& task);
 
@@ -59,10 +62,10 @@ class RequestQueue {
   Group* GroupOf(RequestId id);
   int64_t Work(int64_t tokens, bool scored) const;
   int64_t WorkOf(const Group& group, int index) const;
-  void SortGroups(std::span<Sequence* const> running);
+  void SortGroups();
   void FavourTheOldest();
   void ChooseWhatIsShown();
-  void Show(Group& group) const;
+  void Show(Group& group);
   Sequence MakeSequence(const Group& group, int index) const;
   static void ReleaseOthers(Group& group, int index);
 
@@ -73,6 +76,8 @@ class RequestQueue {
   // By first id.
   std::map<RequestId, Group> groups_;
   std::vector<Group*> order_;
+  // Those of all groups. A step looks each up several times.
+  std::unordered_map<RequestId, Sequence*> sequences_;
   std::vector<Sequence*> line_;
   // The group that has waited longest in the first tier, its place, and the rows that those which
   // passed it have had more than it.

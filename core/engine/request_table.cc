@@ -102,7 +102,7 @@ SchedulerView RequestTable::View() {
   for (const LoadLimit& limit : load_limits_) {
     if (Running() >= limit.from_running) depth_under_load_ = limit.max_depth;
   }
-  const std::span<Sequence* const> line = queue_.Arrange(running_);
+  const std::span<Sequence* const> line = queue_.Arrange();
   OfferPrefixes(line);
   for (Sequence* sequence : running_) {
     proposers_.SkipFilledPages(*sequence, allocator_.Pages(sequence->residence->slot));
@@ -111,7 +111,9 @@ SchedulerView RequestTable::View() {
   for (Sequence* sequence : running_) {
     sequence->residence->max_depth = views_.emplace_back(Describe(*sequence)).max_depth;
   }
-  std::ranges::stable_sort(views_, {}, &RequestView::tier);
+  if (!std::ranges::is_sorted(views_, {}, &RequestView::tier)) {
+    std::ranges::stable_sort(views_, {}, &RequestView::tier);
+  }
   for (const Sequence* sequence : line) {
     if (!sequence->residence) views_.push_back(Describe(*sequence));
   }
@@ -122,11 +124,25 @@ SchedulerView RequestTable::View() {
 
 std::vector<Task> RequestTable::Apply(const StepPlan& plan) {
   for (const RequestId id : plan.preempt) Preempt(Find(id));
-  CheckTotals(plan);
+  RequireOfPlan(!plan.run.empty() || !plan.preempt.empty() ||
+                    std::ranges::any_of(running_, &Sequence::Paused),
+                "it runs nothing, although there is work");
+  CheckTotals({}, plan.run);
+  return Start(plan.run);
+}
 
+std::vector<Task> RequestTable::ApplyLate(const StepPlan& plan, std::span<const Assignment> late) {
+  for (const Assignment& assignment : late) {
+    RequireOfPlan(!Find(assignment.id).residence, "it admits a request that is running");
+  }
+  CheckTotals(plan.run, late);
+  return Start(late);
+}
+
+std::vector<Task> RequestTable::Start(std::span<const Assignment> run) {
   std::vector<Task> tasks;
-  tasks.reserve(plan.run.size());
-  for (const Assignment& assignment : plan.run) {
+  tasks.reserve(run.size());
+  for (const Assignment& assignment : run) {
     Sequence& sequence = Find(assignment.id);
     if (sequence.Paused()) continue;
     tasks.push_back(
@@ -167,6 +183,7 @@ void RequestTable::Admit(Sequence& sequence) {
   const int slot = free_slots_.back();
   free_slots_.pop_back();
   running_.push_back(&sequence);
+  queue_.Started(sequence);
 
   const int cached = std::exchange(sequence.offered, {}).tokens;
   if (cached > 0) allocator_.ReusePrefix(slot, sequence.request, sequence.tokens, cached);
@@ -184,22 +201,22 @@ void RequestTable::Vacate(Sequence& sequence, EndReason why) {
   std::erase(running_, &sequence);
 }
 
-void RequestTable::CheckTotals(const StepPlan& plan) {
-  RequireOfPlan(!plan.run.empty() || !plan.preempt.empty() ||
-                    std::ranges::any_of(running_, &Sequence::Paused),
-                "it runs nothing, although there is work");
+void RequestTable::CheckTotals(std::span<const Assignment> applied,
+                               std::span<const Assignment> run) {
   int64_t rows = 0;
   int64_t logit_rows = 0;
   int64_t catch_up = 0;
   std::vector<RequestId> ids;
-  for (const Assignment& assignment : plan.run) {
+  const auto add = [&](const Assignment& assignment) {
     const RequestView view = Describe(Find(assignment.id));
-    CheckAssignment(view, assignment);
     rows += assignment.tokens + assignment.nodes - 1;
     logit_rows += view.LogitRows(assignment.tokens, assignment.nodes);
     catch_up += assignment.catch_up;
     ids.push_back(assignment.id);
-  }
+    return view;
+  };
+  for (const Assignment& assignment : applied) add(assignment);
+  for (const Assignment& assignment : run) CheckAssignment(add(assignment), assignment);
   std::ranges::sort(ids);
   RequireOfPlan(std::ranges::adjacent_find(ids) == ids.end(), "it runs a request twice");
   RequireOfPlan(std::max(rows, catch_up) <= limits_.pass.rows, "it has too many rows");

@@ -39,6 +39,8 @@ class RequestTable {
   // Preempts, admits and reserves pages. A request that is paused gets no task. Throws Error if the
   // plan breaks the Scheduler's contract.
   std::vector<Task> Apply(const StepPlan& plan);
+  // Likewise, for waiting requests that join a plan which has been applied.
+  std::vector<Task> ApplyLate(const StepPlan& plan, std::span<const Assignment> late);
   // Call it last in a step: it removes the requests that have ended.
   void Settle(std::span<const Task> tasks);
   // Oldest first.
@@ -52,7 +54,8 @@ class RequestTable {
   void Admit(Sequence& sequence);
   void Reserve(Task& task);
   void Vacate(Sequence& sequence, EndReason why);
-  void CheckTotals(const StepPlan& plan);
+  std::vector<Task> Start(std::span<const Assignment> run);
+  void CheckTotals(std::span<const Assignment> applied, std::span<const Assignment> run);
 
   Limits limits_;
   std::vector<LoadLimit> load_limits_;

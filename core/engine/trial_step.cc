@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "outrider/noise.h"
 
@@ -44,7 +45,7 @@ bool TrialStep::Fits(std::span<const TrialRequest> requests, const Limits& limit
 
 TrialStep::TrialStep(std::span<const TrialRequest> requests, const Request& model, int vocabulary,
                      int context, ProposerList& proposers)
-    : proposers_(proposers) {
+    : proposers_(proposers), vocabulary_(vocabulary) {
   for (const TrialRequest& request : requests) {
     pages_.resize(pages_.size() + PagesFor(Entries(request)));
   }
@@ -75,6 +76,10 @@ TrialStep::TrialStep(std::span<const TrialRequest> requests, const Request& mode
                                  .assignment = {sequence.request.id, request.tokens, request.depth,
                                                 nodes, request.depth > 0 ? request.catch_up : 0},
                                  .pages = pages.first(PagesFor(Entries(request)))});
+    if (request.leaders_only) {
+      task.assignment.lead_depth = std::exchange(task.assignment.depth, 0);
+      task.assignment.catch_up = 0;
+    }
     task.Begin();
     pages = pages.subspan(task.pages.size());
     nodes_.push_back(request.nodes);
@@ -90,9 +95,12 @@ void TrialStep::SizeDrafts() {
     Draft& draft = tasks_[i].draft;
     if (draft.size < nodes_[i]) tasks_[i].probabilities = {};
     for (int node = draft.size; node < nodes_[i]; ++node) {
-      draft.token[node] = draft.token[0];
       draft.parent[node] = node - 1;
       draft.confidence[node] = 0;
+    }
+    // Rows with the same token could share their experts, and look cheaper than real ones.
+    for (int node = 1; node < nodes_[i]; ++node) {
+      draft.token[node] = static_cast<TokenId>(RandomBits(~i, node) % vocabulary_);
     }
     draft.size = nodes_[i];
   }

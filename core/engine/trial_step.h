@@ -24,11 +24,12 @@ class TrialStep {
   ~TrialStep();
 
   std::span<Task> Tasks() { return tasks_; }
-  // Cuts or pads each draft to the nodes that were asked for.
+  // Cuts or pads each draft to the nodes that were asked for, and gives them random tokens.
   void SizeDrafts();
 
  private:
   ProposerList& proposers_;
+  int vocabulary_;
   std::deque<Sequence> sequences_;
   std::vector<PageId> pages_;
   std::vector<Task> tasks_;

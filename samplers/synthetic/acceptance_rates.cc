@@ -44,9 +44,15 @@ AcceptanceRates::AcceptanceRates(const SyntheticConfig& options, int depth) {
   bands_.emplace_back(INFINITY, RatesOf(options.acceptance(), depth));
 }
 
-const std::vector<float>& AcceptanceRates::At(float temperature) const {
-  return std::ranges::find_if(bands_, [=](const auto& band) { return temperature <= band.first; })
-      ->second;
+std::vector<float> AcceptanceRates::Of(const Request& request) const {
+  const auto& options = request.plugin_options;
+  if (const auto alpha = options.find("synthetic.alpha"); alpha != options.end()) {
+    Acceptance own;
+    own.set_alpha(std::stof(alpha->second));
+    return RatesOf(own, static_cast<int>(bands_.back().second.size()) - 1);
+  }
+  const auto takes = [&](const auto& band) { return request.sampling.temperature <= band.first; };
+  return std::ranges::find_if(bands_, takes)->second;
 }
 
 }  // namespace outrider::synthetic

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <vector>
 
 #include "acceptance_rates.h"
@@ -17,6 +19,11 @@ class SyntheticVerifier final : public Verifier {
     // Refuses bad options before any weights are loaded.
     const AcceptanceRates rates(options, context.limits.draft_depth);
     if (options.repeat_period() < 0) throw Error("synthetic: repeat_period cannot be negative");
+    if (!(std::abs(options.confidence_bias()) <= 10 && options.confidence_noise() >= 0 &&
+          options.confidence_noise() <= 3)) {
+      throw Error(
+          "synthetic: confidence_bias must be from -10 to 10, and confidence_noise from 0 to 3");
+    }
     return {.workspace_bytes = context.limits.pass.logit_rows * sizeof(TokenId)};
   }
 
@@ -25,6 +32,9 @@ class SyntheticVerifier final : public Verifier {
         sampler_(context.sampler),
         rates_(options, context.limits.draft_depth),
         repeat_period_(options.repeat_period()),
+        bias_(options.confidence_bias()),
+        noise_scale_(options.confidence_noise() * std::numbers::sqrt3_v<float> /
+                     std::numbers::pi_v<float>),
         drawn_(device_, context.limits.pass.logit_rows) {}
 
   VerifierTraits Traits() const override {
@@ -36,9 +46,15 @@ class SyntheticVerifier final : public Verifier {
   // The proposer's own confidences know nothing of the imposed rates. A tree keeps its own.
   void Reassess(const Request& request, const Draft& draft,
                 std::span<float> confidence) const override {
-    const std::vector<float>& rates = rates_.At(request.sampling.temperature);
-    if (FirstChildren(draft).size() == confidence.size()) {
-      std::copy_n(rates.begin(), confidence.size(), confidence.begin());
+    if (FirstChildren(draft).size() != confidence.size()) return;
+    const std::vector<float> rates = rates_.Of(request);
+    confidence[0] = 1;
+    for (size_t node = 1; node < confidence.size(); ++node) {
+      const float chance = rates[node - 1] > 0 ? rates[node] / rates[node - 1] : 0;
+      const float uniform =
+          UniformFromBits(RandomBits(RandomBits(request.id, draft.token[0]), node));
+      const float odds = std::exp(bias_) * std::pow(uniform / (1 - uniform), noise_scale_);
+      confidence[node] = confidence[node - 1] * chance * odds / (chance * odds + (1 - chance));
     }
   }
 
@@ -64,7 +80,7 @@ class SyntheticVerifier final : public Verifier {
 
   Verdict Impose(const VerifyItem& item, int vocabulary) const {
     const Request& request = *item.request;
-    const std::vector<float>& rates = rates_.At(request.sampling.temperature);
+    const std::vector<float> rates = rates_.Of(request);
     const std::vector<int> path = FirstChildren(*item.draft);
     const int length = static_cast<int>(item.tokens.size());
     int depth = 0;
@@ -90,6 +106,8 @@ class SyntheticVerifier final : public Verifier {
   Sampler& sampler_;
   AcceptanceRates rates_;
   int repeat_period_;
+  float bias_;
+  float noise_scale_;
   DeviceArray<TokenId> drawn_;
 };
 

@@ -8,124 +8,104 @@
 namespace outrider::adaptive {
 namespace {
 
-// Greedy, and then tenths of temperature.
-constexpr int kTemperatureClasses = 21;
-// A population remembers about this many drafts, and counts its fallback as this many.
+// Peers remember about this many drafts.
 constexpr float kRememberedDrafts = 400;
-constexpr float kFallbackDrafts = 4;
-constexpr float kKept = 1 - 1 / kRememberedDrafts;
 // Of every prior, so that no rate is ever ruled out.
 constexpr float kDoubt = 0.03F;
 // A request's rate is taken to change once in this many tokens.
 constexpr float kTokensAtOneRate = 200;
-constexpr float kOfferRate = 0.15F;
-constexpr float kPopulationOfferRate = 0.01F;
-constexpr float kLeastOfferRate = 0.02F;
+constexpr float kOfferStep = 0.15F;
+constexpr float kRegressionStep = 0.02F;
 
-// What an OddsShift counts as known at first, and at most.
-struct Inertia {
-  float least;
-  float most;
-};
-constexpr Inertia kBinInertia = {1, 100};
-constexpr Inertia kRequestInertia = {8, 16};
+float Sum(const RateWeights& weights) { return std::reduce(weights.begin(), weights.end()); }
 
-void Normalize(RateWeights& weights) {
-  const float total = std::reduce(weights.begin(), weights.end());
-  for (float& weight : weights) weight /= total;
+float LogOdds(float chance) {
+  // Certainty could not be corrected.
+  chance = std::clamp(chance, kRates.front(), kRates.back());
+  return std::log(chance / (1 - chance));
 }
 
-void Move(OddsShift& odds, const Inertia& inertia, float chance, bool happened) {
-  odds.information =
-      std::min(std::max(odds.information, inertia.least) + chance * (1 - chance), inertia.most);
-  odds.shift =
-      std::clamp(odds.shift + ((happened ? 1.0F : 0.0F) - chance) / odds.information, -6.0F, 6.0F);
+float RateOdds(const RequestAcceptance& request) {
+  float rate = 0;
+  request.Reach({&rate, 1});
+  return LogOdds(rate);
 }
 
-// What the proposer says of a node, given its parent. Certainty could not be corrected.
-float Stated(const Draft& draft, int node) {
+// Of a node, given its parent.
+float StatedOdds(const Draft& draft, int node) {
   const float before = draft.confidence[draft.parent[node]];
-  return std::clamp(before > 0 ? draft.confidence[node] / before : 0.5F, 0.01F, 0.99F);
+  return before > 0 ? LogOdds(draft.confidence[node] / before) : 0;
 }
 
 }  // namespace
 
-AcceptanceModel::AcceptanceModel() : by_temperature_(kTemperatureClasses) {
-  // Hopeful, since only drafting shows the truth.
-  std::ranges::transform(kRates, first_prior_.begin(), [](float rate) { return 0.3F + rate; });
-  Normalize(first_prior_);
-  all_.prior = untried_prior_ = first_prior_;
-  for (Population& population : by_temperature_) population.prior = first_prior_;
+RateWeights RequestAcceptance::Likelihood() const {
+  const float kept = std::exp(-static_cast<float>(unjudged_tokens) / kTokensAtOneRate);
+  const RateWeights& prior = peers->prior;
+  const float mean =
+      std::inner_product(prior.begin(), prior.end(), likelihood.begin(), 0.0F) / Sum(prior);
+  RateWeights faded = likelihood;
+  for (float& weight : faded) weight = kept * weight / mean + 1 - kept;
+  return faded;
 }
 
-RequestAcceptance AcceptanceModel::Begin(const Request& request) const {
-  const float tenths = std::ceil(std::min(request.sampling.temperature, 100.0F) * 10 - 0.01F);
-  RequestAcceptance state = {std::clamp(static_cast<int>(tenths), 0, kTemperatureClasses - 1)};
-  state.likelihood.fill(1);
-  const Population& population = by_temperature_[state.temperature_class];
-  state.offer_rate = population.has_asked ? population.offer_rate : all_.offer_rate;
-  return state;
-}
-
-RateWeights AcceptanceModel::Belief(const RequestAcceptance& request) const {
-  const Population& population = by_temperature_[request.temperature_class];
-  RateWeights belief = population.has_asked ? population.prior : untried_prior_;
-  for (size_t i = 0; i < belief.size(); ++i) belief[i] *= request.likelihood[i];
-  Normalize(belief);
+RateWeights RequestAcceptance::Belief() const {
+  const float doubt = kDoubt * Sum(peers->prior) / kRates.size();
+  RateWeights belief = Likelihood();
+  for (size_t i = 0; i < belief.size(); ++i) belief[i] *= peers->prior[i] + doubt;
+  const float total = Sum(belief);
+  for (float& weight : belief) weight /= total;
   return belief;
 }
 
-float AcceptanceModel::Reach(const RequestAcceptance& request, std::span<float> out) const {
-  RateWeights weights = Belief(request);
-  float mean = 0;
-  float square = 0;
-  for (size_t i = 0; i < weights.size(); ++i) {
-    mean += weights[i] * kRates[i];
-    square += weights[i] * kRates[i] * kRates[i];
-  }
-  for (float& chance : out) {
+float RequestAcceptance::Reach(std::span<float> out) const {
+  RateWeights weights = Belief();
+  std::array<float, kMaxDraftNodes> moments;
+  for (size_t level = 0; level < std::max<size_t>(out.size(), 2); ++level) {
     for (size_t i = 0; i < weights.size(); ++i) weights[i] *= kRates[i];
-    chance = std::reduce(weights.begin(), weights.end());
+    moments[level] = Sum(weights);
   }
-  return std::sqrt(std::max(square - mean * mean, 0.0F));
+  std::copy_n(moments.begin(), out.size(), out.begin());
+  const float deviation = std::sqrt(std::max(moments[1] - moments[0] * moments[0], 0.0F));
+  const RateWeights& prior = peers->prior;
+  const float usual =
+      std::inner_product(prior.begin(), prior.end(), kRates.begin(), 0.0F) / Sum(prior);
+  return std::clamp(usual - moments[0], 0.0F, 2 * deviation);
 }
 
-float AcceptanceModel::PeersRate(const RequestAcceptance& request) const {
-  const Population& population = by_temperature_[request.temperature_class];
-  return (population.hits + 1) / (population.hits + population.misses + 1);
+RequestAcceptance AcceptanceModel::Begin(const Request& request) {
+  const auto tenths =
+      static_cast<int>(std::ceil(std::min(request.sampling.temperature, 2.0F) * 10 - 0.01F));
+  const auto [peers, is_new] = peers_.try_emplace(tenths);
+  // Hopeful, since only drafting shows the truth, and worth a few drafts.
+  if (is_new)
+    std::ranges::transform(kRates, peers->second.prior.begin(),
+                           [](float rate) { return (0.3F + rate) / 2; });
+  RequestAcceptance state = {.peers = &peers->second, .offer_rate = peers->second.offer_rate};
+  state.likelihood.fill(1);
+  return state;
 }
 
-OddsShift& AcceptanceModel::BinOf(const RequestAcceptance& request, int proposer, float stated) {
-  const size_t table = 2 * proposer + (request.temperature_class > 0 ? 1 : 0);
-  if (table >= calibration_.size()) calibration_.resize(table + 1);
-  return calibration_[table][static_cast<int>(stated * kConfidenceBins)];
+float AcceptanceModel::Chance(const Features& features) const {
+  return 1 / (1 + std::exp(-std::inner_product(features.begin(), features.end(), weights_.begin(),
+                                               0.0F)));
 }
 
-float AcceptanceModel::Conditional(const RequestAcceptance& request, int proposer,
-                                   const Draft& draft, int node) {
-  const float stated = Stated(draft, node);
-  const float shift = BinOf(request, proposer, stated).shift + request.odds.shift;
-  return stated / (stated + (1 - stated) * std::exp(-shift));
-}
-
-void AcceptanceModel::Chances(const RequestAcceptance& request, int proposer, const Draft& draft,
-                              std::span<float> out) {
+void AcceptanceModel::Chances(const RequestAcceptance& request, const Draft& draft,
+                              std::span<float> out) const {
+  const float rate_odds = RateOdds(request);
   out[0] = 1;
   for (int node = 1; node < draft.size; ++node) {
-    out[node] = out[draft.parent[node]] * Conditional(request, proposer, draft, node);
+    out[node] = out[draft.parent[node]] * Chance({1, rate_odds, StatedOdds(draft, node)});
   }
 }
 
 void AcceptanceModel::Learn(RequestAcceptance& request, const RequestReport& report,
                             const Draft* draft) {
-  const float offered = draft != nullptr ? 1 : kLeastOfferRate;
-  request.offer_rate = std::lerp(request.offer_rate, offered, kOfferRate);
-  Population& population = by_temperature_[request.temperature_class];
-  if (!population.has_asked)
-    population = {.prior = untried_prior_, .offer_rate = all_.offer_rate, .has_asked = true};
-  for (Population* one : {&population, &all_}) {
-    one->offer_rate = std::lerp(one->offer_rate, offered, kPopulationOfferRate);
-  }
+  Peers& peers = *request.peers;
+  const float offered = draft != nullptr ? 1 : kRates.front();
+  request.offer_rate = std::lerp(request.offer_rate, offered, kOfferStep);
+  peers.offer_rate = std::lerp(peers.offer_rate, offered, 1 / Sum(peers.prior));
   if (draft == nullptr) return;
 
   uint64_t path = 1;
@@ -134,75 +114,36 @@ void AcceptanceModel::Learn(RequestAcceptance& request, const RequestReport& rep
     path |= uint64_t{1} << node;
     ++hits;
   }
-  // Of the guesses after the last accepted one: whether any was tested, and the chance of the rest.
-  bool tested = false;
+  // Of the guesses after the last accepted one: whether there are any, and the chance of those that
+  // were trimmed. To leave those out would flatter the rate, since they are the unlikely ones.
+  bool goes_on = false;
   float untested = 0;
+  const float rate_odds = RateOdds(request);
   for (int node = 1; node < draft->size; ++node) {
     const int parent = draft->parent[node];
     if ((path >> parent & 1) == 0) continue;
-    const float chance = Conditional(request, report.proposer, *draft, node);
+    const Features features = {1, rate_odds, StatedOdds(*draft, node)};
+    const float chance = Chance(features);
+    goes_on |= parent == report.last_node;
     if (node > report.verified) {
-      if (parent == report.last_node) untested += chance;
+      if (parent == report.last_node) untested = std::min(untested + chance, 1.0F);
       continue;
     }
-    tested |= parent == report.last_node;
-    const bool accepted = (path >> node & 1) != 0;
-    Move(BinOf(request, report.proposer, Stated(*draft, node)), kBinInertia, chance, accepted);
-    Move(request.odds, kRequestInertia, chance, accepted);
+    const float error = static_cast<float>(path >> node & 1) - chance;
+    for (size_t i = 0; i < features.size(); ++i)
+      weights_[i] += kRegressionStep * error * features[i];
   }
-  // Trimming drops the unlikely guesses, so to count only the tested ones would flatter the rate.
-  const bool trimmed = !tested && untested > 0;
-  untested = std::min(untested, 1.0F);
-  LearnRate(request, hits + (trimmed ? untested : 0),
-            trimmed ? 1 - untested : (tested ? 1.0F : 0.0F));
-}
-
-void AcceptanceModel::LearnRate(RequestAcceptance& request, float hits, float misses) {
-  static const auto logs = [] {
-    std::array<std::pair<float, float>, kRates.size()> both;
-    std::ranges::transform(kRates, both.begin(),
-                           [](float rate) { return std::pair{std::log(rate), std::log1p(-rate)}; });
-    return both;
-  }();
+  hits += untested;
+  const float misses = goes_on ? 1 - untested : 0;
+  request.likelihood = request.Likelihood();
+  request.unjudged_tokens = 0;
   for (size_t i = 0; i < kRates.size(); ++i) {
-    const float likelihood = std::exp(hits * logs[i].first + misses * logs[i].second);
-    request.likelihood[i] = request.likelihood[i] * likelihood + 1e-20F;
+    request.likelihood[i] *= std::pow(kRates[i], hits) * std::pow(1 - kRates[i], misses);
   }
-  Normalize(request.likelihood);
-
-  const RateWeights belief = Belief(request);
-  Population& population = by_temperature_[request.temperature_class];
-  for (Population* one : {&all_, &population}) {
-    for (size_t i = 0; i < belief.size(); ++i) {
-      one->counts[i] = one->counts[i] * kKept + belief[i];
-    }
+  const RateWeights belief = request.Belief();
+  for (size_t i = 0; i < belief.size(); ++i) {
+    peers.prior[i] += belief[i] - peers.prior[i] / kRememberedDrafts;
   }
-  population.hits = population.hits * kKept + hits;
-  population.misses = population.misses * kKept + misses;
-  SetPrior(all_, first_prior_);
-  std::ranges::transform(all_.prior, first_prior_, untried_prior_.begin(),
-                         [](float a, float b) { return std::midpoint(a, b); });
-  SetPrior(population, untried_prior_);
-}
-
-void AcceptanceModel::SetPrior(Population& population, const RateWeights& fallback) const {
-  RateWeights& prior = population.prior;
-  for (size_t i = 0; i < prior.size(); ++i) {
-    prior[i] = population.counts[i] + kFallbackDrafts * fallback[i];
-  }
-  Normalize(prior);
-  for (size_t i = 0; i < prior.size(); ++i) prior[i] = std::lerp(prior[i], first_prior_[i], kDoubt);
-}
-
-void AcceptanceModel::Age(RequestAcceptance& request, int tokens) const {
-  const float changed = std::min(static_cast<float>(tokens) / kTokensAtOneRate, 1.0F);
-  const RateWeights& prior = by_temperature_[request.temperature_class].prior;
-  const float evidence =
-      std::inner_product(prior.begin(), prior.end(), request.likelihood.begin(), 0.0F);
-  for (float& likelihood : request.likelihood) {
-    likelihood = (1 - changed) * likelihood / evidence + changed;
-  }
-  request.odds.shift *= 1 - changed;
 }
 
 }  // namespace outrider::adaptive

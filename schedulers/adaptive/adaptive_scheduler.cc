@@ -12,9 +12,12 @@
 namespace outrider::adaptive {
 namespace {
 
-// Probes start with the time of this many plain steps, to correct a first guess that is too low.
-constexpr double kFirstProbeSteps = 1;
 constexpr double kRememberedAnswers = 50;
+constexpr double kRememberedSteps = 200;
+// Choosing takes time for each request. Where nothing pays, it rests a step for every so many.
+constexpr size_t kRequestsForARest = 16;
+// What probes save up in good times would be spent at once when the load rises.
+constexpr double kMostProbeSteps = 4;
 
 double InRange(const char* field, double value, double most) {
   if (!(value >= 0 && value <= most)) {
@@ -48,9 +51,7 @@ class AdaptiveScheduler final : public Scheduler {
   }
 
   AdaptiveScheduler(const Options& options, const HostContext& context)
-      : settings_(options),
-        context_(context),
-        experience_{context.limits, settings_.margin, settings_.probe_share} {}
+      : settings_(options), context_(context), experience_{context.limits, settings_.margin} {}
 
   void Calibrate(StepTimer& timer) override {
     const CostModel& costs = experience_.costs =
@@ -60,80 +61,102 @@ class AdaptiveScheduler final : public Scheduler {
     const double plain = costs.Seconds(load);
     const int depth = context_.limits.draft_depth;
     load.AddNodes(1, depth);
-    load.AddProposing(1, {.depth = depth});
+    load.AddPasses(1, 0, depth);
     spdlog::info("One request's step takes {:.3g} ms, and {:.3g} ms with a draft of {}",
                  plain * 1e3, costs.Seconds(load) * 1e3, depth);
-    if (settings_.probe_share > 0) experience_.probe_seconds = kFirstProbeSteps * plain;
+    // Probes start with enough to catch up once, to correct a first guess that is too low.
+    const int rows = context_.limits.pass.rows;
+    const double first = std::max(plain, costs.CatchUpSeconds(rows, rows));
+    experience_.probe_seconds.fill(settings_.probe_share > 0 ? first : 0);
+    most_probe_seconds_ = std::max(first, kMostProbeSteps * plain);
     calibrated_ = true;
   }
 
   StepPlan Plan(const SchedulerView& view) override {
     StepBudget budget(
         context_.limits.pass, view, [](const Request& request) { return request.fixed_drafts; },
-        StepPolicy::RowsForTheOldest(experience_, view));
+        RowsToKeep(view));
+    policy_.reset();
     if (!calibrated_ || budget.Plan().run.empty()) return budget.Plan();
-    const size_t runs = budget.Plan().run.size();
-    const bool same_requests = runs == decoding_ && runs == budget.Decoding();
-    decoding_ = budget.Decoding();
-    resting_ = same_requests && policy_ && experience_.rested_steps < policy_->RestSteps();
-    if (resting_) return budget.Plan();
-    UpdateRecords(view, budget);
-    const auto started = std::ssize(budget.Plan().run) - std::ssize(view.running);
-    const auto could_start = std::min<int64_t>(std::ssize(view.waiting), view.free_slots);
-    policy_.emplace(
-        experience_, budget,
-        budget.IsCrowded() ? static_cast<int>(std::max<int64_t>(could_start - started, 0)) : 0);
+    for (auto& [id, record] : experience_.requests) record.runs = false;
+    for (const RequestView& request : view.running) UpdateRecord(request);
+    for (size_t index = budget.Decoding(); index < budget.Plan().run.size(); ++index)
+      UpdateRecord(budget.ViewOf(index));
+    DropRecords();
+    const bool rests = !experience_.drafting && ++rested_ * kRequestsForARest < budget.Decoding();
+    if (!rests) rested_ = 0;
+    policy_.emplace(experience_, budget, rests);
     return budget.Plan();
   }
 
+  std::vector<Assignment> AdmitLate(const SchedulerView& view, const StepPlan& plan) override {
+    const StepBudget late(context_.limits.pass, view, plan);
+    if (!policy_ || late.Plan().run.empty()) return {};
+    for (size_t index = 0; index < late.Plan().run.size(); ++index)
+      UpdateRecord(late.ViewOf(index));
+    policy_->Join(late);
+    return late.Plan().run;
+  }
+
   bool IsConfident(const DraftChoice& offer) override {
-    const bool likely = Scheduler::IsConfident(offer);
-    return policy_ && !resting_ && offer.from_leader ? policy_->Suffices(offer, likely) : likely;
+    const auto suffices = policy_ && offer.from_leader ? policy_->Suffices(offer) : std::nullopt;
+    return suffices.value_or(Scheduler::IsConfident(offer));
   }
 
   void Trim(std::span<DraftChoice> drafts) override {
-    if (policy_ && !resting_) policy_->Trim(drafts);
+    if (policy_) policy_->Trim(drafts);
   }
 
   void Observe(const StepReport& report) override {
-    if (resting_) {
-      ++experience_.rested_steps;
-      experience_.AddStep(report.times.seconds, report.times.seconds);
-    } else if (policy_) {
-      policy_->Learn(report);
+    if (!policy_) return;
+    const double seconds = report.times.seconds;
+    experience_.now += seconds;
+    taken_seconds_ += seconds - taken_seconds_ / kRememberedSteps;
+    plain_seconds_ += seconds * policy_->Learn(report) - plain_seconds_ / kRememberedSteps;
+    // Near its capacity a server has mostly prompts, and any loss lengthens the queue many times
+    // over.
+    for (double& saved : experience_.probe_seconds) {
+      saved = std::min(saved + settings_.probe_share * (policy_->HasPrompts() ? 0 : seconds),
+                       most_probe_seconds_);
     }
   }
 
   SchedulerStats Stats() const override {
     if (!calibrated_) return {};
-    return {experience_.taken_seconds > 0 ? experience_.plain_seconds / experience_.taken_seconds
-                                          : 1};
+    return {taken_seconds_ > 0 ? plain_seconds_ / taken_seconds_ : 1};
   }
 
  private:
-  // A request that no longer runs has ended, or starts afresh after preemption.
-  void UpdateRecords(const SchedulerView& view, const StepBudget& budget) {
-    const int64_t step = ++experience_.step;
-    const auto update = [&](const RequestView& request) {
-      const auto prompt = static_cast<int>(request.request->prompt.size());
-      const auto [entry, is_new] = experience_.requests.try_emplace(request.request->id);
-      RequestRecord& record = entry->second;
-      if (is_new) {
-        record.acceptance = experience_.acceptance.Begin(*request.request);
-        record.lead_acceptance = experience_.lead.acceptance.Begin(*request.request);
-        record.prefilled_tokens = std::max(prompt - request.computed, 0);
-      }
-      record.seen_at = step;
-      record.answer_tokens = request.length - prompt + 1;
-    };
-    std::ranges::for_each(view.running, update);
-    for (size_t index = budget.Decoding(); index < budget.Plan().run.size(); ++index) {
-      update(budget.ViewOf(index));
+  // Prompts that fill a step leave these for drafts, if answers are due to end together. One that
+  // would be last can then get out before the next wave.
+  int RowsToKeep(const SchedulerView& view) const {
+    if (!experience_.drafting) return 0;
+    const auto ready = std::ranges::count_if(view.running, [&](const RequestView& request) {
+      return request.max_depth > 0 && request.backlog <= context_.limits.draft_depth + 1;
+    });
+    return static_cast<int>(std::min<double>(
+        ready, experience_.limited * settings_.margin * context_.limits.pass.rows));
+  }
+
+  void UpdateRecord(const RequestView& request) {
+    const auto [entry, is_new] = experience_.requests.try_emplace(request.request->id);
+    RequestRecord& record = entry->second;
+    if (is_new) {
+      for (const Stage stage : {kLeaders, kWholeList})
+        record.acceptance[stage] = experience_.acceptance[stage].Begin(*request.request);
     }
+    record.runs = true;
+    record.answer_tokens = request.length - static_cast<int>(request.request->prompt.size());
+  }
+
+  // A request that no longer runs has ended, or starts afresh after preemption.
+  void DropRecords() {
     std::erase_if(experience_.requests, [&](const auto& entry) {
-      if (entry.second.seen_at == step) return false;
-      experience_.answer_tokens +=
-          (entry.second.answer_tokens - experience_.answer_tokens) / kRememberedAnswers;
+      if (entry.second.runs) return false;
+      double& mean = experience_.answer_tokens;
+      const double tokens = entry.second.answer_tokens + 1;
+      mean = ++answers_ == 1 ? tokens
+                             : std::lerp(mean, tokens, 1 / std::min(answers_, kRememberedAnswers));
       return true;
     });
   }
@@ -144,9 +167,12 @@ class AdaptiveScheduler final : public Scheduler {
   // Without proposers there is nothing to choose.
   bool calibrated_ = false;
   std::optional<StepPolicy> policy_;
-  // Of the last plan: the requests that decode, and whether it was left to the budget alone.
-  size_t decoding_ = 0;
-  bool resting_ = false;
+  double most_probe_seconds_ = 0;
+  size_t rested_ = 0;
+  double answers_ = 0;
+  // Sums over recent steps: what they took, and what plain decoding would have.
+  double taken_seconds_ = 0;
+  double plain_seconds_ = 0;
 };
 
 }  // namespace

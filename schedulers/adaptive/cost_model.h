@@ -1,13 +1,16 @@
 #pragma once
 
 #include <array>
-#include <vector>
 
 #include "curve.h"
 #include "outrider/device_sizes.h"
 #include "outrider/scheduler.h"
 
 namespace outrider::adaptive {
+
+// The parts of a list of proposers that a plan can ask: see RequestView::lead_depth. Each is priced
+// as one proposer, in the same way. To ask the whole list is to ask its leaders too.
+enum Stage { kLeaders, kWholeList, kStages };
 
 // The work of a step. Counts may be expectations.
 struct StepLoad {
@@ -25,13 +28,16 @@ struct StepLoad {
     logit_rows += nodes;
     pairs += nodes * length;
   }
-  // A request takes part in a proposer's pass, counted from 0.
-  void AddDraftPass(int length, int pass, int sign = 1) {
-    drafting[pass] += sign;
-    draft_keys += sign * length;
+  // A request takes part in a proposer's passes from `first` to before `end`.
+  void AddPasses(int length, int first, int end) {
+    for (int pass = first; pass < end; ++pass) ++drafting[pass];
+    draft_keys += static_cast<double>(end - first) * length;
   }
-  // All that an assignment asks of the proposers. A `sign` of -1 takes it back.
-  void AddProposing(int length, const Assignment& assignment, int sign = 1);
+  // Rows that end at `length`, beyond the one that each request has in the first pass.
+  void AddCatchUp(int length, int tokens) {
+    catch_up_rows += tokens;
+    catch_up_pairs += tokens * (length - tokens / 2.0);
+  }
 
   int requests = 0;
   double rows = 0;
@@ -40,15 +46,22 @@ struct StepLoad {
   double keys = 0;
   double pairs = 0;
 
+  Stage stage = kWholeList;
   std::array<int, kMaxDraftNodes> drafting = {};
   double draft_keys = 0;
-  // Beyond the one row that each request has in the first pass.
   double catch_up_rows = 0;
-  bool asks_leaders = false;
+  double catch_up_pairs = 0;
 };
 
-// What steps cost on this device, with this model and these proposers. All zero until it is
-// calibrated.
+struct ProposerCosts {
+  // By the requests in it. Later passes cost nothing where the first gives every depth.
+  Curve first_pass;
+  Curve later_pass;
+  Curve catch_up;
+  double key_seconds = 0;
+};
+
+// What steps cost on this device, with this model and these proposers.
 struct CostModel {
   double Seconds(const StepLoad& load) const {
     return TargetSeconds(load) + ProposingSeconds(load) + host.At(load.requests);
@@ -56,26 +69,26 @@ struct CostModel {
   // Scoring and verifying.
   double TargetSeconds(const StepLoad& load) const;
   double ProposingSeconds(const StepLoad& load) const;
-  double CatchUpSeconds(int rows) const { return pace * catch_up.At(rows); }
+  double CatchUpSeconds(int length, int tokens) const {
+    StepLoad load;
+    load.AddCatchUp(length, tokens);
+    return ProposingSeconds(load);
+  }
   // Moves toward what a step really took.
   void Correct(const StepLoad& load, const StepTimes& times);
-
   // The rows that the device runs for so many.
   int Bucket(double rows) const;
 
   const DeviceSizes* sizes = nullptr;
   // By rows, all with logits and with hardly any keys.
   Curve target;
-  // The share of that which a row with no logits saves.
+  // The share of a row's cost that it saves with no logits, and that a row which only pads a bucket
+  // saves. The second is large for a mixture of experts, since padding uses none.
   double logits_share = 0;
+  double padding_share = 0;
   double key_seconds = 0;
   double pair_seconds = 0;
-  // Each pass of the proposers, by the requests in it.
-  std::vector<Curve> passes;
-  Curve catch_up;
-  double draft_key_seconds = 0;
-  // Of the leading proposers, in a step that asks no other. The first pass includes it.
-  double lead_seconds = 0;
+  std::array<ProposerCosts, kStages> proposers;
   // The rest of a step, by its requests.
   Curve host;
   // Multiplies all device time. It follows quickly what slows everything alike, such as a clock or

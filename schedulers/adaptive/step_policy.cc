@@ -4,255 +4,401 @@
 #include <numeric>
 #include <utility>
 
-#include "trimming.h"
-
 namespace outrider::adaptive {
 namespace {
 
-// The gain over plain decoding at which drafting starts, and below which it stops.
+// Drafting starts and stops at these gains, so that it does not flap.
 constexpr double kGainToStart = 1.02;
 constexpr double kGainToGoOn = 1.005;
-// Both rise by this times the log of the requests: choosing takes longer, and the luckiest of them
-// flatter the estimate.
-constexpr double kGainForACrowd = 0.006;
-// Choosing takes time for each request. Where nothing pays, it rests a step for every so many.
-constexpr int kRequestsForARest = 10;
-// Time that first tokens have to spare is spent over this many steps.
-constexpr double kSettlingSteps = 16;
-// A deeper draft is asked for on the chance of good confidences if it adds less than this to a
-// step.
-constexpr double kNegligibleShare = 0.005;
+constexpr double kGainStep = 0.25;
+// Where prompts take all the time, and answers end together, a token is worth this power of its
+// answer's pace. So the slowest come first.
+constexpr double kUrgency = 16;
+// Drafts spread the ends of such answers, so the next prompts queue less, and can bear more.
+constexpr double kMarginsInAWave = 3;
+// An answer of unknown length may end before its catching up has paid.
+constexpr double kCatchUpRisk = 1.5;
+// Further levels are asked for if they add less than this to a step.
+constexpr double kNegligibleShare = 0.01;
+
+int MostDepth(const RequestView& view, Stage stage) {
+  return stage == kLeaders ? view.lead_depth : view.max_depth;
+}
+
+// With less than all of the backlog, it only catches up.
+void Ask(StepBudget& budget, size_t index, Stage stage, int depth, int catch_up) {
+  if (stage == kLeaders) return budget.GrowLeadDraft(index, depth);
+  if (catch_up == budget.ViewOf(index).backlog) budget.GrowDraft(index, depth, depth + 1);
+  budget.AddCatchUp(index, catch_up - budget.Plan().run[index].catch_up);
+}
 
 }  // namespace
 
-int StepPolicy::RowsForTheOldest(const Experience& experience, const SchedulerView& view) {
-  if (!experience.drafting) return 0;
-  int rows = 0;
-  for (const RequestView& request : view.running) {
-    if (request.backlog <= experience.limits.draft_depth + 1 && !request.request->fixed_drafts) {
-      rows += std::min(request.max_depth, 1);
-    }
-  }
-  return std::min(rows, static_cast<int>(experience.margin * experience.limits.pass.rows));
-}
-
-StepPolicy::StepPolicy(Experience& experience, StepBudget& budget, int waiting)
-    : experience_(experience), costs_(experience.costs), awaiting_(waiting) {
-  Survey(budget);
-  choice_.depths.resize(drafters_.size());
-  if (awaiting_ > 0) {
-    most_delay_ = experience_.margin * costs_.Seconds(plain_) +
-                  experience_.first_token_seconds / (awaiting_ * kSettlingSteps);
-  }
-  const auto may_draft = [](const Drafter& drafter) { return !drafter.reach.empty(); };
-  if (pace_.step_seconds > 0 && std::ranges::any_of(drafters_, may_draft)) {
-    if (budget.IsCrowded()) {
-      FavourTheOldest(budget);
-    } else if (budget.SpareRows() > 0) {
-      Choose(budget.SpareRows());
-      Grant(budget);
-      Probe(budget);
-      Widen(budget);
-      AskLeaders(budget);
-    }
-  }
-  for (size_t index = 0; index < members_.size(); ++index) {
+StepPolicy::StepPolicy(Experience& experience, StepBudget& budget, bool rests)
+    : experience_(experience), costs_(experience.costs) {
+  AddMembers(budget);
+  if (!rests) Survey(budget);
+  if (drafters_.empty()) return;
+  for (const Stage stage : {kLeaders, kWholeList}) Describe(budget, stage);
+  Choose();
+  for (const Stage stage : {kLeaders, kWholeList}) Grant(budget, stage);
+  for (const Stage stage : {kLeaders, kWholeList}) Probe(budget, stage);
+  Widen(budget);
+  for (size_t index = 0; index < members_.size(); ++index)
     members_[index].assignment = budget.Plan().run[index];
-  }
-  proposed_ = ProposedLoad(budget.Plan());
 }
 
-double StepPolicy::RateToBeat(const PlainPace& pace) const {
-  const double gain = (experience_.drafting ? kGainToGoOn : kGainToStart) +
-                      kGainForACrowd * std::log(pace.requests);
-  return gain * pace.requests / pace.step_seconds;
+void StepPolicy::AddMembers(const StepBudget& budget) {
+  for (size_t index = 0; index < budget.Plan().run.size(); ++index) {
+    const RequestView& view = budget.ViewOf(index);
+    const Assignment& assignment = budget.Plan().run[index];
+    const bool decodes =
+        index < budget.Decoding() && view.length > std::ssize(view.request->prompt);
+    members_.push_back(
+        {&experience_.requests.at(assignment.id), assignment, view.length, view.backlog, decodes});
+    plain_.AddChunk(view.computed + assignment.tokens, assignment.tokens,
+                    view.LogitRows(assignment.tokens, 1));
+    if (decodes) decoding_.AddChunk(view.length, 1, 1);
+  }
+  // A first token waits for all of its step.
+  if (HasPrompts())
+    terms_.most_seconds = std::lerp(1, kMarginsInAWave, experience_.limited) * experience_.margin *
+                          costs_.Seconds(plain_);
 }
 
-void StepPolicy::Choose(int rows) {
-  const DepthSearch search(costs_, drafters_, pace_);
-  // A list's leaders give tokens in any case, which makes time dearer. Where their draft is used
-  // the later proposers give none, but take their time unless it is so for every request.
-  const LeadExperience& lead = experience_.lead;
-  const double base_tokens = pace_.requests + led_ * lead.gain;
-  const double token_share = 1 - lead.step_share * led_ / pace_.requests;
-  const double time_share = 1 - std::pow(1 - token_share, pace_.requests);
-  const auto tokens_with = [&](double tokens) {
-    return base_tokens + token_share * (tokens - pace_.requests);
-  };
-  const auto rate = [&](double tokens, double extra) {
-    return tokens_with(tokens) / (pace_.step_seconds + time_share * extra);
-  };
-  const double plain_rate = rate(pace_.requests, 0);
-  choice_ = search.Best(decoding_, rows, RateToBeat(pace_) * base_tokens / pace_.requests, rate);
-  tokens_per_second_ = rate(choice_.tokens, choice_.extra_seconds);
-  const bool drafted = std::exchange(experience_.drafting, tokens_per_second_ > plain_rate);
-  if (!drafted && !experience_.drafting && std::ssize(drafters_) == pace_.requests) {
-    rest_steps_ = pace_.requests / kRequestsForARest;
-  }
-
-  if (base_.requests == decoding_.requests && awaiting_ == 0) return;
-
-  // Beside a prompt, rows cost otherwise. A token not made now is made later at that rate.
-  choice_ = search.Best(base_, rows, base_tokens, [&](double tokens, double extra) {
-    if (extra > most_delay_ || !experience_.drafting) return 0.0;
-    return tokens_with(tokens) - tokens_per_second_ * time_share * extra;
-  });
+void StepPolicy::Join(const StepBudget& late) {
+  const bool had_prompts = HasPrompts();
+  AddMembers(late);
+  // It would have waited for a step in any case.
+  if (!had_prompts) terms_.most_seconds += costs_.ProposingSeconds(Proposed());
 }
 
-// When prompts fill a step, they leave a few rows for one guess each by the oldest requests. Those
-// have sat through the most prefill, and if luck let others end first they would sit through more.
-void StepPolicy::FavourTheOldest(StepBudget& budget) {
-  // Whether drafting pays is judged at the load that is on its way.
-  const int coming = std::min(pace_.requests + awaiting_, experience_.limits.pass.requests);
-  StepLoad plain;
-  StepLoad drafting;
-  double tokens = 0;
-  for (int i = 0; i < coming; ++i) {
-    const Drafter& drafter = drafters_[i % drafters_.size()];
-    for (StepLoad* load : {&plain, &drafting}) load->AddChunk(drafter.length, 1, 1);
-    const int depth = drafter.reach.empty() ? 0 : 1;
-    drafting.AddNodes(drafter.length, depth * drafter.offer_rate);
-    drafting.AddProposing(drafter.length, {.depth = depth});
-    tokens += drafter.ExpectedTokens(depth);
+void StepPolicy::Survey(const StepBudget& budget) {
+  double prompt_seconds = 0;
+  double answer_tokens = 0;
+  int limited = 0;
+  for (size_t index = 0; index < members_.size(); ++index) {
+    if (!members_[index].decodes) continue;
+    const RequestView& view = budget.ViewOf(index);
+    const RequestRecord& record = *members_[index].record;
+    const double room = view.request->max_tokens - record.answer_tokens;
+    const double left =
+        std::min(room, std::max<double>(experience_.answer_tokens, record.answer_tokens));
+    limited += left == room ? 1 : 0;
+    prompt_seconds += record.prompt_seconds;
+    answer_tokens += record.answer_tokens + left;
+    if (view.request->fixed_drafts) continue;
+    members_[index].drafter = static_cast<int>(drafters_.size());
+    // The end of an answer cuts its drafts short, and is over in a moment.
+    drafters_.push_back(
+        {.index = index,
+         .length = view.length,
+         .tokens_left = left,
+         .margin = left <= experience_.limits.draft_depth ? INFINITY : experience_.margin});
   }
-  const PlainPace pace = {coming, costs_.Seconds(plain), pace_.prefill_seconds, pace_.margin,
-                          Bunching(coming)};
-  const double seconds = costs_.Seconds(drafting);
-  const auto can_bear = [&](Drafter drafter) {
-    drafter.slack_seconds = 0;
-    return drafter.reach.empty() ||
-           pace.Charge(tokens, seconds - pace.step_seconds) <= pace.Allowance(drafter, 1);
-  };
-  experience_.drafting =
-      tokens / seconds > RateToBeat(pace) && std::ranges::all_of(drafters_, can_bear);
+  if (drafters_.empty()) return;
+  const double step_seconds = costs_.Seconds(decoding_);
+  const double prompts = prompt_seconds / answer_tokens * budget.Coming();
+  experience_.limited = static_cast<double>(limited) / decoding_.requests;
+  terms_.rows = budget.SpareRows();
+  terms_.price = experience_.gain * decoding_.requests / step_seconds;
+  terms_.token_seconds = step_seconds + prompts;
+  terms_.prompt_seconds = prompts / decoding_.requests;
 
-  for (const Drafter& drafter : drafters_) {
-    if (drafter.reach.empty() || drafter.arrears_seconds > 0) continue;
-    if (budget.SpareRows() < std::max(drafter.usual_catch_up, 1)) break;
-    budget.GrowDraft(drafter.index, 1, 2);
-    budget.AddCatchUp(drafter.index, drafter.usual_catch_up);
-    members_[drafter.index].forced_nodes = 2;
+  double total = 0;
+  for (Drafter& drafter : drafters_) {
+    const RequestRecord& record = *members_[drafter.index].record;
+    const double paces = (experience_.now - record.began) / terms_.token_seconds +
+                         drafter.tokens_left / experience_.gain;
+    total += drafter.weight =
+        std::pow(paces / (record.answer_tokens + drafter.tokens_left),
+                 kUrgency * experience_.limited * prompts / terms_.token_seconds);
+  }
+  for (Drafter& drafter : drafters_)
+    drafter.weight *= static_cast<double>(drafters_.size()) / total;
+}
+
+void StepPolicy::Describe(const StepBudget& budget, Stage stage) {
+  const int most_depth = experience_.limits.draft_depth;
+  const double prompts_share = terms_.prompt_seconds * decoding_.requests / terms_.token_seconds;
+  // Among answers that end together, one that has bad luck sits through the others' next prompts.
+  const double bad_luck = experience_.limited * prompts_share * prompts_share;
+  // Steps with prompts have time neither to catch up nor for the drafts that pay for it.
+  const double rent_factor =
+      std::lerp(kCatchUpRisk / std::pow(1 - prompts_share, 2), 1, experience_.limited);
+  auto& [reaches, drafters, guesses] = stages_[stage];
+  reaches.resize(drafters_.size() * most_depth);
+  drafters = drafters_;
+  for (size_t i = 0; i < drafters.size(); ++i) {
+    Drafter& drafter = drafters[i];
+    const RequestView& view = budget.ViewOf(drafter.index);
+    RequestRecord& record = *members_[drafter.index].record;
+    const auto reach = std::span(reaches).subspan(i * most_depth, MostDepth(view, stage));
+    if (reach.empty()) continue;
+    // Among many, somebody always looks poor by chance, so each has the benefit of the doubt.
+    drafter.hope = record.acceptance[stage].Reach(reach) - bad_luck;
+    drafter.chances = reach;
+    drafter.offer_rate = record.acceptance[stage].offer_rate;
+    if (stage == kLeaders) continue;
+    // It counts only for what it adds to the leaders.
+    const Drafter& led = stages_[kLeaders].drafters[i];
+    const float led_tokens = std::reduce(led.chances.begin(), led.chances.end());
+    drafter.needed =
+        1 - led.offer_rate * std::min(led_tokens / std::reduce(reach.begin(), reach.end()), 1.0F);
+    drafter.offer_rate *= drafter.needed;
+    drafter.margin += led.chances.empty() ? 0 : led.offer_rate * led.chances.front();
+    if (view.backlog == 0) continue;
+    drafter.catch_up = std::min(view.backlog - 1, most_depth);
+    if (view.backlog - 1 > most_depth)
+      drafter.owed_seconds = costs_.CatchUpSeconds(view.length, view.backlog);
+    record.catch_up_seconds = std::max(record.catch_up_seconds, drafter.owed_seconds);
+    // Among others it goes on paying once it has caught up, since the next to come will have to.
+    const double paid = record.catch_up_seconds * (1 - 1.0 / decoding_.requests);
+    drafter.rent_seconds =
+        rent_factor * std::max(drafter.owed_seconds / drafter.tokens_left,
+                               paid / (record.answer_tokens + drafter.tokens_left));
   }
 }
 
-// Those with little to catch up on come first. A long backlog takes what is left, in pieces.
-void StepPolicy::Grant(StepBudget& budget) {
-  std::vector<const Drafter*> behind;
-  for (size_t i = 0; i < drafters_.size(); ++i) {
-    const int depth = choice_.depths[i];
-    if (depth == 0) continue;
-    const size_t index = drafters_[i].index;
-    if (drafters_[i].arrears_seconds > 0) {
-      behind.push_back(&drafters_[i]);
-      continue;
+// Each stage in turn, on top of what those before it have added.
+void StepPolicy::Search(StepLoad load, Terms terms) {
+  plan_ = {};
+  for (const Stage stage : {kLeaders, kWholeList}) {
+    auto& [reaches, drafters, guesses] = stages_[stage];
+    guesses = ChooseGuesses(costs_, load, drafters, terms, stage);
+    if (guesses.tokens == 0) continue;
+    plan_ = {.tokens = plan_.tokens + guesses.tokens,
+             .seconds = plan_.seconds + guesses.seconds,
+             .spare_seconds = guesses.spare_seconds};
+    terms.most_seconds -= guesses.seconds;
+    for (size_t i = 0; stage == kLeaders && i < drafters.size(); ++i) {
+      load.AddNodes(drafters[i].length, drafters[i].offer_rate * guesses.counts[i]);
     }
-    budget.GrowDraft(index, depth, depth + 1);
-    budget.AddCatchUp(index, drafters_[i].usual_catch_up);
   }
-  double spare_seconds = most_delay_ - choice_.extra_seconds;
+}
+
+// Whether drafts pay is judged on the step without its prompts.
+void StepPolicy::Choose() {
+  Terms alone = terms_;
+  alone.most_seconds = INFINITY;
+  if (HasPrompts()) alone.rows = experience_.limits.pass.logit_rows - decoding_.requests;
+  Search(decoding_, alone);
+  const double gain =
+      (1 + plan_.tokens / decoding_.requests) / (1 + plan_.seconds / costs_.Seconds(decoding_));
+  experience_.gain = std::lerp(experience_.gain, std::max(gain, 1.0), kGainStep);
+  experience_.drafting = gain > (experience_.drafting ? kGainToGoOn : kGainToStart);
+  if (!experience_.drafting) {
+    Search(decoding_, {});
+  } else if (HasPrompts()) {
+    // There the limit on their time keeps everybody within the margin.
+    for (StagePlan& stage : stages_) {
+      for (Drafter& drafter : stage.drafters) drafter.margin = INFINITY;
+    }
+    Search(plain_, terms_);
+  }
+}
+
+// Those that are behind catch up in pieces, the least first, in the time that the others can spare.
+void StepPolicy::Grant(StepBudget& budget, Stage stage) const {
+  const auto& [reaches, drafters, guesses] = stages_[stage];
+  std::vector<const Drafter*> behind;
+  for (size_t i = 0; i < drafters.size(); ++i) {
+    const size_t index = drafters[i].index;
+    if (guesses.counts[i] == 0) continue;
+    if (drafters[i].owed_seconds > 0) {
+      behind.push_back(&drafters[i]);
+    } else {
+      Ask(budget, index, stage, guesses.counts[i], members_[index].backlog);
+    }
+  }
+  std::ranges::sort(behind, {}, &Drafter::owed_seconds);
+  const double spare = behind.size() == drafters.size() ? INFINITY : plan_.spare_seconds;
+  double seconds = guesses.rent_seconds + std::min(spare, terms_.most_seconds - plan_.seconds);
   for (const Drafter* drafter : behind) {
-    const int backlog = budget.ViewOf(drafter->index).backlog;
-    const double seconds = costs_.CatchUpSeconds(backlog);
-    if (seconds - drafter->arrears_seconds > spare_seconds) continue;
-    spare_seconds -= seconds;
-    const int depth = choice_.depths[drafter - drafters_.data()];
-    budget.GrowDraft(drafter->index, depth, depth + 1);
-    budget.AddCatchUp(drafter->index, backlog);
+    const Member& member = members_[drafter->index];
+    const auto rows =
+        static_cast<int>(member.backlog * std::clamp(seconds / drafter->owed_seconds, 0.0, 1.0));
+    if (rows <= experience_.limits.draft_depth) break;
+    Ask(budget, drafter->index, stage, guesses.counts[member.drafter], rows);
+    seconds -= drafter->owed_seconds;
   }
+}
+
+// One guess each for those that have gone longest without, as far as probes have saved up. Others
+// ride along with the first for as much again, since a pass costs about the same for several.
+void StepPolicy::Probe(StepBudget& budget, Stage stage) {
+  double& saved = experience_.probe_seconds[stage];
+  if (HasPrompts() || saved <= 0) return;
+  StepLoad load = plain_;
+  load.stage = stage;
+  std::vector<size_t> idle;
+  for (const Drafter& drafter : drafters_) {
+    const RequestView& view = budget.ViewOf(drafter.index);
+    const Assignment& assignment = budget.Plan().run[drafter.index];
+    const int depth = std::max(assignment.depth, stage == kLeaders ? assignment.lead_depth : 0);
+    load.AddNodes(view.length, assignment.nodes - 1);
+    load.AddPasses(view.length, 0, depth);
+    if (depth + assignment.catch_up > 0 || MostDepth(view, stage) == 0) continue;
+    if (stage == kLeaders || costs_.CatchUpSeconds(view.length, view.backlog) < saved)
+      idle.push_back(drafter.index);
+  }
+  std::ranges::stable_sort(idle, {},
+                           [&](size_t index) { return members_[index].record->drafted[stage]; });
+  const double before = costs_.Seconds(load);
+  double most = saved;
+  double spent = 0;
+  for (int count = 1; const size_t index : idle) {
+    Member& member = members_[index];
+    load.AddNodes(member.length, 1);
+    load.AddPasses(member.length, 0, 1);
+    if (stage == kWholeList) load.AddCatchUp(member.length, std::max(member.backlog - 1, 0));
+    const double cost = costs_.Seconds(load) - before + count * terms_.prompt_seconds;
+    if (cost > most || budget.SpareRows() == 0) break;
+    if (count++ == 1) most = 2 * cost;
+    spent = cost;
+    member.is_probe = true;
+    Ask(budget, index, stage, 1, member.backlog);
+  }
+  saved -= spent;
 }
 
 // Asks for what costs next to nothing to propose, since Trim will know more: the further levels of
-// a proposer that has no passes, and a tree's branches.
+// a proposer whose one pass gives them all, and a tree's branches.
 void StepPolicy::Widen(StepBudget& budget) const {
-  const StepLoad load = ProposedLoad(budget.Plan());
-  int drafting = load.drafting[0];
-  if (drafting == 0) return;
-  StepLoad deepest = load;
-  std::fill_n(deepest.drafting.begin(), experience_.limits.draft_depth, drafting);
-  const bool depth_is_free = costs_.ProposingSeconds(deepest) - costs_.ProposingSeconds(load) <
-                             kNegligibleShare * pace_.step_seconds;
+  const std::vector<Assignment>& run = budget.Plan().run;
+  auto drafting = std::ranges::count_if(
+      drafters_, [&](const Drafter& drafter) { return run[drafter.index].nodes > 1; });
+  std::array<bool, kStages> is_free;
+  std::ranges::transform(costs_.proposers, is_free.begin(), [&](const ProposerCosts& costs) {
+    return costs.later_pass.At(drafting) * experience_.limits.draft_depth <
+           kNegligibleShare * terms_.token_seconds;
+  });
   for (const Drafter& drafter : drafters_) {
-    const Assignment& assignment = budget.Plan().run[drafter.index];
+    const Assignment& assignment = run[drafter.index];
     const RequestView& view = budget.ViewOf(drafter.index);
+    if (assignment.nodes == 1) continue;
+    const int most = assignment.nodes + static_cast<int>(budget.SpareRows() / drafting--);
+    if (is_free[kLeaders]) budget.GrowLeadDraft(drafter.index, most - 1);
     if (assignment.depth == 0) continue;
-    const int depth = depth_is_free ? view.max_depth : assignment.depth;
-    const int nodes = view.max_nodes > view.max_depth + 1 ? view.max_nodes : depth + 1;
+    const int depth = is_free[kWholeList] ? view.max_depth : assignment.depth;
     budget.GrowDraft(drafter.index, depth,
-                     std::min(nodes, assignment.nodes + budget.SpareRows() / drafting--));
+                     view.max_nodes > view.max_depth + 1 ? most : std::min(most, depth + 1));
   }
-}
-
-StepLoad StepPolicy::ProposedLoad(const StepPlan& plan) const {
-  StepLoad load = plain_;
-  for (size_t index = 0; index < members_.size(); ++index) {
-    load.AddProposing(members_[index].length, plan.run[index]);
-  }
-  return load;
-}
-
-int StepPolicy::FewestNodes(const Member& member, const DraftChoice& choice,
-                            std::span<const float> chances) const {
-  if (member.drafter < 0) return choice.draft->size;
-  if (member.forced_nodes > 0) return std::min(member.forced_nodes, choice.draft->size);
-  const Drafter& drafter = drafters_[member.drafter];
-  const int depth = choice_.depths[member.drafter];
-  // A request that the step would slow without its draft keeps what the plan counted on.
-  const bool needs_draft =
-      pace_.Charge(choice_.tokens, choice_.extra_seconds) > pace_.Allowance(drafter, 0);
-  int keep = 1;
-  for (; keep < choice.draft->size; ++keep) {
-    const bool counted_on =
-        needs_draft && keep <= depth && 2 * chances[keep] >= drafter.reach[keep - 1];
-    if (!counted_on && !(choice.classic_test && 2 * chances[keep] >= choice_.least_chance)) break;
-  }
-  return keep;
 }
 
 // Drafts come in the order of the plan, so the search goes on from the last one.
-StepPolicy::Member& StepPolicy::Find(RequestId id) {
-  while (members_[last_found_].assignment.id != id)
+StepPolicy::Member& StepPolicy::Keep(const DraftChoice& choice) {
+  while (members_[last_found_].assignment.id != choice.id)
     last_found_ = (last_found_ + 1) % members_.size();
+  members_[last_found_].drafts[choice.from_leader ? kLeaders : kWholeList] =
+      &drafts_.emplace_back(*choice.draft);
   return members_[last_found_];
+}
+
+std::optional<bool> StepPolicy::Suffices(const DraftChoice& offer) {
+  Member& member = Keep(offer);
+  if (member.drafter < 0) return std::nullopt;
+  const auto& acceptance = member.record->acceptance;
+  std::array<float, kMaxDraftNodes> own = {};
+  std::array<float, kMaxDraftNodes> later = {};
+  experience_.acceptance[kLeaders].Chances(acceptance[kLeaders], *offer.draft, own);
+  acceptance[kWholeList].Reach(std::span(later).first(member.assignment.depth));
+  const double gain = std::reduce(own.begin() + 1, own.end()) -
+                      acceptance[kWholeList].offer_rate * std::reduce(later.begin(), later.end());
+  // Alone, it would also save their passes.
+  const double saved = decoding_.requests == 1 ? costs_.ProposingSeconds(Proposed()) : 0;
+  return member.skips_the_rest = gain + terms_.price * saved >= 0;
 }
 
 void StepPolicy::Trim(std::span<DraftChoice> choices) {
   std::vector<float> chances(choices.size() * kMaxDraftNodes);
-  std::vector<OfferedDraft> offers;
-  std::vector<double> allowances(drafters_.size());
-  for (size_t i = 0; i < choice_.depths.size(); ++i) {
-    allowances[i] = pace_.Allowance(drafters_[i], choice_.depths[i]);
-  }
+  std::vector<Drafter> offers;
   for (const DraftChoice& choice : choices) {
-    Member* member = &Find(choice.id);
-    auto own = std::span(chances).subspan(offers.size() * kMaxDraftNodes, choice.draft->size);
-    if (choice.from_leader) {
-      experience_.lead.acceptance.Chances(member->record->lead_acceptance, choice.proposer,
-                                          *choice.draft, own);
-    } else {
-      member->draft = *choice.draft;
-      experience_.acceptance.Chances(member->record->acceptance, choice.proposer, *choice.draft,
-                                     own);
-    }
-    const int keep = FewestNodes(*member, choice, own);
-    // Under the classic test, nothing after those nodes may have any say.
-    if (choice.classic_test) own = own.first(keep);
-    if (member->drafter >= 0) {
-      // A draft that promises more than was planned for may take longer.
-      const double planned =
-          drafters_[member->drafter].ExpectedTokens(choice_.depths[member->drafter]);
-      allowances[member->drafter] +=
-          std::max(std::reduce(own.begin(), own.end()) - planned, 0.0) * pace_.LeadSeconds();
-    }
-    offers.push_back({member->length, own, keep});
+    const Member& member = Keep(choice);
+    const Stage stage = choice.from_leader ? kLeaders : kWholeList;
+    const auto own = std::span(chances).subspan(offers.size() * kMaxDraftNodes, choice.draft->size);
+    experience_.acceptance[stage].Chances(member.record->acceptance[stage], *choice.draft, own);
+    Drafter& offer = offers.emplace_back(Drafter{
+        .length = member.length, .chances = own.subspan(1), .least = choice.draft->size - 1});
+    if (member.drafter < 0) continue;
+    const Drafter& planned = stages_[stage].drafters[member.drafter];
+    const int counted = std::min(stages_[stage].guesses.counts[member.drafter], offer.least);
+    offer.weight = planned.weight;
+    offer.least = member.is_probe ? 1 : 0;
+    // One for which the step would be too slow without its draft keeps what the plan counted on,
+    // unless that now looks half as likely. Under the classic test, nothing more may have any say.
+    const bool needs_draft = !HasPrompts() && plan_.seconds + plan_.tokens * terms_.prompt_seconds >
+                                                  planned.margin * terms_.token_seconds;
+    while ((needs_draft || choice.classic_test) && offer.least < counted &&
+           2 * offer.chances[offer.least] >= planned.chances[offer.least])
+      ++offer.least;
+    if (choice.classic_test) offer.chances = offer.chances.first(offer.least);
   }
+  Terms terms = {.rows = experience_.limits.pass.rows,
+                 .most_seconds = terms_.most_seconds,
+                 .price = terms_.price};
+  if (!HasPrompts() && plan_.tokens > 0) terms.most_seconds = plan_.seconds + plan_.spare_seconds;
+  terms.most_seconds -= costs_.ProposingSeconds(Proposed());
+  const Guesses kept = ChooseGuesses(costs_, plain_, offers, terms);
+  for (size_t i = 0; i < choices.size(); ++i) choices[i].keep = 1 + kept.counts[i];
+}
 
-  double most_extra = most_delay_;
-  for (const double allowance : allowances) {
-    most_extra = std::min(most_extra, allowance - pace_.Charge(choice_.tokens, 0));
+// The plain load with what the proposers did, or with no reports, with what they are to do.
+StepLoad StepPolicy::Proposed(std::span<const RequestReport> reports) const {
+  std::array<StepLoad, kStages> loads = {plain_, plain_};
+  for (size_t index = 0; index < members_.size(); ++index) {
+    const Member& member = members_[index];
+    loads[kLeaders].AddPasses(member.length, 0, member.assignment.lead_depth);
+    if (member.skips_the_rest) continue;
+    const int rows = reports.empty() ? member.assignment.catch_up : reports[index].caught_up;
+    loads[kWholeList].AddPasses(
+        member.length, 0, rows == member.backlog ? member.assignment.depth : std::min(rows, 1));
+    loads[kWholeList].AddCatchUp(member.length - member.backlog + rows, std::max(rows - 1, 0));
   }
-  KeepWhatPays(costs_, proposed_, tokens_per_second_,
-               costs_.Seconds(base_) + std::max(most_extra, choice_.extra_seconds), offers);
-  for (size_t i = 0; i < choices.size(); ++i) choices[i].keep = offers[i].keep;
+  const Stage stage = loads[kWholeList].drafting[0] > 0 ? kWholeList : kLeaders;
+  loads[stage].stage = stage;
+  return loads[stage];
+}
+
+double StepPolicy::Learn(const StepReport& report) {
+  StepLoad load = Proposed(report.requests);
+  const double plain_seconds = costs_.Seconds(plain_);
+  const double step_seconds = costs_.Seconds(decoding_);
+  const double token_seconds = step_seconds / std::max(decoding_.requests, 1);
+  int accepted = 0;
+  for (size_t index = 0; index < members_.size(); ++index) {
+    const RequestReport& outcome = report.requests[index];
+    const Member& member = members_[index];
+    RequestRecord& record = *member.record;
+    load.AddNodes(member.length, outcome.verified);
+    accepted += outcome.accepted;
+    if (!member.decodes) {
+      record.prompt_seconds += std::max(plain_seconds - step_seconds, 0.0) *
+                               member.assignment.tokens / (plain_.rows - decoding_.rows);
+      record.began = experience_.now;
+      continue;
+    }
+    const Stage used = member.drafts[kWholeList] != nullptr ? kWholeList : kLeaders;
+    const std::array<bool, kStages> asked = {
+        member.drafts[kLeaders] != nullptr || member.assignment.lead_depth > 0,
+        member.assignment.depth > 0 && !member.skips_the_rest &&
+            outcome.caught_up == member.backlog};
+    for (const Stage stage : {kLeaders, kWholeList}) {
+      record.acceptance[stage].unjudged_tokens += 1 + outcome.accepted;
+      if (!asked[stage] || outcome.source != DraftSource::kProposer) continue;
+      experience_.acceptance[stage].Learn(record.acceptance[stage],
+                                          stage == used ? outcome : RequestReport(),
+                                          member.drafts[stage]);
+      record.drafted[stage] = experience_.now;
+    }
+    // A probe that is accepted pays toward the next.
+    if (member.is_probe)
+      experience_.probe_seconds[used] +=
+          outcome.accepted * token_seconds / (decoding_.requests * experience_.gain);
+  }
+  const double speedup = (plain_seconds + accepted * token_seconds) / costs_.Seconds(load);
+  experience_.costs.Correct(load, report.times);
+  return speedup;
 }
 
 }  // namespace outrider::adaptive

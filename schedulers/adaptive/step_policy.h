@@ -1,105 +1,112 @@
 #pragma once
 
-#include <cmath>
+#include <array>
+#include <deque>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
-#include "depth_search.h"
-#include "experience.h"
+#include "acceptance.h"
+#include "guesses.h"
+#include "outrider/context.h"
 #include "step_budget.h"
 
 namespace outrider::adaptive {
 
-// One step's choices, from its plan to its report. `experience` must outlive it, and have a record
-// of every request that the budget runs.
+struct RequestRecord {
+  std::array<RequestAcceptance, kStages> acceptance;
+  // When it had its first token, and when each stage last drafted for it.
+  double began = 0;
+  std::array<double, kStages> drafted = {};
+  // What its prompt took of the target, and the most that it has had to catch up on.
+  double prompt_seconds = 0;
+  double catch_up_seconds = 0;
+  int answer_tokens = 0;
+  bool runs = true;
+};
+
+// All that the scheduler carries from one step to the next.
+struct Experience {
+  Limits limits;
+  double margin = 0;
+  CostModel costs;
+  std::array<AcceptanceModel, kStages> acceptance;
+  std::unordered_map<RequestId, RequestRecord> requests;
+  // The time of all steps so far, and that which probes may lose.
+  double now = 0;
+  std::array<double, kStages> probe_seconds = {};
+  // Of recent answers. Until one has ended, each is taken to reach its limit.
+  double answer_tokens = INFINITY;
+  // Whether the last plan found that drafts pay, and the speed-up that recent ones expected.
+  bool drafting = false;
+  double gain = 1;
+  // The share of its answers that are due to reach their limits.
+  double limited = 0;
+};
+
+// One step's choices, from its plan to its report, as docs/scheduling.md describes them.
+// `experience` must outlive it, and have a record of every request that it is shown.
 class StepPolicy {
  public:
-  // Rows that prompts should leave for FavourTheOldest.
-  static int RowsForTheOldest(const Experience& experience, const SchedulerView& view);
+  // Adds drafts to the budget's plan, unless it `rests`.
+  StepPolicy(Experience& experience, StepBudget& budget, bool rests);
 
-  // Adds drafts to the budget's plan. `waiting` requests could run if there were rows.
-  StepPolicy(Experience& experience, StepBudget& budget, int waiting);
-
-  // How many further steps need no choice, while the same requests decode and do nothing else.
-  int RestSteps() const { return rest_steps_; }
-  // Whether a leader's draft is worth more than asking the later proposers. It is `fallback` for a
-  // request whose draft is not this policy's to choose.
-  bool Suffices(const DraftChoice& offer, bool fallback);
+  bool HasPrompts() const { return plain_.requests > decoding_.requests; }
+  // Takes in the prompts of a budget for late arrivals.
+  void Join(const StepBudget& late);
+  // Whether a leader's draft is worth more than asking the later proposers, if that is its to say.
+  std::optional<bool> Suffices(const DraftChoice& offer);
   void Trim(std::span<DraftChoice> choices);
-  void Learn(const StepReport& report);
+  // Returns the time that plain decoding would have needed, over the time that the step took.
+  double Learn(const StepReport& report);
 
  private:
-  // One for each assignment.
+  // One for each assignment. Those that decode come first.
   struct Member {
-    RequestRecord* record;
+    RequestRecord* record = nullptr;
     Assignment assignment;
-    int length;
-    int backlog;
-    bool decodes;
-    bool fixed;
+    int length = 0;
+    int backlog = 0;
+    bool decodes = false;
     // Into drafters_, or -1.
     int drafter = -1;
-    // Of a draft that is verified whatever it promises, such as a probe.
-    int forced_nodes = 0;
-    // From a proposer after the leaders.
-    std::optional<Draft> draft;
-    // The last that a leader offered, and whether no other was asked after it.
-    std::optional<Draft> lead_draft;
-    int leader = -1;
-    bool lead_suffices = false;
+    bool is_probe = false;
+    // The last that each stage offered, and whether no later one was asked.
+    std::array<const Draft*, kStages> drafts = {};
+    bool skips_the_rest = false;
   };
 
+  void AddMembers(const StepBudget& budget);
   void Survey(const StepBudget& budget);
-  Drafter Describe(size_t index, const RequestView& view, std::span<float> reach) const;
-  double Bunching(int requests) const;
-  double ExpectedAnswer(const RequestView& view) const;
-  double RateToBeat(const PlainPace& pace) const;
-  void Choose(int rows);
-  void FavourTheOldest(StepBudget& budget);
-  void Grant(StepBudget& budget);
+  void Describe(const StepBudget& budget, Stage stage);
+  void Search(StepLoad load, Terms terms);
+  void Choose();
+  void Grant(StepBudget& budget, Stage stage) const;
+  void Probe(StepBudget& budget, Stage stage);
   void Widen(StepBudget& budget) const;
-  void Probe(StepBudget& budget);
-  void AskLeaders(StepBudget& budget);
-  double LeadWorth(const Member& member);
-  void LearnOfLeaders(const StepReport& report);
-  Member& Find(RequestId id);
-  double LeastRoom() const;
-  bool CouldPay(int rows) const;
-  StepLoad ProposedLoad(const StepPlan& plan) const;
-  int FewestNodes(const Member& member, const DraftChoice& choice,
-                  std::span<const float> chances) const;
-  void Settle(const StepReport& report, const StepLoad& load);
+  StepLoad Proposed(std::span<const RequestReport> reports = {}) const;
+  Member& Keep(const DraftChoice& choice);
 
   Experience& experience_;
   const CostModel& costs_;
   std::vector<Member> members_;
-  std::vector<Drafter> drafters_;
-  std::vector<float> reaches_;
-
-  // Without drafts; then with the fixed ones; and that again without prompts.
-  StepLoad plain_;
-  StepLoad base_;
-  StepLoad decoding_;
-  // The plain load with what the plan asks of the proposers.
-  StepLoad proposed_;
-  PlainPace pace_;
-  // Drafters that leading proposers could draft for.
-  int led_ = 0;
-  // From 0 to 1: how far answers are due to reach their limits together.
-  double in_step_ = 0;
-  // Requests that await their first token, and the most that drafts may then add to the step.
-  int awaiting_ = 0;
-  double most_delay_ = INFINITY;
-
-  DepthChoice choice_;
-  // What time is worth: the best rate that decoding alone could reach.
-  double tokens_per_second_ = 0;
-  // What a drafted row costs at that rate. Set if there are leaders.
-  double row_tokens_ = 0;
-  double probe_cost_ = 0;
+  std::deque<Draft> drafts_;
   size_t last_found_ = 0;
-  int rest_steps_ = 0;
+  // The step with no drafts, and that again without prompts.
+  StepLoad plain_;
+  StepLoad decoding_;
+  Terms terms_;
+  std::vector<Drafter> drafters_;
+  // The drafters again as each stage sees them, and what it is to draft.
+  struct StagePlan {
+    std::vector<float> reaches;
+    std::vector<Drafter> drafters;
+    Guesses guesses;
+  };
+  std::array<StagePlan, kStages> stages_;
+  // The totals of those.
+  Guesses plan_;
 };
 
 }  // namespace outrider::adaptive

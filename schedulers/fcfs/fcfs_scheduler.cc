@@ -16,6 +16,10 @@ class FcfsScheduler final : public Scheduler {
     return StepBudget(limits_, view, [](const Request& /*request*/) { return true; }).Plan();
   }
 
+  std::vector<Assignment> AdmitLate(const SchedulerView& view, const StepPlan& plan) override {
+    return StepBudget(limits_, view, plan).Plan().run;
+  }
+
  private:
   PassLimits limits_;
 };

@@ -113,9 +113,16 @@ std::optional<EngineLoop::Inbox> EngineLoop::TakeInbox(bool wait) {
   return std::exchange(inbox_, {});
 }
 
+void EngineLoop::TakeArrivals() {
+  Lock lock(mutex_);
+  std::vector<RequestGroup> added = std::exchange(inbox_.added, {});
+  lock.unlock();
+  for (RequestGroup& request : added) engine_.add(std::move(request));
+}
+
 void EngineLoop::Step() {
   const Clock::time_point began = Clock::now();
-  std::vector<Progress> progress = engine_.step();
+  std::vector<Progress> progress = engine_.step([this] { TakeArrivals(); });
   const Clock::time_point ended = Clock::now();
   StepSummary summary = engine_.last_step();
   if (summary.rows == 0 && progress.empty()) return;

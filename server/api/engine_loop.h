@@ -25,7 +25,7 @@ struct EngineCalls {
   std::function<void(RequestGroup)> add;
   std::function<void(RequestId)> cancel;
   std::function<bool()> has_work;
-  std::function<std::vector<Progress>()> step;
+  std::function<std::vector<Progress>(const std::function<void()>&)> step;
   std::function<StepSummary()> last_step;
   std::function<EngineStats()> stats;
 };
@@ -106,6 +106,7 @@ class EngineLoop {
 
   void StepUntilDrained();
   std::optional<Inbox> TakeInbox(bool wait);
+  void TakeArrivals();
   void Step();
   void Deliver(std::vector<Progress> step, std::span<const RequestId> admitted,
                Clock::time_point began, Clock::time_point ended);

@@ -29,9 +29,9 @@ std::string ExampleRequest(const std::string& url, const ApiOptions& api, bool c
 EngineCalls EngineCallsFor(Engine& engine, Job* job) {
   EngineCalls calls = CallsTo(engine);
   if (job == nullptr) return calls;
-  calls.step = [job, step = calls.step] {
+  calls.step = [job, step = calls.step](const std::function<void()>& take_arrivals) {
     try {
-      return step();
+      return step(take_arrivals);
     } catch (const std::exception& error) {
       job->FailSoon(error.what());
     }

@@ -1,4 +1,5 @@
 #include <boost/test/unit_test.hpp>
+#include <set>
 
 #include "tests/support/engine_rig.h"
 #include "tests/support/errors.h"
@@ -45,6 +46,25 @@ BOOST_AUTO_TEST_CASE(TheSchedulerSeesTheImposedRatesAsConfidences) {
   rig.RunOne(GreedyRequest(0, 4, 10));
   const float* confidence = drafts.at(0).draft.confidence;
   BOOST_TEST(std::vector(confidence, confidence + 4) == (std::vector{1.0F, 0.5F, 0.25F, 0.125F}));
+}
+
+BOOST_AUTO_TEST_CASE(ARequestMayHaveItsOwnRateAndConfidencesMayMislead) {
+  const auto first_confidences = [](const std::string& options) {
+    std::vector<SeenDraft> drafts;
+    EngineRig rig(kSmall);
+    WithSynthetic(rig.WithDraftModel(kSmall), "acceptance { alpha: 0 }" + options)
+        .Recording(drafts);
+    Request request = GreedyRequest(0, 4, 40);
+    request.plugin_options["synthetic.alpha"] = "0.5";
+    BOOST_TEST(rig.RunOne(request).speculation.accepted_tokens > 8);
+    std::set<float> confidences;
+    for (const SeenDraft& seen : drafts) confidences.insert(seen.draft.confidence[1]);
+    return confidences;
+  };
+  const std::set<float> biased = first_confidences("confidence_bias: 1.0986");
+  BOOST_TEST((biased.size() == 1 && std::abs(*biased.begin() - 0.75F) < 1e-3F));
+  const std::set<float> noisy = first_confidences("confidence_noise: 1");
+  BOOST_TEST((*noisy.begin() < 0.4F && *noisy.rbegin() > 0.6F));
 }
 
 BOOST_AUTO_TEST_CASE(NgramsMatchOnlyInARepeatingText) {

@@ -52,6 +52,34 @@ BOOST_AUTO_TEST_CASE(FixedRequestsDraftAsUnderFcfs) {
   BOOST_TEST(Total(fcfs).accepted_tokens > 0);
 }
 
+BOOST_AUTO_TEST_CASE(ARequestThatArrivesWhileProposersWorkJoinsTheirStep) {
+  std::vector<Request> requests = MixedRequests(8);
+  const Answers expected = EngineRig().Run(requests);
+  requests[0].fixed_drafts = true;
+  for (const char* limits : {"", "kv_pages: 24", "max_num_seqs: 3 max_num_batched_tokens: 40"}) {
+    for (const bool adaptive : {false, true}) {
+      BOOST_TEST_INFO_SCOPE(limits);
+      EngineRig rig;
+      rig.With(fmt::format("engine {{ {} }}", limits)).WithDraftModel({.hidden = 64, .layers = 1});
+      Engine& engine = (adaptive ? rig.WithAdaptive() : rig).Start();
+      engine.Add(requests[0]);
+      std::map<RequestId, std::vector<TokenId>> tokens;
+      size_t added = 1;
+      const auto take_arrivals = [&] {
+        if (added < requests.size()) engine.Add(requests[added++]);
+      };
+      for (int step = 1; engine.HasWork(); ++step) {
+        for (const Progress& progress : engine.Step(take_arrivals)) {
+          std::ranges::copy(progress.tokens, std::back_inserter(tokens[progress.id]));
+        }
+        if (step == 2) BOOST_TEST(engine.LastStep().admitted == std::vector<RequestId>{1});
+      }
+      BOOST_TEST(tokens.size() == requests.size());
+      for (const auto& [id, answer] : tokens) BOOST_TEST(answer == expected.at(id).tokens);
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(ItStartsWithinAnyLimits) {
   const Request request = GreedyRequest(0, 1, 12);
   for (const char* limits :

@@ -41,7 +41,7 @@ struct Service {
 };
 
 // Times are the mean, or the P99 under a heavy load. The server has run at a light load before.
-Service Serve(Simulation simulation, int streams, const Traffic& traffic) {
+Service Serve(Simulation&& simulation, int streams, const Traffic& traffic) {
   simulation.RunStreams(std::min(streams, 8), 8, traffic);
   simulation.outcomes.clear();
   const double rate = simulation.RunStreams(streams, std::max(2 * streams, 32), traffic);
@@ -334,6 +334,31 @@ BOOST_AUTO_TEST_CASE(CatchingUpIsWeighedAgainstTheAnswer) {
   machine.pass_row *= 2;
   machine.draft_context = 2048;
   BOOST_TEST(speedup(machine, 1900, 4) > 0.97, "the longest trial step is past its context");
+}
+
+BOOST_AUTO_TEST_CASE(ADrafterWithOnePassIsAskedForEveryDepth) {
+  Simulation simulation(Machine::WithBlockDrafter(), kDepth);
+  AddMany(simulation, 48, Endless(Accepting(0.7)));
+  const Stretch settling(simulation, 50);
+  const StepRecord& step = simulation.Step();
+  BOOST_TEST(step.deepest == kDepth);
+  BOOST_TEST((step.verified >= 48 && step.verified < 48 * kDepth), step.verified);
+}
+
+BOOST_AUTO_TEST_CASE(RowsThatTouchMoreExpertsAreNotTakenForFree) {
+  const Machine machine = Machine::WithExperts();
+  for (const int streams : {1, 5, 32}) {
+    const Service off = Serve({machine, 0}, streams, All(0));
+    for (const double rate : {0.15, 0.8}) {
+      BOOST_TEST_INFO_SCOPE(streams << " streams at " << rate);
+      double best = off.rate;
+      for (const int length : {1, 3, 5}) {
+        best = std::max(best, Serve({machine, length, kFcfs}, streams, All(rate)).rate);
+      }
+      const double adaptive = Serve({machine, kDepth}, streams, All(rate)).rate;
+      BOOST_TEST(adaptive >= std::max(0.97 * off.rate, 0.95 * best));
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(TrialStepsKeepToTheirTime) {

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
 #include <cmath>
+#include <deque>
+#include <numbers>
 
 #include "core/engine/trial_step.h"
 #include "outrider/noise.h"
@@ -15,13 +17,6 @@ namespace outrider::test {
 namespace {
 
 constexpr int kPages = 30000;
-
-void MakeChain(int depth, double stated_rate, Draft& draft) {
-  for (draft.size = 0; draft.size <= depth; ++draft.size) {
-    draft.parent[draft.size] = draft.size - 1;
-    draft.confidence[draft.size] = static_cast<float>(std::pow(stated_rate, draft.size));
-  }
-}
 
 // Bound by reading weights for few rows and by arithmetic for many, with a soft knee between.
 double Products(double weights, double arithmetic) {
@@ -42,7 +37,8 @@ Machine Machine::Cpu() {
           .weights = 24,
           .row = 4,
           .logit_row = 0.5,
-          .key = 2e-3,
+          .key = 1.5e-3,
+          .pair = 5e-4,
           .pass_weights = 9,
           .pass_row = 1.5,
           .pass_key = 1e-3,
@@ -50,15 +46,32 @@ Machine Machine::Cpu() {
           .noise = 0.1};
 }
 
-double Machine::Target(int rows, int logit_rows, double keys) const {
+Machine Machine::WithBlockDrafter() {
+  return {.pass_weights = 1.2, .pass_row = 0.005, .pass_key = 7e-6, .has_one_pass = true};
+}
+
+Machine Machine::WithExperts() {
+  return {.weights = 1.5,
+          .expert_weights = 20,
+          .row = 0.012,
+          .key = 3.2e-5,
+          .pair = 4.5e-6,
+          .pass_weights = 0.2};
+}
+
+double Machine::Target(int rows, int padded_rows, int logit_rows) const {
   // A GPU works in tiles, so its cost jumps.
-  if (kind == DeviceKind::kCuda && rows > 128) rows = CeilDiv(rows, 64) * 64;
-  return Products(weights, row * rows + logit_row * logit_rows) + key * keys;
+  if (kind == DeviceKind::kCuda && padded_rows > 128) padded_rows = CeilDiv(padded_rows, 64) * 64;
+  const double experts = 1 - std::pow(1 - 8.0 / 128, rows);
+  return Products(weights + expert_weights * experts, row * padded_rows + logit_row * logit_rows);
 }
 
 Simulation::Simulation(const Machine& the_machine, int depth, const std::string& type,
                        const std::string& options)
-    : machine(the_machine), depth_(depth), device_(machine.kind, DType::kBFloat16) {
+    : machine(the_machine),
+      depth_(depth),
+      device_(machine.kind, DType::kBFloat16),
+      queue_(machine.limits, *this) {
   spdlog::set_level(spdlog::level::err);
   const PluginRegistry plugins = LoadShippedPlugins();
   google::protobuf::Any packed;
@@ -71,170 +84,293 @@ Simulation::Simulation(const Machine& the_machine, int depth, const std::string&
 
 std::optional<StepTimes> Simulation::Time(std::span<const TrialRequest> requests) {
   if (!TrialStep::Fits(requests, {machine.limits, depth_}, kPages)) return std::nullopt;
-  const StepTimes times = Cost(requests);
+  const bool leaders_only = requests.front().leaders_only;
+  if (leaders_only && !machine.has_leader) return std::nullopt;
+  const bool leads = machine.has_leader && requests.back().depth > 0;
+  const double proposing = ProposingMs(requests.first(leaders_only ? 0 : requests.size()), leads);
+  const StepTimes times = TimesOf(proposing, ScoringMs(requests), requests.size());
   calibration_ms += times.seconds * 1e3;
   return times;
 }
 
-StepTimes Simulation::Cost(std::span<const TrialRequest> work, bool leads) {
-  int rows = 0;
-  int logit_rows = 0;
-  double keys = 0;
-  for (const TrialRequest& one : work) {
-    rows += one.tokens + one.nodes - 1;
-    logit_rows += one.nodes;
-    keys += one.length;
-  }
-  double proposing = leads ? 0.03 : 0;
-  for (int pass = 0; pass < depth_; ++pass) {
-    int pass_rows = 0;
-    double pass_keys = 0;
+int Simulation::FreePages() const { return kPages; }
+
+PrefixMatch Simulation::FindPrefix(const Request& request,
+                                   std::span<const TokenId> /*tokens*/) const {
+  const Client& client = requests_.at(request.id).client;
+  const auto cached = chats_.find(client.chat);
+  if (cached == chats_.end()) return {};
+  return {std::min(client.history, cached->second.computed) / kPageTokens * kPageTokens};
+}
+
+double Simulation::Noisy(double ms) {
+  return ms * machine.slowness * (1 + std::exponential_distribution(1 / machine.noise)(random_));
+}
+
+double Simulation::ProposingMs(std::span<const TrialRequest> work, bool leads) {
+  double ms = leads ? 0.03 : 0;
+  for (int pass = 0; pass < (machine.has_one_pass ? 1 : depth_); ++pass) {
+    int rows = 0;
+    double keys = 0;
     for (const TrialRequest& one : work) {
       const int catch_up = pass == 0 && machine.catches_up && one.catch_up > 1 ? one.catch_up : 0;
       if ((one.depth <= pass && catch_up == 0) || one.length >= machine.draft_context) continue;
-      pass_rows += std::max(catch_up, 1);
-      pass_keys += one.length;
+      rows += machine.has_one_pass ? depth_ + 1 : std::max(catch_up, 1);
+      keys += one.length + catch_up * (one.length - catch_up / 2.0) * machine.pair / machine.key;
     }
-    if (pass_rows == 0) break;
-    proposing += Products(machine.pass_weights, machine.pass_row * pass_rows) +
-                 machine.pass_key * pass_keys + (pass == 0 ? 0.03 : 0);
+    if (rows == 0) break;
+    ms += Products(machine.pass_weights, machine.pass_row * rows) + machine.pass_key * keys +
+          (pass == 0 ? 0.03 : 0);
   }
-  std::exponential_distribution<double> delay(1 / machine.noise);
-  const double scale = machine.slowness / 1e3;
-  StepTimes times = {.propose_seconds = proposing * scale * (1 + delay(random_)),
-                     .score_seconds = machine.Target(device_.RowBucket(rows), logit_rows, keys) *
-                                      scale * (1 + delay(random_))};
-  times.seconds = times.propose_seconds + times.score_seconds +
-                  (0.03 + 0.001 * static_cast<double>(work.size())) * scale;
-  return times;
+  return Noisy(ms);
+}
+
+double Simulation::ScoringMs(std::span<const TrialRequest> work) {
+  int rows = 0;
+  int logit_rows = 0;
+  double attention = 0;
+  for (const TrialRequest& one : work) {
+    rows += one.tokens + one.nodes - 1;
+    logit_rows += one.nodes;
+    const double pairs =
+        one.tokens * (one.length - one.tokens / 2.0) + (one.nodes - 1.0) * one.length;
+    attention += machine.key * one.length + machine.pair * pairs;
+  }
+  return Noisy(machine.Target(rows, device_.RowBucket(rows), logit_rows) + attention);
+}
+
+StepTimes Simulation::TimesOf(double proposing, double scoring, size_t requests) const {
+  const double host = (0.03 + 0.001 * static_cast<double>(requests)) * machine.slowness;
+  return {(proposing + scoring + host) / 1e3, proposing / 1e3, scoring / 1e3};
 }
 
 void Simulation::Add(const Client& client) {
-  const Request request = {.id = next_id_++,
-                           .prompt = std::vector<TokenId>(client.prompt_tokens),
-                           .sampling = {.temperature = client.temperature},
-                           .max_tokens = client.answer_tokens,
-                           .max_draft_tokens = client.max_draft_tokens,
-                           .fixed_drafts = client.fixed};
-  requests_.push_back(std::make_unique<Simulated>(Simulated{
-      .client = client, .request = request, .length = client.prompt_tokens, .added = now_}));
+  const RequestId id = next_id_++;
+  requests_[id] = {.client = client, .added = now_};
+  queue_.Add(RequestGroup::Of({.id = id,
+                               .prompt = std::vector<TokenId>(client.prompt_tokens),
+                               .sampling = {.temperature = client.temperature},
+                               .max_tokens = client.max_tokens.value_or(client.answer_tokens),
+                               .max_draft_tokens = client.max_draft_tokens,
+                               .fixed_drafts = client.fixed}));
+}
+
+void Simulation::Arrive(int id, const benchmark::Arrival& arrival) {
+  Client client = usual;
+  client.rate = [rate = arrival.acceptance](int /*tokens*/) { return rate; };
+  client.prompt_tokens = arrival.prompt_tokens;
+  client.answer_tokens = arrival.answer_tokens;
+  client.temperature = arrival.temperature;
+  client.max_tokens = machine.limits.context;
+  client.chat = arrival.chat;
+  client.history = arrival.history;
+  // The scheduler may remember ids from earlier traffic.
+  if (id == 0) {
+    first_arrival_ = next_id_;
+    chats_.clear();
+  }
+  Add(client);
+}
+
+void Simulation::Stop(int id) { Remove(first_arrival_ + id); }
+
+std::vector<Simulation::Tokens> Simulation::Serve(const std::function<void()>& take_arrivals) {
+  Step(take_arrivals);
+  return last_tokens_;
+}
+
+void Simulation::Remove(RequestId id) {
+  std::erase(running_, queue_.Find(id));
+  queue_.Remove(id);
+  requests_.erase(id);
+}
+
+void Simulation::CancelNewest(int count) {
+  for (; count > 0; --count) Remove(requests_.rbegin()->first);
 }
 
 RequestView Simulation::View(const Simulated& one) const {
-  RequestView view = {&one.request, one.length, one.computed, PagesFor(one.computed)};
+  const Sequence& sequence = *one.sequence;
+  const int computed =
+      sequence.residence ? sequence.Computed() : FindPrefix(sequence.request, {}).tokens;
+  RequestView view = {&sequence.request, one.Length(), computed, PagesFor(computed)};
+  view.tier = sequence.tier;
+  view.place = sequence.place;
   if (one.Answered() == 0) return view;
-  view.max_depth = std::min({depth_, load_limit, std::max(machine.draft_context - one.length, 0),
-                             one.client.max_draft_tokens.value_or(depth_),
-                             one.client.answer_tokens - one.Answered() - 1});
+  view.max_depth = std::min({depth_, load_limit, std::max(machine.draft_context - one.Length(), 0),
+                             sequence.DraftRoom()});
   view.max_nodes = view.max_depth + 1;
   if (machine.has_leader) view.lead_depth = view.max_depth;
-  if (machine.catches_up && view.max_depth > 0) view.backlog = one.length - one.caught_up;
+  if (machine.catches_up && view.max_depth > 0) view.backlog = one.Length() - one.caught_up;
   return view;
 }
 
-// A token is as easy to guess whenever it is tried, so that runs differ only by their choices.
-double Simulation::Uniform(const Simulated& one, int position, int use) const {
-  return UniformFromBits(RandomBits(RandomBits(one.request.id, use), position));
+SchedulerView Simulation::View() {
+  const std::span<Sequence* const> line = queue_.Arrange();
+  views_.clear();
+  for (const Sequence* sequence : running_)
+    views_.push_back(View(requests_.at(sequence->request.id)));
+  for (Sequence* sequence : line) {
+    if (sequence->residence) continue;
+    Simulated& one = requests_.at(sequence->request.id);
+    one.sequence = sequence;
+    views_.push_back(View(one));
+  }
+  const std::span<const RequestView> views = views_;
+  return {views.first(running_.size()), views.subspan(running_.size()), kPages,
+          machine.limits.requests - static_cast<int>(running_.size())};
 }
 
-// Returns whether there is a draft. `report` gets the depth and the rows of the last proposer.
-bool Simulation::Propose(Simulated& one, const Assignment& assignment, DraftChoice& choice,
-                         Draft& draft, RequestReport& report) {
+Task Simulation::Start(const Assignment& assignment) {
+  Simulated& one = requests_.at(assignment.id);
+  const RequestView view = View(one);
+  if (assignment.depth > view.max_depth || assignment.nodes > view.max_nodes ||
+      assignment.catch_up > view.backlog || assignment.lead_depth > view.lead_depth) {
+    BOOST_FAIL("an assignment is too large");
+  }
+  Task task = {
+      .sequence = one.sequence, .assignment = assignment, .admitted = !one.sequence->residence};
+  if (task.admitted) {
+    one.sequence->residence = Residence{.computed = view.computed};
+    if (view.computed > 0)
+      one.caught_up = std::min(view.computed, chats_[one.client.chat].caught_up);
+    running_.push_back(one.sequence);
+    queue_.Started(*one.sequence);
+  }
+  task.Begin();
+  return task;
+}
+
+// A token is as easy to guess whenever it is tried, so that runs differ only by their choices.
+double Simulation::Uniform(const Simulated& one, int position, int use) {
+  return UniformFromBits(RandomBits(RandomBits(one.sequence->request.id, use), position));
+}
+
+double Simulation::Chance(const Simulated& one, int position, bool led) {
+  const double rate = led ? one.client.lead_rate : one.client.rate(one.Answered());
+  // The mean of this power is the rate.
+  return one.client.uneven ? std::pow(Uniform(one, position, 2), 1 / rate - 1) : rate;
+}
+
+void Simulation::MakeChain(const Simulated& one, int depth, bool led, Draft& draft) {
   const Client& client = one.client;
-  const int lead_depth = std::max(assignment.depth, assignment.lead_depth);
-  if (machine.has_leader && lead_depth > 0 && Uniform(one, one.length, 0) < client.lead_offers) {
-    MakeChain(lead_depth, client.lead_rate, draft);
-    // The target's token is always 0.
-    draft.token[1] = Uniform(one, one.length, 1) < client.lead_rate ? 0 : 1;
-    choice = {assignment.id, 0, &draft, draft.size, false, true};
+  draft.confidence[0] = 1;
+  for (draft.size = 1; draft.size <= depth; ++draft.size) {
+    const int position = one.Length() + draft.size - 1;
+    const double stated = client.stated_rate < 0 ? Chance(one, position, led) : client.stated_rate;
+    const double uniform = Uniform(one, position, 3);
+    const double odds =
+        std::exp(client.bias) *
+        std::pow(uniform / (1 - uniform), client.noise * std::numbers::sqrt3 / std::numbers::pi);
+    draft.parent[draft.size] = draft.size - 1;
+    draft.confidence[draft.size] = draft.confidence[draft.size - 1] *
+                                   static_cast<float>(stated * odds / (stated * odds + 1 - stated));
+  }
+}
+
+// Returns whether there is a draft. The report gets the depth and the rows of the last proposer.
+bool Simulation::Propose(Task& task, DraftChoice& choice) {
+  const Assignment& assignment = task.assignment;
+  Simulated& one = requests_.at(assignment.id);
+  RequestReport& report = task.report;
+  const int lead_depth = std::exchange(report.planned_depth, 0);
+  const double luck = Uniform(one, one.Length(), 0);
+  if (machine.has_leader && lead_depth > 0 && luck < one.client.lead_offers) {
+    MakeChain(one, lead_depth, true, task.draft);
+    choice = {assignment.id, 0, &task.draft, task.draft.size, false, true};
     if (scheduler_->IsConfident(choice)) return true;
   }
   report.planned_depth = assignment.catch_up == View(one).backlog ? assignment.depth : 0;
   one.caught_up += report.caught_up = assignment.catch_up;
-  if (report.planned_depth > 0 && Uniform(one, one.length, 0) < client.offers(one.Answered())) {
-    MakeChain(report.planned_depth,
-              client.stated_rate < 0 ? client.rate(one.Answered()) : client.stated_rate, draft);
-    choice = {assignment.id, machine.has_leader ? 1 : 0, &draft, draft.size};
+  if (report.planned_depth > 0 && luck < one.client.offers(one.Answered())) {
+    MakeChain(one, report.planned_depth, false, task.draft);
+    choice = {assignment.id, machine.has_leader ? 1 : 0, &task.draft, task.draft.size};
   }
-  return draft.size > 1;
+  return task.draft.size > 1;
 }
 
-const StepRecord& Simulation::Step() {
-  std::vector<RequestView> running;
-  std::vector<RequestView> waiting;
-  for (const auto& one : requests_) (one->running ? running : waiting).push_back(View(*one));
-  const StepPlan plan = scheduler_->Plan(
-      {running, waiting, kPages, machine.limits.requests - static_cast<int>(running.size())});
+void Simulation::Commit(Task& task, StepRecord& record) {
+  Simulated& one = requests_.at(task.assignment.id);
+  RequestReport& report = task.report;
+  record.has_prompt |= one.Answered() == 0;
+  int& computed = one.sequence->residence->computed += task.assignment.tokens;
+  chats_[one.client.chat] = {computed, one.caught_up};
+  if (computed < one.Length()) return;
+  const bool led = machine.has_leader && report.proposer == 0;
+  for (int position = one.Length(); report.accepted < report.verified; ++position) {
+    if (Uniform(one, position, 1) >= Chance(one, position, led)) break;
+    report.last_node = ++report.accepted;
+  }
+  if (one.Answered() == 0) one.first_token = now_;
+  computed += report.accepted;
+  one.sequence->tokens.resize(computed + 1);
+  ++record.requests;
+  record.drafting += report.planned_depth > 0 ? 1 : 0;
+  record.deepest = std::max(record.deepest, report.planned_depth);
+  record.verified += report.verified;
+  record.tokens += report.accepted + 1;
+  last_tokens_.emplace_back(task.assignment.id - first_arrival_, report.accepted + 1);
+}
 
-  std::vector<Simulated*> members;
+const StepRecord& Simulation::Step(const std::function<void()>& take_arrivals) {
+  StepPlan plan = scheduler_->Plan(View());
+  std::deque<Task> tasks;
   std::vector<TrialRequest> work;
-  std::vector<RequestReport> reports;
-  std::vector<Draft> drafts(plan.run.size());
   std::vector<DraftChoice> choices;
-  int planned_rows = 0;
+  std::vector<Task*> drafted;
   bool leads = false;
   for (const Assignment& assignment : plan.run) {
-    Simulated& one = **std::ranges::lower_bound(
-        requests_, assignment.id, {}, [](const auto& other) { return other->request.id; });
-    const RequestView view = View(one);
-    if (assignment.depth > view.max_depth || assignment.nodes > view.max_nodes ||
-        assignment.catch_up > view.backlog || assignment.lead_depth > view.lead_depth) {
-      BOOST_FAIL("an assignment is too large");
-    }
-    planned_rows += assignment.tokens + assignment.nodes - 1;
-    one.running = true;
-    leads |= assignment.lead_depth > 0;
-    RequestReport& report =
-        reports.emplace_back(RequestReport{.id = assignment.id, .first_token = 0});
-    if (DraftChoice choice; Propose(one, assignment, choice, drafts[members.size()], report)) {
+    Task& task = tasks.emplace_back(Start(assignment));
+    leads |= machine.has_leader && task.report.planned_depth > 0;
+    if (DraftChoice choice; Propose(task, choice)) {
       choices.push_back(choice);
+      drafted.push_back(&task);
     }
-    members.push_back(&one);
-    work.push_back({one.computed + assignment.tokens, assignment.tokens, report.planned_depth, 1,
-                    report.caught_up});
+    const int caught_up = requests_.at(assignment.id).caught_up;
+    work.push_back({task.report.caught_up > 0 ? caught_up : task.RootPosition() + 1, 1,
+                    task.report.planned_depth, 1, task.report.caught_up});
   }
-  if (plan.run.empty() || planned_rows > machine.limits.rows) BOOST_FAIL("the plan is invalid");
+  const double proposing = ProposingMs(work, leads);
+  now_ += proposing;
+  if (const size_t known = requests_.size(); proposing > 0 && take_arrivals) {
+    take_arrivals();
+    if (requests_.size() > known) {
+      for (const Assignment& late : scheduler_->AdmitLate(View(), plan))
+        tasks.push_back(Start(late));
+    }
+  }
   if (!choices.empty()) scheduler_->Trim(choices);
-  for (const DraftChoice& choice : choices) {
-    const auto index = choice.draft - drafts.data();
-    work[index].nodes = choice.keep;
-    reports[index].proposer = choice.proposer;
-    reports[index].proposed = choice.draft->size - 1;
-    reports[index].verified = choice.keep - 1;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    drafted[i]->report.proposer = choices[i].proposer;
+    drafted[i]->report.proposed = choices[i].draft->size - 1;
+    drafted[i]->report.verified = choices[i].keep - 1;
   }
 
-  const StepTimes times = Cost(work, leads);
+  work.clear();
+  int planned_rows = 0;
+  for (const Task& task : tasks) {
+    planned_rows += task.assignment.tokens + task.assignment.nodes - 1;
+    work.push_back({task.RootPosition() + 1, task.assignment.tokens, 0, task.report.verified + 1});
+  }
+  if (tasks.empty() || planned_rows > machine.limits.rows) BOOST_FAIL("the plan is invalid");
+  const StepTimes times = TimesOf(proposing, ScoringMs(work), work.size());
   StepRecord& record = steps.emplace_back(StepRecord{.ms = times.seconds * 1e3});
-  now_ += record.ms;
-  for (size_t i = 0; i < members.size(); ++i) {
-    Simulated& one = *members[i];
-    RequestReport& report = reports[i];
-    record.has_prompt |= one.Answered() == 0;
-    one.computed += work[i].tokens;
-    if (one.computed < one.length) continue;
-    const bool led = machine.has_leader && report.proposer == 0;
-    const double rate = led ? one.client.lead_rate : one.client.rate(one.Answered());
-    while (report.accepted < report.verified &&
-           Uniform(one, one.length + report.accepted, 1) < rate) {
-      report.last_node = ++report.accepted;
-    }
-    if (one.Answered() == 0) one.first_token = now_;
-    one.computed += report.accepted;
-    one.length = one.computed + 1;
-    ++record.requests;
-    record.drafting += work[i].depth > 0 ? 1 : 0;
-    record.deepest = std::max(record.deepest, work[i].depth);
-    record.verified += report.verified;
-    record.tokens += report.accepted + 1;
+  now_ += record.ms - proposing;
+  last_tokens_.clear();
+  std::vector<RequestReport> reports;
+  for (Task& task : tasks) {
+    Commit(task, record);
+    reports.push_back(task.report);
   }
   scheduler_->Observe({.times = times, .requests = reports});
-
-  std::erase_if(requests_, [&](const auto& one) {
-    if (one->Answered() < one->client.answer_tokens) return false;
-    outcomes.push_back({one->client.temperature, one->first_token - one->added,
-                        (now_ - one->first_token) / (one->Answered() - 1)});
-    return true;
-  });
+  for (const Task& task : tasks) {
+    queue_.Served(task);
+    const Simulated& one = requests_.at(task.assignment.id);
+    if (one.Answered() < one.client.answer_tokens) continue;
+    outcomes.push_back({one.client.temperature, one.first_token - one.added,
+                        (now_ - one.first_token) / (one.client.answer_tokens - 1)});
+    Remove(task.assignment.id);
+  }
   return record;
 }
 

@@ -3,14 +3,17 @@
 
 #include <climits>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "core/engine/request_queue.h"
 #include "outrider/scheduler.h"
 #include "runtime/model/device_spec.h"
+#include "tools/benchmark/traffic.h"
 
 namespace outrider::test {
 
@@ -20,20 +23,28 @@ struct Machine {
   static Machine WithNgram();
   // Rows cost from the first, and the draft model is a third of the target.
   static Machine Cpu();
+  // One pass gives every depth.
+  static Machine WithBlockDrafter();
+  // A row uses 8 of 128 experts, and a pass reads all that its rows use.
+  static Machine WithExperts();
 
-  double Target(int rows, int logit_rows, double keys) const;
+  double Target(int rows, int padded_rows, int logit_rows) const;
 
   DeviceKind kind = DeviceKind::kCuda;
-  PassLimits limits = {2048, 1536, 256, 16384};
+  PassLimits limits = {2048, 1536, 256, 20480};
   double weights = 5.6;
-  double row = 0.0215;
+  double expert_weights = 0;
+  double row = 0.0225;
   double logit_row = 0.002;
-  double key = 4.5e-5;
+  // Attention reads a request's keys, and scores them for each of its rows.
+  double key = 4.2e-5;
+  double pair = 3e-6;
   // Of each pass of the proposer.
   double pass_weights = 0.32;
   double pass_row = 0.0012;
   double pass_key = 1.5e-6;
   bool catches_up = false;
+  bool has_one_pass = false;
   // Whether another proposer, which costs next to nothing, comes before it.
   bool has_leader = false;
   // The proposer does nothing for a longer text.
@@ -51,13 +62,23 @@ struct Client {
   float temperature = 0;
   // The same for the chance that the proposer offers a draft at all.
   std::function<double(int)> offers = [](int) { return 1.0; };
+  // Whether some tokens are easy to guess and some hard, which the proposer can tell.
+  bool uneven = false;
   // What the proposer says of each guess. Negative for the truth.
   double stated_rate = -1;
+  // These two are added to the log-odds of that. The noise is logistic, with this deviation.
+  double bias = 0;
+  double noise = 0;
   std::optional<int> max_draft_tokens;
   bool fixed = false;
   // For the leader: the chance that it offers a draft, and that of each guess.
   double lead_offers = 0;
   double lead_rate = 0;
+  // If set, the answer ends sooner than it may.
+  std::optional<int> max_tokens;
+  // It finds the first `history` tokens of its prompt cached, if this chat has had them.
+  int chat = -1;
+  int history = 0;
 };
 
 inline Client Accepting(double rate) {
@@ -80,23 +101,30 @@ struct StepRecord {
   double ms = 0;
 };
 
-class Simulation final : private StepTimer {
+// It has the engine's queue and a real scheduler.
+class Simulation final : public benchmark::TrafficServer, private StepTimer, private KVAllocator {
  public:
   // `options` are in text format. A `depth` of 0 means no proposer.
   Simulation(const Machine& the_machine, int depth,
              const std::string& type = "adaptive.AdaptiveConfig", const std::string& options = "");
 
   void Add(const Client& client);
-  void CancelNewest(int count) { requests_.resize(requests_.size() - count); }
-  const StepRecord& Step();
+  void CancelNewest(int count);
+  const StepRecord& Step(const std::function<void()>& take_arrivals = {});
   void Finish();
   // Each stream sends its next request when its last ends. Returns tokens a millisecond.
   double RunStreams(int streams, int requests, const std::function<Client(int)>& client);
 
-  double Now() const { return now_; }
+  double Now() const override { return now_ / 1e3; }
+  // The client is `usual`, but for what the arrival says.
+  void Arrive(int id, const benchmark::Arrival& arrival) override;
+  void Stop(int id) override;
+  std::vector<Tokens> Serve(const std::function<void()>& take_arrivals) override;
+
   SchedulerStats Stats() const { return scheduler_->Stats(); }
 
   Machine machine;
+  Client usual;
   // Caps every draft, as the engine's draft_limits do.
   int load_limit = kMaxDraftNodes;
   std::vector<Outcome> outcomes;
@@ -106,29 +134,52 @@ class Simulation final : private StepTimer {
  private:
   struct Simulated {
     Client client;
-    Request request;
-    int length = 0;
-    int computed = 0;
+    Sequence* sequence = nullptr;
     int caught_up = 0;
-    bool running = false;
     double added = 0;
     double first_token = 0;
 
-    int Answered() const { return length - client.prompt_tokens; }
+    int Length() const { return sequence->Length(); }
+    int Answered() const { return Length() - client.prompt_tokens; }
+  };
+  // How much of a chat's text the target and the proposer have cached.
+  struct Cached {
+    int computed = 0;
+    int caught_up = 0;
   };
 
   std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
-  StepTimes Cost(std::span<const TrialRequest> work, bool leads = false);
+  PrefixMatch FindPrefix(const Request& request, std::span<const TokenId> tokens) const override;
+  int FreePages() const override;
+  std::span<const PageId> Pages(int /*slot*/) const override { return {}; }
+  void Reserve(int /*slot*/, int /*entries*/) override {}
+  void Release(int /*slot*/) override {}
+
+  double Noisy(double ms);
+  double ProposingMs(std::span<const TrialRequest> work, bool leads);
+  double ScoringMs(std::span<const TrialRequest> work);
+  StepTimes TimesOf(double proposing, double scoring, size_t requests) const;
+  void Remove(RequestId id);
   RequestView View(const Simulated& one) const;
-  bool Propose(Simulated& one, const Assignment& assignment, DraftChoice& choice, Draft& draft,
-               RequestReport& report);
-  double Uniform(const Simulated& one, int position, int use) const;
+  SchedulerView View();
+  Task Start(const Assignment& assignment);
+  bool Propose(Task& task, DraftChoice& choice);
+  void Commit(Task& task, StepRecord& record);
+  static double Uniform(const Simulated& one, int position, int use);
+  static double Chance(const Simulated& one, int position, bool led);
+  static void MakeChain(const Simulated& one, int depth, bool led, Draft& draft);
 
   int depth_;
   DeviceSpec device_;
   std::unique_ptr<Scheduler> scheduler_;
-  std::vector<std::unique_ptr<Simulated>> requests_;
+  RequestQueue queue_;
+  std::map<RequestId, Simulated> requests_;
+  std::vector<Sequence*> running_;
+  std::vector<RequestView> views_;
+  std::map<int, Cached> chats_;
+  std::vector<Tokens> last_tokens_;
   RequestId next_id_ = 0;
+  RequestId first_arrival_ = 0;
   std::mt19937 random_{1};
   double now_ = 0;
 };

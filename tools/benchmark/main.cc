@@ -26,6 +26,7 @@ std::vector<Target> Select(const std::vector<std::string>& names, const Setting&
   std::ranges::copy(EagleTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
   std::ranges::copy(LoadTargets(), std::back_inserter(all));
+  std::ranges::copy(OpenTargets(), std::back_inserter(all));
   all.push_back(MemoryTarget());
   if (!names.empty() || !setting.tokenizer.empty()) all.push_back(MaskTarget());
   if (names.empty()) return all;
@@ -68,7 +69,7 @@ json::object Report(const std::string& target, const Result& result) {
     verdict = fmt::format("{} {:<5.2f} {}", goal->at_least ? ">=" : "<=", goal->bound,
                           met ? "met" : "MISSED");
   }
-  fmt::print("{:<10}{:<48}{:>7.3f}  {:<16}{}\n", target, result.what, result.value, verdict,
+  fmt::print("{:<12}{:<48}{:>7.3f}  {:<16}{}\n", target, result.what, result.value, verdict,
              result.detail);
   std::fflush(stdout);
   return report;
@@ -91,6 +92,15 @@ void Main(int argc, char** argv) {
       "T10: requests for each stream, at least. Default: 2.");
   add("fixed-lengths", po::value(&setting.grid.fixed_lengths),
       "T10: whether to measure drafts of 1, 3 and 5 too. Default: yes.");
+  add("open-loads", po::value(&setting.open.loads)->multitoken(),
+      "open: percentages of capacity, with a b for bursts. Default: 20 50b 75 95b.");
+  add("open-acceptance", po::value(&setting.open.acceptance)->multitoken(),
+      "open: some of 0.3 0.5 0.7 0.9 mix. Default: 0.3 0.7.");
+  add("open-fixed", po::value(&setting.open.fixed_lengths)->multitoken(),
+      "open: fixed draft lengths to measure too. Default: none.");
+  add("open-requests", po::value(&setting.open.requests),
+      "open: requests at full capacity. Default: 450.");
+  add("open-seed", po::value(&setting.open.seed), "open: of the traffic. Default: 1000.");
   add("tokenizer", po::value(&setting.tokenizer),
       "masks: a folder or hub name with Llama 3's tokenizer. Without it, that target is left out.");
   add("cpu-model", po::value(&setting.cpu.model),

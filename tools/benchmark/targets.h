@@ -52,11 +52,23 @@ struct LoadGrid {
   int rounds = 2;
 };
 
+struct OpenGrid {
+  // Percentages of capacity. With a "b" after it, requests come in bursts.
+  std::vector<std::string> loads = {"20", "50b", "75", "95b"};
+  // Of "0.3", "0.5", "0.7", "0.9" and "mix".
+  std::vector<std::string> acceptance = {"0.3", "0.7"};
+  std::vector<int> fixed_lengths;
+  // Of a run at full capacity. Lighter ones have fewer, down to a third.
+  int requests = 450;
+  uint64_t seed = 1000;
+};
+
 struct Setting {
   // Holds bin/outrider and share/outrider/shapes.
   std::filesystem::path prefix;
   CpuComparison cpu;
   LoadGrid grid;
+  OpenGrid open;
   // A folder or a hub name with the 8B's tokenizer, for the target that needs real tokens.
   std::string tokenizer;
   // Of the 8B, and only if a target on the GPU was chosen.
@@ -77,6 +89,7 @@ struct Target {
 std::vector<Target> GpuTargets();
 std::vector<Target> EagleTargets();
 std::vector<Target> LoadTargets();
+std::vector<Target> OpenTargets();
 Target MemoryTarget();
 Target MaskTarget();
 std::vector<Target> QuantTargets();

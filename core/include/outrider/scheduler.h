@@ -146,13 +146,15 @@ struct TrialRequest {
   int depth = 0;
   int nodes = 1;
   int catch_up = 1;
+  // Asks only the leading proposers: see RequestView::lead_depth.
+  bool leaders_only = false;
 };
 
 // Runs real steps on made-up requests.
 class StepTimer {
  public:
   virtual ~StepTimer() = default;
-  // Nothing, if they would not fit the limits or the pages.
+  // Nothing, if they would not fit the limits or the pages, or ask leaders where there are none.
   virtual std::optional<StepTimes> Time(std::span<const TrialRequest> requests) = 0;
 };
 
@@ -178,6 +180,13 @@ class Scheduler {
   virtual void Trim(std::span<DraftChoice> /*drafts*/) {}
   virtual void Observe(const StepReport& /*report*/) {}
   virtual SchedulerStats Stats() const { return {}; }
+  // Called before Trim, if requests arrived while the proposers worked on `plan`. What it returns
+  // is added to StepPlan::run, so that they need not wait for the target's pass too. It may name
+  // only requests that wait.
+  virtual std::vector<Assignment> AdmitLate(const SchedulerView& /*view*/,
+                                            const StepPlan& /*plan*/) {
+    return {};
+  }
 };
 
 }  // namespace outrider

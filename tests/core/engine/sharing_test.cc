@@ -9,10 +9,13 @@ namespace outrider::test {
 namespace {
 
 // Seeded, so that each choice has an answer of its own.
-RequestGroup Group(RequestId id, int prompts, int prompt_tokens, int n, int max_tokens) {
-  RequestGroup group = {
-      .common = {.id = id, .sampling = {.seed = id}, .seeded = true, .max_tokens = max_tokens},
-      .n = n};
+RequestGroup Group(int id, int prompts, int prompt_tokens, int n, int max_tokens) {
+  const auto first = static_cast<RequestId>(id);
+  RequestGroup group = {.common = {.id = first,
+                                   .sampling = {.seed = first},
+                                   .seeded = true,
+                                   .max_tokens = max_tokens},
+                        .n = n};
   for (int i = 0; i < prompts; ++i) {
     group.prompts.push_back(GreedyRequest(id + i, prompt_tokens, 1).prompt);
   }
@@ -179,7 +182,7 @@ BOOST_AUTO_TEST_CASE(ChoicesCanBeCancelledBeforeTheyStart) {
   EngineRig rig;
   Engine& engine = rig.Start();
   engine.AddGroup(group);
-  for (const RequestId taken : {8, 10, 15}) {
+  for (const int taken : {8, 10, 15}) {
     CheckError([&] { engine.AddGroup(Group(taken, 1, 5, 3, 1)); }, {"already in use"});
   }
   for (const RequestId id : {10, 14, 14, 16}) engine.Cancel(id);

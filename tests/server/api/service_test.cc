@@ -33,7 +33,7 @@ struct FakeEngine {
                   Count();
                 },
             .has_work = [this] { return !ids.empty(); },
-            .step = [this] { return Step(); },
+            .step = [this](const auto& /*take_arrivals*/) { return Step(); },
             .last_step = [] { return StepSummary(); },
             .stats = [] { return EngineStats(); }};
   }
