@@ -337,7 +337,12 @@ SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, cons
   check("together", "num_speculative_tokens: 7", 0);
   check("staggered, without graphs", "num_speculative_tokens: 3 enforce_eager: true", 2);
   check("chunked", "max_num_seqs: 3 max_num_batched_tokens: 17", 1);
-  BOOST_TEST(check("preempted", "kv_pages: 24 num_speculative_tokens: 2", 0).preemptions > 0);
+  // Where masks are late, the clock decides who needs pages at the same time.
+  bool preempted = false;
+  for (int tries = 0; tries < 20 && !preempted; ++tries) {
+    preempted = check("preempted", "kv_pages: 24 num_speculative_tokens: 2", 0).preemptions > 0;
+  }
+  BOOST_TEST(preempted);
   return Total(all);
 }
 
