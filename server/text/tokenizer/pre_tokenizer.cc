@@ -3,7 +3,6 @@
 #include <string>
 #include <utility>
 
-#include "outrider/error.h"
 #include "server/text/tokenizer/byte_alphabet.h"
 #include "server/text/tokenizer/fields.h"
 #include "server/text/tokenizer/normalizer.h"
@@ -14,15 +13,6 @@ namespace {
 
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-SplitPattern ReadPattern(const JsonField& field) {
-  const std::string_view pattern = field.String();
-  try {
-    return SplitPattern(pattern);
-  } catch (const Error& error) {
-    field.Fail(error.what());
-  }
-}
 
 void SplitBefore(std::string_view mark, std::string_view text, const PieceSink& sink) {
   for (size_t at = text.find(mark, 1); at != std::string_view::npos; at = text.find(mark, 1)) {
@@ -38,9 +28,9 @@ PreTokenizer::PreTokenizer(const JsonField& field) {
   for (const JsonField& step : ReadSteps(field, "pretokenizers")) {
     const std::string_view type = step["type"].String();
     if (type == "Split") {
-      AddSplit(step);
+      AddSplit(Splitter::Read(step));
     } else if (type == "Digits") {
-      AddPattern(SplitPattern(step["individual_digits"].Boolean(false) ? R"(\p{N})" : R"(\p{N}+)"));
+      AddSplit({SplitPattern(step["individual_digits"].Boolean(false) ? R"(\p{N})" : R"(\p{N}+)")});
     } else if (type == "ByteLevel") {
       AddByteLevel(step);
     } else if (type == "Metaspace") {
@@ -51,19 +41,11 @@ PreTokenizer::PreTokenizer(const JsonField& field) {
   }
 }
 
-void PreTokenizer::AddPattern(SplitPattern pattern) {
+void PreTokenizer::AddSplit(Splitter splitter) {
   steps_.emplace_back(
-      [pattern = std::move(pattern)](std::string_view text, bool, const PieceSink& sink) {
-        pattern.Split(text, sink);
+      [splitter = std::move(splitter)](std::string_view text, bool, const PieceSink& sink) {
+        splitter.Split(text, sink);
       });
-}
-
-void PreTokenizer::AddSplit(const JsonField& field) {
-  if (field["behavior"].String() != "Isolated") Refuse(field["behavior"]);
-  if (field["invert"].Boolean(false)) Refuse(field["invert"]);
-  const JsonField pattern = field["pattern"];
-  if (!pattern["Regex"].IsSet()) Refuse(pattern);
-  AddPattern(ReadPattern(pattern["Regex"]));
 }
 
 void PreTokenizer::AddByteLevel(const JsonField& field) {
@@ -72,7 +54,7 @@ void PreTokenizer::AddByteLevel(const JsonField& field) {
       sink(std::string(text.starts_with(' ') ? "" : " ").append(text));
     });
   }
-  if (field["use_regex"].Boolean(true)) AddPattern(SplitPattern(kGpt2Pattern));
+  if (field["use_regex"].Boolean(true)) AddSplit({SplitPattern(kGpt2Pattern)});
   steps_.emplace_back(
       [](std::string_view text, bool, const PieceSink& sink) { sink(ToByteAlphabet(text)); });
 }
@@ -97,6 +79,8 @@ void PreTokenizer::AddMetaspace(const JsonField& field) {
 
 void PreTokenizer::SplitFrom(size_t step, std::string_view text, bool at_start,
                              const PieceSink& sink) const {
+  // Removed text ends here, but what follows it is no longer at the start.
+  if (text.empty()) return;
   if (step == steps_.size()) return sink(text);
   const auto pass_on = [&](std::string_view piece) {
     SplitFrom(step + 1, piece, std::exchange(at_start, false), sink);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/checkpoint/json_field.h"
-#include "server/text/tokenizer/split_pattern.h"
+#include "server/text/tokenizer/splitter.h"
 
 namespace outrider {
 
@@ -24,8 +24,7 @@ class PreTokenizer {
  private:
   using Step = std::function<void(std::string_view text, bool at_start, const PieceSink& sink)>;
 
-  void AddPattern(SplitPattern pattern);
-  void AddSplit(const JsonField& field);
+  void AddSplit(Splitter splitter);
   void AddByteLevel(const JsonField& field);
   void AddMetaspace(const JsonField& field);
   void SplitFrom(size_t step, std::string_view text, bool at_start, const PieceSink& sink) const;

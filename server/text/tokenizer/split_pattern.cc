@@ -136,12 +136,17 @@ struct SplitPattern::Compiled {
 SplitPattern::SplitPattern(std::string_view pattern)
     : compiled_(std::make_shared<Compiled>(pattern)) {}
 
-void SplitPattern::Split(std::string_view text, const PieceSink& sink) const {
+SplitPattern SplitPattern::Literal(std::string_view text) {
+  std::string pattern;
+  for (const char byte : text) {
+    if (std::ispunct(static_cast<unsigned char>(byte)) != 0) pattern += '\\';
+    pattern += byte;
+  }
+  return SplitPattern(pattern);
+}
+
+void SplitPattern::Scan(std::string_view text, const SpanSink& sink) const {
   size_t done = 0;
-  const auto cut_at = [&](size_t position) {
-    if (position > done) sink(text.substr(done, position - done));
-    done = position;
-  };
   const auto match = Own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const PCRE2_SIZE* span = pcre2_get_ovector_pointer(match.get());
   std::optional<RoomyLimits> limits;
@@ -158,12 +163,13 @@ void SplitPattern::Split(std::string_view text, const PieceSink& sink) const {
     if (result < 0) {
       throw Error("the tokenizer's regular expression fails on the text: " + Pcre2Message(result));
     }
-    cut_at(span[0]);
-    cut_at(span[1]);
-    from = span[1];
+    if (span[0] > done) sink(text.substr(done, span[0] - done), false);
+    // Oniguruma passes over an empty match at the end of another.
+    if (span[1] > done || done == 0) sink(text.substr(span[0], span[1] - span[0]), true);
+    from = done = span[1];
     if (span[0] == from && from < text.size()) from += utf8::First(text.substr(from)).size;
   }
-  cut_at(text.size());
+  if (done < text.size()) sink(text.substr(done), false);
 }
 
 }  // namespace outrider

@@ -24,6 +24,11 @@ constexpr ClassDefault kClassDefaults[] = {
     {"GPT2Tokenizer", "bos_token", "<|endoftext|>"},
     {"GPT2Tokenizer", "eos_token", "<|endoftext|>"},
     {"GPT2Tokenizer", "unk_token", "<|endoftext|>"},
+    {"GemmaTokenizer", "bos_token", "<bos>"},
+    {"GemmaTokenizer", "eos_token", "<eos>"},
+    {"GemmaTokenizer", "unk_token", "<unk>"},
+    {"GemmaTokenizer", "pad_token", "<pad>"},
+    {"GemmaTokenizer", "mask_token", "<mask>"},
 };
 
 constexpr const char* kExtraTokenKeys[] = {"additional_special_tokens", "extra_special_tokens"};

@@ -112,7 +112,21 @@ def sentencepiece(pre_tokenizer=None, single="<s> $A", byte_count=256, fuse_unk=
     return edited(tokenizer, add_bytes)
 
 
+def gemma():
+    """Its normalizer leaves no space to split at, and runs of white space are added tokens."""
+    tokenizer = sentencepiece(pre.Metaspace(prepend_scheme="never", split=False))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    tokenizer.add_special_tokens(["<bos>", "<start_of_turn>", "<end_of_turn>"])
+    runs = [unit * count for unit in "\n\t▁" for count in range(2, 6)]
+    names = ["\n", *runs, "<mask>", *(f"<unused{index}>" for index in range(12))]
+    tokenizer.add_tokens([AddedToken(name, normalized=False) for name in names])
+    tokenizer.post_processor = template(tokenizer, "<bos> $A")
+    return tokenizer
+
+
 FAMILIES = {
+    "gemma": gemma,
     "llama2": sentencepiece,
     "mistral": lambda: sentencepiece(pre.Metaspace(prepend_scheme="first", split=False)),
     "llama3": llama3,

@@ -119,9 +119,9 @@ BOOST_AUTO_TEST_CASE(ADamagedPatternIsRefusedOrLosesNoText) {
     const std::string text = Join(kFragments, 20);
     trials.Run(pattern, [&] {
       std::string joined;
-      SplitPattern(pattern).Split(text, [&](std::string_view piece) {
-        BOOST_TEST((!piece.empty() && IsValid(piece)));
-        joined += piece;
+      SplitPattern(pattern).Scan(text, [&](std::string_view span, bool is_match) {
+        BOOST_TEST(((is_match || !span.empty()) && IsValid(span)));
+        joined += span;
       });
       BOOST_TEST(joined == text);
     });

@@ -7,7 +7,8 @@ import random
 import subprocess
 
 import pytest
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Regex, Tokenizer
+from tokenizers import pre_tokenizers as pre
 
 from server.text.tokenizer.families import FAMILIES, byte_level, edited, split_by
 from server.text.tokenizer.hard_texts import hard_texts, with_hard_tokens
@@ -90,6 +91,26 @@ def test_real_smollm2(compare, smollm2):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family(compare, tmp_path, family):
     compare(tmp_path, saved(Tokenizer.from_str(trained(family)), tmp_path))
+
+
+@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize(
+    "behavior", ["isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"]
+)
+def test_every_way_to_split(ask, tmp_path, behavior, invert):
+    texts = ["".join(text) for size in range(5) for text in itertools.product("a.é ", repeat=size)]
+    tokenizer = Tokenizer.from_str(trained("llama2"))
+    tokenizer.normalizer = None
+    # Literals that would be syntax in a regular expression, and patterns with empty matches.
+    patterns = [" ", ".", "é.", "", Regex("[a.]"), Regex("a*"), Regex("(?=a)|é")]
+    # Marks show where each piece begins, or which one is at the start.
+    for pattern, scheme in [*((pattern, "always") for pattern in patterns), (".", "first")]:
+        marks = pre.Metaspace("世", prepend_scheme=scheme, split=False)
+        tokenizer.pre_tokenizer = pre.Sequence([pre.Split(pattern, behavior, invert), marks])
+        saved(tokenizer, tmp_path)
+        for text, tokens in zip(texts, ask(tmp_path, "encode", texts), strict=True):
+            expected = tokenizer.encode(text, add_special_tokens=False).ids
+            assert tokens == expected, (text, tokenizer.pre_tokenizer)
 
 
 @pytest.mark.parametrize("family", ["llama2", "llama3"])

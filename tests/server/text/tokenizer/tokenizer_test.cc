@@ -78,9 +78,10 @@ BOOST_AUTO_TEST_CASE(RefusesUnsupportedComponentsByName) {
   CheckRefused("/normalizer/normalizers/0/type", R"("NFKC")", R"(normalizers[0].type: "NFKC")");
   CheckRefused("/normalizer/normalizers/1/pattern", R"({"Regex": " +"})", R"(pattern: {"Regex")");
   CheckRefused("/pre_tokenizer", R"({"type": "Whitespace"})", R"(tokenizer.type: "Whitespace")");
-  CheckRefused("/pre_tokenizer", R"({"type": "Split", "behavior": "Removed"})", R"("Removed")");
-  CheckRefused("/pre_tokenizer", R"({"type": "Split", "behavior": "Isolated", "invert": true})",
-               "pre_tokenizer.invert: true");
+  CheckRefused("/pre_tokenizer", R"({"type": "Split", "pattern": {"Glob": "*"}})", R"({"Glob")");
+  CheckRefused("/pre_tokenizer",
+               R"({"type": "Split", "pattern": {"String": " "}, "behavior": "Doubled"})",
+               R"(pre_tokenizer.behavior: "Doubled" is not supported)");
   CheckRefused("/post_processor/type", R"("BertProcessing")", R"(.type: "BertProcessing")");
   CheckRefused("/decoder", R"({"type": "WordPiece"})", R"(decoder.type: "WordPiece")");
   CheckRefused("/decoder", "null", "decoder: null");
