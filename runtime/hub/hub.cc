@@ -33,6 +33,7 @@ constexpr std::array kDescriptionFiles{kConfigFile,
                                        "special_tokens_map.json",
                                        "added_tokens.json",
                                        "chat_template.jinja",
+                                       "chat_template.json",
                                        "additional_chat_templates/default.jinja",
                                        "additional_chat_templates/tool_use.jinja"};
 

@@ -16,9 +16,10 @@ struct ChatFiles;
 class ChatTemplate {
  public:
   // Takes the template from `override_file` if one is named, else from the folder's
-  // chat_template.jinja, else from its tokenizer_config.json; nothing if the model has none. A
-  // model's template named "tool_use" serves the chats that have tools. The model's special tokens,
-  // such as bos_token, become variables. Throws Error, naming the file and the fault's line.
+  // chat_template.jinja, else from its tokenizer_config.json, else from its chat_template.json,
+  // which comes first for a model with a processor; nothing if the model has none. A model's
+  // template named "tool_use" serves the chats that have tools. The model's special tokens, such as
+  // bos_token, become variables. Throws Error, naming the file and the fault's line.
   static std::optional<ChatTemplate> Load(const std::filesystem::path& model_folder,
                                           const std::filesystem::path& override_file = {});
 

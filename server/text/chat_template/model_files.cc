@@ -45,6 +45,18 @@ void AddConfigTemplates(const json::value& field, const fs::path& file, ChatFile
   if (!files.plain) throw Error(origin + " lists no template named \"default\"");
 }
 
+// As in vLLM, a multimodal model's processor writes its chats, and its tokenizer those with tools.
+// A model that names no processor may have the file only as a leftover, so there it comes last.
+void AddProcessorTemplate(const fs::path& file, const TokenizerSettings& settings,
+                          ChatFiles& files) {
+  const bool has_processor = settings.Config()["processor_class"].IsSet();
+  if ((files.plain && !has_processor) || !IsListed(file)) return;
+  const json::value document = ReadJsonObject(file);
+  const std::string_view text = JsonField(document, file)["chat_template"].String();
+  if (!files.tool_use) files.tool_use = std::move(files.plain);
+  files.plain = {std::string(text), fmt::format("{}: chat_template", file.string())};
+}
+
 }  // namespace
 
 TemplateSource ReadTemplate(const fs::path& file) {
@@ -67,6 +79,7 @@ ChatFiles ReadChatFiles(const fs::path& model_folder, std::optional<TemplateSour
   if (auto tool_use = ReadTemplateIfPresent(named / "tool_use.jinja")) {
     files.tool_use = std::move(tool_use);
   }
+  AddProcessorTemplate(model_folder / "chat_template.json", settings, files);
   return files;
 }
 

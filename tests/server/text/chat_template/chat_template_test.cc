@@ -71,6 +71,26 @@ BOOST_FIXTURE_TEST_CASE(TheOverrideBeatsTheFileWhichBeatsTheConfig, ModelFolder)
   BOOST_TEST(ChatTemplate::FromText(Path(), "text{{ eos_token }}").Render(with_tools) == "text.");
 }
 
+BOOST_FIXTURE_TEST_CASE(AProcessorsTemplateWinsOnlyWhereThereIsAProcessor, ModelFolder) {
+  const boost::json::object with_tools = {{"tools", boost::json::array()}};
+  Write("chat_template.json", R"({"chat_template": "processor{{ eos_token }}"})");
+  WriteConfig(R"({"tokenizer_class": "GemmaTokenizer"})");
+  BOOST_TEST(Rendered() == "processor<eos>");
+  BOOST_TEST(Rendered(with_tools) == "processor<eos>");
+
+  WriteConfig(R"({"chat_template": "tokenizer"})");
+  BOOST_TEST(Rendered() == "tokenizer");
+  WriteConfig(R"({"chat_template": "tokenizer", "processor_class": "LlavaProcessor"})");
+  BOOST_TEST(Rendered() == "processor");
+  BOOST_TEST(Rendered(with_tools) == "tokenizer");
+  BOOST_TEST(ChatTemplate::FromText(Path(), "mine").Render({}) == "mine");
+
+  Write("chat_template.json", R"({"chat_template": 1})");
+  CheckLoadError({"chat_template.json: chat_template must be a string"});
+  Write("chat_template.json", R"({"chat_template": "\n{% if x %}"})");
+  CheckLoadError({"chat_template.json: chat_template:2: this block has no 'endif'"});
+}
+
 BOOST_FIXTURE_TEST_CASE(TheClassAndTheExtraTokensGiveVariablesToo, ModelFolder) {
   WriteConfig(R"({"tokenizer_class": "LlamaTokenizerFast", "unk_token": null,
       "extra_special_tokens": {"turn_token": "<t>"},
