@@ -16,8 +16,8 @@ constexpr std::string_view kToolsProbe = R"({
                    "properties": {"x": {"type": "integer", "description": "A number."}}}}}],
   "messages": [
     {"role": "user", "content": "Call it."},
-    {"role": "assistant", "content": "", "tool_calls": [
-      {"id": "123456789", "type": "function", "function": {"name": "probe", "arguments": {"x": 1}}}]},
+    {"role": "assistant", "content": "", "tool_calls": [{"id": "123456789", "type": "function",
+      "function": {"name": "probe", "arguments": {"x": 314159}}}]},
     {"role": "tool", "tool_call_id": "123456789", "name": "probe", "content": "Done."}]})";
 
 // Templates keep the thoughts of the last turn, if any.
@@ -60,7 +60,10 @@ ChatStyle ReadChatStyle(const ServerConfig& config,
   if (!config.reasoning_parser().empty()) style.thinking = ThinkingNamed(config.reasoning_parser());
   const std::string probe = chat_template ? RenderProbe(*chat_template, kToolsProbe) : "";
   const auto has = [&](std::string_view text) { return probe.find(text) != std::string::npos; };
-  const bool hermes = has(kCallBegin) && has(R"("arguments": {"x")");
+  style.template_drops_calls = has("OFFERED") && !has("314159");
+  // One that writes no call may still tell the model how to.
+  const bool hermes = has(kCallBegin) &&
+                      has(style.template_drops_calls ? R"("arguments":)" : R"("arguments": {"x")");
   const bool llama = has(R"("parameters": {"x")");
   const bool named = !config.tool_call_parser().empty();
   style.template_has_tools = has("OFFERED") && (named || hermes || llama);

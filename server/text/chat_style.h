@@ -15,6 +15,8 @@ struct ChatStyle {
   CallForm call_form = CallForm::kHermes;
   // If not, tools and their calls are written into the text of the messages.
   bool template_has_tools = false;
+  // It offers tools, but expects earlier calls in the text of their messages, as SmolLM3's does.
+  bool template_drops_calls = false;
   // If not, the role `developer` becomes `system`.
   bool template_has_developer = false;
   // If not, earlier thoughts are written into the text of their messages.

@@ -38,8 +38,11 @@ json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
   apply(kOneSystemMessage, WithOneSystemMessage);
   if (repairs[kToolsAsText] || !style.template_has_tools) {
     messages = WithToolsAsText(messages, chat.tools, style.call_form);
-  } else if (!chat.tools.empty()) {
-    chat.variables["tools"] = std::move(chat.tools);
+  } else {
+    if (style.template_drops_calls) {
+      messages = WithCallsAsText(std::move(messages), style.call_form);
+    }
+    if (!chat.tools.empty()) chat.variables["tools"] = std::move(chat.tools);
   }
   apply(kTextApartFromCalls, WithTextApartFromCalls);
   apply(kOneCallInATurn, WithOneCallInATurn);

@@ -45,6 +45,11 @@ void WriteCalls(json::value& message, CallForm form) {
 
 }  // namespace
 
+json::array WithCallsAsText(json::array messages, CallForm form) {
+  for (json::value& message : messages) WriteCalls(message, form);
+  return messages;
+}
+
 json::array WithToolsAsText(const json::array& messages, const json::array& tools, CallForm form) {
   json::array plain;
   bool after_result = false;

@@ -6,6 +6,9 @@
 
 namespace outrider {
 
+// Each call becomes part of its message's text, as the model wrote it.
+boost::json::array WithCallsAsText(boost::json::array messages, CallForm form);
+
 // For a chat template that knows nothing of tools: the same chat in plain messages. The system
 // message offers the tools, calls are the assistant's text, and results are the user's.
 // Each message must have a string as its `role` and its `content`.
