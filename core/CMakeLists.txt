@@ -32,6 +32,7 @@ add_library(outrider_core SHARED
   loader/plugin_registry.cc
   sdk/checkpoint.cc
   sdk/host_proposer.cc
+  sdk/model.cc
   sdk/tensor_log.cc)
 add_library(Outrider::core ALIAS outrider_core)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <span>
 
 #include "outrider/checkpoint.h"
@@ -31,6 +32,9 @@ inline void CheckRows(const RaggedRows& batch, const PassLimits& limits, int poo
     if (group.page_count > PagesFor(limits.context)) {
       throw Error(fmt::format("a request's {} pages exceed the context of {} tokens",
                               group.page_count, limits.context));
+    }
+    if (group.slot < kNoSlot || group.slot >= limits.requests) {
+      throw Error(fmt::format("there is no slot {} among {}", group.slot, limits.requests));
     }
     const int entries = group.page_count * kPageTokens;
     for (const Row& row : std::span(batch.rows).subspan(group.first_row, group.row_count)) {
@@ -60,6 +64,9 @@ inline void CheckAttentionShape(const AttentionShape& shape) {
   }
   if (shape.head_dim < 8 || shape.head_dim % 8 != 0) {
     throw Error(fmt::format("head_dim is {}, but must be a multiple of 8", shape.head_dim));
+  }
+  if (!std::isnormal(shape.Scale()) || shape.scale < 0) {
+    throw Error(fmt::format("attention's scale is {}, but must be above 0", shape.scale));
   }
   if (std::ssize(shape.rope.frequencies) != shape.head_dim / 2) {
     throw Error(fmt::format("a head_dim of {} needs {} rotary frequencies, not {}", shape.head_dim,
@@ -117,9 +124,16 @@ inline void CheckRmsNorm(const RmsNormArgs& args, DType type) {
   }
 }
 
-inline void CheckGatedSilu(const Matrix& gate_up, const Matrix& out, DType type) {
+inline void CheckGate(const Matrix& gate_up, const Matrix& out, DType type) {
   CheckMatrix("a gate's input", gate_up, type, out.rows, 2 * out.columns);
   CheckMatrix("a gate's output", out, type, out.rows, out.columns);
+}
+
+inline void CheckScaleAdd(const Matrix& in, const Matrix& addend, const Matrix& out, DType type) {
+  if (in.type == DType::kFloat32) type = in.type;
+  CheckMatrix("a scaled matrix", in, type, out.rows, out.columns);
+  CheckMatrix("a sum", out, type, out.rows, out.columns);
+  if (addend.data != nullptr) CheckMatrix("an addend", addend, type, out.rows, out.columns);
 }
 
 inline void CheckCopyRows(const Matrix& in, const int32_t* rows, const Matrix& out, DType type) {

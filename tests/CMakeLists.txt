@@ -52,7 +52,7 @@ outrider_add_test(engine_test EACH_DEVICE
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc
     plugins/ngram_test.cc
-    runtime/model/transformer_test.cc
+    runtime/models/model_test.cc
     samplers/rejection_test.cc
     samplers/synthetic_test.cc
     samplers/typical_test.cc
@@ -60,7 +60,7 @@ outrider_add_test(engine_test EACH_DEVICE
   LINK outrider_engine_rig)
 
 outrider_add_test(ranks_test EACH_DEVICE
-  SOURCES runtime/model/ranks_test.cc LINK outrider_engine_rig)
+  SOURCES runtime/models/family_test.cc runtime/models/ranks_test.cc LINK outrider_engine_rig)
 add_dependencies(ranks_test outrider)
 
 outrider_add_test(policy_test

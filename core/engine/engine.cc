@@ -225,22 +225,23 @@ std::vector<Progress> Engine::Commit(std::span<Task> tasks, const Matrix& logits
   CheckPrompts(tasks);
   logprobs_.ScorePrompts(pass_.PromptQueries(), logits);
   std::vector<Progress> progress;
-  std::vector<KvMove> moves;
   progress.reserve(tasks.size());
   for (size_t i = 0; i < pass_.Verified().size(); ++i) {
     Task& task = *pass_.Verified()[i];
-    Progress& one = progress.emplace_back(CommitPath(task, findings_.VerdictOf(i), moves));
+    Progress& one = progress.emplace_back(CommitPath(task, findings_.VerdictOf(i)));
     if (!proposers_.Empty()) one.scores = scorer_.Score(task, one.tokens);
   }
   logprobs_.Fill(pass_.Verified(), progress);
   std::erase_if(progress, [](const Progress& one) { return one.tokens.empty() && !one.failure; });
-  if (!moves.empty()) target_.MoveKv(moves);
+  std::vector<int32_t> kept;
   for (const Task& task : tasks) {
+    kept.insert(kept.end(), task.kept_rows.begin(), task.kept_rows.end());
     task.sequence->residence->computed += static_cast<int>(task.kept_rows.size());
     if (task.failure && std::ranges::count(pass_.Verified(), &task) == 0) {
       progress.push_back({.id = task.assignment.id, .failure = task.failure, .draft = task.report});
     }
   }
+  target_.Accept(pass_.Batch().layout, kept);
   return progress;
 }
 
@@ -276,7 +277,7 @@ void Engine::Extend(Task& task, int node, TokenId token) const {
   task.end = Append(sequence, token);
 }
 
-Progress Engine::CommitPath(Task& task, Verdict verdict, std::vector<KvMove>& moves) const {
+Progress Engine::CommitPath(Task& task, Verdict verdict) const {
   if (verdict.last_node < 0 || verdict.last_node >= task.draft.size || verdict.next_token < 0 ||
       verdict.next_token >= target_.Shape().vocabulary) {
     throw Error(fmt::format("the verifier chose node {} of {} and token {}, which is impossible",
@@ -301,12 +302,9 @@ Progress Engine::CommitPath(Task& task, Verdict verdict, std::vector<KvMove>& mo
     const int node = std::countr_zero(path);
     Extend(task, task.draft.parent[node], task.draft.token[node]);
     if (task.failure) break;
-    const int depth = ++task.report.accepted;
+    ++task.report.accepted;
     if (task.end) break;  // As in plain decoding, an answer's last token gets no KV.
     task.kept_rows.push_back(task.RootRow() + node);
-    if (node != depth) {
-      moves.push_back({PoolIndex(task.pages, root + node), PoolIndex(task.pages, root + depth)});
-    }
   }
   if (!task.end) Extend(task, verdict.last_node, verdict.next_token);
   if (task.failure) task.kept_rows.pop_back();  // It gave no token.

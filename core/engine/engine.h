@@ -91,7 +91,7 @@ class Engine final : private StepTimer {
   void CheckPrompts(std::span<Task> tasks) const;
   std::optional<Failure> CheckLogits(int row) const;
   void Extend(Task& task, int node, TokenId token) const;
-  Progress CommitPath(Task& task, Verdict verdict, std::vector<KvMove>& moves) const;
+  Progress CommitPath(Task& task, Verdict verdict) const;
   void PublishPages(std::span<const Task> tasks);
   void Report(const StepPlan& plan, std::span<const Task> tasks, const StepTimes& times);
 

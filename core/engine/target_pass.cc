@@ -15,7 +15,7 @@ const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
   prompt_queries_.clear();
   for (Task& task : tasks) {
     task.first_row = batch_.layout.Size();
-    batch_.layout.BeginGroup(task.pages);
+    batch_.layout.BeginGroup(task.pages, task.State().slot);
     for (int position = task.first_position; position <= task.RootPosition(); ++position) {
       task.kept_rows.push_back(batch_.layout.Size());
       batch_.layout.Add(CausalRow(position));

@@ -95,7 +95,7 @@ class DraftModelProposer final : public Proposer {
     pass_.Clear();
     std::vector<int32_t> last_rows;
     for (const ProposeItem& item : items) {
-      pass_.layout.BeginGroup(item.pages);
+      pass_.layout.BeginGroup(item.pages, item.slot);
       for (int position = item.caught_up; position < item.caught_up + item.catch_up; ++position) {
         pass_.layout.Add(CausalRow(position));
         pass_.tokens.push_back(item.tokens[position]);
@@ -114,7 +114,7 @@ class DraftModelProposer final : public Proposer {
       if (chain.depth <= pass) break;
       const ProposeItem& item = items[chain.item];
       pass_.logit_rows.push_back(pass_.layout.Size());
-      pass_.layout.BeginGroup(item.pages);
+      pass_.layout.BeginGroup(item.pages, item.slot);
       pass_.layout.Add(CausalRow(static_cast<int>(item.tokens.size()) + pass - 1));
     }
     return pass_;

@@ -1,7 +1,7 @@
 outrider_add_plugin(outrider_eagle
   PROTO eagle.proto
   SOURCES
-    eagle_proposer.cc head.cc head_spec.cc head_weights.cc kernels_cpu.cc padded_heads.cc
-    tree_builder.cc vocabulary_map.cc
+    eagle_proposer.cc head.cc head_spec.cc kernels_cpu.cc network.cc tree_builder.cc
+    vocabulary_map.cc
   CUDA_SOURCES kernels_cuda.cu)
 target_link_libraries(outrider_eagle PRIVATE outrider_kernel_parts fmt::fmt spdlog::spdlog)

@@ -66,6 +66,8 @@ class EagleProposer final : public Proposer {
   using Options = EagleConfig;
   static constexpr const char* kMethod = "eagle";
 
+  static bool Recognizes(ModelSource& draft, ModelSource& target) { return IsHead(draft, target); }
+
   static ProposerNeeds Describe(const Options& options, const DescribeContext& context) {
     const Setup setup(options, context);
     MemoryNeeds memory = Head::Needs(setup.spec, setup.source, setup.limits.rows, context);

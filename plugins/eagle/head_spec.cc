@@ -8,7 +8,6 @@
 #include "eagle.pb.h"
 #include "kernels.h"
 #include "outrider/error.h"
-#include "padded_heads.h"
 
 namespace outrider::eagle {
 namespace {
@@ -53,8 +52,6 @@ class SpecReader {
     ResolveTaps(taps);
     ReadDraftVocabulary();
     ReadOutput();
-    spec_.stored_head_dim = spec_.shape.attention.head_dim;
-    PadHeads(spec_.shape);
     return std::move(spec_);
   }
 
@@ -111,9 +108,6 @@ class SpecReader {
     // Outside speculators, a head may call itself qwen3 and have no such norms.
     shape.qk_norm = LayerHas("self_attn.q_norm.weight") || LayerHas("self_attn.k_norm.weight") ||
                     (nested_ && layers_.model_type() == "qwen3");
-    if (const std::string name = spec_.Layer(0) + "mlp.down_proj.weight"; tensors_->Has(name)) {
-      shape.stored_type = tensors_->Get(name).type;
-    }
   }
 
   void ReadVariants() {
@@ -248,6 +242,28 @@ class SpecReader {
 };
 
 }  // namespace
+
+bool IsHead(ModelSource& draft, ModelSource& target) {
+  const std::vector<std::string> names = draft.OpenCheckpoint()->Names();
+  const auto has = [&](std::string_view part) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
+      return name.starts_with(part) || name.starts_with(fmt::format("model.{}", part));
+    });
+  };
+  // DFlash has an `fc` too.
+  if (has("hidden_norm.")) return false;
+  if (!names.empty()) {
+    return has("fc.") || has("fusion_fc.") || has("midlayer.") || has("layers.0.hidden_norm.");
+  }
+  const HeadConfigFile file = ReadConfigFile(draft);
+  if (const std::string& type = file.speculators_model_type(); !type.empty()) {
+    return type.find("eagle") != type.npos;
+  }
+  // An EAGLE-1 head's config.json is that of a Llama with one layer, as wide as its target.
+  return file.has_draft_vocab_size() ||
+         (file.num_hidden_layers() == 1 && file.hidden_size() == target.Shape().hidden &&
+          draft.GetVocabulary().empty());
+}
 
 HeadSpec ReadHeadSpec(ModelSource& head, ModelSource& target, std::span<const int> taps) {
   return SpecReader(head, target).Read(taps);

@@ -10,9 +10,8 @@ namespace outrider::eagle {
 
 // What a head computes, and where its tensors are. Plain data.
 struct HeadSpec {
-  // The head's own. `vocabulary` is the target's, and `attention` is as PadHeads leaves it.
+  // The head's own. `vocabulary` is the target's.
   ModelShape shape;
-  int stored_head_dim = 0;
   // EAGLE-3 mixes the token in through attention. EAGLE-1 and 2 do so through `fc`.
   bool is_eagle3 = false;
   // Before every name, and then before those of the first layer.
@@ -42,6 +41,10 @@ struct HeadSpec {
     return prefix + (index == 0 ? first_layer : "layers." + std::to_string(index) + ".");
   }
 };
+
+// Whether the files are an EAGLE head of any version, which need not fit the target. Throws Error
+// if they cannot be read.
+bool IsHead(ModelSource& draft, ModelSource& target);
 
 // Goes by the head's tensors, and by its config.json for what they cannot tell. Dummy weights have
 // only the config. `taps` overrides it, unless empty. Throws Error, naming the head, if it is none

@@ -72,7 +72,6 @@ struct Forest {
   // For each row of the next pass.
   TokenId* tokens;
   int32_t* sources;
-  int32_t first_source;
   uint64_t* masks;
   // The tokens from the root on, kMaxDraftNodes apart.
   TokenId* paths;
@@ -167,7 +166,7 @@ class Tree {
 
     const int row = plan_.first_lane + lane;
     forest_.tokens[row] = candidates_[index].token;
-    forest_.sources[row] = forest_.first_source + RowOf(parent - plan_.Expanded(forest_.pass, 0));
+    forest_.sources[row] = RowOf(parent - plan_.Expanded(forest_.pass, 0));
     forest_.masks[row] = mask;
     TokenId* path = forest_.paths + int64_t{row} * kMaxDraftNodes;
     for (int level = forest_.pass, at = index; level >= 0; --level) {

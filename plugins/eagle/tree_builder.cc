@@ -72,7 +72,6 @@ void TreeBuilder::Build(std::span<const ProposeItem> items, Draft* drafts) {
                    .candidates = candidates_.Data(),
                    .tokens = head_.GetInputs().tokens,
                    .sources = head_.GetInputs().sources,
-                   .first_source = head_.FirstPassSource(),
                    .masks = masks_.Data(),
                    .paths = paths_.Data(),
                    .drafts = drafts};
@@ -115,7 +114,7 @@ const RaggedRows& TreeBuilder::LayOut(std::span<const ProposeItem> items, int pa
   for (const TreePlan& plan : plans_) {
     if (plan.depth <= pass) break;
     const int root = plan.length - 2;
-    rows_.BeginGroup(items[plan.item].pages);
+    rows_.BeginGroup(items[plan.item].pages, items[plan.item].slot);
     for (int lane = 0; lane < plan.Rows(pass); ++lane) {
       // Right for a chain, and else a stand-in with as many ancestors.
       const int own = plan.Expanded(pass, lane);

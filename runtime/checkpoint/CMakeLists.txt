@@ -8,7 +8,6 @@ outrider_add_library(outrider_checkpoint
     files.cc
     model_config.cc
     pickle.cc
-    rope_config.cc
     safetensors_header.cc
     strided_view.cc
     torch_file.cc

@@ -11,6 +11,7 @@ namespace {
 
 // Two names for one setting, from transformers 5 and 4.
 constexpr const char* kRopeSections[] = {"rope_parameters", "rope_scaling"};
+constexpr const char* kLocalRopeBase = "rope_local_base_freq";
 
 boost::json::object ParseOverrides(std::string_view text) {
   if (text.empty()) return {};
@@ -20,17 +21,26 @@ boost::json::object ParseOverrides(std::string_view text) {
   return std::move(overrides.get_object());
 }
 
-// The base moves to the top level, where a new scaling keeps it and a new base replaces it.
+void MoveRopeBase(boost::json::value* section, const char* key, boost::json::object& bases) {
+  if (section == nullptr || !section->is_object()) return;
+  const boost::json::value theta = section->get_object()["rope_theta"];
+  section->get_object().erase("rope_theta");
+  if (!theta.is_null()) bases[key] = theta;
+}
+
+// The bases move to the top level, where a new scaling keeps them and a new base replaces one.
 void MakeWayForRope(const boost::json::object& overrides, boost::json::object& config) {
   const bool rescales = overrides.contains("rope_scaling") || overrides.contains("rope_parameters");
-  if (!rescales && !overrides.contains("rope_theta")) return;
+  if (!rescales && !overrides.contains("rope_theta") && !overrides.contains(kLocalRopeBase)) return;
+  boost::json::object bases;
   for (const char* key : kRopeSections) {
     boost::json::value* section = config.if_contains(key);
     if (section == nullptr || !section->is_object()) continue;
-    const boost::json::value theta = section->get_object()["rope_theta"];
-    section->get_object().erase("rope_theta");
-    if (!theta.is_null()) config["rope_theta"] = theta;
+    MoveRopeBase(section, "rope_theta", bases);
+    MoveRopeBase(section->get_object().if_contains("full_attention"), "rope_theta", bases);
+    MoveRopeBase(section->get_object().if_contains("sliding_attention"), kLocalRopeBase, bases);
   }
+  for (const auto& base : bases) config[base.key()] = base.value();
   if (!rescales) return;
   for (const char* key : kRopeSections) config.erase(key);
 }
@@ -45,12 +55,29 @@ void ShortenLayerTypes(const boost::json::object& overrides, boost::json::object
   if (!error && layers < types->get_array().size()) types->get_array().resize(layers);
 }
 
-boost::json::object WithOverrides(boost::json::object config,
-                                  const boost::json::object& overrides) {
+void Replace(const boost::json::object& overrides, boost::json::object& config) {
   MakeWayForRope(overrides, config);
   ShortenLayerTypes(overrides, config);
   if (overrides.contains("torch_dtype")) config.erase("dtype");
   for (const auto& member : overrides) config[member.key()] = member.value();
+}
+
+// The overrides as the language model gets them, whose name is its own.
+boost::json::object TextOverrides(boost::json::object overrides) {
+  const boost::json::value own = overrides["text_config"];
+  for (const char* key : {"text_config", "architectures", "model_type"}) overrides.erase(key);
+  if (own.is_null()) return overrides;
+  if (!own.is_object()) throw Error("hf_overrides: text_config must be a JSON object");
+  for (const auto& member : own.get_object()) overrides[member.key()] = member.value();
+  return overrides;
+}
+
+boost::json::object WithOverrides(boost::json::object config, boost::json::object overrides) {
+  if (boost::json::value* text = config.if_contains("text_config"); text && text->is_object()) {
+    Replace(TextOverrides(overrides), text->get_object());
+    overrides.erase("text_config");
+  }
+  Replace(overrides, config);
   return config;
 }
 
@@ -61,9 +88,14 @@ ConfigFile::ConfigFile(const std::filesystem::path& folder, std::string_view ove
       root_(document_,
             folder / (overrides.empty() ? "config.json" : "config.json with hf_overrides")) {}
 
+std::vector<JsonField> ConfigFile::Sections() const {
+  const JsonField text = root_["text_config"];
+  return text.IsObject() ? std::vector{root_, text} : std::vector{root_};
+}
+
 std::string RopeOverrides(std::string_view overrides) {
   boost::json::object rope;
-  for (const auto& member : ParseOverrides(overrides)) {
+  for (const auto& member : TextOverrides(ParseOverrides(overrides))) {
     if (member.key().starts_with("rope_") || member.key() == "original_max_position_embeddings") {
       rope[member.key()] = member.value();
     }

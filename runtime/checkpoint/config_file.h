@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/checkpoint/json_field.h"
 
@@ -13,13 +14,16 @@ namespace outrider {
 class ConfigFile {
  public:
   // `overrides` is Config.hf_overrides: a JSON object, or nothing. Each of its keys replaces the
-  // file's, under any spelling. Throws Error if either is malformed.
+  // file's, under any spelling, and also in a text_config. One of that name has keys for that
+  // section alone. Throws Error if either is malformed.
   ConfigFile(const std::filesystem::path& folder, std::string_view overrides);
   ConfigFile(const ConfigFile&) = delete;
   ConfigFile& operator=(const ConfigFile&) = delete;
 
   // Valid while this lives.
   const JsonField& Root() const { return root_; }
+  // The root, and then the text_config of a multimodal model.
+  std::vector<JsonField> Sections() const;
 
  private:
   boost::json::value document_;

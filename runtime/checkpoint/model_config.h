@@ -7,20 +7,18 @@
 #include <string_view>
 #include <vector>
 
-#include "outrider/model_shape.h"
 #include "outrider/types.h"
+#include "runtime/checkpoint/json_field.h"
 
 namespace outrider {
 
-// Reads the config.json of a Llama, Mistral, Qwen2 or Qwen3 model, with the defaults that
-// transformers gives to absent keys.
-ModelShape ReadModelShape(const std::filesystem::path& folder, std::string_view overrides = {});
+// Far above any real vocabulary.
+inline constexpr int kMostTokens = 1 << 24;
 
-// For ModelSource's methods of like names.
-ModelShape ReadLlamaShape(const std::filesystem::path& folder, std::string_view overrides,
-                          const std::string& section);
+// For ModelSource::ConfigJson.
 std::string ReadConfigJson(const std::filesystem::path& folder, std::string_view overrides);
 // ModelShape::stored_type, whatever else config.json says.
+DType ReadStoredType(const JsonField& config);
 DType ReadStoredType(const std::filesystem::path& folder, std::string_view overrides);
 
 // How the checkpoint is quantized: its quantization_config as JSON, or nothing if it is not.

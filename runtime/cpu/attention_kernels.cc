@@ -104,9 +104,9 @@ HWY_INLINE void SumProducts(const float* factors, size_t stride, size_t steps,
 }
 
 template <size_t kHeads>
-void ScoreKeys(const Sources& sources, const float* queries, size_t head_dim, Scores* scores) {
+void ScoreKeys(const Sources& sources, const float* queries, size_t head_dim, float scale,
+               Scores* scores) {
   constexpr size_t kVectors = TileVectors(kHeads);
-  const Floats scale = Splat(1 / std::sqrt(static_cast<float>(head_dim)));
   size_t scored = 0;
   for (size_t first = 0; first < sources.strip_count; first += kVectors) {
     const Sources::Strip* strips = sources.strips + first;
@@ -119,7 +119,7 @@ void ScoreKeys(const Sources& sources, const float* queries, size_t head_dim, Sc
     SumProducts(queries, head_dim, head_dim, masks, address, sums);
     OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
       OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
-        StoreSeen(hn::Mul(sums[head][v], scale), strips[v].seen, scores[head] + scored);
+        StoreSeen(hn::Mul(sums[head][v], Splat(scale)), strips[v].seen, scores[head] + scored);
       }
       scored += std::popcount(strips[v].seen);
     }
@@ -177,7 +177,7 @@ void AttendWithHeads(const Segment& segment, const Sources& sources, size_t firs
   const size_t head_dim = segment.head_dim;
   float* partials = segment.partials + first * PartialFloats(head_dim);
   HWY_ALIGN Scores scores[kHeads];
-  ScoreKeys<kHeads>(sources, segment.queries + first * head_dim, head_dim, scores);
+  ScoreKeys<kHeads>(sources, segment.queries + first * head_dim, head_dim, segment.scale, scores);
   for (size_t head = 0; head < kHeads; ++head) {
     Exponentiate(scores[head], sources.count, partials + head * PartialFloats(head_dim) + head_dim);
   }

@@ -38,6 +38,7 @@ struct Segment {
   // Together they hold 1 to kSegmentKeys tokens.
   std::span<const SeenPage> pages;
   size_t head_dim = 0;
+  float scale = 0;
   // The query heads that share the KV head, one after another, and as many partial results.
   size_t heads = 0;
   const float* queries = nullptr;

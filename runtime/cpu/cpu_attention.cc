@@ -248,6 +248,7 @@ class CpuAttention final : public PagedAttention {
       std::array<SeenPage, kMaxSegmentPages> pages;
       AttendToSegment({.pages = FindPages(layer, rows_[row], segment, kv_head, pages),
                        .head_dim = head_dim_,
+                       .scale = shape_.Scale(),
                        .heads = heads,
                        .queries = queries.Row<float>(row) + kv_head * heads * head_dim_,
                        .partials = Partial(wave.starts[index] + segment, kv_head * heads)});

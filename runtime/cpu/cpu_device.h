@@ -15,5 +15,7 @@ std::unique_ptr<Device> MakeCpuDevice(int threads);
 
 // What an attention object allocates besides its KV.
 size_t CpuAttentionWorkspaceBytes(const AttentionShape& shape, const PassLimits& limits);
+// What its LoadMatrix allocates.
+size_t CpuMatrixBytes(int outputs, int inputs, DType stored);
 
 }  // namespace outrider

@@ -76,10 +76,19 @@ class CpuOperations final : public Operations {
   }
 
   void GatedSilu(const Matrix& gate_up, const Matrix& out) override {
-    CheckGatedSilu(gate_up, out, DType::kFloat32);
-    ForEachRow(gate_up, [&](int row) {
-      const float* gate = gate_up.Row<float>(row);
-      GateBySilu(gate, gate + out.columns, out.Row<float>(row), out.columns);
+    Gate(GateBySilu, gate_up, out);
+  }
+
+  void GatedGelu(const Matrix& gate_up, const Matrix& out) override {
+    Gate(GateByGelu, gate_up, out);
+  }
+
+  void ScaleAdd(const Matrix& in, float factor, const Matrix& addend, const Matrix& out) override {
+    CheckScaleAdd(in, addend, out, DType::kFloat32);
+    ForEachRow(out, [&](int row) {
+      ScaleAndAdd(in.Row<float>(row), factor,
+                  addend.data != nullptr ? addend.Row<float>(row) : nullptr, out.Row<float>(row),
+                  out.columns);
     });
   }
 
@@ -110,6 +119,14 @@ class CpuOperations final : public Operations {
   }
 
  private:
+  void Gate(decltype(&GateBySilu) gate_row, const Matrix& gate_up, const Matrix& out) const {
+    CheckGate(gate_up, out, DType::kFloat32);
+    ForEachRow(gate_up, [&](int row) {
+      const float* gate = gate_up.Row<float>(row);
+      gate_row(gate, gate + out.columns, out.Row<float>(row), out.columns);
+    });
+  }
+
   template <typename Body>
   void ForEachRow(const Matrix& matrix, const Body& body) const {
     workers_.ForEach({matrix.rows, int64_t{matrix.rows} * matrix.columns}, body);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "runtime/argument_checks.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/host_memory.h"
 #include "runtime/cpu/non_finite.h"
 #include "runtime/cpu/product_kernel.h"
@@ -89,9 +90,8 @@ class PackedLinear final : public DenseLinear {
       : workers_(workers), shape_(CheckStack(parts)) {
     weights_ = {nullptr, CommonType(parts), static_cast<size_t>(shape_.outputs),
                 static_cast<size_t>(shape_.inputs)};
-    const size_t bytes =
-        weights_.Panels() * kPanelOutputs * weights_.inputs * SizeOf(weights_.type);
-    memory_ = DeviceArray<std::byte>(device, bytes + kPrefetchSlackBytes);
+    memory_ = DeviceArray<std::byte>(device,
+                                     CpuMatrixBytes(shape_.outputs, shape_.inputs, weights_.type));
     weights_.data = memory_.Data();
     PreferHugePages(memory_.Data(), memory_.Size());
     const auto pack = weights_.type == DType::kFloat32 ? PackPanel<uint32_t> : PackPanel<uint16_t>;
@@ -160,3 +160,12 @@ std::unique_ptr<DenseLinear> MakePackedLinear(Device& device, Workers& workers,
 }
 
 }  // namespace outrider::cpu
+
+namespace outrider {
+
+size_t CpuMatrixBytes(int outputs, int inputs, DType stored) {
+  const size_t padded_outputs = CeilDiv<size_t>(outputs, cpu::kPanelOutputs) * cpu::kPanelOutputs;
+  return padded_outputs * inputs * SizeOf(stored) + cpu::kPrefetchSlackBytes;
+}
+
+}  // namespace outrider

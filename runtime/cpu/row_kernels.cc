@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/gelu.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/row_kernels.cc"
 #include <hwy/foreach_target.h>
@@ -44,15 +46,36 @@ void Normalize(const float* in, const float* weight, float epsilon, float* out, 
   }
 }
 
-void GateBySilu(const float* gate, const float* up, float* out, size_t size) {
+// out = gate × sigmoid(argument_of(gate)) × up.
+template <typename Argument>
+HWY_INLINE void GateBySigmoid(const float* gate, const float* up, float* out, size_t size,
+                              const Argument& argument_of) {
   // Already infinite as a float, and within the range that hn::Exp accepts.
   const Floats highest_exponent = Splat(100);
   for (size_t i = 0; i < size; i += kLanes) {
     const size_t left = size - i;
     const Floats gates = LoadUpTo(gate + i, left);
-    const Floats decay = hn::Exp(kFloats, hn::Min(hn::Neg(gates), highest_exponent));
-    const Floats silu = hn::Div(gates, hn::Add(Splat(1), decay));
-    StoreUpTo(hn::Mul(silu, LoadUpTo(up + i, left)), out + i, left);
+    const Floats decay = hn::Exp(kFloats, hn::Min(hn::Neg(argument_of(gates)), highest_exponent));
+    const Floats activated = hn::Div(gates, hn::Add(Splat(1), decay));
+    StoreUpTo(hn::Mul(activated, LoadUpTo(up + i, left)), out + i, left);
+  }
+}
+
+void GateBySilu(const float* gate, const float* up, float* out, size_t size) {
+  GateBySigmoid(gate, up, out, size, [](Floats x) HWY_ATTR { return x; });
+}
+
+void GateByGelu(const float* gate, const float* up, float* out, size_t size) {
+  GateBySigmoid(gate, up, out, size, [](Floats x) HWY_ATTR {
+    return hn::Mul(x, hn::MulAdd(hn::Mul(x, x), Splat(kGeluCubic), Splat(kGeluLinear)));
+  });
+}
+
+void ScaleAndAdd(const float* in, float factor, const float* addend, float* out, size_t size) {
+  for (size_t i = 0; i < size; i += kLanes) {
+    const size_t left = size - i;
+    const Floats added = addend != nullptr ? LoadUpTo(addend + i, left) : Splat(0);
+    StoreUpTo(hn::MulAdd(LoadUpTo(in + i, left), Splat(factor), added), out + i, left);
   }
 }
 
@@ -91,6 +114,16 @@ void Normalize(const float* in, const float* weight, float epsilon, float* out, 
 HWY_EXPORT(GateBySilu);
 void GateBySilu(const float* gate, const float* up, float* out, size_t size) {
   HWY_DYNAMIC_DISPATCH(GateBySilu)(gate, up, out, size);
+}
+
+HWY_EXPORT(GateByGelu);
+void GateByGelu(const float* gate, const float* up, float* out, size_t size) {
+  HWY_DYNAMIC_DISPATCH(GateByGelu)(gate, up, out, size);
+}
+
+HWY_EXPORT(ScaleAndAdd);
+void ScaleAndAdd(const float* in, float factor, const float* addend, float* out, size_t size) {
+  HWY_DYNAMIC_DISPATCH(ScaleAndAdd)(in, factor, addend, out, size);
 }
 
 HWY_EXPORT(Rotate);

@@ -15,6 +15,11 @@ void Normalize(const float* in, const float* weight, float epsilon, float* out, 
 
 // out = silu(gate) × up.
 void GateBySilu(const float* gate, const float* up, float* out, size_t size);
+// The same with GELU, in its tanh form.
+void GateByGelu(const float* gate, const float* up, float* out, size_t size);
+
+// out = in × factor + addend, which may be null. `out` may be either.
+void ScaleAndAdd(const float* in, float factor, const float* addend, float* out, size_t size);
 
 // Turns element i with element i + size / 2. `turns` holds size / 2 cosines, then as many sines.
 void Rotate(float* head, const float* turns, size_t size);

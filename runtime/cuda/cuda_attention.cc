@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numbers>
+
 #include "runtime/argument_checks.h"
 #include "runtime/cuda/attention_plan.h"
 #include "runtime/cuda/kernels/attention.h"
@@ -56,7 +58,8 @@ class CudaAttention final : public PagedAttention {
     CheckMatrix("attention's output", out, type_, Bucket(), shape_.QueryWidth());
     LaunchAttend(queue_,
                  {queries, out, Layer(layer), shape_.heads, shape_.windows[layer], rows_.Data(),
-                  work_.Data() + 1, pages_.Data(), partials_.Data()},
+                  work_.Data() + 1, pages_.Data(), partials_.Data(),
+                  shape_.Scale() * std::numbers::log2e_v<float>},
                  setup_);
   }
 

@@ -54,8 +54,18 @@ class CudaOperations final : public Operations {
   }
 
   void GatedSilu(const Matrix& gate_up, const Matrix& out) override {
-    CheckGatedSilu(gate_up, out, type_);
+    CheckGate(gate_up, out, type_);
     LaunchGatedSilu(queue_, gate_up, out);
+  }
+
+  void GatedGelu(const Matrix& gate_up, const Matrix& out) override {
+    CheckGate(gate_up, out, type_);
+    LaunchGatedGelu(queue_, gate_up, out);
+  }
+
+  void ScaleAdd(const Matrix& in, float factor, const Matrix& addend, const Matrix& out) override {
+    CheckScaleAdd(in, addend, out, type_);
+    LaunchScaleAdd(queue_, in, factor, addend, out);
   }
 
   void AddBias(const Matrix& matrix, const float* bias) override {

@@ -12,11 +12,8 @@ namespace {
 // A matrix has a multiple of this many columns.
 constexpr int kColumnStep = 8;
 
-int VocabularyShare(const ModelShape& shape, int ranks) {
-  return CeilDiv(shape.vocabulary, ranks * kColumnStep) * kColumnStep;
-}
+}  // namespace
 
-// Leaves part number `index` of `stored`, where each has `size`.
 Cut CutAround(int index, int size, int stored) {
   return {index * size, std::max(stored - (index + 1) * size, 0)};
 }
@@ -26,8 +23,6 @@ WeightModule ModulePart(const std::string& name, int index, int size, int stored
   return {name, stored - cut.before - cut.after, cut};
 }
 
-}  // namespace
-
 bool Divides(int ranks, const ModelShape& shape) {
   if (ranks <= 1) return ranks == 1;
   const AttentionShape& attention = shape.attention;
@@ -35,7 +30,7 @@ bool Divides(int ranks, const ModelShape& shape) {
          (attention.kv_heads % ranks == 0 || ranks % attention.kv_heads == 0) &&
          shape.hidden % (ranks * kColumnStep) == 0 &&
          shape.intermediate % (ranks * kColumnStep) == 0 &&
-         (ranks - 1) * VocabularyShare(shape, ranks) < shape.vocabulary;
+         (ranks - 1) * Shard{.ranks = ranks}.VocabularyShare(shape.vocabulary) < shape.vocabulary;
 }
 
 std::vector<int> RankCountsFor(const ModelShape& shape, int most) {
@@ -56,54 +51,15 @@ void RequireDivides(int ranks, const ModelShape& shape, const std::string& model
       fmt::join(RankCountsFor(shape, shape.attention.heads), ", ")));
 }
 
-Shard::Shard(const ModelShape& model, int own_rank, int rank_count, int step)
-    : whole(model),
-      rank(own_rank),
-      ranks(rank_count),
-      input_step(step),
-      attention(model.attention),
-      intermediate(model.intermediate / ranks),
-      vocabulary_share(VocabularyShare(model, ranks)) {
-  attention.heads /= ranks;
-  attention.kv_heads = std::max(attention.kv_heads / ranks, 1);
-}
-
-LayerStacks Shard::Stacks(int layer) const {
-  const std::string self_attn = fmt::format("model.layers.{}.self_attn.", layer);
-  const std::string mlp = fmt::format("model.layers.{}.mlp.", layer);
-  const auto own_part = [&](const std::string& name, int size) {
-    return ModulePart(name, rank, size, size * ranks);
-  };
-  const auto kv_part = [&](const std::string& name) {
-    const int sharing_ranks = std::max(ranks / whole.attention.kv_heads, 1);
-    return ModulePart(name, rank / sharing_ranks, attention.KvWidth(), whole.attention.KvWidth());
-  };
-  const auto merging = [&](const std::string& name, int own_inputs) -> WeightStack {
-    const int inputs = own_inputs * ranks;
-    if (!CutsInputs(own_inputs)) return {{own_part(name, whole.hidden / ranks)}, inputs};
-    return {{{name, whole.hidden}}, own_inputs, CutAround(rank, own_inputs, inputs)};
-  };
-  return {.qkv = {{own_part(self_attn + "q_proj", attention.QueryWidth()),
-                   kv_part(self_attn + "k_proj"), kv_part(self_attn + "v_proj")},
-                  whole.hidden},
-          .output = merging(self_attn + "o_proj", attention.QueryWidth()),
-          .gate_up = {{own_part(mlp + "gate_proj", intermediate),
-                       own_part(mlp + "up_proj", intermediate)},
-                      whole.hidden},
-          .down = merging(mlp + "down_proj", intermediate)};
-}
-
-std::vector<WeightStack> Shard::AllStacks() const {
-  std::vector<WeightStack> all;
-  for (int layer = 0; layer < whole.Layers(); ++layer) {
-    const LayerStacks stacks = Stacks(layer);
-    all.insert(all.end(), {stacks.qkv, stacks.output, stacks.gate_up, stacks.down});
+int Shard::Share(const std::string& module, int total) const {
+  if (total % ranks != 0) {
+    throw Error(fmt::format("{} ranks do not divide the {} of {}", ranks, total, module));
   }
-  return all;
+  return total / ranks;
 }
 
-WeightStack Shard::OutputHead(const std::string& module) const {
-  return {{ModulePart(module, rank, vocabulary_share, whole.vocabulary)}, whole.hidden};
+int Shard::VocabularyShare(int vocabulary) const {
+  return CeilDiv(vocabulary, ranks * kColumnStep) * kColumnStep;
 }
 
 }  // namespace outrider

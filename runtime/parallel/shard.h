@@ -14,24 +14,12 @@ bool Divides(int ranks, const ModelShape& shape);
 // Throws Error, with the counts that would work, unless Divides.
 void RequireDivides(int ranks, const ModelShape& shape, const std::string& model);
 
-// A layer's matrices, by their Hugging Face names.
-struct LayerStacks {
-  WeightStack qkv;
-  WeightStack output;
-  WeightStack gate_up;
-  WeightStack down;
-};
-
-// One rank's part of a model: a share of the heads, of the MLP and of the vocabulary. With one
-// rank it is the whole. Plain data.
+// How one rank cuts matrices. With one rank it keeps them whole. Plain data.
 struct Shard {
-  // `rank_count` must divide the model. `step` is QuantizerNeeds::input_step.
-  explicit Shard(const ModelShape& model, int own_rank = 0, int rank_count = 1, int step = 1);
-
-  LayerStacks Stacks(int layer) const;
-  // Those of every layer, in the order in which they are loaded.
-  std::vector<WeightStack> AllStacks() const;
-  WeightStack OutputHead(const std::string& module) const;
+  // Its equal part of `total` heads or columns. Throws Error, naming `module`, if there is none.
+  int Share(const std::string& module, int total) const;
+  // The last rank may have fewer tokens.
+  int VocabularyShare(int vocabulary) const;
 
   // Whether a product with this many of its inputs on each rank is cut there, so that the results
   // are added up. If not, it is cut between outputs, and its inputs and results are both joined.
@@ -39,15 +27,14 @@ struct Shard {
     return ranks == 1 || (input_step > 0 && own_inputs % input_step == 0);
   }
 
-  ModelShape whole;
-  int rank;
-  int ranks;
-  int input_step;
-  // This rank's. With fewer KV heads than ranks, several ranks have the same one.
-  AttentionShape attention;
-  int intermediate;
-  // The last rank's share may be smaller.
-  int vocabulary_share;
+  int rank = 0;
+  int ranks = 1;
+  // QuantizerNeeds::input_step.
+  int input_step = 1;
 };
+
+// Leaves part number `index` of `stored`, where each but the last has `size`.
+Cut CutAround(int index, int size, int stored);
+WeightModule ModulePart(const std::string& name, int index, int size, int stored);
 
 }  // namespace outrider

@@ -1,9 +1,10 @@
 #include "server/setup/heads.h"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <boost/json/parse.hpp>
+#include <boost/json/object.hpp>
 
 #include "outrider/error.h"
 #include "runtime/log/long_task.h"
@@ -17,16 +18,18 @@ constexpr int kTestTokens = 40;
 // A working head gets well over half, and a wrong one close to none.
 constexpr double kLeastAcceptance = 0.2;
 
-bool IsHead(ModelSource& source) {
-  const std::vector<std::string> names = source.OpenCheckpoint()->Names();
-  if (names.empty()) {  // Dummy weights.
-    const boost::json::object config = boost::json::parse(source.ConfigJson()).as_object();
-    return config.contains("draft_vocab_size") || config.contains("speculators_model_type");
+// The options types of the proposers that take a draft model's checkpoint for their own kind.
+std::vector<std::string> Claimants(const PluginRegistry& plugins, ModelSource& draft,
+                                   ModelSource& target) {
+  std::vector<std::string> types;
+  for (const auto& [type, entry] : plugins.Entries()) {
+    const auto* factory = std::get_if<ProposerFactory>(&entry.factory);
+    if (factory != nullptr && factory->recognizes != nullptr && HasModelOption(MakeOptions(type)) &&
+        factory->recognizes(draft, target)) {
+      types.push_back(type);
+    }
   }
-  return std::ranges::any_of(names, [](const std::string& name) {
-    return name.starts_with("fc.") || name.starts_with("model.fc.") ||
-           name.starts_with("fusion_fc.") || name.ends_with("hidden_norm.weight");
-  });
+  return types;
 }
 
 std::vector<TokenId> TestPrompt(const TextModel& text) {
@@ -50,9 +53,25 @@ Config RecognizeHeads(Config config, const PluginRegistry& plugins) {
   ModelLibrary models = LibraryFor(config, plugins);
   for (google::protobuf::Any& options : *config.mutable_proposers()) {
     if (!HasType(options, kDraftModel)) continue;
+    ModelSource& target = models.Open(config.model());
     // So that a mistake in the target is reported before a download.
-    models.Open(config.model()).Shape();
-    if (IsHead(models.Open(GetModelOption(options)))) options = ConvertOptions(options, kEagle);
+    target.Shape();
+    ModelSource& draft = models.Open(GetModelOption(options));
+    const std::vector<std::string> types = Claimants(plugins, draft, target);
+    if (types.size() > 1) {
+      throw Error(fmt::format("{} is recognized by {}: choose one with --spec-method", draft.Name(),
+                              fmt::join(types, " and by ")));
+    }
+    if (!types.empty()) {
+      options = ConvertOptions(options, types.front());
+      continue;
+    }
+    try {
+      draft.Shape();
+    } catch (const Error& error) {
+      throw Error(fmt::format("no proposer recognizes {}, and it cannot be a draft model: {}",
+                              draft.Name(), error.what()));
+    }
   }
   return config;
 }

@@ -6,7 +6,7 @@
 
 namespace outrider {
 
-// Gives the EAGLE proposer each draft model that its tensors show to be a head. Fetches their
+// Gives each draft model to the proposer that recognizes its checkpoint, if one does. Fetches their
 // weights. Throws Error.
 Config RecognizeHeads(Config config, const PluginRegistry& plugins);
 

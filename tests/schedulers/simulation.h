@@ -12,7 +12,7 @@
 
 #include "core/engine/request_queue.h"
 #include "outrider/scheduler.h"
-#include "runtime/model/device_spec.h"
+#include "runtime/library/device_spec.h"
 #include "tools/benchmark/traffic.h"
 
 namespace outrider::test {

@@ -10,7 +10,7 @@ import pytest
 @pytest.fixture
 def outrider(build_dir):
     """Runs a command with the test plugins loaded."""
-    names = ["recall", "successor", "outsiders"]
+    names = ["recall", "successor", "state_head", "outsiders"]
     plugins = [f"--plugin={build_dir}/tests/libraries/lib{name}.so" for name in names]
 
     def run(*arguments, **speculation):
@@ -35,6 +35,7 @@ def verdicts(result, verdict):
         {"method": "eagle3", "model": "head", "taps": [0, 1, 2], "tree_nodes": 16},
         {"method": "recall", "match": 1},
         {"method": "successor"},
+        {"method": "state_head", "model": "model"},
         {"method": "medusa", "model": "model", "heads": 3},
         {"method": "block", "model": "model", "mask_token": 7},
     ],
@@ -47,7 +48,7 @@ def test_sound_proposers_pass(outrider, tiny, tmp_path, speculation):
     assert (result.returncode, len(verdicts(result, "passed"))) == (0, 12), (
         result.stdout + result.stderr
     )
-    untrained = speculation["method"] in ("eagle3", "medusa")
+    untrained = speculation["method"] in ("eagle3", "medusa", "state_head")
     if untrained or speculation["method"] == "draft_model":
         assert ("accepts almost nothing" in result.stdout) == untrained
 

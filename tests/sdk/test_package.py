@@ -12,7 +12,7 @@ from support.installed import build_plugin, run
 from support.paths import ROOT
 from support.server import Server
 
-PROJECTS = ["examples/recall", "examples/successor", "tests/sdk/proposers"]
+PROJECTS = ["examples/recall", "examples/state_head", "examples/successor", "tests/sdk/proposers"]
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +78,9 @@ def test_the_first_example_serves(prefix, libraries, smollm2):
         assert answer.speculation["accepted_tokens"] > 5
 
 
-@pytest.mark.parametrize("method", ["successor", "medusa", "block", "learner"])
+@pytest.mark.parametrize("method", ["successor", "state_head", "medusa", "block", "learner"])
 def test_the_others_pass_the_check(prefix, libraries, tiny, method):
     options = {"method": method}
-    if method in ("medusa", "block"):
+    if method in ("state_head", "medusa", "block"):
         options |= {"model": str(tiny[0])} | ({"heads": 2} if method == "medusa" else {})
     run(prefix / "bin/outrider", "check", *tiny, *libraries, "-sc", json.dumps(options))

@@ -315,6 +315,19 @@ bool SameLogprobs(std::span<const TokenLogprobs> a, std::span<const TokenLogprob
   });
 }
 
+size_t CheckPlannedMemory(EngineRig& rig) {
+  size_t planned = 0;
+  for (const MemoryUse& use : rig.Facts().memory) {
+    planned += use.weight_bytes + use.kv_bytes + use.buffer_bytes;
+  }
+  const DeviceSpec spec(rig.GetDevice().Kind(), rig.GetDevice().ActivationType());
+  planned -= spec.ReserveBytes(rig.config.model().tensor_parallel_size());
+  const size_t allocated = rig.GetDevice().Memory().allocated_bytes;
+  BOOST_TEST(allocated <= planned);
+  BOOST_TEST(allocated >= planned * 9 / 10);
+  return allocated;
+}
+
 SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, const Answers& expected,
                                       const std::function<void(EngineRig&)>& set_up) {
   Answers all;

@@ -118,6 +118,9 @@ void CheckSameTokens(const Answers& answers, const Answers& expected);
 // Tokens, ranks and values, with no tolerance.
 bool SameLogprobs(std::span<const TokenLogprobs> a, std::span<const TokenLogprobs> b);
 
+// The rig's device must hold nearly all that its plan has, and no more. Returns what it holds.
+size_t CheckPlannedMemory(EngineRig& rig);
+
 // Runs `requests` alone, together, staggered, in small chunks and with preemption, each time on a
 // new rig that `set_up` is given. Their tokens and logprobs must be those expected.
 // Returns the counts of all situations together.

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "outrider/config.pb.h"
-#include "runtime/model/model_library.h"
+#include "runtime/library/model_library.h"
 
 namespace outrider::test {
 

@@ -11,7 +11,7 @@
 #include <iostream>
 
 #include "outrider/error.h"
-#include "runtime/checkpoint/model_config.h"
+#include "runtime/models/model_blueprint.h"
 #include "server/setup/assembly/assembly.h"
 #include "tools/benchmark/targets.h"
 

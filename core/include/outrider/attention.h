@@ -35,7 +35,7 @@ class PagedAttention {
   // values in the layer's KV, and leaves the finished queries in place. May be recorded.
   virtual void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) = 0;
 
-  // Writes softmax(query · keys / √head_dim) × values for each head. May be recorded.
+  // Writes softmax(query · keys × scale) × values for each head. May be recorded.
   virtual void Attend(int layer, const Matrix& queries, const Matrix& out) = 0;
 
   // Copies KV in every layer, one move after another. At most PassLimits::rows. Cannot be recorded.

@@ -17,6 +17,8 @@ class DeviceSizes {
   virtual int RowBucket(int rows) const = 0;
   // For each weight of Operations::LoadMatrix, from a tensor of this type.
   virtual size_t WeightBytes(DType stored) const = 0;
+  // Of one such matrix, with its padding.
+  virtual size_t MatrixBytes(int outputs, int inputs, DType stored) const = 0;
   // Of Operations::MakeAttention, besides the keys and values.
   virtual size_t AttentionWorkspaceBytes(const AttentionShape& shape,
                                          const PassLimits& limits) const = 0;

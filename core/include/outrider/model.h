@@ -32,7 +32,7 @@ struct ForwardBatch {
 struct ForwardResult {
   // float32, a row for each of logit_rows, laid out as a DeviceMatrix. The caller may overwrite it.
   Matrix logits;
-  // For each of ModelOptions::taps, the residual stream of every row.
+  // For each of ModelOptions::taps, the residual stream of every row. Only for reading.
   std::vector<Matrix> taps;
 };
 
@@ -58,9 +58,13 @@ class Model {
   // Stores each row's KV and computes logits. A row's results are the same, bit for bit, in any
   // batch. Throws Error past the PassLimits.
   virtual ForwardResult Forward(const ForwardBatch& batch) = 0;
+  // Tells it which rows of the last Forward, whose layout is `rows`, stand as their requests' text:
+  // `kept`, in rising order. The KV of an accepted path then lies where plain text would have it.
+  virtual void Accept(const RaggedRows& rows, std::span<const int32_t> kept);
   virtual void MoveKv(std::span<const KvMove> moves) = 0;
 
   // For heads that borrow the target's embedding or output matrix. `tokens` is device memory.
+  // No scale is applied.
   virtual void Embed(const TokenId* tokens, const Matrix& out) = 0;
   // No norm is applied. At most PassLimits::logit_rows rows.
   virtual void OutputHead(const Matrix& hidden, const Matrix& logits) = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,8 @@ struct Rope {
   std::vector<float> frequencies;
   // Multiplies both cosine and sine.
   float scale = 1;
+
+  bool operator==(const Rope&) const = default;
 };
 
 struct AttentionShape {
@@ -22,14 +26,18 @@ struct AttentionShape {
   Rope rope;
   // For each layer, how many keys a row sees, its own included. 0 means all.
   std::vector<int> windows;
+  // Multiplies the scores. 0 means 1 / √head_dim.
+  float scale = 0;
 
+  float Scale() const { return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(head_dim)); }
   int Layers() const { return static_cast<int>(windows.size()); }
   int QueryWidth() const { return heads * head_dim; }
   int KvWidth() const { return kv_heads * head_dim; }
   int QkvWidth() const { return QueryWidth() + 2 * KvWidth(); }
 };
 
-// What config.json says about a decoder-only transformer. Plain data.
+// A summary of a decoder-only model, which is not enough to rebuild it. Where layers differ, all
+// but the windows is the first one's. Plain data.
 struct ModelShape {
   // Such as "LlamaForCausalLM".
   std::string architecture;
@@ -48,6 +56,8 @@ struct ModelShape {
   bool qk_norm = false;
   // What the config declares. Each tensor's own type is what counts when it is read.
   DType stored_type = DType::kBFloat16;
+  // The weights in the layers' matrices.
+  int64_t layer_parameters = 0;
 
   int Layers() const { return attention.Layers(); }
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,6 +16,13 @@
 namespace outrider {
 
 class ModelConfig;
+struct CreateContext;
+struct DescribeContext;
+
+namespace nn {
+class Builder;
+class Network;
+}  // namespace nn
 
 // A model's files, found on disk or fetched from the hub when first needed. Any method may throw
 // Error, naming the file and the cause.
@@ -47,6 +55,16 @@ class ModelSource {
   // As Shape, but with a Llama's keys and defaults whatever the architecture, and from the object
   // under the key `section` unless that is empty.
   virtual ModelShape LlamaShape(const std::string& section) = 0;
+  // What LoadNetwork will allocate. `define` is an nn::Definition, from network.h.
+  virtual MemoryNeeds NetworkNeeds(const std::function<void(nn::Builder&)>& define,
+                                   const DescribeContext& context) = 0;
+  // Loads it on rank 0, quantized if the config or the checkpoint says so. A tensor that neither it
+  // nor the plugin has read, and that it does not leave unused, stops the start.
+  virtual std::unique_ptr<nn::Network> LoadNetwork(const std::function<void(nn::Builder&)>& define,
+                                                   const CreateContext& context) = 0;
+
+  // These are for matrices that no block of a network can apply.
+
   // What the Linears of a MatrixLoader will allocate, if their weights are of type `stored`.
   virtual MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
                                   DType stored) = 0;

@@ -54,6 +54,12 @@ class Operations {
   virtual void RmsNorm(const RmsNormArgs& args) = 0;
   // out = silu(gate) × up, where `gate_up` holds [gate ‖ up].
   virtual void GatedSilu(const Matrix& gate_up, const Matrix& out) = 0;
+  // The same with GELU, in its tanh form.
+  virtual void GatedGelu(const Matrix& gate_up, const Matrix& out) = 0;
+  // out = in × factor + addend, which is optional. `out` may be either. All may instead be float32,
+  // of any width.
+  virtual void ScaleAdd(const Matrix& in, float factor, const Matrix& addend,
+                        const Matrix& out) = 0;
   // `bias` is device memory, one for each column.
   virtual void AddBias(const Matrix& matrix, const float* bias) = 0;
   // Row i of `out` becomes row rows[i] of `in`, or row i if `rows`, device memory, is null.

@@ -25,12 +25,17 @@ struct Row {
 // A row of plain text, which sees itself and all before it.
 constexpr Row CausalRow(int position) { return {position, position, position + 1, 0}; }
 
+// For rows that belong to no running request, as those of a warm-up do.
+inline constexpr int32_t kNoSlot = -1;
+
 // The part of a RaggedRows that belongs to one request.
 struct RowGroup {
   int32_t first_row = 0;
   int32_t row_count = 0;
   int32_t first_page = 0;
   int32_t page_count = 0;
+  // Its request's, below PassLimits::requests, or kNoSlot.
+  int32_t slot = kNoSlot;
 };
 
 // The rows of several requests, with no padding between them. Flat and copyable.
@@ -51,9 +56,9 @@ struct RaggedRows {
     device_masks = nullptr;
   }
   // Starts a request, whose pages must cover every entry that its rows write or see.
-  void BeginGroup(std::span<const PageId> request_pages) {
+  void BeginGroup(std::span<const PageId> request_pages, int slot = kNoSlot) {
     groups.push_back({Size(), 0, static_cast<int32_t>(pages.size()),
-                      static_cast<int32_t>(request_pages.size())});
+                      static_cast<int32_t>(request_pages.size()), slot});
     pages.insert(pages.end(), request_pages.begin(), request_pages.end());
   }
   void Add(const Row& row) {

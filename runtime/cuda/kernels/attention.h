@@ -46,6 +46,8 @@ struct AttendArgs {
   const AttentionWork* work;
   const PageId* pages;
   float* partials;
+  // The scores' scale times log2(e), since the softmax takes powers of 2.
+  float log2_scale;
 };
 
 // Gives work that has a path the mask of its row, which has `row_queries` queries.

@@ -4,6 +4,7 @@
 #include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/norm_scale.cuh"
 #include "runtime/cuda/kernels/rowwise.h"
+#include "runtime/gelu.h"
 
 namespace outrider {
 namespace {
@@ -76,8 +77,16 @@ Grid GridOver(const Matrix& matrix) {
 }
 __device__ int OwnColumn() { return (blockIdx.y * kThreads + threadIdx.x) * kLanes; }
 
-template <typename T>
-__global__ void GatedSiluKernel(Matrix gate_up, Matrix out) {
+// Each activation is x · sigmoid(Argument(x)).
+struct Silu {
+  __device__ static float Argument(float x) { return x; }
+};
+struct GeluTanh {
+  __device__ static float Argument(float x) { return x * fmaf(x * x, kGeluCubic, kGeluLinear); }
+};
+
+template <typename T, typename Activation>
+__global__ void GateKernel(Matrix gate_up, Matrix out) {
   using Values = Pack<T, kLanes>;
   LetLaterKernelsStart();
   AwaitEarlierKernels();
@@ -88,9 +97,32 @@ __global__ void GatedSiluKernel(Matrix gate_up, Matrix out) {
   Values up = Values::Load(row + out.columns + column);
 #pragma unroll
   for (int i = 0; i < kLanes; ++i) {
-    up.Set(i, __fdividef(gate.Get(i), 1 + __expf(-gate.Get(i))) * up.Get(i));
+    const float x = gate.Get(i);
+    up.Set(i, __fdividef(x, 1 + __expf(-Activation::Argument(x))) * up.Get(i));
   }
   up.Store(out.Row<T>(blockIdx.x) + column);
+}
+
+// A thread for each 16 bytes, of which a row's last may be cut short.
+template <typename T>
+__global__ void ScaleAddKernel(Matrix in, float factor, Matrix addend, Matrix out) {
+  constexpr int kCount = 16 / sizeof(T);
+  using Values = Pack<T, kCount>;
+  LetLaterKernelsStart();
+  AwaitEarlierKernels();
+  const int column = (blockIdx.y * kThreads + threadIdx.x) * kCount;
+  if (column >= out.columns) return;
+  Values values = Values::Load(in.Row<T>(blockIdx.x) + column);
+  const Values added =
+      addend.data != nullptr ? Values::Load(addend.Row<T>(blockIdx.x) + column) : Values{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values.Set(i, fmaf(values.Get(i), factor, added.Get(i)));
+  T* to = out.Row<T>(blockIdx.x) + column;
+  if (column + kCount <= out.columns) return values.Store(to);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (column + i < out.columns) to[i] = values.values[i];
+  }
 }
 
 template <typename T>
@@ -174,8 +206,25 @@ void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args) {
 
 void LaunchGatedSilu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out) {
   WithElementType(out.type, [&]<typename T>(T) {
-    Launch(queue, "GatedSilu", GatedSiluKernel<T>, GridOver(out), gate_up, out);
+    Launch(queue, "GatedSilu", GateKernel<T, Silu>, GridOver(out), gate_up, out);
   });
+}
+
+void LaunchGatedGelu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out) {
+  WithElementType(out.type, [&]<typename T>(T) {
+    Launch(queue, "GatedGelu", GateKernel<T, GeluTanh>, GridOver(out), gate_up, out);
+  });
+}
+
+void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, const Matrix& addend,
+                    const Matrix& out) {
+  const auto stretches = CeilDiv<size_t>(out.columns * SizeOf(out.type), size_t{16} * kThreads);
+  const auto launch = [&]<typename T>(T) {
+    Launch(queue, "ScaleAdd", ScaleAddKernel<T>, {dim3(out.rows, stretches), kThreads}, in, factor,
+           addend, out);
+  };
+  if (out.type == DType::kFloat32) return launch(float{});
+  WithElementType(out.type, launch);
 }
 
 void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias) {

@@ -13,6 +13,10 @@ bool HasHopperCode();
 
 void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args);
 void LaunchGatedSilu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out);
+void LaunchGatedGelu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out);
+// As Operations::ScaleAdd, so also for float32 of any width.
+void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, const Matrix& addend,
+                    const Matrix& out);
 void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias);
 // As Operations::CopyRows. An index outside `in` gives zeros.
 void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,

@@ -162,8 +162,6 @@ class WarpAttention {
 
   // Turns query q's scores into weights, and rescales its sums to the new maximum.
   __device__ void Weigh(int q, int first_key, float (&scores)[kKeyTile / 8][4]) {
-    // log2(e) / sqrt(head_dim)
-    constexpr float kScale = kHeadDim == 64 ? 0.18033688011112042F : 0.12751743082459868F;
     const int own_key = first_key + lane_ % 4 * 2;
     const int begin = queries_[q].first_key - own_key;
     const int end = queries_[q].key_count - own_key;
@@ -172,7 +170,7 @@ class WarpAttention {
     for (int i = 0; i < kKeyTile / 4; ++i) {
       float& score = scores[i / 2][2 * q + i % 2];
       const int key = i / 2 * 8 + i % 2;
-      score = key >= begin && key < end ? score * kScale : -INFINITY;
+      score = key >= begin && key < end ? score * args_.log2_scale : -INFINITY;
       maximum = fmaxf(maximum, score);
     }
     maximum = fmaxf(maximum, __shfl_xor_sync(kAllLanes, maximum, 1));

@@ -6,7 +6,7 @@
 
 #include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
-#include "runtime/model/model_library.h"
+#include "runtime/library/model_library.h"
 #include "server/commands/plan/cards.h"
 #include "server/setup/assembly/engine_facts.h"
 

@@ -6,10 +6,11 @@
 #include <cmath>
 #include <set>
 
-#include "runtime/parallel/shard.h"
 #include "server/commands/plan/break_even.h"
 #include "server/commands/plan/variants.h"
 #include "server/commands/text_table.h"
+#include "server/setup/flags/plugin_options.h"
+#include "server/setup/flags/speculation_flags.h"
 
 namespace outrider::plan {
 namespace {
@@ -25,12 +26,7 @@ double TableParameters(const ModelShape& shape) {
 
 // Of the layers' matrices and the output head, which every pass reads.
 double PassParameters(const ModelShape& shape) {
-  double count = TableParameters(shape);
-  for (const WeightStack& stack : Shard(shape).AllStacks()) {
-    for (const WeightModule& module : stack.modules)
-      count += static_cast<double>(module.outputs) * stack.inputs;
-  }
-  return count;
+  return TableParameters(shape) + static_cast<double>(shape.layer_parameters);
 }
 
 double EmbeddingParameters(const ModelShape& shape) {
@@ -110,12 +106,12 @@ std::string AdviseOnProposer(const Planned& planned, int index) {
 
   PassCost cost = {part.weights_on_one_gpu, part.weights_on_one_gpu / kBytesPerDenseWeight,
                    part.kv_per_token_on_one_gpu, part.weights > 0 ? 1 : 0};
-  if (model && !planned.capacity.facts.proposers[index].reads_hidden_states) {
+  if (model && HasType(planned.config.proposers(index), kDraftModel)) {
     ModelSource& draft = planned.models.Open(*model);
     cost = CostOfModel(draft.Shape(), part, ranks);
     text += Wrap(DescribeSize(draft.Shape(), target.Shape()), "  ") +
             Wrap(DescribeTokenizers(draft, target), "  ");
-  } else if (model) {
+  } else if (model && planned.capacity.facts.proposers[index].reads_hidden_states) {
     text += Wrap(
         fmt::format(
             "Size: 1:{:.0f} of the target's weights. The usual 1:{} to 1:{} is for draft models.",

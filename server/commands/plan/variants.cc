@@ -7,25 +7,14 @@
 #include "runtime/checkpoint/weights.h"
 #include "server/setup/flags/plugin_options.h"
 #include "server/setup/flags/quantization_flags.h"
-#include "server/setup/flags/speculation_flags.h"
 #include "server/setup/heads.h"
 
 namespace outrider::plan {
-namespace {
 
 using google::protobuf::Any;
 
-// An EAGLE-1 head's config.json is that of a Llama with one layer, as wide as its target.
-bool LooksLikeHead(ModelSource& draft, ModelSource& target) {
-  const ModelShape shape = draft.LlamaShape("");
-  return shape.Layers() == 1 && shape.hidden == target.Shape().hidden &&
-         draft.GetVocabulary().empty();
-}
-
-}  // namespace
-
 std::optional<ModelConfig> ModelOf(const Any& proposer) {
-  if (!HasType(proposer, kDraftModel) && !HasType(proposer, kEagle)) return std::nullopt;
+  if (!HasModelOption(proposer) || GetModelOption(proposer).path().empty()) return std::nullopt;
   return GetModelOption(proposer);
 }
 
@@ -38,14 +27,7 @@ Config WithWeightsAtHand(Config config, const PluginRegistry& plugins, ModelLibr
     if (model && !HasWeights(models.Open(*model).Folder()))
       SetOption(proposer, "model.load_format", "DUMMY");
   }
-  config = RecognizeHeads(config, plugins);
-  for (Any& proposer : *config.mutable_proposers()) {
-    if (HasType(proposer, kDraftModel) && ModelOf(proposer)->load_format() == ModelConfig::DUMMY &&
-        LooksLikeHead(models.Open(*ModelOf(proposer)), models.Open(config.model()))) {
-      proposer = ConvertOptions(proposer, kEagle);
-    }
-  }
-  return config;
+  return RecognizeHeads(config, plugins);
 }
 
 std::vector<Variant> ListVariants(const Config& config, ModelLibrary& models) {

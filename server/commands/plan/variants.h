@@ -7,7 +7,7 @@
 
 #include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
-#include "runtime/model/model_library.h"
+#include "runtime/library/model_library.h"
 
 namespace outrider::plan {
 

@@ -1,6 +1,6 @@
 outrider_add_library(outrider_assembly
   SOURCES assembly.cc description.cc engine_settings.cc memory_plan.cc memory_table.cc ranks.cc
-  LINK outrider_model spdlog::spdlog)
+  LINK outrider_library spdlog::spdlog)
 # Whatever assembles an engine loads these at run time.
 add_dependencies(outrider_assembly
   outrider_adaptive outrider_draft_model outrider_eagle outrider_fcfs outrider_ngram

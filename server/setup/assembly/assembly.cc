@@ -7,8 +7,8 @@
 #include "core/engine/paged_allocator.h"
 #include "core/engine/random_seed.h"
 #include "outrider/operations.h"
+#include "runtime/library/rank_group.h"
 #include "runtime/log/long_task.h"
-#include "runtime/model/rank_group.h"
 #include "server/setup/assembly/description.h"
 #include "server/setup/assembly/engine_settings.h"
 #include "server/setup/assembly/memory_table.h"
@@ -114,8 +114,7 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   const ModelShape& shape = source.Shape();
   const DeviceSpec& spec = parts.spec = ChooseDevice(config.engine(), shape);
   const Placement placement = job != nullptr ? job->GetPlacement() : Placement();
-  // Only the weights tell whether the output head needs memory of its own after all.
-  if (shape.tied_embedding) source.OpenCheckpoint();
+  parts.models.FetchForExactPlan(config.model());
   Description description(config, chosen, parts.models, spec, placement.ranks);
   const DescribeContext& context = description.context;
 

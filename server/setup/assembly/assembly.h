@@ -10,7 +10,7 @@
 #include "outrider/device.h"
 #include "outrider/model_shape.h"
 #include "runtime/hub/hub.h"
-#include "runtime/model/model_library.h"
+#include "runtime/library/model_library.h"
 #include "server/setup/assembly/engine_facts.h"
 
 namespace outrider {

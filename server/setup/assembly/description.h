@@ -8,7 +8,7 @@
 
 #include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
-#include "runtime/model/model_library.h"
+#include "runtime/library/model_library.h"
 #include "server/setup/assembly/engine_facts.h"
 #include "server/setup/assembly/memory_plan.h"
 

@@ -7,7 +7,7 @@
 #include "outrider/config.pb.h"
 #include "outrider/context.h"
 #include "outrider/device.h"
-#include "runtime/model/device_spec.h"
+#include "runtime/library/device_spec.h"
 #include "runtime/parallel/placement.h"
 
 namespace outrider {

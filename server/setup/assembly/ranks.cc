@@ -6,7 +6,7 @@
 #include "core/loader/config_reader.h"
 #include "runtime/cpu/machine.h"
 #include "runtime/cuda/cuda_device.h"
-#include "runtime/model/follower.h"
+#include "runtime/library/follower.h"
 #include "runtime/parallel/shard.h"
 #include "server/setup/assembly/assembly.h"
 

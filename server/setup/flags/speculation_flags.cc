@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <span>
 
 #include "outrider/error.h"
@@ -31,18 +30,16 @@ struct Method {
   std::string_view name;
   // The plugin's options. Empty if Outrider lacks the method.
   std::string_view type;
-  // A model whose name has this in it implies the method.
-  std::string_view in_model_name;
 };
 
 constexpr Method kDraftMethods[] = {
     {"ngram", kNgram},
     {"ngram_gpu", kNgram},
     {"draft_model", kDraftModel},
-    {"eagle3", kEagle, "eagle3"},
-    {"eagle", kEagle, "eagle-"},
-    {"dflash", "", "dflash"},
-    {"dspark", "", "dspark"},
+    {"eagle3", kEagle},
+    {"eagle", kEagle},
+    {"dflash"},
+    {"dspark"},
     {"dfly"},
     {"medusa"},
     {"mlp_speculator"},
@@ -147,23 +144,9 @@ bool NamesNgram(const FlagValue& model) {
   return model.Text() == "[ngram]" || model.Text() == "ngram";
 }
 
-std::string_view TypeOfModel(const FlagValue& model) {
-  if (NamesNgram(model)) return kNgram;
-  std::string name = model.Text();
-  for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
-  for (const Method& method : kDraftMethods) {
-    if (method.in_model_name.empty() || name.find(method.in_model_name) == name.npos) continue;
-    if (!method.type.empty()) return method.type;
-    throw Error(fmt::format(
-        "{} is by its name for the method '{}', which is not supported; if '{}' is a plain draft "
-        "model, give --spec-method draft_model",
-        model.source, method.name, model.Text()));
-  }
-  return kDraftModel;
-}
-
 std::string_view ChooseProposerType(const FlagValue* method, const FlagValue* model) {
-  if (method == nullptr) return TypeOfModel(*model);
+  // Another proposer may recognize the checkpoint, at start.
+  if (method == nullptr) return NamesNgram(*model) ? kNgram : kDraftModel;
   const std::string_view type = TypeOfMethod(*method, kDraftMethods);
   if (model == nullptr && type != kNgram) throw Error(method->source + " needs a model");
   if (model != nullptr && NamesNgram(*model) != (type == kNgram)) {
@@ -277,7 +260,6 @@ void SpeculationFlags::ChooseProposer(Config& config) {
     return;
   }
   std::string_view type = ChooseProposerType(method, model);
-  // Any other head is recognized by its tensors, at start.
   const bool has_head_keys = Find("tree_nodes") || Find("tree_width") || Find("taps");
   if (method == nullptr && type == kDraftModel && has_head_keys) type = kEagle;
   config.clear_proposers();

@@ -1,8 +1,6 @@
 #include <boost/test/unit_test.hpp>
 
-#include "runtime/cuda/cuda_sizes.h"
 #include "tests/support/engine_rig.h"
-#include "tests/support/test_device.h"
 
 namespace outrider::test {
 namespace {
@@ -25,15 +23,7 @@ std::vector<Request> WithEveryOption() {
 
 void CheckMemory(const char* what, EngineRig& rig) {
   BOOST_TEST_INFO_SCOPE(what);
-  size_t planned = 0;
-  for (const MemoryUse& use : rig.Facts().memory) {
-    planned += use.weight_bytes + use.kv_bytes + use.buffer_bytes;
-  }
-  if (TestingOnGpu()) planned -= kCudaReserveBytes;
-  const size_t allocated = rig.GetDevice().Memory().allocated_bytes;
-  // The CPU pads each matrix for its prefetches, and has the rest of the machine for that.
-  BOOST_TEST(allocated <= planned + (TestingOnGpu() ? 0 : 3 << 19));
-  BOOST_TEST(allocated >= planned * 9 / 10);
+  const size_t allocated = CheckPlannedMemory(rig);
   rig.after_step = [&](Engine& /*engine*/, auto /*progress*/) {
     BOOST_REQUIRE(rig.GetDevice().Memory().allocated_bytes == allocated);
   };

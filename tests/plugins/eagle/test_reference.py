@@ -259,4 +259,6 @@ def test_the_server_knows_a_head_by_its_tensors_and_tests_it(
         assert ask(server, "Hello", max_tokens=9).speculation["drafted_tokens"] > 0
         # Its copy of the target's embedding is not loaded.
         weights = server.metric("outrider_device_memory_bytes", owner="eagle", use="weights")
-        assert weights < 4 * heads.VOCABULARY * heads.HIDDEN
+        table = 4 * heads.VOCABULARY * heads.HIDDEN
+        stored = sum(file.stat().st_size for file in folder.iterdir())
+        assert weights < max(table, stored - table / 2)

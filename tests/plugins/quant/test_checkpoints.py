@@ -17,7 +17,7 @@ from plugins.quant.grid_weights import (
     digest,
     make_grid,
 )
-from runtime.model.test_against_transformers import (
+from support.families import (
     TINY,
     TOLERANCES,
     precisions,
@@ -29,6 +29,7 @@ SIZES = {
     "hidden_size": HIDDEN,
     "intermediate_size": INTERMEDIATE,
     "num_attention_heads": 1,
+    "num_key_value_heads": 1,
     "num_hidden_layers": 1,
 }
 

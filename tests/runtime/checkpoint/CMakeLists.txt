@@ -1,7 +1,6 @@
 outrider_add_test(checkpoint_test
   SOURCES
-    dummy_checkpoint_test.cc model_config_test.cc properties_test.cc safetensors_test.cc
+    dummy_checkpoint_test.cc properties_test.cc safetensors_test.cc
     torch_file_test.cc vocabulary_file_test.cc
-  LINK outrider_checkpoint)
-outrider_add_probe(config_probe SOURCES config_probe.cc LINK outrider_checkpoint)
+  LINK outrider_models)
 outrider_add_probe(weights_probe SOURCES weights_probe.cc LINK outrider_checkpoint)

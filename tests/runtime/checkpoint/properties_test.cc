@@ -8,6 +8,7 @@
 
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/safetensors_header.h"
+#include "runtime/models/model_blueprint.h"
 #include "tests/support/mutations.h"
 #include "tests/support/temp_dir.h"
 

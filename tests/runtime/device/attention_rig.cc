@@ -19,6 +19,7 @@ constexpr float kNormEpsilon = 1e-6F;
 AttentionShape ShapeOf(const AttentionCase& setup) {
   AttentionShape shape{
       setup.heads, setup.kv_heads, setup.head_dim, {{}, setup.rope_scale}, setup.windows};
+  shape.scale = setup.scale;
   for (int i = 0; i < setup.head_dim / 2; ++i) {
     shape.rope.frequencies.push_back(std::pow(10000.0, -2.0 * i / setup.head_dim));
   }
@@ -55,7 +56,8 @@ double AttendWithHead(const AttentionShape& shape, int head, std::span<const flo
   for (const float* qkv : seen) {
     double score = 0;
     for (int i = 0; i < shape.head_dim; ++i) score += double{queries[first + i]} * qkv[key + i];
-    const double weight = std::exp(score / std::sqrt(shape.head_dim));
+    const double weight =
+        std::exp(shape.scale > 0 ? score * shape.scale : score / std::sqrt(shape.head_dim));
     for (int i = 0; i < shape.head_dim; ++i) sums[i] += weight * qkv[value + i];
     total += weight;
     squares += weight * weight;

@@ -24,6 +24,8 @@ struct AttentionCase {
   bool bias = false;
   bool norm = false;
   float rope_scale = 1;
+  // As AttentionShape::scale.
+  float scale = 0;
   // Queries are zero and values are one-hot, so that a result counts the keys that its row saw. One
   // key too few in a thousand then shows even in bfloat16.
   bool counting = false;

@@ -3,6 +3,7 @@
 #include <boost/test/unit_test.hpp>
 #include <cmath>
 #include <functional>
+#include <numbers>
 #include <vector>
 
 #include "tests/runtime/device/each_device.h"
@@ -181,24 +182,59 @@ DEVICE_TEST_CASE(RmsNormAddsAResidualFirst) {
   });
 }
 
-DEVICE_TEST_CASE(GatedSiluMatchesTheReference) {
+void CheckGate(Device& device, decltype(&Operations::GatedSilu) gate, double (*activation)(double),
+               const Tolerance& tolerance) {
   ForEachCase([&](const Case& shape) {
     HostMatrix values = Activations(device, {shape.rows, 2 * shape.columns}, 1, 6);
     std::ranges::copy(std::vector<float>{0, 96, -96, 4096, -4096}, values[0].begin());
     const FramedMatrix in(device, device.ActivationType(), values, shape.layout);
     const FramedMatrix out(device, device.ActivationType(), shape.rows, shape.columns,
                            shape.layout);
-    device.Ops().GatedSilu(in.View(), out.View());
+    (device.Ops().*gate)(in.View(), out.View());
 
     HostMatrix expected(shape.rows, shape.columns);
     for (int row = 0; row < shape.rows; ++row) {
       for (int i = 0; i < shape.columns; ++i) {
-        const double gate = values[row][i];
-        expected[row][i] = gate / (1 + std::exp(-gate)) * values[row][shape.columns + i];
+        expected[row][i] = activation(values[row][i]) * values[row][shape.columns + i];
       }
     }
-    CheckClose("the product", out.Read(), expected, Roundings(device, 3));
+    CheckClose("the product", out.Read(), expected, tolerance);
   });
+}
+
+DEVICE_TEST_CASE(GatedSiluMatchesTheReference) {
+  const auto silu = [](double x) { return x / (1 + std::exp(-x)); };
+  CheckGate(device, &Operations::GatedSilu, silu, Roundings(device, 3));
+}
+
+DEVICE_TEST_CASE(GatedGeluMatchesTheReference) {
+  const auto gelu = [](double x) {
+    return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  };
+  CheckGate(device, &Operations::GatedGelu, gelu, Roundings(device, 4));
+}
+
+DEVICE_TEST_CASE(ScaleAddMatchesTheReference) {
+  const auto check = [&](const Case& shape, DType type) {
+    const HostMatrix values = Activations(device, shape, 1, 2);
+    const HostMatrix added = Activations(device, shape, 2, 1);
+    const FramedMatrix in(device, type, values, shape.layout);
+    const FramedMatrix addend(device, type, added, shape.layout);
+    const FramedMatrix out(device, type, shape.rows, shape.columns, shape.layout);
+    device.Ops().ScaleAdd(in.View(), 0.22F, addend.View(), out.View());
+    device.Ops().ScaleAdd(in.View(), 12, {}, in.View());
+
+    HostMatrix sums = values;
+    HostMatrix scaled = values;
+    for (size_t i = 0; i < values.values.size(); ++i) {
+      sums.values[i] = double{0.22F} * values.values[i] + added.values[i];
+      scaled.values[i] *= 12;
+    }
+    CheckClose("the sum", out.Read(), sums, Roundings(device, 1));
+    CheckClose("the scaled matrix", in.Read(), scaled, Roundings(device, 1));
+  };
+  ForEachCase([&](const Case& shape) { check(shape, device.ActivationType()); });
+  for (const int logits : {1, 211, 4099}) check({3, logits, Layout::kStrided}, DType::kFloat32);
 }
 
 DEVICE_TEST_CASE(AddBiasMatchesTheReference) {

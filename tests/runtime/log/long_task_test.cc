@@ -5,11 +5,11 @@
 
 #include <boost/test/unit_test.hpp>
 
-#include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/weights.h"
-#include "runtime/model/dense_loader.h"
-#include "runtime/model/device_spec.h"
-#include "runtime/model/transformer_weights.h"
+#include "runtime/library/device_spec.h"
+#include "runtime/models/model_blueprint.h"
+#include "runtime/network/dense_loader.h"
+#include "runtime/network/network_weights.h"
 
 namespace outrider::test {
 namespace {
@@ -71,8 +71,8 @@ BOOST_AUTO_TEST_CASE(ATaskIsSilentWhileAnotherRunsWithinIt) {
 // Goes on only once the log has shown how far the load is.
 class WatchedLoader final : public Quantizer {
  public:
-  WatchedLoader(Device& device, const CapturedLog& log, int total)
-      : dense_(device.Ops(), LinearUse{4}), log_(log), total_(total) {}
+  WatchedLoader(Device& device, const CapturedLog& log, int done, int total)
+      : dense_(device.Ops(), LinearUse{4}), log_(log), total_(total), done_(done) {}
 
   std::unique_ptr<Linear> Load(const WeightRequest& request) override {
     log_.Await(fmt::format("Quantizing m: {} of {} matrices, ", done_, total_));
@@ -84,17 +84,18 @@ class WatchedLoader final : public Quantizer {
   DenseLoader dense_;
   const CapturedLog& log_;
   int total_;
-  // The embedding comes first.
-  int done_ = 1;
+  int done_;
 };
 
 BOOST_AUTO_TEST_CASE(ALoadCountsItsMatrices) {
   const std::unique_ptr<Device> device = DeviceSpec().Open({});
-  const ModelShape shape = ReadModelShape(TINY_MODEL, "");
-  const int total = 7 * shape.Layers() + (shape.tied_embedding ? 1 : 2);
-  const TransformerWeights weights(*device, Shard(shape), *OpenWeights(TINY_MODEL),
-                                   std::make_unique<WatchedLoader>(*device, *this, total),
-                                   {4, 4, 1, 16}, "Quantizing m");
+  const nn::Blueprint blueprint = ReadModelBlueprint(TINY_MODEL, "", {});
+  const ModelShape& shape = blueprint.summary;
+  const int tables = shape.tied_embedding ? 1 : 2;
+  auto loader =
+      std::make_unique<WatchedLoader>(*device, *this, tables, 7 * shape.Layers() + tables);
+  const nn::NetworkWeights weights(
+      blueprint, *device, {*OpenWeights(TINY_MODEL), std::move(loader), "Quantizing m"}, 4);
   BOOST_TEST(Count("Quantizing m: ") >= 4 * shape.Layers());
 }
 

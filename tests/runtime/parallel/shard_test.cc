@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "runtime/checkpoint/dummy_checkpoint.h"
+#include "runtime/network/builder.h"
 #include "tests/support/errors.h"
 
 namespace outrider::test {
@@ -21,13 +22,27 @@ ModelShape Shape(int heads, int kv_heads) {
   return shape;
 }
 
+// One layer's matrices, and then the output head.
+std::vector<WeightStack> StacksOf(const ModelShape& shape, const Shard& shard) {
+  const auto define = [&](nn::Builder& net) {
+    const AttentionShape& heads = shape.attention;
+    nn::Value state = net.Input(shape.hidden);
+    state = net.Apply(
+        nn::Attention{"self_attn", heads.heads, heads.kv_heads, heads.head_dim, shape.hidden},
+        state);
+    state = net.Apply(nn::GatedMlp{"mlp", shape.intermediate}, state);
+    net.Apply(nn::OutputHead{"head", shape.vocabulary}, state);
+  };
+  nn::Blueprint blueprint = nn::Build(define, {shard});
+  blueprint.matrices.push_back(blueprint.tables.front());
+  return blueprint.matrices;
+}
+
 // For each module, how many ranks hold each block of 8 by 8 of its weights.
 std::map<std::string, std::vector<int>> Holders(const ModelShape& shape, int ranks, int step) {
   std::map<std::string, std::vector<int>> holders;
   for (int rank = 0; rank < ranks; ++rank) {
-    const Shard shard(shape, rank, ranks, step);
-    const auto [qkv, output, gate_up, down] = shard.Stacks(0);
-    for (const WeightStack& stack : {qkv, output, gate_up, down, shard.OutputHead("head")}) {
+    for (const WeightStack& stack : StacksOf(shape, {rank, ranks, step})) {
       const int width = stack.input_cut.Stored(stack.inputs) / 8;
       for (const auto& [name, outputs, cut] : stack.modules) {
         std::vector<int>& counts = holders[name];
@@ -62,15 +77,18 @@ BOOST_AUTO_TEST_CASE(EachWeightIsOnOneRankButForSharedKvHeads) {
 }
 
 BOOST_AUTO_TEST_CASE(InputsAreCutOnlyBetweenAQuantizersGroups) {
-  const LayerStacks stacks = Shard(Shape(8, 2), 1, 2, 128).Stacks(0);
-  BOOST_TEST(stacks.output.input_cut.before == 256);
-  BOOST_TEST(stacks.down.inputs == 8 * 176);
-  BOOST_TEST(stacks.down.modules.front().output_cut.before == 256);
+  const std::vector<WeightStack> stacks = StacksOf(Shape(8, 2), {1, 2, 128});
+  const WeightStack& output = stacks[1];
+  const WeightStack& down = stacks[3];
+  BOOST_TEST(output.input_cut.before == 256);
+  BOOST_TEST(down.inputs == 8 * 176);
+  BOOST_TEST(down.modules.front().output_cut.before == 256);
 }
 
 BOOST_AUTO_TEST_CASE(ASizeThatDoesNotDivideIsRefusedWithThoseThatDo) {
   CheckError([] { RequireDivides(3, Shape(64, 8), "m"); },
              {"size 3 does not divide m", "sizes that work: 1, 2, 4, 8, 16, 32"});
+  CheckError([] { StacksOf(Shape(8, 2), {0, 3}); }, {"3 ranks do not divide the 8 of self_attn"});
   // With 7, some ranks would have a part of the queries of two KV heads.
   BOOST_TEST(RankCountsFor(Shape(28, 4), 64) == (std::vector{1, 2, 4}));
   BOOST_TEST(RankCountsFor(Shape(12, 3), 64) == (std::vector{1, 3, 6, 12}));

@@ -8,9 +8,9 @@ import subprocess
 import openai
 import pytest
 
-from runtime.model.test_against_transformers import make_model
 from server.end_to_end.test_faults import begin_stream, health
 from support.answers import ask
+from support.families import make_model
 from support.ranks import MPIRUN, SHARING_A_GPU, Processes, free_port, mpirun
 from support.server import TIMEOUT_SECONDS, Server, wait_until
 
@@ -147,7 +147,7 @@ def test_a_rank_with_other_files_stops_the_start(build_dir, flags, processes, on
     message = refusal(build_dir, [".", *flags[1:]], [*mpirun(2), *apart])
     assert "rank 1 failed: .: its config.json is not the one that rank 0 has" in message
 
-    model = make_model("llama2")
+    model = make_model("llama")
     for rank in (0, 1):
         model.model.layers[1].mlp.up_proj.weight.data += 0.001
         model.save_pretrained(tmp_path / str(rank))

@@ -33,6 +33,8 @@ struct Factory {
   std::function<std::unique_ptr<Product>(const google::protobuf::Any&, const Creating&)> create;
   // What `method` calls it in --speculative-config. May be empty.
   std::string method;
+  // Null if it recognizes no checkpoint.
+  bool (*recognizes)(ModelSource& draft, ModelSource& target) = nullptr;
 
   template <std::derived_from<Product> Plugin>
   static Factory For() {
@@ -44,6 +46,8 @@ struct Factory {
     };
     std::string method;
     if constexpr (requires { Plugin::kMethod; }) method = Plugin::kMethod;
+    decltype(recognizes) recognizer = nullptr;
+    if constexpr (requires { recognizer = &Plugin::Recognizes; }) recognizer = &Plugin::Recognizes;
     return {std::string(Options::descriptor()->full_name()),
             [unpack](const google::protobuf::Any& options, const Describing& context) -> Needs {
               if constexpr (requires { &Plugin::Describe; }) {
@@ -55,7 +59,7 @@ struct Factory {
             [unpack](const google::protobuf::Any& options, const Creating& context) {
               return std::make_unique<Plugin>(unpack(options), context);
             },
-            method};
+            method, recognizer};
   }
 };
 
@@ -85,7 +89,7 @@ void AddFactories(std::vector<AnyFactory>& factories) {
 }
 
 // Rises whenever compiled plugins must be rebuilt.
-inline constexpr uint32_t kSdkVersion = 2;
+inline constexpr uint32_t kSdkVersion = 3;
 
 #define OUTRIDER_QUOTE(text) #text
 #define OUTRIDER_QUOTE_VALUE(macro) OUTRIDER_QUOTE(macro)

@@ -2,7 +2,7 @@
 
 #include <boost/test/unit_test.hpp>
 
-#include "runtime/model/model_library.h"
+#include "runtime/library/model_library.h"
 #include "server/setup/assembly/engine_settings.h"
 #include "server/setup/assembly/memory_table.h"
 #include "tests/support/errors.h"

@@ -72,14 +72,17 @@ BOOST_AUTO_TEST_CASE(ShorthandsAndDottedKeysSayTheSame) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(AMethodANameOrItsOwnKeysChooseEagle) {
+BOOST_AUTO_TEST_CASE(AMethodOrItsOwnKeysChooseEagle) {
   const auto eagle = [](const std::string& options) {
     return "proposers { [type.googleapis.com/outrider.eagle.EagleConfig] {" + options + "} }";
   };
   CheckFlags(Json(R"("method": "eagle3", "model": "d", "revision": "r", "max_model_len": 9)"),
              eagle("model { path: 'd' revision: 'r' } max_model_len: 9"));
-  CheckFlags("--speculative-model org/EAGLE-8B -sc.draft_sample_method probabilistic",
-             eagle("model { path: 'org/EAGLE-8B' }"), {"draft_sample_method"});
+  CheckFlags("--spec-method eagle --spec-model d -sc.draft_sample_method probabilistic",
+             eagle("model { path: 'd' }"), {"draft_sample_method"});
+  for (const std::string name : {"org/EAGLE3-8B", "org/8B-DFlash"}) {
+    CheckFlags("--speculative-model " + name, DraftModel("model { path: '" + name + "' }"));
+  }
   CheckFlags(
       "--spec-model d --speculative-tree-nodes 60 -sc.tree_width 10 --speculative-taps [0,5]",
       eagle("model { path: 'd' } tree { nodes: 60 width: 10 } taps: [0, 5]"));
@@ -129,7 +132,6 @@ BOOST_AUTO_TEST_CASE(WhatOutriderLacksIsRefusedByName) {
   CheckRefusals({
       {"serve m --spec-method medusa --spec-model d", "'medusa', which is not supported"},
       {"serve m --spec-method qwen3_next_mtp", "'qwen3_next_mtp', which is not supported"},
-      {"serve m --speculative-model org/8B-DFlash", "the method 'dflash'"},
       {"serve m" + Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 4)"), "'suffix'"},
       {"serve m --spec-model d -sc.quantization fp8", "quantization in --speculative-config"},
       {"serve m --spec-model d -sc.draft_decode_context_parallel_size 2", "only as 1, not '2'"},

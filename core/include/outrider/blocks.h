@@ -1,0 +1,88 @@
+// The blocks that model families and trained heads are made of. Plain data.
+//
+// `module` is a block's name in the checkpoint, to which it adds the usual names of its tensors. A
+// stored bias that a block does not ask for must be all zeros. Widths are multiples of 8.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "outrider/model_shape.h"
+
+namespace outrider::nn {
+
+// The row of `module`.weight for each row's token, or zeros if it has none.
+struct Embedding {
+  // Empty to borrow the target's table, which comes without the target's scale.
+  std::string module;
+  int vocabulary = 0;
+  int width = 0;
+  // Rounded to the activation type, as transformers does.
+  float scale = 1;
+};
+
+// in / sqrt(mean(in²) + epsilon) × (weight_offset + weight).
+struct NormStyle {
+  float epsilon = 1e-6F;
+  float weight_offset = 0;
+};
+
+struct RmsNorm {
+  std::string module;
+  NormStyle style;
+};
+
+// A product with one matrix, which may be quantized.
+struct Projection {
+  std::string module;
+  int outputs = 0;
+  bool bias = false;
+};
+
+// Causal attention, from q_proj, k_proj and v_proj to o_proj. Its KV lies in pages, under the
+// target's page ids.
+struct Attention {
+  std::string module;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int outputs = 0;
+  // With no frequencies, nothing is rotated.
+  Rope rope;
+  // Multiplies the scores. 0 means 1 / √head_dim.
+  float scale = 0;
+  // How many keys a row sees, its own included. 0 means all.
+  int window = 0;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  // q_norm and k_norm, over each head, before the rotation.
+  std::optional<NormStyle> qk_norm;
+  // Gives q_proj a product of its own, which a pass that only stores KV then skips.
+  bool separate_queries = false;
+};
+
+enum class Activation { kSilu, kGeluTanh };
+
+// down_proj(activation(gate_proj(in)) × up_proj(in)), as wide as its input.
+struct GatedMlp {
+  std::string module;
+  int intermediate = 0;
+  Activation activation = Activation::kSilu;
+  bool bias = false;
+};
+
+struct Scale {
+  float factor = 1;
+};
+
+// Gives float32 logits, which no block can read. Its matrix is never quantized.
+struct OutputHead {
+  // Empty to borrow the target's, with the target's scale.
+  std::string module;
+  int vocabulary = 0;
+  // Whether the network's Embedding serves as the matrix.
+  bool tied = false;
+  float scale = 1;
+};
+
+}  // namespace outrider::nn

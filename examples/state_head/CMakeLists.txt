@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(StateHead LANGUAGES CXX)
+
+find_package(Outrider REQUIRED)
+outrider_add_plugin(state_head PROTO state_head.proto SOURCES state_head.cc)

@@ -1,0 +1,307 @@
+#include "runtime/library/model_library.h"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "outrider/config.pb.h"
+#include "outrider/context.h"
+#include "outrider/error.h"
+#include "outrider/tensor_log.h"
+#include "runtime/checkpoint/config_file.h"
+#include "runtime/checkpoint/dummy_checkpoint.h"
+#include "runtime/checkpoint/model_config.h"
+#include "runtime/checkpoint/vocabulary_file.h"
+#include "runtime/checkpoint/weights.h"
+#include "runtime/library/module_owner.h"
+#include "runtime/library/spread_model.h"
+#include "runtime/log/long_task.h"
+#include "runtime/models/model_blueprint.h"
+#include "runtime/network/dense_loader.h"
+#include "runtime/network/network_model.h"
+#include "runtime/network/plugin_network.h"
+
+namespace outrider {
+
+class ModelLibrary::Source final : public ModelSource {
+ public:
+  Source(ModelLibrary& library, ModelConfig config)
+      : library_(library),
+        config_(std::move(config)),
+        folder_(Locate(ModelFiles::kDescription)),
+        overrides_(IsTarget() ? library_.hf_overrides_ : ""),
+        stored_format_(ReadStoredFormat(folder_, overrides_)),
+        ledger_(library_.ledgers_[std::filesystem::canonical(folder_)]) {
+    if (stored_format_.empty() || config_.has_quantizer()) return;
+    if (library_.stored_format_reader_.empty()) {
+      throw Error(Name() + ": the checkpoint is quantized, and no quantizer is set to read it");
+    }
+    config_.mutable_quantizer()->set_type_url("type.googleapis.com/" +
+                                              library_.stored_format_reader_);
+  }
+
+  const std::string& Name() const override { return config_.path(); }
+  const std::filesystem::path& Folder() override { return folder_; }
+  const ModelShape& Shape() override {
+    if (!shape_) shape_ = ReadModelShape(folder_, ModelOverrides());
+    return *shape_;
+  }
+
+  const Vocabulary& GetVocabulary() override {
+    if (!vocabulary_) vocabulary_ = ReadVocabulary(folder_);
+    return *vocabulary_;
+  }
+
+  MemoryNeeds Needs(const ModelOptions& options) override {
+    const int ranks = Ranks();
+    if (ranks > 1) library_.other_ranks_ += ShardNeeds({1, ranks}, {options.limits});
+    return ShardNeeds({0, ranks}, options);
+  }
+
+  std::unique_ptr<Checkpoint> OpenCheckpoint() override { return ledger_.ForPlugin(Tensors()); }
+
+  std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) override {
+    std::unique_ptr<Model> model;
+    if (Ranks() > 1) {
+      RankGroup& group = *library_.group_;
+      model = LoadSpreadModel(group, device, config_, ConfigJson(), options,
+                              [&] { return LoadShard(device, &group.GetExchange(), options); });
+    } else {
+      if (library_.ranks_ > 1 && !config_.has_tensor_parallel_size()) {
+        spdlog::info("{} runs on rank 0 alone, since {} ranks do not divide it", Name(),
+                     library_.ranks_);
+      }
+      model = LoadShard(device, nullptr, options).model;
+    }
+    if (device.Kind() != DeviceKind::kCpu) {
+      const LongTask task("Warming up " + Name());
+      nn::WarmUp(*model, device, options.limits);
+    }
+    return model;
+  }
+
+  LoadedShard LoadShard(Device& device, Exchange* exchange, const ModelOptions& options) {
+    const std::unique_ptr<Checkpoint> stored = Tensors();
+    const TensorLog read;
+    const std::unique_ptr<Checkpoint> checkpoint = read.Watch(*stored);
+    const TensorLayout layout = FindTensorLayout(*checkpoint, Shape().tied_embedding);
+    const Shard shard = exchange != nullptr ? Shard{exchange->Rank(), exchange->Ranks()} : Shard();
+    if (shard.rank == 0 && layout.tied != Shape().tied_embedding) {
+      spdlog::warn(
+          "{}: config.json says tie_word_embeddings, but the stored lm_head.weight differs from "
+          "the embedding, and is used",
+          Name());
+    }
+    const nn::Blueprint blueprint =
+        ModelBlueprint(layout, shard, {device.Kind(), device.ActivationType()}, options);
+    auto quantizer = MatrixLoader(device, blueprint.matrices,
+                                  {device.RowBucket(options.limits.rows)}, Shape().stored_type);
+    auto model = nn::LoadModel(blueprint, {*checkpoint, std::move(quantizer), LoadTask(shard)},
+                               {device, options.limits, options.page_count, exchange});
+    std::vector<std::string> unread = read.Unread(stored->Names());
+    const auto own = std::ranges::stable_partition(
+        unread, [&](const std::string& name) { return layout.IsForeign(name); });
+    if (shard.rank == 0) NameUnusedTensors(Name(), {unread.begin(), own.begin()});
+    ledger_.NoteModel(Name(), {own.begin(), own.end()});
+    return {std::move(model), exchange != nullptr ? Fingerprint(*stored) : ""};
+  }
+
+  MemoryNeeds NetworkNeeds(const nn::Definition& define, const DescribeContext& context) override {
+    const nn::PluginNetwork network(define, context);
+    const DType stored = StoredTypeOf(network.blueprint, *Tensors());
+    return nn::DeviceNetwork::Needs(network.blueprint, network.limits, context.sizes, stored) +=
+           MatrixNeeds(network.blueprint.matrices, {context.sizes.RowBucket(network.limits.rows)},
+                       stored);
+  }
+
+  std::unique_ptr<nn::Network> LoadNetwork(const nn::Definition& define,
+                                           const CreateContext& context) override {
+    const auto [blueprint, limits] = nn::PluginNetwork(define, context);
+    Device& device = context.device;
+    auto quantizer = MatrixLoader(device, blueprint.matrices, {device.RowBucket(limits.rows)},
+                                  StoredTypeOf(blueprint, *Tensors()));
+    const std::unique_ptr<Checkpoint> checkpoint = OpenCheckpoint();
+    auto network = std::make_unique<nn::DeviceNetwork>(
+        blueprint, nn::WeightSource{*checkpoint, std::move(quantizer), LoadTask({})},
+        nn::Surroundings{device, limits, context.page_count, nullptr, &context.target});
+    if (device.Kind() != DeviceKind::kCpu) network->WarmUp();
+    ledger_.NoteNetwork(Name(), checkpoint->Names(), blueprint.unused_prefixes);
+    return network;
+  }
+
+  // Only the tensors tell whether a tied head needs memory after all, and by which names a stored
+  // format's rules apply.
+  bool PlanDependsOnTensors() {
+    return !IsDummy() && (Shape().tied_embedding || !stored_format_.empty());
+  }
+
+  std::string ConfigJson() override { return ReadConfigJson(folder_, overrides_); }
+  ModelShape LlamaShape(const std::string& section) override {
+    return ReadLlamaShape(folder_, overrides_, section);
+  }
+
+  MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
+                          DType stored) override {
+    return NeedsOfQuantizer(stacks, use, stored).memory;
+  }
+
+  std::unique_ptr<Quantizer> MatrixLoader(Device& device, std::span<const WeightStack> stacks,
+                                          const LinearUse& use, DType stored) override {
+    if (!config_.has_quantizer()) return std::make_unique<DenseLoader>(device.Ops(), use);
+    const DeviceSpec spec = {device.Kind(), device.ActivationType()};
+    return std::make_unique<ModuleOwner>(
+        Quantizers().create(config_.quantizer(), {Describe(spec, stacks, use, stored), device}),
+        PluginRegistry::TypeName(config_.quantizer()));
+  }
+
+ private:
+  bool IsTarget() const {
+    return config_.path() == library_.target_.path() &&
+           config_.revision() == library_.target_.revision();
+  }
+  bool IsDummy() const { return config_.load_format() == ModelConfig::DUMMY; }
+
+  std::string LoadTask(const Shard& shard) const {
+    const bool quantizes = config_.has_quantizer() && stored_format_.empty();
+    return fmt::format("{} {}{}", quantizes ? "Quantizing" : "Loading", Name(),
+                       shard.ranks > 1 ? fmt::format(" on rank {}", shard.rank) : "");
+  }
+
+  std::unique_ptr<Checkpoint> Tensors() const {
+    if (IsDummy()) return MakeDummyCheckpoint(ReadStoredType(folder_, overrides_), /*seed=*/0);
+    return OpenWeights(Locate(ModelFiles::kWithWeights));
+  }
+
+  std::string ModelOverrides() const {
+    return IsTarget() ? overrides_ : RopeOverrides(library_.hf_overrides_);
+  }
+
+  // Weights that are not here yet are not fetched for a plan.
+  const TensorLayout& PlannedLayout() {
+    if (!planned_layout_) {
+      const bool tied = Shape().tied_embedding;
+      planned_layout_ = PlanDependsOnTensors() && HasWeights(folder_)
+                            ? FindTensorLayout(*OpenWeights(folder_), tied)
+                            : TensorLayout{.tied = tied};
+    }
+    return *planned_layout_;
+  }
+
+  DType StoredTypeOf(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) const {
+    const std::string name = blueprint.matrices.empty()
+                                 ? ""
+                                 : blueprint.matrices.back().modules.front().name + ".weight";
+    return checkpoint.Has(name) ? checkpoint.Get(name).type : ReadStoredType(folder_, overrides_);
+  }
+
+  int Ranks() {
+    const int all = library_.ranks_;
+    if (!config_.has_tensor_parallel_size()) return Divides(all, Shape()) ? all : 1;
+    const int wanted = config_.tensor_parallel_size();
+    if (wanted != 1 && wanted != all) {
+      throw Error(fmt::format("{}: its tensor_parallel_size must be 1 or the target's {}, not {}",
+                              Name(), all, wanted));
+    }
+    // The target's size was checked before the ranks started.
+    if (!Divides(wanted, Shape())) {
+      throw Error(fmt::format("{}: {} ranks do not divide it; set its tensor_parallel_size to 1",
+                              Name(), wanted));
+    }
+    return wanted;
+  }
+
+  // The quantizer says where the whole model's matrices may be cut.
+  nn::Blueprint ModelBlueprint(const TensorLayout& layout, Shard shard, const DeviceSpec& device,
+                               const ModelOptions& options) {
+    const auto read = [&](const Shard& part) {
+      return ReadModelBlueprint(
+          folder_, ModelOverrides(),
+          {layout, {part, device.activation_type}, options.limits.rows, options.taps});
+    };
+    if (shard.ranks > 1) {
+      const LinearUse use = {device.RowBucket(options.limits.rows)};
+      shard.input_step = NeedsOfQuantizer(read({}).matrices, use, Shape().stored_type).input_step;
+    }
+    return read(shard);
+  }
+
+  MemoryNeeds ShardNeeds(const Shard& shard, const ModelOptions& options) {
+    const DeviceSpec& device = library_.device_;
+    const nn::Blueprint blueprint = ModelBlueprint(PlannedLayout(), shard, device, options);
+    return nn::ModelNeeds(blueprint, options.limits, device) += MatrixNeeds(
+               blueprint.matrices, {device.RowBucket(options.limits.rows)}, Shape().stored_type);
+  }
+
+  QuantizerNeeds NeedsOfQuantizer(std::span<const WeightStack> stacks, const LinearUse& use,
+                                  DType stored) const {
+    if (!config_.has_quantizer()) return DenseLoader::Describe(stacks, library_.device_, stored);
+    const QuantizerDescribeContext context = Describe(library_.device_, stacks, use, stored);
+    try {
+      return Quantizers().describe(config_.quantizer(), context);
+    } catch (const Error& error) {
+      throw Error(Name() + ": " + error.what());
+    }
+  }
+
+  std::filesystem::path Locate(ModelFiles files) const {
+    return LocateModel(config_.path(), config_.revision(), files, library_.hub_);
+  }
+  QuantizerDescribeContext Describe(const DeviceSpec& device, std::span<const WeightStack> stacks,
+                                    const LinearUse& use, DType stored) const {
+    return {.stacks = stacks,
+            .use = use,
+            .device_kind = device.kind,
+            .dense_weight_bytes = device.WeightBytes(stored),
+            .stored_format = stored_format_};
+  }
+  const QuantizerFactory& Quantizers() const {
+    return library_.plugins_.Find<QuantizerFactory>(config_.quantizer(), "quantizer");
+  }
+
+  ModelLibrary& library_;
+  ModelConfig config_;
+  std::filesystem::path folder_;
+  std::string overrides_;
+  std::optional<ModelShape> shape_;
+  std::optional<TensorLayout> planned_layout_;
+  std::string stored_format_;
+  std::optional<Vocabulary> vocabulary_;
+  TensorLedger& ledger_;
+};
+
+ModelLibrary::ModelLibrary(PluginRegistry plugins, HubSettings hub,
+                           std::string stored_format_reader)
+    : plugins_(std::move(plugins)),
+      hub_(std::move(hub)),
+      stored_format_reader_(std::move(stored_format_reader)) {}
+
+void ModelLibrary::Override(const ModelConfig& target, std::string hf_overrides) {
+  target_ = target;
+  hf_overrides_ = std::move(hf_overrides);
+}
+
+ModelSource& ModelLibrary::Open(const ModelConfig& config) {
+  if (config.path().empty()) throw Error("a model needs a path: a folder or a name on the hub");
+  std::unique_ptr<ModelSource>& source = sources_[config.SerializeAsString()];
+  if (!source) source = std::make_unique<Source>(*this, config);
+  return *source;
+}
+
+void ModelLibrary::FetchForExactPlan(const ModelConfig& config) {
+  auto& source = static_cast<Source&>(Open(config));
+  if (source.PlanDependsOnTensors()) source.OpenCheckpoint();
+}
+
+void ModelLibrary::RequireTensorsRead() {
+  for (const auto& [folder, ledger] : ledgers_) ledger.RequireAllRead();
+}
+
+LoadedShard ModelLibrary::LoadShard(const ModelConfig& config, Device& device, Exchange& exchange,
+                                    const ModelOptions& options) {
+  return static_cast<Source&>(Open(config)).LoadShard(device, &exchange, options);
+}
+
+}  // namespace outrider

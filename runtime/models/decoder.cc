@@ -1,0 +1,43 @@
+#include "runtime/models/decoder.h"
+
+#include <fmt/core.h>
+
+#include "outrider/error.h"
+#include "outrider/model.h"
+
+namespace outrider::models {
+
+void Decoder::Embedding(const CommonKeys& keys, float scale) {
+  context_ = keys.context;
+  stream_ = net_.Embed({layout_.embedding, keys.vocabulary, keys.hidden, scale});
+}
+
+nn::Layer Decoder::NextLayer() {
+  taps_.push_back(stream_);
+  return {net_, fmt::format("{}layers.{}.", layout_.body, taps_.size() - 1), stream_};
+}
+
+void Decoder::Head(const CommonKeys& keys, float logit_scale) {
+  taps_.push_back(stream_);
+  final_state_ = net_.Apply(keys.Norm(layout_.body + "norm"), stream_);
+  net_.Apply(nn::OutputHead{layout_.head, keys.vocabulary, layout_.tied, logit_scale},
+             final_state_);
+}
+
+nn::Value Decoder::Tap(int number) const {
+  if (number == kFinalStateTap) return final_state_;
+  if (number >= 0 && number < std::ssize(taps_)) return taps_[number];
+  throw Error(fmt::format("cannot tap layer {} of a model with {}", number, taps_.size() - 1));
+}
+
+void PreNormDecoder(const CommonKeys& keys, Decoder& net) {
+  net.Embedding(keys);
+  for (int index = 0; index < keys.Layers(); ++index) {
+    nn::Layer layer = net.NextLayer();
+    layer.Residual(keys.Norm("input_layernorm"), keys.Attention(index));
+    layer.Residual(keys.Norm("post_attention_layernorm"), keys.mlp);
+  }
+  net.Head(keys);
+}
+
+}  // namespace outrider::models

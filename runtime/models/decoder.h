@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "outrider/network.h"
+#include "runtime/checkpoint/json_field.h"
+#include "runtime/models/common_keys.h"
+#include "runtime/models/tensor_layout.h"
+
+namespace outrider::models {
+
+// What a family builds a whole model with: an embedding, layers on one residual stream, and a head,
+// in that order. It knows where the checkpoint keeps them. Its arguments must outlive it.
+class Decoder {
+ public:
+  Decoder(nn::Builder& net, const TensorLayout& layout) : net_(net), layout_(layout) {}
+
+  void Embedding(const CommonKeys& keys, float scale = 1);
+  // Its blocks' modules lie under "layers.N.".
+  nn::Layer NextLayer();
+  void Head(const CommonKeys& keys, float logit_scale = 1);
+
+  // These are for the runtime, once the family is done.
+
+  int Context() const { return context_; }
+  // Numbered as in ModelOptions::taps. Throws Error if there is none.
+  nn::Value Tap(int number) const;
+
+ private:
+  nn::Builder& net_;
+  const TensorLayout& layout_;
+  int context_ = 0;
+  nn::Value stream_;
+  std::vector<nn::Value> taps_;
+  nn::Value final_state_;
+};
+
+struct Family {
+  // As config.json names it.
+  std::string_view architecture;
+  std::string_view model_type;
+  // `config` is the text model's part of config.json. Throws Error, naming the key, for one that is
+  // wrong, or that asks for what the blocks cannot do.
+  void (*build)(const JsonField& config, Decoder& net);
+  // The default of tie_word_embeddings.
+  bool usually_tied = false;
+};
+
+// Llama's layers, which several families have with other keys.
+void PreNormDecoder(const CommonKeys& keys, Decoder& net);
+
+}  // namespace outrider::models

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <array>
+
+#include "runtime/models/decoder.h"
+
+namespace outrider::models {
+
+// Each is a file in families/.
+extern const Family kGemma3, kLlama, kMistral, kQwen2, kQwen3, kSmolLm3;
+inline constexpr std::array kFamilies = {&kGemma3, &kLlama, &kMistral, &kQwen2, &kQwen3, &kSmolLm3};
+
+}  // namespace outrider::models

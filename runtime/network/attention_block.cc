@@ -1,0 +1,99 @@
+#include <algorithm>
+
+#include "runtime/network/expansions.h"
+
+namespace outrider::nn {
+namespace {
+
+AttentionShape WholeShape(const Attention& block) {
+  AttentionShape shape = {block.heads, block.kv_heads, block.head_dim,
+                          block.rope,  {block.window}, block.scale};
+  // An angle of zero turns nothing, bit for bit.
+  if (shape.rope.frequencies.empty()) shape.rope = {std::vector<float>(block.head_dim / 2)};
+  return shape;
+}
+
+void Summarize(const Attention& block, ModelShape& summary) {
+  if (summary.Layers() > 0) return summary.attention.windows.push_back(block.window);
+  summary.attention = WholeShape(block);
+  summary.qkv_bias = block.qkv_bias;
+  summary.output_bias = block.output_bias;
+  summary.qk_norm = block.qk_norm.has_value();
+}
+
+Attention WithPaddedHeads(Blueprint& net, Attention block) {
+  const HeadPadding padding = {block.head_dim, PaddedHeadDim(block.head_dim)};
+  if (padding.padded == padding.stored) return block;
+  for (const char* tensor : {"q_proj.weight", "q_proj.bias", "k_proj.weight", "k_proj.bias",
+                             "v_proj.weight", "v_proj.bias", "q_norm.weight", "k_norm.weight"}) {
+    net.padded[block.module + "." + tensor] = padding;
+  }
+  net.padded[block.module + ".o_proj.weight"] = {padding.stored, padding.padded, true};
+
+  const AttentionShape stored = WholeShape(block);
+  block.scale = stored.Scale();
+  block.rope = stored.rope;
+  block.rope.frequencies.resize(padding.padded / 2);
+  block.head_dim = padding.padded;
+  if (block.qk_norm) {
+    // The zeros lower a head's mean square by this much, and so lengthen both query and key.
+    const float share = static_cast<float>(padding.stored) / static_cast<float>(padding.padded);
+    block.qk_norm->epsilon *= share;
+    block.scale *= share;
+  }
+  return block;
+}
+
+// With fewer KV heads than ranks, several ranks have the same one.
+AttentionShape OwnShape(const Attention& block, const Shard& shard) {
+  AttentionShape own = WholeShape(block);
+  own.heads = shard.Share(block.module, block.heads);
+  own.kv_heads = shard.ranks % block.kv_heads == 0 ? 1 : shard.Share(block.module, block.kv_heads);
+  return own;
+}
+
+Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
+  const Shard& shard = net.settings.shard;
+  const AttentionShape own = OwnShape(block, shard);
+  const auto own_kv = [&](const char* name) {
+    const int sharing_ranks = std::max(shard.ranks / block.kv_heads, 1);
+    return ModulePart(block.module + name, shard.rank / sharing_ranks, own.KvWidth(),
+                      block.kv_heads * block.head_dim);
+  };
+  const WeightModule q = OwnOutputs(net, block.module + ".q_proj", block.heads * block.head_dim);
+  const WeightModule k = own_kv(".k_proj");
+  const WeightModule v = own_kv(".v_proj");
+
+  const Value qkv = net.NewValue(own.QkvWidth());
+  const Value queries = net.Columns(qkv, 0, own.QueryWidth());
+  const Value keys_and_values = net.Columns(qkv, own.QueryWidth(), 2 * own.KvWidth());
+  if (block.separate_queries) {
+    MultiplyInto(net, {{q}, in.width}, in, queries);
+    MultiplyInto(net, {{k, v}, in.width}, in, keys_and_values);
+  } else {
+    MultiplyInto(net, {{q, k, v}, in.width}, in, qkv);
+  }
+
+  op::StoreKv store = {net.AddCacheLayer(own), qkv, BiasOf(net, {q, k, v}, block.qkv_bias)};
+  if (const std::optional<NormStyle>& style = block.qk_norm) {
+    const auto weight = [&](const char* name) {
+      return net.AddVector(
+          {{{block.module + name, block.head_dim}}, ".weight", style->weight_offset});
+    };
+    store.query_norm = weight(".q_norm");
+    store.key_norm = weight(".k_norm");
+    store.norm_epsilon = style->epsilon;
+  }
+  net.Emit({store, keys_and_values, queries});
+  const Value attended = net.Emit({op::Attend{store.place}, queries, net.NewValue(queries.width)});
+  return Merge(net, {block.module + ".o_proj", block.outputs, block.output_bias}, attended);
+}
+
+}  // namespace
+
+Value Expand(Blueprint& net, const Attention& block, Value in) {
+  Summarize(block, net.summary);
+  return EmitAttention(net, net.settings.pads_heads ? WithPaddedHeads(net, block) : block, in);
+}
+
+}  // namespace outrider::nn

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "outrider/model_shape.h"
+#include "outrider/quantizer.h"
+#include "runtime/network/operation.h"
+#include "runtime/network/padded_heads.h"
+#include "runtime/parallel/shard.h"
+
+namespace outrider::nn {
+
+// What a network is built for.
+struct BuildSettings {
+  Shard shard;
+  DType activation_type = DType::kFloat32;
+  // Whether attention heads are widened to what the GPU runs, which needs float weights.
+  bool pads_heads = false;
+};
+
+// Norm weights or biases: the tensor with this ending of each module, end to end.
+struct WeightVector {
+  std::vector<WeightModule> modules;
+  std::string ending;
+  // Added to every element.
+  float offset = 0;
+};
+
+// Where a value lies.
+struct Place {
+  int width = 0;
+  // The value among whose columns it lies, if any.
+  int whole = kNone;
+  int first_column = 0;
+  bool is_input = false;
+  bool is_logits = false;
+};
+
+// One rank's part of a network, as its Definition gives it: all that it loads, keeps and runs. The
+// memory plan and the loader both go by this. Plain data.
+struct Blueprint {
+  // These add to the lists.
+  Value NewValue(int width);
+  Value Columns(Value whole, int first, int count);
+  int AddVector(WeightVector vector);
+  // Layers that differ only in their windows share a pool. `shape` has this layer's alone.
+  CacheLayer AddCacheLayer(const AttentionShape& shape);
+  // Returns its `out`.
+  Value Emit(const Operation& operation);
+
+  BuildSettings settings;
+
+  // For the quantizer.
+  std::vector<WeightStack> matrices;
+  // Embeddings and output heads.
+  std::vector<WeightStack> tables;
+  std::vector<WeightVector> vectors;
+  // A stored bias of these must be zero.
+  std::vector<WeightModule> unbiased;
+  // By tensor name.
+  std::map<std::string, HeadPadding> padded;
+  std::vector<std::string> unused_prefixes;
+  Embedding embedding;
+
+  std::vector<AttentionShape> caches;
+  // By Value::id.
+  std::vector<Place> places;
+  std::vector<Operation> operations;
+  std::vector<Pass> passes;
+
+  // Of the whole network, as far as its blocks tell.
+  ModelShape summary;
+};
+
+}  // namespace outrider::nn

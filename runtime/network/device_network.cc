@@ -1,0 +1,196 @@
+#include "runtime/network/device_network.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "outrider/error.h"
+#include "outrider/operations.h"
+
+namespace outrider::nn {
+namespace {
+
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <typename... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+DType TypeOf(const Buffer& buffer, const Blueprint& blueprint) {
+  return buffer.is_logits ? DType::kFloat32 : blueprint.settings.activation_type;
+}
+
+// As Collectives asks, for passes of `rows`.
+size_t ScratchBytes(const Blueprint& blueprint, int rows) {
+  constexpr int kLeastLogitRows = 64;
+  const Shard& shard = blueprint.settings.shard;
+  const DType type = blueprint.settings.activation_type;
+  size_t most = 0;
+  for (const Operation& step : blueprint.operations) {
+    const int width = step.out.width;
+    if (step.Is<op::SumOverRanks>()) {
+      most = std::max(most, DeviceMatrix::Bytes(type, rows, 2 * width));
+    } else if (step.Is<op::JoinOverRanks>()) {
+      most = std::max(most, DeviceMatrix::Bytes(type, rows, width));
+    } else if (step.Is<op::Score>() && shard.ranks > 1) {
+      most = std::max(most, DeviceMatrix::Bytes(DType::kFloat32, std::min(rows, kLeastLogitRows),
+                                                shard.ranks * shard.VocabularyShare(width)));
+    }
+  }
+  return most;
+}
+
+}  // namespace
+
+MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& limits,
+                                 const DeviceSizes& sizes, DType stored) {
+  MemoryNeeds needs = {.weight_bytes = NetworkWeights::Bytes(blueprint, sizes, stored),
+                       .workspace_bytes = ScratchBytes(blueprint, sizes.RowBucket(limits.rows))};
+  for (const AttentionShape& cache : blueprint.caches) {
+    needs.workspace_bytes += sizes.AttentionWorkspaceBytes(cache, limits);
+    needs.bytes_per_token +=
+        SizeOf(blueprint.settings.activation_type) * cache.Layers() * 2 * cache.KvWidth();
+  }
+  for (const Buffer& buffer : Compile(blueprint).buffers) {
+    needs.workspace_bytes += DeviceMatrix::Bytes(TypeOf(buffer, blueprint),
+                                                 sizes.RowBucket(buffer.rows), buffer.columns);
+  }
+  return needs;
+}
+
+DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
+                             const Surroundings& surroundings)
+    : device_(surroundings.device),
+      target_(surroundings.target),
+      passes_(blueprint.passes),
+      program_(Compile(blueprint)),
+      weights_(blueprint, device_, std::move(source), surroundings.limits.logit_rows) {
+  const PassLimits& limits = surroundings.limits;
+  for (const AttentionShape& cache : blueprint.caches) {
+    caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count));
+  }
+  for (const Buffer& buffer : program_.buffers) {
+    buffers_.emplace_back(device_, TypeOf(buffer, blueprint), device_.RowBucket(buffer.rows),
+                          buffer.columns);
+  }
+  if (surroundings.exchange == nullptr) return;
+  collectives_.emplace(device_, *surroundings.exchange,
+                       ScratchBytes(blueprint, device_.RowBucket(limits.rows)));
+}
+
+Matrix DeviceNetwork::View(Value value, int rows) const {
+  const auto is_it = [&](Value other) {
+    return other.id == value.id && other.width == value.width;
+  };
+  const auto shows = [&](const Pass& pass) {
+    return rows >= 0 && rows <= device_.RowBucket(pass.max_rows) &&
+           (std::ranges::any_of(pass.given, is_it) || std::ranges::any_of(pass.wanted, is_it));
+  };
+  if (std::ranges::none_of(passes_, shows)) {
+    throw Error(fmt::format("no pass is given or wants {} rows of that value", rows));
+  }
+  return Rows(value, rows);
+}
+
+void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens) {
+  if (pass < 0 || pass >= std::ssize(passes_))
+    throw Error(fmt::format("there is no pass {}", pass));
+  const int count = rows.Size();
+  if (count < 1 || count > passes_[pass].max_rows) {
+    throw Error(fmt::format("a pass of {} rows is outside the limits of 1 and {}", count,
+                            passes_[pass].max_rows));
+  }
+  for (const auto& cache : caches_) cache->Prepare(rows);
+  const std::vector<Operation>& steps = program_.passes[pass];
+  for (const Operation& step : steps) {
+    if (!step.RunsAhead()) continue;
+    if (tokens == nullptr) throw Error(fmt::format("pass {} needs tokens", pass));
+    Execute(step, count, tokens);
+  }
+  const int bucket = device_.RowBucket(count);
+  device_.Replay({this, bucket * passes_.size() + pass}, [&] {
+    for (const Operation& step : steps) {
+      if (!step.RunsAhead() && !step.RunsBehind()) Execute(step, bucket, nullptr);
+    }
+  });
+  for (const Operation& step : steps) {
+    if (step.RunsBehind()) Execute(step, count, nullptr);
+  }
+}
+
+void DeviceNetwork::MoveKv(std::span<const KvMove> moves) {
+  for (const auto& cache : caches_) cache->Move(moves);
+}
+
+void DeviceNetwork::WarmUp() {
+  for (int pass = 0; pass < std::ssize(passes_); ++pass) {
+    const DeviceArray<TokenId> zeros(device_, passes_[pass].max_rows);
+    ForEachBucket(device_, passes_[pass].max_rows,
+                  [&](const RaggedRows& rows) { Run(pass, rows, zeros.Data()); });
+    device_.Wait();
+  }
+}
+
+Matrix DeviceNetwork::Rows(Value value, int count) const {
+  if (value.id == kNone) return {};
+  const Location& location = program_.locations[value.id];
+  return buffers_[location.buffer].FirstRows(count).Columns(location.first_column, value.width);
+}
+
+void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* tokens) {
+  Operations& ops = device_.Ops();
+  const Matrix in = Rows(step.in, rows);
+  const Matrix out = Rows(step.out, rows);
+  const Matrix addend = Rows(step.addend, rows);
+  const Overloaded run = {
+      [&](const op::LookUp& look_up) {
+        if (look_up.table == kNone) return target_->Embed(tokens, out);
+        Table(look_up.table).LookUp(tokens, out);
+      },
+      [&](const op::Normalize& norm) {
+        ops.RmsNorm({in, addend, weights_.Vector(norm.weight), norm.epsilon, out});
+      },
+      [&](const op::Multiply& product) { weights_.matrices[product.matrix]->Apply(in, out); },
+      [&](const op::AddBias& add) { ops.AddBias(out, weights_.Vector(add.bias)); },
+      [&](const op::StoreKv& store) {
+        caches_[store.place.cache]->Store(
+            store.place.layer, Rows(store.qkv, rows),
+            {weights_.Vector(store.bias), weights_.Vector(store.query_norm),
+             weights_.Vector(store.key_norm), store.norm_epsilon});
+      },
+      [&](const op::Attend& attend) {
+        caches_[attend.place.cache]->Attend(attend.place.layer, in, out);
+      },
+      [&](const op::Gate& gate) {
+        if (gate.activation == Activation::kSilu) return ops.GatedSilu(in, out);
+        ops.GatedGelu(in, out);
+      },
+      [&](const op::ScaleAdd& sum) { ops.ScaleAdd(in, sum.factor, addend, out); },
+      [&](const op::Score& score) {
+        if (score.table == kNone) {
+          target_->OutputHead(in, out);
+        } else {
+          Table(score.table).Apply(in, out);
+        }
+        if (score.scale != 1) ops.ScaleAdd(out, score.scale, {}, out);
+      },
+      [&](op::Broadcast) { GetCollectives()->Broadcast(out); },
+      [&](op::SumOverRanks) { GetCollectives()->Sum(out); },
+      [&](op::JoinOverRanks) { GetCollectives()->Join(in, out); }};
+  std::visit(run, step.kind);
+}
+
+void ForEachBucket(const Device& device, int most_rows,
+                   const std::function<void(const RaggedRows&)>& run) {
+  RaggedRows rows;
+  rows.BeginGroup({&kNullPage, 1});
+  while (rows.Size() < most_rows) {
+    const int count = std::min(device.RowBucket(rows.Size() + 1), most_rows);
+    while (rows.Size() < count) rows.Add(CausalRow(0));
+    run(rows);
+  }
+}
+
+}  // namespace outrider::nn

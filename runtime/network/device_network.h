@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "outrider/attention.h"
+#include "outrider/memory_needs.h"
+#include "outrider/model.h"
+#include "runtime/network/network_weights.h"
+#include "runtime/network/program.h"
+#include "runtime/parallel/collectives.h"
+
+namespace outrider::nn {
+
+// What a network runs with. All of it must outlive the network.
+struct Surroundings {
+  Device& device;
+  PassLimits limits;
+  // Pages in the pool, kNullPage included.
+  int page_count = 0;
+  // Null for one rank.
+  Exchange* exchange = nullptr;
+  // Null unless the network borrows a table.
+  Model* target = nullptr;
+};
+
+// One rank's part of a network, on its device. With several, each makes every call, with the same
+// rows; tokens count only on rank 0.
+class DeviceNetwork final : public Network {
+ public:
+  // What it will allocate, besides the quantizer's matrices. Its tensors are of type `stored`.
+  static MemoryNeeds Needs(const Blueprint& blueprint, const PassLimits& limits,
+                           const DeviceSizes& sizes, DType stored);
+
+  // Needs no help from other ranks. Throws Error.
+  DeviceNetwork(const Blueprint& blueprint, WeightSource source, const Surroundings& surroundings);
+  DeviceNetwork(const DeviceNetwork&) = delete;
+  DeviceNetwork& operator=(const DeviceNetwork&) = delete;
+  ~DeviceNetwork() override { device_.Forget(this); }
+
+  Matrix View(Value value, int rows) const override;
+  void Run(int pass, const RaggedRows& rows, const TokenId* tokens) override;
+
+  void MoveKv(std::span<const KvMove> moves);
+  // Runs every pass in every bucket, so that no step records a graph or loads a kernel.
+  void WarmUp();
+
+  // For a Model, which runs its output head on just some rows.
+  DenseLinear& Table(int index) const { return *weights_.tables[index]; }
+  // Null for one rank. It has room to join logits.
+  Collectives* GetCollectives() { return collectives_ ? &*collectives_ : nullptr; }
+
+ private:
+  Matrix Rows(Value value, int count) const;
+  void Execute(const Operation& step, int rows, const TokenId* tokens);
+
+  Device& device_;
+  Model* target_;
+  std::vector<Pass> passes_;
+  Program program_;
+  NetworkWeights weights_;
+  std::vector<std::unique_ptr<PagedAttention>> caches_;
+  std::vector<DeviceMatrix> buffers_;
+  std::optional<Collectives> collectives_;
+};
+
+// Calls `run` with rows on the null page, once for each bucket up to that of `most_rows`.
+void ForEachBucket(const Device& device, int most_rows,
+                   const std::function<void(const RaggedRows&)>& run);
+
+}  // namespace outrider::nn

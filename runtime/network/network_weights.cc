@@ -1,0 +1,89 @@
+#include "runtime/network/network_weights.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "outrider/error.h"
+#include "outrider/operations.h"
+#include "runtime/float_formats.h"
+#include "runtime/log/long_task.h"
+#include "runtime/network/dense_loader.h"
+
+namespace outrider::nn {
+namespace {
+
+StoredTensor VectorOf(const Checkpoint& checkpoint, const WeightModule& module,
+                      const std::string& ending) {
+  const Cut& cut = module.output_cut;
+  return checkpoint.GetFloats(module.name + ending, {cut.Stored(module.outputs)})
+      .Part({cut.before, module.outputs}, {0, 1});
+}
+
+// In float32, in which a small weight survives the sum.
+StoredTensor WithOffset(const StoredTensor& tensor, float offset) {
+  const auto values = std::make_shared<std::vector<float>>(JoinAsFloats({&tensor, 1}));
+  for (float& value : *values) value += offset;
+  const auto bytes = std::as_bytes(std::span(*values));
+  return {tensor.name, DType::kFloat32, tensor.shape, bytes, {}, {values, bytes.data()}};
+}
+
+DeviceArray<float> LoadWeightVector(Operations& ops, const Checkpoint& checkpoint,
+                                    const WeightVector& vector) {
+  std::vector<StoredTensor> parts;
+  for (const WeightModule& module : vector.modules) {
+    StoredTensor& part = parts.emplace_back(VectorOf(checkpoint, module, vector.ending));
+    if (vector.offset != 0) part = WithOffset(part, vector.offset);
+  }
+  return ops.LoadVector(parts);
+}
+
+// Some quantizing tools store a bias of zeros where the model has none.
+void RefuseBias(const Checkpoint& checkpoint, const WeightModule& module) {
+  if (!checkpoint.Has(module.name + ".bias")) return;
+  const StoredTensor bias = VectorOf(checkpoint, module, ".bias");
+  if (std::ranges::count(JoinAsFloats({&bias, 1}), 0.0F) == module.outputs) return;
+  throw Error("tensor " + bias.name + " is not zero, but config.json gives that layer no bias");
+}
+
+bool Scores(const Blueprint& blueprint, int table) {
+  return std::ranges::any_of(blueprint.operations, [table](const Operation& step) {
+    return step.Is<op::Score>() && std::get<op::Score>(step.kind).table == table;
+  });
+}
+
+}  // namespace
+
+size_t NetworkWeights::Bytes(const Blueprint& blueprint, const DeviceSizes& sizes, DType stored) {
+  size_t bytes = DenseLoader::Describe(blueprint.tables, sizes, stored).memory.weight_bytes;
+  for (const WeightVector& vector : blueprint.vectors) {
+    for (const WeightModule& module : vector.modules) bytes += sizeof(float) * module.outputs;
+  }
+  return bytes;
+}
+
+NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source,
+                               int logit_rows)
+    : quantizer(std::move(source.quantizer)) {
+  const PaddedHeads checkpoint(source.checkpoint, blueprint.padded);
+  int64_t modules = std::ssize(blueprint.tables);
+  for (const WeightStack& stack : blueprint.matrices) modules += std::ssize(stack.modules);
+  LongTask progress(source.task, modules, "matrices");
+
+  for (const WeightStack& table : blueprint.tables) {
+    const int rows = Scores(blueprint, static_cast<int>(tables.size())) ? logit_rows : 1;
+    DenseLoader loader(device.Ops(), {device.RowBucket(rows), /*float_output=*/true});
+    tables.push_back(loader.LoadDense({checkpoint, table}));
+    progress.Advance(1);
+  }
+  // These are quick, so a mismatch in them shows before the long part.
+  for (const WeightVector& vector : blueprint.vectors) {
+    vectors.push_back(LoadWeightVector(device.Ops(), checkpoint, vector));
+  }
+  for (const WeightStack& stack : blueprint.matrices) {
+    matrices.push_back(quantizer->Load({checkpoint, stack}));
+    progress.Advance(std::ssize(stack.modules));
+  }
+  for (const WeightModule& module : blueprint.unbiased) RefuseBias(checkpoint, module);
+}
+
+}  // namespace outrider::nn

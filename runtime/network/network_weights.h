@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "outrider/checkpoint.h"
+#include "outrider/device.h"
+#include "outrider/device_sizes.h"
+#include "outrider/linear.h"
+#include "outrider/quantizer.h"
+#include "runtime/network/blueprint.h"
+
+namespace outrider::nn {
+
+struct WeightSource {
+  // Not needed after loading.
+  const Checkpoint& checkpoint;
+  // Makes the Blueprint's matrices.
+  std::unique_ptr<Quantizer> quantizer;
+  // What the log calls the load, if it takes long.
+  std::string task;
+};
+
+// The weights that a Blueprint lists, on a device and in its order.
+struct NetworkWeights {
+  // Of all but the matrices, which are the quantizer's to count, from tensors of type `stored`.
+  static size_t Bytes(const Blueprint& blueprint, const DeviceSizes& sizes, DType stored);
+
+  // Throws Error for a tensor that is missing or misshapen.
+  NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source, int logit_rows);
+
+  // Null for kNone.
+  const float* Vector(int index) const { return index == kNone ? nullptr : vectors[index].Data(); }
+
+  // First, since it must outlive the matrices.
+  std::unique_ptr<Quantizer> quantizer;
+  std::vector<std::unique_ptr<DenseLinear>> tables;
+  std::vector<std::unique_ptr<Linear>> matrices;
+  std::vector<DeviceArray<float>> vectors;
+};
+
+}  // namespace outrider::nn

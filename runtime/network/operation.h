@@ -1,0 +1,83 @@
+// The flat list that a network runs as. Numbers index the lists of its Blueprint. Plain data.
+#pragma once
+
+#include <variant>
+
+#include "outrider/network.h"
+
+namespace outrider::nn {
+
+// For a vector that a block lacks, or a table that it borrows from the target.
+inline constexpr int kNone = -1;
+
+// One attention block's KV.
+struct CacheLayer {
+  int cache = 0;
+  int layer = 0;
+};
+
+namespace op {
+
+struct LookUp {
+  int table = kNone;
+};
+// With an addend, it first adds that to `in`.
+struct Normalize {
+  int weight = 0;
+  float epsilon = 0;
+};
+struct Multiply {
+  int matrix = 0;
+};
+struct AddBias {
+  int bias = 0;
+};
+// `in` is the keys and values of `qkv`, and `out` its queries, which it finishes in place.
+struct StoreKv {
+  CacheLayer place;
+  Value qkv;
+  int bias = kNone;
+  int query_norm = kNone;
+  int key_norm = kNone;
+  float norm_epsilon = 0;
+};
+struct Attend {
+  CacheLayer place;
+};
+struct Gate {
+  Activation activation = Activation::kSilu;
+};
+struct ScaleAdd {
+  float factor = 1;
+};
+struct Score {
+  int table = kNone;
+  float scale = 1;
+};
+// As the methods of Collectives.
+struct Broadcast {};
+struct SumOverRanks {};
+struct JoinOverRanks {};
+
+}  // namespace op
+
+// It reads `in` and `addend`, and writes `out`, which may be `in`. One that it lacks has no id.
+struct Operation {
+  template <typename Kind>
+  bool Is() const {
+    return std::holds_alternative<Kind>(kind);
+  }
+  // Whether it needs the caller's tokens or the target, and so runs outside the recorded graph.
+  bool RunsAhead() const { return Is<op::LookUp>(); }
+  bool RunsBehind() const { return Is<op::Score>() && std::get<op::Score>(kind).table == kNone; }
+
+  std::variant<op::LookUp, op::Normalize, op::Multiply, op::AddBias, op::StoreKv, op::Attend,
+               op::Gate, op::ScaleAdd, op::Score, op::Broadcast, op::SumOverRanks,
+               op::JoinOverRanks>
+      kind;
+  Value in;
+  Value out;
+  Value addend;
+};
+
+}  // namespace outrider::nn

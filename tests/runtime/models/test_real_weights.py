@@ -1,0 +1,67 @@
+"""SmolLM2 with its real weights, served over HTTP, against transformers in float32."""
+
+import os
+import subprocess
+
+import pytest
+import torch
+import transformers
+
+from support.answers import ask
+from support.server import Server
+
+# Set OUTRIDER_TEST_SIZES=135M,360M,1.7B to compare them all.
+SIZES = os.environ.get("OUTRIDER_TEST_SIZES", "135M").split(",")
+PROMPTS = [
+    "Explain in a few sentences why the sky is blue.",
+    "Write a Python function that reverses a linked list.",
+    "Translate into French: The weather is lovely today, and we are going to the market.",
+]
+MAX_TOKENS = 48
+# In 16 bits the runner-up may win if its logit is this close.
+NEAR_TIE = {"cpu": 0.0, "cuda": 0.5}
+
+
+def chat(prompt):
+    return [{"role": "user", "content": prompt}]
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_greedy_text_matches_transformers(build_dir, smollm2, device, size):
+    folder = smollm2(size)
+    with Server(build_dir, folder, "--device", device, "--max-model-len", 512) as server:
+        answers = [ask(server, chat(prompt), max_tokens=MAX_TOKENS) for prompt in PROMPTS]
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for prompt, answer in zip(PROMPTS, answers, strict=True):
+        ids = tokenizer.apply_chat_template(chat(prompt), add_generation_prompt=True)["input_ids"]
+        # If each token is the best after those before it, greedy decoding gives the same text.
+        with torch.no_grad():
+            logits = model(torch.tensor([ids + answer.tokens])).logits[0, len(ids) - 1 : -1]
+        chosen = logits[range(len(answer.tokens)), answer.tokens]
+        assert len(answer.tokens) > 10
+        assert (logits.max(dim=1).values - chosen).max() <= NEAR_TIE[device]
+        assert answer.text == tokenizer.decode(answer.tokens, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("size", ["135M", "360M"])
+def test_a_real_draft_model_changes_no_answer(build_dir, smollm2, device, size):
+    flags = ["--device", device, "--speculative-model", smollm2("135M"), "--max-model-len", 512]
+    flags += ["--scheduler", "fcfs"]
+    with Server(build_dir, smollm2(size), *flags) as server:
+        for prompt, temperature in zip(PROMPTS, [0, 0.7, 1], strict=True):
+            fields = {"max_tokens": 32, "temperature": temperature, "seed": 7}
+            plain = ask(server, chat(prompt), speculation={"max_draft_tokens": 0}, **fields)
+            drafted = ask(server, chat(prompt), **fields)
+            assert drafted.tokens == plain.tokens
+            assert plain.speculation["drafted_tokens"] == 0
+            share = drafted.speculation["accepted_tokens"] / drafted.speculation["drafted_tokens"]
+            assert share > (0.8 if size == "135M" else 0.1)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_logits_do_not_depend_on_the_batch(probe, smollm2, device):
+    settings = {"OUTRIDER_TEST_DEVICE": device, "OUTRIDER_TEST_MODEL": str(smollm2("135M"))}
+    command = [probe("engine_test"), "--run_test=model/AndForAGivenModel"]
+    subprocess.run(command, env=os.environ | settings, check=True)

@@ -1,0 +1,114 @@
+"""Tiny models of each family, made by transformers, and their logits from Outrider."""
+
+import copy
+import subprocess
+
+import numpy as np
+import torch
+import transformers
+
+from support.ranks import mpirun
+
+# The vocabulary is a prime, so the last rank has less of it. No two widths are equal.
+TINY = {
+    "vocab_size": 211,
+    "hidden_size": 192,
+    "intermediate_size": 320,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 512,
+    "tie_word_embeddings": False,
+    "pad_token_id": None,
+}
+TIED = {"tie_word_embeddings": True}
+BIASES = {"attention_bias": True, "mlp_bias": True}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 1000000.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+WINDOW = {"use_sliding_window": True, "sliding_window": 20}
+HALF_LOCAL = {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+# The class of each family's config, and keys that turn on what is particular to it.
+FAMILIES = {
+    "gemma3": ("Gemma3Text", TIED | WINDOW | HALF_LOCAL | {"query_pre_attn_scalar": 90}),
+    "llama": ("Llama", BIASES | {"rope_parameters": LLAMA3_ROPE}),
+    "mistral": ("Mistral", {"sliding_window": 37, "head_dim": 128}),
+    "qwen2": ("Qwen2", TIED | WINDOW | {"rope_parameters": YARN_ROPE, "max_window_layers": 1}),
+    "qwen3": ("Qwen3", {"head_dim": 128, "num_key_value_heads": 1}),
+    "smollm3": ("SmolLM3", TIED | WINDOW | {"no_rope_layer_interval": 2}),
+}
+# The worst position's error, relative to the size of its logits.
+TOLERANCES = {"cpu": 2e-5, "float16": 8e-3, "bfloat16": 6e-2}
+TOKENS = np.random.default_rng(0).integers(TINY["vocab_size"], size=300).tolist()
+
+
+def make_config(family, **changes):
+    name, keys = FAMILIES[family]
+    return getattr(transformers, f"{name}Config")(**copy.deepcopy(TINY | keys | changes))
+
+
+def randomize(model):
+    """The stock values, with zero biases, unit norms and flat attention, hide most mistakes."""
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        if parameter.dim() > 1:
+            torch.nn.init.normal_(parameter, std=parameter.shape[1] ** -0.5)
+        else:
+            parameter.data += 0.3 * torch.randn_like(parameter)
+    return model.eval()
+
+
+def make_model(family, **changes):
+    return randomize(transformers.AutoModelForCausalLM.from_config(make_config(family, **changes)))
+
+
+def precisions(device):
+    return ["cpu"] if device == "cpu" else ["bfloat16", "float16"]
+
+
+def run_probe(probe, folder, precision="cpu"):
+    command = [probe("logits_probe"), folder, precision, *map(str, TOKENS)]
+    return subprocess.run(command, capture_output=True)
+
+
+def spread_logits(probe, folder, precision, ranks, tokens):
+    """Under mpirun, unless there is one rank."""
+    # A file, since mpirun may pass a rank's output through a terminal.
+    output = folder / "logits"
+    output.unlink(missing_ok=True)
+    launcher = mpirun(ranks) if ranks > 1 else []
+    command = [*launcher, "sh", "-c", 'exec "$@" >> "$0"', output, probe("logits_probe")]
+    result = subprocess.run(
+        [*command, folder, precision, *map(str, tokens)], capture_output=True, timeout=300
+    )
+    assert result.returncode == 0, result.stderr.decode()
+    assert result.stderr.count(b"Joined as rank") == ranks - 1
+    return np.fromfile(output, np.float32).reshape(len(tokens), -1)
+
+
+def logits_of(model, tokens):
+    with torch.no_grad():
+        return model(torch.tensor([tokens])).logits[0].numpy()
+
+
+def relative_error(actual, expected):
+    return (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+
+
+def worst_error(probe, folder, precision, model):
+    result = run_probe(probe, folder, precision)
+    assert result.returncode == 0, result.stderr.decode()
+    actual = np.frombuffer(result.stdout, np.float32).reshape(len(TOKENS), -1)
+    return relative_error(actual, logits_of(model, TOKENS))
