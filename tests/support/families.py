@@ -40,9 +40,16 @@ YARN_ROPE = {
 }
 WINDOW = {"use_sliding_window": True, "sliding_window": 20}
 HALF_LOCAL = {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+MULTIPLIERS = {
+    "embedding_multiplier": 12,
+    "attention_multiplier": 0.07,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 8,
+}
 # The class of each family's config, and keys that turn on what is particular to it.
 FAMILIES = {
     "gemma3": ("Gemma3Text", TIED | WINDOW | HALF_LOCAL | {"query_pre_attn_scalar": 90}),
+    "granite": ("Granite", TIED | BIASES | MULTIPLIERS),
     "llama": ("Llama", BIASES | {"rope_parameters": LLAMA3_ROPE}),
     "mistral": ("Mistral", {"sliding_window": 37, "head_dim": 128}),
     "qwen2": ("Qwen2", TIED | WINDOW | {"rope_parameters": YARN_ROPE, "max_window_layers": 1}),
