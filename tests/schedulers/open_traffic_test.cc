@@ -24,7 +24,7 @@ class OpenLoad {
     shape_.requests = kArrivals;
     shape_.seed = 5000 + percent;
     Simulation off(machine, 0);
-    off_ = ReplayTraffic(off, MakeTraffic(shape_), per_second_);
+    off_ = ReplayTraffic(off, MakeTraffic(shape_), per_second_).Summary();
   }
 
   // The proposer's confidences are too high, and noisy.
@@ -34,7 +34,8 @@ class OpenLoad {
     simulation.usual.bias = 0.7;
     simulation.usual.noise = 1;
     shape_.acceptance = acceptance;
-    const auto service = ReplayTraffic(simulation, MakeTraffic(shape_), per_second_).Over(off_);
+    const auto service =
+        ReplayTraffic(simulation, MakeTraffic(shape_), per_second_).Summary().Over(off_);
     BOOST_TEST_MESSAGE(fmt::format(
         "passes of {}, {:.1f} a second{}, acceptance {}: {:.3f} {:.3f}, {:.3f} {:.3f}, {:.3f}",
         machine_.pass_weights, per_second_, shape_.bursts ? " in bursts" : "",
@@ -58,6 +59,21 @@ class OpenLoad {
 };
 
 BOOST_AUTO_TEST_SUITE(open_traffic)
+
+BOOST_AUTO_TEST_CASE(RoundsArePooledBeforePercentilesAreTaken) {
+  benchmark::Timings slow = {.tokens = 100, .seconds = 3};
+  benchmark::Timings pooled = {.tokens = 300, .seconds = 1};
+  for (int rank = 1; rank <= 1000; ++rank) {
+    (rank > 900 ? slow : pooled).first_token.push_back(rank);
+    (rank > 900 ? slow : pooled).later_token.push_back(2 * rank);
+  }
+  pooled.Add(slow);
+  const benchmark::Service service = pooled.Summary();
+  BOOST_TEST(service.tokens_per_second == 100);
+  BOOST_TEST(std::abs(service.first_token_p50 - 500.5) < 0.01);
+  BOOST_TEST(std::abs(service.first_token_p99 - 990.5) < 0.01);
+  BOOST_TEST(std::abs(service.token_p99 - 1981) < 0.02);
+}
 
 BOOST_AUTO_TEST_CASE(ItIsNeverSlowerFromAFifthOfCapacityToNearlyAll) {
   for (const Machine& machine : {Machine(), Machine::WithDraftModel()}) {

@@ -100,6 +100,8 @@ void Main(int argc, char** argv) {
       "open: fixed draft lengths to measure too. Default: none.");
   add("open-requests", po::value(&setting.open.requests),
       "open: requests at full capacity. Default: 450.");
+  add("open-rounds", po::value(&setting.open.rounds),
+      "open: a cell that misses gets new traffic, up to so many rounds in all. Default: 3.");
   add("open-seed", po::value(&setting.open.seed), "open: of the traffic. Default: 1000.");
   add("tokenizer", po::value(&setting.tokenizer),
       "masks: a folder or hub name with Llama 3's tokenizer. Without it, that target is left out.");

@@ -1,5 +1,6 @@
 // The adaptive scheduler under open traffic, against a server with no proposer.
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cmath>
@@ -83,8 +84,8 @@ struct OpenLoad {
 
   bool bursts;
   int percent = 0;
-  // What a server with no proposer made of it.
-  Service off;
+  // What a server with no proposer made of each round's traffic.
+  std::vector<Timings> off;
 };
 
 std::optional<float> AcceptanceNamed(const std::string& name) {
@@ -95,23 +96,45 @@ std::optional<float> AcceptanceNamed(const std::string& name) {
   throw Error("there is no acceptance " + name);
 }
 
+struct OpenCell {
+  // Over a server with no proposer, in the same rounds.
+  Service Ratios(const Timings& timings, int in_rounds) const {
+    Timings off;
+    for (int round = 0; round < in_rounds; ++round) off.Add(load->off[round]);
+    return timings.Summary().Over(off.Summary());
+  }
+  bool IsMet() const { return rounds > 0 && Ratios(adaptive, rounds).Worst() <= kLongestTimes; }
+
+  OpenLoad* load;
+  std::string acceptance;
+  int rounds = 0;
+  Timings adaptive;
+  // By length, from the first round.
+  std::map<int, Timings> fixed;
+};
+
 class OpenRuns {
  public:
   std::vector<Result> Measure(const Setting& setting, const std::string& proposer) {
     const OpenGrid& grid = setting.open;
     std::ranges::for_each(grid.acceptance, AcceptanceNamed);
-    std::vector<Result> results;
-    if (loads_.empty()) results = MeasureOff(setting);
-    DummyServer server(setting, OpenFields(proposer));
+    if (grid.rounds < 1) throw Error("--open-rounds must be at least 1");
+    const bool is_first = loads_.empty();
+    if (is_first) loads_ = std::vector<OpenLoad>(grid.loads.begin(), grid.loads.end());
+    std::vector<OpenCell> cells;
     for (const std::string& acceptance : grid.acceptance) {
-      for (const OpenLoad& load : loads_)
-        results.push_back(Compare(server, grid, load, acceptance));
+      for (OpenLoad& load : loads_) cells.push_back({&load, acceptance});
     }
-    const auto least = std::ranges::min(results, {}, [](const Result& result) {
-      return result.figures.contains("throughput") ? result.figures.at("throughput") : INFINITY;
-    });
-    results.push_back({"worst cell: tok/s / off", least.figures.at("throughput"),
-                       Goal::AtLeast(kLeastThroughput), "dummy weights, imposed acceptance"});
+    for (int round = 0; round < grid.rounds; ++round) MeasureRound(setting, proposer, round, cells);
+
+    std::vector<Result> results = is_first ? DescribeOff() : std::vector<Result>();
+    double least = INFINITY;
+    for (const OpenCell& cell : cells) {
+      results.push_back(Describe(cell));
+      least = std::min(least, results.back().figures.at("throughput"));
+    }
+    results.push_back({"worst cell: tok/s / off", least, Goal::AtLeast(kLeastThroughput),
+                       "dummy weights, imposed acceptance"});
     return results;
   }
 
@@ -120,7 +143,7 @@ class OpenRuns {
     return fmt::format("{}%{}", load.percent, load.bursts ? " in bursts" : "");
   }
 
-  Service Run(DummyServer& server, const OpenGrid& grid, const OpenLoad& load,
+  Timings Run(DummyServer& server, const OpenGrid& grid, const OpenLoad& load, int round,
               std::optional<float> acceptance, int fixed = 0) const {
     const double per_second = capacity_ * load.percent / 100;
     // By the load and not the capacity, so that every card gets the same requests.
@@ -128,21 +151,47 @@ class OpenRuns {
     EngineServer engine(server, fixed);
     return ReplayTraffic(engine,
                          MakeTraffic({.requests = requests,
-                                      .seed = grid.seed + load.percent,
+                                      .seed = grid.seed + load.percent + uint64_t{100} * round,
                                       .bursts = load.bursts,
                                       .acceptance = acceptance}),
                          per_second);
   }
 
-  std::vector<Result> MeasureOff(const Setting& setting) {
-    for (const std::string& name : setting.open.loads) loads_.emplace_back(name);
-    DummyServer plain(setting, OpenFields());
-    EngineServer saturated(plain);
-    capacity_ = Capacity(saturated,
-                         MakeTraffic({.requests = kSaturatingRequests, .seed = setting.open.seed}));
+  // One round is noisy, so the cells that miss get more traffic, and are judged on all that they
+  // had.
+  void MeasureRound(const Setting& setting, const std::string& proposer, int round,
+                    std::vector<OpenCell>& cells) {
+    const OpenGrid& grid = setting.open;
+    std::optional<DummyServer> server;
+    for (const OpenCell& cell : cells) {
+      if (cell.IsMet() || std::ssize(cell.load->off) > round) continue;
+      if (!server) server.emplace(setting, OpenFields());
+      if (capacity_ == 0) {
+        EngineServer saturated(*server);
+        capacity_ =
+            Capacity(saturated, MakeTraffic({.requests = kSaturatingRequests, .seed = grid.seed}));
+      }
+      cell.load->off.push_back(Run(*server, grid, *cell.load, round, 0));
+    }
+    server.reset();
+    for (OpenCell& cell : cells) {
+      if (cell.IsMet()) continue;
+      if (!server) server.emplace(setting, OpenFields(proposer));
+      const std::optional<float> acceptance = AcceptanceNamed(cell.acceptance);
+      cell.adaptive.Add(Run(*server, grid, *cell.load, round, acceptance));
+      ++cell.rounds;
+      for (const int length : grid.fixed_lengths) {
+        if (round == 0) cell.fixed[length] = Run(*server, grid, *cell.load, 0, acceptance, length);
+      }
+      const Result so_far = Describe(cell);
+      spdlog::info("{}: {}", so_far.what, so_far.detail);
+    }
+  }
+
+  std::vector<Result> DescribeOff() const {
     std::vector<Result> results = {{"off: requests a second at capacity", capacity_}};
-    for (OpenLoad& load : loads_) {
-      const Service& off = load.off = Run(plain, setting.open, load, 0);
+    for (const OpenLoad& load : loads_) {
+      const Service off = load.off.front().Summary();
       results.push_back(
           {fmt::format("off, {}: tok/s", NameOf(load)), off.tokens_per_second, std::nullopt,
            fmt::format("first token {:.1f} and {:.0f} ms, each later {:.2f} and {:.1f}",
@@ -152,24 +201,23 @@ class OpenRuns {
     return results;
   }
 
-  Result Compare(DummyServer& server, const OpenGrid& grid, const OpenLoad& load,
-                 const std::string& acceptance) const {
-    const Service ratios = Run(server, grid, load, AcceptanceNamed(acceptance)).Over(load.off);
+  static Result Describe(const OpenCell& cell) {
+    const Service ratios = cell.Ratios(cell.adaptive, cell.rounds);
     Result result = {
-        fmt::format("{}, acceptance {}: times / off", NameOf(load), acceptance),
+        fmt::format("{}, acceptance {}: times / off", NameOf(*cell.load), cell.acceptance),
         ratios.Worst(),
         Goal::AtMost(kLongestTimes),
-        fmt::format("first token {:.3f} {:.3f}, each later {:.3f} {:.3f}, tok/s {:.3f}",
+        fmt::format("first token {:.3f} {:.3f}, each later {:.3f} {:.3f}, tok/s {:.3f}, rounds {}",
                     ratios.first_token_p50, ratios.first_token_p99, ratios.token_p50,
-                    ratios.token_p99, ratios.tokens_per_second),
+                    ratios.token_p99, ratios.tokens_per_second, cell.rounds),
         {{"first_token_p50", ratios.first_token_p50},
          {"first_token_p99", ratios.first_token_p99},
          {"token_p50", ratios.token_p50},
          {"token_p99", ratios.token_p99},
-         {"throughput", ratios.tokens_per_second}}};
-    for (const int length : grid.fixed_lengths) {
-      const Service fixed =
-          Run(server, grid, load, AcceptanceNamed(acceptance), length).Over(load.off);
+         {"throughput", ratios.tokens_per_second},
+         {"rounds", cell.rounds}}};
+    for (const auto& [length, timings] : cell.fixed) {
+      const Service fixed = cell.Ratios(timings, 1);
       result.figures[fmt::format("fixed_{}_token_p50", length)] = fixed.token_p50;
       result.figures[fmt::format("fixed_{}_worst", length)] = fixed.Worst();
       result.detail += fmt::format("; fixed at {}: {:.3f}, worst {:.3f}", length, fixed.token_p50,

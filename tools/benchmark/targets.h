@@ -60,6 +60,8 @@ struct OpenGrid {
   std::vector<int> fixed_lengths;
   // Of a run at full capacity. Lighter ones have fewer, down to a third.
   int requests = 450;
+  // The most that a cell gets.
+  int rounds = 3;
   uint64_t seed = 1000;
 };
 

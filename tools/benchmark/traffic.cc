@@ -1,12 +1,12 @@
 #include "tools/benchmark/traffic.h"
 
 #include <algorithm>
+#include <boost/math/special_functions/beta.hpp>
 #include <cmath>
 #include <map>
 #include <numbers>
 
 #include "outrider/noise.h"
-#include "tools/benchmark/statistics.h"
 
 namespace outrider::benchmark {
 namespace {
@@ -35,6 +35,20 @@ class Draws {
   uint64_t key_;
   uint64_t count_ = 0;
 };
+
+// A mean of the sorted values, each weighed by its chance of being that percentile.
+double HarrellDavis(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  const auto count = static_cast<double>(values.size());
+  double sum = 0;
+  double below = 0;
+  for (double rank = 1; const double value : values) {
+    const double up_to =
+        boost::math::ibeta(share * (count + 1), (1 - share) * (count + 1), rank++ / count);
+    sum += value * (up_to - std::exchange(below, up_to));
+  }
+  return sum;
+}
 
 }  // namespace
 
@@ -82,7 +96,19 @@ double Service::Worst() const {
   return std::max({first_token_p50, first_token_p99, token_p50, token_p99});
 }
 
-Service ReplayTraffic(TrafficServer& server, std::span<const Arrival> traffic, double per_second) {
+void Timings::Add(const Timings& other) {
+  tokens += other.tokens;
+  seconds += other.seconds;
+  std::ranges::copy(other.first_token, std::back_inserter(first_token));
+  std::ranges::copy(other.later_token, std::back_inserter(later_token));
+}
+
+Service Timings::Summary() const {
+  return {tokens / seconds, HarrellDavis(first_token, 0.5), HarrellDavis(first_token, 0.99),
+          HarrellDavis(later_token, 0.5), HarrellDavis(later_token, 0.99)};
+}
+
+Timings ReplayTraffic(TrafficServer& server, std::span<const Arrival> traffic, double per_second) {
   double start = server.Now();
   const auto now = [&] { return server.Now() - start; };
   size_t arrived = 0;
@@ -93,11 +119,9 @@ Service ReplayTraffic(TrafficServer& server, std::span<const Arrival> traffic, d
   };
   std::vector<int> tokens(traffic.size());
   std::vector<double> first_token_at(traffic.size());
-  std::vector<double> first_token_times;
-  std::vector<double> token_times;
-  double all_tokens = 0;
-  while (token_times.size() < traffic.size()) {
-    if (token_times.size() == arrived) {
+  Timings timings;
+  while (timings.later_token.size() < traffic.size()) {
+    if (timings.later_token.size() == arrived) {
       start -= std::max(traffic[arrived].at / per_second - now(), 0.0);
       server.Arrive(static_cast<int>(arrived), traffic[arrived]);
       ++arrived;
@@ -106,18 +130,18 @@ Service ReplayTraffic(TrafficServer& server, std::span<const Arrival> traffic, d
     for (const auto& [id, count] : server.Serve(take_arrivals)) {
       if (tokens[id] == 0) {
         first_token_at[id] = now();
-        first_token_times.push_back(first_token_at[id] - traffic[id].at / per_second);
+        timings.first_token.push_back(first_token_at[id] - traffic[id].at / per_second);
       }
       const int length = traffic[id].answer_tokens;
       tokens[id] += count;
       if (tokens[id] < length) continue;
       server.Stop(id);
-      token_times.push_back((now() - first_token_at[id]) / (length - 1));
-      all_tokens += length;
+      timings.later_token.push_back((now() - first_token_at[id]) / (length - 1));
+      timings.tokens += length;
     }
   }
-  return {all_tokens / now(), Median(first_token_times), Quantile(first_token_times, 0.99),
-          Median(token_times), Quantile(token_times, 0.99)};
+  timings.seconds = now();
+  return timings;
 }
 
 double Capacity(TrafficServer& server, std::span<const Arrival> traffic) {

@@ -73,8 +73,21 @@ struct Service {
   double token_p99 = 0;
 };
 
+// What one replay measured, or several together.
+struct Timings {
+  void Add(const Timings& other);
+  // Percentiles are Harrell and Davis's, which chance moves less than it does any one request.
+  Service Summary() const;
+
+  double tokens = 0;
+  double seconds = 0;
+  // For each request.
+  std::vector<double> first_token;
+  std::vector<double> later_token;
+};
+
 // Time in which the server would be idle is skipped.
-Service ReplayTraffic(TrafficServer& server, std::span<const Arrival> traffic, double per_second);
+Timings ReplayTraffic(TrafficServer& server, std::span<const Arrival> traffic, double per_second);
 
 // The requests a second that it serves when all arrive at once. The last answers would run in an
 // ever emptier batch, so they are counted at the pace of the full one.
