@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 #include <numeric>
+#include <ranges>
 
 #include "outrider/error.h"
 
@@ -124,16 +125,16 @@ class Compiler {
 
     std::ranges::for_each(pass.wanted, need);
     std::vector<Operation> steps;
-    for (auto step = net_.operations.rbegin(); step != net_.operations.rend(); ++step) {
-      if (!step->Is<op::StoreKv>() && !must_come(step->out.id)) continue;
+    for (const Operation& step : std::views::reverse(net_.operations)) {
+      if (!step.Is<op::StoreKv>() && !must_come(step.out.id)) continue;
       if (std::ranges::any_of(pass.given, [&](Value given) {
-            return ExtentOf(given.id).Overlaps(ExtentOf(step->out.id));
+            return ExtentOf(given.id).Overlaps(ExtentOf(step.out.id));
           })) {
         throw Error(fmt::format("pass {} is given only a part of a value that it needs", number));
       }
-      need(step->in);
-      need(step->addend);
-      steps.push_back(*step);
+      need(step.in);
+      need(step.addend);
+      steps.push_back(step);
     }
     for (int id = 0; id < std::ssize(places_); ++id) {
       if (!places_[id].is_input || !must_come(id)) continue;

@@ -114,8 +114,11 @@ def relative_error(actual, expected):
     return (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
 
 
-def worst_error(probe, folder, precision, model):
+def probe_logits(probe, folder, precision):
     result = run_probe(probe, folder, precision)
     assert result.returncode == 0, result.stderr.decode()
-    actual = np.frombuffer(result.stdout, np.float32).reshape(len(TOKENS), -1)
-    return relative_error(actual, logits_of(model, TOKENS))
+    return np.frombuffer(result.stdout, np.float32).reshape(len(TOKENS), -1)
+
+
+def worst_error(probe, folder, precision, model):
+    return relative_error(probe_logits(probe, folder, precision), logits_of(model, TOKENS))

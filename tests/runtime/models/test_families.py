@@ -41,16 +41,21 @@ def test_and_on_two_ranks(probe, tmp_path, device, model):
 
 @each_family
 def test_and_in_int4(probe, tmp_path, device, model, monkeypatch):
-    monkeypatch.setenv("OUTRIDER_TEST_QUANTIZER", "outrider.quant.Int4Config")
+    def change_from_int4():
+        with monkeypatch.context() as settings:
+            settings.setenv("OUTRIDER_TEST_QUANTIZER", "outrider.quant.Int4Config")
+            quantized = families.probe_logits(probe, tmp_path, precision)
+        return families.relative_error(quantized, families.probe_logits(probe, tmp_path, precision))
+
     precision = precisions(device)[-1]
-    assert worst_error(probe, tmp_path, precision, model) > TOLERANCES["float16"]
+    assert change_from_int4() > TOLERANCES["float16"]
     # Weights that four bits hold exactly, with both ends of the range in every group.
     for name, weights in model.named_parameters():
         if ".layers." in name and weights.dim() > 1:
-            weights.data = (weights.data * 64).round().clamp(-8, 7) / 64
-            weights.data[..., 0::32], weights.data[..., 1::32] = -8 / 64, 7 / 64
+            weights.data = (weights.data * 64).round().clamp(-8, 7) / 128
+            weights.data[..., 0::32], weights.data[..., 1::32] = -8 / 128, 7 / 128
     model.save_pretrained(tmp_path)
-    assert worst_error(probe, tmp_path, precision, model) < TOLERANCES[precision]
+    assert change_from_int4() < TOLERANCES[precision]
 
 
 @each_family

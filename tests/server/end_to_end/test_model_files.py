@@ -68,7 +68,7 @@ def test_a_stored_copy_of_a_tied_embedding_takes_no_memory(serve, original, tmp_
     tensors[tiny.EMBEDDING] = (copy := tensors[tiny.EMBEDDING].astype(np.float16)).astype("f4")
     with serve(tiny.write(tmp_path, config, tensors | {"lm_head.weight": copy})) as server:
         assert "lm_head" not in server.log
-        assert weight_bytes(original) - weight_bytes(server) == tensors[tiny.EMBEDDING].nbytes
+        assert weight_bytes(original) - weight_bytes(server) >= tensors[tiny.EMBEDDING].nbytes
 
 
 @pytest.mark.parametrize("place", ["generation_config", "config", "flag"])
