@@ -110,9 +110,12 @@ void StepPolicy::Survey(const StepBudget& budget) {
     const RequestRecord& record = *members_[drafter.index].record;
     const double paces = (experience_.now - record.began) / terms_.token_seconds +
                          drafter.tokens_left / experience_.gain;
+    // An accepted token spares the server its request's part of a step, which has its own keys.
+    const double keys = drafter.length * decoding_.requests - decoding_.keys;
+    const double spared = step_seconds + costs_.pace * costs_.key_seconds * keys;
     total += drafter.weight =
-        std::pow(paces / (record.answer_tokens + drafter.tokens_left),
-                 kUrgency * experience_.limited * prompts / terms_.token_seconds);
+        spared * std::pow(paces / (record.answer_tokens + drafter.tokens_left),
+                          kUrgency * experience_.limited * prompts / terms_.token_seconds);
   }
   for (Drafter& drafter : drafters_)
     drafter.weight *= static_cast<double>(drafters_.size()) / total;

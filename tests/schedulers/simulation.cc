@@ -23,13 +23,21 @@ double Products(double weights, double arithmetic) {
   return std::cbrt(std::pow(weights, 3) + std::pow(arithmetic, 3));
 }
 
+double HostMs(size_t requests) { return 0.03 + 0.001 * static_cast<double>(requests); }
+
 }  // namespace
 
 Machine Machine::WithDraftModel() {
-  return {.pass_weights = 1.15, .pass_row = 0.004, .pass_key = 1.3e-5, .catches_up = true};
+  return {.pass_weights = 1.15,
+          .pass_row = 0.004,
+          .pass_key = 1.3e-5,
+          .observed_row = 0,
+          .catches_up = true};
 }
 
-Machine Machine::WithNgram() { return {.pass_weights = 0, .pass_row = 0, .pass_key = 0}; }
+Machine Machine::WithNgram() {
+  return {.pass_weights = 0, .pass_row = 0, .pass_key = 0, .observed_row = 0};
+}
 
 Machine Machine::Cpu() {
   return {.kind = DeviceKind::kCpu,
@@ -42,6 +50,7 @@ Machine Machine::Cpu() {
           .pass_weights = 9,
           .pass_row = 1.5,
           .pass_key = 1e-3,
+          .observed_row = 0,
           .catches_up = true,
           .noise = 0.1};
 }
@@ -136,11 +145,14 @@ double Simulation::ScoringMs(std::span<const TrialRequest> work) {
         one.tokens * (one.length - one.tokens / 2.0) + (one.nodes - 1.0) * one.length;
     attention += machine.key * one.length + machine.pair * pairs;
   }
-  return Noisy(machine.Target(rows, device_.RowBucket(rows), logit_rows) + attention);
+  // A head stores its keys while the host plans the next step, which is half of the host's time.
+  const double observing =
+      depth_ > 0 ? std::max(machine.observed_row * rows - HostMs(work.size()) / 2, 0.0) : 0;
+  return Noisy(machine.Target(rows, device_.RowBucket(rows), logit_rows) + attention + observing);
 }
 
 StepTimes Simulation::TimesOf(double proposing, double scoring, size_t requests) const {
-  const double host = (0.03 + 0.001 * static_cast<double>(requests)) * machine.slowness;
+  const double host = HostMs(requests) * machine.slowness;
   return {(proposing + scoring + host) / 1e3, proposing / 1e3, scoring / 1e3};
 }
 

@@ -43,6 +43,8 @@ struct Machine {
   double pass_weights = 0.32;
   double pass_row = 0.0012;
   double pass_key = 1.5e-6;
+  // What a head stores for each of the target's rows, whether or not it drafts.
+  double observed_row = 2.2e-4;
   bool catches_up = false;
   bool has_one_pass = false;
   // Whether another proposer, which costs next to nothing, comes before it.

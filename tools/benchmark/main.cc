@@ -102,6 +102,8 @@ void Main(int argc, char** argv) {
       "open: requests at full capacity. Default: 450.");
   add("open-rounds", po::value(&setting.open.rounds),
       "open: a cell that misses gets new traffic, up to so many rounds in all. Default: 3.");
+  add("open-pause", po::value(&setting.open.longest_pause),
+      "open: the most requests between a chat's turns. Default: 150.");
   add("open-seed", po::value(&setting.open.seed), "open: of the traffic. Default: 1000.");
   add("tokenizer", po::value(&setting.tokenizer),
       "masks: a folder or hub name with Llama 3's tokenizer. Without it, that target is left out.");

@@ -119,6 +119,7 @@ class OpenRuns {
     const OpenGrid& grid = setting.open;
     std::ranges::for_each(grid.acceptance, AcceptanceNamed);
     if (grid.rounds < 1) throw Error("--open-rounds must be at least 1");
+    if (grid.longest_pause < 30) throw Error("--open-pause must be at least 30");
     const bool is_first = loads_.empty();
     if (is_first) loads_ = std::vector<OpenLoad>(grid.loads.begin(), grid.loads.end());
     std::vector<OpenCell> cells;
@@ -153,6 +154,7 @@ class OpenRuns {
                          MakeTraffic({.requests = requests,
                                       .seed = grid.seed + load.percent + uint64_t{100} * round,
                                       .bursts = load.bursts,
+                                      .longest_pause = grid.longest_pause,
                                       .acceptance = acceptance}),
                          per_second);
   }

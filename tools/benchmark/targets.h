@@ -9,6 +9,7 @@
 
 #include "outrider/model_shape.h"
 #include "tools/benchmark/card_limits.h"
+#include "tools/benchmark/traffic.h"
 
 namespace outrider::benchmark {
 
@@ -62,6 +63,7 @@ struct OpenGrid {
   int requests = 450;
   // The most that a cell gets.
   int rounds = 3;
+  int longest_pause = TrafficShape().longest_pause;
   uint64_t seed = 1000;
 };
 

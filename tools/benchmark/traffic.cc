@@ -69,7 +69,8 @@ std::vector<Arrival> MakeTraffic(const TrafficShape& shape) {
             draws.LogNormal(shape.median_answer, kAnswerDeviation, shape.longest_answer),
         .acceptance = shape.acceptance.value_or(static_cast<float>(0.2 + 0.7 * draws.Uniform())),
         .temperature = draws.Uniform() < 0.5 ? 0 : 0.8F};
-    const auto earlier = static_cast<int>(draws.Uniform() * (index - kTurnGap));
+    const int oldest = std::max(index - shape.longest_pause, 0);
+    const int earlier = oldest + static_cast<int>(draws.Uniform() * (index - kTurnGap - oldest));
     if (draws.Uniform() < shape.chats && index > kTurnGap) {
       const int turn = last_turns[traffic[earlier].chat];
       const int history = traffic[turn].prompt_tokens;
