@@ -9,10 +9,13 @@
 
 namespace outrider::quant {
 
-// An integer code stands for (code - zero) × scale, and an NF4 code for Nf4Value(code) × scale.
-enum class Coding { kInt4, kInt8, kNf4 };
+// An integer code stands for (code - zero) × scale, an NF4 code for Nf4Value(code) × scale, and an
+// FP8 code for FromE4m3(code) × scale.
+enum class Coding { kInt4, kInt8, kNf4, kFp8 };
 
-OUTRIDER_HOST_DEVICE constexpr int BitsOf(Coding coding) { return coding == Coding::kInt8 ? 8 : 4; }
+OUTRIDER_HOST_DEVICE constexpr int BitsOf(Coding coding) {
+  return coding == Coding::kInt8 || coding == Coding::kFp8 ? 8 : 4;
+}
 
 OUTRIDER_HOST_DEVICE constexpr float Nf4Value(int code) {
   constexpr float kValues[] = {
@@ -36,6 +39,9 @@ struct Grouping {
   Coding coding = Coding::kInt4;
   // Inputs that share a scale. A row's last group may be shorter.
   int size = kWholeRow;
+  // For FP8: whether a device that can multiplies in FP8, with each row of the input scaled by
+  // itself.
+  bool fp8_activations = false;
 };
 
 struct MatrixFormat {
@@ -43,8 +49,8 @@ struct MatrixFormat {
       : coding(grouping.coding),
         outputs(output_count),
         inputs(input_count),
-        span_shift(
-            std::countr_zero<unsigned>(grouping.size >= inputs ? kWholeRow : grouping.size)) {}
+        span_shift(std::countr_zero<unsigned>(grouping.size >= inputs ? kWholeRow : grouping.size)),
+        fp8_activations(grouping.fp8_activations) {}
 
   // Scales are stored for spans of a power of two inputs, of which a group may have several.
   OUTRIDER_HOST_DEVICE int SpansIn(int input_count) const {
@@ -55,6 +61,7 @@ struct MatrixFormat {
   int outputs;
   int inputs;
   int span_shift;
+  bool fp8_activations;
 };
 
 }  // namespace outrider::quant

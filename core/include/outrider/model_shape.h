@@ -19,6 +19,14 @@ struct Rope {
   bool operator==(const Rope&) const = default;
 };
 
+// An FP8 cache holds a key or a value divided by its scale, as E4M3.
+struct KvScales {
+  float key = 1;
+  float value = 1;
+
+  bool operator==(const KvScales&) const = default;
+};
+
 struct AttentionShape {
   int heads = 0;
   int kv_heads = 0;
@@ -28,6 +36,8 @@ struct AttentionShape {
   std::vector<int> windows;
   // Multiplies the scores. 0 means 1 / √head_dim.
   float scale = 0;
+  // One for each layer if KV is kept in FP8, and none if it has the activation type.
+  std::vector<KvScales> fp8_scales;
 
   float Scale() const { return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(head_dim)); }
   int Layers() const { return static_cast<int>(windows.size()); }

@@ -25,8 +25,21 @@ inline constexpr int kMaxDraftNodes = 64;
 
 enum class DeviceKind { kCpu, kCuda };
 
-// Arithmetic uses the first three. The others occur only in checkpoints.
-enum class DType { kFloat32, kFloat16, kBFloat16, kInt64, kInt32, kInt8, kUInt8, kBool, kOther };
+// Arithmetic uses the first three. The others occur only in checkpoints and quantized data.
+// kFloat8 is E4M3, and kExponent8 a power of two in E8M0.
+enum class DType {
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  kInt64,
+  kInt32,
+  kInt8,
+  kUInt8,
+  kBool,
+  kOther,
+  kFloat8,
+  kExponent8
+};
 
 // Bytes in one element; 0 for kOther.
 constexpr size_t SizeOf(DType type) {
@@ -42,6 +55,8 @@ constexpr size_t SizeOf(DType type) {
     case DType::kInt8:
     case DType::kUInt8:
     case DType::kBool:
+    case DType::kFloat8:
+    case DType::kExponent8:
       return 1;
     case DType::kOther:
       break;

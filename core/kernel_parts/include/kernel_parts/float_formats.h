@@ -1,4 +1,4 @@
-// Conversions between float32 and the bits of 16-bit formats, for host and device.
+// Conversions between float32 and the bits of smaller formats, for host and device.
 #pragma once
 
 #include <bit>
@@ -25,6 +25,25 @@ OUTRIDER_HOST_DEVICE inline float FromFloat16(uint16_t bits) {
   if ((bits & 0x7C00) == 0x7C00) return std::bit_cast<float>(moved | 0x7F800000);
   // Multiplying corrects the exponent's bias, for subnormal values too.
   return std::bit_cast<float>(moved) * 0x1p112F;
+}
+
+inline constexpr float kLargestE4m3 = 448;
+
+// E4M3 has no infinity, and 0x7F and 0xFF are NaN.
+OUTRIDER_HOST_DEVICE inline float FromE4m3(uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return NAN;
+  return std::bit_cast<float>((bits & 0x80U) << 24 | (bits & 0x7FU) << 20) * 0x1p120F;
+}
+
+// Rounds to nearest, ties to even, and saturates. Only NaN gives NaN.
+OUTRIDER_HOST_DEVICE inline uint8_t ToE4m3(float value) {
+  const uint32_t sign = std::bit_cast<uint32_t>(value) >> 24 & 0x80;
+  const float size = fabsf(value);
+  if (!(size < kLargestE4m3)) return sign | (size >= kLargestE4m3 ? 0x7E : 0x7F);
+  // Subnormal values are steps of 2^-9, which is what the last bit of 2^14 is worth.
+  if (size < 0x1p-6F) return sign | (std::bit_cast<uint32_t>(size + 0x1p14F) & 0xF);
+  const auto bits = std::bit_cast<uint32_t>(size);
+  return sign | (((bits + 0x7FFFF + (bits >> 20 & 1)) >> 20) - (120 << 3));
 }
 
 // Whether `value` is finite once it is rounded to a float `type`.
