@@ -26,11 +26,11 @@ def results(target, acceptance):
         | {"value": 1.5, "fixed_3": 0.8}
         for streams in (1, 77)
     ]
-    return json.dumps({"results": [*cells, {"target": "T1", "what": "a step", "value": 1}]})
+    return json.dumps({"results": [*cells, {"target": "decode", "what": "a step", "value": 1}]})
 
 
 def test_runs_are_joined_into_one_chart(tmp_path):
-    result = chart(tmp_path, results("T10-eagle", "0.4"), results("T10-draft", "mix"))
+    result = chart(tmp_path, results("load-eagle", "0.4"), results("load-draft", "mix"))
     assert result.returncode == 0, result.stderr
     texts = set(ElementTree.parse(tmp_path / "load.svg").getroot().itertext())
     assert {"EAGLE-3 head", "1B draft model", "acceptance 0.4", "acceptance mix", "77"} <= texts

@@ -2,9 +2,9 @@
 outrider_add_library(outrider_traffic SOURCES traffic.cc LINK outrider_sdk)
 
 add_executable(outrider-benchmark
-  card_limits.cc cpu_target.cc dummy_server.cc eagle_targets.cc gpu_targets.cc load_targets.cc
-  main.cc mask_target.cc memory_target.cc open_targets.cc quant_targets.cc server_process.cc
-  streams.cc workload.cc)
+  card_limits.cc context_targets.cc cpu_target.cc dummy_server.cc eagle_targets.cc gpu_targets.cc
+  load_targets.cc main.cc mask_target.cc memory_target.cc open_targets.cc quant_targets.cc
+  server_process.cc streams.cc workload.cc)
 if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
 endif()

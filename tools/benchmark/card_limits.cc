@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <vector>
 
 #include "core/engine/time_marks.h"
 #include "outrider/error.h"
@@ -70,33 +71,37 @@ DeviceMatrix RandomRows(Device& device, const Checkpoint& values, int rows, int 
   return matrix;
 }
 
-std::map<int, double> MeasureProducts(Device& device, const ModelShape& shape,
-                                      const std::vector<int>& row_counts) {
-  const int most_rows = std::ranges::max(row_counts);
+std::map<PassRows, double> MeasureProducts(Device& device, const ModelShape& shape,
+                                           const std::set<PassRows>& passes) {
+  if (passes.empty()) return {};
+  const int most_rows = passes.rbegin()->rows;
+  const int most_logit_rows = std::ranges::max(passes, {}, &PassRows::logit_rows).logit_rows;
   const auto values = MakeDummyCheckpoint(DType::kBFloat16, 0);
   const std::vector<Product> products = ProductsOf(shape);
   std::vector<std::unique_ptr<Linear>> linears;
   for (const Product& product : products) {
     const StoredTensor tensor =
         values->GetFloats(std::to_string(linears.size()), {product.outputs, product.inputs});
-    linears.push_back(device.Ops().LoadMatrix({&tensor, 1}, {most_rows, product.is_head}));
+    const LinearUse use = {product.is_head ? most_logit_rows : most_rows, product.is_head};
+    linears.push_back(device.Ops().LoadMatrix({&tensor, 1}, use));
   }
   const DeviceMatrix in = RandomRows(device, *values, most_rows, shape.intermediate);
   const DeviceMatrix out(device, DType::kFloat32, most_rows, shape.vocabulary);
 
-  std::map<int, double> seconds;
-  for (const int rows : row_counts) {
+  std::map<PassRows, double> seconds;
+  for (const PassRows& size : passes) {
     const auto pass = [&] {
       for (size_t i = 0; i < products.size(); ++i) {
         const auto [outputs, inputs, is_head] = products[i];
+        const int rows = is_head ? size.logit_rows : size.rows;
         const DType type = device.ActivationType();
         linears[i]->Apply(
             {in.View().data, type, rows, inputs, inputs},
             {out.View().data, is_head ? DType::kFloat32 : type, rows, outputs, outputs});
       }
     };
-    seconds[rows] = MedianSeconds(
-        device, [&] { device.Replay({&linears, static_cast<uint64_t>(rows)}, pass); });
+    const uint64_t recording = seconds.size();
+    seconds[size] = MedianSeconds(device, [&] { device.Replay({&linears, recording}, pass); });
   }
   device.Forget(&linears);
   return seconds;
@@ -104,20 +109,11 @@ std::map<int, double> MeasureProducts(Device& device, const ModelShape& shape,
 
 }  // namespace
 
-CardLimits MeasureCard(const ModelShape& shape, const std::vector<int>& row_counts) {
+CardLimits MeasureCard(const ModelShape& shape, const LimitsWanted& wanted) {
   const std::unique_ptr<Device> device = MakeCudaDevice({.only_cublas = true});
-  return {device->Name(), device->Memory().total_bytes, MeasureReading(*device),
-          MeasureProducts(*device, shape, row_counts)};
-}
-
-double WeightBytes(const ModelShape& shape) {
-  double bytes = 0;
-  for (const Product& product : ProductsOf(shape)) bytes += 2.0 * product.outputs * product.inputs;
-  return bytes;
-}
-
-double KvBytesPerToken(const ModelShape& shape) {
-  return 2.0 * 2 * shape.Layers() * shape.attention.KvWidth();
+  return {device->Name(), device->Memory().total_bytes,
+          wanted.reading ? MeasureReading(*device) : 0,
+          MeasureProducts(*device, shape, wanted.products)};
 }
 
 }  // namespace outrider::benchmark

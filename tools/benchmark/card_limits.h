@@ -1,27 +1,41 @@
 // What the card can do at best, against which the engine is judged.
 #pragma once
 
+#include <compare>
 #include <map>
+#include <set>
 #include <string>
-#include <vector>
 
 #include "outrider/model_shape.h"
 
 namespace outrider::benchmark {
 
+struct PassRows {
+  int rows = 0;
+  // Those that go through the output head too.
+  int logit_rows = 0;
+
+  auto operator<=>(const PassRows&) const = default;
+};
+
+inline constexpr PassRows kDecodeRows = {1, 1};
+inline constexpr PassRows kPrefillRows = {2048, 1};
+
+// Which limits to measure.
+struct LimitsWanted {
+  bool reading = false;
+  std::set<PassRows> products;
+};
+
 struct CardLimits {
   std::string card;
   size_t memory_bytes = 0;
+  // 0 unless it was wanted.
   double read_bytes_per_second = 0;
-  // By row count: all matrix products of a pass through cuBLASLt, the output head on every row, as
-  // one CUDA graph.
-  std::map<int, double> product_seconds;
+  // All matrix products of a pass through cuBLASLt, as one CUDA graph.
+  std::map<PassRows, double> product_seconds;
 };
 
-CardLimits MeasureCard(const ModelShape& shape, const std::vector<int>& row_counts);
-
-// The 16-bit matrices that a pass reads, which leaves out the embedding.
-double WeightBytes(const ModelShape& shape);
-double KvBytesPerToken(const ModelShape& shape);
+CardLimits MeasureCard(const ModelShape& shape, const LimitsWanted& wanted);
 
 }  // namespace outrider::benchmark

@@ -28,7 +28,7 @@ const Workload kDecode = {.prompt_tokens = 128, .steps = 64};
 
 void CheckFlags(const CpuComparison& cpu) {
   const auto check_file = [](const char* flag, const std::string& path, const char* what) {
-    if (path.empty()) throw Error(fmt::format("T12 needs {}: {}", flag, what));
+    if (path.empty()) throw Error(fmt::format("the cpu target needs {}: {}", flag, what));
     if (!std::filesystem::is_regular_file(path)) {
       throw Error(fmt::format("{}: there is no file {}", flag, path));
     }
@@ -153,6 +153,6 @@ std::vector<Result> CompareWithLlamaCpp(const Setting& setting) {
 
 }  // namespace
 
-Target CpuTarget() { return {"T12", CompareWithLlamaCpp, false}; }
+Target CpuTarget() { return {"cpu", CompareWithLlamaCpp, false}; }
 
 }  // namespace outrider::benchmark

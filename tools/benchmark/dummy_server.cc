@@ -6,9 +6,9 @@
 namespace outrider::benchmark {
 
 DummyServer::DummyServer(const Setting& setting, const std::string& fields, const std::string& size,
-                         const std::function<void(PluginRegistry&)>& add_proposer) {
+                         const std::function<void(PluginRegistry&)>& add_plugins) {
   PluginRegistry plugins = LoadShippedPlugins();
-  add_proposer(plugins);
+  add_plugins(plugins);
   Config config;
   if (!google::protobuf::TextFormat::MergeFromString(fields, &config)) {
     throw Error("invalid config: " + fields);
@@ -22,6 +22,23 @@ DummyServer::DummyServer(const Setting& setting, const std::string& fields, cons
   }
   assembly_ = std::make_unique<Assembly>(config, plugins);
 }
+
+double DummyServer::ReadShare(const Timing& timing, const CardLimits& limits) const {
+  const EngineFacts& facts = assembly_->Facts();
+  const MemoryUse& target = facts.memory.front();
+  const ModelShape& shape = assembly_->Shape();
+  const double embedding = shape.tied_embedding ? 0 : 2.0 * shape.vocabulary * shape.hidden;
+  const double share_of_pool = timing.mean_context_tokens / ((facts.pages + 1.0) * kPageTokens);
+  const double bytes = static_cast<double>(target.weight_bytes) - embedding +
+                       share_of_pool * static_cast<double>(target.kv_bytes);
+  return bytes / timing.median_step_seconds / limits.read_bytes_per_second;
+}
+
+std::string QuantizerField(const std::string& name) {
+  return fmt::format("quantizer {{ [type.googleapis.com/outrider.quant.{}Config] {{}} }}", name);
+}
+
+std::string Quantized(const std::string& name) { return "model { " + QuantizerField(name) + " }"; }
 
 std::string VerifyingFields(int rows) {
   return fmt::format(R"(

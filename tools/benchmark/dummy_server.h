@@ -14,13 +14,15 @@ namespace outrider::benchmark {
 // server, but that the scheduler is fcfs.
 class DummyServer {
  public:
-  explicit DummyServer(
-      const Setting& setting, const std::string& fields = "", const std::string& size = "8b",
-      const std::function<void(PluginRegistry&)>& add_proposer = FullDrafts::AddTo);
+  explicit DummyServer(const Setting& setting, const std::string& fields = "",
+                       const std::string& size = "8b",
+                       const std::function<void(PluginRegistry&)>& add_plugins = FullDrafts::AddTo);
 
   Assembly& GetAssembly() { return *assembly_; }
   Engine& GetEngine() { return assembly_->GetEngine(); }
   Timing Run(const Workload& workload) { return benchmark::Run(GetEngine(), workload); }
+  // The target's weights and KV that a step must read, over what the card could in that time.
+  double ReadShare(const Timing& timing, const CardLimits& limits) const;
 
  private:
   std::unique_ptr<Assembly> assembly_;
@@ -28,6 +30,10 @@ class DummyServer {
 
 inline constexpr const char* kAdaptiveFields =
     "scheduler { [type.googleapis.com/outrider.adaptive.AdaptiveConfig] {} }";
+// `name` is that of a shipped quantizer, such as "Int4". The first is a ModelConfig's field, and
+// the second quantizes the target.
+std::string QuantizerField(const std::string& name);
+std::string Quantized(const std::string& name);
 // Fields under which every step of a request has this many rows.
 std::string VerifyingFields(int rows);
 // Fields under which each token of the proposer's is accepted with a chance of 0.8.

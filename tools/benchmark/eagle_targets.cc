@@ -47,6 +47,6 @@ std::vector<Result> Trees(const Setting& setting) {
 
 }  // namespace
 
-std::vector<Target> EagleTargets() { return {{"T7", Chains}, {"trees", Trees}}; }
+std::vector<Target> EagleTargets() { return {{"eagle", Chains}, {"trees", Trees}}; }
 
 }  // namespace outrider::benchmark

@@ -10,49 +10,36 @@
 namespace outrider::benchmark {
 namespace {
 
-double ShareOfReadLimit(const Setting& setting, const Timing& timing) {
-  const double bytes =
-      WeightBytes(setting.shape) + timing.mean_context_tokens * KvBytesPerToken(setting.shape);
-  return bytes / timing.median_step_seconds / setting.limits.read_bytes_per_second;
-}
-
 std::vector<Result> Decode(const Setting& setting) {
-  const Timing timing = Plain(setting);
-  const double step = timing.median_step_seconds;
-  const double reading = WeightBytes(setting.shape) / setting.limits.read_bytes_per_second;
-  return {{"decode: step / products", step / setting.limits.product_seconds.at(1),
+  DummyServer server(setting);
+  const Timing timing = server.Run(kShortAnswers);
+  return {{"decode: step / products",
+           timing.median_step_seconds / setting.limits.product_seconds.at(kDecodeRows),
            Goal::AtMost(1.12), Pace(timing)},
-          {"decode: weights read / read limit", reading / step, Goal::AtLeast(0.70), Pace(timing)}};
+          {"decode: bytes / read limit", server.ReadShare(timing, setting.limits),
+           Goal::AtLeast(0.70), Pace(timing)}};
 }
 
-std::vector<Result> Verify(const Setting& setting) {
-  const double plain = Plain(setting).median_step_seconds;
+std::vector<Result> Verify(const Setting& setting, const std::string& fields, double most_for_64) {
+  const auto step_seconds = [&](const std::string& more) {
+    return DummyServer(setting, fields + more).Run(kShortAnswers).median_step_seconds;
+  };
+  const double plain = step_seconds("");
   std::vector<Result> results;
-  for (const auto& [rows, bound] : {std::pair{8, 1.05}, {64, 1.20}}) {
-    const double step =
-        DummyServer(setting, VerifyingFields(rows)).Run(kShortAnswers).median_step_seconds;
+  for (const auto& [rows, bound] : {std::pair{8, 1.05}, {64, most_for_64}}) {
+    const double step = step_seconds(VerifyingFields(rows));
     results.push_back({fmt::format("verify {} rows: step / decode step", rows), step / plain,
-                       Goal::AtMost(bound), fmt::format("{:.3f} ms a step", step * 1e3)});
+                       Goal::AtMost(bound),
+                       fmt::format("{:.3f} ms a step; decode {:.3f}", step * 1e3, plain * 1e3)});
   }
   return results;
 }
 
 std::vector<Result> Prefill(const Setting& setting) {
   const double seconds = DummyServer(setting).Run(kPrefill).prefill_seconds;
-  return {{"prefill 2048: rate / products' rate", setting.limits.product_seconds.at(2048) / seconds,
-           Goal::AtLeast(0.80),
+  return {{"prefill 2048: rate / products' rate",
+           setting.limits.product_seconds.at(kPrefillRows) / seconds, Goal::AtLeast(0.80),
            fmt::format("{:.1f} ms, {:.0f} tok/s", seconds * 1e3, 2048 / seconds)}};
-}
-
-std::vector<Result> LargeKv(const Setting& setting) {
-  DummyServer server(setting);
-  // Early requests decode while later ones prefill, which brings the mean length to 1024.
-  const Timing wide = server.Run({.requests = 128, .prompt_tokens = 960});
-  const Timing deep = server.Run({.prompt_tokens = 32768});
-  return {{"128 x 1024 tokens: bytes / read limit", ShareOfReadLimit(setting, wide),
-           Goal::AtLeast(0.70), Pace(wide)},
-          {"1 x 32768 tokens: bytes / read limit", ShareOfReadLimit(setting, deep),
-           Goal::AtLeast(0.70), Pace(deep)}};
 }
 
 struct Speculation {
@@ -69,10 +56,11 @@ Result Speculate(const Setting& setting, const Timing& plain, const Speculation&
       setting, ImposedFields(speculation.proposer, speculation.depth, speculation.repeat_period));
   const Timing timing = server.Run(
       {.steps = kShortAnswers.steps, .rounds = 40, .repeat_period = speculation.repeat_period});
-  return {speculation.what + ": tok/s / plain", timing.tokens_per_second / plain.tokens_per_second,
-          Goal::AtLeast(speculation.least_gain),
-          fmt::format("{}, {:.2f} tokens a step; dummy weights, imposed acceptance", Pace(timing),
-                      timing.tokens_per_step)};
+  return {
+      speculation.what + ": tok/s / plain", timing.tokens_per_second / plain.tokens_per_second,
+      Goal::AtLeast(speculation.least_gain),
+      fmt::format("{}, {:.2f} tokens a step; dummy weights, imposed acceptance{}", Pace(timing),
+                  timing.tokens_per_step, speculation.repeat_period > 0 ? ", repeating text" : "")};
 }
 
 std::vector<Result> DraftModel(const Setting& setting) {
@@ -131,9 +119,19 @@ std::vector<Result> Sampling(const Setting& setting) {
 }  // namespace
 
 std::vector<Target> GpuTargets() {
-  return {{"T1", Decode},  {"T2", Verify},         {"T3", Prefill},
-          {"T4", LargeKv}, {"T5", DraftModel},     {"T6", Ngram},
-          {"T11", Start},  {"sampling", Sampling}, {"http", Http}};
+  return {{.name = "limits",
+           .measure = [](const Setting&) { return std::vector<Result>(); },
+           .limits = {true, {kDecodeRows, {8, 8}, {64, 64}, {128, 128}, kPrefillRows}}},
+          {.name = "decode", .measure = Decode, .limits = {true, {kDecodeRows}}},
+          {"verify", [](const Setting& setting) { return Verify(setting, "", 1.20); }},
+          {"fp8-verify",
+           [](const Setting& setting) { return Verify(setting, Quantized("Fp8"), 1.15); }},
+          {.name = "prefill", .measure = Prefill, .limits = {.products = {kPrefillRows}}},
+          {"draft-model", DraftModel},
+          {"ngram", Ngram},
+          {"start", Start},
+          {"sampling", Sampling},
+          {"http", Http}};
 }
 
 }  // namespace outrider::benchmark

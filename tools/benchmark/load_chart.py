@@ -1,4 +1,4 @@
-"""Draws speed-up against load from the JSON files of `outrider-benchmark T10`.
+"""Draws speed-up against load from the JSON files of `outrider-benchmark load`.
 
 A figure that is in several files is taken from the last.
 """
@@ -15,7 +15,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-PROPOSERS = {"T10-eagle": "EAGLE-3 head", "T10-draft": "1B draft model"}
+PROPOSERS = {"load-eagle": "EAGLE-3 head", "load-draft": "1B draft model"}
 FIXED_COLOURS = {1: "#e6b566", 3: "#d97b29", 5: "#a63d12"}
 
 # By streams.
@@ -35,7 +35,7 @@ def read_panels(files: list[Path]) -> dict[tuple[str, str], Cells]:
         except (OSError, ValueError, KeyError, TypeError) as error:
             sys.exit(f"{file} cannot be read as the benchmark's results: {error!r}")
     if not panels:
-        sys.exit("the files have no cell of T10")
+        sys.exit("the files have no cell of the load targets")
     return panels
 
 

@@ -173,13 +173,13 @@ std::vector<Result> FullPool(const Setting& setting) {
 
 std::vector<Target> LoadTargets() {
   const auto off = std::make_shared<OffCells>();
-  return {{"T10-draft",
+  return {{"load-draft",
            [off](const Setting& setting) {
              return Grid(setting, DraftModelOptions(setting, "1b"), *off);
            }},
-          {"T10-eagle",
+          {"load-eagle",
            [off](const Setting& setting) { return Grid(setting, EagleOptions(setting), *off); }},
-          {"T10-pool", FullPool}};
+          {"load-pool", FullPool}};
 }
 
 }  // namespace outrider::benchmark

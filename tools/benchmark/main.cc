@@ -23,6 +23,7 @@ namespace po = boost::program_options;
 
 std::vector<Target> Select(const std::vector<std::string>& names, const Setting& setting) {
   std::vector<Target> all = GpuTargets();
+  std::ranges::copy(ContextTargets(), std::back_inserter(all));
   std::ranges::copy(EagleTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
   std::ranges::copy(LoadTargets(), std::back_inserter(all));
@@ -37,22 +38,37 @@ std::vector<Target> Select(const std::vector<std::string>& names, const Setting&
     std::ranges::copy_if(all, std::back_inserter(chosen), [&](const Target& target) {
       return target.name == name || target.name.starts_with(name + "-");
     });
-    if (chosen.size() == before) throw Error("there is no target " + name);
+    if (chosen.size() > before) continue;
+    std::string known;
+    for (const Target& target : all) known += " " + target.name;
+    throw Error(fmt::format("there is no target {}; there are:{}", name, known));
   }
   return chosen;
 }
 
-json::object Report(const CardLimits& limits) {
-  fmt::print("{}, Llama-3.1-8B's shape, dummy weights\nRead limit: {:.2f} TB/s\n", limits.card,
-             limits.read_bytes_per_second / 1e12);
-  json::object products;
-  for (const auto& [rows, seconds] : limits.product_seconds) {
-    fmt::print("Matrix products alone, {} rows: {:.3f} ms\n", rows, seconds * 1e3);
-    products[std::to_string(rows)] = seconds;
+LimitsWanted LimitsOf(const std::vector<Target>& targets) {
+  LimitsWanted all;
+  for (const Target& target : targets) {
+    all.reading |= target.limits.reading;
+    all.products.insert(target.limits.products.begin(), target.limits.products.end());
   }
-  return {{"card", limits.card},
-          {"read_bytes_per_second", limits.read_bytes_per_second},
-          {"product_seconds", products}};
+  return all;
+}
+
+json::object Report(const CardLimits& limits) {
+  fmt::print("{}, Llama-3.1-8B's shape, dummy weights\n", limits.card);
+  json::object report = {{"card", limits.card}};
+  if (limits.read_bytes_per_second > 0) {
+    fmt::print("Read limit: {:.2f} TB/s\n", limits.read_bytes_per_second / 1e12);
+    report["read_bytes_per_second"] = limits.read_bytes_per_second;
+  }
+  json::object& products = report["product_seconds"].emplace_object();
+  for (const auto& [size, seconds] : limits.product_seconds) {
+    fmt::print("Matrix products alone, {} rows, {} with logits: {:.3f} ms\n", size.rows,
+               size.logit_rows, seconds * 1e3);
+    products[std::to_string(size.rows)] = seconds;
+  }
+  return report;
 }
 
 json::object Report(const std::string& target, const Result& result) {
@@ -69,7 +85,7 @@ json::object Report(const std::string& target, const Result& result) {
     verdict = fmt::format("{} {:<5.2f} {}", goal->at_least ? ">=" : "<=", goal->bound,
                           met ? "met" : "MISSED");
   }
-  fmt::print("{:<12}{:<48}{:>7.3f}  {:<16}{}\n", target, result.what, result.value, verdict,
+  fmt::print("{:<20}{:<48}{:>7.3f}  {:<16}{}\n", target, result.what, result.value, verdict,
              result.detail);
   std::fflush(stdout);
   return report;
@@ -82,16 +98,18 @@ void Main(int argc, char** argv) {
   po::options_description flags("Usage: outrider-benchmark [TARGET...] [flags]");
   auto add = flags.add_options();
   add("help", "Show this.");
-  add("target", po::value(&names), "Targets to measure, such as T1. Default: all on the GPU.");
+  add("target", po::value(&names),
+      "Targets to measure, such as decode. fp8 stands for fp8-decode and its like. Default: all on "
+      "the GPU.");
   add("json", po::value(&json_file), "Also write the results to this file.");
   add("streams", po::value(&setting.grid.streams)->multitoken(),
-      "T10: the loads. Default: 1 8 32 128 256.");
+      "load: the loads. Default: 1 8 32 128 256.");
   add("acceptance", po::value(&setting.grid.acceptance)->multitoken(),
-      "T10: some of 0.2 0.4 0.6 0.8 mix. Default: all.");
+      "load: some of 0.2 0.4 0.6 0.8 mix. Default: all.");
   add("rounds", po::value(&setting.grid.rounds),
-      "T10: requests for each stream, at least. Default: 2.");
+      "load: requests for each stream, at least. Default: 2.");
   add("fixed-lengths", po::value(&setting.grid.fixed_lengths),
-      "T10: whether to measure drafts of 1, 3 and 5 too. Default: yes.");
+      "load: whether to measure drafts of 1, 3 and 5 too. Default: yes.");
   add("open-loads", po::value(&setting.open.loads)->multitoken(),
       "open: percentages of capacity, with a b for bursts. Default: 20 50b 75 95b.");
   add("open-acceptance", po::value(&setting.open.acceptance)->multitoken(),
@@ -108,10 +126,10 @@ void Main(int argc, char** argv) {
   add("tokenizer", po::value(&setting.tokenizer),
       "masks: a folder or hub name with Llama 3's tokenizer. Without it, that target is left out.");
   add("cpu-model", po::value(&setting.cpu.model),
-      "T12: the model. Default: SmolLM2-135M-Instruct.");
-  add("gguf", po::value(&setting.cpu.gguf), "T12: the same model as a 16-bit GGUF file.");
-  add("llama-bench", po::value(&setting.cpu.llama_bench), "T12: llama.cpp's llama-bench program.");
-  add("threads", po::value(&setting.cpu.threads), "T12: threads for both. Default: 2.");
+      "cpu: the model. Default: SmolLM2-135M-Instruct.");
+  add("gguf", po::value(&setting.cpu.gguf), "cpu: the same model as a 16-bit GGUF file.");
+  add("llama-bench", po::value(&setting.cpu.llama_bench), "cpu: llama.cpp's llama-bench program.");
+  add("threads", po::value(&setting.cpu.threads), "cpu: threads for both. Default: 2.");
   po::variables_map given;
   po::store(po::command_line_parser(argc, argv)
                 .options(flags)
@@ -129,7 +147,7 @@ void Main(int argc, char** argv) {
   json::object document = {{"format", 1}};
   if (std::ranges::any_of(targets, &Target::on_gpu)) {
     setting.shape = ReadModelShape(setting.ShapeFolder("8b"));
-    setting.limits = MeasureCard(setting.shape, {1, 8, 64, 128, 2048});
+    setting.limits = MeasureCard(setting.shape, LimitsOf(targets));
     document["limits"] = Report(setting.limits);
   }
   json::array& results = document["results"].emplace_array();

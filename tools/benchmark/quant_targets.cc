@@ -1,15 +1,12 @@
 #include <fmt/core.h>
 
+#include <map>
+#include <memory>
+
 #include "tools/benchmark/dummy_server.h"
 
 namespace outrider::benchmark {
 namespace {
-
-std::string QuantizerField(const std::string& name) {
-  return fmt::format("quantizer {{ [type.googleapis.com/outrider.quant.{}Config] {{}} }}", name);
-}
-
-std::string Quantized(const std::string& name) { return "model { " + QuantizerField(name) + " }"; }
 
 std::vector<Result> QuantizedDecode(const Setting& setting) {
   const Timing plain = Plain(setting);
@@ -23,55 +20,74 @@ std::vector<Result> QuantizedDecode(const Setting& setting) {
   return results;
 }
 
-std::vector<Result> VerifyAndPrefill(const Setting& setting) {
-  const auto verify = [&](const std::string& fields) {
-    return DummyServer(setting, fields + VerifyingFields(8)).Run(kShortAnswers).median_step_seconds;
+std::vector<Result> Fp8Decode(const Setting& setting) {
+  DummyServer server(setting, Quantized("Fp8"));
+  const Timing timing = server.Run(kShortAnswers);
+  return {{"decode: bytes / read limit", server.ReadShare(timing, setting.limits), std::nullopt,
+           Pace(timing)}};
+}
+
+std::vector<Result> QuantizedVerify(const Setting& setting) {
+  const auto step_seconds = [&](const std::string& fields) {
+    return DummyServer(setting, fields).Run(kShortAnswers).median_step_seconds;
   };
-  const double plain_prefill = DummyServer(setting).Run(kPrefill).prefill_seconds;
-  const double plain_verify = verify("");
   std::vector<Result> results;
   for (const std::string name : {"Int8", "Int4", "Nf4"}) {
-    const double eight_rows = verify(Quantized(name));
+    const double eight_rows = step_seconds(Quantized(name) + VerifyingFields(8));
     const std::string step = fmt::format("{:.3f} ms a step", eight_rows * 1e3);
-    DummyServer server(setting, Quantized(name));
     results.push_back({name + " verify 8 rows: step / decode step",
-                       eight_rows / server.Run(kShortAnswers).median_step_seconds,
-                       Goal::AtMost(1.15), step});
-    if (name == "Nf4")
-      results.push_back({name + " verify 8 rows: rate / BF16", plain_verify / eight_rows,
-                         Goal::AtLeast(1), step});
-    const double prefill = server.Run(kPrefill).prefill_seconds;
-    results.push_back({name + " prefill 2048: rate / BF16", plain_prefill / prefill,
-                       Goal::AtLeast(0.6),
-                       fmt::format("{:.1f} ms, {:.0f} tok/s", prefill * 1e3, 2048 / prefill)});
+                       eight_rows / step_seconds(Quantized(name)), Goal::AtMost(1.15), step});
+    if (name != "Nf4") continue;
+    results.push_back({name + " verify 8 rows: rate / BF16",
+                       step_seconds(VerifyingFields(8)) / eight_rows, Goal::AtLeast(1), step});
   }
   return results;
 }
 
-// Where quantizing stops paying.
-std::vector<Result> Batches(const Setting& setting) {
-  constexpr int kRequests[] = {16, 64, 128, 256};
-  const auto run = [&](const std::string& fields) {
-    DummyServer server(setting, fields);
-    std::vector<Timing> timings;
-    for (const int requests : kRequests)
-      timings.push_back(server.Run({.requests = requests, .steps = 24}));
-    return timings;
-  };
-  const std::vector<Timing> plain = run("");
+std::vector<Result> QuantizedPrefill(const Setting& setting) {
+  const double plain = DummyServer(setting).Run(kPrefill).prefill_seconds;
   std::vector<Result> results;
-  for (const char* name : {"Int8", "Int4"}) {
-    const std::vector<Timing> timings = run(Quantized(name));
-    for (size_t i = 0; i < timings.size(); ++i) {
-      results.push_back({fmt::format("{}, {} requests: rate / BF16", name, kRequests[i]),
-                         plain[i].median_step_seconds / timings[i].median_step_seconds,
-                         Goal::AtLeast(0.6), Pace(timings[i])});
-    }
+  for (const std::string name : {"Int8", "Int4", "Nf4"}) {
+    const double seconds = DummyServer(setting, Quantized(name)).Run(kPrefill).prefill_seconds;
+    results.push_back({name + " prefill 2048: rate / BF16", plain / seconds, Goal::AtLeast(0.6),
+                       fmt::format("{:.1f} ms, {:.0f} tok/s", seconds * 1e3, 2048 / seconds)});
   }
   return results;
 }
 
-std::vector<Result> Large(const Setting& setting) {
+// By the number of requests.
+using BatchTimings = std::map<int, Timing>;
+
+BatchTimings TimeBatches(const Setting& setting, const std::string& fields) {
+  DummyServer server(setting, fields);
+  BatchTimings timings;
+  for (const int requests : {16, 64, 128, 256})
+    timings[requests] = server.Run({.requests = requests, .steps = 24});
+  return timings;
+}
+
+// Whether quantizing costs throughput. `plain` is measured only if it is empty.
+std::vector<Result> Batches(const Setting& setting, const std::string& name, BatchTimings& plain) {
+  if (plain.empty()) plain = TimeBatches(setting, "");
+  std::vector<Result> results;
+  for (const auto& [requests, timing] : TimeBatches(setting, Quantized(name))) {
+    const Timing& baseline = plain.at(requests);
+    results.push_back({fmt::format("{}, {} requests: rate / BF16", name, requests),
+                       baseline.median_step_seconds / timing.median_step_seconds,
+                       Goal::AtLeast(0.95),
+                       fmt::format("{}; BF16 {}", Pace(timing), Pace(baseline))});
+  }
+  return results;
+}
+
+std::vector<Result> LargeDecode(const Setting& setting) {
+  DummyServer server(setting, Quantized("Int4"), "70b");
+  const Timing timing = server.Run({.steps = 24, .rounds = 2});
+  return {{"70B in Int4: bytes / read limit", server.ReadShare(timing, setting.limits),
+           Goal::AtLeast(0.75), Pace(timing)}};
+}
+
+std::vector<Result> LargeWithDrafts(const Setting& setting) {
   constexpr int kDrafts = 4;
   std::vector<Result> results;
   for (const std::string name : {"Int8", "Int4"}) {
@@ -97,7 +113,18 @@ std::vector<Result> Large(const Setting& setting) {
 }  // namespace
 
 std::vector<Target> QuantTargets() {
-  return {{"T8", QuantizedDecode}, {"T9", VerifyAndPrefill}, {"batches", Batches}, {"70b", Large}};
+  const auto batches = [plain = std::make_shared<BatchTimings>()](const char* name) {
+    return [plain, name](const Setting& setting) { return Batches(setting, name, *plain); };
+  };
+  return {{"quantized-decode", QuantizedDecode},
+          {"quantized-verify", QuantizedVerify},
+          {"quantized-prefill", QuantizedPrefill},
+          {.name = "fp8-decode", .measure = Fp8Decode, .limits = {.reading = true}},
+          {"batches-int8", batches("Int8")},
+          {"batches-int4", batches("Int4")},
+          {"batches-fp8", batches("Fp8")},
+          {.name = "70b-decode", .measure = LargeDecode, .limits = {.reading = true}},
+          {"70b-drafts", LargeWithDrafts}};
 }
 
 }  // namespace outrider::benchmark

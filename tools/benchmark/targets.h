@@ -88,9 +88,12 @@ struct Target {
   std::string name;
   std::function<std::vector<Result>(const Setting&)> measure;
   bool on_gpu = true;
+  // Those that it reads from Setting::limits.
+  LimitsWanted limits;
 };
 
 std::vector<Target> GpuTargets();
+std::vector<Target> ContextTargets();
 std::vector<Target> EagleTargets();
 std::vector<Target> LoadTargets();
 std::vector<Target> OpenTargets();

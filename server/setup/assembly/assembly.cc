@@ -153,6 +153,7 @@ Assembly::~Assembly() = default;
 
 Engine& Assembly::GetEngine() { return *parts_->engine; }
 Device& Assembly::GetDevice() { return *parts_->device; }
+Model& Assembly::GetTarget() { return *parts_->target; }
 const std::filesystem::path& Assembly::ModelFolder() const { return parts_->folder; }
 const ModelShape& Assembly::Shape() const { return parts_->target->Shape(); }
 const EngineFacts& Assembly::Facts() const { return parts_->facts; }

@@ -42,6 +42,7 @@ class Assembly {
   // For one thread at a time.
   Engine& GetEngine();
   Device& GetDevice();
+  Model& GetTarget();
 
   // These never change, so any thread may read them.
 
