@@ -72,6 +72,14 @@ inline void CheckAttentionShape(const AttentionShape& shape) {
     throw Error(fmt::format("a head_dim of {} needs {} rotary frequencies, not {}", shape.head_dim,
                             shape.head_dim / 2, shape.rope.frequencies.size()));
   }
+  if (!shape.fp8_scales.empty() && std::ssize(shape.fp8_scales) != shape.Layers()) {
+    throw Error(fmt::format("{} layers of KV cannot have {} pairs of FP8 scales", shape.Layers(),
+                            shape.fp8_scales.size()));
+  }
+  for (const auto& [key, value] : shape.fp8_scales) {
+    if (std::isnormal(key) && std::isnormal(value) && key > 0 && value > 0) continue;
+    throw Error(fmt::format("KV's FP8 scales are {} and {}, but must be above 0", key, value));
+  }
 }
 
 inline void CheckLayer(int layer, const AttentionShape& shape) {

@@ -39,6 +39,7 @@ outrider_add_test(engine_test EACH_DEVICE
   SOURCES
     core/engine/constraint_test.cc
     core/engine/endings_test.cc
+    core/engine/fp8_kv_test.cc
     core/engine/logit_edits_test.cc
     core/engine/logprobs_test.cc
     core/engine/memory_test.cc

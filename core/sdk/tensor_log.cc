@@ -20,7 +20,9 @@ constexpr std::string_view kHarmlessEndings[] = {
     "rotary_emb.inv_freq", "rotary_pos_emb.inv_freq", "rotary_emb.cos_cached",
     "rotary_emb.sin_cached",
     // For attention in 8 bits.
-    ".k_scale", ".v_scale", ".kv_scale", ".q_scale", ".prob_scale",
+    ".k_scale", ".v_scale", ".kv_scale", ".q_scale", ".prob_scale", ".k_zero_point",
+    ".v_zero_point", ".q_zero_point", ".k_proj.output_scale", ".v_proj.output_scale",
+    ".q_proj.output_scale", ".prob_output_scale",
     // Transformer Engine's records of training.
     "._extra_state"};
 

@@ -6,6 +6,7 @@ outrider_add_library(outrider_checkpoint
     config_file.cc
     dummy_checkpoint.cc
     files.cc
+    kv_scheme.cc
     model_config.cc
     pickle.cc
     safetensors_header.cc

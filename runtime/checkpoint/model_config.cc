@@ -6,6 +6,7 @@
 #include "runtime/checkpoint/config_file.h"
 #include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/json_file.h"
+#include "runtime/checkpoint/kv_scheme.h"
 
 namespace outrider {
 namespace {
@@ -18,7 +19,7 @@ void AddEosTokenIds(const JsonField& config, std::set<TokenId>& tokens) {
   }
 }
 
-// ModelOpt may quantize only the KV cache, whose scales 16-bit KV has no use for.
+// ModelOpt may quantize only the KV cache.
 std::string ReadModelOptFormat(const std::filesystem::path& file) {
   const boost::json::value document = ReadJsonObject(file);
   const JsonField root(document, file);
@@ -54,6 +55,7 @@ std::string ReadStoredFormat(const std::filesystem::path& folder, std::string_vi
   const ConfigFile file(folder, overrides);
   for (const JsonField& section : file.Sections()) {
     const JsonField format = section["quantization_config"].Or(section["compression_config"]);
+    if (QuantizesOnlyKv(format)) return "";
     if (format.IsSet()) return boost::json::serialize(*format.Value());
   }
   // Where AutoGPTQ, AutoAWQ and ModelOpt wrote it before transformers had a key for it.

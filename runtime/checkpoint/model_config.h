@@ -21,7 +21,7 @@ std::string ReadConfigJson(const std::filesystem::path& folder, std::string_view
 DType ReadStoredType(const JsonField& config);
 DType ReadStoredType(const std::filesystem::path& folder, std::string_view overrides);
 
-// How the checkpoint is quantized: its quantization_config as JSON, or nothing if it is not.
+// How the weights are quantized: the quantization_config as JSON, or nothing if they are not.
 std::string ReadStoredFormat(const std::filesystem::path& folder, std::string_view overrides);
 
 // Every eos_token_id of generation_config.json and config.json, sorted. An absent file adds

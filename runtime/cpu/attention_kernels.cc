@@ -27,17 +27,19 @@ constexpr size_t TileVectors(size_t heads) {
 // A segment's scores for one head, with room for a whole vector after the last.
 using Scores = float[kSegmentKeys + kLanes];
 
-// Floats to read, and the floats to prefetch meanwhile.
+// Elements to read, and those to prefetch meanwhile.
+template <typename Element>
 struct Source {
-  const float* data;
-  const float* ahead;
+  const Element* data;
+  const Element* ahead;
 };
 
 // Where a segment's keys and values lie.
+template <typename Element>
 struct Sources {
   // A strip is one vector's worth of a page's keys, and a bit for each that is seen.
   struct Strip {
-    Source keys;
+    Source<Element> keys;
     uint32_t seen;
   };
 
@@ -45,7 +47,8 @@ struct Sources {
     size_t strips_found = 0;
     size_t values_found = 0;
     for (const SeenPage page : segment.pages) {
-      const auto at = [&](size_t i) { return Source{page.data + i, page.data + page.ahead + i}; };
+      const auto* data = static_cast<const Element*>(page.data);
+      const auto at = [&](size_t i) { return Source<Element>{data + i, data + page.ahead + i}; };
       for (size_t token = 0; token < kPageTokens; token += kLanes) {
         const uint32_t seen = page.tokens >> token & kAllLanes;
         if (seen != 0) strips[strips_found++] = {at(token), seen};
@@ -62,15 +65,34 @@ struct Sources {
   // Empty strips follow the last, to fill a tile.
   Strip strips[size_t{kMaxSegmentPages} * kPageTokens / kLanes + kMaxTileVectors];
   size_t strip_count;
-  Source values[kSegmentKeys];
+  Source<Element> values[kSegmentKeys];
   size_t count;
 };
 
-// The address of vector `v` of a tile, with one prefetch for each cache line.
-HWY_INLINE const float* Visit(const Source& source, size_t offset, size_t v) {
+// The address of vector `v` of a tile, with one prefetch for each cache line of floats.
+template <typename Element>
+HWY_INLINE const Element* Visit(const Source<Element>& source, size_t offset, size_t v) {
   constexpr size_t kLineFloats = 16;
   if (v * kLanes % kLineFloats == 0) __builtin_prefetch(source.ahead + offset);
   return source.data + offset;
+}
+
+HWY_INLINE Floats LoadLanes(LaneMask mask, const float* from) {
+  return hn::MaskedLoad(mask, kFloats, from);
+}
+
+// As FromE4m3, but with no subnormal float on the way, which some CPUs multiply slowly. It needs no
+// mask, since the sums of the other lanes are dropped.
+HWY_INLINE Floats LoadLanes(LaneMask /*mask*/, const uint8_t* from) {
+  const hn::RebindToSigned<FloatTag> ints;
+  const auto code = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, FloatTag>(), from));
+  const auto size = hn::And(code, hn::Set(ints, 0x7F));
+  const Floats as_normal =
+      hn::BitCast(kFloats, hn::Add(hn::ShiftLeft<20>(size), hn::Set(ints, 120 << 23)));
+  const Floats as_subnormal = hn::MulAdd(as_normal, Splat(2), Splat(-0x1p-6F));
+  const auto nan = hn::VecFromMask(ints, hn::Eq(size, hn::Set(ints, 0x7F)));
+  const auto sign = hn::ShiftLeft<24>(hn::Xor(code, size));
+  return hn::Or(hn::Min(as_normal, as_subnormal), hn::BitCast(kFloats, hn::Or(sign, nan)));
 }
 
 HWY_INLINE LaneMask MaskOfBits(uint32_t bits) {
@@ -95,7 +117,7 @@ HWY_INLINE void SumProducts(const float* factors, size_t stride, size_t steps,
   }
   for (size_t step = 0; step < steps; ++step) {
     OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
-      const Floats loaded = hn::MaskedLoad(masks[v], kFloats, address(step, v));
+      const Floats loaded = LoadLanes(masks[v], address(step, v));
       OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
         sums[head][v] = hn::MulAdd(Splat(factors[head * stride + step]), loaded, sums[head][v]);
       }
@@ -103,13 +125,13 @@ HWY_INLINE void SumProducts(const float* factors, size_t stride, size_t steps,
   }
 }
 
-template <size_t kHeads>
-void ScoreKeys(const Sources& sources, const float* queries, size_t head_dim, float scale,
+template <size_t kHeads, typename Element>
+void ScoreKeys(const Sources<Element>& sources, const float* queries, size_t head_dim, float scale,
                Scores* scores) {
   constexpr size_t kVectors = TileVectors(kHeads);
   size_t scored = 0;
   for (size_t first = 0; first < sources.strip_count; first += kVectors) {
-    const Sources::Strip* strips = sources.strips + first;
+    const auto* strips = sources.strips + first;
     LaneMask masks[kVectors];
     OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) masks[v] = MaskOfBits(strips[v].seen);
     Floats sums[kHeads][kVectors];
@@ -144,8 +166,9 @@ void Exponentiate(float* scores, size_t count, float* totals) {
   totals[1] = SumOf(sum);
 }
 
-template <size_t kHeads>
-void SumValues(const Sources& sources, const Scores* weights, size_t head_dim, float* partials) {
+template <size_t kHeads, typename Element>
+void SumValues(const Sources<Element>& sources, const Scores* weights, size_t head_dim,
+               float* partials) {
   constexpr size_t kVectors = TileVectors(kHeads);
   for (size_t first = 0; first < head_dim; first += kVectors * kLanes) {
     size_t widths[kVectors];
@@ -169,8 +192,8 @@ void SumValues(const Sources& sources, const Scores* weights, size_t head_dim, f
 }
 
 // Attends with up to kHeads heads, from `first` on.
-template <size_t kHeads>
-void AttendWithHeads(const Segment& segment, const Sources& sources, size_t first) {
+template <size_t kHeads, typename Element>
+void AttendWithHeads(const Segment& segment, const Sources<Element>& sources, size_t first) {
   if constexpr (kHeads > 1) {
     if (segment.heads - first < kHeads) return AttendWithHeads<kHeads - 1>(segment, sources, first);
   }
@@ -184,16 +207,23 @@ void AttendWithHeads(const Segment& segment, const Sources& sources, size_t firs
   SumValues<kHeads>(sources, scores, head_dim, partials);
 }
 
-}  // namespace
-
-void AttendToSegment(const Segment& segment) {
-  const Sources sources(segment);
+template <typename Element>
+void AttendWithAllHeads(const Segment& segment) {
+  const Sources<Element> sources(segment);
   for (size_t first = 0; first < segment.heads; first += kTileHeads) {
     AttendWithHeads<kTileHeads>(segment, sources, first);
   }
 }
 
-void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim, float* out) {
+}  // namespace
+
+void AttendToSegment(const Segment& segment) {
+  if (segment.fp8) return AttendWithAllHeads<uint8_t>(segment);
+  AttendWithAllHeads<float>(segment);
+}
+
+void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim,
+                  float value_scale, float* out) {
   float highest = -INFINITY;
   for (size_t s = 0; s < count; ++s) highest = std::max(highest, partials[s * stride + head_dim]);
   float total = 0;
@@ -209,6 +239,7 @@ void JoinSegments(const float* partials, size_t count, size_t stride, size_t hea
       StoreUpTo(sum, out + i, left);
     }
   }
+  total /= value_scale;
   for (size_t i = 0; i < head_dim; i += kLanes) {
     StoreUpTo(hn::Div(LoadUpTo(out + i, head_dim - i), Splat(total)), out + i, head_dim - i);
   }
@@ -224,8 +255,9 @@ HWY_EXPORT(AttendToSegment);
 void AttendToSegment(const Segment& segment) { HWY_DYNAMIC_DISPATCH(AttendToSegment)(segment); }
 
 HWY_EXPORT(JoinSegments);
-void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim, float* out) {
-  HWY_DYNAMIC_DISPATCH(JoinSegments)(partials, count, stride, head_dim, out);
+void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim,
+                  float value_scale, float* out) {
+  HWY_DYNAMIC_DISPATCH(JoinSegments)(partials, count, stride, head_dim, value_scale, out);
 }
 
 }  // namespace outrider::cpu

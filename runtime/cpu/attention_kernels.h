@@ -17,16 +17,17 @@ namespace outrider::cpu {
 inline constexpr int kSegmentKeys = 64;
 // A segment may start inside a page, and a mask may spread its keys over a whole block.
 inline constexpr int kMaxSegmentPages = PagesFor(kSegmentKeys + kMaxDraftNodes) + 1;
-// Floats that must be readable after the last page, for instruction sets with no masked load.
-inline constexpr size_t kPoolSlackFloats = 64;
+// Elements that must be readable after the last page, for instruction sets with no masked load.
+inline constexpr size_t kPoolSlack = 64;
 
 // One KV head's part of a page: keys as [head_dim][kPageTokens], then values as
 // [kPageTokens][head_dim].
 struct SeenPage {
-  const float* data;
+  // Floats, or E4M3 codes.
+  const void* data;
   // Bit i is set if the segment holds the page's token i.
   uint32_t tokens;
-  // Floats from `data` to a page that is needed soon, which is prefetched as this one is read.
+  // Elements from `data` to a page that is needed soon, which is prefetched as this one is read.
   ptrdiff_t ahead;
 };
 
@@ -37,6 +38,7 @@ constexpr size_t PartialFloats(size_t head_dim) { return head_dim + 2; }
 struct Segment {
   // Together they hold 1 to kSegmentKeys tokens.
   std::span<const SeenPage> pages;
+  bool fp8 = false;
   size_t head_dim = 0;
   float scale = 0;
   // The query heads that share the KV head, one after another, and as many partial results.
@@ -47,7 +49,9 @@ struct Segment {
 
 void AttendToSegment(const Segment& segment);
 
-// Writes one head's result, from `count` partial results that lie `stride` floats apart.
-void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim, float* out);
+// Writes one head's result times `value_scale`, from `count` partial results that lie `stride`
+// floats apart.
+void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim,
+                  float value_scale, float* out);
 
 }  // namespace outrider::cpu

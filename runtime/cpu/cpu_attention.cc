@@ -4,8 +4,10 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <type_traits>
 #include <vector>
 
+#include "kernel_parts/float_formats.h"
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/attention_kernels.h"
 #include "runtime/cpu/cpu_device.h"
@@ -87,6 +89,8 @@ struct Wave {
   std::array<int, kMaxWaveRows + 1> starts{};
 };
 
+// `Element` is float, or uint8_t for E4M3.
+template <typename Element>
 class CpuAttention final : public PagedAttention {
  public:
   CpuAttention(Device& device, Workers& workers, const AttentionShape& shape,
@@ -96,11 +100,11 @@ class CpuAttention final : public PagedAttention {
         limits_(limits),
         page_count_(page_count),
         head_dim_(shape.head_dim),
-        pool_(device, PageOffset(shape.Layers(), 0, 0) + kPoolSlackFloats),
+        pool_(device, PageOffset(shape.Layers(), 0, 0) + kPoolSlack),
         partials_(device, PartialsSize(shape, limits)),
         turns_(device, TurnsSize(shape, limits)) {
     // Scattered reads would otherwise spend much of their time translating addresses.
-    PreferHugePages(pool_.Data(), pool_.Size() * sizeof(float));
+    PreferHugePages(pool_.Data(), pool_.Size() * sizeof(Element));
     rows_.reserve(limits.rows);
     pages_.reserve(MaxPassPages(limits));
   }
@@ -141,7 +145,7 @@ class CpuAttention final : public PagedAttention {
     for (int row = 0; row < Rows();) {
       const Wave wave = PlanWave(layer, row);
       ComputePartials(layer, wave, queries);
-      JoinPartials(wave, out);
+      JoinPartials(layer, wave, out);
       row += wave.rows;
     }
   }
@@ -155,13 +159,16 @@ class CpuAttention final : public PagedAttention {
   }
 
  private:
+  static constexpr bool kFp8 = std::is_same_v<Element, uint8_t>;
+
   // One token's key, whose elements lie kPageTokens apart, and its value.
   struct Slot {
-    float* key;
-    float* value;
+    Element* key;
+    Element* value;
   };
 
   int Rows() const { return static_cast<int>(rows_.size()); }
+  KvScales Scales(int layer) const { return kFp8 ? shape_.fp8_scales[layer] : KvScales(); }
   float* Turns(int64_t row) const { return turns_.Data() + row * head_dim_; }
   size_t SegmentFloats() const { return shape_.heads * PartialFloats(head_dim_); }
   float* Partial(size_t segment, size_t head) const {
@@ -171,7 +178,7 @@ class CpuAttention final : public PagedAttention {
     return ((layer * page_count_ + page) * shape_.kv_heads + kv_head) * 2 * kPageTokens * head_dim_;
   }
   Slot SlotAt(size_t layer, int pool_index, size_t kv_head) const {
-    float* page = pool_.Data() + PageOffset(layer, pool_index / kPageTokens, kv_head);
+    Element* page = pool_.Data() + PageOffset(layer, pool_index / kPageTokens, kv_head);
     const size_t token = pool_index % kPageTokens;
     return {page + token, page + (kPageTokens + token) * head_dim_};
   }
@@ -197,15 +204,25 @@ class CpuAttention final : public PagedAttention {
     }
   }
 
+  static Element Encode(float x, float scale) {
+    // Saturating would hide an overflow.
+    if constexpr (kFp8)
+      return ToE4m3(std::isfinite(x) ? x / scale : NAN);
+    else
+      return x;
+  }
+
   void StoreRow(int layer, const PagedRow& row, const float* keys_and_values) {
+    const KvScales scales = Scales(layer);
     for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
       const Slot slot = SlotAt(layer, PoolIndex(row.pages, row.row.entry), kv_head);
       const float* key = keys_and_values + kv_head * head_dim_;
-      for (size_t i = 0; i < head_dim_; ++i) slot.key[i * kPageTokens] = key[i];
-      std::copy_n(key + shape_.KvWidth(), head_dim_, slot.value);
+      const float* value = key + shape_.KvWidth();
+      for (size_t i = 0; i < head_dim_; ++i) slot.key[i * kPageTokens] = Encode(key[i], scales.key);
+      for (size_t i = 0; i < head_dim_; ++i) slot.value[i] = Encode(value[i], scales.value);
       // The softmax may give such a key no weight, which would hide the overflow.
       if (!std::all_of(key, key + head_dim_, [](float x) { return std::isfinite(x); })) {
-        slot.value[0] = NAN;
+        slot.value[0] = Encode(NAN, 1);
       }
     }
   }
@@ -247,8 +264,9 @@ class CpuAttention final : public PagedAttention {
       const int row = wave.first_row + index;
       std::array<SeenPage, kMaxSegmentPages> pages;
       AttendToSegment({.pages = FindPages(layer, rows_[row], segment, kv_head, pages),
+                       .fp8 = kFp8,
                        .head_dim = head_dim_,
-                       .scale = shape_.Scale(),
+                       .scale = shape_.Scale() * Scales(layer).key,
                        .heads = heads,
                        .queries = queries.Row<float>(row) + kv_head * heads * head_dim_,
                        .partials = Partial(wave.starts[index] + segment, kv_head * heads)});
@@ -275,21 +293,21 @@ class CpuAttention final : public PagedAttention {
   // The KV heads take turns at a segment, and then the next segment follows. Only a request's last
   // row prefetches, since its other rows read the same pages.
   SeenPage PageAt(int layer, const PagedRow& row, size_t page, int kv_head) const {
-    const float* data = pool_.Data() + PageOffset(layer, row.pages[page], kv_head);
+    const Element* data = pool_.Data() + PageOffset(layer, row.pages[page], kv_head);
     const size_t next_head = (kv_head + 1) % shape_.kv_heads;
     const size_t next_page = next_head == 0 ? page + kSegmentKeys / kPageTokens : page;
     if (!row.last || next_page >= row.pages.size()) return {data, 0, 0};
     return {data, 0, pool_.Data() + PageOffset(layer, row.pages[next_page], next_head) - data};
   }
 
-  void JoinPartials(const Wave& wave, const Matrix& out) const {
+  void JoinPartials(int layer, const Wave& wave, const Matrix& out) const {
     const Loop loop{int64_t{wave.rows} * shape_.heads,
                     int64_t{wave.starts[wave.rows]} * shape_.QueryWidth()};
     workers_.ForEach(loop, [&](int64_t item) {
       const auto index = static_cast<int>(item / shape_.heads);
       const size_t head = item % shape_.heads;
       JoinSegments(Partial(wave.starts[index], head), wave.starts[index + 1] - wave.starts[index],
-                   SegmentFloats(), head_dim_,
+                   SegmentFloats(), head_dim_, Scales(layer).value,
                    out.Row<float>(wave.first_row + index) + head * head_dim_);
     });
   }
@@ -300,7 +318,7 @@ class CpuAttention final : public PagedAttention {
   int page_count_;
   size_t head_dim_;
   // [layer][page][KV head], each laid out as a SeenPage.
-  DeviceArray<float> pool_;
+  DeviceArray<Element> pool_;
   // [segment of the wave][head].
   DeviceArray<float> partials_;
   // Each row's cosines and sines.
@@ -314,7 +332,10 @@ class CpuAttention final : public PagedAttention {
 std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                  const AttentionShape& shape,
                                                  const PassLimits& limits, int page_count) {
-  return std::make_unique<CpuAttention>(device, workers, shape, limits, page_count);
+  if (shape.fp8_scales.empty()) {
+    return std::make_unique<CpuAttention<float>>(device, workers, shape, limits, page_count);
+  }
+  return std::make_unique<CpuAttention<uint8_t>>(device, workers, shape, limits, page_count);
 }
 
 }  // namespace outrider::cpu
@@ -323,7 +344,7 @@ namespace outrider {
 
 size_t CpuAttentionWorkspaceBytes(const AttentionShape& shape, const PassLimits& limits) {
   const size_t floats =
-      cpu::PartialsSize(shape, limits) + cpu::TurnsSize(shape, limits) + cpu::kPoolSlackFloats;
+      cpu::PartialsSize(shape, limits) + cpu::TurnsSize(shape, limits) + cpu::kPoolSlack;
   return floats * sizeof(float) + limits.rows * sizeof(cpu::PagedRow) +
          cpu::MaxPassPages(limits) * sizeof(PageId);
 }

@@ -16,6 +16,7 @@
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/vocabulary_file.h"
 #include "runtime/checkpoint/weights.h"
+#include "runtime/library/kv_choice.h"
 #include "runtime/library/module_owner.h"
 #include "runtime/library/spread_model.h"
 #include "runtime/log/long_task.h"
@@ -34,6 +35,7 @@ class ModelLibrary::Source final : public ModelSource {
         folder_(Locate(ModelFiles::kDescription)),
         overrides_(IsTarget() ? library_.hf_overrides_ : ""),
         stored_format_(ReadStoredFormat(folder_, overrides_)),
+        kv_scheme_(ReadKvScheme(folder_, overrides_)),
         ledger_(library_.ledgers_[std::filesystem::canonical(folder_)]) {
     if (stored_format_.empty() || config_.has_quantizer()) return;
     if (library_.stored_format_reader_.empty()) {
@@ -67,7 +69,10 @@ class ModelLibrary::Source final : public ModelSource {
     std::unique_ptr<Model> model;
     if (Ranks() > 1) {
       RankGroup& group = *library_.group_;
-      model = LoadSpreadModel(group, device, config_, ConfigJson(), options,
+      // The other ranks know neither the engine's setting nor the target's.
+      ModelConfig settled = config_;
+      settled.set_kv_cache_dtype(KvFormat().fp8 ? EngineConfig::FP8 : EngineConfig::FLOAT32);
+      model = LoadSpreadModel(group, device, settled, ConfigJson(), options,
                               [&] { return LoadShard(device, &group.GetExchange(), options); });
     } else {
       if (library_.ranks_ > 1 && !config_.has_tensor_parallel_size()) {
@@ -101,6 +106,7 @@ class ModelLibrary::Source final : public ModelSource {
                                   {device.RowBucket(options.limits.rows)}, Shape().stored_type);
     auto model = nn::LoadModel(blueprint, {*checkpoint, std::move(quantizer), LoadTask(shard)},
                                {device, options.limits, options.page_count, exchange});
+    if (shard.rank == 0) LogKvFormat(blueprint, *stored);
     std::vector<std::string> unread = read.Unread(stored->Names());
     const auto own = std::ranges::stable_partition(
         unread, [&](const std::string& name) { return layout.IsForeign(name); });
@@ -110,7 +116,8 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   MemoryNeeds NetworkNeeds(const nn::Definition& define, const DescribeContext& context) override {
-    const nn::PluginNetwork network(define, context);
+    const nn::PluginNetwork network(define, context, KvFormat());
+    CheckSkippedLayers(KvFormat(), Name(), network.blueprint.summary.Layers());
     const DType stored = StoredTypeOf(network.blueprint, *Tensors());
     return nn::DeviceNetwork::Needs(network.blueprint, network.limits, context.sizes, stored) +=
            MatrixNeeds(network.blueprint.matrices, {context.sizes.RowBucket(network.limits.rows)},
@@ -119,7 +126,7 @@ class ModelLibrary::Source final : public ModelSource {
 
   std::unique_ptr<nn::Network> LoadNetwork(const nn::Definition& define,
                                            const CreateContext& context) override {
-    const auto [blueprint, limits] = nn::PluginNetwork(define, context);
+    const auto [blueprint, limits] = nn::PluginNetwork(define, context, KvFormat());
     Device& device = context.device;
     auto quantizer = MatrixLoader(device, blueprint.matrices, {device.RowBucket(limits.rows)},
                                   StoredTypeOf(blueprint, *Tensors()));
@@ -128,6 +135,7 @@ class ModelLibrary::Source final : public ModelSource {
         blueprint, nn::WeightSource{*checkpoint, std::move(quantizer), LoadTask({})},
         nn::Surroundings{device, limits, context.page_count, nullptr, &context.target});
     if (device.Kind() != DeviceKind::kCpu) network->WarmUp();
+    LogKvFormat(blueprint, *checkpoint);
     ledger_.NoteNetwork(Name(), checkpoint->Names(), blueprint.unused_prefixes);
     return network;
   }
@@ -136,6 +144,10 @@ class ModelLibrary::Source final : public ModelSource {
   // format's rules apply.
   bool PlanDependsOnTensors() {
     return !IsDummy() && (Shape().tied_embedding || !stored_format_.empty());
+  }
+
+  nn::KvFormat KvFormat() const {
+    return ChooseKvFormat(config_, library_.kv_cache_dtype_, kv_scheme_);
   }
 
   std::string ConfigJson() override { return ReadConfigJson(folder_, overrides_); }
@@ -168,6 +180,22 @@ class ModelLibrary::Source final : public ModelSource {
     const bool quantizes = config_.has_quantizer() && stored_format_.empty();
     return fmt::format("{} {}{}", quantizes ? "Quantizing" : "Loading", Name(),
                        shard.ranks > 1 ? fmt::format(" on rank {}", shard.rank) : "");
+  }
+
+  void LogKvFormat(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) const {
+    if (!blueprint.fp8_layers.empty()) {
+      const bool scaled = std::ranges::any_of(blueprint.fp8_layers, [&](const auto& layer) {
+        return nn::ReadKvScales(checkpoint, layer.second) != KvScales();
+      });
+      spdlog::info("{} keeps the KV of {} of its {} layers in FP8, with {}", Name(),
+                   blueprint.fp8_layers.size(), blueprint.summary.Layers(),
+                   scaled ? "stored scales" : "scales of 1");
+    } else if (kv_scheme_ == KvScheme::kUnsupported) {
+      spdlog::info(
+          "{} is made for a kind of quantized KV cache that Outrider lacks, so its KV is not "
+          "quantized",
+          Name());
+    }
   }
 
   std::unique_ptr<Checkpoint> Tensors() const {
@@ -216,10 +244,15 @@ class ModelLibrary::Source final : public ModelSource {
   // The quantizer says where the whole model's matrices may be cut.
   nn::Blueprint ModelBlueprint(const TensorLayout& layout, Shard shard, const DeviceSpec& device,
                                const ModelOptions& options) {
+    const nn::KvFormat kv = KvFormat();
+    CheckSkippedLayers(kv, Name(), Shape().Layers());
     const auto read = [&](const Shard& part) {
       return ReadModelBlueprint(
           folder_, ModelOverrides(),
-          {layout, {part, device.activation_type}, options.limits.rows, options.taps});
+          {layout,
+           {.shard = part, .activation_type = device.activation_type, .kv = kv},
+           options.limits.rows,
+           options.taps});
     };
     if (shard.ranks > 1) {
       const LinearUse use = {device.RowBucket(options.limits.rows)};
@@ -268,6 +301,7 @@ class ModelLibrary::Source final : public ModelSource {
   std::optional<ModelShape> shape_;
   std::optional<TensorLayout> planned_layout_;
   std::string stored_format_;
+  KvScheme kv_scheme_;
   std::optional<Vocabulary> vocabulary_;
   TensorLedger& ledger_;
 };
@@ -288,6 +322,13 @@ ModelSource& ModelLibrary::Open(const ModelConfig& config) {
   std::unique_ptr<ModelSource>& source = sources_[config.SerializeAsString()];
   if (!source) source = std::make_unique<Source>(*this, config);
   return *source;
+}
+
+bool ModelLibrary::KeepKvAs(const ModelConfig& target, EngineConfig::Precision dtype) {
+  kv_cache_dtype_ = target.has_kv_cache_dtype() ? target.kv_cache_dtype() : dtype;
+  const bool fp8 = static_cast<Source&>(Open(target)).KvFormat().fp8;
+  if (fp8) kv_cache_dtype_ = EngineConfig::FP8;
+  return fp8;
 }
 
 void ModelLibrary::FetchForExactPlan(const ModelConfig& config) {

@@ -30,6 +30,11 @@ class ModelLibrary final : public ModelCatalog {
   // model those that set RoPE. Call it before Open.
   void Override(const ModelConfig& target, std::string hf_overrides);
 
+  // Gives the target this kv_cache_dtype, and any other model the target's, unless their configs
+  // have their own. Call it before any source's Needs or Load. Returns whether the target's KV is
+  // in FP8. Throws Error.
+  bool KeepKvAs(const ModelConfig& target, EngineConfig::Precision dtype);
+
   // Call it before any source's Needs. It comes later than Open, since the target's own type
   // decides the device's.
   void PlanFor(const DeviceSpec& device, int ranks = 1) {
@@ -67,6 +72,7 @@ class ModelLibrary final : public ModelCatalog {
   std::string hf_overrides_;
   DeviceSpec device_;
   int ranks_ = 1;
+  EngineConfig::Precision kv_cache_dtype_ = EngineConfig::AUTO;
   RankGroup* group_ = nullptr;
   MemoryNeeds other_ranks_;
   // By folder, which several configs may share.

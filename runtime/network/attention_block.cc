@@ -52,6 +52,13 @@ AttentionShape OwnShape(const Attention& block, const Shard& shard) {
   return own;
 }
 
+CacheLayer AddToCache(Blueprint& net, const Attention& block, AttentionShape own) {
+  const int layer = net.summary.Layers() - 1;
+  if (!net.settings.kv.IsFp8(layer, block.window)) return net.AddCacheLayer(own);
+  own.fp8_scales.resize(1);
+  return net.fp8_layers.emplace_back(net.AddCacheLayer(own), block.module).first;
+}
+
 Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
   const Shard& shard = net.settings.shard;
   const AttentionShape own = OwnShape(block, shard);
@@ -74,7 +81,7 @@ Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
     MultiplyInto(net, {{q, k, v}, in.width}, in, qkv);
   }
 
-  op::StoreKv store = {net.AddCacheLayer(own), qkv, BiasOf(net, {q, k, v}, block.qkv_bias)};
+  op::StoreKv store = {AddToCache(net, block, own), qkv, BiasOf(net, {q, k, v}, block.qkv_bias)};
   if (const std::optional<NormStyle>& style = block.qk_norm) {
     const auto weight = [&](const char* name) {
       return net.AddVector(

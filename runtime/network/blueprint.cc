@@ -1,6 +1,8 @@
 #include "runtime/network/blueprint.h"
 
 #include <algorithm>
+#include <functional>
+#include <iterator>
 #include <tuple>
 #include <utility>
 
@@ -25,13 +27,15 @@ int Blueprint::AddVector(WeightVector vector) {
 
 CacheLayer Blueprint::AddCacheLayer(const AttentionShape& shape) {
   const auto traits = [](const AttentionShape& of) {
-    return std::tie(of.heads, of.kv_heads, of.head_dim, of.rope, of.scale);
+    return std::make_tuple(of.heads, of.kv_heads, of.head_dim, std::cref(of.rope), of.scale,
+                           of.fp8_scales.empty());
   };
   auto cache = std::ranges::find(caches, traits(shape), traits);
   if (cache == caches.end()) {
     cache = caches.insert(cache, shape);
   } else {
     cache->windows.push_back(shape.windows.front());
+    std::ranges::copy(shape.fp8_scales, std::back_inserter(cache->fp8_scales));
   }
   return {static_cast<int>(cache - caches.begin()), cache->Layers() - 1};
 }

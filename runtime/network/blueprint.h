@@ -2,10 +2,12 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "outrider/model_shape.h"
 #include "outrider/quantizer.h"
+#include "runtime/network/kv_format.h"
 #include "runtime/network/operation.h"
 #include "runtime/network/padded_heads.h"
 #include "runtime/parallel/shard.h"
@@ -18,6 +20,7 @@ struct BuildSettings {
   DType activation_type = DType::kFloat32;
   // Whether attention heads are widened to what the GPU runs, which needs float weights.
   bool pads_heads = false;
+  KvFormat kv;
 };
 
 // Norm weights or biases: the tensor with this ending of each module, end to end.
@@ -64,7 +67,10 @@ struct Blueprint {
   std::vector<std::string> unused_prefixes;
   Embedding embedding;
 
+  // Their FP8 scales are all 1 here, and are read with the weights.
   std::vector<AttentionShape> caches;
+  // The attention module of each layer that is kept in FP8.
+  std::vector<std::pair<CacheLayer, std::string>> fp8_layers;
   // By Value::id.
   std::vector<Place> places;
   std::vector<Operation> operations;

@@ -50,8 +50,9 @@ MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& l
                        .workspace_bytes = ScratchBytes(blueprint, sizes.RowBucket(limits.rows))};
   for (const AttentionShape& cache : blueprint.caches) {
     needs.workspace_bytes += sizes.AttentionWorkspaceBytes(cache, limits);
-    needs.bytes_per_token +=
-        SizeOf(blueprint.settings.activation_type) * cache.Layers() * 2 * cache.KvWidth();
+    const DType type =
+        cache.fp8_scales.empty() ? blueprint.settings.activation_type : DType::kFloat8;
+    needs.bytes_per_token += SizeOf(type) * cache.Layers() * 2 * cache.KvWidth();
   }
   for (const Buffer& buffer : Compile(blueprint).buffers) {
     needs.workspace_bytes += DeviceMatrix::Bytes(TypeOf(buffer, blueprint),
@@ -68,7 +69,7 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
       program_(Compile(blueprint)),
       weights_(blueprint, device_, std::move(source), surroundings.limits.logit_rows) {
   const PassLimits& limits = surroundings.limits;
-  for (const AttentionShape& cache : blueprint.caches) {
+  for (const AttentionShape& cache : weights_.caches) {
     caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count));
   }
   for (const Buffer& buffer : program_.buffers) {

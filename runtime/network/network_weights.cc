@@ -63,7 +63,7 @@ size_t NetworkWeights::Bytes(const Blueprint& blueprint, const DeviceSizes& size
 
 NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source,
                                int logit_rows)
-    : quantizer(std::move(source.quantizer)) {
+    : quantizer(std::move(source.quantizer)), caches(blueprint.caches) {
   const PaddedHeads checkpoint(source.checkpoint, blueprint.padded);
   int64_t modules = std::ssize(blueprint.tables);
   for (const WeightStack& stack : blueprint.matrices) modules += std::ssize(stack.modules);
@@ -78,6 +78,9 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
   // These are quick, so a mismatch in them shows before the long part.
   for (const WeightVector& vector : blueprint.vectors) {
     vectors.push_back(LoadWeightVector(device.Ops(), checkpoint, vector));
+  }
+  for (const auto& [place, module] : blueprint.fp8_layers) {
+    caches[place.cache].fp8_scales[place.layer] = ReadKvScales(checkpoint, module);
   }
   for (const WeightStack& stack : blueprint.matrices) {
     matrices.push_back(quantizer->Load({checkpoint, stack}));

@@ -38,6 +38,8 @@ struct NetworkWeights {
   std::vector<std::unique_ptr<DenseLinear>> tables;
   std::vector<std::unique_ptr<Linear>> matrices;
   std::vector<DeviceArray<float>> vectors;
+  // With their stored scales.
+  std::vector<AttentionShape> caches;
 };
 
 }  // namespace outrider::nn

@@ -9,8 +9,10 @@
 
 namespace outrider::nn {
 
-PluginNetwork::PluginNetwork(const Definition& define, const DescribeContext& context)
-    : blueprint(Build(define, {.activation_type = context.activation_type, .pads_heads = true})),
+PluginNetwork::PluginNetwork(const Definition& define, const DescribeContext& context,
+                             const KvFormat& kv)
+    : blueprint(Build(define,
+                      {.activation_type = context.activation_type, .pads_heads = true, .kv = kv})),
       limits{0, 0, context.limits.pass.requests, context.limits.pass.context} {
   if (blueprint.passes.empty()) throw Error("a network needs a pass");
   const auto is_logits = [&](Value value) { return blueprint.places[value.id].is_logits; };

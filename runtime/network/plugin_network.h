@@ -8,7 +8,7 @@ namespace outrider::nn {
 // A plugin's network, which runs on rank 0 alone, and the limits that its passes set. Plain data.
 struct PluginNetwork {
   // Throws Error for a network that cannot be run.
-  PluginNetwork(const Definition& define, const DescribeContext& context);
+  PluginNetwork(const Definition& define, const DescribeContext& context, const KvFormat& kv);
 
   Blueprint blueprint;
   PassLimits limits;

@@ -3,6 +3,12 @@
 namespace outrider {
 namespace {
 
+const char* CacheDtypeLabel(DType type) {
+  if (type == DType::kFloat8) return "fp8";
+  if (type == DType::kFloat32) return "float32";
+  return type == DType::kFloat16 ? "float16" : "bfloat16";
+}
+
 constexpr const char* kKvUseHelp = "The share of KV pages in use, from 0 to 1.";
 
 prometheus::Counter& PhaseSeconds(MetricSet& set, const std::string& phase) {
@@ -20,8 +26,9 @@ void PublishFacts(MetricSet& set, const EngineFacts& facts) {
           .Increment(static_cast<double>(bytes));
     }
   }
-  set.Gauge("vllm:cache_config_info", "The size of the KV pool, in its labels.",
+  set.Gauge("vllm:cache_config_info", "The size and the type of the KV pool, in its labels.",
             {{"block_size", std::to_string(kPageTokens)},
+             {"cache_dtype", CacheDtypeLabel(facts.kv_type)},
              {"num_gpu_blocks", std::to_string(facts.pages)},
              {"enable_prefix_caching", facts.caches_prefixes ? "True" : "False"}})
       .Set(1);

@@ -46,6 +46,7 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
               models,
               spec},
       ranks_(ranks),
+      fp8_kv_(models.KeepKvAs(config.model(), config.engine().kv_cache_dtype())),
       parts_(2) {
   models.PlanFor(spec, ranks);
   for (const auto& proposer : chosen.proposers) {
@@ -83,6 +84,7 @@ MemoryPlan Description::Plan(const EngineConfig& config, std::span<const MemoryI
 
 EngineFacts Description::Facts(const MemoryPlan& plan) const {
   EngineFacts facts = {context.device_kind, context.limits, plan.page_count - 1};
+  facts.kv_type = fp8_kv_ ? DType::kFloat8 : context.activation_type;
   const auto use = [&](const std::string& owner, const MemoryNeeds& needs) {
     return MemoryUse{owner, needs.weight_bytes,
                      needs.bytes_per_token * kPageTokens * plan.page_count,

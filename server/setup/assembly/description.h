@@ -62,6 +62,7 @@ class Description {
   };
 
   int ranks_;
+  bool fp8_kv_;
   // In the order of EngineFacts::memory.
   std::vector<Part> parts_;
 };

@@ -39,6 +39,8 @@ struct EngineFacts {
   // The same on each other rank. Empty if there is none.
   std::vector<MemoryUse> memory_of_other_ranks;
   bool caches_prefixes = false;
+  // The target's.
+  DType kv_type = DType::kFloat32;
 };
 
 }  // namespace outrider

@@ -24,14 +24,18 @@ EngineConfig::Precision DtypeInUse(const EngineConfig& config, const ModelShape&
   return target.stored_type == DType::kFloat16 ? EngineConfig::FLOAT16 : EngineConfig::BFLOAT16;
 }
 
-void CheckKvDtype(const EngineConfig& config, const ModelShape& target) {
+void CheckDtypes(const EngineConfig& config, const ModelShape& target) {
+  if (config.dtype() == EngineConfig::FP8) {
+    throw Error("dtype cannot be fp8: see --quantization for weights, and --kv-cache-dtype for KV");
+  }
   const EngineConfig::Precision in_use = DtypeInUse(config, target);
-  if (config.kv_cache_dtype() == EngineConfig::AUTO || config.kv_cache_dtype() == in_use) return;
+  const EngineConfig::Precision kv = config.kv_cache_dtype();
+  if (kv == EngineConfig::AUTO || kv == EngineConfig::FP8 || kv == in_use) return;
   const auto name = [](EngineConfig::Precision type) {
     return boost::to_lower_copy(EngineConfig::Precision_Name(type));
   };
-  throw Error(fmt::format("kv_cache_dtype must be auto or the model's dtype, {}, not {}",
-                          name(in_use), name(config.kv_cache_dtype())));
+  throw Error(fmt::format("kv_cache_dtype must be auto, fp8 or the model's dtype, {}, not {}",
+                          name(in_use), name(kv)));
 }
 
 }  // namespace
@@ -40,7 +44,7 @@ DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target) {
   if (config.dtype() == EngineConfig::FLOAT32) {
     throw Error("dtype float32 runs only on the CPU; the GPU takes bfloat16 or float16");
   }
-  CheckKvDtype(config, target);
+  CheckDtypes(config, target);
   const bool half = DtypeInUse(config, target) == EngineConfig::FLOAT16;
   return {DeviceKind::kCuda, half ? DType::kFloat16 : DType::kBFloat16};
 }
@@ -52,7 +56,7 @@ DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
     if (config.device() == EngineConfig::CUDA) throw Error("cannot use the GPU: " + *obstacle);
     spdlog::info("Using the CPU: {}", *obstacle);
   }
-  CheckKvDtype(config, target);
+  CheckDtypes(config, target);
   if (config.dtype() == EngineConfig::BFLOAT16 || config.dtype() == EngineConfig::FLOAT16) {
     spdlog::info("dtype has no effect on the CPU, which computes in float32");
   }

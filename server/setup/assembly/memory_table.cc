@@ -47,7 +47,8 @@ std::vector<std::string> DescribeMemory(const EngineFacts& facts, const MemoryPl
     AddTable(others.size() == 1 ? "Rank 1" : fmt::format("Ranks 1-{}, each", others.size()),
              facts.memory_of_other_ranks, std::ranges::min(others), lines);
   }
-  lines.push_back(fmt::format("The KV pool holds {} tokens", int64_t{facts.pages} * kPageTokens));
+  lines.push_back(fmt::format("The KV pool holds {} tokens{}", int64_t{facts.pages} * kPageTokens,
+                              facts.kv_type == DType::kFloat8 ? ", in FP8" : ""));
 
   for (const MemoryUse& proposer : std::span(facts.memory).last(facts.proposers.size())) {
     const auto page_bytes =

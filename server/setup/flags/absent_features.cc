@@ -14,7 +14,6 @@ namespace {
 constexpr std::string_view kOnlyTensorParallel =
     "Outrider spreads a model by --tensor-parallel-size alone";
 constexpr std::string_view kOwnKernels = "Outrider has its own kernels and CUDA graphs";
-constexpr std::string_view kPlainKv = "Outrider does not quantize the KV cache";
 constexpr std::string_view kNoModelCode = "Outrider never runs code that comes with a model";
 constexpr std::string_view kOneGrammarEngine = "structured output has one backend";
 constexpr std::string_view kOneScorer = "drafts are scored in one pass, and logprobs stay exact";
@@ -110,9 +109,8 @@ std::span<const AbsentFeature> AbsentFlags() {
        {OnOrOff("trust-remote-code"),
         AnyValue("code-revision"),
         {"model-impl", "auto vllm transformers"}}},
-      {kPlainKv,
-       {Never("quantization-param-path"), AnyList("kv-cache-dtype-skip-layers"),
-        OnOrOff("calculate-kv-scales")}},
+      {"an FP8 KV cache has the scales that the checkpoint stores, or else 1",
+       {Never("quantization-param-path"), OnOrOff("calculate-kv-scales")}},
       {kOwnKernels,
        {{"compilation-config", kAnyValue, Arity::kJson, "-cc"},
         {"optimization-level", kAnyValue, Arity::kOne, "-O"},
@@ -250,7 +248,6 @@ std::span<const AbsentFeature> AbsentSpeculationKeys() {
   static const std::vector<AbsentFeature> features = {
       {kOnlyTensorParallel,
        {{"draft_decode_context_parallel_size", "1"}, AnyValue("use_local_argmax_reduction")}},
-      {"a draft's KV has the target's dtype", {{"kv_cache_dtype", "auto bfloat16 float16"}}},
       {kNoModelCode, {AnyValue("code_revision")}},
       {kOwnKernels,
        {AnyValue("attention_backend"), AnyValue("moe_backend"),

@@ -9,6 +9,7 @@
 #include "outrider/request.h"
 #include "server/setup/flags/absent_features.h"
 #include "server/setup/flags/bench_flags.h"
+#include "server/setup/flags/kv_dtype.h"
 #include "server/text/chat_style.h"
 
 namespace outrider {
@@ -57,14 +58,9 @@ void SetDtype(const FlagValue& value, FlagTargets& targets) {
                                              {"float", EngineConfig::FLOAT32}}));
 }
 
-void SetKvDtype(const FlagValue& value, FlagTargets& targets) {
-  if (value.Text().starts_with("fp8")) {
-    value.Refuse("auto, bfloat16 or float16, since Outrider does not quantize the KV cache");
-  }
-  targets.Engine().set_kv_cache_dtype(
-      value.Choice<EngineConfig::Precision>({{"auto", EngineConfig::AUTO},
-                                             {"bfloat16", EngineConfig::BFLOAT16},
-                                             {"float16", EngineConfig::FLOAT16}}));
+void SetKvSkippedLayers(const FlagValue& value, FlagTargets& targets) {
+  ModelConfig& model = *targets.settings.config.mutable_model();
+  model.mutable_kv_cache_dtype_skip_layers()->Assign(value.words.begin(), value.words.end());
 }
 
 void SetSchedulingPolicy(const FlagValue& value, FlagTargets& targets) {
@@ -261,7 +257,10 @@ constexpr Flag kRequestFlags[] = {
 constexpr Flag kEngineFlags[] = {
     {"device", "DEVICE", "auto, cpu or cuda", SetDevice},
     {"dtype", "TYPE", "auto, bfloat16, float16 or float32", SetDtype},
-    {"kv-cache-dtype", "TYPE", "auto, or the same as --dtype comes to", SetKvDtype},
+    {"kv-cache-dtype", "TYPE", "auto, fp8, or the same as --dtype comes to",
+     [](auto& v, auto& to) { to.Engine().set_kv_cache_dtype(ReadKvDtype(v)); }},
+    {"kv-cache-dtype-skip-layers", "LAYER...",
+     "Layers that stay out of FP8: numbers, or sliding_window", SetKvSkippedLayers},
     {"max-model-len", "SIZE", "Most tokens of prompt and answer together; auto takes what fits",
      SetMaxModelLen},
     {"max-num-seqs", "N", "Most requests that run at once (default: 256; 16 on the CPU)",

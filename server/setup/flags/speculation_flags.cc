@@ -8,6 +8,7 @@
 #include "outrider/error.h"
 #include "server/setup/flags/absent_features.h"
 #include "server/setup/flags/draft_limits.h"
+#include "server/setup/flags/kv_dtype.h"
 #include "server/setup/flags/plugin_options.h"
 #include "server/setup/flags/quantization_flags.h"
 
@@ -57,6 +58,9 @@ std::string ReadCount(const FlagValue& value) { return std::to_string(value.Int(
 std::string ReadSize(const FlagValue& value) { return std::to_string(value.Size()); }
 std::string ReadText(const FlagValue& value) { return value.Text(); }
 std::string ReadReal(const FlagValue& value) { return fmt::to_string(value.NonNegative()); }
+std::string ReadKv(const FlagValue& value) {
+  return EngineConfig::Precision_Name(ReadKvDtype(value));
+}
 std::string ReadSampling(const FlagValue& value) {
   return value.Choice<const char*>({{"greedy", "SHARED_NOISE"}, {"probabilistic", "INDEPENDENT"}});
 }
@@ -77,6 +81,7 @@ std::span<const OptionKey> OptionKeys() {
       {"prompt_lookup_min", "min_length", ReadCount, {kNgram}, "n-gram speculation"},
       {"max_model_len", "max_model_len", ReadSize, {kNgram, kDraftModel, kEagle}, "speculation"},
       {"revision", "model.revision", ReadText, {kAnyWithModel}, "a draft model"},
+      {"kv_cache_dtype", "model.kv_cache_dtype", ReadKv, {kAnyWithModel}, "a draft model"},
       {"draft_tensor_parallel_size",
        "model.tensor_parallel_size",
        ReadCount,

@@ -9,17 +9,23 @@
 #include <random>
 #include <utility>
 
+#include "kernel_parts/float_formats.h"
 #include "outrider/operations.h"
 
 namespace outrider::test {
 namespace {
 
 constexpr float kNormEpsilon = 1e-6F;
+// No two elements of values are further apart.
+constexpr double kWidestValues = 6;
+// How far float32 may take a finished element from the exact one.
+constexpr double kFinishingError = 4e-6;
 
 AttentionShape ShapeOf(const AttentionCase& setup) {
   AttentionShape shape{
       setup.heads, setup.kv_heads, setup.head_dim, {{}, setup.rope_scale}, setup.windows};
   shape.scale = setup.scale;
+  shape.fp8_scales = setup.fp8_scales;
   for (int i = 0; i < setup.head_dim / 2; ++i) {
     shape.rope.frequencies.push_back(std::pow(10000.0, -2.0 * i / setup.head_dim));
   }
@@ -43,16 +49,28 @@ void Rotate(std::span<double> head, const Rope& rope, int position) {
   }
 }
 
-// Writes one head's result. Returns the length of its vector of probabilities, to which the effect
-// of independent rounding errors is proportional.
-double AttendWithHead(const AttentionShape& shape, int head, std::span<const float> queries,
-                      const std::vector<const float*>& seen, std::span<float> out) {
+float ThroughFp8(double x, float scale) {
+  return FromE4m3(ToE4m3(static_cast<float>(x / scale))) * scale;
+}
+
+struct HeadSlack {
+  // The length of its vector of probabilities, to which the effect of independent rounding errors
+  // is proportional.
+  double sensitivity = 0;
+  // The most that its result moves if FP8's near ties go the other way.
+  double doubt = 0;
+};
+
+// Writes one head's result.
+HeadSlack AttendWithHead(const AttentionShape& shape, int head, std::span<const float> queries,
+                         const std::vector<const float*>& seen, std::span<float> out) {
   const int first = head * shape.head_dim;
   const int key = shape.QueryWidth() + head / (shape.heads / shape.kv_heads) * shape.head_dim;
   const int value = key + shape.KvWidth();
   std::vector<double> sums(shape.head_dim);
   double total = 0;
   double squares = 0;
+  double doubt = 0;
   for (const float* qkv : seen) {
     double score = 0;
     for (int i = 0; i < shape.head_dim; ++i) score += double{queries[first + i]} * qkv[key + i];
@@ -61,19 +79,25 @@ double AttendWithHead(const AttentionShape& shape, int head, std::span<const flo
     for (int i = 0; i < shape.head_dim; ++i) sums[i] += weight * qkv[value + i];
     total += weight;
     squares += weight * weight;
+    if (shape.fp8_scales.empty()) continue;
+    const float* doubts = qkv + shape.QkvWidth();
+    for (int i = 0; i < shape.head_dim; ++i) {
+      const double shift = std::abs(queries[first + i]) * doubts[key + i] * shape.Scale();
+      doubt += weight * (std::expm1(shift) * kWidestValues + doubts[value + i]);
+    }
   }
   for (int i = 0; i < shape.head_dim; ++i) out[first + i] = sums[i] / total;
-  return std::sqrt(squares) / total;
+  return {std::sqrt(squares) / total, doubt / total};
 }
 
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const AttentionCase& setup) {
-  return out << fmt::format("{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}",
-                            setup.heads, setup.kv_heads, setup.head_dim,
-                            fmt::join(setup.windows, "/"), setup.rope_scale,
-                            setup.bias ? ", bias" : "", setup.norm ? ", norm" : "",
-                            setup.counting ? ", counting keys" : "");
+  return out << fmt::format(
+             "{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}{}", setup.heads,
+             setup.kv_heads, setup.head_dim, fmt::join(setup.windows, "/"), setup.rope_scale,
+             setup.bias ? ", bias" : "", setup.norm ? ", norm" : "",
+             setup.counting ? ", counting keys" : "", setup.fp8_scales.empty() ? "" : ", FP8");
 }
 
 TestGroup TextRows(const std::vector<PageId>& pages, int begin, int end, int text) {
@@ -196,6 +220,18 @@ std::vector<float> AttentionRig::Finished(int layer, const TestRow& row) const {
     Rotate(head, shape_.rope, row.row.position);
   }
   for (size_t i = 0; i < qkv.size(); ++i) qkv[i] = RoundTo(device_.ActivationType(), exact[i]);
+  if (shape_.fp8_scales.empty()) return qkv;
+  qkv.resize(2 * exact.size());
+  for (int i = shape_.QueryWidth(); i < shape_.QkvWidth(); ++i) {
+    const KvScales& scales = shape_.fp8_scales[layer];
+    const bool is_key = i < shape_.QueryWidth() + shape_.KvWidth();
+    const float scale = is_key ? scales.key : scales.value;
+    qkv[i] = ThroughFp8(exact[i], scale);
+    // With no bias, a value reaches the division unchanged.
+    const double error = is_key || setup_.bias ? kFinishingError : 0;
+    qkv[exact.size() + i] =
+        ThroughFp8(exact[i] + error, scale) - ThroughFp8(exact[i] - error, scale);
+  }
   return qkv;
 }
 
@@ -282,7 +318,7 @@ void AttentionRig::CheckLayer(int layer, const TestPass& pass, const Buffers& bu
   const HostMatrix queries = buffers.qkv.Read().Block(0, pass_rows_, 0, width);
   HostMatrix expected_queries;
   HostMatrix expected(pass_rows_, width);
-  HostMatrix sensitivity(pass_rows_, shape_.heads);
+  std::vector<HeadSlack> slack;
   for (const TestGroup& group : pass) {
     for (const TestRow& row : group.rows) {
       const int index = expected_queries.rows;
@@ -290,7 +326,7 @@ void AttentionRig::CheckLayer(int layer, const TestPass& pass, const Buffers& bu
       expected_queries.AddRow(std::span(finished).first(width));
       const std::vector<const float*> seen = SeenBy(layer, group, row.row);
       for (int head = 0; head < shape_.heads; ++head) {
-        sensitivity[index][head] = AttendWithHead(shape_, head, finished, seen, expected[index]);
+        slack.push_back(AttendWithHead(shape_, head, finished, seen, expected[index]));
       }
     }
   }
@@ -298,9 +334,10 @@ void AttentionRig::CheckLayer(int layer, const TestPass& pass, const Buffers& bu
   CheckClose("the finished queries", queries, expected_queries, {2 * precision, 8 * precision});
   const HostMatrix out = buffers.out.Read().Rows(0, pass_rows_);
   CheckElements("the result", out, expected, [&](int row, int column) {
-    const double noise = setup_.counting ? 0 : 16 * sensitivity[row][column / shape_.head_dim];
-    return Tolerance{3 * precision, noise * precision}.Allows(out[row][column],
-                                                              expected[row][column]);
+    const HeadSlack& head = slack[row * shape_.heads + column / shape_.head_dim];
+    const double noise = setup_.counting ? 0 : 16 * head.sensitivity;
+    return Tolerance{3 * precision, noise * precision + head.doubt}.Allows(out[row][column],
+                                                                           expected[row][column]);
   });
 }
 

@@ -29,6 +29,8 @@ struct AttentionCase {
   // Queries are zero and values are one-hot, so that a result counts the keys that its row saw. One
   // key too few in a thousand then shows even in bfloat16.
   bool counting = false;
+  // As AttentionShape's.
+  std::vector<KvScales> fp8_scales;
 };
 
 std::ostream& operator<<(std::ostream& out, const AttentionCase& setup);
@@ -100,7 +102,8 @@ class AttentionRig {
 
   int Layers() const { return shape_.Layers(); }
   std::vector<float> Projection(int layer, int token) const;
-  // The projection after adjustment and rotation, in the activation type.
+  // The projection after adjustment and rotation, as the device keeps it. With FP8 KV, as many
+  // numbers follow: how far off each may be, where it lies too near a tie to tell.
   std::vector<float> Finished(int layer, const TestRow& row) const;
   // Prepares the pass, and returns each layer's buffers with its projections in them.
   std::vector<Buffers>& Begin(const TestPass& pass);

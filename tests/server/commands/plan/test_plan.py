@@ -55,6 +55,14 @@ def copy_of(shape, folder, **changes):
     return folder
 
 
+def test_fp8_kv_doubles_the_pool(plan):
+    flags = [*SMALL_PAIR, "--gpu", "h100"]
+    wide, fp8 = plan(*flags), plan(*flags, "--kv-cache-dtype", "fp8")
+    for variant, row in wide.rows.items():
+        assert fp8.rows[variant]["tokens"] == pytest.approx(2 * row["tokens"], rel=0.01)
+    assert "tokens, in FP8" in fp8.text and "tokens, in FP8" not in wide.text
+
+
 def test_the_70b_with_an_8b_draft(plan):
     h100 = plan(*PAIR, "--gpu", "h100", "--gpu-count", 2)
     assert h100.given == ("16-bit", "with") and len(h100.rows) == 6

@@ -90,7 +90,6 @@ BOOST_AUTO_TEST_CASE(OtherMethodsAndConflictsAreRefusedByName) {
       {"serve m --load-format bitsandbytes -q none", "cannot go with -q none"},
       {"serve m --spec-model d --speculative-model-quantization int4 -sc.quantization int8",
        "set the same thing"},
-      {"serve m --kv-cache-dtype fp8", "does not quantize the KV cache"},
   });
 }
 
