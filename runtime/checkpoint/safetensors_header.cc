@@ -26,14 +26,18 @@ struct ElementType {
   int bits;
 };
 
-constexpr std::array<ElementType, 20> kElementTypes{{
-    {"F32", DType::kFloat32, 32},  {"F16", DType::kFloat16, 16},  {"BF16", DType::kBFloat16, 16},
-    {"I64", DType::kInt64, 64},    {"I32", DType::kInt32, 32},    {"I8", DType::kInt8, 8},
-    {"U8", DType::kUInt8, 8},      {"BOOL", DType::kBool, 8},     {"F64", DType::kOther, 64},
-    {"U64", DType::kOther, 64},    {"C64", DType::kOther, 64},    {"U32", DType::kOther, 32},
-    {"I16", DType::kOther, 16},    {"U16", DType::kOther, 16},    {"F8_E4M3", DType::kOther, 8},
-    {"F8_E5M2", DType::kOther, 8}, {"F8_E8M0", DType::kOther, 8}, {"F6_E2M3", DType::kOther, 6},
-    {"F6_E3M2", DType::kOther, 6}, {"F4", DType::kOther, 4},
+constexpr std::array<ElementType, 22> kElementTypes{{
+    {"F32", DType::kFloat32, 32},      {"F16", DType::kFloat16, 16},
+    {"BF16", DType::kBFloat16, 16},    {"I64", DType::kInt64, 64},
+    {"I32", DType::kInt32, 32},        {"I8", DType::kInt8, 8},
+    {"U8", DType::kUInt8, 8},          {"BOOL", DType::kBool, 8},
+    {"F64", DType::kOther, 64},        {"U64", DType::kOther, 64},
+    {"C64", DType::kOther, 64},        {"U32", DType::kOther, 32},
+    {"I16", DType::kOther, 16},        {"U16", DType::kOther, 16},
+    {"F8_E4M3", DType::kFloat8, 8},    {"F8_E5M2", DType::kOther, 8},
+    {"F8_E8M0", DType::kExponent8, 8}, {"F6_E2M3", DType::kOther, 6},
+    {"F6_E3M2", DType::kOther, 6},     {"F4", DType::kOther, 4},
+    {"F8_E4M3FNUZ", DType::kOther, 8}, {"F8_E5M2FNUZ", DType::kOther, 8},
 }};
 
 [[noreturn]] void Fail(const std::filesystem::path& file, std::string_view problem) {

@@ -65,11 +65,11 @@ constexpr StorageType kStorageTypes[] = {
     {"torch.uint16", 2},
     {"torch.uint32", 4},
     {"torch.uint64", 8},
-    {"torch.float8_e4m3fn", 1},
+    {"torch.float8_e4m3fn", 1, DType::kFloat8},
     {"torch.float8_e4m3fnuz", 1},
     {"torch.float8_e5m2", 1},
     {"torch.float8_e5m2fnuz", 1},
-    {"torch.float8_e8m0fnu", 1},
+    {"torch.float8_e8m0fnu", 1, DType::kExponent8},
     {"torch.float4_e2m1fn_x2", 1},
 };
 

@@ -17,6 +17,10 @@ namespace {
 using Parser = std::vector<FileTensor> (*)(std::span<const std::byte> contents,
                                            const std::filesystem::path& file);
 
+bool IsPlainFloat(DType type) {
+  return type == DType::kFloat32 || type == DType::kFloat16 || type == DType::kBFloat16;
+}
+
 void CheckNotLfsPointer(std::span<const std::byte> contents, const std::filesystem::path& file) {
   const std::string_view text(reinterpret_cast<const char*>(contents.data()), contents.size());
   if (!text.starts_with("version https://git-lfs")) return;
@@ -57,8 +61,7 @@ class MappedCheckpoint final : public Checkpoint {
   StoredTensor GetFloats(const std::string& name,
                          const std::vector<int64_t>& shape) const override {
     const auto& [entry, file] = Find(name);
-    const DType type = entry.tensor.type;
-    if (type != DType::kFloat32 && type != DType::kFloat16 && type != DType::kBFloat16) {
+    if (!IsPlainFloat(entry.tensor.type)) {
       throw Error(fmt::format("{}: {} has type {}, but must be F32, F16 or BF16", file.string(),
                               name, entry.type_name));
     }
@@ -148,6 +151,12 @@ bool HasWeights(const std::filesystem::path& folder) {
   } catch (const Error&) {
     return false;
   }
+}
+
+bool IsStoredQuantized(const Checkpoint& checkpoint, const std::string& module) {
+  const std::string weight = module + ".weight";
+  if (checkpoint.Has(weight)) return !IsPlainFloat(checkpoint.Get(weight).type);
+  return checkpoint.Has(module + ".qweight") || checkpoint.Has(module + ".weight_packed");
 }
 
 }  // namespace outrider

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include "outrider/checkpoint.h"
 
@@ -14,5 +15,8 @@ std::unique_ptr<Checkpoint> OpenWeights(const std::filesystem::path& folder);
 
 // Whether OpenWeights would succeed.
 bool HasWeights(const std::filesystem::path& folder);
+
+// Whether a module, such as "lm_head", has codes in the place of 16 or 32-bit floats.
+bool IsStoredQuantized(const Checkpoint& checkpoint, const std::string& module);
 
 }  // namespace outrider

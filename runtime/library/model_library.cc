@@ -16,6 +16,7 @@
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/vocabulary_file.h"
 #include "runtime/checkpoint/weights.h"
+#include "runtime/library/head_quantizing.h"
 #include "runtime/library/kv_choice.h"
 #include "runtime/library/module_owner.h"
 #include "runtime/library/spread_model.h"
@@ -104,8 +105,10 @@ class ModelLibrary::Source final : public ModelSource {
         ModelBlueprint(layout, shard, {device.Kind(), device.ActivationType()}, options);
     auto quantizer = MatrixLoader(device, blueprint.matrices,
                                   {device.RowBucket(options.limits.rows)}, Shape().stored_type);
-    auto model = nn::LoadModel(blueprint, {*checkpoint, std::move(quantizer), LoadTask(shard)},
-                               {device, options.limits, options.page_count, exchange});
+    auto head = HeadLoader(device, blueprint, options.limits, layout.head_is_quantized);
+    auto model = nn::LoadModel(
+        blueprint, {*checkpoint, std::move(quantizer), LoadTask(shard), std::move(head)},
+        {device, options.limits, options.page_count, exchange});
     if (shard.rank == 0) LogKvFormat(blueprint, *stored);
     std::vector<std::string> unread = read.Unread(stored->Names());
     const auto own = std::ranges::stable_partition(
@@ -118,21 +121,27 @@ class ModelLibrary::Source final : public ModelSource {
   MemoryNeeds NetworkNeeds(const nn::Definition& define, const DescribeContext& context) override {
     const nn::PluginNetwork network(define, context, KvFormat());
     CheckSkippedLayers(KvFormat(), Name(), network.blueprint.summary.Layers());
-    const DType stored = StoredTypeOf(network.blueprint, *Tensors());
-    return nn::DeviceNetwork::Needs(network.blueprint, network.limits, context.sizes, stored) +=
-           MatrixNeeds(network.blueprint.matrices, {context.sizes.RowBucket(network.limits.rows)},
-                       stored);
+    const auto& [blueprint, limits] = network;
+    const std::unique_ptr<Checkpoint> tensors = Tensors();
+    const DType stored = StoredTypeOf(blueprint, *tensors);
+    MemoryNeeds needs = nn::DeviceNetwork::Needs(blueprint, limits, context.sizes, stored);
+    needs += MatrixNeeds(blueprint.matrices, {context.sizes.RowBucket(limits.rows)}, stored);
+    return WithQuantizedHead(needs, blueprint, limits, HeadIsQuantized(blueprint, *tensors),
+                             stored);
   }
 
   std::unique_ptr<nn::Network> LoadNetwork(const nn::Definition& define,
                                            const CreateContext& context) override {
     const auto [blueprint, limits] = nn::PluginNetwork(define, context, KvFormat());
     Device& device = context.device;
+    const std::unique_ptr<Checkpoint> tensors = Tensors();
     auto quantizer = MatrixLoader(device, blueprint.matrices, {device.RowBucket(limits.rows)},
-                                  StoredTypeOf(blueprint, *Tensors()));
+                                  StoredTypeOf(blueprint, *tensors));
+    auto head = HeadLoader(device, blueprint, limits, HeadIsQuantized(blueprint, *tensors));
     const std::unique_ptr<Checkpoint> checkpoint = OpenCheckpoint();
     auto network = std::make_unique<nn::DeviceNetwork>(
-        blueprint, nn::WeightSource{*checkpoint, std::move(quantizer), LoadTask({})},
+        blueprint,
+        nn::WeightSource{*checkpoint, std::move(quantizer), LoadTask({}), std::move(head)},
         nn::Surroundings{device, limits, context.page_count, nullptr, &context.target});
     if (device.Kind() != DeviceKind::kCpu) network->WarmUp();
     LogKvFormat(blueprint, *checkpoint);
@@ -164,9 +173,7 @@ class ModelLibrary::Source final : public ModelSource {
                                           const LinearUse& use, DType stored) override {
     if (!config_.has_quantizer()) return std::make_unique<DenseLoader>(device.Ops(), use);
     const DeviceSpec spec = {device.Kind(), device.ActivationType()};
-    return std::make_unique<ModuleOwner>(
-        Quantizers().create(config_.quantizer(), {Describe(spec, stacks, use, stored), device}),
-        PluginRegistry::TypeName(config_.quantizer()));
+    return MakeQuantizer(device, Describe(spec, stacks, use, stored));
   }
 
  private:
@@ -219,10 +226,52 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   DType StoredTypeOf(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) const {
-    const std::string name = blueprint.matrices.empty()
-                                 ? ""
-                                 : blueprint.matrices.back().modules.front().name + ".weight";
-    return checkpoint.Has(name) ? checkpoint.Get(name).type : ReadStoredType(folder_, overrides_);
+    const std::string module =
+        blueprint.matrices.empty() ? "" : blueprint.matrices.back().modules.front().name;
+    const std::string name = module + ".weight";
+    return checkpoint.Has(name) && !IsStoredQuantized(checkpoint, module)
+               ? checkpoint.Get(name).type
+               : ReadStoredType(folder_, overrides_);
+  }
+
+  static bool HeadIsQuantized(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) {
+    return blueprint.own_head != nn::kNone &&
+           IsStoredQuantized(checkpoint, blueprint.tables[blueprint.own_head].modules.front().name);
+  }
+
+  // The output head has a quantizer of its own, since it has other rows and gives float32. Absent
+  // if the head stays floats. `is_quantized` tells how it is stored.
+  std::optional<QuantizerDescribeContext> DescribeHead(const DeviceSpec& device,
+                                                       const nn::Blueprint& blueprint,
+                                                       const PassLimits& limits,
+                                                       bool is_quantized) const {
+    if (blueprint.own_head == nn::kNone || !config_.has_quantizer() ||
+        !(is_quantized || AsksForOutputHead(config_.quantizer()))) {
+      return std::nullopt;
+    }
+    QuantizerDescribeContext context =
+        Describe(device, {&blueprint.tables[blueprint.own_head], 1},
+                 {device.RowBucket(limits.logit_rows), /*float_output=*/true}, DType::kFloat32);
+    if (!is_quantized) context.stored_format = "";
+    return context;
+  }
+
+  // `needs` counts the head as floats of type `stored`.
+  MemoryNeeds WithQuantizedHead(MemoryNeeds needs, const nn::Blueprint& blueprint,
+                                const PassLimits& limits, bool is_quantized, DType stored) const {
+    const auto head = DescribeHead(library_.device_, blueprint, limits, is_quantized);
+    if (!head) return needs;
+    needs.weight_bytes -=
+        DenseLoader::Describe(head->stacks, library_.device_, stored).memory.weight_bytes;
+    return needs += NeedsOfQuantizer(*head).memory;
+  }
+
+  // Null if the head stays floats.
+  std::unique_ptr<Quantizer> HeadLoader(Device& device, const nn::Blueprint& blueprint,
+                                        const PassLimits& limits, bool is_quantized) const {
+    const auto head =
+        DescribeHead({device.Kind(), device.ActivationType()}, blueprint, limits, is_quantized);
+    return head ? MakeQuantizer(device, *head) : nullptr;
   }
 
   int Ranks() {
@@ -264,19 +313,32 @@ class ModelLibrary::Source final : public ModelSource {
   MemoryNeeds ShardNeeds(const Shard& shard, const ModelOptions& options) {
     const DeviceSpec& device = library_.device_;
     const nn::Blueprint blueprint = ModelBlueprint(PlannedLayout(), shard, device, options);
-    return nn::ModelNeeds(blueprint, options.limits, device) += MatrixNeeds(
-               blueprint.matrices, {device.RowBucket(options.limits.rows)}, Shape().stored_type);
+    const DType stored = Shape().stored_type;
+    MemoryNeeds needs = nn::ModelNeeds(blueprint, options.limits, device);
+    needs += MatrixNeeds(blueprint.matrices, {device.RowBucket(options.limits.rows)}, stored);
+    return WithQuantizedHead(needs, blueprint, options.limits, PlannedLayout().head_is_quantized,
+                             stored);
   }
 
   QuantizerNeeds NeedsOfQuantizer(std::span<const WeightStack> stacks, const LinearUse& use,
                                   DType stored) const {
     if (!config_.has_quantizer()) return DenseLoader::Describe(stacks, library_.device_, stored);
-    const QuantizerDescribeContext context = Describe(library_.device_, stacks, use, stored);
+    return NeedsOfQuantizer(Describe(library_.device_, stacks, use, stored));
+  }
+
+  QuantizerNeeds NeedsOfQuantizer(const QuantizerDescribeContext& context) const {
     try {
       return Quantizers().describe(config_.quantizer(), context);
     } catch (const Error& error) {
       throw Error(Name() + ": " + error.what());
     }
+  }
+
+  std::unique_ptr<Quantizer> MakeQuantizer(Device& device,
+                                           const QuantizerDescribeContext& context) const {
+    return std::make_unique<ModuleOwner>(
+        Quantizers().create(config_.quantizer(), {context, device}),
+        PluginRegistry::TypeName(config_.quantizer()));
   }
 
   std::filesystem::path Locate(ModelFiles files) const {

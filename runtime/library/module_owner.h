@@ -9,7 +9,7 @@
 namespace outrider {
 
 // Only a quantizer knows which of a module's tensors its format can do without. So this reads those
-// that it passes over, but for the bias, which is the network's, and logs them as unused.
+// that it passes over, and logs them as unused. The bias and attention's scales are the network's.
 class ModuleOwner final : public Quantizer {
  public:
   // `name` is for the log.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "runtime/checkpoint/weights.h"
 #include "runtime/float_formats.h"
 
 namespace outrider {
@@ -48,7 +49,9 @@ TensorLayout FindTensorLayout(const Checkpoint& checkpoint, bool tied) {
   }
   const std::string embedding = layout.embedding + ".weight";
   const std::string head = layout.head + ".weight";
-  if (!tied || !checkpoint.Has(head)) return layout;
+  layout.head_is_quantized = IsStoredQuantized(checkpoint, layout.head);
+  if (layout.head_is_quantized) layout.tied = false;
+  if (!layout.tied || !checkpoint.Has(head)) return layout;
   if (checkpoint.Has(embedding)) {
     layout.tied = !TablesDiffer(checkpoint, embedding, head);
   } else {

@@ -16,6 +16,7 @@ struct TensorLayout {
   std::string embedding = "model.embed_tokens";
   std::string head = "lm_head";
   bool tied = false;
+  bool head_is_quantized = false;
 };
 
 // `tied` is what config.json says. A stored head that differs from the embedding counts all the

@@ -59,6 +59,8 @@ struct Blueprint {
   std::vector<WeightStack> matrices;
   // Embeddings and output heads.
   std::vector<WeightStack> tables;
+  // The table of an output head that is not an embedding too.
+  int own_head = kNone;
   std::vector<WeightVector> vectors;
   // A stored bias of these must be zero.
   std::vector<WeightModule> unbiased;

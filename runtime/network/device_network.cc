@@ -173,7 +173,7 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
         if (score.table == kNone) {
           target_->OutputHead(in, out);
         } else {
-          Table(score.table).Apply(in, out);
+          Head(score.table).Apply(in, out);
         }
         if (score.scale != 1) ops.ScaleAdd(out, score.scale, {}, out);
       },

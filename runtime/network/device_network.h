@@ -50,6 +50,7 @@ class DeviceNetwork final : public Network {
 
   // For a Model, which runs its output head on just some rows.
   DenseLinear& Table(int index) const { return *weights_.tables[index]; }
+  Linear& Head(int table) const { return weights_.Head(table); }
   // Null for one rank. It has room to join logits.
   Collectives* GetCollectives() { return collectives_ ? &*collectives_ : nullptr; }
 

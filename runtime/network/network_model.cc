@@ -105,7 +105,7 @@ class NetworkModel final : public Model {
 
   // Every rank has `hidden`, whose rows after the first `count` are padding.
   void Score(const Matrix& hidden, int count, const Matrix& logits) {
-    DenseLinear& table = network_.Table(head_.table);
+    Linear& table = network_.Head(head_.table);
     const Matrix wanted = logits.Rows(0, count);
     if (Collectives* collectives = network_.GetCollectives()) {
       table.Apply(hidden, own_logits_.FirstRows(hidden.rows).Columns(0, own_vocabulary_));

@@ -63,16 +63,22 @@ size_t NetworkWeights::Bytes(const Blueprint& blueprint, const DeviceSizes& size
 
 NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source,
                                int logit_rows)
-    : quantizer(std::move(source.quantizer)), caches(blueprint.caches) {
+    : quantizer(std::move(source.quantizer)), head_quantizer(std::move(source.head_quantizer)), caches(blueprint.caches) {
   const PaddedHeads checkpoint(source.checkpoint, blueprint.padded);
   int64_t modules = std::ssize(blueprint.tables);
   for (const WeightStack& stack : blueprint.matrices) modules += std::ssize(stack.modules);
   LongTask progress(source.task, modules, "matrices");
 
   for (const WeightStack& table : blueprint.tables) {
-    const int rows = Scores(blueprint, static_cast<int>(tables.size())) ? logit_rows : 1;
-    DenseLoader loader(device.Ops(), {device.RowBucket(rows), /*float_output=*/true});
-    tables.push_back(loader.LoadDense({checkpoint, table}));
+    const int index = static_cast<int>(tables.size());
+    if (head_quantizer && index == blueprint.own_head) {
+      quantized_head = head_quantizer->Load({checkpoint, table});
+      tables.emplace_back();
+    } else {
+      const int rows = Scores(blueprint, index) ? logit_rows : 1;
+      DenseLoader loader(device.Ops(), {device.RowBucket(rows), /*float_output=*/true});
+      tables.push_back(loader.LoadDense({checkpoint, table}));
+    }
     progress.Advance(1);
   }
   // These are quick, so a mismatch in them shows before the long part.

@@ -20,11 +20,14 @@ struct WeightSource {
   std::unique_ptr<Quantizer> quantizer;
   // What the log calls the load, if it takes long.
   std::string task;
+  // Makes the Blueprint's own_head. If null, that is loaded as floats.
+  std::unique_ptr<Quantizer> head_quantizer;
 };
 
 // The weights that a Blueprint lists, on a device and in its order.
 struct NetworkWeights {
-  // Of all but the matrices, which are the quantizer's to count, from tensors of type `stored`.
+  // Of all but the matrices, which are the quantizer's to count, from tensors of type `stored`. The
+  // output head counts as floats.
   static size_t Bytes(const Blueprint& blueprint, const DeviceSizes& sizes, DType stored);
 
   // Throws Error for a tensor that is missing or misshapen.
@@ -33,9 +36,15 @@ struct NetworkWeights {
   // Null for kNone.
   const float* Vector(int index) const { return index == kNone ? nullptr : vectors[index].Data(); }
 
-  // First, since it must outlive the matrices.
+  // A table as an output head.
+  Linear& Head(int table) const { return tables[table] ? *tables[table] : *quantized_head; }
+
+  // First, since they must outlive their matrices.
   std::unique_ptr<Quantizer> quantizer;
+  std::unique_ptr<Quantizer> head_quantizer;
+  // Null in the place of the quantized head.
   std::vector<std::unique_ptr<DenseLinear>> tables;
+  std::unique_ptr<Linear> quantized_head;
   std::vector<std::unique_ptr<Linear>> matrices;
   std::vector<DeviceArray<float>> vectors;
   // With their stored scales.

@@ -31,7 +31,9 @@ int OutputTable(Blueprint& net, const OutputHead& block, int width) {
     if (net.tables[table].modules.front().name == module) return table;
   }
   const int share = shard.VocabularyShare(block.vocabulary);
-  return AddTable(net, ModulePart(module, shard.rank, share, block.vocabulary), width);
+  const int table = AddTable(net, ModulePart(module, shard.rank, share, block.vocabulary), width);
+  if (!block.tied) net.own_head = table;
+  return table;
 }
 
 }  // namespace

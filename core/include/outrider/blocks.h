@@ -75,7 +75,7 @@ struct Scale {
   float factor = 1;
 };
 
-// Gives float32 logits, which no block can read. Its matrix is never quantized.
+// Gives float32 logits, which no block can read. A tied matrix is never quantized.
 struct OutputHead {
   // Empty to borrow the target's, with the target's scale.
   std::string module;

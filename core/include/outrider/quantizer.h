@@ -78,8 +78,8 @@ struct WeightRequest {
 };
 
 // Makes the Linears of a model's layers at load time, from float weights or from a checkpoint that
-// is already quantized. It outlives them. Embedding, output head and biases are not its concern.
-// Its Describe returns QuantizerNeeds.
+// is already quantized. It outlives them. It gets an output head only if that is stored quantized,
+// or if its options set a `bool quantize_output_head`. Its Describe returns QuantizerNeeds.
 class Quantizer {
  public:
   virtual ~Quantizer() = default;

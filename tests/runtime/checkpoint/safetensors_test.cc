@@ -56,7 +56,7 @@ BOOST_AUTO_TEST_CASE(ReadsOneFile) {
   BOOST_TEST(Text(checkpoint->GetFloats("w", {2, 1})) == "wxyz");
   BOOST_CHECK(checkpoint->Get("w").type == DType::kBFloat16);
   BOOST_TEST(Text(checkpoint->Get("q")) == "q");
-  BOOST_CHECK(checkpoint->Get("q").type == DType::kOther);
+  BOOST_CHECK(checkpoint->Get("q").type == DType::kFloat8);
   CheckError([&] { checkpoint->Get("v"); }, {"model.safetensors", "v is missing"});
   CheckError([&] { checkpoint->GetFloats("q", {}); }, {"model.safetensors", "q has type F8_E4M3"});
   CheckError([&] { checkpoint->GetFloats("w", {1, 2}); }, {"w has shape [2, 1]", "[1, 2]"});

@@ -10,10 +10,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-# In the order of DType, whose next value is kOther.
-KNOWN = ["float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool"]
+# In the order of DType, where None is kOther.
+KNOWN = ["float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool", None]
+KNOWN += ["float8_e4m3fn", "float8_e8m0fnu"]
 OTHER = ["float64", "int16", "complex64", "complex128", "uint16", "uint32", "uint64"]
-OTHER += ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"]
+OTHER += ["float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]
 
 
 def describe(tensors):
@@ -21,7 +22,7 @@ def describe(tensors):
         name = str(tensor.dtype).removeprefix("torch.")
         packed = tensor.detach().clone(memory_format=torch.contiguous_format)
         return {
-            "type": KNOWN.index(name) if name in KNOWN else len(KNOWN),
+            "type": KNOWN.index(name if name in KNOWN else None),
             "shape": list(tensor.shape),
             "bytes": bytes(packed.untyped_storage().tolist()).hex(),
         }
@@ -70,7 +71,7 @@ def state():
     torch.manual_seed(0)
     state = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)).state_dict()
     base = torch.arange(24.0).reshape(2, 3, 4)
-    for name in KNOWN + OTHER:
+    for name in filter(None, KNOWN + OTHER):
         typed = base.to(getattr(torch, name), copy=True)
         state |= {name: typed, f"{name}.permuted": typed.permute(2, 0, 1)[1:]}
     state |= {
