@@ -1,7 +1,10 @@
 outrider_add_plugin(outrider_quant
   PROTO quant.proto
   SOURCES
-    cpu_backend.cc cpu_product.cc loader.cc quantizers.cc stored_format.cc stored_module.cc
+    cpu_backend.cc cpu_product.cc loader.cc quantizers.cc
+    stored/awq_gptq.cc stored/compressed_tensors.cc stored/fp8.cc stored/matchers.cc
+    stored/modelopt.cc stored/module_tensors.cc stored/setting.cc stored/stored_format.cc
+    stored/stored_module.cc
   CUDA_SOURCES cuda_backend.cc cuda_conversions.cu cuda_plan.cc cuda_product.cu)
 target_link_libraries(outrider_quant
   PRIVATE outrider_kernel_parts Boost::json fmt::fmt spdlog::spdlog PkgConfig::Highway)

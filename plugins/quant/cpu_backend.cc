@@ -40,7 +40,7 @@ class CpuLinear final : public QuantizedLinear {
     for (int first = 0; first < layout_.inputs; first += layout_.InputsPerWord(), word += kPanel) {
       const GroupScale group = source.ScaleAt(output, first);
       scales[(first >> layout_.span_shift) * kPanel] =
-          (std::bit_cast<uint32_t>(group.scale) & ~0xFFU) | group.zero;
+          (std::bit_cast<uint32_t>(group.scale) & ~ZeroPointBits(layout_.coding)) | group.zero;
       for (int i = 0; i < layout_.InputsPerWord(); ++i) {
         *word |= source.CodeAt(output, first + i, group) << (i * BitsOf(layout_.coding));
       }

@@ -47,6 +47,23 @@ HWY_INLINE Floats LookUpNf4(Ints codes) {
 #endif
 }
 
+// As FromE4m3, but with no subnormal float on the way, which some processors take long over.
+HWY_INLINE Floats DecodeE4m3(Ints codes) {
+  const Ints size = hn::ShiftLeft<20>(hn::And(codes, hn::Set(kInts, 0x7F)));
+  const Floats normal = hn::BitCast(kFloats, hn::Add(size, hn::Set(kInts, 120 << 23)));
+  // This is the lesser just where the exponent is 0, and then drops the leading 1.
+  const Floats subnormal = hn::MulSub(normal, hn::Set(kFloats, 2), hn::Set(kFloats, 0x1p-6F));
+  return hn::CopySignToAbs(hn::Min(normal, subnormal),
+                           hn::BitCast(kFloats, hn::ShiftLeft<24>(codes)));
+}
+
+template <Coding kCoding>
+HWY_INLINE Floats DecodeCodes(Ints codes, Floats scale, Floats offset) {
+  if constexpr (kCoding == Coding::kFp8) return hn::Mul(DecodeE4m3(codes), scale);
+  if constexpr (kCoding == Coding::kNf4) return hn::Mul(LookUpNf4(codes), scale);
+  return hn::MulSub(hn::ConvertTo(kFloats, codes), scale, offset);
+}
+
 // Decodes one word of each of a panel's outputs.
 template <Coding kCoding>
 HWY_INLINE void DecodeWords(const int32_t* words, const int32_t* scales, float (*to)[kPanel]) {
@@ -54,16 +71,13 @@ HWY_INLINE void DecodeWords(const int32_t* words, const int32_t* scales, float (
   for (size_t lane = 0; lane < kPanel; lane += kLanes) {
     __builtin_prefetch(words + lane + kPrefetchWords);
     const Ints packed = hn::Load(kInts, scales + lane);
-    const Floats scale = hn::BitCast(kFloats, hn::And(packed, hn::Set(kInts, ~0xFF)));
-    const Floats offset =
-        hn::Mul(hn::ConvertTo(kFloats, hn::And(packed, hn::Set(kInts, 0xFF))), scale);
+    const Ints zero_bits = hn::Set(kInts, ZeroPointBits(kCoding));
+    const Floats scale = hn::BitCast(kFloats, hn::AndNot(zero_bits, packed));
+    const Floats offset = hn::Mul(hn::ConvertTo(kFloats, hn::And(packed, zero_bits)), scale);
     Ints word = hn::Load(kInts, words + lane);
     OUTRIDER_UNROLL for (int input = 0; input < 32 / kBits; ++input) {
       const Ints codes = hn::And(word, hn::Set(kInts, (1 << kBits) - 1));
-      const Floats weights = kCoding == Coding::kNf4
-                                 ? hn::Mul(LookUpNf4(codes), scale)
-                                 : hn::MulSub(hn::ConvertTo(kFloats, codes), scale, offset);
-      hn::Store(weights, kFloats, to[input] + lane);
+      hn::Store(DecodeCodes<kCoding>(codes, scale, offset), kFloats, to[input] + lane);
       word = hn::ShiftRight<kBits>(word);
     }
   }
@@ -133,6 +147,7 @@ void MultiplyPanel(const CpuLayout& layout, const uint32_t* weights, int panel, 
   auto multiply = MultiplyPanelOf<Coding::kInt4>;
   if (layout.coding == Coding::kInt8) multiply = MultiplyPanelOf<Coding::kInt8>;
   if (layout.coding == Coding::kNf4) multiply = MultiplyPanelOf<Coding::kNf4>;
+  if (layout.coding == Coding::kFp8) multiply = MultiplyPanelOf<Coding::kFp8>;
   multiply(layout, reinterpret_cast<const int32_t*>(weights), panel, in, out);
 }
 

@@ -10,9 +10,12 @@
 
 namespace outrider::quant {
 
+// A scale is a float with the zero point in its lowest byte, which 16-bit scales leave free. FP8
+// has no zero point, and scales of 32 bits.
+constexpr int32_t ZeroPointBits(Coding coding) { return coding == Coding::kFp8 ? 0 : 0xFF; }
+
 // Panel by panel: words of codes as [word][output], and then scales as [span][output]. A word holds
-// consecutive inputs, the first lowest. A scale is a float with the zero point in its lowest byte,
-// which 16-bit scales leave free.
+// consecutive inputs, the first lowest.
 struct CpuLayout : MatrixFormat {
   static constexpr int kPanelOutputs = 32;
   // The most rows that one pass over the weights serves.

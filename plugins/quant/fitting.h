@@ -33,6 +33,9 @@ class WeightGroup {
       *source_.not_finite = 1;
       return {1};
     }
+    // FP8's scales stay in float32.
+    if (source_.grouping.coding == Coding::kFp8)
+      return {std::max(largest / kLargestE4m3, 0x1p-64F)};
     if (source_.grouping.coding == Coding::kNf4) return {largest};
     if (source_.grouping.coding == Coding::kInt8) return {Representable(largest / 127), 128};
     return SearchClipping();

@@ -31,6 +31,7 @@ struct GroupScale {
 
 // A group's size is a multiple of this, or else a whole row.
 inline constexpr int kLeastGroup = 32;
+inline constexpr int kLeastFp8Group = 128;
 inline constexpr int kWholeRow = 1 << 30;
 
 struct Grouping {

@@ -203,7 +203,9 @@ void Loader::Store(const Module& module, int inputs, const int32_t* order, Quant
   uint8_t not_finite = 0;
   device_not_finite.Download({&not_finite, 1});
   device_.Wait();
-  if (not_finite != 0) RequireFinite(module.weights, source.decoded_type);
+  if (not_finite == 0) return;
+  if (!module.packed) return RequireFinite(module.weights, source.decoded_type);
+  throw Error("tensor " + module.packed->codes.name + " holds NaN, so its checkpoint is damaged");
 }
 
 }  // namespace outrider::quant

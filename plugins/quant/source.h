@@ -82,6 +82,7 @@ struct Source {
   OUTRIDER_HOST_DEVICE GroupScale ScaleAt(int output, int input) const {
     const int group = std::min(input, inputs - 1) / grouping.size;
     if (fitted != nullptr) return fitted[int64_t{output} * Groups() + group];
+    if (grouping.coding == Coding::kFp8) return {scales.At(output, group)};
     return {scales.At(output, group),
             zeros.words != nullptr ? zeros.At(output, group) : 1 << (codes.bits - 1)};
   }
@@ -89,11 +90,21 @@ struct Source {
   // `group` is ScaleAt(output, input).
   OUTRIDER_HOST_DEVICE uint32_t CodeAt(int output, int input, const GroupScale& group) const {
     if (input >= inputs) return 0;
+    if (grouping.coding == Coding::kFp8) return Fp8CodeAt(output, input, group.scale);
     if (fitted == nullptr) return codes.At(output, order != nullptr ? order[input] : input);
     const float steps = weights.At(output, input) / group.scale;
     if (grouping.coding == Coding::kNf4) return NearestNf4Code(steps);
     return static_cast<uint32_t>(
         NearestCode(steps, group.zero, (1 << BitsOf(grouping.coding)) - 1));
+  }
+
+  // Never NaN.
+  OUTRIDER_HOST_DEVICE uint32_t Fp8CodeAt(int output, int input, float scale) const {
+    const uint32_t code =
+        fitted == nullptr ? codes.At(output, input) : ToE4m3(weights.At(output, input) / scale);
+    if ((code & 0x7F) != 0x7F) return code;
+    *not_finite = 1;
+    return 0;
   }
 
   Grouping grouping;
@@ -103,7 +114,8 @@ struct Source {
   Floats weights;
   // [output][group].
   GroupScale* fitted = nullptr;
-  // Fitting sets it to 1 if a weight is not finite in the type that it will be decoded to.
+  // Fitting sets it to 1 if a weight is not finite in the type that it will be decoded to, and
+  // CodeAt if a stored FP8 code is NaN.
   uint8_t* not_finite = nullptr;
   DType decoded_type = DType::kFloat32;
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from serving import post, read_questions, serve
 
-FORMATS = ["none", "int8", "int4", "nf4"]
+FORMATS = ["fp8", "int8", "int4", "nf4"]
 VERIFIERS = ["rejection_sampler", "typical_acceptance_sampler"]
 ARTICLES, ARTICLE_TOKENS = 6, 512
 PROMPTS, ANSWER_TOKENS, TEMPERATURE = 24, 64, 0.7
@@ -44,7 +44,9 @@ def main() -> None:
     parser.add_argument("--program", default="build/bin/outrider")
     parser.add_argument("--target", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--draft", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--formats", nargs="+", default=FORMATS, help="beside 16 bits")
     args = parser.parse_args()
+    formats = ["none", *args.formats]
     questions = read_questions(args.questions)
     articles = [q["turns"][0] for q in questions if q["category"] == "summarization"][:ARTICLES]
     short = [q["turns"][0] for q in questions if len(q["turns"][0]) < 200]
@@ -52,7 +54,7 @@ def main() -> None:
 
     for model in [args.draft, args.target]:
         values = []
-        for method in FORMATS:
+        for method in formats:
             with serve(args.program, model, *LIMITS, "--quantization", method) as (port, _):
                 values.append(perplexity(port, articles))
             print(
@@ -60,7 +62,7 @@ def main() -> None:
                 flush=True,
             )
 
-    pairs = [(method, "none") for method in FORMATS] + [("none", method) for method in FORMATS[1:]]
+    pairs = [(method, "none") for method in formats] + [("none", method) for method in formats[1:]]
     for target, draft in pairs:
         flags = [args.target, *LIMITS, "--quantization", target, "--num-speculative-tokens", "1"]
         flags += ["--speculative-model", args.draft, "--speculative-model-quantization", draft]

@@ -35,9 +35,10 @@ std::vector<Variant> ListVariants(const Config& config, ModelLibrary& models) {
   std::vector<std::pair<std::string, Any>> precisions = {{"as stored", given}};
   if (ReadStoredFormat(models.Open(config.model()).Folder(), config.hf_overrides()).empty()) {
     precisions = {{"16-bit", {}}};
-    for (const std::string method : {"int8", "int4", "nf4"}) {
+    for (const std::string method : {"fp8", "int8", "int4", "nf4"}) {
       const Any quantizer = ChooseQuantizer({"", {method}}, given);
-      if (method == "nf4" && quantizer.type_url() != given.type_url()) continue;
+      // These take about the memory of the integers, so they have rows only if they are given.
+      if (!method.starts_with("int") && quantizer.type_url() != given.type_url()) continue;
       precisions.emplace_back(boost::to_upper_copy(method), quantizer);
     }
   }

@@ -14,6 +14,7 @@ namespace {
 
 using google::protobuf::Any;
 
+constexpr std::string_view kFp8 = "outrider.quant.Fp8Config";
 constexpr std::string_view kNf4 = "outrider.quant.Nf4Config";
 constexpr std::string_view kCheckpoint = "outrider.quant.CheckpointConfig";
 
@@ -21,23 +22,30 @@ struct QuantizationMethod {
   std::string_view name;
   // The plugin's options.
   std::string_view type;
-  // What a ready-made checkpoint must have as its quant_method.
-  std::string_view stored_as;
+  // A field of them that the method sets, if any.
+  std::string_view field;
+  std::string_view value;
 };
 
 constexpr QuantizationMethod kQuantizationMethods[] = {
+    {"fp8", kFp8},
+    {"fp8_per_block", kFp8, "group_size", "128"},
     {"int8", "outrider.quant.Int8Config"},
     {"int4", "outrider.quant.Int4Config"},
     {"nf4", kNf4},
     {"bitsandbytes", kNf4},
-    {"awq", kCheckpoint, "awq"},
-    {"gptq", kCheckpoint, "gptq"},
-    {"compressed-tensors", kCheckpoint, "compressed-tensors"},
+    {"awq", kCheckpoint, "method", "awq"},
+    {"gptq", kCheckpoint, "method", "gptq"},
+    {"compressed-tensors", kCheckpoint, "method", "compressed-tensors"},
+    {"modelopt", kCheckpoint, "method", "modelopt"},
     {"none"},
 };
 
 // Most of these choose one of vLLM's kernels for the same checkpoints.
 constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
+    {"fp8_per_tensor", "fp8"},
+    {"fp8_per_channel", "fp8"},
+    {"modelopt_mixed", "modelopt"},
     {"awq_marlin", "awq"},
     {"auto_awq", "awq"},
     {"gptq_marlin", "gptq"},
@@ -67,7 +75,7 @@ Any ChooseQuantizer(const FlagValue& method, const Any& current) {
   const QuantizationMethod& found = FindQuantizationMethod(method);
   if (found.type.empty()) return {};
   Any options = HasType(current, found.type) ? current : MakeOptions(found.type);
-  if (!found.stored_as.empty()) SetOption(options, "method", std::string(found.stored_as));
+  if (!found.field.empty()) SetOption(options, found.field, std::string(found.value));
   return options;
 }
 

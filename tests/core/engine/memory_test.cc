@@ -38,11 +38,15 @@ BOOST_AUTO_TEST_CASE(ThePlanCoversAllThatIsAllocatedAndNoStepAddsToIt) {
               EngineRig(kShape).WithNgram().WithDraftModel(kShape, "sampling: INDEPENDENT"));
   CheckMemory("EAGLE-1", EngineRig(kShape).WithEagle("", "", kShape));
   CheckMemory("EAGLE-3 with trees", EngineRig(kShape).WithEagle(head, "tree {}", kShape));
-  for (const std::string method : {"Int8", "Int4", "Nf4"}) {
+  for (const std::string method : {"Fp8", "Int8", "Int4", "Nf4"}) {
     const std::string quantizer = "[type.googleapis.com/outrider.quant." + method + "Config] {}";
     CheckMemory(method.c_str(),
                 EngineRig(kShape).With("model { quantizer { " + quantizer + " } }"));
   }
+  const std::string with_head = R"(model { quantizer {
+      [type.googleapis.com/outrider.quant.Fp8Config] { quantize_output_head: true } } })";
+  CheckMemory("quantized output heads",
+              EngineRig(kShape).With(with_head).WithEagle(head, with_head, kShape));
 }
 
 }  // namespace

@@ -160,10 +160,14 @@ def test_declared_taps_are_read_in_layer_order(run, target, tmp_path, keys):
     assert "the inputs of layers 2, 4, 7\n" in run(length=4).stderr
 
 
-def test_a_head_can_be_quantized_by_itself(run, target, tmp_path, device):
+@pytest.mark.parametrize(
+    ("options", "most"),
+    [("Int8Config] {}", 0.05), ("Fp8Config] { quantize_output_head: true }", 0.3)],
+)
+def test_a_head_can_be_quantized_by_itself(run, target, tmp_path, device, options, most):
     head = heads.angelslim(target, tmp_path)
-    quantizer = "quantizer { [type.googleapis.com/outrider.quant.Int8Config] {} }"
-    assert 1e-3 < worst_error(run(precisions(device)[-1], model=quantizer), target, head) < 0.05
+    quantizer = f"quantizer {{ [type.googleapis.com/outrider.quant.{options} }}"
+    assert 1e-3 < worst_error(run(precisions(device)[-1], model=quantizer), target, head) < most
 
 
 @pytest.mark.parametrize("layout", ["speculators-layers", "safeailab-1"])

@@ -21,8 +21,15 @@ constexpr std::array kNf4 = {
     0.0795803F, 0.1609302F,  0.2461123F,  0.3379152F,  0.4407098F,  0.5626170F,  0.7229568F,  1.0F};
 
 std::vector<std::string> EveryQuantizer() {
-  return {QuantOptions("Int8"), QuantOptions("Nf4"), QuantOptions("Int4"),
-          QuantOptions("Int4", "group_size: 32"), QuantOptions("Int4", "group_size: 256")};
+  return {QuantOptions("Int8"),
+          QuantOptions("Nf4"),
+          QuantOptions("Int4"),
+          QuantOptions("Int4", "group_size: 32"),
+          QuantOptions("Int4", "group_size: 256"),
+          QuantOptions("Fp8"),
+          QuantOptions("Fp8", "weights_only: true"),
+          QuantOptions("Fp8", "group_size: 128"),
+          QuantOptions("Fp8", "group_size: 128 weights_only: true")};
 }
 
 // Two modules that part in the middle of a strip, with a last group that is short.
@@ -86,6 +93,23 @@ DEVICE_TEST_CASE(Int8IsWithinHalfAStepOfEveryWeight) {
   }
 }
 
+DEVICE_TEST_CASE(Fp8IsWithinHalfAStepOfEveryWeight) {
+  const TwoModules model;
+  for (const int size : {128, 256, 512}) {
+    const std::string fields = size < 512 ? fmt::format("group_size: {}", size) : "";
+    const HostMatrix actual = model.Load(device, QuantOptions("Fp8", fields)).Weights();
+    CheckElements("weights", actual, model.weights, [&](int output, int input) {
+      const float weight = model.weights[output][input];
+      const double scale = Largest(model.Group(output, input, size)) / 448.0;
+      if (weight == 0) return actual[output][input] == 0;
+      const double step = std::ldexp(scale, std::max(std::ilogb(weight / scale), -6) - 3);
+      const Tolerance tolerance = {2 * Precision(device.ActivationType()), 0.501 * step + 1e-7};
+      return tolerance.Allows(actual[output][input], weight);
+    });
+    BOOST_TEST(Distance(actual, model.weights) > 0.02);
+  }
+}
+
 DEVICE_TEST_CASE(ARanksPartHasTheWeightsOfTheWhole) {
   const TwoModules model(DType::kBFloat16, 768);
   const WeightStack part = {{{"b", 16, {24, 8}}}, 256, {256, 256}};
@@ -143,6 +167,13 @@ DEVICE_TEST_CASE(AProductIsThatOfTheDecodedWeights) {
               std::inner_product(in[row].begin(), in[row].end(), weights[output].begin(), 0.0);
         }
       }
+      // A GPU may round FP8's inputs, and apply its scales to the sums.
+      if (device.Kind() == DeviceKind::kCuda && options.find("Fp8") != std::string::npos) {
+        const bool rounds = options.find("weights_only") == std::string::npos;
+        BOOST_TEST(Distance(rig.Apply(in, Layout::kStrided), expected) <
+                   (rounds ? 0.04 : 2 * Precision(device.ActivationType())));
+        continue;
+      }
       CheckClose("the product", rig.Apply(in, Layout::kStrided), expected,
                  {Precision(float_output ? DType::kFloat32 : device.ActivationType()), 1e-4});
     }
@@ -159,7 +190,8 @@ DEVICE_TEST_CASE(ARowsResultDoesNotDependOnTheRowCount) {
       const QuantRig rig = model.Load(device, options, {1024, true});
       const HostMatrix in = Inputs(device, 1024, model.weights.columns);
       const HostMatrix expected = rig.Apply(in);
-      for (const int rows : {1, 2, 3, 5, 8, 9, 16, 17, 32, 33, 64, 65, 97, 130, 383, 384, 700}) {
+      for (const int rows :
+           {1, 2, 3, 5, 8, 9, 16, 17, 32, 33, 64, 65, 97, 130, 257, 383, 384, 600, 700}) {
         CheckIdentical(fmt::format("{} rows with {}", rows, options), rig.Apply(in.Rows(300, rows)),
                        expected.Rows(300, rows));
       }
@@ -191,7 +223,8 @@ DEVICE_TEST_CASE(EveryWidthOfTheSupportedModelsWorks) {
                       {most_rows})
           ->Apply(input.View(), exact.View());
       const HostMatrix expected = exact.Read();
-      for (const auto& [name, error] : {std::pair{"Int8", 0.008}, {"Int4", 0.1}, {"Nf4", 0.14}}) {
+      for (const auto& [name, error] :
+           {std::pair{"Fp8", 0.05}, {"Int8", 0.008}, {"Int4", 0.1}, {"Nf4", 0.14}}) {
         BOOST_TEST_INFO_SCOPE(name << ", " << outputs << " x " << inputs);
         const QuantRig rig(device, *checkpoint,
                            {QuantOptions(name), {{{"a", outputs}}, inputs}, {most_rows}});
@@ -239,6 +272,8 @@ DEVICE_TEST_CASE(BadOptionsAndShapesAreRefused) {
   const TwoModules model;
   CheckError([&] { model.Load(device, QuantOptions("Int4", "group_size: 48")); },
              {"group_size", "48"});
+  CheckError([&] { model.Load(device, QuantOptions("Fp8", "group_size: 64")); },
+             {"group_size", "64"});
   CheckError([&] { model.Load(device, QuantOptions("Checkpoint")); }, {"not quantized"});
   const QuantRig rig = model.Load(device, QuantOptions("Int8"));
   CheckError([&] { rig.Apply(HostMatrix(1, 64)); }, {"wrong type or shape"});

@@ -7,8 +7,8 @@
 namespace outrider::test {
 namespace {
 
-std::string Quantized(const std::string& name) {
-  return "model { quantizer { " + QuantOptions(name) + " } }";
+std::string Quantized(const std::string& name, const std::string& fields = "") {
+  return "model { quantizer { " + QuantOptions(name, fields) + " } }";
 }
 
 BOOST_AUTO_TEST_SUITE(speculation)
@@ -17,18 +17,23 @@ BOOST_AUTO_TEST_CASE(AQuantizedTargetGivesTheSameAnswerWithAnyDraft) {
   const std::vector<Request> requests = MixedRequests(8);
   const Answers unquantized = EngineRig().Run(requests);
   for (const auto& [target, draft] :
-       {std::pair{"Int8", "Nf4"}, {"Int4", "Int8"}, {"Nf4", "Int4"}}) {
+       {std::pair{Quantized("Int8"), Quantized("Nf4")},
+        {Quantized("Int4"), Quantized("Fp8")},
+        {Quantized("Nf4"), Quantized("Int4")},
+        {Quantized("Fp8"), Quantized("Int8")},
+        {Quantized("Fp8", "group_size: 128 quantize_output_head: true"),
+         Quantized("Int4", "quantize_output_head: true")}}) {
     BOOST_TEST_INFO_SCOPE(target);
-    const Answers expected = EngineRig().With(Quantized(target)).RunOneByOne(requests);
+    const Answers expected = EngineRig().With(target).RunOneByOne(requests);
     const SpeculationCounts counts = CheckEverySituation(
         requests, expected, [&, target = target, draft = draft](EngineRig& rig) {
-          rig.With(Quantized(target)).WithDraftModel({}, Quantized(draft));
+          rig.With(target).WithDraftModel({}, draft);
         });
     BOOST_TEST((counts.accepted_tokens > 0 && counts.accepted_tokens < counts.drafted_tokens));
     const auto changed = [&](const Request& request) {
       return expected.at(request.id).tokens != unquantized.at(request.id).tokens;
     };
-    BOOST_TEST((std::string(target) == "Int8" || std::ranges::any_of(requests, changed)));
+    BOOST_TEST((target == Quantized("Int8") || std::ranges::any_of(requests, changed)));
   }
 }
 

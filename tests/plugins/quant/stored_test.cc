@@ -327,7 +327,7 @@ DEVICE_TEST_CASE(WholeNumbersMayHaveAPoint) {
 
 DEVICE_TEST_CASE(OtherFormatsAreRefusedByName) {
   const std::pair<std::string, std::string_view> cases[] = {
-      {R"({"quant_method": "fp8", "activation_scheme": "dynamic"})", "fp8"},
+      {R"({"quant_method": "fbgemm_fp8"})", "fbgemm_fp8"},
       {R"({"quant_method": "bitsandbytes", "load_in_4bit": true})", "bitsandbytes"},
       {R"({"bits": 4})", "quant_method is absent"},
       {Awq(R"(, "version": "GEMV")"), "GEMV"},
@@ -341,16 +341,14 @@ DEVICE_TEST_CASE(OtherFormatsAreRefusedByName) {
       {Gptq(R"(, "group_size": 16)"), "group_size is 16"},
       {Gptq(R"(, "checkpoint_format": "marlin")"), "marlin"},
       {Gptq(R"(, "is_marlin_format": true)"), "Marlin"},
-      {Gptq(R"(, "lm_head": true)"), "output head"},
       {Gptq(R"(, "dynamic": {"-:(": {}})"), "pattern"},
       {Gptq(R"(, "dynamic": {")" + std::string(100000, '(') + R"(": {}})"), "pattern"},
       {Compressed(R"(, "num_bits": 8)", R"(, "format": "int-quantized")",
                   R"(, "input_activations": {"num_bits": 8})"),
        "quantized activations"},
-      {Compressed(R"(, "type": "float")"), "float"},
+      {Compressed(R"(, "type": "float")"), "float-quantized"},
       {Compressed(R"(, "strategy": "block")"), "block"},
       {Compressed("", R"(, "format": "marlin-24")"), "marlin-24"},
-      {Compressed("", R"(, "kv_cache_scheme": {"num_bits": 8})"), "KV cache"},
       {Compressed("", R"(, "sparsity_config": {"format": "sparse-24-bitmask"})"), "sparse-24"},
   };
   const Stack stack({{Format::kGptq}});
@@ -413,13 +411,21 @@ DEVICE_TEST_CASE(ADamagedConfigIsReadOrRefused) {
       Compressed(R"(, "symmetric": true, "actorder": "group", "dynamic": false)",
                  R"(, "ignore": ["lm_head", "re:.*b$"], "sparsity_config": {"format": "dense"},
                     "kv_cache_scheme": null, "transform_config": {})",
-                 R"(, "input_activations": null)")};
+                 R"(, "input_activations": null)"),
+      Compressed(R"(, "type": "float", "num_bits": 8, "strategy": "block",
+                    "block_structure": [128, 128])",
+                 R"(, "format": "float-quantized")",
+                 R"(, "input_activations": {"type": "float", "num_bits": 8})"),
+      R"({"quant_method": "fp8", "activation_scheme": "dynamic", "fmt": "e4m3",
+          "weight_block_size": [128, 128], "modules_to_not_convert": ["b*", "re:c"]})",
+      R"({"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "MIXED_PRECISION",
+          "exclude_modules": ["b"], "quantized_layers": {"a": {"quant_algo": "FP8"}}}})"};
   constexpr std::string_view kWords[] = {"re:", "-:", "(", "[",    "*",
                                          "{1,", "9",  "-", "e999", "\\\\"};
   const auto checkpoint = MakeDummyCheckpoint(DType::kBFloat16, /*seed=*/0);
   Dice dice;
   Trials trials("quantization_config");
-  for (int trial = 0; trial < 600; ++trial) {
+  for (int trial = 0; trial < 900; ++trial) {
     const std::string& whole = dice.Pick(configs);
     const std::string config =
         dice.OneIn(4) ? MutateText(whole, kWords, dice)

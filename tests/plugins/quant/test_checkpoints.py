@@ -50,6 +50,13 @@ def edit_config(folder, edit):
     file.write_text(json.dumps(config))
 
 
+def save_checkpoint(model, tensors, quantization_config, folder):
+    model.config.architectures = ["LlamaForCausalLM"]
+    model.config.save_pretrained(folder)
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    edit_config(folder, lambda config: config.update(quantization_config=quantization_config))
+
+
 def save_quantized(name, folder):
     """Saves a case's packed tensors in a model, and returns that model with float weights."""
     file = PACKED / f"{name}.safetensors"
@@ -69,11 +76,7 @@ def save_quantized(name, folder):
         for key, tensor in safetensors.torch.load_file(file).items():
             if key.startswith(shape):
                 tensors[module_name + key.removeprefix(shape)] = tensor.clone()
-    model.config.architectures = ["LlamaForCausalLM"]
-    model.config.save_pretrained(folder)
-    safetensors.torch.save_file(tensors, folder / "model.safetensors")
-    stored = json.loads(metadata["quantization_config"])
-    edit_config(folder, lambda config: config.update(quantization_config=stored))
+    save_checkpoint(model, tensors, json.loads(metadata["quantization_config"]), folder)
     return model
 
 
@@ -85,6 +88,33 @@ def check_logits(probe, folder, device, model):
 @pytest.mark.parametrize("name", CASES)
 def test_logits_match(probe, tmp_path, device, name):
     check_logits(probe, tmp_path, device, save_quantized(name, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("awq", {"lm_head": True}),
+        ("autogptq-4-act-order", {"lm_head": True, "modules_in_block_to_quantize": [["_proj"]]}),
+        ("w4a16-asymmetric", {"ignore": []}),
+    ],
+)
+def test_the_output_head_may_be_quantized(probe, tmp_path, device, name, settings):
+    model = save_quantized(name, tmp_path)
+    # Four copies of a square module, one under the other.
+    weights = model.model.layers[0].self_attn.q_proj.weight.data.repeat(4, 1)
+    model.resize_token_embeddings(len(weights), mean_resizing=False)
+    model.lm_head.weight.data = weights
+    tensors = safetensors.torch.load((tmp_path / "model.safetensors").read_bytes())
+    del tensors["lm_head.weight"]
+    tensors["model.embed_tokens.weight"] = model.model.embed_tokens.weight.data
+    for key, tensor in safetensors.torch.load_file(PACKED / f"{name}.safetensors").items():
+        shape, part = key.split(".")
+        if shape == "square" and part != "weight_shape":
+            copies = (4, 1) if part.startswith("weight") else (1, 4)
+            tensors[f"lm_head.{part}"] = tensor.repeat(copies) if tensor.dim() == 2 else tensor
+    stored = json.loads((tmp_path / "config.json").read_text())["quantization_config"]
+    save_checkpoint(model, tensors, stored | settings, tmp_path)
+    check_logits(probe, tmp_path, device, model)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 // logits_probe FOLDER cpu|bfloat16|float16 TOKEN...: writes every position's logits to stdout, as
 // float32. The first half of the text is one prefill, and the rest is decoded a token at a time.
-// OUTRIDER_TEST_QUANTIZER may name a quantizer's options, such as "outrider.quant.Nf4Config".
+// OUTRIDER_TEST_QUANTIZER may name a quantizer's options, such as "outrider.quant.Nf4Config", and
+// OUTRIDER_TEST_QUANTIZER_FIELDS set them, as in "group_size: 32".
 // Under a launcher, the model is spread over its processes.
+#include <fmt/core.h>
+#include <google/protobuf/text_format.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -56,13 +59,18 @@ void Main(const std::vector<std::string>& arguments) {
   spdlog::set_default_logger(spdlog::stderr_logger_mt("probe"));
   std::vector<TokenId> tokens;
   for (size_t i = 2; i < arguments.size(); ++i) tokens.push_back(std::stoi(arguments[i]));
+  const PluginRegistry plugins = LoadShippedPlugins();
   Config config;
   ModelConfig& model = *config.mutable_model();
   model.set_path(arguments.at(0));
   if (const char* quantizer = std::getenv("OUTRIDER_TEST_QUANTIZER")) {
-    model.mutable_quantizer()->set_type_url(std::string("type.googleapis.com/") + quantizer);
+    const char* fields = std::getenv("OUTRIDER_TEST_QUANTIZER_FIELDS");
+    const std::string text = fmt::format("[type.googleapis.com/{}] {{ {} }}", quantizer,
+                                         fields != nullptr ? fields : "");
+    if (!google::protobuf::TextFormat::ParseFromString(text, model.mutable_quantizer())) {
+      throw Error("cannot read " + text);
+    }
   }
-  const PluginRegistry plugins = LoadShippedPlugins();
   const Placement placement = FindPlacement(config);
   if (placement.rank > 0) RunOtherRank(config, plugins, placement, {});
   std::optional<Job> job;

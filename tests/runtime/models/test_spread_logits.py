@@ -5,6 +5,7 @@ import safetensors.torch
 import torch
 
 from plugins.quant.test_checkpoints import edit_config, projections
+from plugins.quant.test_fp8 import quantize_with, save_by_transformers
 from support.families import (
     TOKENS,
     TOLERANCES,
@@ -49,6 +50,22 @@ def test_weights_quantized_at_load(check, tmp_path, monkeypatch, quantizer, inte
     sizes = SIZES | {"intermediate_size": intermediate, "num_key_value_heads": 2}
     make_model("llama", **sizes).save_pretrained(tmp_path)
     monkeypatch.setenv("OUTRIDER_TEST_QUANTIZER", f"outrider.quant.{quantizer}Config")
+    check()
+
+
+# On four ranks, shares of q, k, v and the head end inside blocks, as do those of o's inputs.
+def test_a_block_fp8_checkpoint(check, tmp_path, monkeypatch):
+    model = make_model("llama", **SIZES, num_key_value_heads=2, vocab_size=384)
+    save_by_transformers(model, tmp_path)
+    # A rank rounds its own share of an input to FP8, which would hide a mistake.
+    quantize_with(monkeypatch, "weights_only: true")
+    check()
+
+
+def test_fp8_at_load_with_its_head(check, tmp_path, monkeypatch):
+    sizes = SIZES | {"intermediate_size": 352, "num_key_value_heads": 2}
+    make_model("llama", **sizes).save_pretrained(tmp_path)
+    quantize_with(monkeypatch, "weights_only: true quantize_output_head: true")
     check()
 
 

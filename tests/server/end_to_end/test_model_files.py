@@ -105,7 +105,7 @@ def test_a_chosen_generation_config_caps_max_tokens(serve, tmp_path):
         assert len(answer(server).tokens) == 3
 
 
-@pytest.mark.parametrize("algorithm", ["W4A16_AWQ", "FP8", None])
+@pytest.mark.parametrize("algorithm", ["W4A16_AWQ", "NVFP4", None])
 def test_modelopt_settings_are_read(build_dir, tmp_path, algorithm):
     settings = {"quantization": {"quant_algo": algorithm, "kv_cache_quant_algo": "FP8"}}
     config, tensors = tiny.model()
@@ -113,7 +113,7 @@ def test_modelopt_settings_are_read(build_dir, tmp_path, algorithm):
     tiny.write(tmp_path, config, tensors, hf_quant_config=settings)
     result = tiny.generate(build_dir, tmp_path)
     assert result.returncode == (1 if algorithm else 0), result.stderr
-    assert (f'"{algorithm}" by modelopt, as hf_quant_config' in result.stderr) == bool(algorithm)
+    assert (f'quant_algo is "{algorithm}", but only FP8' in result.stderr) == bool(algorithm)
 
 
 @pytest.mark.parametrize(

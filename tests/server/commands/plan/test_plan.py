@@ -109,6 +109,11 @@ def test_less_of_anything_leaves_more_kv(plan):
     )
 
 
+def test_fp8_takes_about_the_memory_of_int8(plan):
+    rows = plan(*SMALL_PAIR, "--gpu", "24GB", "-q", "fp8").rows
+    assert rows["FP8", "with"]["tokens"] == pytest.approx(rows["INT8", "with"]["tokens"], rel=0.03)
+
+
 def test_a_quantized_checkpoint_has_one_precision(plan, tmp_path):
     awq = {
         "quant_method": "awq",

@@ -28,7 +28,11 @@ BOOST_FIXTURE_TEST_SUITE(quantization_flags, ConfigFolder)
 BOOST_AUTO_TEST_CASE(EachMethodSetsOnlyItsOwnModelAndSurvivesPrinting) {
   const struct {
     std::string name, quantizer, options;
-  } methods[] = {{"int8", "Int8"},
+  } methods[] = {{"fp8", "Fp8"},
+                 {"fp8_per_tensor", "Fp8"},
+                 {"fp8_per_block", "Fp8", "group_size: 128"},
+                 {"modelopt", "Checkpoint", "method: 'modelopt'"},
+                 {"int8", "Int8"},
                  {"int4", "Int4"},
                  {"nf4", "Nf4"},
                  {"bitsandbytes", "Nf4"},
@@ -82,10 +86,11 @@ BOOST_AUTO_TEST_CASE(TheDraftsFlagIsNotedWhenThereIsNoDraftModel) {
 
 BOOST_AUTO_TEST_CASE(OtherMethodsAndConflictsAreRefusedByName) {
   CheckRefusals({
-      {"serve m -q fp8", "-q is 'fp8', which is not supported"},
+      {"serve m -q mxfp4", "-q is 'mxfp4', which is not supported"},
       {"serve m --quantization gguf", "--quantization is 'gguf', which is not supported"},
       {"serve m -q gptq_marlin_24", "'gptq_marlin_24', which is not supported"},
-      {"serve m --speculative-model-quantization fp8", "'fp8', which is not supported"},
+      {"serve m --speculative-model-quantization modelopt_fp4",
+       "'modelopt_fp4', which is not supported"},
       {"serve m -q int8 --load-format bitsandbytes", "cannot go with -q int8"},
       {"serve m --load-format bitsandbytes -q none", "cannot go with -q none"},
       {"serve m --spec-model d --speculative-model-quantization int4 -sc.quantization int8",

@@ -133,7 +133,7 @@ BOOST_AUTO_TEST_CASE(WhatOutriderLacksIsRefusedByName) {
       {"serve m --spec-method medusa --spec-model d", "'medusa', which is not supported"},
       {"serve m --spec-method qwen3_next_mtp", "'qwen3_next_mtp', which is not supported"},
       {"serve m" + Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 4)"), "'suffix'"},
-      {"serve m --spec-model d -sc.quantization fp8", "quantization in --speculative-config"},
+      {"serve m --spec-model d -sc.quantization gguf", "quantization in --speculative-config"},
       {"serve m --spec-model d -sc.draft_decode_context_parallel_size 2", "only as 1, not '2'"},
       {"serve m --spec-model d -sc.parallel_drafting true", "parallel_drafting"},
       {"serve m -sc.rejection_sample_method block", "'block', which is not supported"},

@@ -2,7 +2,7 @@
 
 #include "module.h"
 #include "outrider/quantizer.h"
-#include "stored_format.h"
+#include "stored/stored_format.h"
 
 namespace outrider::quant {
 

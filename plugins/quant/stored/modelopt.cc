@@ -1,0 +1,49 @@
+#include "stored/modelopt.h"
+
+#include "stored/fp8.h"
+
+namespace outrider::quant {
+namespace {
+
+Scheme ReadModelOptAlgorithm(const Setting& algorithm) {
+  constexpr std::pair kBlock = {128, 128};
+  const std::string name = algorithm.Name();
+  if (name == "fp8" || name == "fp8_per_channel_per_token") return Fp8Scheme(true);
+  if (name == "w8a16_fp8") return Fp8Scheme(false);
+  // "Per block, weights only".
+  if (name == "fp8_pb_wo") return Fp8Scheme(false, kBlock);
+  if (name == "fp8_block_scales") return Fp8Scheme(true, kBlock);
+  algorithm.Refuse("FP8, W8A16_FP8, FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO or FP8_BLOCK_SCALES");
+}
+
+}  // namespace
+
+bool IsModelOpt(const Setting& config) {
+  const Setting method = config["quant_method"];
+  if (method.IsSet()) return method.Name().starts_with("modelopt");
+  return config["producer"]["name"].Is("modelopt");
+}
+
+Rules ModelOptRules(const Setting& config) {
+  const Setting settings = config["quantization"].IsSet() ? config["quantization"] : config;
+  const Setting algorithm = settings["quant_algo"];
+  const Setting kv_cache = settings["kv_cache_quant_algo"].Or(settings["kv_cache_scheme"]);
+  Rules rules;
+  if (!algorithm.IsSet() && kv_cache.IsOn()) return rules;
+  for (const char* key : {"exclude_modules", "ignore"}) {
+    for (const std::string& entry : settings[key].Texts()) rules.push_back({MatchListed(entry)});
+  }
+  if (algorithm.Name() != "mixed_precision") {
+    rules.push_back({MatchesAll, ReadModelOptAlgorithm(algorithm)});
+    return rules;
+  }
+  const Setting layers = settings["quantized_layers"];
+  if (!layers.IsOn()) layers.Refuse("an object with at least one module");
+  for (const std::string& layer : layers.Keys()) {
+    rules.push_back({[layer](const std::string& module) { return module == layer; },
+                     ReadModelOptAlgorithm(layers[layer]["quant_algo"])});
+  }
+  return rules;
+}
+
+}  // namespace outrider::quant

@@ -1,0 +1,67 @@
+#include "stored/stored_format.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/parse.hpp>
+
+#include "outrider/error.h"
+#include "stored/awq_gptq.h"
+#include "stored/compressed_tensors.h"
+#include "stored/fp8.h"
+#include "stored/modelopt.h"
+
+namespace outrider::quant {
+
+StoredFormat::StoredFormat(std::string_view text) {
+  boost::json::error_code error;
+  const boost::json::value document = boost::json::parse(text, error);
+  if (error) throw Error("quantization_config cannot be read: " + error.message());
+  const Setting config(&document, "quantization_config");
+  method =
+      IsModelOpt(config)
+          ? "modelopt"
+          : config["quant_method"].Choice({"awq", "gptq", "compressed-tensors", "fp8", "modelopt"});
+  // GPTQModel writes these for AWQ too.
+  config["activation"].RequireOff("quantized activations");
+  config["adapter"].RequireOff("an adapter");
+  config["rotation"].RequireOff("rotated weights");
+  config["pack_dtype"].Choice({"int32"}, "int32");
+  if (method == "awq") rules = AwqRules(config);
+  if (method == "gptq") rules = GptqRules(config);
+  if (method == "compressed-tensors") rules = CompressedRules(config);
+  if (method == "fp8") rules = Fp8Rules(config);
+  if (method == "modelopt") {
+    rules = ModelOptRules({&document, "hf_quant_config.json or quantization_config"});
+  }
+}
+
+void StoredFormat::RequireMethod(const std::string& wanted) const {
+  // vLLM takes a checkpoint of ModelOpt's under these names too.
+  const bool stands_in =
+      method == "modelopt" && (wanted == "fp8" || wanted == "compressed-tensors");
+  if (wanted == method || stands_in) return;
+  throw Error(
+      fmt::format("the checkpoint is quantized with {}, not {}: it is read without naming a method",
+                  method, wanted));
+}
+
+std::optional<Scheme> StoredFormat::SchemeOf(const std::string& module) const {
+  const auto rule =
+      std::ranges::find_if(rules, [&](const Rule& one) { return one.matches(module); });
+  return rule == rules.end() ? std::nullopt : rule->scheme;
+}
+
+std::optional<Scheme> StoredFormat::Fp8SchemeOf(const std::string& module) const {
+  const auto rule = std::ranges::find_if(rules, [&](const Rule& one) {
+    return one.scheme && one.scheme->packing == Scheme::Packing::kFp8 && one.matches(module);
+  });
+  return rule == rules.end() ? std::nullopt : rule->scheme;
+}
+
+bool StoredFormat::Reorders() const {
+  return std::ranges::any_of(rules,
+                             [](const Rule& one) { return one.scheme && one.scheme->reorders; });
+}
+
+}  // namespace outrider::quant
