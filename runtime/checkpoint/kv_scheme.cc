@@ -17,7 +17,9 @@ KvScheme KvSchemeIn(const JsonField& settings) {
   const JsonField inner = InnerSettings(settings);
   const JsonField scheme = inner["kv_cache_scheme"].Or(inner["kv_cache_quant_algo"]);
   if (!scheme.IsSet()) return KvScheme::kNone;
-  if (scheme.IsString() && boost::iequals(scheme.String(), "none")) return KvScheme::kNone;
+  // AutoFP8's "static" says only that scales are stored.
+  if (scheme.IsString() && (boost::iequals(scheme.String(), "none") || scheme.String() == "static"))
+    return KvScheme::kNone;
   const bool fp8 = scheme.IsString()
                        ? boost::iequals(scheme.String(), "fp8")
                        : scheme["type"].String("int") == "float" &&

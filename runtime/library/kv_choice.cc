@@ -13,7 +13,6 @@ nn::KvFormat ChooseKvFormat(const ModelConfig& model, EngineConfig::Precision fa
   const auto wanted = model.has_kv_cache_dtype() ? model.kv_cache_dtype() : fallback;
   nn::KvFormat format = {.fp8 = wanted == EngineConfig::AUTO ? stored == KvScheme::kFp8
                                                              : wanted == EngineConfig::FP8};
-  if (!format.fp8) return format;
   for (const std::string& word : model.kv_cache_dtype_skip_layers()) {
     if (word == "sliding_window") {
       format.skips_windows = true;

@@ -16,13 +16,11 @@
 #include "runtime/checkpoint/model_config.h"
 #include "runtime/checkpoint/vocabulary_file.h"
 #include "runtime/checkpoint/weights.h"
-#include "runtime/library/head_quantizing.h"
 #include "runtime/library/kv_choice.h"
-#include "runtime/library/module_owner.h"
 #include "runtime/library/spread_model.h"
+#include "runtime/library/weight_format.h"
 #include "runtime/log/long_task.h"
 #include "runtime/models/model_blueprint.h"
-#include "runtime/network/dense_loader.h"
 #include "runtime/network/network_model.h"
 #include "runtime/network/plugin_network.h"
 
@@ -35,10 +33,10 @@ class ModelLibrary::Source final : public ModelSource {
         config_(std::move(config)),
         folder_(Locate(ModelFiles::kDescription)),
         overrides_(IsTarget() ? library_.hf_overrides_ : ""),
-        stored_format_(ReadStoredFormat(folder_, overrides_)),
+        format_(library_.plugins_, config_, ReadStoredFormat(folder_, overrides_)),
         kv_scheme_(ReadKvScheme(folder_, overrides_)),
         ledger_(library_.ledgers_[std::filesystem::canonical(folder_)]) {
-    if (stored_format_.empty() || config_.has_quantizer()) return;
+    if (!format_.IsStored() || config_.has_quantizer()) return;
     if (library_.stored_format_reader_.empty()) {
       throw Error(Name() + ": the checkpoint is quantized, and no quantizer is set to read it");
     }
@@ -105,7 +103,7 @@ class ModelLibrary::Source final : public ModelSource {
         ModelBlueprint(layout, shard, {device.Kind(), device.ActivationType()}, options);
     auto quantizer = MatrixLoader(device, blueprint.matrices,
                                   {device.RowBucket(options.limits.rows)}, Shape().stored_type);
-    auto head = HeadLoader(device, blueprint, options.limits, layout.head_is_quantized);
+    auto head = format_.HeadLoader(device, blueprint, options.limits, layout.head_is_quantized);
     auto model = nn::LoadModel(
         blueprint, {*checkpoint, std::move(quantizer), LoadTask(shard), std::move(head)},
         {device, options.limits, options.page_count, exchange});
@@ -126,8 +124,8 @@ class ModelLibrary::Source final : public ModelSource {
     const DType stored = StoredTypeOf(blueprint, *tensors);
     MemoryNeeds needs = nn::DeviceNetwork::Needs(blueprint, limits, context.sizes, stored);
     needs += MatrixNeeds(blueprint.matrices, {context.sizes.RowBucket(limits.rows)}, stored);
-    return WithQuantizedHead(needs, blueprint, limits, HeadIsQuantized(blueprint, *tensors),
-                             stored);
+    return format_.WithHead(needs, library_.device_, blueprint, limits,
+                            HeadIsQuantized(blueprint, *tensors), stored);
   }
 
   std::unique_ptr<nn::Network> LoadNetwork(const nn::Definition& define,
@@ -137,7 +135,7 @@ class ModelLibrary::Source final : public ModelSource {
     const std::unique_ptr<Checkpoint> tensors = Tensors();
     auto quantizer = MatrixLoader(device, blueprint.matrices, {device.RowBucket(limits.rows)},
                                   StoredTypeOf(blueprint, *tensors));
-    auto head = HeadLoader(device, blueprint, limits, HeadIsQuantized(blueprint, *tensors));
+    auto head = format_.HeadLoader(device, blueprint, limits, HeadIsQuantized(blueprint, *tensors));
     const std::unique_ptr<Checkpoint> checkpoint = OpenCheckpoint();
     auto network = std::make_unique<nn::DeviceNetwork>(
         blueprint,
@@ -152,7 +150,7 @@ class ModelLibrary::Source final : public ModelSource {
   // Only the tensors tell whether a tied head needs memory after all, and by which names a stored
   // format's rules apply.
   bool PlanDependsOnTensors() {
-    return !IsDummy() && (Shape().tied_embedding || !stored_format_.empty());
+    return !IsDummy() && (Shape().tied_embedding || format_.IsStored());
   }
 
   nn::KvFormat KvFormat() const {
@@ -166,14 +164,17 @@ class ModelLibrary::Source final : public ModelSource {
 
   MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
                           DType stored) override {
-    return NeedsOfQuantizer(stacks, use, stored).memory;
+    MemoryNeeds needs = format_.Needs(library_.device_, stacks, use, stored).memory;
+    if (format_.IsStored() && !IsDummy() && HasWeights(folder_)) {
+      needs.weight_bytes +=
+          format_.UnquantizedBytes(library_.device_, stacks, *OpenWeights(folder_), stored);
+    }
+    return needs;
   }
 
   std::unique_ptr<Quantizer> MatrixLoader(Device& device, std::span<const WeightStack> stacks,
                                           const LinearUse& use, DType stored) override {
-    if (!config_.has_quantizer()) return std::make_unique<DenseLoader>(device.Ops(), use);
-    const DeviceSpec spec = {device.Kind(), device.ActivationType()};
-    return MakeQuantizer(device, Describe(spec, stacks, use, stored));
+    return format_.Loader(device, stacks, use, stored);
   }
 
  private:
@@ -184,7 +185,7 @@ class ModelLibrary::Source final : public ModelSource {
   bool IsDummy() const { return config_.load_format() == ModelConfig::DUMMY; }
 
   std::string LoadTask(const Shard& shard) const {
-    const bool quantizes = config_.has_quantizer() && stored_format_.empty();
+    const bool quantizes = config_.has_quantizer() && !format_.IsStored();
     return fmt::format("{} {}{}", quantizes ? "Quantizing" : "Loading", Name(),
                        shard.ranks > 1 ? fmt::format(" on rank {}", shard.rank) : "");
   }
@@ -239,41 +240,6 @@ class ModelLibrary::Source final : public ModelSource {
            IsStoredQuantized(checkpoint, blueprint.tables[blueprint.own_head].modules.front().name);
   }
 
-  // The output head has a quantizer of its own, since it has other rows and gives float32. Absent
-  // if the head stays floats. `is_quantized` tells how it is stored.
-  std::optional<QuantizerDescribeContext> DescribeHead(const DeviceSpec& device,
-                                                       const nn::Blueprint& blueprint,
-                                                       const PassLimits& limits,
-                                                       bool is_quantized) const {
-    if (blueprint.own_head == nn::kNone || !config_.has_quantizer() ||
-        !(is_quantized || AsksForOutputHead(config_.quantizer()))) {
-      return std::nullopt;
-    }
-    QuantizerDescribeContext context =
-        Describe(device, {&blueprint.tables[blueprint.own_head], 1},
-                 {device.RowBucket(limits.logit_rows), /*float_output=*/true}, DType::kFloat32);
-    if (!is_quantized) context.stored_format = "";
-    return context;
-  }
-
-  // `needs` counts the head as floats of type `stored`.
-  MemoryNeeds WithQuantizedHead(MemoryNeeds needs, const nn::Blueprint& blueprint,
-                                const PassLimits& limits, bool is_quantized, DType stored) const {
-    const auto head = DescribeHead(library_.device_, blueprint, limits, is_quantized);
-    if (!head) return needs;
-    needs.weight_bytes -=
-        DenseLoader::Describe(head->stacks, library_.device_, stored).memory.weight_bytes;
-    return needs += NeedsOfQuantizer(*head).memory;
-  }
-
-  // Null if the head stays floats.
-  std::unique_ptr<Quantizer> HeadLoader(Device& device, const nn::Blueprint& blueprint,
-                                        const PassLimits& limits, bool is_quantized) const {
-    const auto head =
-        DescribeHead({device.Kind(), device.ActivationType()}, blueprint, limits, is_quantized);
-    return head ? MakeQuantizer(device, *head) : nullptr;
-  }
-
   int Ranks() {
     const int all = library_.ranks_;
     if (!config_.has_tensor_parallel_size()) return Divides(all, Shape()) ? all : 1;
@@ -305,7 +271,8 @@ class ModelLibrary::Source final : public ModelSource {
     };
     if (shard.ranks > 1) {
       const LinearUse use = {device.RowBucket(options.limits.rows)};
-      shard.input_step = NeedsOfQuantizer(read({}).matrices, use, Shape().stored_type).input_step;
+      shard.input_step =
+          format_.Needs(library_.device_, read({}).matrices, use, Shape().stored_type).input_step;
     }
     return read(shard);
   }
@@ -316,44 +283,12 @@ class ModelLibrary::Source final : public ModelSource {
     const DType stored = Shape().stored_type;
     MemoryNeeds needs = nn::ModelNeeds(blueprint, options.limits, device);
     needs += MatrixNeeds(blueprint.matrices, {device.RowBucket(options.limits.rows)}, stored);
-    return WithQuantizedHead(needs, blueprint, options.limits, PlannedLayout().head_is_quantized,
-                             stored);
-  }
-
-  QuantizerNeeds NeedsOfQuantizer(std::span<const WeightStack> stacks, const LinearUse& use,
-                                  DType stored) const {
-    if (!config_.has_quantizer()) return DenseLoader::Describe(stacks, library_.device_, stored);
-    return NeedsOfQuantizer(Describe(library_.device_, stacks, use, stored));
-  }
-
-  QuantizerNeeds NeedsOfQuantizer(const QuantizerDescribeContext& context) const {
-    try {
-      return Quantizers().describe(config_.quantizer(), context);
-    } catch (const Error& error) {
-      throw Error(Name() + ": " + error.what());
-    }
-  }
-
-  std::unique_ptr<Quantizer> MakeQuantizer(Device& device,
-                                           const QuantizerDescribeContext& context) const {
-    return std::make_unique<ModuleOwner>(
-        Quantizers().create(config_.quantizer(), {context, device}),
-        PluginRegistry::TypeName(config_.quantizer()));
+    return format_.WithHead(needs, library_.device_, blueprint, options.limits,
+                            PlannedLayout().head_is_quantized, stored);
   }
 
   std::filesystem::path Locate(ModelFiles files) const {
     return LocateModel(config_.path(), config_.revision(), files, library_.hub_);
-  }
-  QuantizerDescribeContext Describe(const DeviceSpec& device, std::span<const WeightStack> stacks,
-                                    const LinearUse& use, DType stored) const {
-    return {.stacks = stacks,
-            .use = use,
-            .device_kind = device.kind,
-            .dense_weight_bytes = device.WeightBytes(stored),
-            .stored_format = stored_format_};
-  }
-  const QuantizerFactory& Quantizers() const {
-    return library_.plugins_.Find<QuantizerFactory>(config_.quantizer(), "quantizer");
   }
 
   ModelLibrary& library_;
@@ -362,7 +297,7 @@ class ModelLibrary::Source final : public ModelSource {
   std::string overrides_;
   std::optional<ModelShape> shape_;
   std::optional<TensorLayout> planned_layout_;
-  std::string stored_format_;
+  WeightFormat format_;
   KvScheme kv_scheme_;
   std::optional<Vocabulary> vocabulary_;
   TensorLedger& ledger_;
@@ -389,7 +324,8 @@ ModelSource& ModelLibrary::Open(const ModelConfig& config) {
 bool ModelLibrary::KeepKvAs(const ModelConfig& target, EngineConfig::Precision dtype) {
   kv_cache_dtype_ = target.has_kv_cache_dtype() ? target.kv_cache_dtype() : dtype;
   const bool fp8 = static_cast<Source&>(Open(target)).KvFormat().fp8;
-  if (fp8) kv_cache_dtype_ = EngineConfig::FP8;
+  // Any type but AUTO and FP8 means that of the activations.
+  kv_cache_dtype_ = fp8 ? EngineConfig::FP8 : EngineConfig::FLOAT32;
   return fp8;
 }
 

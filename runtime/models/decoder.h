@@ -45,6 +45,8 @@ struct Family {
   void (*build)(const JsonField& config, Decoder& net);
   // The default of tie_word_embeddings.
   bool usually_tied = false;
+  // Whether trained weights give activations beyond 65,504.
+  bool overflows_float16 = false;
 };
 
 // Llama's layers, which several families have with other keys.

@@ -127,4 +127,10 @@ ModelShape ReadLlamaShape(const std::filesystem::path& folder, std::string_view 
   return BuildFamily(models::kLlama, file.Root(), config, {}).summary;
 }
 
+bool OverflowsFloat16(const ModelShape& shape) {
+  return std::ranges::any_of(models::kFamilies, [&](const models::Family* family) {
+    return family->architecture == shape.architecture && family->overflows_float16;
+  });
+}
+
 }  // namespace outrider

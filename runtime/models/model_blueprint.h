@@ -32,4 +32,7 @@ ModelShape ReadModelShape(const std::filesystem::path& folder, std::string_view 
 ModelShape ReadLlamaShape(const std::filesystem::path& folder, std::string_view overrides,
                           const std::string& section);
 
+// As its Family says.
+bool OverflowsFloat16(const ModelShape& shape);
+
 }  // namespace outrider

@@ -63,7 +63,9 @@ size_t NetworkWeights::Bytes(const Blueprint& blueprint, const DeviceSizes& size
 
 NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source,
                                int logit_rows)
-    : quantizer(std::move(source.quantizer)), head_quantizer(std::move(source.head_quantizer)), caches(blueprint.caches) {
+    : quantizer(std::move(source.quantizer)),
+      head_quantizer(std::move(source.head_quantizer)),
+      caches(blueprint.caches) {
   const PaddedHeads checkpoint(source.checkpoint, blueprint.padded);
   int64_t modules = std::ssize(blueprint.tables);
   for (const WeightStack& stack : blueprint.matrices) modules += std::ssize(stack.modules);

@@ -1,9 +1,26 @@
 #include "runtime/network/padded_heads.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <memory>
 
+#include "outrider/error.h"
+#include "runtime/checkpoint/weights.h"
+
 namespace outrider::nn {
+
+PaddedHeads::PaddedHeads(const Checkpoint& stored, const std::map<std::string, HeadPadding>& padded)
+    : stored_(stored), padded_(padded) {
+  for (const auto& [name, heads] : padded) {
+    const std::string module = name.substr(0, name.rfind('.'));
+    if (!IsStoredQuantized(stored, module)) continue;
+    throw Error(
+        fmt::format("{} is stored quantized, so its head_dim of {} cannot be padded to {}: load "
+                    "float weights, which can then be quantized",
+                    module, heads.stored, heads.padded));
+  }
+}
 
 StoredTensor PaddedHeads::GetFloats(const std::string& name,
                                     const std::vector<int64_t>& shape) const {

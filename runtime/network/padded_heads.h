@@ -1,5 +1,6 @@
-// The GPU attends with heads of 64 or 128 elements, and some published EAGLE heads have 80. Zeros
-// at the end of each half of a head change no result. The CPU pads too, so that both run alike.
+// The GPU attends with heads of 64, 128 or 256 elements, and some published EAGLE heads have 80.
+// Zeros at the end of each half of a head change no result. The CPU pads too, so that both run
+// alike.
 #pragma once
 
 #include <map>
@@ -22,11 +23,11 @@ struct HeadPadding {
   bool by_columns = false;
 };
 
-// Shows the named tensors of a checkpoint with padded heads. Both must outlive it.
+// Shows the named tensors of a checkpoint with padded heads. Both must outlive it. Throws Error if
+// one of them is stored quantized.
 class PaddedHeads final : public Checkpoint {
  public:
-  PaddedHeads(const Checkpoint& stored, const std::map<std::string, HeadPadding>& padded)
-      : stored_(stored), padded_(padded) {}
+  PaddedHeads(const Checkpoint& stored, const std::map<std::string, HeadPadding>& padded);
 
   bool Has(const std::string& name) const override { return stored_.Has(name); }
   std::vector<std::string> Names() const override { return stored_.Names(); }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/json/parse.hpp>
 
 #include "outrider/error.h"
@@ -12,6 +13,22 @@
 #include "stored/modelopt.h"
 
 namespace outrider::quant {
+namespace {
+
+// A multimodal model's rules may name its modules as another version of transformers did.
+bool MatchesAnySpelling(const Matcher& matches, const std::string& module) {
+  if (module == "lm_head" || module == "language_model.lm_head")
+    return matches("lm_head") || matches("language_model.lm_head");
+  constexpr std::array<std::string_view, 3> kBodies = {"model.language_model.",
+                                                       "language_model.model.", "model."};
+  const auto own =
+      std::ranges::find_if(kBodies, [&](auto body) { return module.starts_with(body); });
+  if (own == kBodies.end()) return matches(module);
+  return std::ranges::any_of(
+      kBodies, [&](auto body) { return matches(std::string(body) + module.substr(own->size())); });
+}
+
+}  // namespace
 
 StoredFormat::StoredFormat(std::string_view text) {
   boost::json::error_code error;
@@ -47,14 +64,15 @@ void StoredFormat::RequireMethod(const std::string& wanted) const {
 }
 
 std::optional<Scheme> StoredFormat::SchemeOf(const std::string& module) const {
-  const auto rule =
-      std::ranges::find_if(rules, [&](const Rule& one) { return one.matches(module); });
+  const auto rule = std::ranges::find_if(
+      rules, [&](const Rule& one) { return MatchesAnySpelling(one.matches, module); });
   return rule == rules.end() ? std::nullopt : rule->scheme;
 }
 
 std::optional<Scheme> StoredFormat::Fp8SchemeOf(const std::string& module) const {
   const auto rule = std::ranges::find_if(rules, [&](const Rule& one) {
-    return one.scheme && one.scheme->packing == Scheme::Packing::kFp8 && one.matches(module);
+    return one.scheme && one.scheme->packing == Scheme::Packing::kFp8 &&
+           MatchesAnySpelling(one.matches, module);
   });
   return rule == rules.end() ? std::nullopt : rule->scheme;
 }

@@ -54,6 +54,7 @@ void Gemma3(const JsonField& config, Decoder& net) {
 
 }  // namespace
 
-const Family kGemma3 = {"Gemma3ForCausalLM", "gemma3_text", Gemma3, /*usually_tied=*/true};
+const Family kGemma3 = {"Gemma3ForCausalLM", "gemma3_text", Gemma3, /*usually_tied=*/true,
+                        /*overflows_float16=*/true};
 
 }  // namespace outrider::models

@@ -8,6 +8,7 @@
 
 #include "outrider/error.h"
 #include "runtime/cuda/cuda_device.h"
+#include "runtime/models/model_blueprint.h"
 
 namespace outrider {
 namespace {
@@ -21,7 +22,9 @@ int InRange(const char* field, int value, int least, int most) {
 
 EngineConfig::Precision DtypeInUse(const EngineConfig& config, const ModelShape& target) {
   if (config.dtype() != EngineConfig::AUTO) return config.dtype();
-  return target.stored_type == DType::kFloat16 ? EngineConfig::FLOAT16 : EngineConfig::BFLOAT16;
+  return target.stored_type == DType::kFloat16 && !OverflowsFloat16(target)
+             ? EngineConfig::FLOAT16
+             : EngineConfig::BFLOAT16;
 }
 
 void CheckDtypes(const EngineConfig& config, const ModelShape& target) {
@@ -46,6 +49,9 @@ DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target) {
   }
   CheckDtypes(config, target);
   const bool half = DtypeInUse(config, target) == EngineConfig::FLOAT16;
+  if (half && OverflowsFloat16(target)) {
+    throw Error(target.architecture + " overflows dtype float16; use bfloat16");
+  }
   return {DeviceKind::kCuda, half ? DType::kFloat16 : DType::kBFloat16};
 }
 

@@ -9,15 +9,16 @@ from support.ranks import mpirun
 from support.server import Server
 
 FP8 = ["--kv-cache-dtype", "fp8"]
-# For each layer: the factors of its keys and its values, and the tensors that say so.
+# For each layer: the factors of its keys and its values, and the tensors that say so. Keys only
+# shrink: on a GPU, queries meet FP8 keys as float16, in which tiny ones would round otherwise.
 LAYERS = [
-    (2**10, 2**-9, ["k_scale", "v_scale"]),
+    (2**-10, 2**-9, ["k_scale", "v_scale"]),
     (2**-8, 2**11, ["k_proj.k_scale", "v_proj.v_scale"]),
-    (2**9, 2**8, ["qkv_proj.k_scale", "qkv_proj.v_scale"]),
+    (2**-9, 2**8, ["qkv_proj.k_scale", "qkv_proj.v_scale"]),
     (2**-9, 2**-10, ["attn.k_scale", "attn.v_scale"]),
-    (2**8, 2**-8, ["k_proj.output_scale", "v_proj.output_scale"]),
-    (2**10, 2**10, ["kv_scale"]),
-    (2**9, 2**9, ["k_scale"]),
+    (2**-8, 2**-8, ["k_proj.output_scale", "v_proj.output_scale"]),
+    (2**-10, 2**-10, ["kv_scale"]),
+    (2**-9, 2**-9, ["k_scale"]),
     (1, 1, []),
 ]
 STATIC_FP8 = {"type": "float", "num_bits": 8, "strategy": "tensor", "dynamic": False}
@@ -143,6 +144,18 @@ def test_a_head_follows_the_target_with_its_own_scales(build_dir, tmp_path):
     assert result.returncode == 0, result.stderr
     assert f"{target} keeps the KV of 2 of its 2 layers in FP8, with scales of 1" in result.stderr
     assert f"{head} keeps the KV of 1 of its 1 layers in FP8, with stored scales" in result.stderr
+
+
+def test_a_draft_model_follows_a_target_with_16_bit_kv(build_dir, tmp_path):
+    config, tensors = tiny.model()
+    static = {"quant_method": "fp8", "activation_scheme": "static", "kv_cache_scheme": "static"}
+    target = tiny.write(tmp_path / "target", config | {"quantization_config": static}, tensors)
+    draft = tiny.write(tmp_path / "draft", config | compressed_tensors(), tensors)
+    result = tiny.generate(build_dir, target, "--speculative-model", draft)
+    assert result.returncode == 0, result.stderr
+    assert "in FP8" not in result.stderr and "lacks" not in result.stderr
+    result = tiny.generate(build_dir, target, "--kv-cache-dtype-skip-layers", "first")
+    assert result.returncode == 1 and "not 'first'" in result.stderr
 
 
 @pytest.mark.parametrize(

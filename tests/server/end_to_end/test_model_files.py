@@ -196,3 +196,24 @@ def test_a_head_from_the_hub_may_name_only_a_target_there(build_dir, tmp_path, m
         )
     assert remote.returncode == 0 and "Loading org/target" in remote.stderr, remote.stderr
     assert local.returncode == 1 and "is a path on this machine" in local.stderr
+
+
+def test_floats_are_planned_as_floats_whatever_the_config_says(serve, original, tmp_path):
+    config, tensors = tiny.model()
+    config["quantization_config"] = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+    with serve(tiny.write(tmp_path, config, tensors)) as server:
+        assert weight_bytes(server) >= weight_bytes(original)
+        assert answer(server) == answer(original)
+
+
+def test_a_quantized_head_of_an_odd_width_is_refused_for_that(build_dir, tmp_path):
+    target = tiny.write(tmp_path / "target", *tiny.model())
+    config, tensors = tiny.eagle3_head()
+    heads = {"head_dim": 32, "num_attention_heads": 4, "num_key_value_heads": 4}
+    config["transformer_layer_config"] |= heads
+    config["quantization_config"] = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+    del tensors["layers.0.self_attn.q_proj.weight"]
+    tensors["layers.0.self_attn.q_proj.qweight"] = np.zeros((32, 128), np.int32)
+    head = tiny.write(tmp_path / "head", config, tensors)
+    result = tiny.generate(build_dir, target, "--speculative-model", head)
+    assert result.returncode == 1 and "head_dim of 32 cannot be padded" in result.stderr

@@ -127,6 +127,27 @@ def test_a_quantized_checkpoint_has_one_precision(plan, tmp_path):
     assert rows["as stored", "without"]["gb"] == pytest.approx(5.8, abs=0.2)
 
 
+def test_gemma_never_runs_in_float16(plan, tmp_path):
+    config = {"architectures": ["Gemma3ForCausalLM"], "torch_dtype": "float16"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    # The cache's type is accepted only if it is the one in use.
+    assert plan(tmp_path, "--gpu", "h100", "--kv-cache-dtype", "bfloat16").rows
+    assert "overflows" in plan(tmp_path, "--gpu", "h100", "--dtype", "float16", exit_code=1)
+
+
+@pytest.mark.parametrize("body", ["model.language_model", "language_model.model"])
+def test_a_formats_rules_hold_for_any_spelling_of_the_text_model(plan, tmp_path, body):
+    def planned(target):
+        group = {"targets": [target], "weights": {"type": "float", "num_bits": 8}}
+        settings = {"quant_method": "compressed-tensors", "format": "float-quantized"}
+        config = json.loads((SHAPES / "8b/config.json").read_text())
+        config["quantization_config"] = settings | {"config_groups": {"all": group}}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return plan(tmp_path, "--gpu", "h100").rows["as stored", "without"]["gb"]
+
+    assert planned(f"re:{body}.layers.*_proj$") == planned("Linear") < planned("re:vision.*") * 0.6
+
+
 def test_heads_are_known_by_their_config(plan, tmp_path):
     for head in (SHAPES / "8b-eagle3", copy_of("8b", tmp_path / "head", num_hidden_layers=1)):
         found = plan(SHAPES / "8b", "--speculative-model", head)

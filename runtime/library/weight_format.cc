@@ -1,0 +1,122 @@
+#include "runtime/library/weight_format.h"
+
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/message.h>
+
+#include <vector>
+
+#include "outrider/error.h"
+#include "runtime/checkpoint/weights.h"
+#include "runtime/library/module_owner.h"
+#include "runtime/network/dense_loader.h"
+
+namespace outrider {
+namespace {
+
+// By a field of that name, which any quantizer's options may have.
+bool AsksForOutputHead(const google::protobuf::Any& options) {
+  namespace protobuf = google::protobuf;
+  const protobuf::Descriptor* type =
+      protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName(
+          PluginRegistry::TypeName(options));
+  const protobuf::FieldDescriptor* field =
+      type != nullptr ? type->FindFieldByName("quantize_output_head") : nullptr;
+  if (field == nullptr || field->is_repeated() ||
+      field->type() != protobuf::FieldDescriptor::TYPE_BOOL) {
+    return false;
+  }
+  const std::unique_ptr<protobuf::Message> message(
+      protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
+  return options.UnpackTo(message.get()) && message->GetReflection()->GetBool(*message, field);
+}
+
+}  // namespace
+
+QuantizerNeeds WeightFormat::Needs(const DeviceSpec& device, std::span<const WeightStack> stacks,
+                                   const LinearUse& use, DType stored) const {
+  if (!config_.has_quantizer()) return DenseLoader::Describe(stacks, device, stored);
+  return NeedsOf(Describe(device, stacks, use, stored));
+}
+
+size_t WeightFormat::UnquantizedBytes(const DeviceSpec& device, std::span<const WeightStack> stacks,
+                                      const Checkpoint& tensors, DType stored) const {
+  if (!IsStored()) return 0;
+  std::vector<WeightStack> floats(stacks.begin(), stacks.end());
+  for (WeightStack& stack : floats) {
+    std::erase_if(stack.modules, [&](const WeightModule& module) {
+      return !tensors.Has(module.name + ".weight") || IsStoredQuantized(tensors, module.name);
+    });
+  }
+  std::erase_if(floats, [](const WeightStack& stack) { return stack.modules.empty(); });
+  if (floats.empty()) return 0;
+  const size_t real = DenseLoader::Describe(floats, device, stored).memory.weight_bytes;
+  return real - std::min(real, Needs(device, floats, {1}, stored).memory.weight_bytes);
+}
+
+std::unique_ptr<Quantizer> WeightFormat::Loader(Device& device, std::span<const WeightStack> stacks,
+                                                const LinearUse& use, DType stored) const {
+  if (!config_.has_quantizer()) return std::make_unique<DenseLoader>(device.Ops(), use);
+  return Make(device, Describe({device.Kind(), device.ActivationType()}, stacks, use, stored));
+}
+
+MemoryNeeds WeightFormat::WithHead(MemoryNeeds needs, const DeviceSpec& device,
+                                   const nn::Blueprint& blueprint, const PassLimits& limits,
+                                   bool is_quantized, DType stored) const {
+  const auto head = DescribeHead(device, blueprint, limits, is_quantized);
+  if (!head) return needs;
+  needs.weight_bytes -= DenseLoader::Describe(head->stacks, device, stored).memory.weight_bytes;
+  return needs += NeedsOf(*head).memory;
+}
+
+std::unique_ptr<Quantizer> WeightFormat::HeadLoader(Device& device, const nn::Blueprint& blueprint,
+                                                    const PassLimits& limits,
+                                                    bool is_quantized) const {
+  const auto head =
+      DescribeHead({device.Kind(), device.ActivationType()}, blueprint, limits, is_quantized);
+  return head ? Make(device, *head) : nullptr;
+}
+
+QuantizerDescribeContext WeightFormat::Describe(const DeviceSpec& device,
+                                                std::span<const WeightStack> stacks,
+                                                const LinearUse& use, DType stored) const {
+  return {.stacks = stacks,
+          .use = use,
+          .device_kind = device.kind,
+          .dense_weight_bytes = device.WeightBytes(stored),
+          .stored_format = stored_format_};
+}
+
+std::optional<QuantizerDescribeContext> WeightFormat::DescribeHead(const DeviceSpec& device,
+                                                                   const nn::Blueprint& blueprint,
+                                                                   const PassLimits& limits,
+                                                                   bool is_quantized) const {
+  if (blueprint.own_head == nn::kNone || !config_.has_quantizer() ||
+      !(is_quantized || AsksForOutputHead(config_.quantizer()))) {
+    return std::nullopt;
+  }
+  QuantizerDescribeContext context =
+      Describe(device, {&blueprint.tables[blueprint.own_head], 1},
+               {device.RowBucket(limits.logit_rows), /*float_output=*/true}, DType::kFloat32);
+  if (!is_quantized) context.stored_format = "";
+  return context;
+}
+
+const QuantizerFactory& WeightFormat::Factory() const {
+  return plugins_.Find<QuantizerFactory>(config_.quantizer(), "quantizer");
+}
+
+QuantizerNeeds WeightFormat::NeedsOf(const QuantizerDescribeContext& context) const {
+  try {
+    return Factory().describe(config_.quantizer(), context);
+  } catch (const Error& error) {
+    throw Error(config_.path() + ": " + error.what());
+  }
+}
+
+std::unique_ptr<Quantizer> WeightFormat::Make(Device& device,
+                                              const QuantizerDescribeContext& context) const {
+  return std::make_unique<ModuleOwner>(Factory().create(config_.quantizer(), {context, device}),
+                                       PluginRegistry::TypeName(config_.quantizer()));
+}
+
+}  // namespace outrider
