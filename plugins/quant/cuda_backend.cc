@@ -1,5 +1,6 @@
 #include <spdlog/spdlog.h>
 
+#include <climits>
 #include <map>
 #include <utility>
 #include <vector>
@@ -11,6 +12,9 @@
 
 namespace outrider::quant {
 namespace {
+
+// Fewer rows are faster in the kernel whose blocks can have as few as 16 outputs.
+constexpr int kWarpgroupsFromRows = 33;
 
 GpuSize MeasureGpu(const CudaQueue& queue) {
   GpuSize gpu = {queue.multiprocessors};
@@ -28,7 +32,7 @@ struct Shared {
   LinearUse use;
   CudaQueue queue;
   GpuSize gpu;
-  DeviceArray<std::byte> expansion;
+  DeviceArray<std::byte> scratch;
   // By outputs and inputs: whether an expanded matrix gives the bits of the fused product.
   std::map<std::pair<int, int>, bool> expands;
 };
@@ -46,7 +50,7 @@ class CudaLinear final : public QuantizedLinear {
   }
 
   void Finish() override {
-    if (shared_.use.max_rows < kExpandFromRows) return;
+    if (shared_.use.max_rows < ExpandFromRows() || MultipliesInFp8(shared_.queue, Format())) return;
     MakeSlices();
     const auto [verdict, is_new] = shared_.expands.try_emplace({Format().outputs, Format().inputs});
     if (is_new) verdict->second = PathsAgree();
@@ -61,11 +65,31 @@ class CudaLinear final : public QuantizedLinear {
   };
 
   void Multiply(const Matrix& in, const Matrix& out) override {
-    if (in.rows < kExpandFromRows || slices_.empty()) return MultiplyFused(in, out);
+    if (MultipliesInFp8(shared_.queue, Format())) {
+      return LaunchFp8Gemm(shared_.queue, Plan(Fp8GemmShape(weights_.layout), in.rows), weights_,
+                           in, out, shared_.scratch.Data());
+    }
+    if (in.rows < ExpandFromRows() || slices_.empty()) return MultiplyFused(in, out);
     MultiplyExpanded(in, out);
   }
 
+  bool HasWarpgroups() const { return shared_.queue.is_hopper && Format().inputs % 64 == 0; }
+
+  // Warpgroups decode INT4 for less than expanding it costs, at any number of rows.
+  int ExpandFromRows() const {
+    if (!HasWarpgroups()) return kExpandFromRows;
+    return Format().coding == Coding::kInt4 ? INT_MAX : 2 * kExpandFromRows;
+  }
+
+  GemmPlan Plan(const GemmShape& shape, int rows) const {
+    return GemmPlan::Choose(shape, rows, shared_.gpu.multiprocessors);
+  }
+
   void MultiplyFused(const Matrix& in, const Matrix& out) const {
+    if (HasWarpgroups() && in.rows >= kWarpgroupsFromRows) {
+      return LaunchDecodingGemm(shared_.queue, Plan(DecodingGemmShape(weights_.layout), in.rows),
+                                weights_, in, out);
+    }
     LaunchProduct(shared_.queue, ChoosePlan(shared_.gpu, weights_.layout, in.rows), weights_, in,
                   out);
   }
@@ -81,10 +105,10 @@ class CudaLinear final : public QuantizedLinear {
     const int inputs = Format().inputs;
     const int strips = weights_.layout.Strips();
     const auto fitting =
-        static_cast<int>(shared_.expansion.Size() / sizeof(uint16_t) / kStripOutputs / inputs);
+        static_cast<int>(shared_.scratch.Size() / sizeof(uint16_t) / kStripOutputs / inputs);
     const int slice_outputs = CeilDiv(strips, CeilDiv(strips, fitting)) * kStripOutputs;
     for (int first = 0; first < Format().outputs; first += slice_outputs) {
-      const Matrix expanded = {shared_.expansion.Data(), shared_.device.ActivationType(),
+      const Matrix expanded = {shared_.scratch.Data(), shared_.device.ActivationType(),
                                std::min(slice_outputs, Format().outputs - first), inputs, inputs};
       slices_.push_back(
           {first, expanded, shared_.device.Ops().BorrowMatrix(expanded, shared_.use)});
@@ -127,7 +151,7 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(const QuantizerContext& context)
       : shared_{context.device, context.use, KernelQueue(context.device)} {
     shared_.gpu = MeasureGpu(shared_.queue);
-    shared_.expansion = DeviceArray<std::byte>(context.device, ExpansionBytes(context));
+    shared_.scratch = DeviceArray<std::byte>(context.device, ScratchBytes(context));
   }
 
   std::unique_ptr<QuantizedLinear> MakeLinear(const MatrixFormat& format) override {

@@ -1,6 +1,7 @@
 #include "cuda_decode.cuh"
 #include "cuda_kernels.h"
 #include "fitting.h"
+#include "kernel_parts/warpgroup.cuh"
 
 namespace outrider::quant {
 namespace {
@@ -52,11 +53,36 @@ struct PackWords {
     const int entry = place % 8 * 2 + upper;
     if (coding == Coding::kNf4) {
       reinterpret_cast<T*>(to.Span(strip, first))[entry] = static_cast<T>(group.scale);
+    } else if (coding == Coding::kFp8) {
+      reinterpret_cast<float*>(to.Span(strip, first))[entry] = group.scale;
     } else {
       reinterpret_cast<PairOf<T>*>(to.Span(strip, first))[entry] =
           PairOf<T>(static_cast<T>(group.scale),
                     static_cast<T>(static_cast<float>(group.zero + CodeBias<T>(coding))));
     }
+  }
+
+  Source source;
+  CudaWeights to;
+  int first_output;
+};
+
+// The same for products in FP8.
+struct PackFp8Lines {
+  __device__ void operator()(int64_t index) const {
+    const int words = WordsPerOutput(to.layout);
+    const int output = static_cast<int>(index / words);
+    const int first = static_cast<int>(index % words) * 4;
+    const GroupScale group = source.ScaleAt(output, first);
+    uint32_t word = 0;
+    for (int i = 0; i < 4; ++i) word |= source.CodeAt(output, first + i, group) << 8 * i;
+
+    const int strip = (first_output + output) / kStripOutputs;
+    const int line = (first_output + output) % kStripOutputs;
+    *reinterpret_cast<uint32_t*>(to.data + to.layout.CodesAt(first / kUnitInputs, strip) +
+                                 SwizzledAt(line, first % kUnitInputs / 16) + first % 16) = word;
+    if (first % (1 << to.layout.span_shift) != 0) return;
+    reinterpret_cast<float*>(to.Span(strip, first))[line % 8 * 2 + line / 8] = group.scale;
   }
 
   Source source;
@@ -133,9 +159,11 @@ void LaunchFit(const CudaQueue& queue, const Source& source) {
 
 void LaunchPack(const CudaQueue& queue, const Source& source, DType type, const CudaWeights& to,
                 int first_output) {
+  const int64_t words = int64_t{source.outputs} * WordsPerOutput(to.layout);
+  if (MultipliesInFp8(queue, to.layout))
+    return VisitAll(queue, "packing weights", words, PackFp8Lines{source, to, first_output});
   WithElementType(type, [&]<typename T>(T) {
-    VisitAll(queue, "packing weights", int64_t{source.outputs} * WordsPerOutput(to.layout),
-             PackWords<T>{source, to, first_output});
+    VisitAll(queue, "packing weights", words, PackWords<T>{source, to, first_output});
   });
 }
 

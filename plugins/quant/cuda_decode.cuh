@@ -1,5 +1,5 @@
 // Turns codes into tensor-core operands, in registers. Every kernel decodes through this, so a
-// weight is the same 16-bit value at any row count: (code - zero) × scale, rounded once.
+// weight is the same 16-bit value at any row count: what its code stands for, rounded once.
 #pragma once
 
 #include <bit>
@@ -7,6 +7,7 @@
 
 #include "cuda_layout.h"
 #include "kernel_parts/launch.cuh"
+#include "kernel_parts/tensor_core.cuh"
 
 namespace outrider::quant {
 
@@ -110,6 +111,13 @@ __device__ uint32_t DecodePair(uint32_t word, int pair, const LaneScales<kCoding
   if constexpr (kCoding == Coding::kNf4) {
     return AsBits(__hmul2_rn(Nf4Pair<T>(word, pair),
                              both(upper ? AsPair<T>(scales).y : AsPair<T>(scales).x)));
+  } else if constexpr (kCoding == Coding::kFp8) {
+    // Moved into a float16, a code is worth 1/256 of its value.
+    const uint32_t codes = word >> BitOf(kCoding, pair, 0);
+    const float2 values =
+        __half22float2(AsPair<__half>((codes << 7 & 0x3F803F80) | (codes << 8 & 0x80008000)));
+    const float scale = 256 * __uint_as_float(upper ? scales.y : scales.x);
+    return PackPair<T>(values.x * scale, values.y * scale);
   } else {
     const PairOf<T> scale_and_zero = AsPair<T>(upper ? scales.y : scales.x);
     const PairOf<T> codes = BiasedCodes<T>(kCoding, word >> BitOf(kCoding, pair, 0));
@@ -138,6 +146,7 @@ void WithTypeAndCoding(DType type, Coding coding, const Action& action) {
     if (coding == Coding::kInt4) action(element, std::integral_constant<Coding, Coding::kInt4>());
     if (coding == Coding::kInt8) action(element, std::integral_constant<Coding, Coding::kInt8>());
     if (coding == Coding::kNf4) action(element, std::integral_constant<Coding, Coding::kNf4>());
+    if (coding == Coding::kFp8) action(element, std::integral_constant<Coding, Coding::kFp8>());
   });
 }
 

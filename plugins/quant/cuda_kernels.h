@@ -11,6 +11,11 @@ namespace outrider::quant {
 
 CudaQueue KernelQueue(Device& device);
 
+// Then the weights have a layout that only LaunchFp8Gemm reads.
+inline bool MultipliesInFp8(const CudaQueue& queue, const MatrixFormat& format) {
+  return queue.is_hopper && format.fp8_activations;
+}
+
 void LaunchFit(const CudaQueue& queue, const Source& source);
 void LaunchPack(const CudaQueue& queue, const Source& source, DType type, const CudaWeights& to,
                 int first_output);
@@ -27,5 +32,11 @@ void LaunchExpand(const CudaQueue& queue, const CudaWeights& weights, int first_
 // while earlier kernels run.
 void LaunchProduct(const CudaQueue& queue, const ProductPlan& plan, const CudaWeights& weights,
                    const Matrix& in, const Matrix& out);
+// The same bits from Hopper's warpgroups, for a multiple of 64 inputs.
+void LaunchDecodingGemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
+                        const Matrix& in, const Matrix& out);
+// The same product, but of `in` as it is quantized into `scratch`, which has Fp8Input::Bytes.
+void LaunchFp8Gemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
+                   const Matrix& in, const Matrix& out, std::byte* scratch);
 
 }  // namespace outrider::quant

@@ -4,6 +4,8 @@
 // A strip is 16 outputs. Its codes are chunks of 32 lanes x 4 words. Lane l holds output l / 4 in
 // words 0 and 2, and the output 8 further on in words 1 and 3. Each word covers a stretch of
 // WordInputs inputs, of which it has the pair from 2 * (l % 4) on in every 8.
+//
+// For products in FP8, a unit of a strip is instead a swizzled line of 128 bytes for each output.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +31,7 @@ OUTRIDER_HOST_DEVICE constexpr int BitOf(Coding coding, int pair, int element) {
 }
 
 // A strip's scales for one span, as [output % 8][output / 8]. Each is a scale in the activation
-// type, and for integers also a zero point in the form that decoding subtracts.
+// type, and for integers also a zero point in the form that decoding subtracts. FP8's are float32.
 OUTRIDER_HOST_DEVICE constexpr int SpanBytes(Coding coding) {
   return kStripOutputs * (coding == Coding::kNf4 ? 2 : 4);
 }
@@ -46,6 +48,7 @@ struct CudaLayout : MatrixFormat {
     return CeilDiv(inputs, 2 * kUnitInputs) * 2 * kUnitInputs;
   }
   OUTRIDER_HOST_DEVICE int Units() const { return PaddedInputs() / kUnitInputs; }
+  bool HasGroups() const { return SpansIn(inputs) > 1; }
   OUTRIDER_HOST_DEVICE int UnitScaleBytes() const {
     return SpansIn(kUnitInputs) * SpanBytes(coding);
   }
@@ -78,20 +81,45 @@ struct CudaWeights {
   std::byte* data;
 };
 
+// A product's input in FP8, in scratch memory: a scale for each row, and then unit by unit a
+// swizzled line for each row.
+struct Fp8Input {
+  Fp8Input(std::byte* scratch, int row_count, int padded_inputs)
+      : scales(reinterpret_cast<float*>(scratch)),
+        codes(scratch + ScaleBytes(row_count)),
+        rows(row_count),
+        inputs(padded_inputs) {}
+
+  // A tile reads scales for rows that it lacks.
+  static size_t ScaleBytes(int rows) { return (CeilDiv(rows, 256) + 1) * sizeof(float[256]); }
+  static size_t Bytes(int rows, int inputs) {
+    return ScaleBytes(rows) + static_cast<size_t>(rows) * (inputs + 2 * kUnitInputs);
+  }
+  OUTRIDER_HOST_DEVICE std::byte* Unit(int unit) const {
+    return codes + static_cast<size_t>(unit) * rows * kUnitInputs;
+  }
+
+  float* scales;
+  std::byte* codes;
+  int rows;
+  int inputs;
+};
+
 // From this many rows on, it is faster to expand a matrix to 16 bits and use the device's product.
 inline constexpr int kExpandFromRows = 384;
 
-// The scratch memory for that. A matrix that needs more is expanded in slices.
-inline size_t ExpansionBytes(const QuantizerDescribeContext& context) {
-  constexpr size_t kMostBytes = 256 << 20;
-  if (context.use.max_rows < kExpandFromRows) return 0;
+// For either of those. A matrix that needs more is expanded in slices.
+inline size_t ScratchBytes(const QuantizerDescribeContext& context) {
+  constexpr size_t kMostExpandedBytes = 256 << 20;
   size_t most = 0;
   for (const WeightStack& stack : context.stacks) {
-    size_t outputs = 0;
+    most = std::max(most, Fp8Input::Bytes(context.use.max_rows, stack.inputs));
+    if (context.use.max_rows < kExpandFromRows) continue;
+    size_t outputs = kStripOutputs;
     for (const WeightModule& module : stack.modules) outputs += module.outputs;
-    most = std::max(most, (outputs + kStripOutputs) * stack.inputs * sizeof(uint16_t));
+    most = std::max(most, std::min(outputs * stack.inputs * sizeof(uint16_t), kMostExpandedBytes));
   }
-  return std::min(most, kMostBytes);
+  return most;
 }
 
 }  // namespace outrider::quant

@@ -72,4 +72,24 @@ ProductPlan ChoosePlan(const GpuSize& gpu, const CudaLayout& layout, int rows) {
   return best;
 }
 
+GemmShape DecodingGemmShape(const CudaLayout& layout) {
+  return {.outputs = layout.outputs,
+          .steps = layout.Units(),
+          .weight_bytes = kGemmGroupOutputs / kStripOutputs *
+                          (UnitCodeBytes(layout.coding) + layout.UnitScaleBytes()),
+          .decode_time = layout.coding == Coding::kInt4 ? 400 : 480,
+          .least_tile_rows = kLeastDecodingRows,
+          .most_tile_rows = kMostDecodingRows};
+}
+
+GemmShape Fp8GemmShape(const CudaLayout& layout) {
+  const int scale_bytes = layout.HasGroups() ? layout.UnitScaleBytes() : 0;
+  return {.outputs = layout.outputs,
+          .steps = layout.Units(),
+          .input_bytes = 1,
+          .weight_bytes =
+              kGemmGroupOutputs / kStripOutputs * (UnitCodeBytes(layout.coding) + scale_bytes),
+          .most_tile_rows = MostFp8Rows(layout.HasGroups())};
+}
+
 }  // namespace outrider::quant

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda_layout.h"
+#include "kernel_parts/gemm_plan.h"
 
 namespace outrider::quant {
 
@@ -23,7 +24,7 @@ inline constexpr int kMostRelayTiles = 4;
 // A stage of shared memory holds the input's lines, and then unit by unit the strips' codes and
 // their scales.
 OUTRIDER_HOST_DEVICE constexpr int StageUnits(Coding coding, int tiles, bool relay) {
-  return relay || (tiles <= 2 && coding != Coding::kInt8) ? 2 : 1;
+  return relay || (tiles <= 2 && BitsOf(coding) == 4) ? 2 : 1;
 }
 OUTRIDER_HOST_DEVICE constexpr int UnitInputBytes(int tiles) {
   return tiles * kTileRows * kUnitInputs * 2;
@@ -58,5 +59,13 @@ struct GpuSize {
 // With this many tiles and strips, or as many strips as fit.
 ProductPlan MakePlan(const GpuSize& gpu, const CudaLayout& layout, int rows, int tiles, int strips);
 ProductPlan ChoosePlan(const GpuSize& gpu, const CudaLayout& layout, int rows);
+
+// The tiles of Hopper's kernels. Scales by group take a second set of sums.
+inline constexpr int kLeastDecodingRows = 64;
+inline constexpr int kMostDecodingRows = 128;
+constexpr int MostFp8Rows(bool has_groups) { return has_groups ? 128 : 256; }
+
+GemmShape DecodingGemmShape(const CudaLayout& layout);
+GemmShape Fp8GemmShape(const CudaLayout& layout);
 
 }  // namespace outrider::quant

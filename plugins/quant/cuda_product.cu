@@ -168,7 +168,7 @@ __global__ void __launch_bounds__((kMostSummingWarps + kFetchingWarps) * kWarpSi
     ProductKernel(const __grid_constant__ ProductArgs args) {
   using Sums = StripSums<T, kCoding, kTiles, StageUnits(kCoding, kTiles, kRelay)>;
   extern __shared__ __align__(1024) uint4 stage_memory[];
-  __shared__ StageBarriers barriers;
+  __shared__ ProductBarriers barriers;
   const typename Sums::Ring ring(args, barriers, reinterpret_cast<std::byte*>(stage_memory));
   // The shuffle tells the compiler that all lanes agree.
   const int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarpSize, 0);

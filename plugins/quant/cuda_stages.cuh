@@ -19,7 +19,7 @@ struct ProductArgs {
   ProductPlan plan;
 };
 
-struct StageBarriers {
+struct ProductBarriers {
   SharedBarrier has_weights[kMostStages];
   SharedBarrier has_input[kMostStages];
   SharedBarrier drained[kMostStages];
@@ -48,7 +48,7 @@ class Stages {
   static constexpr int kInputs = kUnits * kUnitInputs;
 
   // Every thread of the block must make one.
-  __device__ Stages(const ProductArgs& args, StageBarriers& barriers, std::byte* memory)
+  __device__ Stages(const ProductArgs& args, ProductBarriers& barriers, std::byte* memory)
       : first_row(blockIdx.x * kRows),
         rows(min(kRows, args.in.rows - first_row)),
         first_strip(blockIdx.y * args.plan.strips),
@@ -208,7 +208,7 @@ class Stages {
   }
 
   const ProductArgs& args_;
-  StageBarriers& barriers_;
+  ProductBarriers& barriers_;
   std::byte* memory_;
   int scale_bytes_;
   int lane_;

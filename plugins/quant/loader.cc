@@ -108,7 +108,7 @@ class Uploads {
 QuantizerNeeds Loader::Needs(const QuantizerDescribeContext& context, const GroupingOf& grouping_of,
                              bool reorders) {
   const bool on_gpu = context.device_kind == DeviceKind::kCuda;
-  MemoryNeeds memory = {.workspace_bytes = on_gpu ? ExpansionBytes(context) : 0};
+  MemoryNeeds memory = {.workspace_bytes = on_gpu ? ScratchBytes(context) : 0};
   int input_step = 8;
   for (const WeightStack& stack : context.stacks) {
     for (const WeightModule& module : stack.modules) {

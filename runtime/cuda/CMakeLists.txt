@@ -14,15 +14,16 @@ outrider_add_library(outrider_cuda
     matmul.cc
     kernels/attend.cu
     kernels/cutoff.cu
+    kernels/dense_gemm.cu
     kernels/draw.cu
     kernels/edits.cu
     kernels/kv_store.cu
     kernels/logprobs.cu
-    kernels/paired_product.cu
     kernels/penalties.cu
     kernels/rowwise.cu
     kernels/streamed_product.cu
     kernels/weights.cu
+    kernels/wide_attend.cu
   LINK CUDA::cublasLt CUDA::cudart spdlog::spdlog ${CMAKE_DL_LIBS})
 
 # Only the header is needed here: the library is loaded at run time.

@@ -64,36 +64,46 @@ class Planner {
       : batch_(batch),
         kv_heads_(shape.kv_heads),
         group_size_(shape.heads / kv_heads_),
+        full_tile_(QueryTile(shape.head_dim)),
         plan_(plan) {}
 
-  void Plan(const AttentionCapacity& capacity, int blocks) {
+  void Plan(const AttentionCapacity& capacity, const AttentionBlocks& gpu) {
+    const int blocks = gpu.narrow;
     plan_.rows.assign(CudaRowBucket(batch_.Size()), {});
     plan_.work.clear();
+    plan_.wide_work.clear();
     int64_t load = 0;
     int most_keys = 0;
     for (const RowGroup& group : batch_.groups) {
       DescribeRows(group);
+      if (IsWide(group, gpu)) continue;
       load += int64_t{Blocks(group)} * MostKeys(group);
       most_keys = std::max(most_keys, MostKeys(group));
     }
     // With blocks to spare, small tiles of queries finish sooner, since all warps share each.
     const int small_tiles = CeilDiv(batch_.Size() * group_size_, kSmallQueryTile) * kv_heads_;
     query_tile_ =
-        small_tiles * CeilDiv(most_keys, kKeySegment) <= blocks ? kSmallQueryTile : kQueryTile;
+        small_tiles * CeilDiv(most_keys, kKeySegment) <= blocks ? kSmallQueryTile : full_tile_;
     for (const RowGroup& group : batch_.groups) {
       FindRuns(batch_, group, runs_);
       settled_keys_ = SettledKeys(group);
+      if (IsWide(group, gpu)) {
+        AddWork(plan_.wide_work, kWideQueryTile, group, runs_.front(), 0, INT_MAX, INT_MAX);
+        continue;
+      }
       // Splitting costs a trip through memory, so it is for requests that would hold the rest up.
       const bool holds_up = MostKeys(group) > std::max<int64_t>(kKeySegment, load / blocks / 2);
       const bool narrow = 2 * Blocks(group) <= blocks || runs_.size() > 1;
       if (holds_up && narrow && ReservePartials(group, capacity.partials)) {
         AddSplit(group);
       } else {
-        for (const Run& run : runs_) AddWork(group, run, 0, INT_MAX, INT_MAX);
+        for (const Run& run : runs_)
+          AddWork(plan_.work, query_tile_, group, run, 0, INT_MAX, INT_MAX);
       }
     }
-    std::ranges::sort(plan_.work, std::greater(),
-                      [](const AttentionWork& work) { return work.key_end - work.key_begin; });
+    const auto keys = [](const AttentionWork& work) { return work.key_end - work.key_begin; };
+    std::ranges::sort(plan_.work, std::greater(), keys);
+    std::ranges::sort(plan_.wide_work, std::greater(), keys);
   }
 
  private:
@@ -101,12 +111,21 @@ class Planner {
     return std::span(plan_.rows).subspan(group.first_row, group.row_count);
   }
   int Blocks(const RowGroup& group) const {
-    return CeilDiv(group.row_count * group_size_, kQueryTile) * kv_heads_;
+    return CeilDiv(group.row_count * group_size_, full_tile_) * kv_heads_;
   }
   int MostKeys(const RowGroup& group) {
     int most = 0;
     for (const AttentionRow& row : RowsOf(group)) most = std::max(most, row.key_count);
     return most;
+  }
+
+  // Wide work is never split, so a few rows after a long text are better spread as narrow work.
+  bool IsWide(const RowGroup& group, const AttentionBlocks& gpu) {
+    const int tiles = group.row_count * group_size_ / kWideQueryTile;
+    if (tiles == 0 || !HasWideWork(gpu, static_cast<int>(plan_.rows.size()))) return false;
+    if (4 * tiles * kv_heads_ < gpu.wide && MostKeys(group) > 8 * kKeySegment) return false;
+    FindRuns(batch_, group, runs_);
+    return runs_.size() == 1 && runs_.front().path.mask == 0;
   }
 
   int SettledKeys(const RowGroup& group) const {
@@ -141,15 +160,18 @@ class Planner {
     int shared = INT_MAX;
     for (const Run& run : runs_) shared = std::min(shared, run.path.start);
     shared -= shared % kKeySegment;
-    AddWork(group, {group.first_row, group.row_count, {shared, 0}}, 0, shared, kKeySegment);
-    for (const Run& run : runs_) AddWork(group, run, shared, INT_MAX, kKeySegment);
+    AddWork(plan_.work, query_tile_, group, {group.first_row, group.row_count, {shared, 0}}, 0,
+            shared, kKeySegment);
+    for (const Run& run : runs_)
+      AddWork(plan_.work, query_tile_, group, run, shared, INT_MAX, kKeySegment);
   }
 
   // Covers a run's keys from `begin` up to `end`, `step` at a time.
-  void AddWork(const RowGroup& group, const Run& run, int begin, int end, int step) {
+  void AddWork(std::vector<AttentionWork>& list, int tile, const RowGroup& group, const Run& run,
+               int begin, int end, int step) {
     const int query_end = (run.first_row + run.row_count) * group_size_;
-    for (int query = run.first_row * group_size_; query < query_end; query += query_tile_) {
-      const int count = std::min(query_tile_, query_end - query);
+    for (int query = run.first_row * group_size_; query < query_end; query += tile) {
+      const int count = std::min(tile, query_end - query);
       int least = INT_MAX;
       int most = 0;
       for (int row = query / group_size_; row <= (query + count - 1) / group_size_; ++row) {
@@ -159,8 +181,8 @@ class Planner {
       most = std::min(most, end);
       for (int key = begin; key < most;) {
         const int key_end = key + std::min(step, most - key);
-        plan_.work.push_back({run.path.mask, run.path.start, group.first_page, query, count, key,
-                              key_end, least, settled_keys_});
+        list.push_back({run.path.mask, run.path.start, group.first_page, query, count, key, key_end,
+                        least, settled_keys_});
         key = key_end;
       }
     }
@@ -169,6 +191,7 @@ class Planner {
   const RaggedRows& batch_;
   int kv_heads_;
   int group_size_;
+  int full_tile_;
   AttentionPlan& plan_;
   std::vector<Run> runs_;
   int partials_ = 0;
@@ -193,7 +216,8 @@ size_t AttentionCapacity::Bytes() const {
 }
 
 void PlanAttention(const RaggedRows& batch, const AttentionShape& shape,
-                   const AttentionCapacity& capacity, int blocks, AttentionPlan& plan) {
+                   const AttentionCapacity& capacity, const AttentionBlocks& blocks,
+                   AttentionPlan& plan) {
   Planner(batch, shape, plan).Plan(capacity, blocks);
 }
 

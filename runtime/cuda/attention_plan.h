@@ -18,6 +18,23 @@ inline constexpr int kKeySegment = 256;
 // A query is a row and one of the heads that share a KV head. A block takes up to this many.
 inline constexpr int kQueryTile = 64;
 inline constexpr int kSmallQueryTile = 16;
+// A warp has registers for 128 columns of its queries.
+constexpr int QueryTile(int head_dim) { return head_dim > 128 ? kQueryTile / 2 : kQueryTile; }
+// Hopper's kernel takes wide work: this many queries of plain text, against all of their keys.
+inline constexpr int kWideQueryTile = 128;
+inline constexpr int kWidestWideHead = 128;
+
+// How many blocks of each kernel the GPU runs at once.
+struct AttentionBlocks {
+  int narrow = 0;
+  // 0 if it has no such kernel.
+  int wide = 0;
+};
+
+// Smaller passes mostly decode, and would only pay for the launch.
+constexpr bool HasWideWork(const AttentionBlocks& blocks, int bucket) {
+  return blocks.wide > 0 && bucket > 256;
+}
 
 struct alignas(16) AttentionRow {
   int32_t position = 0;
@@ -48,8 +65,9 @@ struct alignas(16) AttentionWork {
 struct AttentionPlan {
   // Padded to the bucket.
   std::vector<AttentionRow> rows;
-  // Longest first.
+  // Each has the longest first.
   std::vector<AttentionWork> work;
+  std::vector<AttentionWork> wide_work;
 };
 
 // The most that a plan can hold.
@@ -69,9 +87,10 @@ struct AttentionCapacity {
 
 constexpr int PartialFloats(int head_dim) { return head_dim + 4; }
 
-// `blocks` is how many blocks the GPU runs at once. `batch` must have passed CheckRows. If it has
+// `batch` must have passed CheckRows. If it has
 // device masks, work with a path serves one row, whose mask that path is.
 void PlanAttention(const RaggedRows& batch, const AttentionShape& shape,
-                   const AttentionCapacity& capacity, int blocks, AttentionPlan& plan);
+                   const AttentionCapacity& capacity, const AttentionBlocks& blocks,
+                   AttentionPlan& plan);
 
 }  // namespace outrider

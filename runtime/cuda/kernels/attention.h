@@ -1,4 +1,5 @@
-// The kernels of paged attention, for heads of 64 or 128 elements. All pointers are device memory.
+// The kernels of paged attention, for heads of 64, 128 or 256 elements. All pointers are device
+// memory.
 #pragma once
 
 #include <cstdint>
@@ -10,18 +11,27 @@
 
 namespace outrider {
 
-// One layer's KV, 16-bit, laid out as [page][KV head][key or value][token][element].
+// One layer's KV, laid out as [page][KV head][key or value][token][element].
 struct KvLayer {
   void* data;
+  // A line is one key or one value.
+  int lines;
   int kv_heads;
   int head_dim;
+  // Or else 16-bit.
+  bool is_fp8;
 
+  OUTRIDER_HOST_DEVICE int64_t KeyLine(int pool_index, int kv_head) const {
+    const int64_t block = int64_t{pool_index / kPageTokens} * kv_heads + kv_head;
+    return block * 2 * kPageTokens + pool_index % kPageTokens;
+  }
   // Where a key starts, in elements. Its value follows after ValueOffset.
   OUTRIDER_HOST_DEVICE int64_t KeyOffset(int pool_index, int kv_head) const {
-    const int64_t block = int64_t{pool_index / kPageTokens} * kv_heads + kv_head;
-    return (block * 2 * kPageTokens + pool_index % kPageTokens) * head_dim;
+    return KeyLine(pool_index, kv_head) * head_dim;
   }
   OUTRIDER_HOST_DEVICE int ValueOffset() const { return kPageTokens * head_dim; }
+  size_t LineBytes() const { return head_dim * (is_fp8 ? sizeof(uint8_t) : sizeof(uint16_t)); }
+  size_t Bytes() const { return lines * LineBytes(); }
 };
 
 struct StoreArgs {
@@ -32,6 +42,7 @@ struct StoreArgs {
   const AttentionRow* rows;
   const float* frequencies;
   float rope_scale;
+  KvScales scales;
 };
 
 struct AttendArgs {
@@ -42,31 +53,35 @@ struct AttendArgs {
   // 0 means none.
   int window;
   const AttentionRow* rows;
-  // Preceded by one entry whose query_count is their number, so that one upload carries both.
+  // The narrow work and then the wide. So that one upload carries all, an entry before them has the
+  // number of the first as its query_count, and of the second as its first_query.
   const AttentionWork* work;
   const PageId* pages;
   float* partials;
-  // The scores' scale times log2(e), since the softmax takes powers of 2.
+  // The scales of the scores and of the keys, times log2(e) since the softmax takes powers of 2.
   float log2_scale;
+  float value_scale;
 };
 
 // Gives work that has a path the mask of its row, which has `row_queries` queries.
 void LaunchSetPaths(const CudaQueue& queue, AttentionWork* work, int count, const uint64_t* masks,
                     int row_queries);
 void LaunchStore(const CudaQueue& queue, const StoreArgs& args);
-// `first` is layer 0, and each later layer lies `layer_elements` on.
-void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, int64_t layer_elements,
-                  const KvMove* moves, int count);
+// `first` is layer 0, and the others follow it.
+void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, const KvMove* moves,
+                  int count);
 
 // How attention runs on this GPU.
 struct AttendSetup {
-  // How many run at once.
-  int blocks;
+  AttentionBlocks blocks;
   // Tiles of KV in shared memory: 2 or 3.
   int stages;
 };
 
-AttendSetup SetUpAttend(const CudaQueue& queue, DType type, int head_dim);
+// Throws Error if the GPU cannot run such heads.
+AttendSetup SetUpAttend(const CudaQueue& queue, DType type, const KvLayer& kv);
 void LaunchAttend(const CudaQueue& queue, const AttendArgs& args, const AttendSetup& setup);
+// The part of that for wide work.
+void LaunchWideAttend(const CudaQueue& queue, const AttendArgs& args);
 
 }  // namespace outrider

@@ -1,6 +1,6 @@
 #include "kernel_parts/float_formats.h"
 #include "runtime/cuda/kernels/attention.h"
-#include "runtime/cuda/kernels/head_dims.cuh"
+#include "runtime/cuda/kernels/kv_element.cuh"
 #include "runtime/cuda/kernels/norm_scale.cuh"
 
 namespace outrider {
@@ -57,18 +57,24 @@ struct HeadSlice {
     ForEach([&](float& value, int element) { value += bias[element]; });
   }
 
-  // Of the lane's elements, once they are stored.
-  __device__ bool IsFinite() {
-    constexpr DType kType = std::is_same_v<T, __half> ? DType::kFloat16 : DType::kBFloat16;
+  template <int (*kPlace)(int)>
+  __device__ void StoreFp8(uint8_t* head, float scale) {
+    ForEach([&](float& value, int element) { head[kPlace(element)] = ToE4m3(value / scale); });
+  }
+
+  // Of the lane's elements, once they are rounded to `type`.
+  __device__ bool IsFinite(DType type) {
     bool finite = true;
-    ForEach([&](float& value, int) { finite &= IsFiniteAs(kType, value); });
+    ForEach([&](float& value, int) { finite &= IsFiniteAs(type, value); });
     return finite;
   }
 };
 
 // A warp takes a query, or a key with its value.
-template <typename T, int kHeadDim>
+template <typename Head>
 __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs args) {
+  using T = typename Head::Activation;
+  constexpr int kHeadDim = Head::kDim;
   using Slice = HeadSlice<T, kHeadDim>;
   const int head = blockIdx.y * kStoreWarps + threadIdx.x / kWarpSize;
   const bool is_query = head < args.heads;
@@ -109,31 +115,38 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     slice.values[0][pair] = fmaf(x, cosines[pair], -y * sines[pair]);
     slice.values[1][pair] = fmaf(y, cosines[pair], x * sines[pair]);
   }
-  T* kv = static_cast<T*>(args.kv.data);
-  T* to = is_query ? place : kv + args.kv.KeyOffset(row.pool_index, head - args.heads);
-  slice.Store(to);
-  if (is_query) return;
-  value.Store(to + args.kv.ValueOffset());
-  if (slice.IsFinite() && value.IsFinite()) return;
+  if (is_query) return slice.Store(place);
 
   // A row that masks an entry still multiplies its value by zero, so that must be finite. A NaN in
-  // the key shows the overflow to just the rows that see it.
-  to[Slice::Element(0, 0)] = static_cast<T>(NAN);
-  Slice{}.Store(to + args.kv.ValueOffset());
+  // the key shows the overflow to just the rows that see it. FP8 saturates instead of overflowing.
+  const DType range = Head::kIsFp8 ? DType::kFloat32 : args.qkv.type;
+  if (!slice.IsFinite(range) || !value.IsFinite(range)) {
+    slice.values[0][0] = NAN;
+    value = {};
+  }
+  auto* to = static_cast<typename Head::Stored*>(args.kv.data) +
+             args.kv.KeyOffset(row.pool_index, head - args.heads);
+  if constexpr (Head::kIsFp8) {
+    slice.template StoreFp8<Fp8KeyPlace>(to, args.scales.key);
+    value.template StoreFp8<Fp8ValuePlace>(to + args.kv.ValueOffset(), args.scales.value);
+  } else {
+    slice.Store(to);
+    value.Store(to + args.kv.ValueOffset());
+  }
 }
 
 // Each thread takes the same 16 bytes of every move, in order, so one move may feed the next.
-__global__ void MoveKvKernel(KvLayer first, int64_t layer_elements, const KvMove* moves,
-                             int count) {
-  using Values = Pack<uint16_t, 8>;
+__global__ void MoveKvKernel(KvLayer first, const KvMove* moves, int count) {
   AwaitEarlierKernels();
-  const int element = threadIdx.x * 8;
-  uint16_t* layer = static_cast<uint16_t*>(first.data) + blockIdx.x * layer_elements +
-                    int64_t{element / first.head_dim} * first.ValueOffset() +
-                    element % first.head_dim;
+  const int line_pieces = static_cast<int>(blockDim.x) / 2;
+  uint4* layer =
+      static_cast<uint4*>(first.data) +
+      (int64_t{blockIdx.x} * first.lines + int64_t{threadIdx.x / line_pieces} * kPageTokens) *
+          line_pieces +
+      threadIdx.x % line_pieces;
   for (int i = 0; i < count; ++i) {
-    Values::Load(layer + first.KeyOffset(moves[i].from, blockIdx.y))
-        .Store(layer + first.KeyOffset(moves[i].to, blockIdx.y));
+    layer[first.KeyLine(moves[i].to, blockIdx.y) * line_pieces] =
+        layer[first.KeyLine(moves[i].from, blockIdx.y) * line_pieces];
   }
 }
 
@@ -142,15 +155,15 @@ __global__ void MoveKvKernel(KvLayer first, int64_t layer_elements, const KvMove
 void LaunchStore(const CudaQueue& queue, const StoreArgs& args) {
   const int heads = args.heads + args.kv.kv_heads;
   const Grid grid = {dim3(args.qkv.rows, CeilDiv(heads, kStoreWarps)), kStoreWarps * kWarpSize};
-  WithHeadType(args.qkv.type, args.kv.head_dim, [&]<typename T, typename Dim>(T, Dim) {
-    Launch(queue, "storing KV", StoreKernel<T, Dim::value>, grid, args);
+  WithHeadType(args.qkv.type, args.kv, [&]<typename Head>(Head) {
+    Launch(queue, "storing KV", StoreKernel<Head>, grid, args);
   });
 }
 
-void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, int64_t layer_elements,
-                  const KvMove* moves, int count) {
-  const Grid grid = {dim3(layers, first.kv_heads), dim3(2 * first.head_dim / 8)};
-  Launch(queue, "moving KV", MoveKvKernel, grid, first, layer_elements, moves, count);
+void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, const KvMove* moves,
+                  int count) {
+  const Grid grid = {dim3(layers, first.kv_heads), dim3(2 * first.LineBytes() / 16)};
+  Launch(queue, "moving KV", MoveKvKernel, grid, first, moves, count);
 }
 
 }  // namespace outrider

@@ -10,10 +10,14 @@ namespace outrider {
 inline constexpr int kAttendWarps = kQueryTile / kSmallQueryTile;
 
 // Rows are padded by 16 bytes, so that ldmatrix meets no bank conflict.
-template <typename T, int kHeadDim>
+template <typename Head>
 struct alignas(16) KvTile {
-  T keys[kKeyTile][kHeadDim + 8];
-  T values[kKeyTile][kHeadDim + 8];
+  using T = typename Head::Stored;
+  // Elements in 16 bytes.
+  static constexpr int kPiece = 16 / sizeof(T);
+
+  T keys[kKeyTile][Head::kDim + kPiece];
+  T values[kKeyTile][Head::kDim + kPiece];
 };
 
 // The KV entry that holds the key at `position` along the work's path.
@@ -36,13 +40,13 @@ __device__ inline int LocateKey(const AttendArgs& args, const AttentionWork& wor
 
 // `kBrief` is for few queries, whose keys are read once and whose code runs too seldom to be
 // cached.
-template <bool kBrief, typename T, int kHeadDim>
-__device__ void FetchTile(const KvLayer& kv, int kv_head, int pool_index,
-                          KvTile<T, kHeadDim>& tile) {
+template <bool kBrief, typename Head>
+__device__ void FetchTile(const KvLayer& kv, int kv_head, int pool_index, KvTile<Head>& tile) {
+  using T = typename Head::Stored;
   constexpr int kWarpKeys = kKeyTile / kAttendWarps;
-  constexpr int kLanesPerKey = kHeadDim / 8;
+  constexpr int kLanesPerKey = Head::kDim / KvTile<Head>::kPiece;
   const int lane = threadIdx.x % kWarpSize;
-  const int element = lane % kLanesPerKey * 8;
+  const int element = lane % kLanesPerKey * KvTile<Head>::kPiece;
   const int64_t own_offset = pool_index < 0 ? -1 : kv.KeyOffset(pool_index, kv_head);
   const uint64_t eviction = kBrief ? EarlyEviction() : NormalEviction();
   constexpr int kUnroll = kBrief ? 2 : kWarpKeys;
@@ -53,7 +57,7 @@ __device__ void FetchTile(const KvLayer& kv, int kv_head, int pool_index,
     const T* from = static_cast<const T*>(kv.data) + (offset < 0 ? 0 : offset) + element;
     const int row = threadIdx.x / kWarpSize * kWarpKeys + key;
     CopyAsync(&tile.keys[row][element], from, offset >= 0, eviction);
-    CopyAsync(&tile.values[row][element], from + kPageTokens * kHeadDim, offset >= 0, eviction);
+    CopyAsync(&tile.values[row][element], from + kPageTokens * Head::kDim, offset >= 0, eviction);
   }
 }
 

@@ -24,10 +24,28 @@ struct Fold {
   float later_weight;
 };
 
-__device__ inline float Normalizer(float total) { return 1 / total; }
+__device__ inline float Normalizer(float total, float value_scale) { return value_scale / total; }
 
 __device__ inline int FirstKey(int key_count, int window) {
   return window > 0 ? max(0, key_count - window) : 0;
+}
+
+// The first key of the first tile that any of the work's queries sees.
+__device__ inline int FirstTile(const AttentionWork& work, int window) {
+  return max(work.key_begin, FirstKey(work.least_key_count, window) / kKeyTile * kKeyTile);
+}
+
+// Calls action(work, kv_head) for the block's share of a list. The grid is fixed, for graphs.
+// Blocks deal the list out back and forth, which evens their loads.
+template <typename Action>
+__device__ void DealWork(const AttentionWork* list, int count, int kv_heads, const Action& action) {
+  count *= kv_heads;
+  for (int first = 0, round = 0; first < count; first += gridDim.x, ++round) {
+    const int index = first + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    if (index >= count) continue;
+    const AttentionWork work = list[index / kv_heads];
+    action(work, index % kv_heads);
+  }
 }
 
 template <int kHeadDim>

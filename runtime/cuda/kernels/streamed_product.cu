@@ -1,6 +1,6 @@
 #include "kernel_parts/bulk_copy.cuh"
 #include "kernel_parts/launch.cuh"
-#include "runtime/cuda/kernels/paired_product.h"
+#include "runtime/cuda/kernels/dense_gemm.h"
 #include "runtime/cuda/kernels/streamed_product.h"
 
 namespace outrider {
@@ -157,12 +157,12 @@ void LaunchFor(const CudaQueue& queue, const Matrix& weights, const Matrix& in, 
 
 bool StreamedProduct::Takes(const Matrix& weights, int rows) const {
   return queue_.is_hopper && weights.columns % kPanelColumns == 0 &&
-         (rows <= kMostRows || PairedProductTakes(queue_, weights, rows));
+         (rows <= kMostRows || DenseGemmTakes(queue_, weights, rows));
 }
 
 void StreamedProduct::Launch(const Matrix& weights, const Matrix& in, const Matrix& out) const {
   if (in.rows > kMostRows) {
-    LaunchPairedProduct(queue_, weights, in, out);
+    LaunchDenseGemm(queue_, weights, in, out);
     return;
   }
   // A block's speed is set by the bytes that it has in flight, so a small matrix gets thin blocks.

@@ -1,1 +1,2 @@
-outrider_add_test(attention_plan_test SOURCES attention_plan_test.cc LINK outrider_cuda)
+outrider_add_test(cuda_plans_test
+  SOURCES attention_plan_test.cc gemm_plan_test.cc LINK outrider_cuda outrider_kernel_parts)

@@ -43,8 +43,10 @@ RaggedRows RandomBatch(std::mt19937& random) {
 // Each query must meet each of its own keys once, in whole segments if its work is split.
 void CheckCoverage(const RaggedRows& batch, const AttentionPlan& plan, int group_size) {
   std::map<int, std::map<int, int>> ranges;
-  for (const AttentionWork& work : plan.work) {
-    BOOST_REQUIRE(work.query_count <= kQueryTile && work.key_begin % kKeySegment == 0);
+  std::vector<AttentionWork> all = plan.work;
+  all.insert(all.end(), plan.wide_work.begin(), plan.wide_work.end());
+  for (const AttentionWork& work : all) {
+    BOOST_REQUIRE(work.key_begin % kKeySegment == 0);
     const std::vector<int> path = Entries(work.block_start, work.path);
     BOOST_REQUIRE(work.key_end <= std::ssize(path));
     for (int query = work.first_query; query < work.first_query + work.query_count; ++query) {
@@ -75,16 +77,27 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
   std::mt19937 random(1);
   int split_rows = 0;
   int whole_rows = 0;
+  size_t wide = 0;
   for (int round = 0; round < 60; ++round) {
     const int group_size = std::array{1, 3, 4, 7}[round % 4];
-    const AttentionShape shape = {.heads = 2 * group_size, .kv_heads = 2, .head_dim = 64};
+    const AttentionShape shape = {
+        .heads = 2 * group_size, .kv_heads = 2, .head_dim = round % 7 == 0 ? 256 : 64};
     AttentionCapacity capacity(shape, kLimits);
     if (round % 5 == 0) capacity.partials = 100;
     const RaggedRows batch = RandomBatch(random);
     AttentionPlan plan;
-    PlanAttention(batch, shape, capacity, round % 3 == 0 ? 8 : 264, plan);
+    PlanAttention(batch, shape, capacity, {round % 3 == 0 ? 8 : 264, round % 7 < 2 ? 0 : 132},
+                  plan);
     CheckCoverage(batch, plan, group_size);
-    BOOST_TEST(plan.work.size() <= capacity.work);
+    BOOST_TEST(plan.work.size() + plan.wide_work.size() <= capacity.work);
+    for (const AttentionWork& work : plan.work)
+      BOOST_REQUIRE(work.query_count <= QueryTile(shape.head_dim));
+    for (const AttentionWork& work : plan.wide_work) {
+      BOOST_REQUIRE(work.query_count <= kWideQueryTile && work.path == 0 && work.key_begin == 0);
+      BOOST_REQUIRE(plan.rows.size() > 256 &&
+                    plan.rows[work.first_query / group_size].first_partial < 0);
+    }
+    wide += plan.wide_work.size();
 
     std::set<size_t> partials;
     for (const AttentionRow& row : std::span(plan.rows).first(batch.Size())) {
@@ -97,6 +110,7 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
   }
   BOOST_TEST(split_rows > 1000);
   BOOST_TEST(whole_rows > 1000);
+  BOOST_TEST(wide > 10U);
 }
 
 BOOST_AUTO_TEST_CASE(BucketsRiseAndAreTheirOwn) {

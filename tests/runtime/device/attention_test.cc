@@ -34,6 +34,7 @@ std::vector<AttentionCase> ManyCases(Device& device) {
       cases.end(),
       {{.heads = 8, .kv_heads = 2, .head_dim = 64, .norm = true, .rope_scale = 1.125F},
        {.heads = 7, .kv_heads = 1, .head_dim = 128, .bias = true},
+       {.heads = 3, .kv_heads = 1, .head_dim = 256, .windows = {0, 90}, .norm = true},
        {.heads = 2, .kv_heads = 1, .head_dim = 64, .scale = 0.03F},
        {.heads = 2, .kv_heads = 2, .head_dim = 64, .windows = {1, 7, 64}},
        {.heads = 6, .kv_heads = 2, .head_dim = 64, .windows = {0, 257}, .counting = true},

@@ -8,6 +8,11 @@
 namespace outrider::test {
 namespace {
 
+// As in families.py.
+constexpr int kFamilyVocabulary = 211;
+constexpr const char* kInt4Model =
+    "model { quantizer { [type.googleapis.com/outrider.quant.Int4Config] {} } }";
+
 const char* FamilyFolder() { return std::getenv("OUTRIDER_TEST_FAMILY"); }
 
 EngineRig& WithFamily(EngineRig& rig, const std::string& fields = "") {
@@ -36,7 +41,7 @@ void CheckTrees(const std::function<void(EngineRig&)>& set_up) {
   const Answers expected = plain.RunOneByOne(requests);
   const SpeculationCounts counts = CheckEverySituation(requests, expected, [&](EngineRig& rig) {
     set_up(rig);
-    WithDrafting(rig, HiddenPath(expected, 3), 8);
+    WithDrafting(rig, HiddenPath(expected, 3, kFamilyVocabulary), 8);
   });
   BOOST_TEST(counts.accepted_tokens > 100);
 }
@@ -49,11 +54,22 @@ BOOST_AUTO_TEST_CASE(DraftsChunksAndPreemptionChangeNoAnswer) {
   CheckTrees([](EngineRig& rig) { WithFamily(rig); });
 }
 
-BOOST_AUTO_TEST_CASE(NorDoTheyInInt4OnTwoRanks) {
-  CheckTrees([](EngineRig& rig) {
-    WithFamily(rig.WithRanks(2),
-               "model { quantizer { [type.googleapis.com/outrider.quant.Int4Config] {} } }");
-  });
+BOOST_AUTO_TEST_CASE(NorDoTheyInInt4) {
+  CheckTrees([](EngineRig& rig) { WithFamily(rig, kInt4Model); });
+}
+
+// In few steps, since ranks that share a GPU take turns on it at every sum.
+BOOST_AUTO_TEST_CASE(NorOnTwoRanks) {
+  const std::vector<Request> requests = {GreedyRequest(0, 70, 12), GreedyRequest(1, 3, 12)};
+  EngineRig plain;
+  CheckPlannedMemory(WithFamily(plain.WithRanks(2), kInt4Model));
+  const Answers expected = plain.Run(requests);
+  EngineRig rig;
+  WithDrafting(WithFamily(rig.WithRanks(2), kInt4Model), HiddenPath(expected, 3, kFamilyVocabulary),
+               8);
+  const Answers answers = rig.With("engine { max_num_batched_tokens: 64 }").Run(requests, 1);
+  CheckSameTokens(answers, expected);
+  BOOST_TEST(Total(answers).accepted_tokens > 10);
 }
 
 BOOST_AUTO_TEST_CASE(ItDraftsForItselfAfterAPrefixHit) {

@@ -65,7 +65,7 @@ def test_the_same_answer_in_planned_memory(probe, tmp_path, device, model):
     command = [probe("ranks_test"), "--run_test=family", "--report_level=short"]
     result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "3 test cases out of" in result.stderr
+    assert "4 test cases out of" in result.stderr
 
 
 @each_family

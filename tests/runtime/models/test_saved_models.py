@@ -29,6 +29,7 @@ PLAIN_LLAMA = {"attention_bias": False, "mlp_bias": False, "rope_parameters": No
         ("llama", PLAIN_LLAMA | {"num_key_value_heads": 4}),
         ("llama", PLAIN_LLAMA | {"num_attention_heads": 3, "num_key_value_heads": 1}),
         ("mistral", {"hidden_act": "gelu_new"}),
+        ("gemma3", {"head_dim": 256, "num_key_value_heads": 1}),
         ("gemma3", {"attention_bias": True, "tie_word_embeddings": False}),
         ("gemma3", {"layer_types": ["full_attention", "sliding_attention", "full_attention"]}),
         ("smollm3", {"no_rope_layers": [0, 1, 1, 0], "rope_parameters": YARN_ROPE}),
@@ -39,12 +40,6 @@ def test_variants(probe, tmp_path, device, family, keys):
     model.save_pretrained(tmp_path)
     for precision in precisions(device):
         assert worst_error(probe, tmp_path, precision, model) < TOLERANCES[precision], precision
-
-
-def test_gemmas_heads_of_256_run_on_the_cpu(probe, tmp_path):
-    model = make_model("gemma3", head_dim=256, num_key_value_heads=1)
-    model.save_pretrained(tmp_path)
-    assert worst_error(probe, tmp_path, "cpu", model) < TOLERANCES["cpu"]
 
 
 @pytest.mark.parametrize("as_on_the_hub", [True, False])

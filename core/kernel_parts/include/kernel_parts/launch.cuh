@@ -5,6 +5,9 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "kernel_parts/queue.h"
 #include "outrider/cuda_check.h"
 
@@ -63,7 +66,8 @@ void Launch(const CudaQueue& queue, const char* what, void (*kernel)(Parameters.
   CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...), what);
 }
 
-// The queue of a CUDA device, for a library of which `kernel` is any one.
+// The queue of a CUDA device, for a library of which `kernel` is any one. With
+// OUTRIDER_CUDA_PORTABLE set, Hopper runs what older cards do.
 template <typename Kernel>
 CudaQueue QueueOf(Device& device, Kernel* kernel) {
   int ordinal = 0;
@@ -73,7 +77,8 @@ CudaQueue QueueOf(Device& device, Kernel* kernel) {
   cudaFuncAttributes attributes = {};
   CheckCuda(cudaFuncGetAttributes(&attributes, kernel), "loading the kernels");
   return {StreamOf(device), properties.multiProcessorCount,
-          properties.major == 9 && attributes.ptxVersion >= 90};
+          properties.major == 9 && attributes.ptxVersion >= 90 &&
+              std::getenv("OUTRIDER_CUDA_PORTABLE") == nullptr};
 }
 
 // Calls `action` with a value of the 16-bit type that `type` names.
@@ -88,7 +93,7 @@ void WithElementType(DType type, const Action& action) {
 
 // Elements that move in one load or store.
 template <typename T, int kCount>
-struct alignas(sizeof(T) * kCount) Pack {
+struct alignas(std::min<size_t>(sizeof(T) * kCount, 16)) Pack {
   T values[kCount];
 
   __device__ static Pack Load(const T* from) { return *reinterpret_cast<const Pack*>(from); }

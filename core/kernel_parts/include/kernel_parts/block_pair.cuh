@@ -23,14 +23,22 @@ __device__ inline void ArriveIn(int block, const SharedBarrier& barrier) {
       : "memory");
 }
 
-// Starts the copy of the box at (0, 0, z) into both blocks, with one read. It ends on the
-// `barrier` of each.
-__device__ inline void CopyBoxToPair(void* to, const CUtensorMap& tensor, int z,
+// As CopyBox and CopyBulk, but into both blocks with one read. They end on the `barrier` of each.
+__device__ inline void CopyBoxToPair(void* to, const CUtensorMap& tensor, int y, int z,
                                      SharedBarrier& barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %2, %3}], [%4], %5;" ::"r"(SharedAddress(to)),
-      "l"(&tensor), "r"(0), "r"(z), "r"(barrier.Address()), "h"(uint16_t{kPairMask})
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(SharedAddress(to)),
+      "l"(&tensor), "r"(0), "r"(y), "r"(z), "r"(barrier.Address()), "h"(uint16_t{kPairMask})
+      : "memory");
+}
+
+__device__ inline void CopyBulkToPair(void* to, const void* from, int bytes,
+                                      SharedBarrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(SharedAddress(to)),
+      "l"(from), "r"(bytes), "r"(barrier.Address()), "h"(uint16_t{kPairMask})
       : "memory");
 }
 
