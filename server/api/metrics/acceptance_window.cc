@@ -11,6 +11,7 @@ namespace {
 constexpr double kPeerTokens = 16;
 // With fewer in the window, earlier ones make up the number: more would lag, and fewer jump about.
 constexpr double kLeastGuesses = 64;
+constexpr double kDisplacedShare = 0.1;
 
 DraftTally ToppedUp(DraftTally latest, const DraftTally& earlier) {
   const double lacking = kLeastGuesses - latest.Guesses();
@@ -18,6 +19,15 @@ DraftTally ToppedUp(DraftTally latest, const DraftTally& earlier) {
     latest += earlier * std::min(lacking / earlier.Guesses(), 1.0);
   }
   return latest;
+}
+
+// One answer may have all the guesses needed, but answers differ, so it displaces only a share.
+void Remember(const DraftTally& leaving, DraftTally& earlier) {
+  if (leaving.Guesses() > 0 && earlier.Guesses() > 0) {
+    const double room = (kLeastGuesses - leaving.Guesses()) / earlier.Guesses();
+    earlier = earlier * std::clamp(room, 1 - kDisplacedShare, 1.0);
+  }
+  earlier += leaving;
 }
 
 // Gives its last draft the ending that is to be expected, if each guess is right with `chance`.
@@ -58,8 +68,7 @@ void DraftTally::Add(const TokenScore& score) {
 
 DraftTally AcceptanceWindow::Add(Answer answer) {
   if (answers_.size() == kAnswers) {
-    DraftTally& earlier = earlier_[answers_.front().group];
-    earlier = ToppedUp(answers_.front().tally, earlier);
+    Remember(answers_.front().tally, earlier_[answers_.front().group]);
     answers_.pop_front();
   }
   Answer& added = answers_.emplace_back(answer);

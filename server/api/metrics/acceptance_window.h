@@ -53,7 +53,7 @@ class AcceptanceWindow {
   DraftTally Estimate(const Answer& answer) const;
 
   std::deque<Answer> answers_;
-  // By group, the last guesses that have left the window.
+  // By group, the answers that have left the window, the older ones fading.
   std::map<size_t, DraftTally> earlier_;
 };
 

@@ -250,6 +250,24 @@ BOOST_AUTO_TEST_CASE(TheRateFallsWithAcceptanceAlthoughDraftingAllButStops) {
             Measure(falling, two_windows.requests), 0.05);
 }
 
+BOOST_AUTO_TEST_CASE(WhenDraftingStopsTheLastAnswerAloneDoesNotSetTheRate) {
+  AcceptanceWindow window;
+  const auto add = [&](double accepted) {
+    window.Add({.tally = {.drafts = 30,
+                          .drafted = 150,
+                          .accepted = accepted,
+                          .rejected = 25,
+                          .emitted = accepted + 30,
+                          .scored = accepted + 30}});
+  };
+  for (int answer = 1; answer < kAnswers; ++answer) add(45);
+  add(135);
+  const auto rate = [&] { return window.Total().accepted / window.Total().drafted; };
+  const double before = rate();
+  for (int answer = 0; answer < 3 * kAnswers; ++answer) window.Add({.unknown = 75});
+  BOOST_TEST(std::abs(rate() - before) < 0.05);
+}
+
 BOOST_AUTO_TEST_CASE(WithNoGuessAtAllTheGaugesStayAtZero) {
   CheckNear(Measure(With(Chain(mostly)), requests, AtDepth(0)), {}, 0);
 }
