@@ -1,3 +1,6 @@
+add_subdirectory(head_parts)
+
+add_subdirectory(dflash)
 add_subdirectory(draft_model)
 add_subdirectory(eagle)
 add_subdirectory(ngram)

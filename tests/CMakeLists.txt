@@ -50,6 +50,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/engine/same_answer_test.cc
     core/engine/sharing_test.cc
     core/engine/steps_test.cc
+    plugins/dflash/dflash_test.cc
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc
     plugins/ngram_test.cc
@@ -75,7 +76,7 @@ outrider_add_test(policy_test
   LINK outrider_assembly outrider_flags outrider_traffic)
 target_compile_definitions(policy_test PRIVATE SHAPES="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes")
 
-outrider_add_probe(draft_probe SOURCES plugins/eagle/draft_probe.cc LINK outrider_assembly)
+outrider_add_probe(draft_probe SOURCES plugins/draft_probe.cc LINK outrider_assembly)
 
 add_subdirectory(core)
 add_subdirectory(plugins/quant)

@@ -38,7 +38,8 @@ struct Setup {
       InRange("max_model_len", options.max_model_len(), 1, INT32_MAX);
     const std::vector<int> taps(options.taps().begin(), options.taps().end());
     spec = ReadHeadSpec(source, context.target_source, taps);
-    target_ids = ReadTargetIds(*source.OpenCheckpoint(), spec, source.Name());
+    target_ids = heads::ReadTargetIds(*source.OpenCheckpoint(), spec.draft_vocabulary,
+                                      spec.shape.vocabulary, source.Name());
     const PassLimits& pass = context.limits.pass;
     const int rows = std::min({pass.requests * width, kMostTreeRows, pass.logit_rows});
     limits = {std::max(rows, pass.requests), spec.draft_vocabulary, width};

@@ -1,30 +1,22 @@
 #include "head_spec.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
 
 #include "eagle.pb.h"
+#include "head_files.h"
 #include "kernels.h"
 #include "outrider/error.h"
 
 namespace outrider::eagle {
 namespace {
 
-constexpr const char* kTargetEmbedding = "model.embed_tokens.weight";
 constexpr const char* kOutputMatrix = "lm_head.weight";
 
 HeadConfigFile ReadConfigFile(ModelSource& head) {
   HeadConfigFile file;
-  google::protobuf::util::JsonParseOptions options;
-  options.ignore_unknown_fields = true;
-  const auto status =
-      google::protobuf::util::JsonStringToMessage(head.ConfigJson(), &file, options);
-  if (!status.ok()) {
-    throw Error(fmt::format("{}: {}", (head.Folder() / "config.json").string(),
-                            std::string(status.message())));
-  }
+  heads::ReadConfigKeys(head, file);
   return file;
 }
 
@@ -78,7 +70,8 @@ class SpecReader {
       Fail(fmt::format("has the speculators_model_type {:?}, and only \"eagle3\" is read", type));
     }
     if (Has("mask_hidden")) Fail("is P-EAGLE, which is not supported");
-    if (Has("hidden_norm.weight")) Fail("is DFlash, which is not supported");
+    if (Has("hidden_norm.weight"))
+      Fail("is a block drafter: draft with it by --spec-method dflash");
     if (spec_.prefix.empty() && HasAny("model.layers.0.")) {
       Fail("is a whole model: draft with it by --spec-method draft_model");
     }
@@ -127,23 +120,10 @@ class SpecReader {
     spec_.norm_output = flags.norm_output();
   }
 
-  // Many heads store a copy of a target's table, which would take as much as all the rest. A tied
-  // target may keep its one table under either name.
-  bool StoresOwnTable(const std::string& name, const char* theirs, const char* if_tied) const {
-    if (!tensors_->Has(name)) return false;
-    const std::unique_ptr<Checkpoint> target = target_.OpenCheckpoint();
-    if (!target->Has(theirs)) theirs = if_tied;
-    if (!target->Has(theirs)) return true;
-    const StoredTensor ours = tensors_->Get(name);
-    const StoredTensor table = target->Get(theirs);
-    return ours.type != table.type || ours.shape != table.shape ||
-           !std::ranges::equal(ours.bytes, table.bytes);
-  }
-
   void ReadEmbedding() {
-    spec_.own_embedding =
-        spec_.shape.hidden != target_.Shape().hidden ||
-        StoresOwnTable(spec_.prefix + "embed_tokens.weight", kTargetEmbedding, kOutputMatrix);
+    spec_.own_embedding = spec_.shape.hidden != target_.Shape().hidden ||
+                          heads::StoresOwnTable(*tensors_, spec_.prefix + "embed_tokens.weight",
+                                                target_, heads::Table::kEmbedding);
   }
 
   void CheckSizes() {
@@ -225,9 +205,9 @@ class SpecReader {
   void ReadOutput() {
     // The target's scores every token, from a state of the target's width.
     const bool can_borrow = !spec_.MapsVocabulary() && spec_.shape.hidden == spec_.target_hidden;
-    spec_.own_output = spec_.is_eagle3
-                           ? !can_borrow || IsDummy() || tensors_->Has(kOutputMatrix)
-                           : StoresOwnTable(kOutputMatrix, kOutputMatrix, kTargetEmbedding);
+    spec_.own_output = spec_.is_eagle3 ? !can_borrow || IsDummy() || tensors_->Has(kOutputMatrix)
+                                       : heads::StoresOwnTable(*tensors_, kOutputMatrix, target_,
+                                                               heads::Table::kOutputHead);
   }
 
   ModelSource& head_;
@@ -259,6 +239,7 @@ bool IsHead(ModelSource& draft, ModelSource& target) {
   if (const std::string& type = file.speculators_model_type(); !type.empty()) {
     return type.find("eagle") != type.npos;
   }
+  if (file.has_block_size() || file.has_dflash_config()) return false;
   // An EAGLE-1 head's config.json is that of a Llama with one layer, as wide as its target.
   return file.has_draft_vocab_size() ||
          (file.num_hidden_layers() == 1 && file.hidden_size() == target.Shape().hidden &&

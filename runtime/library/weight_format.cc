@@ -34,7 +34,8 @@ bool AsksForOutputHead(const google::protobuf::Any& options) {
 
 QuantizerNeeds WeightFormat::Needs(const DeviceSpec& device, std::span<const WeightStack> stacks,
                                    const LinearUse& use, DType stored) const {
-  if (!config_.has_quantizer()) return DenseLoader::Describe(stacks, device, stored);
+  if (!config_.has_quantizer() || stacks.empty())
+    return DenseLoader::Describe(stacks, device, stored);
   return NeedsOf(Describe(device, stacks, use, stored));
 }
 
@@ -55,7 +56,8 @@ size_t WeightFormat::UnquantizedBytes(const DeviceSpec& device, std::span<const 
 
 std::unique_ptr<Quantizer> WeightFormat::Loader(Device& device, std::span<const WeightStack> stacks,
                                                 const LinearUse& use, DType stored) const {
-  if (!config_.has_quantizer()) return std::make_unique<DenseLoader>(device.Ops(), use);
+  if (!config_.has_quantizer() || stacks.empty())
+    return std::make_unique<DenseLoader>(device.Ops(), use);
   return Make(device, Describe({device.Kind(), device.ActivationType()}, stacks, use, stored));
 }
 

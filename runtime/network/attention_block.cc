@@ -54,9 +54,9 @@ AttentionShape OwnShape(const Attention& block, const Shard& shard) {
 
 CacheLayer AddToCache(Blueprint& net, const Attention& block, AttentionShape own) {
   const int layer = net.summary.Layers() - 1;
-  if (!net.settings.kv.IsFp8(layer, block.window)) return net.AddCacheLayer(own);
+  if (!net.settings.kv.IsFp8(layer, block.window)) return net.AddCacheLayer(own, block.looks_ahead);
   own.fp8_scales.resize(1);
-  return net.fp8_layers.emplace_back(net.AddCacheLayer(own), block.module).first;
+  return net.fp8_layers.emplace_back(net.AddCacheLayer(own, block.looks_ahead), block.module).first;
 }
 
 Value EmitAttention(Blueprint& net, const Attention& block, Value in) {

@@ -25,13 +25,16 @@ int Blueprint::AddVector(WeightVector vector) {
   return static_cast<int>(vectors.size()) - 1;
 }
 
-CacheLayer Blueprint::AddCacheLayer(const AttentionShape& shape) {
+CacheLayer Blueprint::AddCacheLayer(const AttentionShape& shape, bool looks_ahead) {
   const auto traits = [](const AttentionShape& of) {
     return std::make_tuple(of.heads, of.kv_heads, of.head_dim, std::cref(of.rope), of.scale,
                            of.fp8_scales.empty());
   };
-  auto cache = std::ranges::find(caches, traits(shape), traits);
+  auto cache = std::ranges::find_if(caches, [&](const AttentionShape& other) {
+    return traits(other) == traits(shape) && look_ahead[&other - caches.data()] == looks_ahead;
+  });
   if (cache == caches.end()) {
+    look_ahead.push_back(looks_ahead);
     cache = caches.insert(cache, shape);
   } else {
     cache->windows.push_back(shape.windows.front());

@@ -49,7 +49,7 @@ struct Blueprint {
   Value Columns(Value whole, int first, int count);
   int AddVector(WeightVector vector);
   // Layers that differ only in their windows share a pool. `shape` has this layer's alone.
-  CacheLayer AddCacheLayer(const AttentionShape& shape);
+  CacheLayer AddCacheLayer(const AttentionShape& shape, bool looks_ahead);
   // Returns its `out`.
   Value Emit(const Operation& operation);
 
@@ -71,6 +71,8 @@ struct Blueprint {
 
   // Their FP8 scales are all 1 here, and are read with the weights.
   std::vector<AttentionShape> caches;
+  // For each of those, as in Attention.
+  std::vector<bool> look_ahead;
   // The attention module of each layer that is kept in FP8.
   std::vector<std::pair<CacheLayer, std::string>> fp8_layers;
   // By Value::id.

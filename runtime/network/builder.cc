@@ -106,6 +106,8 @@ class BlueprintBuilder final : public Builder {
     RequirePositive("a pass", "max_rows", pass.max_rows);
     for (const Value value : pass.given) Readable(value);
     for (const Value value : pass.wanted) PlaceOf(value);
+    // As a wanted value, it lasts until the last block has read it.
+    if (pass.kv_source.id != kNone) pass.wanted.push_back(Readable(pass.kv_source));
     net_.passes.push_back(std::move(pass));
     return static_cast<int>(net_.passes.size()) - 1;
   }

@@ -42,6 +42,14 @@ size_t ScratchBytes(const Blueprint& blueprint, int rows) {
   return most;
 }
 
+RaggedRows LookingAhead(RaggedRows batch) {
+  for (const RowGroup& group : batch.groups) {
+    const auto rows = std::span(batch.rows).subspan(group.first_row, group.row_count);
+    for (Row& row : rows) row.mask |= row.mask != 0 ? rows.back().mask : 0;
+  }
+  return batch;
+}
+
 }  // namespace
 
 MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& limits,
@@ -69,6 +77,7 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
       program_(Compile(blueprint)),
       weights_(blueprint, device_, std::move(source), surroundings.limits.logit_rows) {
   const PassLimits& limits = surroundings.limits;
+  look_ahead_ = blueprint.look_ahead;
   for (const AttentionShape& cache : weights_.caches) {
     caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count));
   }
@@ -103,8 +112,16 @@ void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens)
     throw Error(fmt::format("a pass of {} rows is outside the limits of 1 and {}", count,
                             passes_[pass].max_rows));
   }
-  for (const auto& cache : caches_) cache->Prepare(rows);
   const std::vector<Operation>& steps = program_.passes[pass];
+  if (std::ranges::any_of(steps, &Operation::Is<op::StoreKv>)) {
+    for (size_t cache = 0; cache < caches_.size(); ++cache) {
+      if (look_ahead_[cache]) {
+        caches_[cache]->Prepare(LookingAhead(rows));
+      } else {
+        caches_[cache]->Prepare(rows);
+      }
+    }
+  }
   for (const Operation& step : steps) {
     if (!step.RunsAhead()) continue;
     if (tokens == nullptr) throw Error(fmt::format("pass {} needs tokens", pass));

@@ -64,6 +64,7 @@ class DeviceNetwork final : public Network {
   Program program_;
   NetworkWeights weights_;
   std::vector<std::unique_ptr<PagedAttention>> caches_;
+  std::vector<bool> look_ahead_;
   std::vector<DeviceMatrix> buffers_;
   std::optional<Collectives> collectives_;
 };

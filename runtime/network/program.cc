@@ -125,8 +125,16 @@ class Compiler {
 
     std::ranges::for_each(pass.wanted, need);
     std::vector<Operation> steps;
-    for (const Operation& step : std::views::reverse(net_.operations)) {
-      if (!step.Is<op::StoreKv>() && !must_come(step.out.id)) continue;
+    for (Operation step : std::views::reverse(net_.operations)) {
+      if (!(pass.stores_kv && step.Is<op::StoreKv>()) && !must_come(step.out.id)) continue;
+      // The product for a block's keys and values comes just before their storing.
+      if (pass.kv_source.id != kNone && !steps.empty() && steps.back().Is<op::StoreKv>()) {
+        if (step.in.width != pass.kv_source.width) {
+          throw Error(fmt::format("pass {} has a kv_source of {} columns, for attention over {}",
+                                  number, pass.kv_source.width, step.in.width));
+        }
+        step.in = pass.kv_source;
+      }
       if (std::ranges::any_of(pass.given, [&](Value given) {
             return ExtentOf(given.id).Overlaps(ExtentOf(step.out.id));
           })) {

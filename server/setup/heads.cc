@@ -52,12 +52,18 @@ std::vector<TokenId> TestPrompt(const TextModel& text) {
 Config RecognizeHeads(Config config, const PluginRegistry& plugins) {
   ModelLibrary models = LibraryFor(config, plugins);
   for (google::protobuf::Any& options : *config.mutable_proposers()) {
-    if (!HasType(options, kDraftModel)) continue;
+    // Flags for trees and taps, and a head in the target's place, stand for any kind of head.
+    const bool is_head = HasType(options, kEagle);
+    if (!is_head && !HasType(options, kDraftModel)) continue;
     ModelSource& target = models.Open(config.model());
     // So that a mistake in the target is reported before a download.
     target.Shape();
     ModelSource& draft = models.Open(GetModelOption(options));
     const std::vector<std::string> types = Claimants(plugins, draft, target);
+    if (is_head) {
+      if (std::ranges::count(types, kDFlash) > 0) options = ConvertOptions(options, kDFlash);
+      continue;
+    }
     if (types.size() > 1) {
       throw Error(fmt::format("{} is recognized by {}: choose one with --spec-method", draft.Name(),
                               fmt::join(types, " and by ")));

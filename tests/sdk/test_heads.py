@@ -43,9 +43,9 @@ def test_a_checkpoint_is_known_by_what_it_holds_and_not_by_its_name(start, name,
 
 def test_a_checkpoint_that_none_knows_is_refused_with_its_architecture(start):
     tensors = tiny.random_tensors({"fc.weight": (H, H), "hidden_norm.weight": (H,)})
-    result = start("head", {"architectures": ["DFlashDraftModel"]}, tensors)
+    result = start("head", {"architectures": ["XPressDraftModel"]}, tensors)
     assert result.returncode == 1
-    assert re.search("no proposer recognizes .*DFlashDraftModel", result.stderr), result.stderr
+    assert re.search("no proposer recognizes .*XPressDraftModel", result.stderr), result.stderr
 
 
 def test_one_that_two_know_needs_a_method(start):

@@ -39,7 +39,7 @@ struct Projection {
   bool bias = false;
 };
 
-// Causal attention, from q_proj, k_proj and v_proj to o_proj. Its KV lies in pages, under the
+// Attention, from q_proj, k_proj and v_proj to o_proj. Its KV lies in pages, under the
 // target's page ids.
 struct Attention {
   std::string module;
@@ -59,6 +59,9 @@ struct Attention {
   std::optional<NormStyle> qk_norm;
   // Gives q_proj a product of its own, which a pass that only stores KV then skips.
   bool separate_queries = false;
+  // Whether a row that has a mask also sees what the last row of its request does. Rows that draft
+  // a whole block then see all of it.
+  bool looks_ahead = false;
 };
 
 enum class Activation { kSilu, kGeluTanh };

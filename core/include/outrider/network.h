@@ -28,6 +28,11 @@ struct Pass {
   std::vector<Value> given;
   std::vector<Value> wanted;
   int max_rows = 0;
+  // If set, every attention block makes this pass's keys and values of it, in place of its input.
+  Value kv_source;
+  // Without this, it stores no KV that `wanted` does not need, and with none, its rows are only
+  // counted.
+  bool stores_kv = true;
 };
 
 // Takes down a network, and touches no device or file. It lasts for one call of a Definition. Its

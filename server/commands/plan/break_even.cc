@@ -31,8 +31,10 @@ double ExpectedAccepted(double chance, int draft_tokens) {
 
 std::optional<BreakEven> EstimateBreakEven(const PassCost& target, const PassCost& draft,
                                            const Card& card, const Load& load) {
-  const double step = load.draft_tokens * PassSeconds(draft, card, load, 1) +
-                      PassSeconds(target, card, load, load.draft_tokens + 1);
+  const double drafting = draft.drafts_blocks
+                              ? PassSeconds(draft, card, load, load.draft_tokens + 1)
+                              : load.draft_tokens * PassSeconds(draft, card, load, 1);
+  const double step = drafting + PassSeconds(target, card, load, load.draft_tokens + 1);
   const double needed = step / PassSeconds(target, card, load, 1) - 1;
   if (needed >= load.draft_tokens) return std::nullopt;
   double low = 0;

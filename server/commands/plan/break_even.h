@@ -13,6 +13,8 @@ struct PassCost {
   double parameters = 0;
   double kv_bytes_per_token = 0;
   int layers = 0;
+  // Whether one pass, with a row for each, guesses all of a draft's tokens.
+  bool drafts_blocks = false;
 };
 
 struct Load {

@@ -105,7 +105,8 @@ std::string AdviseOnProposer(const Planned& planned, int index) {
   std::string text = fmt::format("Proposer: {}{}\n", part.owner, model ? ", " + model->path() : "");
 
   PassCost cost = {part.weights_on_one_gpu, part.weights_on_one_gpu / kBytesPerDenseWeight,
-                   part.kv_per_token_on_one_gpu, part.weights > 0 ? 1 : 0};
+                   part.kv_per_token_on_one_gpu, part.weights > 0 ? 1 : 0,
+                   HasType(planned.config.proposers(index), kDFlash)};
   if (model && HasType(planned.config.proposers(index), kDraftModel)) {
     ModelSource& draft = planned.models.Open(*model);
     cost = CostOfModel(draft.Shape(), part, ranks);

@@ -39,8 +39,8 @@ constexpr Method kDraftMethods[] = {
     {"draft_model", kDraftModel},
     {"eagle3", kEagle},
     {"eagle", kEagle},
-    {"dflash"},
-    {"dspark"},
+    {"dflash", kDFlash},
+    {"dspark", kDFlash},
     {"dfly"},
     {"medusa"},
     {"mlp_speculator"},
@@ -79,7 +79,11 @@ std::span<const OptionKey> OptionKeys() {
   static const std::vector<OptionKey> keys = {
       {"prompt_lookup_max", "max_length", ReadCount, {kNgram}, "n-gram speculation"},
       {"prompt_lookup_min", "min_length", ReadCount, {kNgram}, "n-gram speculation"},
-      {"max_model_len", "max_model_len", ReadSize, {kNgram, kDraftModel, kEagle}, "speculation"},
+      {"max_model_len",
+       "max_model_len",
+       ReadSize,
+       {kNgram, kDraftModel, kEagle, kDFlash},
+       "speculation"},
       {"revision", "model.revision", ReadText, {kAnyWithModel}, "a draft model"},
       {"kv_cache_dtype", "model.kv_cache_dtype", ReadKv, {kAnyWithModel}, "a draft model"},
       {"draft_tensor_parallel_size",
@@ -87,8 +91,8 @@ std::span<const OptionKey> OptionKeys() {
        ReadCount,
        {kDraftModel},
        "a draft model"},
-      {"tree_nodes", "tree.nodes", ReadCount, {kEagle}, "an EAGLE head"},
-      {"tree_width", "tree.width", ReadCount, {kEagle}, "an EAGLE head"},
+      {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash}, "a trained head"},
+      {"tree_width", "tree.width", ReadCount, {kEagle, kDFlash}, "a trained head"},
       {"draft_sample_method", "sampling", ReadSampling, {kDraftModel}, "a draft model"},
       {"posterior_threshold", "posterior_threshold", ReadReal, {kTypical}, "typical acceptance"},
       {"posterior_alpha", "posterior_alpha", ReadReal, {kTypical}, "typical acceptance"},
@@ -260,9 +264,9 @@ void SpeculationFlags::ChooseProposer(Config& config) {
     return ChoosePlugin(plugin, config);
   }
   // The head may have been given in the target's place.
-  if (model == nullptr && TypeOfMethod(*method, kDraftMethods) == kEagle &&
-      !OptionsOf(config, {kEagle}).empty()) {
-    return;
+  if (model == nullptr && !OptionsOf(config, {kEagle}).empty()) {
+    const std::string_view named = TypeOfMethod(*method, kDraftMethods);
+    if (named == kEagle || named == kDFlash) return;
   }
   std::string_view type = ChooseProposerType(method, model);
   const bool has_head_keys = Find("tree_nodes") || Find("tree_width") || Find("taps");
@@ -355,8 +359,8 @@ void SpeculationFlags::SetPluginOptions(Config& config, Notes& notes) const {
 void SpeculationFlags::SetTaps(Config& config, Notes& notes) const {
   const FlagValue* taps = Find("taps");
   if (taps == nullptr) return;
-  const std::vector<Any*> heads = OptionsOf(config, {kEagle});
-  if (heads.empty()) NoteNoEffect(*taps, "it is for an EAGLE head, which is not in use", notes);
+  const std::vector<Any*> heads = OptionsOf(config, {kEagle, kDFlash});
+  if (heads.empty()) NoteNoEffect(*taps, "it is for a trained head, which is not in use", notes);
   for (Any* options : heads) {
     ClearOption(*options, "taps");
     for (const FlagValue& layer : taps->Items("a list of layers, such as [2, 16, 29]")) {

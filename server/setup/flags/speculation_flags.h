@@ -12,6 +12,7 @@
 namespace outrider {
 
 inline constexpr std::string_view kDraftModel = "outrider.draft_model.DraftModelConfig";
+inline constexpr std::string_view kDFlash = "outrider.dflash.DFlashConfig";
 inline constexpr std::string_view kEagle = "outrider.eagle.EagleConfig";
 
 // Gathers what the command line says about speculation, under the keys of vLLM's

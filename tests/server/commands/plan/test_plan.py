@@ -155,6 +155,16 @@ def test_heads_are_known_by_their_config(plan, tmp_path):
         assert 0.3 < found.rows["16-bit", "with"]["gb"] - found.rows["16-bit", "without"]["gb"] < 1
 
 
+def test_a_block_drafter_pays_for_one_pass(plan, tmp_path):
+    config = json.loads((SHAPES / "8b/config.json").read_text()) | {"num_hidden_layers": 5}
+    config |= {"architectures": ["DFlashDraftModel"], "block_size": 16}
+    config["dflash_config"] = {"mask_token_id": 128002, "target_layer_ids": [1, 8, 15, 22, 29]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ["--speculative-model", tmp_path, "--num-speculative-tokens", 15, "--gpu", "h100"]
+    chances = plan(SHAPES / "8b", *flags).break_even[1]
+    assert max(chances) < 0.2
+
+
 def test_break_even_rises_with_cost_and_load(plan):
     def estimate(draft):
         return plan(SHAPES / "8b", "--spec-model", draft, "--request-tokens", 320).break_even

@@ -1,6 +1,6 @@
 // draft_probe CONFIG MAX_TOKENS TOKEN...: gives a greedy answer with the engine that CONFIG, in
 // text format, describes. For each draft of its proposer it prints a line of JSON: the text so far,
-// the draft, and the logits of each of its passes.
+// the draft, and the logits of the first row of each of its passes, and of all rows.
 #include <fmt/format.h>
 #include <google/protobuf/text_format.h>
 #include <spdlog/sinks/stdout_sinks.h>
@@ -29,6 +29,7 @@ class Spy final : public Proposer, public Sampler {
 
   void Propose(const ProposeBatch& batch, const ProposeOutput& out) override {
     logits_.clear();
+    rows_.clear();
     inner_->Propose(batch, out);
     if (batch.items[0].request->trial) return;
     Draft draft = {};
@@ -38,18 +39,21 @@ class Spy final : public Proposer, public Sampler {
       return fmt::to_string(fmt::join(values + 1, values + draft.size, ","));
     };
     fmt::print(R"({{"text": [{}], "tokens": [{}], "parents": [{}], "confidences": [{}], )"
-               R"("logits": [{}]}})"
+               R"("logits": [{}], "rows": [{}]}})"
                "\n",
                fmt::join(batch.items[0].tokens, ","), nodes(draft.token), nodes(draft.parent),
-               nodes(draft.confidence), fmt::join(logits_, ","));
+               nodes(draft.confidence), fmt::join(logits_, ","), fmt::join(rows_, ","));
   }
 
   void Sample(const Matrix& logits, std::span<const SampleRow> rows, TokenId* tokens,
               RowOdds* odds) override {
     std::vector<float> values(logits.columns);
-    device_.Download(values.data(), logits.data, values.size() * sizeof(float));
-    device_.Wait();
-    logits_.push_back(fmt::format(R"("{}")", fmt::join(values, " ")));
+    for (int row = 0; row < logits.rows; ++row) {
+      device_.Download(values.data(), logits.Row<float>(row), values.size() * sizeof(float));
+      device_.Wait();
+      rows_.push_back(fmt::format(R"("{}")", fmt::join(values, " ")));
+      if (row == 0) logits_.push_back(rows_.back());
+    }
     sampler_.Sample(logits, rows, tokens, odds);
   }
   void Probabilities(const Matrix& processed, const RowOdds* odds, const Matrix& out) override {
@@ -64,6 +68,7 @@ class Spy final : public Proposer, public Sampler {
   Device& device_;
   Sampler& sampler_;
   std::vector<std::string> logits_;
+  std::vector<std::string> rows_;
   std::unique_ptr<Proposer> inner_;
 };
 

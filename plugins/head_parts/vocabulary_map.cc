@@ -6,7 +6,7 @@
 
 #include "outrider/error.h"
 
-namespace outrider::eagle {
+namespace outrider::heads {
 namespace {
 
 template <typename T>
@@ -17,21 +17,20 @@ int64_t Read(const StoredTensor& tensor, int index) {
 }
 
 // d2t holds offsets: the target's id less the draft's.
-std::vector<TokenId> FromOffsets(const StoredTensor& d2t, const HeadSpec& spec) {
+std::vector<TokenId> FromOffsets(const StoredTensor& d2t, int draft_vocabulary, int vocabulary) {
   const bool wide = d2t.type == DType::kInt64;
-  if ((!wide && d2t.type != DType::kInt32) ||
-      d2t.shape != std::vector<int64_t>{spec.draft_vocabulary}) {
+  if ((!wide && d2t.type != DType::kInt32) || d2t.shape != std::vector<int64_t>{draft_vocabulary}) {
     throw Error(fmt::format("d2t must be {} integers, one for each row of lm_head.weight",
-                            spec.draft_vocabulary));
+                            draft_vocabulary));
   }
   std::vector<TokenId> ids;
   int64_t least = 0;
-  for (int row = 0; row < spec.draft_vocabulary; ++row) {
+  for (int row = 0; row < draft_vocabulary; ++row) {
     const int64_t offset = wide ? Read<int64_t>(d2t, row) : Read<int32_t>(d2t, row);
-    if (offset < least || offset >= spec.shape.vocabulary - row) {
+    if (offset < least || offset >= vocabulary - row) {
       throw Error(fmt::format(
           "d2t[{}] is {}, but d2t must hold offsets that never fall and give ids below {}", row,
-          offset, spec.shape.vocabulary));
+          offset, vocabulary));
     }
     ids.push_back(static_cast<TokenId>(row + offset));
     least = offset;
@@ -56,24 +55,24 @@ void CheckMembers(const StoredTensor& t2d, const std::vector<TokenId>& ids, int 
 
 }  // namespace
 
-std::vector<TokenId> ReadTargetIds(const Checkpoint& tensors, const HeadSpec& spec,
+std::vector<TokenId> ReadTargetIds(const Checkpoint& tensors, int draft_vocabulary, int vocabulary,
                                    const std::string& head_name) {
   std::vector<TokenId> ids;
-  if (!spec.MapsVocabulary() || tensors.Names().empty()) {
+  if (draft_vocabulary == vocabulary || tensors.Names().empty()) {
     // A dummy head's are spread evenly.
-    for (int64_t row = 0; row < spec.draft_vocabulary; ++row) {
-      ids.push_back(static_cast<TokenId>(row * spec.shape.vocabulary / spec.draft_vocabulary));
+    for (int64_t row = 0; row < draft_vocabulary; ++row) {
+      ids.push_back(static_cast<TokenId>(row * vocabulary / draft_vocabulary));
     }
     return ids;
   }
   const StoredTensor d2t = tensors.Get("d2t");
   try {
-    ids = FromOffsets(d2t, spec);
-    if (tensors.Has("t2d")) CheckMembers(tensors.Get("t2d"), ids, spec.shape.vocabulary);
+    ids = FromOffsets(d2t, draft_vocabulary, vocabulary);
+    if (tensors.Has("t2d")) CheckMembers(tensors.Get("t2d"), ids, vocabulary);
   } catch (const Error& error) {
     throw Error(head_name + ": " + error.what());
   }
   return ids;
 }
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

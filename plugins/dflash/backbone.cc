@@ -1,0 +1,101 @@
+#include "backbone.h"
+
+#include <algorithm>
+
+#include "outrider/operations.h"
+
+namespace outrider::dflash {
+namespace {
+
+int SparePages(const DrafterSpec& spec, const PassRows& rows) {
+  return rows.blocks / spec.block * PagesFor(spec.block);
+}
+
+size_t ListSize(const PassRows& rows) {
+  return std::max(rows.observed, rows.blocks + rows.guesses);
+}
+
+// A block may reach past the longest text.
+template <typename Context>
+Context WithRoomForABlock(Context context) {
+  context.limits.pass.context += kMaxDraftNodes;
+  return context;
+}
+
+}  // namespace
+
+MemoryNeeds Backbone::Needs(const DrafterSpec& spec, const PassRows& rows, ModelSource& source,
+                            const DescribeContext& context) {
+  MemoryNeeds needs = source.NetworkNeeds([&](nn::Builder& net) { BuildBackbone(spec, rows, net); },
+                                          WithRoomForABlock(context));
+  needs.workspace_bytes += needs.bytes_per_token * kPageTokens * SparePages(spec, rows) +
+                           ListSize(rows) * sizeof(int32_t);
+  return needs;
+}
+
+Backbone::Backbone(const DrafterSpec& spec, const PassRows& rows, ModelSource& source,
+                   const CreateContext& context)
+    : spec_(spec),
+      ops_(context.device.Ops()),
+      first_spare_page_(context.page_count),
+      list_(context.device, ListSize(rows)) {
+  CreateContext larger = WithRoomForABlock(context);
+  larger.page_count += SparePages(spec, rows);
+  network_ = source.LoadNetwork([&](nn::Builder& net) { ports_ = BuildBackbone(spec, rows, net); },
+                                larger);
+}
+
+void Backbone::Observe(const ObservedBatch& batch) {
+  rows_.Clear();
+  host_list_.clear();
+  for (const ObservedItem& item : batch.items) {
+    rows_.BeginGroup(item.pages, item.slot);
+    for (int i = 0; i < std::ssize(item.rows); ++i) rows_.Add(CausalRow(item.first_position + i));
+    host_list_.insert(host_list_.end(), item.rows.begin(), item.rows.end());
+  }
+  list_.Upload(host_list_);
+  const Matrix taps = network_->View(ports_.taps, rows_.Size());
+  for (int first = 0; const Matrix& tap : batch.taps) {
+    ops_.CopyRows(tap, list_.Data(), taps.Columns(first, tap.columns));
+    first += tap.columns;
+  }
+  network_->Run(ports_.observing, rows_, nullptr);
+}
+
+// It always has all of its rows, since those that look ahead were trained to see them.
+void Backbone::AddBlock(const ProposeItem& item, int index) {
+  const int anchor = static_cast<int>(item.tokens.size()) - 1;
+  pages_.assign(item.pages.begin(), item.pages.begin() + PagesFor(anchor));
+  for (int page = 0; page < PagesFor(spec_.block); ++page) {
+    pages_.push_back(first_spare_page_ + index * PagesFor(spec_.block) + page);
+  }
+  rows_.BeginGroup(pages_, item.slot);
+  const int first_entry = PagesFor(anchor) * kPageTokens;
+  for (int row = 0; row < spec_.block; ++row) {
+    const uint64_t so_far = (uint64_t{2} << row) - 1;
+    rows_.Add({anchor + row, first_entry + row, anchor, so_far << (first_entry - anchor)});
+    host_list_.push_back(row == 0 ? item.tokens.back() : spec_.mask_token);
+  }
+}
+
+Matrix Backbone::Draft(std::span<const ProposeItem* const> items) {
+  rows_.Clear();
+  host_list_.clear();
+  for (int index = 0; index < std::ssize(items); ++index) AddBlock(*items[index], index);
+  for (int level = 0; level < items.front()->depth; ++level) {
+    for (int index = 0; index < std::ssize(items) && items[index]->depth > level; ++index) {
+      host_list_.push_back(index * spec_.block + spec_.FirstGuess() + level);
+    }
+  }
+  list_.Upload(host_list_);
+  const int rows = rows_.Size();
+  const int guesses = static_cast<int>(host_list_.size()) - rows;
+  network_->Run(ports_.drafting, rows_, list_.Data());
+  ops_.CopyRows(network_->View(ports_.states, rows), list_.Data() + rows,
+                network_->View(ports_.picked, guesses));
+  rows_.rows.resize(guesses);
+  network_->Run(ports_.scoring, rows_, nullptr);
+  return network_->View(ports_.logits, guesses);
+}
+
+}  // namespace outrider::dflash

@@ -1,0 +1,105 @@
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "backbone.h"
+#include "dflash.pb.h"
+#include "guesser.h"
+#include "outrider/plugin.h"
+
+namespace outrider::dflash {
+namespace {
+
+// More blocks than fit take turns. By then a pass costs about as much for each row as a larger one.
+constexpr int kMostBlockRows = 256;
+
+template <typename T>
+T InRange(const char* field, T value, T least, T most) {
+  if (value >= least && value <= most) return value;
+  throw Error(fmt::format("dflash: {} must be from {} to {}, not {}", field, least, most, value));
+}
+
+// All that follows from the options and the drafter's files, with no device.
+struct Setup {
+  Setup(const DFlashConfig& options, const DescribeContext& context)
+      : source(context.models.Open(options.model())) {
+    if (options.has_tree()) {
+      const DFlashConfig::Tree& tree = options.tree();
+      tree_nodes = InRange("tree.nodes", tree.has_nodes() ? tree.nodes() : 32, 2, kMaxDraftNodes);
+      guessing.width = InRange("tree.width", tree.has_width() ? tree.width() : 8, 1, 16);
+    }
+    if (options.has_noise_weight())
+      guessing.noise_weight = InRange("noise_weight", options.noise_weight(), 0.0F, 1.0F);
+    if (options.has_max_model_len())
+      InRange("max_model_len", options.max_model_len(), 1, INT32_MAX);
+    spec = ReadDrafterSpec(source, context.target_source,
+                           std::vector<int>(options.taps().begin(), options.taps().end()));
+    const PassLimits& pass = context.limits.pass;
+    const int blocks = std::min(pass.requests, kMostBlockRows / spec.block);
+    const int depth = std::min(spec.Depth(), context.limits.draft_depth);
+    rows = {pass.rows, blocks * spec.block, std::min(blocks * depth, pass.logit_rows)};
+  }
+
+  ModelSource& source;
+  DrafterSpec spec;
+  PassRows rows;
+  GuessSettings guessing;
+  // 0 for chains.
+  int tree_nodes = 0;
+};
+
+// It follows every row that the target computes, whoever drafts, so chunking, preemption and pauses
+// leave it nothing to catch up on.
+class DFlashProposer final : public Proposer {
+ public:
+  using Options = DFlashConfig;
+  static constexpr const char* kMethod = "dflash";
+
+  static bool Recognizes(ModelSource& draft, ModelSource& /*target*/) {
+    return IsBlockDrafter(draft);
+  }
+
+  static ProposerNeeds Describe(const Options& options, const DescribeContext& context) {
+    const Setup setup(options, context);
+    MemoryNeeds memory = Backbone::Needs(setup.spec, setup.rows, setup.source, context);
+    memory += Guesser::Needs(setup.spec, setup.rows.guesses, setup.source, context);
+    return {.memory = memory,
+            .max_depth = setup.spec.Depth(),
+            .max_tree_nodes = setup.tree_nodes,
+            .context = options.max_model_len(),
+            .taps = setup.spec.taps};
+  }
+
+  DFlashProposer(const Options& options, const CreateContext& context)
+      : setup_(options, context),
+        backbone_(setup_.spec, setup_.rows, setup_.source, context),
+        guesser_(setup_.spec, setup_.rows.guesses, setup_.guessing, setup_.source, context) {
+    spdlog::info("{} is {}", setup_.source.Name(), Summarize(setup_.spec));
+  }
+
+  void Propose(const ProposeBatch& batch, const ProposeOutput& out) override {
+    std::vector<const ProposeItem*> items;
+    for (const ProposeItem& item : batch.items) items.push_back(&item);
+    std::ranges::stable_sort(items, std::greater(), &ProposeItem::depth);
+    const size_t most = setup_.rows.blocks / setup_.spec.block;
+    for (std::span rest(items); !rest.empty();) {
+      const auto turn = rest.first(std::min(rest.size(), most));
+      guesser_.Guess(batch, turn, backbone_.Draft(turn), out.drafts);
+      rest = rest.subspan(turn.size());
+    }
+  }
+
+  void Observe(const ObservedBatch& batch) override { backbone_.Observe(batch); }
+
+ private:
+  Setup setup_;
+  Backbone backbone_;
+  Guesser guesser_;
+};
+
+}  // namespace
+}  // namespace outrider::dflash
+
+OUTRIDER_PLUGIN(outrider::dflash::DFlashProposer)

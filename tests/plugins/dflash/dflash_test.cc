@@ -1,0 +1,86 @@
+// A block drafter's state and its trees, with dummy weights. test_block_reference.py checks its
+// arithmetic.
+#include <fmt/core.h>
+
+#include <boost/test/unit_test.hpp>
+
+#include "core/engine/draft_tree.h"
+#include "tests/support/cold_drafts.h"
+
+namespace outrider::test {
+namespace {
+
+constexpr const char* kFillIn = R"("architectures": ["DFlashDraftModel"], "block_size": 20,
+    "dflash_config": {"mask_token_id": 7, "target_layer_ids": [0, 1]}, "sliding_window": 24,
+    "layer_types": ["sliding_attention", "full_attention"])";
+constexpr const char* kMarkov = R"("architectures": ["Qwen3DSparkModel"], "block_size": 7,
+    "mask_token_id": 7, "target_layer_ids": [-1, 1], "markov_rank": 16, "draft_vocab_size": 64)";
+
+EngineRig& WithBlockDrafter(EngineRig& rig, const std::string& keys,
+                            const std::string& options = "", const std::string& model = "") {
+  // Of a key that is there twice, the last counts.
+  std::string json = TinyConfigJson({});
+  json.insert(json.rfind('}'), ", " + keys);
+  return rig.With(fmt::format(
+      R"(proposers {{ [type.googleapis.com/outrider.dflash.DFlashConfig]
+      {{ model {{ path: "{}" load_format: DUMMY {} }} {} }} }})",
+      rig.Folder().Write("drafter/config.json", json).parent_path().string(), model, options));
+}
+
+BOOST_AUTO_TEST_SUITE(dflash)
+
+BOOST_AUTO_TEST_CASE(DraftsEqualAColdRuns) {
+  CheckDraftsEqualAColdRuns([](EngineRig& rig) { WithBlockDrafter(rig, kFillIn); });
+  CheckDraftsEqualAColdRuns(
+      [](EngineRig& rig) { WithBlockDrafter(rig, kMarkov, "tree { nodes: 8 width: 2 }"); });
+}
+
+// With more blocks than one pass takes.
+BOOST_AUTO_TEST_CASE(AnswersAreTheSameWithChainsAndTrees) {
+  const std::vector<Request> requests = MixedRequests(15);
+  const Answers expected = EngineRig().Run(requests);
+  const auto accepted = [&](const char* keys, const std::string& options) {
+    return CheckEverySituation(requests, expected,
+                               [&](EngineRig& rig) { WithBlockDrafter(rig, keys, options); })
+        .accepted_tokens;
+  };
+  // A random drafter is right only by the noise that it shares with the target.
+  const int64_t by_chains = accepted(kFillIn, "");
+  BOOST_TEST(by_chains > 100);
+  BOOST_TEST(accepted(kFillIn, "noise_weight: 0") < by_chains / 2);
+  BOOST_TEST(accepted(kFillIn, "tree { nodes: 64 width: 16 }") > by_chains);
+  BOOST_TEST(accepted(kMarkov, "tree {}") > 100);
+}
+
+BOOST_AUTO_TEST_CASE(ItDraftsToTheEndOfTheContextInPlannedMemory) {
+  for (const char* keys : {kFillIn, kMarkov}) {
+    for (const char* model :
+         {"", "quantizer { [type.googleapis.com/outrider.quant.Int8Config] {} }"}) {
+      EngineRig rig;
+      std::vector<SeenDraft> drafts;
+      WithBlockDrafter(rig, keys, "", model).Recording(drafts);
+      CheckPlannedMemory(rig.With("engine { max_model_len: 64 num_speculative_tokens: 30 }"));
+      BOOST_TEST(rig.RunOne(GreedyRequest(0, 20, 44)).tokens.size() == 44U);
+      BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
+      BOOST_TEST(drafts.front().draft.size == (keys == kFillIn ? 20 : 8));
+      BOOST_TEST(IsChain(drafts.front().draft));
+      BOOST_TEST(drafts.back().length > 60);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(TreesHaveNoTokenThatAFilterOrTheDrafterLacks) {
+  Request request = GreedyRequest(0, 3, 12);
+  request.sampling = {.temperature = 1, .top_k = 3};
+  EngineRig rig;
+  std::vector<SeenDraft> drafts;
+  WithBlockDrafter(rig, kMarkov, "tree { nodes: 64 }").Recording(drafts).RunOne(request);
+  const Draft& draft = drafts.at(0).draft;
+  BOOST_TEST(draft.size == 1 + 3 * drafts[0].depth);
+  for (int node = 1; node < draft.size; ++node) BOOST_TEST(draft.token[node] % 3 != 2);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test

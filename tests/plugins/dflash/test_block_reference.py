@@ -1,0 +1,242 @@
+"""Block drafters' logits against the speculators package, and their trees against a full search."""
+
+import itertools
+import json
+import subprocess
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from speculators.models.dflash import DFlashDraftModel, DFlashSpeculatorConfig
+from speculators.models.dspark import DSparkDraftModel, DSparkSpeculatorConfig
+
+from support import eagle_heads as heads
+from support import tiny_files as tiny
+
+TAPS = [2, 4, 7]
+MASK = 11
+BLOCK = 6
+PROMPT = torch.randint(heads.VOCABULARY, (90,), generator=torch.Generator().manual_seed(0))
+TOLERANCES = {"FLOAT32": 2e-5, "FLOAT16": 8e-3}
+MIXED = {"use_sliding_window": True, "layer_types": ["sliding_attention", "full_attention"]}
+
+
+class Drafter:
+    """The speculators package's, with random weights."""
+
+    def __init__(self, target, dspark=False, size=heads.VOCABULARY, layer=None, **keys):
+        torch.manual_seed(1)
+        self.layer = heads.SHAPE | {"num_hidden_layers": 2} | (layer or {})
+        config = transformers.Qwen3Config(**self.layer)
+        config._attn_implementation = "eager"
+        keys |= {"transformer_layer_config": config, "aux_hidden_state_layer_ids": TAPS}
+        keys |= {"draft_vocab_size": size, "block_size": BLOCK, "mask_token_id": MASK}
+        if dspark:
+            self.model = DSparkDraftModel(DSparkSpeculatorConfig(markov_rank=16, **keys))
+        else:
+            self.model = DFlashDraftModel(DFlashSpeculatorConfig(**keys))
+        heads.randomize(self.model)
+        self.ids = torch.randperm(heads.VOCABULARY)[:size].sort().values
+        self.model.embed_tokens.weight.copy_(target.model.embed_tokens.weight)
+        if size < heads.VOCABULARY:
+            self.model.d2t.copy_(self.ids - torch.arange(size))
+            self.model.t2d[self.ids] = True
+        else:
+            self.model.lm_head.weight.copy_(target.lm_head.weight)
+        self.target = target
+
+    def logits(self, text, guesses):
+        """For each depth, by the target's ids."""
+        states = heads.target_states(self.target, text)
+        taps = torch.cat([states[tap] for tap in TAPS], dim=-1)
+        # The last block of a sequence cannot be an anchor.
+        taps = torch.nn.functional.pad(taps, (0, 0, 0, 2 * BLOCK))
+        tokens = torch.tensor([text + [0] * 2 * BLOCK])
+        anchors = torch.zeros_like(tokens)
+        anchors[0, len(text) - 1] = 1
+        with torch.compiler.set_stance("force_eager"):
+            hidden, logits, *_ = self.model._backbone_forward(
+                taps, tokens, anchors, taps[..., : heads.HIDDEN], tokens * 0, max_anchors=1
+            )
+        first = 0 if self.model.config.sample_from_anchor else 1
+        logits = logits[:, first : first + len(guesses)]
+        if markov := getattr(self.model, "markov_head", None):
+            before = torch.tensor([text[-1:] + guesses[:-1]])
+            logits = logits + markov.block_bias(prev_token_ids=before, hidden_states=hidden)
+        spread = torch.full((len(guesses), heads.VOCABULARY), -torch.inf)
+        spread[:, self.ids] = logits[0]
+        return spread
+
+    def save(self, folder):
+        self.model.save_pretrained(folder)
+        return self
+
+    def save_flat(self, folder, keys, without=()):
+        """With the layers' keys at the top, and `keys` in place of the package's own."""
+        (folder / "config.json").write_text(json.dumps(self.layer | keys))
+        tensors = self.model.state_dict().items()
+        kept = {k: v.clone() for k, v in tensors if not k.startswith(("verifier_", *without))}
+        safetensors.torch.save_file(kept, folder / "model.safetensors")
+        return self
+
+
+OWN_KEYS = {"mask_token_id": MASK, "target_layer_ids": [tap - 1 for tap in TAPS]}
+Z_LAB = {"architectures": ["DFlashDraftModel"], "block_size": BLOCK, "dflash_config": OWN_KEYS}
+DEEPSPEC = {"architectures": ["Qwen3DSparkModel"], "block_size": BLOCK} | OWN_KEYS
+BORROWED = ("embed_tokens", "lm_head")
+LAYOUTS = {
+    "speculators": lambda t, f: Drafter(t, layer={"attention_bias": True}).save(f),
+    "speculators-fewer-tokens": lambda t, f: Drafter(t, size=2500, sample_from_anchor=True).save(f),
+    # The trainer's window stands still within a block, and a causal one here slides.
+    "speculators-causal": lambda t, f: Drafter(t, layer=MIXED | {"sliding_window": 200}).save(f),
+    "speculators-window": lambda t, f: Drafter(
+        t, layer=MIXED | {"sliding_window": 9}, sliding_window_non_causal=True
+    ).save(f),
+    "speculators-dspark": lambda t, f: Drafter(t, dspark=True, size=2500).save(f),
+    "speculators-dspark-fill-in": lambda t, f: Drafter(
+        t, dspark=True, sample_from_anchor=False
+    ).save(f),
+    "z-lab": lambda t, f: Drafter(t).save_flat(f, Z_LAB | {"num_target_layers": 8}, BORROWED),
+    "z-lab-not-causal": lambda t, f: Drafter(
+        t, layer=MIXED | {"sliding_window": 9}, sliding_window_non_causal=True
+    ).save_flat(f, Z_LAB | {"is_causal": False}, BORROWED),
+    "deepspec": lambda t, f: Drafter(t, sample_from_anchor=True).save_flat(
+        f, DEEPSPEC | {"markov_rank": 0}
+    ),
+    "deepspec-dspark": lambda t, f: Drafter(t, dspark=True).save_flat(
+        f, DEEPSPEC | {"markov_rank": 16}
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    model = heads.make_target()
+    model.folder = tmp_path_factory.mktemp("target")
+    model.save_pretrained(model.folder)
+    return model
+
+
+@pytest.fixture
+def run(probe, target, tmp_path):
+    """Drafts with the drafter in tmp_path."""
+
+    def run(precision="FLOAT32", options="", depth=BLOCK):
+        config = f"""
+            model {{ path: "{target.folder}" }}
+            engine {{ device: {"CPU" if precision == "FLOAT32" else "CUDA"} dtype: {precision}
+                num_speculative_tokens: {depth} max_num_seqs: 2 max_num_batched_tokens: 67
+                cpu_threads: 1 }}
+            proposers {{ [type.googleapis.com/outrider.dflash.DFlashConfig] {{
+                model {{ path: "{tmp_path}" }} {options} }} }}"""
+        command = [probe("draft_probe"), config, 20, *PROMPT.tolist()]
+        return subprocess.run(list(map(str, command)), capture_output=True, text=True)
+
+    return run
+
+
+def drafts_of(result):
+    """Their texts end on both sides of a page's edge."""
+    assert result.returncode == 0, result.stderr
+    drafts = [json.loads(line) for line in result.stdout.splitlines()][4:8]
+    assert [len(draft["text"]) for draft in drafts] == [95, 96, 97, 98]
+    for draft in drafts:
+        draft["logits"] = torch.tensor([list(map(float, row.split())) for row in draft["rows"]])
+    return drafts
+
+
+def worst_error(result, drafter):
+    errors = []
+    for draft in drafts_of(result):
+        assert len(draft["tokens"]) == BLOCK - (not drafter.model.config.sample_from_anchor)
+        assert draft["logits"].argmax(dim=1).tolist() == draft["tokens"]
+        expected = drafter.logits(draft["text"], draft["tokens"])
+        assert torch.equal(draft["logits"].isinf(), expected.isinf())
+        actual, expected = (x.nan_to_num(neginf=0) for x in (draft["logits"], expected))
+        errors += ((actual - expected).norm(dim=1) / expected.norm(dim=1)).tolist()
+    return max(errors)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_logits_match(run, target, tmp_path, device, layout):
+    drafter = LAYOUTS[layout](target, tmp_path)
+    precision = "FLOAT32" if device == "cpu" else "FLOAT16"
+    assert worst_error(run(precision), drafter) < TOLERANCES[precision]
+
+
+@pytest.mark.parametrize("mistake", [{"causal": True}, {"target_layer_ids": TAPS}])
+def test_the_comparison_notices_a_mistake(run, target, tmp_path, mistake):
+    keys = Z_LAB | {"dflash_config": OWN_KEYS | mistake}
+    drafter = Drafter(target).save_flat(tmp_path, keys, BORROWED)
+    assert worst_error(run(), drafter) > 0.05
+
+
+def test_every_prefix_of_a_tree_is_the_best_of_its_size(run, target, tmp_path, device):
+    drafter = Drafter(target, size=2500)
+    # So that some deep paths are likelier than some short ones.
+    drafter.model.lm_head.weight *= 6
+    drafter.save(tmp_path)
+    result = run("FLOAT32" if device == "cpu" else "FLOAT16", "tree { nodes: 40 width: 5 }", 4)
+    for draft in drafts_of(result):
+        chances, tokens = draft["logits"].double().softmax(dim=1).topk(5)
+        every = {
+            tuple(tokens[range(depth), ranks].tolist()): chances[range(depth), ranks].prod().item()
+            for depth in range(1, 5)
+            for ranks in itertools.product(range(5), repeat=depth)
+        }
+        paths = [()]
+        for token, parent in zip(draft["tokens"], draft["parents"], strict=True):
+            paths.append((*paths[parent], token))
+        best = sorted(every.values(), reverse=True)[:39]
+        assert len(set(paths)) == 40 and max(map(len, paths)) == 4
+        assert [every[path] for path in paths[1:]] == pytest.approx(best, rel=1e-4)
+        assert draft["confidences"] == pytest.approx(best, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "tensor", "message"),
+    [
+        ({"architectures": ["DFlash2DraftModel"]}, None, "is DFlash 2"),
+        ({"architectures": ["LlamaForCausalLM"]}, None, "neither DFlash nor DSpark"),
+        ({}, "prefix_gru.weight", "nothing reads the tensor prefix_gru.weight"),
+        ({}, "markov_head.markov_w1.weight", "nothing reads the tensor markov_head"),
+        ({"markov_head_type": "rnn"}, None, "markov_head_type"),
+        ({"final_logit_softcapping": 30}, None, "final_logit_softcapping"),
+        ({"num_target_layers": 36}, None, "another model: one with a num_hidden_layers of 36"),
+        ({"vocab_size": 5000}, None, "another model: one with a vocab_size of 5000"),
+        ({"block_size": 100}, None, "block_size from 2 to 48"),
+        ({"dflash_config": {"target_layer_ids": [1, 3, 6]}}, None, "needs a mask_token_id"),
+        ({"dflash_config": {"mask_token_id": 1}}, None, "names no layers"),
+        ({"dflash_config": OWN_KEYS | {"target_layer_ids": [1, 8]}}, None, "taps layers 2, 9"),
+        ({"dflash_config": OWN_KEYS | {"target_layer_ids": [1]}}, None, "fc.weight has shape"),
+    ],
+)
+def test_what_cannot_run_is_refused_by_name(run, target, tmp_path, keys, tensor, message):
+    Drafter(target).save_flat(tmp_path, Z_LAB | keys, BORROWED)
+    if tensor:
+        file = tmp_path / "model.safetensors"
+        tensors = safetensors.torch.load(file.read_bytes())
+        safetensors.torch.save_file(tensors | {tensor: torch.ones(8, 8)}, file)
+    result = run()
+    assert result.returncode == 1 and message in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags", "kind"),
+    [
+        ("z-lab", [], "DFlash"),
+        ("speculators", ["--speculative-tree-nodes", 8], "DFlash"),
+        ("deepspec-dspark", ["--spec-method", "dspark"], "DSpark"),
+    ],
+)
+def test_the_command_line_knows_a_drafter(build_dir, target, tmp_path, layout, flags, kind):
+    LAYOUTS[layout](target, tmp_path)
+    (target.folder / "tokenizer.json").write_bytes(tiny.TOKENIZER.read_bytes())
+    flags = ["--speculative-model", tmp_path, *flags]
+    result = tiny.generate(build_dir, target.folder, *flags)
+    assert result.returncode == 0 and f"{tmp_path} is {kind}, 2 layers" in result.stderr
+    assert result.stdout == tiny.generate(build_dir, target.folder).stdout
+    command = [build_dir / "bin/outrider", "check", target.folder, *flags, "--device", "cpu"]
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
