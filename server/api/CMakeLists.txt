@@ -1,6 +1,8 @@
+add_subdirectory(dialects)
 add_subdirectory(http)
 add_subdirectory(metrics)
-add_subdirectory(openai)
+add_subdirectory(request)
+add_subdirectory(routes)
 
 outrider_add_library(outrider_engine_loop
   SOURCES engine_loop.cc
@@ -8,4 +10,4 @@ outrider_add_library(outrider_engine_loop
 
 outrider_add_library(outrider_service
   SOURCES server_settings.cc service.cc
-  LINK outrider_http outrider_openai)
+  LINK outrider_http outrider_routes)

@@ -70,6 +70,9 @@ HttpOptions ReadHttpOptions(const ServerConfig& server) {
   if (limits.has_idle_timeout_seconds()) {
     http.timeout = Duration("idle_timeout_seconds", limits.idle_timeout_seconds(), 0.01);
   }
+  if (server.has_keep_alive_seconds()) {
+    http.silence_limit = Duration("keep_alive_seconds", server.keep_alive_seconds(), 0);
+  }
   if (limits.has_max_connections()) {
     http.connection_limit = InRange("max_connections", limits.max_connections(), 1, 1 << 20);
   }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "server/api/http/http_server.h"
-#include "server/api/openai/api.h"
+#include "server/api/routes/api.h"
 
 namespace outrider {
 

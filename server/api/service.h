@@ -7,7 +7,7 @@
 #include "server/api/engine_loop.h"
 #include "server/api/http/http_server.h"
 #include "server/api/metrics/metrics.h"
-#include "server/api/openai/api.h"
+#include "server/api/routes/api.h"
 #include "server/api/server_settings.h"
 #include "server/setup/assembly/engine_facts.h"
 #include "server/text/text_model.h"

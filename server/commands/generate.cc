@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "outrider/error.h"
-#include "server/api/openai/completion_request.h"
+#include "server/api/dialects/openai/chat_request.h"
 #include "server/commands/commands.h"
 #include "server/setup/loaded_model.h"
 

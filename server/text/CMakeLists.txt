@@ -1,3 +1,4 @@
+add_subdirectory(calls)
 add_subdirectory(chat_template)
 add_subdirectory(grammar)
 add_subdirectory(tokenizer)
@@ -18,4 +19,6 @@ outrider_add_library(outrider_text
     generation_config.cc
     request_defaults.cc
     text_model.cc
-  LINK outrider_chat_template outrider_checkpoint outrider_core outrider_tokenizer spdlog::spdlog)
+  LINK
+    outrider_calls outrider_chat_template outrider_checkpoint outrider_core outrider_tokenizer
+    spdlog::spdlog)

@@ -25,6 +25,11 @@ constexpr std::string_view kReasoningProbe = R"({"messages": [
     {"role": "user", "content": "Why?"},
     {"role": "assistant", "content": "So.", "reasoning": "THOUGHT", "reasoning_content": "THOUGHT"}]})";
 
+constexpr std::string_view kLaterSystemProbe = R"({"add_generation_prompt": true, "messages": [
+    {"role": "system", "content": "FIRST"}, {"role": "user", "content": "ASKED"},
+    {"role": "system", "content": "SECOND"}, {"role": "assistant", "content": "ANSWERED"},
+    {"role": "user", "content": "AGAIN"}, {"role": "system", "content": "THIRD"}]})";
+
 constexpr std::string_view kTextProbe = R"({"messages": [{"role": "user", "content": "SAID"}]})";
 constexpr std::string_view kPartsProbe =
     R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "SAID"}]}]})";
@@ -38,14 +43,25 @@ std::string RenderProbe(const ChatTemplate& chat_template, std::string_view prob
   }
 }
 
-}  // namespace
-
-CallForm CallFormNamed(std::string_view tool_call_parser) {
-  if (tool_call_parser == "hermes") return CallForm::kHermes;
-  if (tool_call_parser == "llama3_json") return CallForm::kLlama;
-  throw Error(
-      fmt::format("the tool call parser must be hermes or llama3_json, not {}", tool_call_parser));
+bool WritesLaterSystemInPlace(const ChatTemplate& chat_template) {
+  const std::string prompt = RenderProbe(chat_template, kLaterSystemProbe);
+  size_t place = 0;
+  for (const char* text : {"ASKED", "SECOND", "ANSWERED", "AGAIN", "THIRD"}) {
+    place = prompt.find(text, place);
+  }
+  return place != std::string::npos;
 }
+
+// Null if it shows none, or none with the name of `named`.
+const CallForm* FindShownForm(std::string_view prompt, bool drops_calls, const CallForm* named) {
+  for (const CallForm* form : CallForms()) {
+    if (named != nullptr && form->Markup().names != named->Markup().names) continue;
+    if (form->IsShownBy(prompt, drops_calls)) return form;
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 Thinking ThinkingNamed(std::string_view reasoning_parser) {
   if (reasoning_parser == "qwen3") return Thinking::kOptional;
@@ -59,27 +75,25 @@ ChatStyle ReadChatStyle(const ServerConfig& config,
   ChatStyle style;
   if (!config.reasoning_parser().empty()) style.thinking = ThinkingNamed(config.reasoning_parser());
   const std::string probe = chat_template ? RenderProbe(*chat_template, kToolsProbe) : "";
-  const auto has = [&](std::string_view text) { return probe.find(text) != std::string::npos; };
-  style.template_drops_calls = has("OFFERED") && !has("314159");
-  // One that writes no call may still tell the model how to.
-  const bool hermes = has(kCallBegin) &&
-                      has(style.template_drops_calls ? R"("arguments":)" : R"("arguments": {"x")");
-  const bool llama = has(R"("parameters": {"x")");
-  const bool named = !config.tool_call_parser().empty();
-  style.template_has_tools = has("OFFERED") && (named || hermes || llama);
+  const bool offers = Contains(probe, "OFFERED");
+  style.template_drops_calls = offers && !Contains(probe, "314159");
+  const CallForm* named =
+      config.tool_call_parser().empty() ? nullptr : &CallFormNamed(config.tool_call_parser());
+  const CallForm* shown =
+      offers ? FindShownForm(probe, style.template_drops_calls, named) : nullptr;
+  if (const CallForm* form = shown != nullptr ? shown : named) {
+    style.call_form = form;
+    style.template_has_tools = offers;
+  }
   if (chat_template) {
+    style.template_has_later_system = WritesLaterSystemInPlace(*chat_template);
     style.template_has_developer = chat_template->Quotes("developer");
     const auto shows = [&](std::string_view chat, std::string_view text) {
-      return RenderProbe(*chat_template, chat).find(text) != std::string::npos;
+      return Contains(RenderProbe(*chat_template, chat), text);
     };
     style.template_has_reasoning =
         chat_template->Quotes("reasoning_content") || shows(kReasoningProbe, "THOUGHT");
     style.template_needs_parts = !shows(kTextProbe, "SAID") && shows(kPartsProbe, "SAID");
-  }
-  if (named) {
-    style.call_form = CallFormNamed(config.tool_call_parser());
-  } else if (style.template_has_tools && !hermes) {
-    style.call_form = CallForm::kLlama;
   }
   return style;
 }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "server/text/answer/markup.h"
+#include "server/text/calls/call_form.h"
 #include "server/text/chat_template/chat_template.h"
 
 namespace outrider {
@@ -12,13 +13,16 @@ class ServerConfig;
 
 // How one model thinks and calls tools.
 struct ChatStyle {
-  CallForm call_form = CallForm::kHermes;
+  const CallForm* call_form = &HermesForm();
   // If not, tools and their calls are written into the text of the messages.
   bool template_has_tools = false;
   // It offers tools, but expects earlier calls in the text of their messages, as SmolLM3's does.
   bool template_drops_calls = false;
   // If not, the role `developer` becomes `system`.
   bool template_has_developer = false;
+  // It writes a later system message where it stands. If not, a new one could change the start of
+  // the prompt, and so miss the prefix cache.
+  bool template_has_later_system = true;
   // If not, earlier thoughts are written into the text of their messages.
   bool template_has_reasoning = false;
   // It reads a message's content only as a list of parts, as those of vision models may.
@@ -27,8 +31,7 @@ struct ChatStyle {
   Thinking thinking = Thinking::kNone;
 };
 
-// Both throw Error, with the names that there are.
-CallForm CallFormNamed(std::string_view tool_call_parser);
+// Throws Error, with the names that there are.
 Thinking ThinkingNamed(std::string_view reasoning_parser);
 
 // What the config leaves open is found by giving the template a call to write. Throws Error.

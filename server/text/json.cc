@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/json/basic_parser_impl.hpp>
+#include <boost/json/serialize.hpp>
 #include <boost/json/value_stack.hpp>
 #include <charconv>
 #include <cstdlib>
@@ -133,6 +134,8 @@ json::value ParseJsonOrNull(std::string_view text, const JsonOptions& options) {
   error_code ignored;
   return ParseExactly(text, options, read, ignored);
 }
+
+std::string JsonString(std::string_view text) { return json::serialize(json::string_view(text)); }
 
 const json::string* IfLongInteger(const json::value& value) {
   if (!value.is_object() || value.get_object().size() != 1) return nullptr;

@@ -3,6 +3,7 @@
 
 #include <boost/json/value.hpp>
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 namespace outrider {
@@ -19,6 +20,9 @@ boost::json::value ParseJson(std::string_view text, const JsonOptions& options =
 
 // The same, with null for what is not JSON.
 boost::json::value ParseJsonOrNull(std::string_view text, const JsonOptions& options = {});
+
+// `text` in quotes, with its escapes.
+std::string JsonString(std::string_view text);
 
 // Its digits, or null if `value` is no such stand-in.
 const boost::json::string* IfLongInteger(const boost::json::value& value);

@@ -5,6 +5,7 @@
 #include "outrider/config.pb.h"
 #include "outrider/error.h"
 #include "runtime/checkpoint/model_config.h"
+#include "server/text/tokenizer/tokenizer_settings.h"
 
 namespace outrider {
 namespace {
@@ -53,6 +54,7 @@ TextModel LoadTextModel(const ServerConfig& config, const TextModelSource& sourc
                                                   source.vocabulary)};
   if (reads_bytes && !model.chat_template) model.chat_template.emplace(kPlainTemplate);
   model.style = ReadChatStyle(config, model.chat_template);
+  model.special_tokens = TokenizerSettings(folder).TextsByRole();
   model.end_tokens = GatherEndTokens(config, source, model.tokenizer);
   return model;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ struct TextModel {
   int context = 0;
   RequestDefaults defaults;
   ChatStyle style;
+  // The text for each role, such as eos_token.
+  std::map<std::string, std::string> special_tokens;
 };
 
 struct TextModelSource {

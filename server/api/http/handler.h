@@ -29,7 +29,7 @@ struct HttpRequest {
   std::shared_ptr<MemoryClaim> claim;
 };
 
-// The way back to one client. Answer with Send, or with BeginEvents, SendEvent and EndEvents. None
+// The way back to one client. Answer with Send, or with BeginEvents, SendEvents and EndEvents. None
 // of them blocks, and what is sent to a client that has left is dropped.
 // Post is safe on any thread. Call the rest only from the handler or from a posted task.
 class HttpReply {
@@ -47,10 +47,12 @@ class HttpReply {
   // send. Returns false if there is no room. What has been sent counts until it is written.
   virtual bool Reserve(size_t bytes) = 0;
 
-  // Server-sent events, with status 200. `data` is one line.
+  // Server-sent events, with status 200. `text` is whole ones, as server_sent_event.h writes them.
   virtual void BeginEvents() = 0;
-  virtual void SendEvent(std::string_view data) = 0;
+  virtual void SendEvents(std::string_view text) = 0;
   virtual void EndEvents() = 0;
+  // Calls `action` whenever the stream has had nothing to write for HttpOptions::silence_limit.
+  virtual void OnSilence(std::function<void()> action) = 0;
   // Lets the client fall this much further behind, for events that come in a burst.
   virtual void AllowBacklog(size_t bytes) = 0;
 

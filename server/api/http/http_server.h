@@ -20,6 +20,8 @@ struct HttpOptions {
   // For an idle connection, and for each header, body and write. The wait for the handler has no
   // limit.
   std::chrono::milliseconds timeout = std::chrono::seconds(75);
+  // For HttpReply::OnSilence. Zero means never.
+  std::chrono::milliseconds silence_limit = std::chrono::seconds(15);
   // A client is dropped when more events than this wait behind the write that is under way.
   size_t backlog_limit = size_t{8} << 20;
   // For all requests with a body, from their headers until the handler has read them.

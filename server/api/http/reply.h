@@ -40,6 +40,7 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
         workers_(workers),
         wake_(strand, asio::steady_timer::time_point::max()),
         framing_(framing),
+        silence_limit_(options.silence_limit),
         backlog_limit_(options.backlog_limit),
         claim_(options.reply_memory) {}
 
@@ -71,18 +72,25 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
     QueueHeader(200);
   }
 
-  void SendEvent(std::string_view data) override {
+  void SendEvents(std::string_view text) override {
+    // An empty chunk would end the response.
+    if (text.empty()) return;
     const bool is_behind = writing_ > 0 && !queued_.empty();
     if (is_behind && (queued_.size() > backlog_limit_ || !claim_.TrySet(Counted(reserved_)))) {
       return Abandon();
     }
-    const std::string event = fmt::format("data: {}\n\n", data);
-    Queue(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", event.size(), event) : event);
+    Queue(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", text.size(), text) : text);
   }
 
   void EndEvents() override {
     if (framing_.chunked) Queue("0\r\n\r\n");
     Complete();
+  }
+
+  void OnSilence(std::function<void()> action) override {
+    if (ended_ || silence_limit_.count() == 0) return;
+    on_silence_ = std::move(action);
+    wake_.cancel();
   }
 
   void AllowBacklog(size_t bytes) override { backlog_limit_ += bytes; }
@@ -104,7 +112,11 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   awaitable<std::string> NextBytes() {
     writing_ = 0;
     claim_.Set(Counted(reserved_));
-    while (queued_.empty() && !ended_) co_await wake_.async_wait(kNoThrow);
+    while (queued_.empty() && !ended_) {
+      if (on_silence_) wake_.expires_after(silence_limit_);
+      const auto [error] = co_await wake_.async_wait(kNoThrow);
+      if (!error && on_silence_) Post(on_silence_);
+    }
     std::string bytes = std::exchange(queued_.empty() ? body_ : queued_, {});
     writing_ = bytes.size();
     claim_.Set(Counted(reserved_));
@@ -147,15 +159,17 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   void Complete() {
     ended_ = true;
     on_leave_ = nullptr;
+    on_silence_ = nullptr;
     claim_.Set(Counted(reserved_ = 0));
     wake_.cancel();
   }
 
   const asio::any_io_executor strand_;
   Workers& workers_;
-  // Never expires: cancelling it is the signal.
+  // Cancelling it is the signal, and it expires only after a silence.
   asio::steady_timer wake_;
   const Framing framing_;
+  const std::chrono::milliseconds silence_limit_;
   size_t backlog_limit_;
   MemoryClaim claim_;
   size_t reserved_ = 0;
@@ -167,6 +181,7 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   bool ended_ = false;
   std::atomic<bool> abandoned_ = false;
   std::function<void()> on_leave_;
+  std::function<void()> on_silence_;
   std::function<void()> close_;
 };
 

@@ -98,11 +98,8 @@ void SetTemplateVariables(const FlagValue& value, FlagTargets& targets) {
 }
 
 void SetToolCallParser(const FlagValue& value, FlagTargets& targets) {
-  // vLLM has two names for each.
-  const std::string name = value.Text();
-  targets.Server().set_tool_call_parser(name == "qwen3_json"    ? "hermes"
-                                        : name == "llama4_json" ? "llama3_json"
-                                                                : value.Checked(CallFormNamed));
+  const CallForm& form = CallFormNamed(value.Checked(CallFormNamed));
+  targets.Server().set_tool_call_parser(std::string(form.Markup().names.front()));
 }
 
 void SetGenerationConfig(const FlagValue& value, FlagTargets& targets) {
@@ -238,7 +235,7 @@ constexpr Flag kRequestFlags[] = {
     {"default-chat-template-kwargs", "JSON", "Template variables, which a request can override",
      SetTemplateVariables},
     {"tool-call-parser", "NAME",
-     "How the model writes tool calls: hermes or llama3_json (default: as its template does)",
+     "How the model writes tool calls: hermes, llama3_json or mistral (default: as its template)",
      SetToolCallParser},
     {"exclude-tools-when-tool-choice-none", "", "Keep such a request's tools out of its prompt",
      [](auto& v, auto& to) { to.Server().set_exclude_tools_when_tool_choice_none(v.Bool()); }},
@@ -386,6 +383,9 @@ constexpr Flag kServeFlags[] = {
      SetMaxLogprobs},
     {"enable-force-include-usage", "", "Put usage in every event of every stream",
      [](auto& v, auto& to) { to.Server().set_force_include_usage(v.Bool()); }},
+    {"sse-keep-alive-interval", "SECONDS",
+     "A stream that is silent for this long gets a keep-alive; 0 for none (default: 15)",
+     [](auto& v, auto& to) { to.Server().set_keep_alive_seconds(v.NonNegative()); }},
     {"forbid-fixed-drafts", "", "Refuse requests with speculation.fixed, which slow the others",
      [](auto& v, auto& to) { to.Server().set_forbid_fixed_drafts(v.Bool()); }},
     {"enable-log-requests", "", "Log a line for each request, without its text (the default)",

@@ -13,6 +13,11 @@ void AnswerPiece::Append(AnswerPiece next) {
   stop_string = std::move(next.stop_string);
 }
 
+TextEnd AnswerPiece::End() const {
+  if (!finish) return TextEnd::kNotYet;
+  return finish == FinishReason::kLength || stop_string ? TextEnd::kCutOff : TextEnd::kWhole;
+}
+
 AnswerDecoder::AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& options)
     : options_(options),
       decoder_(tokenizer, options.decoding),
@@ -23,16 +28,18 @@ AnswerDecoder::AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& op
                            return stop.find(kThinkEnd) != std::string::npos;
                          })) {}
 
-std::string AnswerDecoder::AddText(const std::string& text, bool may_stop, bool last) {
+std::string AnswerDecoder::Settle(const std::string& text, bool may_stop, bool last) {
   const bool was_thinking = thoughts_.IsThinking();
-  const MessagePiece parts = thoughts_.Push(text, last);
+  const MessageEvents events = thoughts_.Push(text, last ? TextEnd::kWhole : TextEnd::kNotYet);
   if (!last && (was_thinking || thoughts_.IsThinking())) ++counts_.reasoning_tokens;
   if (stops_in_thoughts_) return stop_strings_.Push(text, may_stop);
   unsettled_ += text;
-  if (parts.content.empty() && parts.reasoning.empty() && !last) return "";
+  if (events.empty() && !last) return "";
+  const bool answers = !events.empty() && events.back().kind == MessageEvent::Kind::kContent;
+  const std::string_view answer = answers ? events.back().text : std::string_view();
   // The answer is the end of the text.
-  unsettled_.resize(unsettled_.size() - parts.content.size());
-  return std::exchange(unsettled_, {}) + stop_strings_.Push(parts.content, may_stop);
+  unsettled_.resize(unsettled_.size() - answer.size());
+  return std::exchange(unsettled_, {}) + stop_strings_.Push(answer, may_stop);
 }
 
 AnswerPiece AnswerDecoder::Push(const Progress& progress) {
@@ -42,7 +49,7 @@ AnswerPiece AnswerDecoder::Push(const Progress& progress) {
   AnswerPiece piece;
   const auto add_text = [&](const std::string& text, bool last) {
     const bool may_stop = counts_.tokens + std::ssize(piece.tokens) > options_.min_tokens;
-    piece.text += AddText(text, may_stop, last);
+    piece.text += Settle(text, may_stop, last);
   };
   for (const TokenId token : progress.tokens) {
     piece.tokens.push_back(token);

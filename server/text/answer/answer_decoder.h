@@ -38,6 +38,7 @@ struct AnswerPiece {
   std::optional<std::string> stop_string;
 
   void Append(AnswerPiece next);
+  TextEnd End() const;
 };
 
 // Covers the pieces so far, and nothing that the engine made past a stop string.
@@ -66,7 +67,7 @@ class AnswerDecoder {
 
  private:
   // Returns what is now sure to be in the text.
-  std::string AddText(const std::string& text, bool may_stop, bool last);
+  std::string Settle(const std::string& text, bool may_stop, bool last);
   void Count(const Progress& progress, int64_t kept_tokens);
 
   AnswerOptions options_;

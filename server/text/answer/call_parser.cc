@@ -1,166 +1,150 @@
 #include "server/text/answer/call_parser.h"
 
 #include <algorithm>
-#include <boost/algorithm/string/trim.hpp>
+#include <utility>
 
-#include "server/text/json.h"
+#include "server/text/answer/markup.h"
 
 namespace outrider {
 namespace {
 
-namespace json = boost::json;
-
-constexpr size_t kNone = std::string::npos;
-constexpr size_t kMaxCallDepth = 256;
-
-size_t Skip(std::string_view text, std::string_view bytes, size_t from = 0) {
-  return std::min(text.find_first_not_of(bytes, from), text.size());
+size_t CountLeading(std::string_view text, std::string_view bytes) {
+  return std::min(text.find_first_not_of(bytes), text.size());
 }
-
-json::value Parse(std::string_view text) { return ParseJsonOrNull(text, {kMaxCallDepth}); }
 
 }  // namespace
 
-void CallParser::Push(std::string_view text, bool last, MessagePiece& piece) {
+void CallParser::Push(std::string_view text, TextEnd end, MessageEvents& events) {
   held_ += text;
+  end_ = end;
+  events_ = &events;
+  const bool anywhere = options_.after_content && !options_.form->Markup().bare;
   for (bool moved = true; moved;) {
-    switch (place_) {
-      case Place::kText:
-        moved = options_.form == CallForm::kHermes && options_.after_content
-                    ? ReadText(last, piece)
-                    : ReadLeadingText(last);
-        break;
-      case Place::kCall:
-        moved = ReadCall(last, piece);
-        break;
-      case Place::kCallEnd:
-        moved = ReadCallEnd(last);
-        break;
-      case Place::kOnlyContent:
-        return Release(held_.size(), piece);
+    if (reader_) {
+      moved = ReadCalls();
+    } else {
+      moved = anywhere ? FindOpening() : FindLeadingOpening();
     }
   }
 }
 
-bool CallParser::ReadText(bool last, MessagePiece& piece) {
-  if (follows_call_) held_.erase(0, Skip(held_, kSpaces));
-  const size_t marker = held_.find(kCallBegin);
-  if (marker == kNone && last) {
-    Release(held_.size(), piece);
-    return false;
-  }
-  const size_t end = marker != kNone ? marker : FindUnfinished(held_, kCallBegin);
+bool CallParser::FindOpening() {
+  if (follows_call_) held_.erase(0, CountLeading(held_, kSpaces));
+  const size_t opening = held_.find(Opening());
+  const bool opens = opening != std::string::npos;
+  const size_t end = opens ? opening : FindUnfinished(held_, Opening());
   const size_t content = std::string_view(held_).substr(0, end).find_last_not_of(kSpaces) + 1;
-  Release(content, piece);
-  if (marker != kNone) BeginCall(marker - content + kCallBegin.size());
-  return marker != kNone;
-}
-
-bool CallParser::ReadLeadingText(bool last) {
-  if (follows_call_) held_.erase(0, Skip(held_, " \t\r\n;,"));
-  const bool hermes = options_.form == CallForm::kHermes;
-  const std::string_view marker = hermes ? kCallBegin : kPythonTag;
-  const size_t first = Skip(held_, kSpaces);
-  const std::string_view text = std::string_view(held_).substr(first);
-  if (text.starts_with(marker)) {
-    BeginCall(first + marker.size());
-  } else if (!hermes && text.starts_with('{')) {
-    BeginCall(first);
-  } else if (!last && marker.starts_with(text)) {
-    return false;
-  } else {
-    place_ = Place::kOnlyContent;
+  Release(content);
+  HoldSpaces(end - content);
+  if (opens) {
+    Open(Opening().size());
+  } else if (IsLast()) {
+    // A lone bracket after text is more likely text too.
+    EndText(follows_call_ || held_.size() > 1);
   }
-  return true;
+  return opens;
 }
 
-void CallParser::BeginCall(size_t offset) {
-  scan_ = {.begin = offset, .next = offset};
-  place_ = Place::kCall;
-}
-
-bool CallParser::ReadCall(bool last, MessagePiece& piece) {
-  const size_t first = Skip(held_, kSpaces, scan_.begin);
-  const bool is_object = first == held_.size() || held_[first] == '{';
-  const bool closed = is_object && ScanToClose();
-  if (is_object && !closed && !last) return false;
-
-  const bool hermes = options_.form == CallForm::kHermes;
-  if (std::optional<ToolCall> call = closed ? ParseCall() : std::nullopt) {
-    if (calls_++ == 0 || options_.several) piece.calls.push_back(std::move(*call));
-    held_.erase(0, scan_.next);
-    follows_call_ = true;
-    place_ = hermes ? Place::kCallEnd : Place::kText;
-  } else {
-    Release(scan_.next, piece);
-    place_ = hermes && options_.after_content ? Place::kText : Place::kOnlyContent;
-  }
-  return true;
-}
-
-bool CallParser::ScanToClose() {
-  while (scan_.next < held_.size()) {
-    const size_t offset = scan_.next++;
-    const char byte = held_[offset];
-    if (scan_.in_string) {
-      scan_.in_string = scan_.escaped || byte != '"';
-      scan_.escaped = !scan_.escaped && byte == '\\';
-    } else if (byte == '"') {
-      scan_.in_string = true;
-    } else if (byte == '{' || byte == '[') {
-      if (++scan_.depth == 1) scan_.marks.push_back(offset);
-    } else if (byte == '}' || byte == ']') {
-      if (--scan_.depth > 0) continue;
-      scan_.marks.push_back(offset);
+bool CallParser::FindLeadingOpening() {
+  if (!has_content_) {
+    if (follows_call_) held_.erase(0, CountLeading(held_, " \t\r\n;,"));
+    HoldSpaces(CountLeading(held_, kSpaces));
+    const bool bare = options_.form->Markup().bare && held_.starts_with('{');
+    if (bare || held_.starts_with(Opening())) {
+      Open(bare ? 0 : Opening().size());
       return true;
-    } else if ((byte == ':' || byte == ',') && scan_.depth == 1) {
-      scan_.marks.push_back(offset);
+    }
+    if (Opening().starts_with(held_)) {
+      if (IsLast()) EndText(!held_.empty());
+      return false;
     }
   }
+  Release(held_.size());
   return false;
 }
 
-std::optional<ToolCall> CallParser::ParseCall() const {
-  const std::vector<size_t>& marks = scan_.marks;
-  const json::value object =
-      Parse(std::string_view(held_).substr(marks.front(), scan_.next - marks.front()));
-  const json::value* name = object.is_object() ? object.get_object().if_contains("name") : nullptr;
-  if (name == nullptr || !name->is_string()) return std::nullopt;
-
-  ToolCall call = {std::string(name->get_string())};
-  const auto after = [&](size_t mark) {
-    return boost::trim_copy(held_.substr(marks[mark] + 1, marks[mark + 1] - marks[mark] - 1));
-  };
-  for (size_t mark = 0; mark + 2 < marks.size(); mark += 2) {
-    const json::value key = Parse(after(mark));
-    if (key == "arguments" || key == "parameters") call.arguments = after(mark + 1);
-  }
-  if (!options_.names->contains(call.name)) return std::nullopt;
-  if (options_.form == CallForm::kLlama && call.arguments.empty()) return std::nullopt;
-  if (call.arguments.empty() || call.arguments == "null") call.arguments = "{}";
-  // Some models write the arguments as a string that holds JSON.
-  if (call.arguments.starts_with('"'))
-    call.arguments = std::string(Parse(call.arguments).as_string());
-  if (!Parse(call.arguments).is_object()) return std::nullopt;
-  return call;
+void CallParser::Open(size_t opening_bytes) {
+  reader_ = options_.form->NewReader();
+  next_ = opening_bytes;
+  calls_at_opening_ = calls_;
 }
 
-bool CallParser::ReadCallEnd(bool last) {
-  held_.erase(0, Skip(held_, kSpaces));
-  const bool unfinished = held_.size() < kCallEnd.size() && kCallEnd.starts_with(held_);
-  if (unfinished && !last) return false;
-  if (unfinished || held_.starts_with(kCallEnd)) held_.erase(0, kCallEnd.size());
-  place_ = Place::kText;
+bool CallParser::ReadCalls() {
+  const Reading reading = reader_->Read(*this);
+  const bool has_calls = calls_ > calls_at_opening_;
+  if (reading == Reading::kEnded) settled_ = next_;
+  if (reading == Reading::kWaiting && IsLast() && (has_calls || end_ == TextEnd::kCutOff)) {
+    if (in_call_ && end_ == TextEnd::kWhole) EndCall();
+    held_.clear();
+    return false;
+  }
+  held_.erase(0, settled_);
+  next_ -= std::exchange(settled_, 0);
+  if (reading == Reading::kWaiting && !IsLast()) return false;
+  reader_.reset();
+  // The rest is searched again, so that it cannot matter how far the reader had come.
+  if (!has_calls) Release(1);
   return true;
 }
 
-void CallParser::Release(size_t bytes, MessagePiece& piece) {
+void CallParser::Release(size_t bytes) {
   if (bytes == 0) return;
-  if (follows_call_ && has_content_) piece.content += '\n';
-  piece.content.append(held_, 0, bytes);
+  if (follows_call_ && has_content_) spaces_ = "\n";
+  AddText(MessageEvent::Kind::kContent, std::exchange(spaces_, {}).append(held_, 0, bytes),
+          *events_);
   held_.erase(0, bytes);
   follows_call_ = false;
   has_content_ = true;
+}
+
+void CallParser::HoldSpaces(size_t bytes) {
+  spaces_.append(held_, 0, bytes);
+  held_.erase(0, bytes);
+}
+
+void CallParser::EndText(bool may_be_markup) {
+  if (may_be_markup && end_ == TextEnd::kCutOff) return;
+  held_.insert(0, std::exchange(spaces_, {}));
+  Release(held_.size());
+}
+
+void CallParser::Skip(size_t bytes) {
+  next_ += bytes;
+  if (in_call_) settled_ = next_;
+}
+
+Match CallParser::AtMarker() const {
+  Match match = Match::kNo;
+  for (const std::string_view marker : options_.form->Markup().markers) {
+    if (Rest().starts_with(marker)) return Match::kYes;
+    if (marker.starts_with(Rest())) match = Match::kNotYet;
+  }
+  return match;
+}
+
+bool CallParser::BeginsATool(std::string_view name) const {
+  const auto next = options_.names->lower_bound(name);
+  return next != options_.names->end() && next->starts_with(name);
+}
+
+void CallParser::BeginCall(std::string name) {
+  ++calls_;
+  in_call_ = follows_call_ = true;
+  has_arguments_ = false;
+  settled_ = next_;
+  spaces_.clear();
+  if (IsTold()) events_->push_back({MessageEvent::Kind::kCall, std::move(name)});
+}
+
+void CallParser::AddArguments(std::string_view text) {
+  has_arguments_ |= !text.empty();
+  if (IsTold()) AddText(MessageEvent::Kind::kArguments, text, *events_);
+}
+
+void CallParser::EndCall() {
+  if (!has_arguments_) AddArguments("{}");
+  in_call_ = false;
+  if (IsTold()) events_->push_back({MessageEvent::Kind::kCallEnd});
 }
 
 }  // namespace outrider

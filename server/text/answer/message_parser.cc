@@ -11,19 +11,19 @@ MessageParser::MessageParser(const MessageOptions& options)
   if (options.calls) calls_.emplace(*options.calls);
 }
 
-MessagePiece MessageParser::Push(std::string_view text, bool last) {
-  MessagePiece piece;
+MessageEvents MessageParser::Push(std::string_view text, TextEnd end) {
+  MessageEvents events;
   held_ += text;
-  if (place_ == Place::kStart && !ReadStart(last)) return piece;
-  if (place_ == Place::kThinking && !ReadThinking(last, piece)) return piece;
-  if (place_ == Place::kAfterThinking && !ReadNewlines()) return piece;
+  if (place_ == Place::kStart && !ReadStart(end != TextEnd::kNotYet)) return events;
+  if (place_ == Place::kThinking && !ReadThinking(end, events)) return events;
+  if (place_ == Place::kAfterThinking && !ReadNewlines()) return events;
   if (calls_) {
-    calls_->Push(held_, last, piece);
+    calls_->Push(held_, end, events);
   } else {
-    piece.content = held_;
+    AddText(MessageEvent::Kind::kContent, held_, events);
   }
   held_.clear();
-  return piece;
+  return events;
 }
 
 bool MessageParser::ReadStart(bool last) {
@@ -36,38 +36,41 @@ bool MessageParser::ReadStart(bool last) {
   return true;
 }
 
-bool MessageParser::ReadThinking(bool last, MessagePiece& piece) {
-  const size_t end = held_.find(kThinkEnd, searched_);
-  if (end == std::string::npos) {
-    if (last) {
-      EndOpenThought(piece);
+bool MessageParser::ReadThinking(TextEnd end, MessageEvents& events) {
+  const size_t closing = held_.find(kThinkEnd, searched_);
+  if (closing == std::string::npos) {
+    if (end != TextEnd::kNotYet) {
+      EndOpenThought(end, events);
       return false;
     }
-    size_t settled = calls_ ? held_.find(kCallBegin) : std::string::npos;
+    size_t settled = calls_ ? held_.find(calls_->Opening()) : std::string::npos;
     if (settled == std::string::npos) {
-      settled = std::min(FindUnfinished(held_, kThinkEnd), FindUnfinished(held_, kCallBegin));
+      settled = FindUnfinished(held_, kThinkEnd);
+      if (calls_) settled = std::min(settled, FindUnfinished(held_, calls_->Opening()));
     }
-    piece.reasoning = held_.substr(0, settled);
+    AddText(MessageEvent::Kind::kReasoning, std::string_view(held_).substr(0, settled), events);
     held_.erase(0, settled);
     searched_ = held_.size() - std::min(held_.size(), kThinkEnd.size());
     return false;
   }
-  piece.reasoning = held_.substr(0, end);
-  held_.erase(0, end + kThinkEnd.size());
+  AddText(MessageEvent::Kind::kReasoning, std::string_view(held_).substr(0, closing), events);
+  held_.erase(0, closing + kThinkEnd.size());
   place_ = Place::kAfterThinking;
   return true;
 }
 
 // A model may go from thinking to calls without closing the thought.
-void MessageParser::EndOpenThought(MessagePiece& piece) {
-  const size_t first_call = held_.find(kCallBegin);
-  if (calls_ && first_call != std::string::npos && EndsWith(held_, kCallEnd)) {
-    MessagePiece rest;
-    calls_->Push(held_.substr(first_call), /*last=*/true, rest);
-    if (!rest.calls.empty()) held_.replace(first_call, std::string::npos, rest.content);
-    piece.calls = std::move(rest.calls);
-  }
-  piece.reasoning = std::exchange(held_, {});
+void MessageParser::EndOpenThought(TextEnd end, MessageEvents& events) {
+  using enum MessageEvent::Kind;
+  const size_t opening = calls_ ? held_.find(calls_->Opening()) : std::string::npos;
+  MessageEvents calls;
+  if (calls_ && opening != std::string::npos) calls_->Push(held_.substr(opening), end, calls);
+  if (calls.empty() || calls.back().kind != kCallEnd) return AddText(kReasoning, held_, events);
+  held_.resize(opening);
+  for (const MessageEvent& event : calls) held_ += event.kind == kContent ? event.text : "";
+  AddText(kReasoning, held_, events);
+  std::ranges::copy_if(calls, std::back_inserter(events),
+                       [](const MessageEvent& event) { return event.kind != kContent; });
 }
 
 bool MessageParser::ReadNewlines() {

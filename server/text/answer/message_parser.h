@@ -6,7 +6,7 @@
 
 #include "server/text/answer/call_parser.h"
 #include "server/text/answer/markup.h"
-#include "server/text/answer/message_piece.h"
+#include "server/text/answer/message_event.h"
 
 namespace outrider {
 
@@ -16,14 +16,14 @@ struct MessageOptions {
   std::optional<CallOptions> calls;
 };
 
-// Parts a chat answer's text into thinking, content and tool calls. The pieces add up to the same
+// Parts a chat answer's text into thinking, content and tool calls. The events add up to the same
 // message however the text is split. For one thread at a time.
 class MessageParser {
  public:
   explicit MessageParser(const MessageOptions& options);
 
-  // Holds back what may yet turn out to be a marker or a call, unless `text` is the last.
-  MessagePiece Push(std::string_view text, bool last);
+  // Holds back what may yet turn out to be a marker or a call, until the end.
+  MessageEvents Push(std::string_view text, TextEnd end);
 
   // Whether the text so far ends within a thought.
   bool IsThinking() const { return place_ == Place::kThinking; }
@@ -33,9 +33,9 @@ class MessageParser {
 
   // Each returns whether it has moved on to the next place.
   bool ReadStart(bool last);
-  bool ReadThinking(bool last, MessagePiece& piece);
+  bool ReadThinking(TextEnd end, MessageEvents& events);
   bool ReadNewlines();
-  void EndOpenThought(MessagePiece& piece);
+  void EndOpenThought(TextEnd end, MessageEvents& events);
 
   Thinking thinking_;
   Place place_;

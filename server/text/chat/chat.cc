@@ -23,6 +23,7 @@ enum Repair : size_t {
   kAlternatingTurns,
   kOneCallInATurn,
   kTextApartFromCalls,
+  kLaterSystemAsText,
   kOneSystemMessage,
   kNamesAsText,
   kRepairCount
@@ -35,12 +36,14 @@ json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
     if (repairs[repair]) messages = function(std::move(messages));
   };
   apply(kNamesAsText, WithNamesAsText);
+  if (!style.template_has_later_system) repairs.set(kLaterSystemAsText);
+  apply(kLaterSystemAsText, WithLaterSystemAsText);
   apply(kOneSystemMessage, WithOneSystemMessage);
   if (repairs[kToolsAsText] || !style.template_has_tools) {
-    messages = WithToolsAsText(messages, chat.tools, style.call_form);
+    messages = WithToolsAsText(messages, chat.tools, *style.call_form);
   } else {
     if (style.template_drops_calls) {
-      messages = WithCallsAsText(std::move(messages), style.call_form);
+      messages = WithCallsAsText(std::move(messages), *style.call_form);
     }
     if (!chat.tools.empty()) chat.variables["tools"] = std::move(chat.tools);
   }
@@ -58,10 +61,21 @@ json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
   return std::move(chat.variables);
 }
 
+void FitIds(json::object& message, const CallForm& form) {
+  const auto fit = [&](json::value* id) {
+    if (id != nullptr && id->is_string()) *id = form.FitId(std::string(id->get_string()));
+  };
+  fit(message.if_contains("tool_call_id"));
+  if (!message.contains("tool_calls")) return;
+  for (json::value& call : message["tool_calls"].as_array())
+    fit(call.as_object().if_contains("id"));
+}
+
 // No trial can tell these: a template may write any role, and may drop earlier thoughts on purpose.
 void UseTheTemplatesWords(Chat& chat, const ChatStyle& style) {
   for (json::value& item : chat.messages) {
     json::object& message = item.as_object();
+    FitIds(message, *style.call_form);
     if (message["role"] == "developer" && !style.template_has_developer) message["role"] = "system";
     if (!message.contains("reasoning_content")) continue;
     const std::string thought(message["reasoning_content"].as_string());

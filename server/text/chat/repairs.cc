@@ -1,5 +1,6 @@
 #include "server/text/chat/repairs.h"
 
+#include <algorithm>
 #include <boost/json/value.hpp>
 
 namespace outrider {
@@ -41,17 +42,30 @@ json::array WithNamesAsText(json::array messages) {
   return messages;
 }
 
-json::array WithOneSystemMessage(json::array messages) {
-  json::array out(1, Silent("system"));
+json::array WithLaterSystemAsText(json::array messages) {
+  json::array out;
   for (json::value& message : messages) {
-    if (SetsRules(message)) {
-      AppendText(out.front(), TextOf(message));
-    } else {
-      out.push_back(std::move(message));
+    if (SetsRules(message) && !out.empty() && !SetsRules(out.back())) {
+      if (HasRole(out.back(), "user") || HasRole(out.back(), "tool")) {
+        AppendText(out.back(), TextOf(message));
+        continue;
+      }
+      message.at("role") = "user";
     }
+    out.push_back(std::move(message));
   }
-  if (out.size() > messages.size()) out.erase(out.begin());
   return out;
+}
+
+json::array WithOneSystemMessage(json::array messages) {
+  auto* const end = std::ranges::find_if_not(messages, SetsRules);
+  if (end == messages.begin()) return messages;
+  json::value system = Silent("system");
+  std::for_each(messages.begin(), end,
+                [&](const json::value& message) { AppendText(system, TextOf(message)); });
+  messages.front() = std::move(system);
+  messages.erase(messages.begin() + 1, end);
+  return messages;
 }
 
 json::array WithTextApartFromCalls(json::array messages) {

@@ -10,7 +10,11 @@ namespace outrider {
 
 // A user's or a system message's `name` goes before its text.
 boost::json::array WithNamesAsText(boost::json::array messages);
-// The system and developer messages become one, at the start.
+// A system or developer message after the start ends the user's or the tool's message before it,
+// or else becomes the user's. So the chat up to there stays as it was, and no new turn begins, at
+// which a template would drop the thoughts so far.
+boost::json::array WithLaterSystemAsText(boost::json::array messages);
+// The system and developer messages at the start become one.
 boost::json::array WithOneSystemMessage(boost::json::array messages);
 // Text beside calls gets a turn of its own, before them.
 boost::json::array WithTextApartFromCalls(boost::json::array messages);

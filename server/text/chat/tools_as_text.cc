@@ -18,39 +18,41 @@ std::string Spaced(const json::value& value) {
   return writer.Render(variables);
 }
 
-std::string Call(const std::string& name, const std::string& arguments, CallForm form) {
-  std::string object =
-      R"({"name": )" + name + ", \"" + std::string(ArgumentsKey(form)) + "\": " + arguments + "}";
-  if (form == CallForm::kLlama) return object;
-  return std::string(kCallBegin) + "\n" + object + "\n" + std::string(kCallEnd);
-}
-
-std::string Offer(const json::array& tools, CallForm form) {
+std::string Offer(const json::array& tools, const CallForm& form) {
   std::string text = "You can call these functions:\n";
-  for (const json::value& tool : tools) text += Spaced(tool.at("function")) + "\n";
+  for (const json::value& tool : tools) text += DescribeTool(tool) + "\n";
   return text + "\nTo call one, answer in this form, and its result will follow:\n" +
-         Call("NAME", "ARGUMENTS", form);
+         form.Write({{{"NAME", "ARGUMENTS"}}});
 }
 
-void WriteCalls(json::value& message, CallForm form) {
+void WriteCalls(json::value& message, const CallForm& form) {
   if (!message.as_object().contains("tool_calls")) return;
-  const json::array calls = message.at("tool_calls").as_array();
-  message.as_object().erase("tool_calls");
-  for (const json::value& call : calls) {
+  std::vector<NamedArguments> calls;
+  for (const json::value& call : message.at("tool_calls").as_array()) {
     const json::value& function = call.at("function");
-    AppendText(message, Call(Spaced(function.at("name")), Spaced(function.at("arguments")), form),
-               form == CallForm::kLlama && &call != calls.begin() ? "; " : "\n");
+    calls.push_back(
+        {std::string(function.at("name").as_string()), Spaced(function.at("arguments"))});
   }
+  message.as_object().erase("tool_calls");
+  const bool on_new_line = message.at("content").as_string().ends_with('\n');
+  AppendText(message, form.Write(calls), on_new_line ? "" : "\n");
 }
 
 }  // namespace
 
-json::array WithCallsAsText(json::array messages, CallForm form) {
+std::string DescribeTool(const json::value& tool) { return Spaced(tool.at("function")); }
+
+std::string AnnounceTool(const std::string& description) {
+  return "You can now call this function: " + description;
+}
+
+json::array WithCallsAsText(json::array messages, const CallForm& form) {
   for (json::value& message : messages) WriteCalls(message, form);
   return messages;
 }
 
-json::array WithToolsAsText(const json::array& messages, const json::array& tools, CallForm form) {
+json::array WithToolsAsText(const json::array& messages, const json::array& tools,
+                            const CallForm& form) {
   json::array plain;
   bool after_result = false;
   for (const json::value& given : messages) {

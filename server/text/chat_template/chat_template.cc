@@ -79,6 +79,8 @@ ChatTemplate::ChatTemplate(const ChatFiles& files) {
   parts_ = std::make_shared<const Parts>(std::move(parts));
 }
 
+const std::string& ChatTemplate::Source() const { return parts_->source; }
+
 bool ChatTemplate::Quotes(std::string_view word) const {
   return parts_->source.find(fmt::format("'{}'", word)) != std::string::npos ||
          parts_->source.find(fmt::format("\"{}\"", word)) != std::string::npos;

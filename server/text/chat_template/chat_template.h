@@ -35,6 +35,8 @@ class ChatTemplate {
   // client, if the template calls raise_exception, faults, or passes a limit on time or memory.
   std::string Render(const boost::json::object& variables) const;
 
+  // The text of the template for chats with no tools.
+  const std::string& Source() const;
   // Whether its source has this word in quotes, as it has the roles that it knows.
   bool Quotes(std::string_view word) const;
 

@@ -26,5 +26,5 @@ outrider_add_library(outrider_grammar
     schema_strings.cc
     schema_values.cc
     token_tries.cc
-  LINK outrider_tokenizer Boost::json PkgConfig::Utf8proc spdlog::spdlog)
+  LINK outrider_calls outrider_tokenizer Boost::json PkgConfig::Utf8proc spdlog::spdlog)
 target_link_libraries(outrider_grammar PRIVATE xgrammar)

@@ -17,7 +17,7 @@ namespace json = boost::json;
 // Has all of the spec but its tenant, since an error that is shared names its fields too.
 std::string KeyOf(const GrammarSpec& spec) {
   std::string key = fmt::format("{} {} {} {} {} ", static_cast<int>(spec.thinking),
-                                static_cast<int>(spec.call_form), spec.several_calls,
+                                static_cast<const void*>(spec.call_form), spec.several_calls,
                                 spec.free_text, spec.content_field);
   if (spec.json) key += "json" + json::serialize(*spec.json);
   if (spec.regex) key += "regex" + json::serialize(json::string(*spec.regex));

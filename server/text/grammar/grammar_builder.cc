@@ -11,7 +11,6 @@
 namespace outrider {
 namespace {
 
-namespace json = boost::json;
 using schema::Literal;
 using xgrammar::Grammar;
 
@@ -62,20 +61,19 @@ std::string AnyTextBut(const std::vector<std::string_view>& openings, std::strin
   return fmt::format("({} | [^{}] any_text)", options, unless);
 }
 
-// EBNF with the rule `answer`, given the rule `root` for a call's JSON.
+// EBNF with the rule `answer`, given the rule `opened` for what follows an opening of calls.
 std::string AnswerWithCalls(const GrammarSpec& spec) {
-  const bool hermes = spec.call_form == CallForm::kHermes;
-  const std::string rest = fmt::format(R"("\n" root "\n" {})", Literal(kCallEnd));
-  if (hermes && spec.free_text) {
-    return fmt::format("answer ::= TagDispatch(({}, call), loop_after_dispatch={})\ncall ::= {}",
-                       Literal(kCallBegin), spec.several_calls, rest);
+  const CallMarkup& markup = spec.call_form->Markup();
+  if (spec.free_text && !markup.bare) {
+    return fmt::format("answer ::= TagDispatch(({}, opened), loop_after_dispatch={})",
+                       Literal(markup.opening), spec.several_calls);
   }
-  const std::string call = hermes ? Literal(kCallBegin) + " " + rest : "root";
-  const std::string more = fmt::format(" ({} {})*", Literal(hermes ? "\n" : "; "), call);
-  std::string answer = fmt::format("answer ::= {}{}", call, spec.several_calls ? more : "");
+  const std::string calls = Literal(markup.bare ? "" : markup.opening) + " opened";
+  const std::string more = fmt::format(" ({} {})*", Literal(markup.separator), calls);
+  std::string answer = fmt::format("answer ::= {}{}", calls, spec.several_calls ? more : "");
   if (!spec.free_text) return answer;
   // Neither a call, nor a thought with a call after it, may pass as text.
-  std::vector<std::string_view> openings = {"{", kPythonTag};
+  std::vector<std::string_view> openings = {"{", markup.opening};
   if (spec.thinking == Thinking::kOptional) openings.push_back(kThinkBegin);
   return fmt::format(R"({} | [ \t\r\n]* {})"
                      "\nany_text ::= TagDispatch(loop_after_dispatch=false)",
@@ -84,18 +82,19 @@ std::string AnswerWithCalls(const GrammarSpec& spec) {
 
 Grammar Calls(const GrammarSpec& spec) {
   schema::Rewriter rewriter;
-  json::array calls;
+  std::vector<std::string> calls;
   for (const ToolSchema& tool : spec.tools) {
-    json::object members;
-    members["name"] = {{"const", tool.name}};
-    members[ArgumentsKey(spec.call_form)] = For(
-        tool.parameters.field, [&] { return rewriter.Add(tool.parameters.schema); },
+    std::string arguments = For(
+        tool.parameters.field, [&] { return rewriter.AddRule(tool.parameters.schema); },
         fmt::format(", in the tool `{}`", tool.name));
-    calls.push_back(rewriter.Record(members));
+    calls.push_back(spec.call_form->CallRule({tool.name, std::move(arguments)}));
   }
   return For("tools", [&] {
     return Grammar::FromEBNF(
-        rewriter.Finish(json::object{{"anyOf", calls}}) + "\n" + AnswerWithCalls(spec), "answer");
+        fmt::format("{}\ncall ::= {}\nopened ::= {}\n{}", rewriter.FinishRules(),
+                    fmt::join(calls, " | "), spec.call_form->OpenedRule(spec.several_calls),
+                    AnswerWithCalls(spec)),
+        "answer");
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "outrider/error.h"
 #include "server/text/answer/markup.h"
+#include "server/text/calls/call_form.h"
 
 namespace outrider {
 
@@ -67,7 +68,7 @@ struct GrammarSpec {
   bool free_text = false;
 
   std::vector<ToolSchema> tools;
-  CallForm call_form = CallForm::kHermes;
+  const CallForm* call_form = &HermesForm();
   bool several_calls = false;
   Thinking thinking = Thinking::kNone;
 

@@ -100,10 +100,15 @@ json::value Rewriter::Add(const json::value& schema) {
   return root;
 }
 
-json::value Rewriter::Record(const json::object& properties) {
-  json::array names;
-  for (const auto& property : properties) names.emplace_back(property.key());
-  return Marked({{"type", "object"}, {"properties", properties}, {"required", names}});
+std::string Rewriter::AddRule(const json::value& schema) {
+  // XGrammar names a reference's rule by the letters of its address.
+  std::string name = "named_";
+  for (const char digit : std::to_string(named_.size()))
+    name += static_cast<char>(digit - '0' + 'a');
+  json::value definition = Add(schema);
+  definitions_[name] = std::move(definition);
+  named_.emplace_back(json::object{{"$ref", fmt::format("{}{}", kDefinitions, name)}});
+  return "defs_" + name;
 }
 
 std::string Rewriter::Finish(json::value root) {

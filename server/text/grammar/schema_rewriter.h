@@ -21,10 +21,12 @@ class Rewriter {
  public:
   // The result is for a part of the root. Throws Error, naming the place in `schema`.
   json::value Add(const json::value& schema);
-  // An object that has exactly these properties, in this order.
-  json::value Record(const json::object& properties);
+  // The same, as a rule of its own, whose name it returns.
+  std::string AddRule(const json::value& schema);
   // The grammar in EBNF, with the rule `root`.
   std::string Finish(json::value root);
+  // The EBNF for AddRule's names. Its `root` is any of them.
+  std::string FinishRules() { return Finish(json::object{{"anyOf", named_}}); }
 
  private:
   json::value Rewrite(const Node& node);
@@ -47,6 +49,8 @@ class Rewriter {
   Strings strings_{rules_};
   int marks_ = 0;
   json::object definitions_;
+  // A reference to each of AddRule's.
+  json::array named_;
   // Of the schema being added: the names given to the targets of its references, and those of them
   // that are yet to be rewritten.
   std::optional<Document> document_;

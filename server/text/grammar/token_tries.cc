@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/engine/constraint.h"
-#include "server/text/answer/markup.h"
+#include "server/text/calls/call_form.h"
 #include "server/text/grammar/network.h"
 #include "server/text/grammar/plain_text.h"
 
@@ -81,7 +81,7 @@ TokenTries::TokenTries(Tokenizer tokenizer, int vocabulary, std::vector<TokenId>
   for (TokenId token = 0; token < vocabulary; ++token) {
     const std::string_view text = tokenizer_.TokenBytes(token);
     if (text.empty() || std::ranges::count(end_tokens_, token) > 0) continue;
-    if (tokenizer_.IsSpecial(token) && std::ranges::count(kMarkers, text) == 0) continue;
+    if (tokenizer_.IsSpecial(token) && std::ranges::count(Markers(), text) == 0) continue;
     texts_[token] = text;
     most_bytes_ = std::max(most_bytes_, static_cast<int>(text.size()));
     tokens.push_back({text, token, PlainCharacters(text)});

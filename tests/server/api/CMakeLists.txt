@@ -1,12 +1,13 @@
 outrider_add_test(http_test SOURCES http/http_server_test.cc LINK outrider_http)
 
-outrider_add_test(openai_test
+outrider_add_test(dialects_test
   SOURCES
-    openai/chats_test.cc openai/completion_request_test.cc openai/random_requests_test.cc
-    openai/tools_test.cc
-  LINK outrider_openai)
-target_compile_definitions(openai_test PRIVATE
-  CHAT_TEMPLATES="${CMAKE_CURRENT_SOURCE_DIR}/openai/templates"
+    dialects/chats_test.cc dialects/completion_request_test.cc dialects/messages_test.cc
+    dialects/random_requests_test.cc dialects/responses_test.cc dialects/same_answer_test.cc
+    dialects/tools_test.cc
+  LINK outrider_routes)
+target_compile_definitions(dialects_test PRIVATE
+  CHAT_TEMPLATES="${CMAKE_CURRENT_SOURCE_DIR}/dialects/templates"
   TEMPLATES="${PROJECT_SOURCE_DIR}/tests/server/text/chat_template/templates")
 
 outrider_add_test(service_test

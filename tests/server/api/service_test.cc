@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "outrider/error.h"
+#include "tests/server/api/dialects/byte_model.h"
 #include "tests/server/api/http/raw_client.h"
-#include "tests/server/api/openai/byte_model.h"
 #include "tests/support/wait_until.h"
 
 namespace outrider {
@@ -203,6 +203,35 @@ BOOST_AUTO_TEST_CASE(AFailedStepFailsClientsAndHealth) {
   }
 }
 
+// A stream of each API, with what its clients take as a sign of life, and as a failure.
+struct StreamOfAnApi {
+  const char* path;
+  const char* keep_alive;
+  const char* failure;
+};
+
+BOOST_AUTO_TEST_CASE(EachApiKeepsItsStreamAliveAndFailsItInItsOwnWords) {
+  ServerSettings settings = UsualSettings();
+  settings.http.silence_limit = 5ms;
+  for (const auto& [path, keep_alive, failure] : std::initializer_list<StreamOfAnApi>{
+           {"/v1/chat/completions", ": keep-alive\n\n",
+            R"(data: {"error":{"message":"the engine has)"},
+           {"/v1/responses", "event: response.in_progress\n",
+            R"("error":{"code":"server_error","message":"the engine has)"},
+           {"/v1/messages", "event: ping\n",
+            R"("error":{"type":"overloaded_error","message":"the engine has)"}}) {
+    Stack stack(settings);
+    stack.engine.only_queues = true;
+    RawClient client(stack.server.Port());
+    client.Send(test::Post(path, R"({"stream": true, "max_tokens": 9, "input": "hi",
+                                    "messages": [{"role": "user", "content": "hi"}]})"));
+    for (int count = 0; count < 3; ++count) client.ReadThrough(keep_alive);
+    stack.engine.broken = true;
+    client.ReadThrough(failure);
+    BOOST_TEST(!Contains(client.ReadThrough("\r\n0\r\n\r\n"), keep_alive));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(AStallFailsClientsAndHealthUntilItEnds) {
   ServerSettings settings = UsualSettings();
   settings.stall_timeout = 1s;
@@ -359,7 +388,9 @@ BOOST_AUTO_TEST_CASE(AKeyGuardsAllButTheProbes) {
   for (const char* path : {"/health", "/metrics", "/version", "/ping"}) {
     BOOST_TEST(stack.Status(Get(path)) == 200, path);
   }
-  for (const char* path : {"/v1/completions", "/v1/chat/completions", "/tokenize", "/detokenize"}) {
+  for (const char* path :
+       {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/responses/input_tokens",
+        "/v1/messages", "/v1/messages/count_tokens", "/tokenize", "/detokenize"}) {
     BOOST_TEST(stack.Status(test::Post(path, "{}")) == 401, path);
   }
   for (const auto& [credentials, status] : {std::pair{"Bearer one", 200},
@@ -370,6 +401,11 @@ BOOST_AUTO_TEST_CASE(AKeyGuardsAllButTheProbes) {
                                             {"one", 401}}) {
     const std::string header = fmt::format("Authorization: {}", credentials);
     BOOST_TEST(stack.Status(Get("/v1/models", header)) == status, header);
+  }
+  for (const char* path : {"/v1/models/m", "/tokenizer_info"}) {
+    BOOST_TEST(stack.Status(Get(path)) == 401, path);
+    BOOST_TEST(stack.Status(Get(path, "X-Api-Key: on")) == 401, path);
+    BOOST_TEST(stack.Status(Get(path, "X-Api-Key: two\r\nAuthorization: Bearer old")) == 200, path);
   }
 }
 

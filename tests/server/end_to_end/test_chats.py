@@ -10,7 +10,7 @@ import pytest
 from support.paths import ROOT
 from support.server import Server
 
-TEMPLATES = ROOT / "tests/server/api/openai/templates"
+TEMPLATES = ROOT / "tests/server/api/dialects/templates"
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Tells it."}}]
 
 

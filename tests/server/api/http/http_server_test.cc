@@ -4,6 +4,7 @@
 #include <future>
 #include <list>
 
+#include "server/api/http/server_sent_event.h"
 #include "tests/server/api/http/raw_client.h"
 #include "tests/support/errors.h"
 #include "tests/support/mutations.h"
@@ -28,13 +29,13 @@ class TestHandler : public HttpHandler {
   void Handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) override {
     if (request.path == "/events") {
       reply->BeginEvents();
-      reply->SendEvent("one");
+      reply->SendEvents(ServerSentEvent("one"));
       reply->Post([reply] { reply->EndEvents(); });
     } else if (request.path == "/flood") {
       reply->OnLeave([this] { left_.set_value(); });
       reply->BeginEvents();
       // More than the kernel's buffers hold.
-      reply->SendEvent(std::string(size_t{32} << 20, 'x'));
+      reply->SendEvents(ServerSentEvent(std::string(size_t{32} << 20, 'x')));
     } else if (request.path == "/many") {
       reply->OnLeave([this] { left_.set_value(); });
       reply->BeginEvents();
@@ -71,7 +72,7 @@ class TestHandler : public HttpHandler {
  private:
   // `events` come to more than the kernel's buffers and the backlog hold.
   static void SendMany(const std::shared_ptr<HttpReply>& reply, int events) {
-    reply->SendEvent(std::string(64 << 10, 'x'));
+    reply->SendEvents(ServerSentEvent(std::string(64 << 10, 'x')));
     if (events > 0) reply->Post([reply, events] { SendMany(reply, events - 1); });
   }
 

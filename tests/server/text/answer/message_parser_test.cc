@@ -3,44 +3,56 @@
 #include <boost/test/unit_test.hpp>
 #include <random>
 
+#include "tests/support/whole_message.h"
+
 namespace outrider {
 namespace {
 
-MessageOptions Calls(CallForm form, Thinking thinking = Thinking::kNone) {
-  return {thinking, CallOptions{form, std::make_shared<const std::set<std::string>>(
-                                          std::set<std::string>{"f", "g"})}};
+using test::WholeMessage;
+
+MessageOptions Calls(const CallForm& form, Thinking thinking = Thinking::kNone) {
+  return {thinking,
+          CallOptions{&form, std::make_shared<const ToolNames>(ToolNames{"f", "g", "get"})}};
 }
 
-MessagePiece Parse(const MessageOptions& options, std::string_view text, size_t first,
+void AddUp(const MessageEvents& events, WholeMessage& whole) {
+  using enum MessageEvent::Kind;
+  for (const auto& [kind, text] : events) {
+    if (text.empty() != (kind == kCallEnd)) BOOST_ERROR("an event is empty");
+    if (whole.ends_in_call != (kind == kArguments || kind == kCallEnd)) BOOST_FAIL("out of order");
+    whole.ends_in_call = kind == kCall || kind == kArguments;
+    if (kind == kReasoning) whole.reasoning += text;
+    if (kind == kContent) whole.content += text;
+    if (kind == kCall) whole.calls.push_back({text});
+    if (kind == kArguments) whole.calls.back().arguments += text;
+  }
+}
+
+WholeMessage Parse(const MessageOptions& options, std::string_view text, TextEnd end, size_t first,
                    size_t rest) {
   MessageParser parser(options);
-  MessagePiece whole;
+  WholeMessage whole;
   for (size_t size = first;; size = rest) {
-    const MessagePiece piece = parser.Push(text.substr(0, size), size > text.size());
-    whole.reasoning += piece.reasoning;
-    whole.content += piece.content;
-    whole.calls.insert(whole.calls.end(), piece.calls.begin(), piece.calls.end());
+    AddUp(parser.Push(text.substr(0, size), size > text.size() ? end : TextEnd::kNotYet), whole);
     if (size > text.size()) return whole;
     text.remove_prefix(size);
   }
 }
 
-MessagePiece ParseEveryWay(const MessageOptions& options, std::string_view text) {
+WholeMessage ParseEveryWay(const MessageOptions& options, std::string_view text, TextEnd end) {
   BOOST_TEST_INFO_SCOPE(text);
-  MessagePiece whole = Parse(options, text, SIZE_MAX, 0);
-  BOOST_TEST((Parse(options, text, 1, 1) == whole));
+  WholeMessage whole = Parse(options, text, end, SIZE_MAX, 0);
+  BOOST_TEST(Parse(options, text, end, 1, 1) == whole);
   for (size_t cut = 0; cut <= text.size(); ++cut) {
-    BOOST_TEST((Parse(options, text, cut, SIZE_MAX) == whole), "cut at " << cut);
+    BOOST_TEST(Parse(options, text, end, cut, SIZE_MAX) == whole, "cut at " << cut);
   }
   return whole;
 }
 
-void Check(const MessageOptions& options, std::string_view text, const MessagePiece& expected) {
-  const MessagePiece found = ParseEveryWay(options, text);
+void Check(const MessageOptions& options, std::string_view text, const WholeMessage& expected,
+           TextEnd end = TextEnd::kWhole) {
   BOOST_TEST_INFO_SCOPE(text);
-  BOOST_TEST(found.reasoning == expected.reasoning);
-  BOOST_TEST(found.content == expected.content);
-  BOOST_TEST((found.calls == expected.calls));
+  BOOST_TEST(ParseEveryWay(options, text, end) == expected);
 }
 
 void CheckIsContent(const MessageOptions& options, const std::string& text) {
@@ -60,7 +72,7 @@ BOOST_AUTO_TEST_CASE(ThinkingIsPartedFromTheAnswer) {
 }
 
 BOOST_AUTO_TEST_CASE(HermesCalls) {
-  const MessageOptions hermes = Calls(CallForm::kHermes, Thinking::kOptional);
+  const MessageOptions hermes = Calls(HermesForm(), Thinking::kOptional);
   Check(hermes,
         "<think><tool_call></think>\n\nLet me see.\n<tool_call>\n"
         R"({"name": "f", "arguments": {"a": [1.50, "}\"</tool_call>\\"]}})"
@@ -75,7 +87,7 @@ BOOST_AUTO_TEST_CASE(HermesCalls) {
 }
 
 BOOST_AUTO_TEST_CASE(CallsEndAThoughtOnlyIfNothingElseDoes) {
-  const MessageOptions hermes = Calls(CallForm::kHermes, Thinking::kBegun);
+  const MessageOptions hermes = Calls(HermesForm(), Thinking::kBegun);
   const std::string call = R"(<tool_call>{"name": "f"}</tool_call>)";
   Check(hermes, "So. " + call + "\n", {"So. ", "", {{"f", "{}"}}});
   Check(hermes, "So. " + call + "</think>No.", {"So. " + call, "No."});
@@ -83,23 +95,22 @@ BOOST_AUTO_TEST_CASE(CallsEndAThoughtOnlyIfNothingElseDoes) {
 }
 
 BOOST_AUTO_TEST_CASE(WhatIsNoCallIsKeptAsContent) {
-  for (const char* text : {"a <tool", "Use <tool_call> tags. ", R"(<tool_call>{"name": "f", "argu)",
+  for (const char* text : {"a <tool", "Use <tool_call> tags. ", R"(<tool_call>{"name": "f)",
                            R"(x <tool_call>{"name": f}</tool_call>)", R"(<tool_call>{"name": 1})",
-                           R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)",
                            R"(<tool_call>{"name": "delete_all", "arguments": {}}</tool_call>)"}) {
-    CheckIsContent(Calls(CallForm::kHermes), text);
+    CheckIsContent(Calls(HermesForm()), text);
   }
   for (const char* text : {R"({"name": "Ada", "parameters": {}})", R"( {"name": "f"} )", "{ x", " ",
                            R"(See {"name": "f", "parameters": {}})"}) {
-    CheckIsContent(Calls(CallForm::kLlama), text);
+    CheckIsContent(Calls(LlamaForm()), text);
   }
-  MessageOptions formatted = Calls(CallForm::kHermes);
+  MessageOptions formatted = Calls(HermesForm());
   formatted.calls->after_content = false;
   CheckIsContent(formatted, R"(["<tool_call>{"name": "f"}"])");
 }
 
 BOOST_AUTO_TEST_CASE(LlamaCalls) {
-  MessageOptions llama = Calls(CallForm::kLlama);
+  MessageOptions llama = Calls(LlamaForm());
   const std::string two =
       R"({"name": "f", "parameters": {"a": ";"}}; {"name": "g", "parameters": {}})";
   Check(llama, two, {.calls = {{"f", R"({"a": ";"})"}, {"g", "{}"}}});
@@ -107,33 +118,109 @@ BOOST_AUTO_TEST_CASE(LlamaCalls) {
   Check(llama, "<|python_tag|>" + two + "\n", {.calls = {{"f", R"({"a": ";"})"}}});
 }
 
+BOOST_AUTO_TEST_CASE(MistralCalls) {
+  const WholeMessage two = {"", "So.", {{"f", R"({"a": ["[ARGS]"]})"}, {"get", "{}"}}};
+  for (const char* text :
+       {R"(So.[TOOL_CALLS] [{"name": "f", "arguments": {"a": ["[ARGS]"]}, "id": "abcDEF123"}, )"
+        R"({"name": "get", "arguments": {}}])",
+        R"(So.[TOOL_CALLS]f[ARGS]{"a": ["[ARGS]"]}[TOOL_CALLS]get[ARGS]{})",
+        R"(So. [TOOL_CALLS]f[CALL_ID]abcDEF123[ARGS]{"a": ["[ARGS]"]}[TOOL_CALLS]get{})"}) {
+    Check(Calls(MistralListForm()), text, two);
+    Check(Calls(MistralArgsForm()), text, two);
+  }
+  for (const char* text : {"[TOOL_CALLS]ge[ARGS]{}", "[TOOL_CALLS] [1]", "See [1] and [TOOL"}) {
+    CheckIsContent(Calls(MistralListForm()), text);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ACallThatHasBegunKeepsWhatTheModelWrote) {
+  const auto check = [](const std::string& after_name, const std::string& arguments) {
+    Check(Calls(HermesForm()),
+          R"(<tool_call>{"name": "f", "arguments": )" + after_name + "</tool_call>Done.",
+          {"", "Done.", {{"f", arguments}}});
+  };
+  check("[1]}", "[1]");
+  check("null}", "{}");
+  check("{'a': 1,}}", "{'a': 1,}");
+  check(R"({"a": 1})", R"({"a": 1})");
+  check(R"({"a": 1}}})", R"({"a": 1})");
+  check(R"({"a": [1})", R"({"a": [1})");
+  check("{\"a\": \"b\n\tc\"}}", R"({"a": "b\n\tc"})");
+}
+
+BOOST_AUTO_TEST_CASE(TheNameAndEachByteOfTheArgumentsComeAtOnce) {
+  const auto so_far = [](const CallForm& form, std::string_view text) {
+    return ParseEveryWay(Calls(form), text, TextEnd::kNotYet);
+  };
+  const auto open = [](const char* arguments) {
+    return WholeMessage{"", "", {{"g", arguments}}, true};
+  };
+  BOOST_TEST(so_far(HermesForm(), R"(<tool_call>{"name": "g)") == WholeMessage());
+  BOOST_TEST(so_far(HermesForm(), R"(<tool_call>{"name": "g")") == open(""));
+  BOOST_TEST(so_far(MistralArgsForm(), "[TOOL_CALLS]g[") == open(""));
+  for (const CallForm* form : CallForms()) {
+    const std::string text = form->Write({{{"g", R"({"a": "bcd"})"}}});
+    BOOST_TEST(so_far(*form, text.substr(0, text.find("cd"))) == open(R"({"a": "b)"));
+  }
+  BOOST_TEST(so_far(LlamaForm(), R"({"name": "A)").content == R"({"name": "A)");
+}
+
+BOOST_AUTO_TEST_CASE(ACallThatIsCutOffLeavesNoMarkup) {
+  const std::vector<NamedArguments> calls = {{"get", R"({"a": ["b"]})"}, {"f", R"({"c": 1})"}};
+  for (const CallForm* form : CallForms()) {
+    const std::string content = form->Markup().bare ? "" : "So.";
+    const std::string text = content + form->Write(calls);
+    Check(Calls(*form), text,
+          {"", content, {{"get", calls[0].arguments}, {"f", calls[1].arguments}}},
+          TextEnd::kCutOff);
+    for (size_t size = content.size() + 2; size < text.size(); ++size) {
+      BOOST_TEST_INFO_SCOPE(text.substr(0, size));
+      const WholeMessage cut = ParseEveryWay(Calls(*form), text.substr(0, size), TextEnd::kCutOff);
+      BOOST_TEST(cut.content == content);
+      for (size_t i = 0; i < cut.calls.size(); ++i) {
+        BOOST_TEST(calls[i].arguments.starts_with(cut.calls[i].arguments));
+        if (cut.calls[i].arguments != calls[i].arguments) BOOST_TEST(cut.ends_in_call);
+      }
+    }
+  }
+  Check(Calls(HermesForm()), "a <", {.content = "a <"}, TextEnd::kCutOff);
+}
+
 BOOST_AUTO_TEST_CASE(RandomTextIsParsedAlikeHoweverItIsSplit) {
   const std::vector<std::string_view> parts = {kThinkBegin,
                                                kThinkEnd,
-                                               kCallBegin,
-                                               kCallBegin,
-                                               kCallEnd,
+                                               "</tool_call>",
+                                               "[ARGS]",
+                                               "[CALL_ID]",
                                                "<",
-                                               "</",
+                                               "[",
+                                               "]",
                                                "\n",
                                                " ",
                                                ";",
+                                               ",",
                                                "{",
                                                "}",
                                                "\"",
                                                "\\",
-                                               "a",
+                                               "g",
+                                               R"({"name": "f", )",
+                                               R"("arguments": )",
                                                R"({"name": "f", "parameters": {"a": 1}})",
-                                               R"({"name": "g", "arguments": {}})"};
+                                               R"({"arguments": {}, "name": "g"})"};
   std::mt19937 random(1);
   size_t calls = 0;
-  for (int round = 0; round < 2000; ++round) {
+  for (int round = 0; round < 6000; ++round) {
+    const CallForm& form = *CallForms()[random() % CallForms().size()];
     std::string text;
-    for (auto count = random() % 9; count > 0; --count) text += parts[random() % parts.size()];
-    const auto options = Calls(static_cast<CallForm>(round % 2), static_cast<Thinking>(round % 3));
-    calls += ParseEveryWay(options, text).calls.size();
+    for (auto count = random() % 9; count > 0; --count) {
+      text += random() % 4 == 0 ? form.Markup().opening : parts[random() % parts.size()];
+    }
+    MessageOptions options = Calls(form, static_cast<Thinking>(round % 3));
+    options.calls->after_content = random() % 4 > 0;
+    calls += ParseEveryWay(options, text, static_cast<TextEnd>(1 + round % 2)).calls.size();
   }
-  BOOST_TEST(calls > 50);
+  BOOST_TEST(calls > 100);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

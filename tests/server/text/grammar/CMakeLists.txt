@@ -1,1 +1,1 @@
-outrider_add_probe(grammar_probe SOURCES grammar_probe.cc LINK outrider_openai)
+outrider_add_probe(grammar_probe SOURCES grammar_probe.cc LINK outrider_dialects)

@@ -11,11 +11,11 @@
 #include <random>
 #include <utility>
 
-#include "server/api/openai/completion_request.h"
+#include "server/api/dialects/openai/chat_request.h"
 #include "server/text/grammar/grammar_compiler.h"
 #include "server/text/json.h"
 #include "server/text/tokenizer/utf8.h"
-#include "tests/server/api/openai/byte_model.h"
+#include "tests/server/api/dialects/byte_model.h"
 
 namespace outrider {
 namespace {
@@ -154,7 +154,9 @@ json::object Answer(const json::value& line, TextModel& model, GrammarCompiler& 
   model.style.thinking =
       thinking != nullptr ? ThinkingNamed(thinking->as_string()) : Thinking::kNone;
   const json::value* form = line.as_object().if_contains("form");
-  model.style.call_form = CallFormNamed(form != nullptr ? form->as_string() : "hermes");
+  model.style.call_form = form == nullptr           ? &HermesForm()
+                          : *form == "mistral_args" ? &MistralArgsForm()
+                                                    : &CallFormNamed(form->as_string());
   const auto request = ReadCompletionRequest(Endpoint::kChat, Field(line.at("body")), model);
   const double start = CpuMilliseconds();
   double last_ask = start;

@@ -1,4 +1,4 @@
-"""Under `tool_choice: "auto"`, a strict tool leaves the text free until a call opens."""
+"""The grammar of each form of call."""
 
 import json
 import subprocess
@@ -7,27 +7,49 @@ import pytest
 
 from support.schemas import record
 
+FORMS = ["hermes", "llama3_json", "mistral", "mistral_args"]
 STRICT = {"name": "f", "strict": True, "parameters": record(x={"type": "integer"})}
 # Its schema could not be enforced, and need not be.
 LOOSE = {"name": "g", "parameters": record(x={"contains": {"type": "string"}})}
 
 
-def ask(probe, functions, texts, **settings):
-    body = {"messages": [{"role": "user", "content": "hi"}]}
+def ask(probe, functions, texts, fields=None, **settings):
+    body = {"messages": [{"role": "user", "content": "hi"}], **(fields or {})}
     body["tools"] = [{"function": function} for function in functions]
     line = json.dumps({"body": body, "texts": texts, "walks": 0, **settings})
     return json.loads(subprocess.check_output([probe("grammar_probe")], input=line, text=True))
 
 
-@pytest.mark.parametrize("form", ["hermes", "llama3_json"])
-@pytest.mark.parametrize("thought", ["", "<think>{<tool_call></think>\n\n"])
+def written(form, *calls):
+    """Calls, each a name and its `x`, as a model of that form writes them."""
+    key = "parameters" if form == "llama3_json" else "arguments"
+    objects = [json.dumps({"name": name, key: {"x": x}}) for name, x in calls]
+    return {
+        "hermes": "\n".join(f"<tool_call>\n{one}\n</tool_call>" for one in objects),
+        "llama3_json": "; ".join(objects),
+        "mistral": f"[TOOL_CALLS][{', '.join(objects)}]",
+        "mistral_args": "".join(f"[TOOL_CALLS]{f}[ARGS]{json.dumps({'x': x})}" for f, x in calls),
+    }[form]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_required_call_is_all_that_can_come(probe, form, parallel):
+    other = {"name": 'é"g', "parameters": record(x={"type": "string"})}
+    one, two = written(form, ("f", 1)), written(form, ("f", 1), ("f", 2))
+    texts = [one, two, "", "So." + one, one + ".", written(form, ("f", ""))]
+    fields = {"tool_choice": "required", "parallel_tool_calls": parallel}
+    answer = ask(probe, [STRICT, other], texts, fields, form=form)
+    assert answer["accepted"] == [True, parallel, False, False, False, False]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("thought", ["", "<think>{<tool_call>[TOOL_CALLS]</think>\n\n"])
 def test_a_call_that_opens_must_fit(probe, form, thought):
     def call(name, x):
-        if form == "llama3_json":
-            return json.dumps({"name": name, "parameters": {"x": x}})
-        return f"<tool_call>\n{json.dumps({'name': name, 'arguments': {'x': x}})}\n</tool_call>"
+        return written(form, (name, x))
 
-    both = call("f", 1) + ("\n" if form == "hermes" else "; ") + call("g", "")
+    both = written(form, ("f", 1), ("g", ""))
     good = ["", "Just é {text}.\n", " <b>", "<|p", call("f", 1), both]
     bad = [call("f", ""), call("delete_all", 1), "\n\n\n" + call("f", ""), call("f", 1)[:-1]]
     texts = [thought + text for text in good + bad]

@@ -1,0 +1,45 @@
+#include "server/text/calls/call_form.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "outrider/error.h"
+#include "server/text/answer/markup.h"
+
+namespace outrider {
+
+std::span<const CallForm* const> CallForms() {
+  static const std::array forms = {
+      &HermesForm(),
+      &MistralListForm(),
+      &MistralArgsForm(),
+      &LlamaForm(),
+  };
+  return forms;
+}
+
+const CallForm& CallFormNamed(std::string_view tool_call_parser) {
+  std::set<std::string_view> known;
+  for (const CallForm* form : CallForms()) {
+    if (std::ranges::count(form->Markup().names, tool_call_parser) > 0) return *form;
+    known.insert(form->Markup().names.front());
+  }
+  throw Error(fmt::format("the tool call parser must be one of {}, not {}", fmt::join(known, ", "),
+                          tool_call_parser));
+}
+
+std::span<const std::string_view> Markers() {
+  static const std::vector<std::string_view> markers = [] {
+    std::vector all = {kThinkBegin, kThinkEnd};
+    for (const CallForm* form : CallForms()) {
+      std::ranges::copy(form->Markup().markers, std::back_inserter(all));
+    }
+    return all;
+  }();
+  return markers;
+}
+
+}  // namespace outrider

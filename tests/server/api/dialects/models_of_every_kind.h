@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "core/loader/text_file.h"
+#include "outrider/config.pb.h"
+#include "tests/server/api/dialects/byte_model.h"
+
+namespace outrider::test {
+
+// Each kind of chat template, with each form of call.
+inline std::vector<TextModel> ModelsOfEveryKind() {
+  std::vector<TextModel> models = {ByteModel(1 << 16)};
+  for (const char* file :
+       {CHAT_TEMPLATES "/known-roles.jinja", CHAT_TEMPLATES "/single-calls.jinja",
+        CHAT_TEMPLATES "/listed-calls.jinja", CHAT_TEMPLATES "/named-calls.jinja",
+        CHAT_TEMPLATES "/only-parts.jinja", CHAT_TEMPLATES "/two-speakers.jinja",
+        TEMPLATES "/brackets.jinja", TEMPLATES "/headers.jinja", TEMPLATES "/thinking.jinja"}) {
+    for (const char* form : {"", "hermes", "llama3_json", "mistral"}) {
+      ServerConfig config;
+      config.set_tool_call_parser(form);
+      config.set_reasoning_parser("qwen3");
+      TextModel& model = models.emplace_back(ByteModel(1 << 16));
+      model.chat_template =
+          ChatTemplate::FromText(TEMPLATES, "{% set eos_token = '.' %}" + ReadTextFile(file));
+      model.style = ReadChatStyle(config, model.chat_template);
+    }
+  }
+  return models;
+}
+
+}  // namespace outrider::test
