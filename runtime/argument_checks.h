@@ -144,6 +144,25 @@ inline void CheckScaleAdd(const Matrix& in, const Matrix& addend, const Matrix& 
   if (addend.data != nullptr) CheckMatrix("an addend", addend, type, out.rows, out.columns);
 }
 
+inline void CheckSquash(const Matrix& in, const Matrix& factor, const Matrix& out, DType type) {
+  CheckMatrix("a squashed matrix", in, type, out.rows, out.columns);
+  CheckMatrix("a squash's output", out, type, out.rows, out.columns);
+  if (factor.data != nullptr) CheckMatrix("a factor", factor, type, out.rows, out.columns);
+}
+
+inline void CheckConvolution(const ConvolutionArgs& args, DType type) {
+  const Matrix& in = args.in;
+  if (std::min({args.taps, args.group, args.period}) < 1 || in.columns % args.group != 0) {
+    throw Error(
+        fmt::format("{} columns cannot be convolved by {} taps, in groups of {} and runs of {}",
+                    in.columns, args.taps, args.group, args.period));
+  }
+  CheckMatrix("a convolution's input", in, type, in.rows, in.columns);
+  CheckMatrix("a convolution's output", args.out, type, in.rows, in.columns);
+  CheckMatrix("the matrix of shifts", args.shifts, type, in.rows,
+              args.taps * (in.columns / args.group));
+}
+
 inline void CheckCopyRows(const Matrix& in, const int32_t* rows, const Matrix& out, DType type) {
   CheckMatrix("a copy's input", in, type, rows != nullptr ? in.rows : std::max(in.rows, out.rows),
               out.columns);

@@ -9,6 +9,7 @@
 #include "runtime/cpu/non_finite.h"
 #include "runtime/cpu/packed_linear.h"
 #include "runtime/cpu/row_kernels.h"
+#include "runtime/element_math.h"
 #include "runtime/float_formats.h"
 
 namespace outrider::cpu {
@@ -118,7 +119,24 @@ class CpuOperations final : public Operations {
     });
   }
 
+  void Squash(nn::Curve curve, const Matrix& in, const Matrix& factor, const Matrix& out) override {
+    CheckSquash(in, factor, out, DType::kFloat32);
+    Fill(out, SquashedElements<float>{curve, in, factor});
+  }
+
+  void Convolve(const ConvolutionArgs& args) override {
+    CheckConvolution(args, DType::kFloat32);
+    Fill(args.out, ConvolvedElements<float>{args});
+  }
+
  private:
+  template <typename Elements>
+  void Fill(const Matrix& out, const Elements& element) const {
+    ForEachRow(out, [&](int row) {
+      for (int i = 0; i < out.columns; ++i) out.Row<float>(row)[i] = element(row, i);
+    });
+  }
+
   void Gate(decltype(&GateBySilu) gate_row, const Matrix& gate_up, const Matrix& out) const {
     CheckGate(gate_up, out, DType::kFloat32);
     ForEachRow(gate_up, [&](int row) {

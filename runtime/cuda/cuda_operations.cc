@@ -82,6 +82,16 @@ class CudaOperations final : public Operations {
     LaunchZeroNonFinite(queue_, matrix, found);
   }
 
+  void Squash(nn::Curve curve, const Matrix& in, const Matrix& factor, const Matrix& out) override {
+    CheckSquash(in, factor, out, type_);
+    LaunchSquash(queue_, curve, in, factor, out);
+  }
+
+  void Convolve(const ConvolutionArgs& args) override {
+    CheckConvolution(args, type_);
+    LaunchConvolve(queue_, args);
+  }
+
  private:
   Device& device_;
   CudaQueue queue_;

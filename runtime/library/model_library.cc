@@ -117,29 +117,38 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   MemoryNeeds NetworkNeeds(const nn::Definition& define, const DescribeContext& context) override {
-    const nn::PluginNetwork network(define, context, KvFormat());
-    CheckSkippedLayers(KvFormat(), Name(), network.blueprint.summary.Layers());
-    const auto& [blueprint, limits] = network;
+    const auto [blueprint, limits] = PlanNetwork(define, context);
+    if (const int layers = blueprint.summary.Layers(); layers > 0)
+      CheckSkippedLayers(KvFormat(), Name(), layers);
     const std::unique_ptr<Checkpoint> tensors = Tensors();
     const DType stored = StoredTypeOf(blueprint, *tensors);
     MemoryNeeds needs = nn::DeviceNetwork::Needs(blueprint, limits, context.sizes, stored);
     needs += MatrixNeeds(blueprint.matrices, {context.sizes.RowBucket(limits.rows)}, stored);
+    const DType head_type = blueprint.copies_head ? TargetOf(context).Shape().stored_type : stored;
+    if (blueprint.copies_head) {
+      const WeightStack& head = blueprint.tables[blueprint.own_head];
+      const int rows = head.modules.front().outputs;
+      needs.weight_bytes += context.sizes.MatrixBytes(rows, head.inputs, head_type);
+      needs.weight_bytes -= context.sizes.MatrixBytes(rows, head.inputs, stored);
+    }
     return format_.WithHead(needs, library_.device_, blueprint, limits,
-                            HeadIsQuantized(blueprint, *tensors), stored);
+                            HeadIsQuantized(blueprint, *tensors), head_type);
   }
 
   std::unique_ptr<nn::Network> LoadNetwork(const nn::Definition& define,
                                            const CreateContext& context) override {
-    const auto [blueprint, limits] = nn::PluginNetwork(define, context, KvFormat());
+    const auto [blueprint, limits] = PlanNetwork(define, context);
     Device& device = context.device;
     const std::unique_ptr<Checkpoint> tensors = Tensors();
     auto quantizer = MatrixLoader(device, blueprint.matrices, {device.RowBucket(limits.rows)},
                                   StoredTypeOf(blueprint, *tensors));
     auto head = format_.HeadLoader(device, blueprint, limits, HeadIsQuantized(blueprint, *tensors));
     const std::unique_ptr<Checkpoint> checkpoint = OpenCheckpoint();
+    const auto targets = blueprint.copies_head ? TargetOf(context).Tensors() : nullptr;
     auto network = std::make_unique<nn::DeviceNetwork>(
         blueprint,
-        nn::WeightSource{*checkpoint, std::move(quantizer), LoadTask({}), std::move(head)},
+        nn::WeightSource{*checkpoint, std::move(quantizer), LoadTask({}), std::move(head),
+                         targets.get()},
         nn::Surroundings{device, limits, context.page_count, nullptr, &context.target});
     if (device.Kind() != DeviceKind::kCpu) network->WarmUp();
     LogKvFormat(blueprint, *checkpoint);
@@ -178,6 +187,29 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
  private:
+  static Source& TargetOf(const DescribeContext& context) {
+    return static_cast<Source&>(context.target_source);
+  }
+
+  nn::PluginNetwork PlanNetwork(const nn::Definition& define,
+                                const DescribeContext& context) const {
+    nn::PluginNetwork network(define, context, KvFormat());
+    if (!network.blueprint.copies_head) return network;
+    Source& target = TargetOf(context);
+    const TensorLayout layout =
+        HasWeights(target.folder_)
+            ? FindTensorLayout(*target.Tensors(), target.Shape().tied_embedding)
+            : target.PlannedLayout();
+    if (layout.head_is_quantized) {
+      throw Error(fmt::format(
+          "{} cannot have a cheaper copy of the output head of {}, which is stored quantized",
+          Name(), target.Name()));
+    }
+    network.blueprint.NameCopiedHead(
+        ReadModelBlueprint(target.folder_, target.ModelOverrides(), {layout}));
+    return network;
+  }
+
   bool IsTarget() const {
     return config_.path() == library_.target_.path() &&
            config_.revision() == library_.target_.revision();
@@ -227,8 +259,8 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   DType StoredTypeOf(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) const {
-    const std::string module =
-        blueprint.matrices.empty() ? "" : blueprint.matrices.back().modules.front().name;
+    const auto& stacks = blueprint.matrices.empty() ? blueprint.tables : blueprint.matrices;
+    const std::string module = stacks.empty() ? "" : stacks.back().modules.front().name;
     const std::string name = module + ".weight";
     return checkpoint.Has(name) && !IsStoredQuantized(checkpoint, module)
                ? checkpoint.Get(name).type
@@ -236,7 +268,7 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   static bool HeadIsQuantized(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) {
-    return blueprint.own_head != nn::kNone &&
+    return blueprint.own_head != nn::kNone && !blueprint.copies_head &&
            IsStoredQuantized(checkpoint, blueprint.tables[blueprint.own_head].modules.front().name);
   }
 

@@ -93,7 +93,7 @@ std::optional<QuantizerDescribeContext> WeightFormat::DescribeHead(const DeviceS
                                                                    const PassLimits& limits,
                                                                    bool is_quantized) const {
   if (blueprint.own_head == nn::kNone || !config_.has_quantizer() ||
-      !(is_quantized || AsksForOutputHead(config_.quantizer()))) {
+      !(is_quantized || blueprint.quantizes_head || AsksForOutputHead(config_.quantizer()))) {
     return std::nullopt;
   }
   QuantizerDescribeContext context =

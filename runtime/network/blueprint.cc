@@ -45,4 +45,13 @@ CacheLayer Blueprint::AddCacheLayer(const AttentionShape& shape, bool looks_ahea
 
 Value Blueprint::Emit(const Operation& operation) { return operations.emplace_back(operation).out; }
 
+void Blueprint::NameCopiedHead(const Blueprint& target) {
+  const auto& theirs = std::get<op::Score>(target.operations.back().kind);
+  tables[own_head].modules.front().name = target.tables[theirs.table].modules.front().name;
+  for (Operation& step : operations) {
+    auto* score = std::get_if<op::Score>(&step.kind);
+    if (score != nullptr && score->table == own_head) score->scale *= theirs.scale;
+  }
+}
+
 }  // namespace outrider::nn

@@ -29,6 +29,8 @@ struct WeightVector {
   std::string ending;
   // Added to every element.
   float offset = 0;
+  // Set for one whole tensor with more dimensions.
+  std::vector<int64_t> shape;
 };
 
 // Where a value lies.
@@ -53,14 +55,22 @@ struct Blueprint {
   // Returns its `out`.
   Value Emit(const Operation& operation);
 
+  // Gives a head that it copies the name and the scale that it has in the `target`'s blueprint.
+  void NameCopiedHead(const Blueprint& target);
+
   BuildSettings settings;
 
   // For the quantizer.
   std::vector<WeightStack> matrices;
   // Embeddings and output heads.
   std::vector<WeightStack> tables;
+  // Those whose module is the tensor's whole name.
+  std::vector<int> bare_tables;
   // The table of an output head that is not an embedding too.
   int own_head = kNone;
+  // Whether that is read from the target's checkpoint, and whether it must be quantized.
+  bool copies_head = false;
+  bool quantizes_head = false;
   std::vector<WeightVector> vectors;
   // A stored bias of these must be zero.
   std::vector<WeightModule> unbiased;

@@ -71,6 +71,31 @@ class BlueprintBuilder final : public Builder {
     return Expand(net_, block, Readable(in));
   }
 
+  Value Apply(const Squash& block, Value in, Value factor) override {
+    if (factor.id != kNone && Readable(factor).width != in.width) {
+      throw Error(fmt::format("cannot multiply {} columns by {}", in.width, factor.width));
+    }
+    return Transform(op::Squash{block.curve}, in, factor);
+  }
+
+  Value Apply(const Convolution& block, Value in, Value shifts) override {
+    RequirePositive(block.module, "taps", block.taps);
+    RequirePositive(block.module, "group", block.group);
+    RequirePositive(block.module, "period", block.period);
+    if (block.set < 0 || block.set >= block.sets)
+      throw Error(
+          fmt::format("{}: there is no set {} among {}", block.module, block.set, block.sets));
+    const int weights = block.sets * block.taps * in.width;
+    if (in.width % block.group != 0 || Readable(shifts).width != weights / block.group) {
+      throw Error(fmt::format("{}: {} shifts are not one for each tap and each {} of {} columns",
+                              block.module, shifts.width, block.group, in.width));
+    }
+    const int kernel = net_.AddVector(
+        {{{block.module, weights}}, ".base_kernel", 0, {block.sets, block.taps, in.width}});
+    return Transform(op::Convolve{kernel, block.set, block.taps, block.group, block.period}, in,
+                     shifts);
+  }
+
   Value Add(Value stream, Value update) override {
     if (stream.width != update.width) {
       throw Error(fmt::format("cannot add {} columns to {}", update.width, stream.width));

@@ -127,12 +127,14 @@ void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens)
     if (tokens == nullptr) throw Error(fmt::format("pass {} needs tokens", pass));
     Execute(step, count, tokens);
   }
-  const int bucket = device_.RowBucket(count);
-  device_.Replay({this, bucket * passes_.size() + pass}, [&] {
-    for (const Operation& step : steps) {
-      if (!step.RunsAhead() && !step.RunsBehind()) Execute(step, bucket, nullptr);
-    }
-  });
+  if (std::ranges::any_of(steps, &Operation::IsRecorded)) {
+    const int bucket = device_.RowBucket(count);
+    device_.Replay({this, bucket * passes_.size() + pass}, [&] {
+      for (const Operation& step : steps) {
+        if (step.IsRecorded()) Execute(step, bucket, nullptr);
+      }
+    });
+  }
   for (const Operation& step : steps) {
     if (step.RunsBehind()) Execute(step, count, nullptr);
   }
@@ -186,6 +188,14 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
         ops.GatedGelu(in, out);
       },
       [&](const op::ScaleAdd& sum) { ops.ScaleAdd(in, sum.factor, addend, out); },
+      [&](const op::Squash& squash) { ops.Squash(squash.curve, in, addend, out); },
+      [&](const op::Convolve& mix) {
+        const int weights = mix.taps * in.columns;
+        const int shifts = weights / mix.group;
+        ops.Convolve({in, weights_.Vector(mix.kernel) + ptrdiff_t{mix.set} * weights,
+                      addend.Columns(mix.set * shifts, shifts), mix.taps, mix.group, mix.period,
+                      out});
+      },
       [&](const op::Score& score) {
         if (score.table == kNone) {
           target_->OutputHead(in, out);

@@ -31,7 +31,9 @@ DeviceArray<float> LoadWeightVector(Operations& ops, const Checkpoint& checkpoin
                                     const WeightVector& vector) {
   std::vector<StoredTensor> parts;
   for (const WeightModule& module : vector.modules) {
-    StoredTensor& part = parts.emplace_back(VectorOf(checkpoint, module, vector.ending));
+    StoredTensor& part = parts.emplace_back(
+        vector.shape.empty() ? VectorOf(checkpoint, module, vector.ending)
+                             : checkpoint.GetFloats(module.name + vector.ending, vector.shape));
     if (vector.offset != 0) part = WithOffset(part, vector.offset);
   }
   return ops.LoadVector(parts);
@@ -73,13 +75,19 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
 
   for (const WeightStack& table : blueprint.tables) {
     const int index = static_cast<int>(tables.size());
-    if (head_quantizer && index == blueprint.own_head) {
-      quantized_head = head_quantizer->Load({checkpoint, table});
+    const bool is_head = index == blueprint.own_head;
+    const Checkpoint& from = is_head && blueprint.copies_head ? *source.target : checkpoint;
+    const int rows = Scores(blueprint, index) ? logit_rows : 1;
+    const LinearUse use = {device.RowBucket(rows), /*float_output=*/true};
+    if (is_head && head_quantizer) {
+      quantized_head = head_quantizer->Load({from, table});
       tables.emplace_back();
+    } else if (std::ranges::count(blueprint.bare_tables, index) > 0) {
+      const WeightModule& module = table.modules.front();
+      const StoredTensor tensor = from.GetFloats(module.name, {module.outputs, table.inputs});
+      tables.push_back(device.Ops().LoadMatrix({&tensor, 1}, use));
     } else {
-      const int rows = Scores(blueprint, index) ? logit_rows : 1;
-      DenseLoader loader(device.Ops(), {device.RowBucket(rows), /*float_output=*/true});
-      tables.push_back(loader.LoadDense({checkpoint, table}));
+      tables.push_back(DenseLoader(device.Ops(), use).LoadDense({from, table}));
     }
     progress.Advance(1);
   }

@@ -22,6 +22,8 @@ struct WeightSource {
   std::string task;
   // Makes the Blueprint's own_head. If null, that is loaded as floats.
   std::unique_ptr<Quantizer> head_quantizer;
+  // The target's tensors, if the Blueprint copies its head.
+  const Checkpoint* target = nullptr;
 };
 
 // The weights that a Blueprint lists, on a device and in its order.

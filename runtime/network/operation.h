@@ -50,6 +50,18 @@ struct Gate {
 struct ScaleAdd {
   float factor = 1;
 };
+// Its addend is the factor.
+struct Squash {
+  Curve curve = Curve::kSigmoid;
+};
+// Its addend is the shifts.
+struct Convolve {
+  int kernel = 0;
+  int set = 0;
+  int taps = 0;
+  int group = 0;
+  int period = 0;
+};
 struct Score {
   int table = kNone;
   float scale = 1;
@@ -70,10 +82,11 @@ struct Operation {
   // Whether it needs the caller's tokens or the target, and so runs outside the recorded graph.
   bool RunsAhead() const { return Is<op::LookUp>(); }
   bool RunsBehind() const { return Is<op::Score>() && std::get<op::Score>(kind).table == kNone; }
+  bool IsRecorded() const { return !RunsAhead() && !RunsBehind(); }
 
   std::variant<op::LookUp, op::Normalize, op::Multiply, op::AddBias, op::StoreKv, op::Attend,
-               op::Gate, op::ScaleAdd, op::Score, op::Broadcast, op::SumOverRanks,
-               op::JoinOverRanks>
+               op::Gate, op::ScaleAdd, op::Squash, op::Convolve, op::Score, op::Broadcast,
+               op::SumOverRanks, op::JoinOverRanks>
       kind;
   Value in;
   Value out;

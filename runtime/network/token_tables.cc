@@ -17,8 +17,24 @@ float RoundedTo(DType type, float value) {
   return type == DType::kFloat16 ? FromFloat16(ToFloat16(value)) : value;
 }
 
+// The first rows of the head's own matrix, or of a copy of the target's.
+int CheaperTable(Blueprint& net, const OutputHead& block, int width) {
+  if (block.tied || block.dropped_rows < 0 || net.settings.shard.ranks > 1) {
+    throw Error("only an untied output head on one rank can be quantized by itself, or drop rows");
+  }
+  const WeightModule module = {block.module, block.vocabulary, {0, block.dropped_rows}};
+  net.copies_head = block.module.empty();
+  net.quantizes_head = block.quantized;
+  if (!net.copies_head) BiasOf(net, {module}, /*has_bias=*/false);
+  return net.own_head = AddTable(net, module, width);
+}
+
 // Each rank scores its share of the vocabulary.
 int OutputTable(Blueprint& net, const OutputHead& block, int width) {
+  if (net.copies_head || net.quantizes_head) {
+    throw Error("an output head that is copied or quantized by itself must be a network's last");
+  }
+  if (block.dropped_rows != 0 || block.quantized) return CheaperTable(net, block, width);
   const Embedding& embedding = net.embedding;
   if (block.tied && (embedding.vocabulary != block.vocabulary || embedding.width != width)) {
     throw Error("a tied output head needs an earlier embedding of its shape");
@@ -48,6 +64,7 @@ Value Expand(Blueprint& net, const Embedding& block) {
   if (shard.rank == 0) {
     const int table =
         block.module.empty() ? kNone : AddTable(net, {block.module, block.vocabulary}, block.width);
+    if (block.bare) net.bare_tables.push_back(table);
     net.Emit({op::LookUp{table}, {}, rows});
   }
   if (shard.ranks > 1) net.Emit({op::Broadcast{}, rows, rows});

@@ -126,6 +126,10 @@ class GraphOperations final : public Operations {
   void ZeroNonFinite(const Matrix& matrix, uint8_t* found) override {
     Queue(&Operations::ZeroNonFinite, matrix, found);
   }
+  void Squash(nn::Curve curve, const Matrix& in, const Matrix& factor, const Matrix& out) override {
+    Queue(&Operations::Squash, curve, in, factor, out);
+  }
+  void Convolve(const ConvolutionArgs& args) override { Queue(&Operations::Convolve, args); }
 
  private:
   void Queue(auto method, auto... arguments) {

@@ -19,6 +19,8 @@ struct Embedding {
   int width = 0;
   // Rounded to the activation type, as transformers does.
   float scale = 1;
+  // Whether `module` is the tensor's whole name.
+  bool bare = false;
 };
 
 // in / sqrt(mean(in²) + epsilon) × (weight_offset + weight).
@@ -78,6 +80,26 @@ struct Scale {
   float factor = 1;
 };
 
+enum class Curve { kSigmoid, kTanh };
+
+// curve(in) × factor, element by element.
+struct Squash {
+  Curve curve = Curve::kSigmoid;
+};
+
+// Mixes each row with those before it in its run, where a pass's rows are whole runs of `period`:
+//   out[i, c] = the sum over t < taps of (kernel[t, c] + shifts[i, t, c / group]) × in[i - t, c]
+// The tensor `module`.base_kernel is [sets, taps, width], and a row of shifts is
+// [sets, taps, width / group]. It reads number `set` of both.
+struct Convolution {
+  std::string module;
+  int taps = 0;
+  int group = 0;
+  int period = 0;
+  int sets = 1;
+  int set = 0;
+};
+
 // Gives float32 logits, which no block can read. A tied matrix is never quantized.
 struct OutputHead {
   // Empty to borrow the target's, with the target's scale.
@@ -86,6 +108,14 @@ struct OutputHead {
   // Whether the network's Embedding serves as the matrix.
   bool tied = false;
   float scale = 1;
+
+  // These make a drafter's head cheaper. With either, it loads a copy of a matrix that it would
+  // borrow.
+
+  // The matrix's last rows that it does without, beyond `vocabulary`.
+  int dropped_rows = 0;
+  // Whether the network's quantizer gets it, even without `quantize_output_head`.
+  bool quantized = false;
 };
 
 }  // namespace outrider::nn

@@ -51,6 +51,9 @@ class Builder {
   virtual Value Apply(const GatedMlp& block, Value in) = 0;
   virtual Value Apply(const Scale& block, Value in) = 0;
   virtual Value Apply(const OutputHead& block, Value in) = 0;
+  // `factor` may be unset.
+  virtual Value Apply(const Squash& block, Value in, Value factor) = 0;
+  virtual Value Apply(const Convolution& block, Value in, Value shifts) = 0;
 
   // It costs no kernel of its own if the next block is a norm of the sum.
   virtual Value Add(Value stream, Value update) = 0;
@@ -74,10 +77,10 @@ class Layer {
   Layer(Builder& net, std::string prefix, Value& stream)
       : net_(net), prefix_(std::move(prefix)), stream_(stream) {}
 
-  template <typename Block>
-  Value Apply(Block block, Value in) {
+  template <typename Block, typename... Others>
+  Value Apply(Block block, Value in, Others... others) {
     if constexpr (requires { block.module; }) block.module.insert(0, prefix_);
-    return net_.Apply(block, in);
+    return net_.Apply(block, in, others...);
   }
 
   // Takes the stream through the blocks in turn, and adds the result to it.

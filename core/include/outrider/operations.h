@@ -5,6 +5,7 @@
 #include <span>
 
 #include "outrider/attention.h"
+#include "outrider/blocks.h"
 #include "outrider/checkpoint.h"
 #include "outrider/device.h"
 #include "outrider/linear.h"
@@ -21,6 +22,19 @@ struct RmsNormArgs {
   // Device memory, one for each column.
   const float* weight = nullptr;
   float epsilon = 0;
+  Matrix out;
+};
+
+// As nn::Convolution, with one set. `out` may not be `in`.
+struct ConvolutionArgs {
+  Matrix in;
+  // Device memory, [taps, columns].
+  const float* kernel = nullptr;
+  // Each row is [taps, columns / group], of any width and alignment.
+  Matrix shifts;
+  int taps = 0;
+  int group = 0;
+  int period = 0;
   Matrix out;
 };
 
@@ -76,6 +90,14 @@ class Operations {
   // Queues the replacing of each NaN and infinity by 0, in a matrix of any float type and width.
   // Sets found[row], device memory, to 1 for a row that had one, and leaves the others as they are.
   virtual void ZeroNonFinite(const Matrix& matrix, uint8_t* found) = 0;
+
+  // These queue work too, and may be recorded.
+
+  // out = curve(in) × factor, which is optional. `out` may be either.
+  virtual void Squash(nn::Curve curve, const Matrix& in, const Matrix& factor,
+                      const Matrix& out) = 0;
+  // The one operation in which a row reads others: the earlier ones of its run.
+  virtual void Convolve(const ConvolutionArgs& args) = 0;
 };
 
 }  // namespace outrider

@@ -4,6 +4,7 @@
 #include "kernel_parts/launch.cuh"
 #include "runtime/cuda/kernels/norm_scale.cuh"
 #include "runtime/cuda/kernels/rowwise.h"
+#include "runtime/element_math.h"
 #include "runtime/gelu.h"
 
 namespace outrider {
@@ -137,6 +138,25 @@ __global__ void AddBiasKernel(Matrix matrix, const float* bias) {
   values.Store(place);
 }
 
+// A thread for each element.
+template <typename T, typename Elements>
+__global__ void FillKernel(Matrix out, const __grid_constant__ Elements element) {
+  LetLaterKernelsStart();
+  AwaitEarlierKernels();
+  const int column = blockIdx.y * kThreads + threadIdx.x;
+  if (column >= out.columns) return;
+  out.Row<T>(blockIdx.x)[column] = static_cast<T>(element(blockIdx.x, column));
+}
+
+template <template <typename> typename Elements, typename... Fields>
+void LaunchFill(const CudaQueue& queue, const char* what, const Matrix& out,
+                const Fields&... fields) {
+  WithElementType(out.type, [&]<typename T>(T) {
+    Launch(queue, what, FillKernel<T, Elements<T>>,
+           {dim3(out.rows, CeilDiv(out.columns, kThreads)), kThreads}, out, Elements<T>{fields...});
+  });
+}
+
 __global__ void CopyRowsKernel(Matrix in, const int32_t* rows, Matrix out) {
   using Values = Pack<uint16_t, kLanes>;
   AwaitEarlierKernels();
@@ -231,6 +251,15 @@ void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bi
   WithElementType(matrix.type, [&]<typename T>(T) {
     Launch(queue, "AddBias", AddBiasKernel<T>, GridOver(matrix), matrix, bias);
   });
+}
+
+void LaunchSquash(const CudaQueue& queue, nn::Curve curve, const Matrix& in, const Matrix& factor,
+                  const Matrix& out) {
+  LaunchFill<SquashedElements>(queue, "Squash", out, curve, in, factor);
+}
+
+void LaunchConvolve(const CudaQueue& queue, const ConvolutionArgs& args) {
+  LaunchFill<ConvolvedElements>(queue, "Convolve", args.out, args);
 }
 
 void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,

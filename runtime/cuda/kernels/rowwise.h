@@ -1,4 +1,4 @@
-// Kernels that treat each row on its own. Matrices are 16-bit, with a multiple of 8 columns.
+// Kernels that make each row on its own. Matrices are 16-bit, with a multiple of 8 columns.
 #pragma once
 
 #include "kernel_parts/queue.h"
@@ -18,6 +18,9 @@ void LaunchGatedGelu(const CudaQueue& queue, const Matrix& gate_up, const Matrix
 void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, const Matrix& addend,
                     const Matrix& out);
 void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias);
+void LaunchSquash(const CudaQueue& queue, nn::Curve curve, const Matrix& in, const Matrix& factor,
+                  const Matrix& out);
+void LaunchConvolve(const CudaQueue& queue, const ConvolutionArgs& args);
 // As Operations::CopyRows. An index outside `in` gives zeros.
 void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,
                     const Matrix& out);

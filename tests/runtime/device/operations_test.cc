@@ -252,6 +252,69 @@ DEVICE_TEST_CASE(AddBiasMatchesTheReference) {
   });
 }
 
+DEVICE_TEST_CASE(SquashMatchesTheReference) {
+  ForEachCase([&](const Case& shape) {
+    const DType type = device.ActivationType();
+    HostMatrix values = Activations(device, shape, 1, 6);
+    values.values.front() = -256;
+    values.values.back() = 256;
+    const HostMatrix factors = Activations(device, shape, 2, 2);
+    const FramedMatrix in(device, type, values, shape.layout);
+    const FramedMatrix factor(device, type, factors, shape.layout);
+    device.Ops().Squash(nn::Curve::kSigmoid, in.View(), factor.View(), factor.View());
+    device.Ops().Squash(nn::Curve::kTanh, in.View(), {}, in.View());
+
+    HostMatrix gated = factors;
+    for (size_t i = 0; i < values.values.size(); ++i) {
+      gated.values[i] = factors.values[i] / (1 + std::exp(-double{values.values[i]}));
+      values.values[i] = std::tanh(double{values.values[i]});
+    }
+    CheckClose("the sigmoid's product", factor.Read(), gated, Roundings(device, 4));
+    CheckClose("the tanh", in.Read(), values, Roundings(device, 4));
+  });
+}
+
+DEVICE_TEST_CASE(ConvolveMatchesTheReferenceWithinEachRun) {
+  constexpr int kTaps = 3;
+  constexpr int kGroup = 4;
+  constexpr int kPeriod = 7;
+  ForEachCase([&](const Case& shape) {
+    const DType type = device.ActivationType();
+    const int groups = shape.columns / kGroup;
+    const HostMatrix values = Activations(device, shape, 1, 2);
+    const HostMatrix kernel = Activations(device, {kTaps, shape.columns}, 2, 1);
+    // Those that count start at an odd column.
+    const HostMatrix shifts = Activations(device, {shape.rows, 4 * groups}, 3, 1);
+    const auto device_kernel = ToDevice(device, kernel.values);
+    const FramedMatrix in(device, type, values, shape.layout);
+    const FramedMatrix device_shifts(device, type, shifts, shape.layout);
+    const FramedMatrix out(device, type, shape.rows, shape.columns, shape.layout);
+    ConvolutionArgs args = {in.View(),
+                            device_kernel.Data(),
+                            device_shifts.View().Columns(1, kTaps * groups),
+                            kTaps,
+                            kGroup,
+                            kPeriod,
+                            out.View()};
+    device.Ops().Convolve(args);
+
+    HostMatrix expected(shape.rows, shape.columns);
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int i = 0; i < shape.columns; ++i) {
+        double sum = 0;
+        for (int from = std::max(row - kTaps + 1, row / kPeriod * kPeriod); from <= row; ++from) {
+          const double shift = shifts[row][1 + (row - from) * groups + i / kGroup];
+          sum += (kernel[row - from][i] + shift) * values[from][i];
+        }
+        expected[row][i] = sum;
+      }
+    }
+    CheckClose("the convolution", out.Read(), expected, {Precision(type), 2e-6});
+    args.group = 5;
+    CheckError([&] { device.Ops().Convolve(args); }, {"groups of 5"});
+  });
+}
+
 DEVICE_TEST_CASE(CopyRowsCopiesOrGathers) {
   ForEachCase([&](const Case& shape) {
     const DType type = device.ActivationType();

@@ -88,6 +88,16 @@ BOOST_AUTO_TEST_CASE(MistakesAreNamed) {
   });
   refused("needs an earlier embedding",
           [](Net& net, auto in) { net.Apply(nn::OutputHead{"h", 16, true}, in); });
+  refused("cannot multiply 16 columns by 8",
+          [](Net& net, auto in) { net.Apply(nn::Squash{}, in, net.Input(8)); });
+  refused("c: 16 shifts are not",
+          [](Net& net, auto in) { net.Apply(nn::Convolution{"c", 2, 4, 8}, in, in); });
+  refused("no set 1 among 1",
+          [](Net& net, auto in) { net.Apply(nn::Convolution{"c", 1, 1, 8, 1, 1}, in, in); });
+  refused("must be a network's last", [](Net& net, auto in) {
+    for (const char* module : {"", "h"})
+      net.Apply(nn::OutputHead{.module = module, .vocabulary = 8, .quantized = true}, in);
+  });
   refused("max_rows", [](Net& net, auto in) { net.AddPass({{in}, {in}}); });
   refused("not given",
           [](Net& net, auto in) { net.AddPass({{}, {net.Apply(nn::RmsNorm{"n"}, in)}, 1}); });

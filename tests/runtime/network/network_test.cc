@@ -27,10 +27,10 @@ constexpr int kTokens = 259;
 
 // A dummy target, and what a plugin is created with.
 struct NetworkRig {
-  explicit NetworkRig(Device& on)
+  explicit NetworkRig(Device& on, const std::string& overrides = "")
       : device(on),
         spec(on.Kind(), on.ActivationType()),
-        source(models.Open(ModelAt(TINY_MODEL, ModelConfig::DUMMY))),
+        source(OpenTarget(overrides)),
         target(source.Load(device, {kPassLimits, 3, {1}})),
         sampler(device.Ops().MakeSampler(1, kTokens)),
         context{{{kPassLimits, 1}, spec.kind, spec.activation_type, source, models, spec},
@@ -42,6 +42,12 @@ struct NetworkRig {
     std::vector<TokenId> text(tokens.Size());
     std::iota(text.begin(), text.end(), 40);
     tokens.Upload(text);
+  }
+
+  ModelSource& OpenTarget(const std::string& overrides) {
+    const ModelConfig config = ModelAt(TINY_MODEL, ModelConfig::DUMMY);
+    models.Override(config, overrides);
+    return models.Open(config);
   }
 
   static RaggedRows Text(int length) {
@@ -72,7 +78,7 @@ std::vector<nn::Value> RandomValues(nn::Builder& net, int seed) {
   const auto next = [&](const std::string& name) -> nn::Value {
     const nn::Value a = pick();
     const nn::Value b = values[random() % values.size()];
-    switch (random() % 10) {
+    switch (random() % 12) {
       case 0:
         return net.Embed({random() % 2 == 0 ? "" : name, kTokens, kWidth, 2});
       case 1:
@@ -88,6 +94,10 @@ std::vector<nn::Value> RandomValues(nn::Builder& net, int seed) {
       case 6:
       case 7:
         return net.Add(b, a);
+      case 8:
+        return net.Apply(nn::Squash{nn::Curve::kTanh}, a, b);
+      case 9:
+        return net.Apply(nn::Convolution{name, 2, 4, 5, 2, 1}, a, b);
       default:
         return net.Apply(nn::RmsNorm{name + "norm"}, a);
     }
@@ -197,6 +207,30 @@ BOOST_AUTO_TEST_CASE(TheTargetsHeadIsBorrowedWithinItsRows) {
   };
   CheckError([&] { rig.source.NetworkNeeds(define, rig.context); }, {"at most 21 rows"});
   CheckError([&] { rig.source.NetworkNeeds([](nn::Builder&) {}, rig.context); }, {"needs a pass"});
+}
+
+BOOST_AUTO_TEST_CASE(AHeadThatDropsRowsGivesTheTargetsFirstLogits) {
+  constexpr int kKept = 64;
+  for (const auto& device : TestDevices()) {
+    for (
+        const char* overrides :
+        {R"({"tie_word_embeddings": true})",
+         R"({"tie_word_embeddings": false, "architectures": ["GraniteForCausalLM"], "logits_scaling": 4})"}) {
+      NetworkRig rig(*device, overrides);
+      nn::Value whole;
+      nn::Value first;
+      const auto define = [&](nn::Builder& net) {
+        const nn::Value in = net.Embed({"", kTokens, kWidth});
+        whole = net.Apply(nn::OutputHead{"", kTokens}, in);
+        first = net.Apply(nn::OutputHead{.vocabulary = kKept, .dropped_rows = kTokens - kKept}, in);
+        net.AddPass({.wanted = {whole, first}, .max_rows = 4});
+      };
+      const auto network = rig.source.LoadNetwork(define, rig.context);
+      network->Run(0, NetworkRig::Text(4), rig.tokens.Data());
+      CheckClose("the logits", DownloadMatrix(*device, network->View(first, 4)),
+                 DownloadMatrix(*device, network->View(whole, 4).Columns(0, kKept)), {1e-5, 1e-6});
+    }
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()
