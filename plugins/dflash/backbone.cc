@@ -7,12 +7,10 @@
 namespace outrider::dflash {
 namespace {
 
-int SparePages(const DrafterSpec& spec, const PassRows& rows) {
-  return rows.blocks / spec.block * PagesFor(spec.block);
-}
+int SparePages(const Setup& setup) { return setup.rows.blocks * PagesFor(setup.spec.block); }
 
-size_t ListSize(const PassRows& rows) {
-  return std::max(rows.observed, rows.blocks + rows.guesses);
+size_t ListSize(const Setup& setup) {
+  return std::max(setup.rows.observed, setup.rows.blocks * setup.spec.block + setup.rows.guesses);
 }
 
 // A block may reach past the longest text.
@@ -24,25 +22,33 @@ Context WithRoomForABlock(Context context) {
 
 }  // namespace
 
-MemoryNeeds Backbone::Needs(const DrafterSpec& spec, const PassRows& rows, ModelSource& source,
-                            const DescribeContext& context) {
-  MemoryNeeds needs = source.NetworkNeeds([&](nn::Builder& net) { BuildBackbone(spec, rows, net); },
-                                          WithRoomForABlock(context));
-  needs.workspace_bytes += needs.bytes_per_token * kPageTokens * SparePages(spec, rows) +
-                           ListSize(rows) * sizeof(int32_t);
-  return needs;
+MemoryNeeds Backbone::Needs(const Setup& setup, const DescribeContext& context) {
+  MemoryNeeds needs = setup.source.NetworkNeeds(
+      [&](nn::Builder& net) { BuildBackbone(setup.spec, setup.rows, net); },
+      WithRoomForABlock(context));
+  needs.workspace_bytes +=
+      needs.bytes_per_token * kPageTokens * SparePages(setup) + ListSize(setup) * sizeof(int32_t);
+  return needs += setup.output_source.NetworkNeeds(
+             [&](nn::Builder& net) {
+               BuildOutputHead(setup.spec, setup.rows, setup.quantizes_output, net);
+             },
+             context);
 }
 
-Backbone::Backbone(const DrafterSpec& spec, const PassRows& rows, ModelSource& source,
-                   const CreateContext& context)
-    : spec_(spec),
+Backbone::Backbone(const Setup& setup, const CreateContext& context)
+    : spec_(setup.spec),
       ops_(context.device.Ops()),
       first_spare_page_(context.page_count),
-      list_(context.device, ListSize(rows)) {
+      list_(context.device, ListSize(setup)) {
   CreateContext larger = WithRoomForABlock(context);
-  larger.page_count += SparePages(spec, rows);
-  network_ = source.LoadNetwork([&](nn::Builder& net) { ports_ = BuildBackbone(spec, rows, net); },
-                                larger);
+  larger.page_count += SparePages(setup);
+  network_ = setup.source.LoadNetwork(
+      [&](nn::Builder& net) { ports_ = BuildBackbone(spec_, setup.rows, net); }, larger);
+  output_head_ = setup.output_source.LoadNetwork(
+      [&](nn::Builder& net) {
+        output_ports_ = BuildOutputHead(spec_, setup.rows, setup.quantizes_output, net);
+      },
+      context);
 }
 
 void Backbone::Observe(const ObservedBatch& batch) {
@@ -78,7 +84,7 @@ void Backbone::AddBlock(const ProposeItem& item, int index) {
   }
 }
 
-Matrix Backbone::Draft(std::span<const ProposeItem* const> items) {
+BlockOutputs Backbone::Draft(std::span<const ProposeItem* const> items) {
   rows_.Clear();
   host_list_.clear();
   for (int index = 0; index < std::ssize(items); ++index) AddBlock(*items[index], index);
@@ -92,10 +98,16 @@ Matrix Backbone::Draft(std::span<const ProposeItem* const> items) {
   const int guesses = static_cast<int>(host_list_.size()) - rows;
   network_->Run(ports_.drafting, rows_, list_.Data());
   ops_.CopyRows(network_->View(ports_.states, rows), list_.Data() + rows,
-                network_->View(ports_.picked, guesses));
+                output_head_->View(output_ports_.states, guesses));
   rows_.rows.resize(guesses);
-  network_->Run(ports_.scoring, rows_, nullptr);
-  return network_->View(ports_.logits, guesses);
+  output_head_->Run(0, rows_, nullptr);
+
+  const auto by_block = [&](nn::Value value) {
+    const int first = spec_.FirstGuess();
+    return BlockRows{network_->View(value, rows).Rows(first, rows - first), spec_.block};
+  };
+  return {output_head_->View(output_ports_.logits, guesses), by_block(ports_.states),
+          spec_.selector_rank > 0 ? by_block(ports_.selector_states) : BlockRows()};
 }
 
 }  // namespace outrider::dflash

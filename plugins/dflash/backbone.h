@@ -4,30 +4,27 @@
 #include <span>
 #include <vector>
 
-#include "network.h"
+#include "levels.h"
 #include "outrider/context.h"
 #include "outrider/proposer.h"
+#include "setup.h"
 
 namespace outrider::dflash {
 
-// A drafter's layers on a device. Its KV lies under the target's page ids, and entry i comes from
-// the target's states at position i alone. A block's own KV goes to pages past the pool's, so no
-// request needs room for it, and no shared page can be spoiled. Calls queue work.
+// A drafter's layers and output head on a device. Its KV lies under the target's page ids, and
+// entry i comes from the target's states at position i alone. A block's own KV goes to pages past
+// the pool's, so no request needs room for it, and no shared page can be spoiled.
 class Backbone {
  public:
-  static MemoryNeeds Needs(const DrafterSpec& spec, const PassRows& rows, ModelSource& source,
-                           const DescribeContext& context);
+  static MemoryNeeds Needs(const Setup& setup, const DescribeContext& context);
 
-  // `spec` must outlive it. Throws Error for a tensor that is missing or misshapen.
-  Backbone(const DrafterSpec& spec, const PassRows& rows, ModelSource& source,
-           const CreateContext& context);
+  Backbone(const Setup& setup, const CreateContext& context);
 
   void Observe(const ObservedBatch& batch);
 
-  // Runs a block for each of `items`, which come deepest first. Returns float32 logits over the
-  // draft vocabulary, valid until the next call: depth by depth, a row for each item that goes so
-  // deep.
-  Matrix Draft(std::span<const ProposeItem* const> items);
+  // Runs a block for each of `items`, which come deepest first. The result is valid until the next
+  // call.
+  BlockOutputs Draft(std::span<const ProposeItem* const> items);
 
  private:
   void AddBlock(const ProposeItem& item, int index);
@@ -37,6 +34,8 @@ class Backbone {
   PageId first_spare_page_;
   BackbonePorts ports_;
   std::unique_ptr<nn::Network> network_;
+  OutputPorts output_ports_;
+  std::unique_ptr<nn::Network> output_head_;
   // Rows of the taps, or else the blocks' tokens and then their rows that guess.
   DeviceArray<int32_t> list_;
   std::vector<int32_t> host_list_;

@@ -21,34 +21,41 @@ T InRange(const char* field, T value, T least, T most) {
   throw Error(fmt::format("dflash: {} must be from {} to {}, not {}", field, least, most, value));
 }
 
-// All that follows from the options and the drafter's files, with no device.
-struct Setup {
-  Setup(const DFlashConfig& options, const DescribeContext& context)
-      : source(context.models.Open(options.model())) {
-    if (options.has_tree()) {
-      const DFlashConfig::Tree& tree = options.tree();
-      tree_nodes = InRange("tree.nodes", tree.has_nodes() ? tree.nodes() : 32, 2, kMaxDraftNodes);
-      guessing.width = InRange("tree.width", tree.has_width() ? tree.width() : 8, 1, 16);
-    }
-    if (options.has_noise_weight())
-      guessing.noise_weight = InRange("noise_weight", options.noise_weight(), 0.0F, 1.0F);
-    if (options.has_max_model_len())
-      InRange("max_model_len", options.max_model_len(), 1, INT32_MAX);
-    spec = ReadDrafterSpec(source, context.target_source,
-                           std::vector<int>(options.taps().begin(), options.taps().end()));
-    const PassLimits& pass = context.limits.pass;
-    const int blocks = std::min(pass.requests, kMostBlockRows / spec.block);
-    const int depth = std::min(spec.Depth(), context.limits.draft_depth);
-    rows = {pass.rows, blocks * spec.block, std::min(blocks * depth, pass.logit_rows)};
-  }
+ModelSource& OpenForOutput(const DFlashConfig& options, ModelCatalog& models) {
+  ModelConfig config = options.model();
+  if (options.has_output_quantizer()) *config.mutable_quantizer() = options.output_quantizer();
+  return models.Open(config);
+}
 
-  ModelSource& source;
-  DrafterSpec spec;
-  PassRows rows;
-  GuessSettings guessing;
-  // 0 for chains.
-  int tree_nodes = 0;
-};
+Setup MakeSetup(const DFlashConfig& options, const DescribeContext& context) {
+  Setup setup = {context.models.Open(options.model()), OpenForOutput(options, context.models),
+                 options.has_output_quantizer()};
+  if (options.has_tree()) {
+    const DFlashConfig::Tree& tree = options.tree();
+    setup.tree_nodes =
+        InRange("tree.nodes", tree.has_nodes() ? tree.nodes() : 32, 2, kMaxDraftNodes);
+    setup.width = InRange("tree.width", tree.has_width() ? tree.width() : 8, 1, kMostWidth);
+  }
+  if (options.has_noise_weight())
+    setup.noise_weight = InRange("noise_weight", options.noise_weight(), 0.0F, 1.0F);
+  if (options.has_max_model_len()) InRange("max_model_len", options.max_model_len(), 1, INT32_MAX);
+
+  DrafterSpec& spec = setup.spec;
+  spec = ReadDrafterSpec(setup.source, context.target_source,
+                         std::vector<int>(options.taps().begin(), options.taps().end()));
+  if (options.has_output_tokens()) {
+    const int tokens = options.output_tokens();
+    if (tokens < 8 || tokens % 8 != 0)
+      throw Error(
+          fmt::format("dflash: output_tokens must be a positive multiple of 8, not {}", tokens));
+    spec.DraftAmong(tokens);
+  }
+  const PassLimits& pass = context.limits.pass;
+  const int blocks = std::min(pass.requests, kMostBlockRows / spec.block);
+  const int depth = std::min(spec.Depth(), context.limits.draft_depth);
+  setup.rows = {pass.rows, blocks, std::min(blocks * depth, pass.logit_rows)};
+  return setup;
+}
 
 // It follows every row that the target computes, whoever drafts, so chunking, preemption and pauses
 // leave it nothing to catch up on.
@@ -62,9 +69,9 @@ class DFlashProposer final : public Proposer {
   }
 
   static ProposerNeeds Describe(const Options& options, const DescribeContext& context) {
-    const Setup setup(options, context);
-    MemoryNeeds memory = Backbone::Needs(setup.spec, setup.rows, setup.source, context);
-    memory += Guesser::Needs(setup.spec, setup.rows.guesses, setup.source, context);
+    const Setup setup = MakeSetup(options, context);
+    MemoryNeeds memory = Backbone::Needs(setup, context);
+    memory += Guesser::Needs(setup, context);
     return {.memory = memory,
             .max_depth = setup.spec.Depth(),
             .max_tree_nodes = setup.tree_nodes,
@@ -73,17 +80,20 @@ class DFlashProposer final : public Proposer {
   }
 
   DFlashProposer(const Options& options, const CreateContext& context)
-      : setup_(options, context),
-        backbone_(setup_.spec, setup_.rows, setup_.source, context),
-        guesser_(setup_.spec, setup_.rows.guesses, setup_.guessing, setup_.source, context) {
+      : setup_(MakeSetup(options, context)), backbone_(setup_, context), guesser_(setup_, context) {
     spdlog::info("{} is {}", setup_.source.Name(), Summarize(setup_.spec));
+    if (const int depth = context.limits.draft_depth; depth < setup_.spec.Depth()) {
+      spdlog::info(
+          "Drafts stop at {} tokens, though its pass gives more: see --num-speculative-tokens",
+          depth);
+    }
   }
 
   void Propose(const ProposeBatch& batch, const ProposeOutput& out) override {
     std::vector<const ProposeItem*> items;
     for (const ProposeItem& item : batch.items) items.push_back(&item);
     std::ranges::stable_sort(items, std::greater(), &ProposeItem::depth);
-    const size_t most = setup_.rows.blocks / setup_.spec.block;
+    const size_t most = setup_.rows.blocks;
     for (std::span rest(items); !rest.empty();) {
       const auto turn = rest.first(std::min(rest.size(), most));
       guesser_.Guess(batch, turn, backbone_.Draft(turn), out.drafts);

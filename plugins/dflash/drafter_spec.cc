@@ -7,6 +7,7 @@
 #include "dflash.pb.h"
 #include "head_files.h"
 #include "outrider/error.h"
+#include "ranking.h"
 #include "vocabulary_map.h"
 
 namespace outrider::dflash {
@@ -34,12 +35,19 @@ class SpecReader {
     keys_.MergeFrom(DrafterConfigFile(keys_.transformer_layer_config()));
     keys_.MergeFrom(DrafterConfigFile(keys_.dflash_config()));
     if (kind_ == "dflash" && keys_.projector_type() == "dspark") kind_ = "dspark";
+    if (kind_ == "dflash" && (keys_.has_conv_kernel_size() || keys_.has_selector_rank()))
+      kind_ = "dflash2";
   }
 
   DrafterSpec Read(std::span<const int> taps) && {
     RefuseOtherKinds();
     ReadShape();
     ReadBlock();
+    if (kind_ == "dflash2") ReadConvolutionsAndSelector();
+    if (kind_ == "dspark") {
+      ReadMarkovHead();
+      ReadConfidenceHead();
+    }
     ReadAttention();
     ReadTaps(taps);
     ReadTables();
@@ -54,13 +62,10 @@ class SpecReader {
   // Other variants have tensors that nothing reads, which stops the start too.
   void RefuseOtherKinds() const {
     if (kind_.empty()) Fail("is neither DFlash nor DSpark, by its config.json");
-    if (kind_ == "dflash2" || keys_.has_conv_kernel_size())
-      Fail("is DFlash 2, which is not supported");
     const auto refuse = [&](bool asked, const char* what) {
       if (asked) Fail(fmt::format("has {}, which is not supported", what));
     };
-    const std::string& head = keys_.markov_head_type();
-    refuse(!head.empty() && head != "vanilla", "a markov_head_type other than vanilla");
+    refuse(!keys_.no_rope_layers().empty(), "no_rope_layers");
     refuse(keys_.has_attention_value_scale() && keys_.attention_value_scale() != 1,
            "an attention_value_scale");
     refuse(keys_.has_output_multiplier() && keys_.output_multiplier() != 1, "an output_multiplier");
@@ -86,10 +91,8 @@ class SpecReader {
   }
 
   void ReadBlock() {
-    const bool is_dspark = kind_ == "dspark";
-    spec_.from_anchor = keys_.has_sample_from_anchor() ? keys_.sample_from_anchor() : is_dspark;
-    if (is_dspark) spec_.markov_rank = keys_.has_markov_rank() ? keys_.markov_rank() : 256;
-    if (spec_.markov_rank < 0) Fail("has a markov_rank below 0");
+    spec_.from_anchor =
+        keys_.has_sample_from_anchor() ? keys_.sample_from_anchor() : kind_ == "dspark";
     spec_.block = keys_.block_size();
     if (spec_.block < 2 || spec_.block > kLargestBlock) {
       Fail(fmt::format("needs a block_size from 2 to {}", kLargestBlock));
@@ -100,6 +103,52 @@ class SpecReader {
     }
   }
 
+  void ReadConvolutionsAndSelector() {
+    spec_.convolution_taps = keys_.has_conv_kernel_size() ? keys_.conv_kernel_size() : 2;
+    if (spec_.convolution_taps < 1 || spec_.convolution_taps > spec_.block)
+      Fail(fmt::format("needs a conv_kernel_size from 1 to its block_size, {}", spec_.block));
+    spec_.convolution_group = keys_.has_conv_group_size() ? keys_.conv_group_size() : 16;
+    if (spec_.convolution_group < 1 || spec_.shape.hidden % spec_.convolution_group != 0)
+      Fail(fmt::format("needs a conv_group_size that divides {}", spec_.shape.hidden));
+    spec_.selector_rank =
+        Rank("selector_rank", keys_.has_selector_rank() ? keys_.selector_rank() : 256);
+    const int candidates = keys_.has_selector_top_k() ? keys_.selector_top_k() : 16;
+    if (candidates < 1) Fail("needs a selector_top_k of at least 1");
+    spec_.candidates = std::min(candidates, heads::kMostWidth);
+  }
+
+  void ReadMarkovHead() {
+    const int rank = keys_.has_markov_rank() ? keys_.markov_rank() : 256;
+    if (rank == 0) return;
+    spec_.markov_rank = Rank("markov_rank", rank);
+    const std::string& type = keys_.markov_head_type();
+    if (type == "gated") {
+      spec_.markov_kind = MarkovKind::kGated;
+    } else if (type == "rnn") {
+      spec_.markov_kind = MarkovKind::kRecurrent;
+    } else if (!type.empty() && type != "vanilla") {
+      Fail(fmt::format("has the markov_head_type '{}', and not vanilla, gated or rnn", type));
+    }
+  }
+
+  int Rank(const char* key, int rank) const {
+    constexpr int kLargest = 8192;
+    if (rank >= 8 && rank <= kLargest && rank % 8 == 0) return rank;
+    Fail(fmt::format("needs a {} that is a multiple of 8, up to {}", key, kLargest));
+  }
+
+  // The layouts' defaults differ, so where a key is absent, the tensor decides.
+  void ReadConfidenceHead() {
+    const std::string weight = "confidence_head.proj.weight";
+    const bool stored = tensors_->Has(weight);
+    if (!(keys_.has_enable_confidence_head() ? keys_.enable_confidence_head() : stored)) return;
+    const int hidden = spec_.shape.hidden;
+    const bool with_markov = keys_.has_confidence_head_with_markov()
+                                 ? keys_.confidence_head_with_markov()
+                                 : !stored || tensors_->Get(weight).Elements() > hidden;
+    spec_.confidence_inputs = hidden + (with_markov ? spec_.markov_rank : 0);
+  }
+
   void ReadAttention() {
     const auto& types = keys_.layer_types();
     const int layers = spec_.shape.Layers();
@@ -108,9 +157,12 @@ class SpecReader {
     const bool all_slide = keys_.use_swa() && std::ranges::count(types, "sliding_attention") == 0;
     const int window =
         keys_.has_swa_window_size() ? keys_.swa_window_size() : keys_.sliding_window();
+    const bool windows_look_ahead = keys_.has_sliding_window_non_causal()
+                                        ? keys_.sliding_window_non_causal()
+                                        : kind_ == "dflash2";
     for (int layer = 0; layer < layers; ++layer) {
       const bool slides = !types.empty() && types[layer] == "sliding_attention";
-      bool causal = slides && !keys_.sliding_window_non_causal();
+      bool causal = slides && !windows_look_ahead;
       if (keys_.has_causal()) causal = keys_.causal();
       if (keys_.has_is_causal()) causal = keys_.is_causal();
       spec_.looks_ahead.push_back(!causal);
@@ -151,6 +203,7 @@ class SpecReader {
         heads::ReadTargetIds(*tensors_, static_cast<int>(size), vocabulary, drafter_.Name());
     spec_.own_embedding =
         heads::StoresOwnTable(*tensors_, "embed_tokens.weight", target_, heads::Table::kEmbedding);
+    if (keys_.has_input_embedding_scale()) spec_.embedding_scale = keys_.input_embedding_scale();
     spec_.own_output =
         size < vocabulary ||
         heads::StoresOwnTable(*tensors_, "lm_head.weight", target_, heads::Table::kOutputHead);
@@ -168,6 +221,12 @@ class SpecReader {
 
 }  // namespace
 
+void DrafterSpec::DraftAmong(int tokens) {
+  if (tokens >= DraftVocabulary()) return;
+  dropped_tokens += DraftVocabulary() - tokens;
+  target_ids.resize(tokens);
+}
+
 bool IsBlockDrafter(ModelSource& draft) {
   DrafterConfigFile file;
   heads::ReadConfigKeys(draft, file);
@@ -179,10 +238,12 @@ DrafterSpec ReadDrafterSpec(ModelSource& drafter, ModelSource& target, std::span
 }
 
 std::string Summarize(const DrafterSpec& spec) {
+  const char* kind = spec.selector_rank > 0 ? "DFlash 2" : "DFlash";
+  if (spec.markov_rank > 0) kind = "DSpark";
   return fmt::format(
       "{}, {} layers, up to {} guesses among {} of {} tokens; it taps the inputs of layers {}",
-      spec.markov_rank > 0 ? "DSpark" : "DFlash", spec.shape.Layers(), spec.Depth(),
-      spec.DraftVocabulary(), spec.shape.vocabulary, fmt::join(spec.taps, ", "));
+      kind, spec.shape.Layers(), spec.Depth(), spec.DraftVocabulary(), spec.shape.vocabulary,
+      fmt::join(spec.taps, ", "));
 }
 
 }  // namespace outrider::dflash

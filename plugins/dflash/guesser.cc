@@ -1,125 +1,117 @@
 #include "guesser.h"
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
-#include "for_each.h"
+#include "outrider/operations.h"
 
 namespace outrider::dflash {
+namespace {
 
-MemoryNeeds Guesser::Needs(const DrafterSpec& spec, int rows, ModelSource& source,
-                           const DescribeContext& context) {
-  MemoryNeeds needs = {.workspace_bytes = rows * (sizeof(RowNoise) + sizeof(TokenId) +
-                                                  sizeof(TokenLogprobs) + sizeof(TreePlan))};
-  if (const int vocabulary = spec.shape.vocabulary; spec.DraftVocabulary() < vocabulary) {
-    needs.workspace_bytes +=
-        vocabulary * sizeof(int32_t) + DeviceMatrix::Bytes(DType::kFloat32, rows, vocabulary);
-  }
-  if (spec.markov_rank == 0) return needs;
-  const int trees = std::min(rows, context.limits.pass.requests);
-  return needs +=
-         source.NetworkNeeds([&](nn::Builder& net) { BuildMarkovHead(spec, trees, net); }, context);
+size_t ChunkWords(const Setup& setup) {
+  return heads::ChunkWords(setup.rows.guesses, setup.spec.DraftVocabulary(), setup.RankedTokens());
 }
 
-Guesser::Guesser(const DrafterSpec& spec, int rows, const GuessSettings& settings,
-                 ModelSource& source, const CreateContext& context)
-    : device_(context.device),
-      sampler_(context.sampler),
-      settings_(settings),
-      noise_(device_, rows),
-      tokens_(device_, rows),
-      ranked_(device_, rows),
-      plans_(device_, rows) {
-  if (spec.markov_rank > 0) {
-    const int trees = std::min(rows, context.limits.pass.requests);
-    markov_head_ = source.LoadNetwork(
-        [&](nn::Builder& net) { shift_ = BuildMarkovHead(spec, trees, net); }, context);
+size_t MostListedTokens(const Setup& setup) {
+  return setup.rows.blocks + setup.rows.guesses * setup.ListedTokens();
+}
+
+std::unique_ptr<Kernels> MakeKernels([[maybe_unused]] const Setup& setup, Device& device) {
+#ifdef OUTRIDER_HAS_CUDA
+  if (device.Kind() == DeviceKind::kCuda) return MakeCudaKernels(device, ChunkWords(setup));
+#endif
+  return MakeCpuKernels(device);
+}
+
+DeviceArray<float> LoadConfidenceHead(const Setup& setup, Device& device) {
+  if (setup.spec.confidence_inputs == 0) return {};
+  const std::unique_ptr<Checkpoint> tensors = setup.source.OpenCheckpoint();
+  return device.Ops().LoadVector(std::array{
+      tensors->GetFloats("confidence_head.proj.weight", {1, setup.spec.confidence_inputs}),
+      tensors->GetFloats("confidence_head.proj.bias", {1})});
+}
+
+}  // namespace
+
+MemoryNeeds Guesser::Needs(const Setup& setup, const DescribeContext& context) {
+  MemoryNeeds needs = Ranker::Needs(setup);
+  needs.weight_bytes += (setup.spec.confidence_inputs + 1) * sizeof(float);
+  needs.workspace_bytes += ChunkWords(setup) * sizeof(heads::Key) +
+                           setup.rows.blocks * sizeof(TreePlan) +
+                           MostListedTokens(setup) * sizeof(TokenId);
+  if (setup.spec.markov_rank > 0) needs += MarkovHead::Needs(setup, context);
+  if (setup.spec.selector_rank > 0) needs += Selector::Needs(setup, context);
+  return needs;
+}
+
+Guesser::Guesser(const Setup& setup, const CreateContext& context)
+    : setup_(setup),
+      kernels_(MakeKernels(setup, context.device)),
+      ranker_(setup, *kernels_, context),
+      confidence_head_(LoadConfidenceHead(setup, context.device)),
+      plans_(context.device, setup.rows.blocks),
+      listed_tokens_(context.device, MostListedTokens(setup)) {
+  if (setup.spec.markov_rank > 0) markov_head_.emplace(setup, context);
+  if (setup.spec.selector_rank > 0) selector_.emplace(setup, context);
+}
+
+Levels Guesser::LayOut(const ProposeBatch& batch, std::span<const ProposeItem* const> items) {
+  std::vector<TreePlan> plans;
+  std::vector<TokenId> anchors;
+  for (const ProposeItem* item : items) {
+    plans.push_back({.item = static_cast<int32_t>(item - batch.items.data()),
+                     .depth = item->depth,
+                     .nodes = item->nodes,
+                     .length = static_cast<int32_t>(item->tokens.size()),
+                     .temperature = item->request->sampling.temperature,
+                     .seed = item->request->sampling.seed});
+    anchors.push_back(item->tokens.back());
   }
-  const int vocabulary = spec.shape.vocabulary;
-  if (spec.DraftVocabulary() == vocabulary) return;
-  std::vector<int32_t> columns(vocabulary, -1);
-  for (int column = 0; column < spec.DraftVocabulary(); ++column)
-    columns[spec.target_ids[column]] = column;
-  columns_ = DeviceArray<int32_t>(device_, vocabulary);
-  columns_.Upload(columns);
-  spread_ = DeviceMatrix(device_, DType::kFloat32, rows, vocabulary);
+  plans_.Upload(plans);
+  Levels levels = {.plans = plans_.Data(),
+                   .depth = plans.front().depth,
+                   .tokens = listed_tokens_.Data(),
+                   .listed = setup_.ListedTokens()};
+  if (levels.listed > 0) listed_tokens_.Upload(anchors);
+  for (int level = 0; level < levels.depth; ++level) {
+    const auto trees =
+        std::ranges::count_if(plans, [&](const TreePlan& plan) { return plan.depth > level; });
+    levels.first_rows[level + 1] = levels.first_rows[level] + static_cast<int32_t>(trees);
+  }
+  return levels;
 }
 
 void Guesser::Guess(const ProposeBatch& batch, std::span<const ProposeItem* const> items,
-                    const Matrix& logits, Draft* drafts) {
-  GrowTrees grow = {.plans = plans_.Data(),
-                    .count = static_cast<int32_t>(items.size()),
-                    .ranked = ranked_.Data(),
-                    .only_best_go_on = markov_head_ != nullptr,
-                    .drafts = drafts};
-  const int depth = items.front()->depth;
-  std::vector<RowNoise> noise;
-  rows_.clear();
-  for (int level = 0; level < depth; ++level) {
-    for (const ProposeItem* item : items) {
-      if (item->depth <= level) break;
-      const SamplingSettings& sampling = item->request->sampling;
-      const auto length = static_cast<int>(item->tokens.size());
-      noise.push_back(
-          {NoiseKey(sampling.seed, length + level, NoiseUse::kTarget), sampling.temperature});
-      // Penalties count no guesses, since a level serves every path to it.
-      LogitEdits edits = item->edits;
-      edits.min_length -= level;
-      rows_.push_back(
-          {sampling,
-           0,
-           {item->device_tokens, static_cast<int>(item->request->prompt.size()), length},
-           edits});
+                    const BlockOutputs& block, Draft* drafts) {
+  const Levels levels = LayOut(batch, items);
+  ranker_.Begin(items, levels);
+  if (markov_head_) {
+    for (int level = 0; level < levels.depth; ++level) {
+      markov_head_->Shift(levels, level, block);
+      ranker_.Rank(block.logits, levels.Row(0, level), levels.Trees(level));
     }
-    grow.first_rows[level + 1] = static_cast<int32_t>(rows_.size());
-  }
-  noise_.Upload(noise);
-  if (markov_head_ == nullptr) {
-    Rank(logits, 0, logits.rows);
   } else {
-    RankInTurn(items, logits, std::span(grow.first_rows).first(depth + 1));
+    ranker_.Rank(block.logits, 0, levels.Rows());
   }
 
-  std::vector<TreePlan> plans;
-  for (const ProposeItem* item : items) {
-    plans.push_back({static_cast<int32_t>(item - batch.items.data()), item->depth, item->nodes});
+  if (confidence_head_.Size() > 0) {
+    const bool embeds = markov_head_ && setup_.spec.confidence_inputs > setup_.spec.shape.hidden;
+    kernels_->Run(Reconsider{.levels = levels,
+                             .states = block.states,
+                             .embedded = embeds ? markov_head_->EmbedListed(levels) : Matrix(),
+                             .weights = confidence_head_.Data(),
+                             .width = setup_.width,
+                             .ranked = ranker_.Ranked()});
   }
-  plans_.Upload(plans);
-  ForEach(device_, grow);
-}
 
-void Guesser::Rank(Matrix logits, int first, int count) {
-  logits = logits.Rows(first, count);
-  if (columns_.Size() > 0) {
-    ForEach(device_, Spread{logits, columns_.Data(), spread_.FirstRows(count)});
-    logits = spread_.FirstRows(count);
+  GrowTrees grow = {levels, ranker_.Ranked(), 1, std::min(setup_.width, setup_.RankedTokens()),
+                    drafts};
+  if (selector_) {
+    grow.lists = selector_->Reorder(levels, ranker_.Ranked(), block, *kernels_);
+    grow.lists_per_row = levels.listed;
   }
-  const auto rows = std::span(rows_).subspan(first, count);
-  sampler_.Sample(logits, rows, tokens_.Data(), nullptr);
-  if (!std::ranges::all_of(rows, &SamplingSettings::Greedy, &SampleRow::settings)) {
-    ForEach(device_, AddNoise{logits, noise_.Data() + first, settings_.noise_weight});
-  }
-  std::vector<LogprobQuery> queries(count);
-  for (int row = 0; row < count; ++row) queries[row] = {.row = row, .top = settings_.width};
-  sampler_.Logprobs(logits, queries, ranked_.Data() + first);
-}
-
-void Guesser::RankInTurn(std::span<const ProposeItem* const> items, const Matrix& logits,
-                         std::span<const int32_t> first_rows) {
-  std::vector<TokenId> anchors;
-  for (const ProposeItem* item : items) anchors.push_back(item->tokens.back());
-  tokens_.Upload(anchors);
-  RaggedRows rows;
-  for (size_t level = 0; level + 1 < first_rows.size(); ++level) {
-    const int first = first_rows[level];
-    const int count = first_rows[level + 1] - first;
-    if (level > 0)
-      ForEach(device_, TakeBest{ranked_.Data() + first_rows[level - 1], tokens_.Data(), count});
-    rows.rows.resize(count);
-    markov_head_->Run(0, rows, tokens_.Data());
-    const Matrix own = logits.Rows(first, count);
-    device_.Ops().ScaleAdd(markov_head_->View(shift_, count), 1, own, own);
-    Rank(logits, first, count);
-  }
+  kernels_->Run(grow);
 }
 
 }  // namespace outrider::dflash

@@ -1,3 +1,4 @@
+// A drafter's networks. Each has one pass, but where its ports name several.
 #pragma once
 
 #include "drafter_spec.h"
@@ -5,11 +6,11 @@
 
 namespace outrider::dflash {
 
-// The most rows of each pass.
+// The most that each pass takes.
 struct PassRows {
   int observed = 0;
-  // Of whole blocks, and of those the rows that guess.
   int blocks = 0;
+  // Of those blocks, the rows that guess.
   int guesses = 0;
 };
 
@@ -17,18 +18,45 @@ struct BackbonePorts {
   // Stores every layer's KV from the target's taps, side by side.
   int observing = 0;
   nn::Value taps;
-  // From a block's tokens to its final states.
+  // From a block's tokens to its final states, and what the selector reads of those, if there is
+  // one.
   int drafting = 0;
   nn::Value states;
-  // From some of those to their logits.
-  int scoring = 0;
-  nn::Value picked;
-  nn::Value logits;
+  nn::Value selector_states;
 };
 
 BackbonePorts BuildBackbone(const DrafterSpec& spec, const PassRows& rows, nn::Builder& net);
 
-// DSpark's head. Its one pass goes from tokens to what is added to the next tokens' logits.
-nn::Value BuildMarkovHead(const DrafterSpec& spec, int rows, nn::Builder& net);
+struct OutputPorts {
+  nn::Value states;
+  nn::Value logits;
+};
+
+// It is a network of its own, so that it can have another quantizer.
+OutputPorts BuildOutputHead(const DrafterSpec& spec, const PassRows& rows, bool quantized,
+                            nn::Builder& net);
+
+struct MarkovPorts {
+  // From a token for each block to what is added to the next token's logits. A gated head is given
+  // the next row's final state too, and a recurrent one also its own memory.
+  int shifting = 0;
+  nn::Value states;
+  nn::Value memory;
+  nn::Value shift;
+  nn::Value next_memory;
+  // From the anchors and every guess to their rows of its table.
+  int embedding = 0;
+  nn::Value embedded;
+};
+
+MarkovPorts BuildMarkovHead(const DrafterSpec& spec, const PassRows& rows, nn::Builder& net);
+
+// For the anchors and every candidate, their rows of the selector's tables.
+struct CodebookPorts {
+  nn::Value as_predecessors;
+  nn::Value as_successors;
+};
+
+CodebookPorts BuildCodebooks(const DrafterSpec& spec, const PassRows& rows, nn::Builder& net);
 
 }  // namespace outrider::dflash

@@ -1,25 +1,37 @@
-// The work between a drafter's logits and its drafts, for host and device. Each is called once for
-// every index below its Count, in any order. Pointers are device memory.
+// The work between a drafter's logits and its drafts, for host and device. Pointers are device
+// memory.
+//
+// But for Ranking, a step is called once for every index below its Count, in any order, by all
+// members of a team: a warp, or one thread of the CPU. A team has
+//   Element            the activation type
+//   kSize, Member()    how many it has, and which one calls
+//   Sum(x), Max(key)   over its members, for each of them
+//   Shared<T>(), Sync()  memory that they share, and what makes their writes to it seen.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 
+#include "levels.h"
 #include "outrider/draft.h"
-#include "outrider/matrix.h"
-#include "outrider/noise.h"
-#include "outrider/sampler.h"
 
 namespace outrider::dflash {
 
 // Column t of `out` becomes column columns[t] of `logits`, or -infinity if that is negative.
 struct Spread {
-  int64_t Count() const { return int64_t{out.rows} * out.columns; }
-  OUTRIDER_HOST_DEVICE void operator()(int64_t index) const {
-    const auto row = static_cast<int>(index / out.columns);
-    const int column = columns[index % out.columns];
-    out.Row<float>(row)[index % out.columns] =
-        column < 0 ? -INFINITY : logits.Row<float>(row)[column];
+  static constexpr int kStretch = 128;
+
+  OUTRIDER_HOST_DEVICE int Stretches() const { return CeilDiv(out.columns, kStretch); }
+  int Count() const { return out.rows * Stretches(); }
+  template <typename Team>
+  OUTRIDER_HOST_DEVICE void operator()(int index, const Team& team) const {
+    const int row = index / Stretches();
+    const int first = index % Stretches() * kStretch;
+    for (int token = first + team.Member(); token < first + kStretch && token < out.columns;
+         token += Team::kSize) {
+      out.Row<float>(row)[token] =
+          columns[token] < 0 ? -INFINITY : logits.Row<float>(row)[columns[token]];
+    }
   }
 
   Matrix logits;
@@ -27,96 +39,216 @@ struct Spread {
   Matrix out;
 };
 
-struct RowNoise {
-  uint64_t key;
-  float temperature;
-};
+// Finds the `width` best tokens of the rows from `first_row` on, and lists the best of those.
+struct Ranking {
+  // One row's scores, by column of the draft vocabulary.
+  struct Scores {
+    OUTRIDER_HOST_DEVICE float operator()(int column) const {
+      const TokenId token = target_ids[column];
+      return scoring(logits[scoring.processed ? token : column], token);
+    }
 
-// The target's token is the best under this same noise. That is known, so what remains in doubt is
-// the drafter's logit, and the softmax of these scores is the chance of being right.
-struct AddNoise {
-  int64_t Count() const { return int64_t{processed.rows} * processed.columns; }
-  OUTRIDER_HOST_DEVICE void operator()(int64_t index) const {
-    const auto row = static_cast<int>(index / processed.columns);
-    const auto token = static_cast<TokenId>(index % processed.columns);
-    const RowNoise noise = rows[row];
-    if (noise.temperature == 0) return;
-    float& score = processed.Row<float>(row)[token];
-    score = (score + weight * GumbelFromBits(RandomBits(noise.key, token))) * noise.temperature;
-  }
-
-  // By the sampler.
-  Matrix processed;
-  const RowNoise* rows;
-  float weight;
-};
-
-struct TakeBest {
-  int64_t Count() const { return count; }
-  OUTRIDER_HOST_DEVICE void operator()(int64_t index) const {
-    tokens[index] = ranked[index].top[0].token;
-  }
-
-  const TokenLogprobs* ranked;
-  TokenId* tokens;
-  int32_t count;
-};
-
-struct TreePlan {
-  // Which of the batch's drafts it fills.
-  int32_t item;
-  int32_t depth;
-  int32_t nodes;
-};
-
-// Best first: the next node is the likeliest among each node's next sibling and first child. So any
-// prefix of a draft is the best tree of its size. A chain is a tree of width 1.
-struct GrowTrees {
-  struct Candidate {
-    float confidence;
-    int32_t parent;
-    int32_t level;
-    int32_t rank;
+    const float* logits;
+    const TokenId* target_ids;
+    heads::Scoring scoring;
   };
 
-  int64_t Count() const { return count; }
-  OUTRIDER_HOST_DEVICE void operator()(int64_t tree) const {
-    const TreePlan plan = plans[tree];
-    Draft& draft = drafts[plan.item];
-    // Each node takes one away, and adds two at most.
-    Candidate frontier[kMaxDraftNodes + 1];
-    int size = 0;
-    const auto offer = [&](int parent, int level, int rank) {
-      if (level == plan.depth || rank >= ranked[first_rows[level] + tree].top_count) return;
-      const float logprob = ranked[first_rows[level] + tree].top[rank].logprob;
-      if (!(logprob > -INFINITY)) return;
-      const float before = parent == 0 ? 1 : draft.confidence[parent];
-      frontier[size++] = {before * fminf(expf(logprob), 1), parent, level, rank};
-    };
-    offer(0, 0, 0);
-    int node = 1;
-    for (; node < plan.nodes && size > 0; ++node) {
-      int best = 0;
-      for (int i = 1; i < size; ++i)
-        best = frontier[i].confidence > frontier[best].confidence ? i : best;
-      const Candidate taken = frontier[best];
-      frontier[best] = frontier[--size];
-      draft.token[node] = ranked[first_rows[taken.level] + tree].top[taken.rank].token;
-      draft.parent[node] = taken.parent;
-      draft.confidence[node] = taken.confidence;
-      offer(taken.parent, taken.level, taken.rank + 1);
-      if (taken.rank == 0 || !only_best_go_on) offer(node, taken.level + 1, 0);
-    }
-    draft.size = node;
+  OUTRIDER_HOST_DEVICE Scores ScoresOf(int index) const {
+    const int level = levels.LevelOf(first_row + index);
+    const TreePlan& plan = levels.plans[first_row + index - levels.first_rows[level]];
+    const uint64_t key = NoiseKey(plan.seed, plan.length + level, NoiseUse::kTarget);
+    return {logits.Row<float>(index), target_ids, {plan.temperature, key, processed, noise_weight}};
   }
 
-  const TreePlan* plans;
-  int32_t count;
-  // Tree i's best tokens at a level are ranked[first_rows[level] + i].
-  const TokenLogprobs* ranked;
-  int32_t first_rows[kMaxDraftNodes];
+  OUTRIDER_HOST_DEVICE void Keep(int index, int rank, const heads::RankedColumn& found) const {
+    const int row = first_row + index;
+    const TokenId token = found.column < 0 ? kNoToken : target_ids[found.column];
+    const int32_t next = rank > 0 && only_best_go_on ? kNoList : 0;
+    ranked[row].of[rank] = {token, found.score, found.chance, next};
+    if (rank < levels.listed) levels.tokens[levels.Listed(row) + rank] = token;
+  }
+
+  Levels levels;
+  int32_t first_row;
+  // float32, of just those rows. Column c of the draft vocabulary is token target_ids[c].
+  Matrix logits;
+  const TokenId* target_ids;
+  int32_t draft_vocabulary;
+  // Then the sampler has been over them, and their columns are the target's ids.
+  bool processed;
+  float noise_weight;
+  int32_t width;
   // For a drafter whose guesses hold only after the best token before them.
   bool only_best_go_on;
+  // By row.
+  Choices* ranked;
+};
+
+// DFlash 2's selector. A row's listed tokens are its candidates, and it gets a list of them after
+// each candidate of the row before, or one after the anchor.
+struct Select {
+  int Count() const { return levels.Rows() * levels.listed; }
+  template <typename Team>
+  OUTRIDER_HOST_DEVICE void operator()(int index, const Team& team) const {
+    using T = typename Team::Element;
+    const int row = index / levels.listed;
+    const int list = index % levels.listed;
+    const int level = levels.LevelOf(row);
+    const int tree = row - levels.first_rows[level];
+    if (level == 0 && list > 0) return;
+
+    const T* state = states.Row<T>(tree, level);
+    const T* before = as_predecessors.Row<T>(levels.ListedBefore(tree, level) + list);
+    float scores[kMostWidth] = {};
+    for (int i = team.Member(); i < as_successors.columns; i += Team::kSize) {
+      const float context = static_cast<float>(before[i]) * static_cast<float>(state[i]);
+      for (int c = 0; c < kMostWidth; ++c) {
+        const T* after = as_successors.Row<T>(levels.Listed(row) + (c < levels.listed ? c : 0));
+        scores[c] = fmaf(context, static_cast<float>(after[i]), scores[c]);
+      }
+    }
+    const Choice* candidates = ranked[row].of;
+    // The selector learns to choose among the candidates, so they keep the chance that they had
+    // together.
+    float covered = 0;
+    for (int c = 0; c < kMostWidth; ++c) {
+      const float edge = team.Sum(scores[c]);
+      const bool exists = c < levels.listed && candidates[c].token != kNoToken;
+      scores[c] = exists ? heads::Rankable(candidates[c].score + edge) : -INFINITY;
+      covered += exists ? candidates[c].chance : 0;
+    }
+    for (int c = team.Member(); c < levels.listed; c += Team::kSize) {
+      const float own = scores[c];
+      int rank = 0;
+      float total = 0;
+      for (int other = 0; other < kMostWidth; ++other) {
+        rank += scores[other] > own || (scores[other] == own && other < c) ? 1 : 0;
+        total += expf(scores[other] - own);
+      }
+      lists[index].of[rank] = {own > -INFINITY ? candidates[c].token : kNoToken, own,
+                               covered / total, c};
+    }
+  }
+
+  Levels levels;
+  const Choices* ranked;
+  BlockRows states;
+  // For each place in the list of tokens.
+  Matrix as_predecessors;
+  Matrix as_successors;
+  // As many for each row as it has candidates.
+  Choices* lists;
+};
+
+// DSpark's confidence head. It knows how far the drafter can be trusted at a row, and the softmax
+// how clearly the best token won under this noise. So that token gets the mean of their log-odds,
+// whose scale and offset the scheduler learns.
+struct Reconsider {
+  int Count() const { return levels.Rows(); }
+  template <typename Team>
+  OUTRIDER_HOST_DEVICE void operator()(int row, const Team& team) const {
+    using T = typename Team::Element;
+    const int level = levels.LevelOf(row);
+    const int tree = row - levels.first_rows[level];
+    float sum = 0;
+    const float* weight = weights;
+    const auto read = [&](const T* inputs, int count) {
+      for (int i = team.Member(); i < count; i += Team::kSize)
+        sum = fmaf(weight[i], static_cast<float>(inputs[i]), sum);
+      weight += count;
+    };
+    read(states.Row<T>(tree, level), states.from_first_guess.columns);
+    if (embedded.data != nullptr)
+      read(embedded.Row<T>(levels.ListedBefore(tree, level)), embedded.columns);
+    const float stated_odds = team.Sum(sum) + *weight;
+    if (team.Member() != 0) return;
+
+    // Certainty would outweigh whatever the head says.
+    constexpr float kSurest = 0.999F;
+    Choice* choices = ranked[row].of;
+    const float own = fminf(choices[0].chance, kSurest);
+    const float best = 1 / (1 + expf(-(logf(own / (1 - own)) + stated_odds) / 2));
+    choices[0].chance = best;
+    // The others give up what it gains, and never pass it.
+    const float left = fminf((1 - best) / (1 - own), 1);
+    for (int rank = 1; rank < width; ++rank)
+      choices[rank].chance = fminf(choices[rank].chance * left, best);
+  }
+
+  Levels levels;
+  BlockRows states;
+  // For each place in the list of tokens, or empty if the head reads only the states.
+  Matrix embedded;
+  // One for each input, and then the bias.
+  const float* weights;
+  int32_t width;
+  Choices* ranked;
+};
+
+// Best first: each node offers the likeliest child that it does not have yet, and the best offer
+// becomes the next node. So any prefix of a draft is the best tree of its size.
+struct GrowTrees {
+  struct Node {
+    OUTRIDER_HOST_DEVICE void MakeOffer(int width) {
+      const bool has_more = children != nullptr && taken < width &&
+                            children[taken].token != kNoToken && children[taken].chance >= 0;
+      offer = has_more ? confidence * fminf(children[taken].chance, 1) : -INFINITY;
+    }
+
+    float confidence;
+    int32_t depth;
+    // Null for a leaf.
+    const Choice* children;
+    int32_t taken;
+    float offer;
+  };
+  struct Nodes {
+    Node of[kMaxDraftNodes];
+  };
+
+  int Count() const { return levels.Trees(0); }
+  template <typename Team>
+  OUTRIDER_HOST_DEVICE void operator()(int tree, const Team& team) const {
+    const TreePlan plan = levels.plans[tree];
+    Draft& draft = drafts[plan.item];
+    Node* nodes = team.template Shared<Nodes>().of;
+    const auto make_node = [&](float confidence, int depth, int list) {
+      Node node = {confidence, depth};
+      if (depth < plan.depth && list != kNoList)
+        node.children = lists[levels.Row(tree, depth) * lists_per_row + list].of;
+      node.MakeOffer(width);
+      return node;
+    };
+    const bool leads = team.Member() == 0;
+    if (leads) nodes[0] = make_node(1, 0, 0);
+    int size = 1;
+    for (; size < plan.nodes; ++size) {
+      team.Sync();
+      heads::Key best = 0;
+      for (int node = team.Member(); node < size; node += Team::kSize) {
+        const heads::Key key = heads::MakeKey(nodes[node].offer, node);
+        best = key > best ? key : best;
+      }
+      best = team.Max(best);
+      team.Sync();
+      if (best == 0) break;
+      if (!leads) continue;
+      Node& parent = nodes[heads::ColumnOf(best)];
+      const Choice child = parent.children[parent.taken++];
+      draft.token[size] = child.token;
+      draft.parent[size] = heads::ColumnOf(best);
+      draft.confidence[size] = parent.offer;
+      nodes[size] = make_node(parent.offer, parent.depth + 1, child.next);
+      parent.MakeOffer(width);
+    }
+    if (leads) draft.size = size;
+  }
+
+  Levels levels;
+  const Choices* lists;
+  int32_t lists_per_row;
+  // The most children of a node.
+  int32_t width;
   Draft* drafts;
 };
 

@@ -40,12 +40,7 @@ struct KernelLimits {
   int draft_vocabulary = 0;
   int width = 0;
 
-  // A block of the GPU ranks this many logits.
-  static constexpr int kChunk = 2048;
-  // What it leaves for each: its best, and the sum of its weights.
-  size_t ChunkWords() const {
-    return static_cast<size_t>(rows) * CeilDiv(draft_vocabulary, kChunk) * (width + 1);
-  }
+  size_t ChunkWords() const { return heads::ChunkWords(rows, draft_vocabulary, width); }
 };
 
 // `device` must outlive them.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "kernels.h"
@@ -8,29 +7,11 @@
 namespace outrider::eagle {
 namespace {
 
-// Offers the best columns of a lane. A tie goes to the lowest.
 void OfferBest(const Tree& tree, int lane, int columns, int width) {
-  struct Scored {
-    float score = -INFINITY;
-    int column = -1;
-  };
-  std::array<Scored, kMostWidth> best;
-  // Relative to the best score so far.
-  double total = 0;
-  for (int column = 0; column < columns; ++column) {
-    const float score = tree.Score(lane, column);
-    if (score == -INFINITY) continue;
-    const float gap = score - best[0].score;
-    total = gap > 0 ? total * std::exp(-gap) + 1 : total + std::exp(gap);
-    if (score <= best[width - 1].score) continue;
-    int rank = width - 1;
-    for (; rank > 0 && best[rank - 1].score < score; --rank) best[rank] = best[rank - 1];
-    best[rank] = {score, column};
-  }
-  for (int rank = 0; rank < width; ++rank) {
-    const double chance = std::exp(best[rank].score - best[0].score) / total;
-    tree.Offer(lane, rank, best[rank].column, static_cast<float>(chance));
-  }
+  const auto best =
+      heads::BestColumns(columns, width, [&](int column) { return tree.Score(lane, column); });
+  for (int rank = 0; rank < width; ++rank)
+    tree.Offer(lane, rank, best[rank].column, best[rank].chance);
 }
 
 class CpuKernels final : public Kernels {

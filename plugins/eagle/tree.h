@@ -5,17 +5,18 @@
 // of all become the draft.
 #pragma once
 
-#include <cfloat>
 #include <cmath>
 #include <cstdint>
 
 #include "outrider/draft.h"
 #include "outrider/matrix.h"
 #include "outrider/noise.h"
+#include "ranking.h"
 
 namespace outrider::eagle {
 
-inline constexpr int kMostWidth = 16;
+using heads::kMostWidth;
+
 // The confidence of a candidate for which there was no token left.
 inline constexpr float kDead = -1;
 
@@ -94,16 +95,10 @@ class Tree {
   OUTRIDER_HOST_DEVICE int Lanes() const { return plan_.Rows(forest_.pass); }
   OUTRIDER_HOST_DEVICE int RowOf(int lane) const { return first_row_ + lane; }
 
-  // The target's token is the best under this same noise. The noise is known, so what remains in
-  // doubt is the head's logit, and the softmax of these scores is the chance of being right.
   OUTRIDER_HOST_DEVICE float Score(int lane, int column) const {
     const TokenId token = forest_.target_ids[column];
-    float score = forest_.logits.Row<float>(RowOf(lane))[forest_.processed ? token : column];
-    if (plan_.temperature > 0) {
-      if (!forest_.processed) score /= plan_.temperature;
-      score = (score + GumbelFromBits(RandomBits(noise_key_, token))) * plan_.temperature;
-    }
-    return score > -INFINITY ? fminf(score, FLT_MAX) : -INFINITY;
+    const float logit = forest_.logits.Row<float>(RowOf(lane))[forest_.processed ? token : column];
+    return heads::Scoring{plan_.temperature, noise_key_, forest_.processed}(logit, token);
   }
 
   // Sets a lane's candidate of this rank. A negative `column` means that there is none.

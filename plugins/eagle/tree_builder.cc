@@ -3,18 +3,9 @@
 #include <algorithm>
 #include <functional>
 
+#include "vocabulary_map.h"
+
 namespace outrider::eagle {
-namespace {
-
-// Otherwise the sampler would only divide by the temperature, which Tree::Score can do as well.
-bool NeedsSampler(const ProposeItem& item) {
-  const SamplingSettings& settings = item.request->sampling;
-  const bool filters = settings.min_p > 0 || settings.top_k > 0 || settings.top_p < 1;
-  return (filters && !settings.Greedy()) || settings.Penalizes() || item.edits.bias_count > 0 ||
-         std::ssize(item.tokens) < item.edits.min_length;
-}
-
-}  // namespace
 
 MemoryNeeds TreeBuilder::Needs(const KernelLimits& limits, int vocabulary) {
   const size_t rows = limits.rows;
@@ -46,12 +37,8 @@ TreeBuilder::TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limit
   target_ids_.Upload(target_ids);
   const int vocabulary = context.target.Shape().vocabulary;
   if (limits.draft_vocabulary == vocabulary) return;
-  std::vector<int32_t> columns(vocabulary, -1);
-  for (int column = 0; column < limits.draft_vocabulary; ++column) {
-    columns[target_ids[column]] = column;
-  }
   columns_ = DeviceArray<int32_t>(context.device, vocabulary);
-  columns_.Upload(columns);
+  columns_.Upload(heads::RowsOfTokens(target_ids, vocabulary));
   spread_ = DeviceMatrix(context.device, DType::kFloat32, limits.rows, vocabulary);
 }
 
@@ -67,7 +54,7 @@ void TreeBuilder::Build(std::span<const ProposeItem> items, Draft* drafts) {
                    .width = limits_.width,
                    .target_ids = target_ids_.Data(),
                    .draft_vocabulary = limits_.draft_vocabulary,
-                   .processed = std::ranges::any_of(items, NeedsSampler),
+                   .processed = std::ranges::any_of(items, heads::NeedsSampler),
                    .expansions = expansions_.Data(),
                    .candidates = candidates_.Data(),
                    .tokens = head_.GetInputs().tokens,

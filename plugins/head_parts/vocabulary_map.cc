@@ -75,4 +75,10 @@ std::vector<TokenId> ReadTargetIds(const Checkpoint& tensors, int draft_vocabula
   return ids;
 }
 
+std::vector<int32_t> RowsOfTokens(std::span<const TokenId> target_ids, int vocabulary) {
+  std::vector<int32_t> rows(vocabulary, -1);
+  for (int row = 0; row < std::ssize(target_ids); ++row) rows[target_ids[row]] = row;
+  return rows;
+}
+
 }  // namespace outrider::heads

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,5 +12,8 @@ namespace outrider::heads {
 // and the head, for a d2t that is missing or impossible, or that disagrees with t2d.
 std::vector<TokenId> ReadTargetIds(const Checkpoint& tensors, int draft_vocabulary, int vocabulary,
                                    const std::string& head_name);
+
+// The other way: the row of each of the target's tokens, or -1 for one that the head lacks.
+std::vector<int32_t> RowsOfTokens(std::span<const TokenId> target_ids, int vocabulary);
 
 }  // namespace outrider::heads

@@ -34,20 +34,11 @@ struct Method {
 };
 
 constexpr Method kDraftMethods[] = {
-    {"ngram", kNgram},
-    {"ngram_gpu", kNgram},
-    {"draft_model", kDraftModel},
-    {"eagle3", kEagle},
-    {"eagle", kEagle},
-    {"dflash", kDFlash},
-    {"dspark", kDFlash},
-    {"dfly"},
-    {"medusa"},
-    {"mlp_speculator"},
-    {"mtp"},
-    {"suffix"},
-    {"custom_class"},
-    {"extract_hidden_states"},
+    {"ngram", kNgram},    {"ngram_gpu", kNgram}, {"draft_model", kDraftModel},
+    {"eagle3", kEagle},   {"eagle", kEagle},     {"dflash", kDFlash},
+    {"dflash2", kDFlash}, {"dspark", kDFlash},   {"dfly"},
+    {"medusa"},           {"mlp_speculator"},    {"mtp"},
+    {"suffix"},           {"custom_class"},      {"extract_hidden_states"},
 };
 constexpr Method kAcceptanceMethods[] = {{"rejection_sampler", kRejection},
                                          {"typical_acceptance_sampler", kTypical}};
@@ -93,6 +84,7 @@ std::span<const OptionKey> OptionKeys() {
        "a draft model"},
       {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash}, "a trained head"},
       {"tree_width", "tree.width", ReadCount, {kEagle, kDFlash}, "a trained head"},
+      {"draft_vocab_size", "output_tokens", ReadCount, {kDFlash}, "a block drafter"},
       {"draft_sample_method", "sampling", ReadSampling, {kDraftModel}, "a draft model"},
       {"posterior_threshold", "posterior_threshold", ReadReal, {kTypical}, "typical acceptance"},
       {"posterior_alpha", "posterior_alpha", ReadReal, {kTypical}, "typical acceptance"},
@@ -104,6 +96,7 @@ std::vector<std::string_view> WorkingKeys() {
   std::vector<std::string_view> keys = {"method",
                                         "model",
                                         "quantization",
+                                        "draft_lm_head_quantization",
                                         "taps",
                                         "scheduler",
                                         "slowdown_margin",
@@ -195,7 +188,7 @@ void SpeculationFlags::ApplyTo(Config& config, Notes& notes) {
   SetSyntheticAcceptance(config);
   SetPluginOptions(config, notes);
   SetTaps(config, notes);
-  SetDraftQuantizer(config, notes);
+  SetDraftQuantizers(config, notes);
   SetDraftLengths(config, notes);
 }
 
@@ -245,7 +238,7 @@ void SpeculationFlags::ChoosePlugin(std::string_view type, Config& config) {
     const FlagValue* flag = Find(name);
     SetOptionFromJson(options, name, flag ? *flag : json_keys_.at(name));
     // A key for the whole server keeps that meaning too. One for other proposers does not.
-    if (name == "taps" || name == "quantization" ||
+    if (name == "taps" || name == "quantization" || name == "draft_lm_head_quantization" ||
         std::ranges::count(OptionKeys(), name, &OptionKey::name) > 0) {
       values_.erase(name);
     }
@@ -271,6 +264,8 @@ void SpeculationFlags::ChooseProposer(Config& config) {
   std::string_view type = ChooseProposerType(method, model);
   const bool has_head_keys = Find("tree_nodes") || Find("tree_width") || Find("taps");
   if (method == nullptr && type == kDraftModel && has_head_keys) type = kEagle;
+  const bool has_block_keys = Find("draft_vocab_size") || Find("draft_lm_head_quantization");
+  if (method == nullptr && type != kNgram && has_block_keys) type = kDFlash;
   config.clear_proposers();
   Any& options = *config.add_proposers() = MakeOptions(type);
   if (type != kNgram) SetOption(options, "model.path", model->Text());
@@ -369,17 +364,21 @@ void SpeculationFlags::SetTaps(Config& config, Notes& notes) const {
   }
 }
 
-void SpeculationFlags::SetDraftQuantizer(Config& config, Notes& notes) const {
-  constexpr std::string_view kField = "model.quantizer";
-  const FlagValue* method = Find("quantization");
-  if (method == nullptr) return;
-  const std::vector<Any*> drafts = OptionsOf(config, {kAnyWithModel});
-  for (Any* options : drafts) {
-    SetInnerOptions(*options, kField, ChooseQuantizer(*method, GetInnerOptions(*options, kField)));
-  }
-  if (!drafts.empty()) return;
-  ChooseQuantizer(*method);  // A method that Outrider lacks is refused all the same.
-  NoteNoEffect(*method, "it is for a draft model, which is not in use", notes);
+void SpeculationFlags::SetDraftQuantizers(Config& config, Notes& notes) const {
+  const auto set = [&](const char* key, std::string_view field, std::string_view type,
+                       const char* user) {
+    const FlagValue* method = Find(key);
+    if (method == nullptr) return;
+    const std::vector<Any*> drafts = OptionsOf(config, {type});
+    for (Any* options : drafts) {
+      SetInnerOptions(*options, field, ChooseQuantizer(*method, GetInnerOptions(*options, field)));
+    }
+    if (!drafts.empty()) return;
+    ChooseQuantizer(*method);  // A method that Outrider lacks is refused all the same.
+    NoteNoEffect(*method, fmt::format("it is for {}, which is not in use", user), notes);
+  };
+  set("quantization", "model.quantizer", kAnyWithModel, "a draft model");
+  set("draft_lm_head_quantization", "output_quantizer", kDFlash, "a block drafter");
 }
 
 void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {

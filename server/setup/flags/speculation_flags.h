@@ -49,7 +49,7 @@ class SpeculationFlags {
   void SetSyntheticAcceptance(Config& config) const;
   void SetPluginOptions(Config& config, Notes& notes) const;
   void SetTaps(Config& config, Notes& notes) const;
-  void SetDraftQuantizer(Config& config, Notes& notes) const;
+  void SetDraftQuantizers(Config& config, Notes& notes) const;
   void SetDraftLengths(Config& config, Notes& notes) const;
 
   std::map<std::string, FlagValue> values_;

@@ -14,7 +14,11 @@ constexpr const char* kFillIn = R"("architectures": ["DFlashDraftModel"], "block
     "dflash_config": {"mask_token_id": 7, "target_layer_ids": [0, 1]}, "sliding_window": 24,
     "layer_types": ["sliding_attention", "full_attention"])";
 constexpr const char* kMarkov = R"("architectures": ["Qwen3DSparkModel"], "block_size": 7,
-    "mask_token_id": 7, "target_layer_ids": [-1, 1], "markov_rank": 16, "draft_vocab_size": 64)";
+    "mask_token_id": 7, "target_layer_ids": [-1, 1], "markov_rank": 16, "draft_vocab_size": 64,
+    "markov_head_type": "rnn", "enable_confidence_head": true)";
+constexpr const char* kSelecting = R"("architectures": ["DFlash2DraftModel"], "block_size": 8,
+    "dflash_config": {"mask_token_id": 7, "target_layer_ids": [0, 1], "selector_rank": 16})";
+constexpr const char* kInt8 = "{ [type.googleapis.com/outrider.quant.Int8Config] {} }";
 
 EngineRig& WithBlockDrafter(EngineRig& rig, const std::string& keys,
                             const std::string& options = "", const std::string& model = "") {
@@ -33,6 +37,8 @@ BOOST_AUTO_TEST_CASE(DraftsEqualAColdRuns) {
   CheckDraftsEqualAColdRuns([](EngineRig& rig) { WithBlockDrafter(rig, kFillIn); });
   CheckDraftsEqualAColdRuns(
       [](EngineRig& rig) { WithBlockDrafter(rig, kMarkov, "tree { nodes: 8 width: 2 }"); });
+  CheckDraftsEqualAColdRuns(
+      [](EngineRig& rig) { WithBlockDrafter(rig, kSelecting, "tree { nodes: 8 width: 2 }"); });
 }
 
 // With more blocks than one pass takes.
@@ -50,15 +56,21 @@ BOOST_AUTO_TEST_CASE(AnswersAreTheSameWithChainsAndTrees) {
   BOOST_TEST(accepted(kFillIn, "noise_weight: 0") < by_chains / 2);
   BOOST_TEST(accepted(kFillIn, "tree { nodes: 64 width: 16 }") > by_chains);
   BOOST_TEST(accepted(kMarkov, "tree {}") > 100);
+  BOOST_TEST(accepted(kSelecting, "") > 100);
 }
 
 BOOST_AUTO_TEST_CASE(ItDraftsToTheEndOfTheContextInPlannedMemory) {
-  for (const char* keys : {kFillIn, kMarkov}) {
-    for (const char* model :
-         {"", "quantizer { [type.googleapis.com/outrider.quant.Int8Config] {} }"}) {
+  const std::pair<std::string, std::string> options_and_models[] = {
+      {"", ""},
+      {"", fmt::format("quantizer {}", kInt8)},
+      {"output_tokens: 48", ""},
+      {fmt::format("output_quantizer {}", kInt8), ""}};
+  for (const char* keys : {kFillIn, kMarkov, kSelecting}) {
+    for (const auto& [options, model] : options_and_models) {
+      BOOST_TEST_INFO_SCOPE(keys << options << model);
       EngineRig rig;
       std::vector<SeenDraft> drafts;
-      WithBlockDrafter(rig, keys, "", model).Recording(drafts);
+      WithBlockDrafter(rig, keys, options, model).Recording(drafts);
       CheckPlannedMemory(rig.With("engine { max_model_len: 64 num_speculative_tokens: 30 }"));
       BOOST_TEST(rig.RunOne(GreedyRequest(0, 20, 44)).tokens.size() == 44U);
       BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
@@ -78,6 +90,27 @@ BOOST_AUTO_TEST_CASE(TreesHaveNoTokenThatAFilterOrTheDrafterLacks) {
   const Draft& draft = drafts.at(0).draft;
   BOOST_TEST(draft.size == 1 + 3 * drafts[0].depth);
   for (int node = 1; node < draft.size; ++node) BOOST_TEST(draft.token[node] % 3 != 2);
+}
+
+// A bias sends the logits through the sampler, as test_block_reference.py needs, and else they go
+// around it.
+BOOST_AUTO_TEST_CASE(TheSamplerChangesNoDraftByItself) {
+  for (const char* keys : {kFillIn, kMarkov, kSelecting}) {
+    for (const float temperature : {0.0F, 0.7F}) {
+      Request request = GreedyRequest(0, 20, 12);
+      request.sampling = {.temperature = temperature, .seed = 5};
+      request.seeded = true;
+      EngineRig rig;
+      std::vector<SeenDraft> drafts;
+      WithBlockDrafter(rig, keys, "tree {}").Recording(drafts).RunOne(request);
+      const Draft around = drafts.at(0).draft;
+      drafts.clear();
+      request.logit_bias = {{0, 0}};
+      rig.RunOne(request);
+      BOOST_TEST(around.size == 32);
+      BOOST_TEST(SameGuesses(around, drafts.at(0).draft));
+    }
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,6 +1,5 @@
-"""Block drafters' logits against the speculators package, and their trees against a full search."""
+"""Block drafters against the speculators package, and their trees against a full search."""
 
-import itertools
 import json
 import subprocess
 
@@ -9,6 +8,7 @@ import safetensors.torch
 import torch
 import transformers
 from speculators.models.dflash import DFlashDraftModel, DFlashSpeculatorConfig
+from speculators.models.dflash2 import DFlash2DraftModel, DFlash2SpeculatorConfig
 from speculators.models.dspark import DSparkDraftModel, DSparkSpeculatorConfig
 
 from support import eagle_heads as heads
@@ -19,24 +19,36 @@ MASK = 11
 BLOCK = 6
 PROMPT = torch.randint(heads.VOCABULARY, (90,), generator=torch.Generator().manual_seed(0))
 TOLERANCES = {"FLOAT32": 2e-5, "FLOAT16": 8e-3}
+# Of a product of chances.
+CHANCE_TOLERANCES = {"FLOAT32": 1e-3, "FLOAT16": 0.2}
 MIXED = {"use_sliding_window": True, "layer_types": ["sliding_attention", "full_attention"]}
 
 
 class Drafter:
     """The speculators package's, with random weights."""
 
-    def __init__(self, target, dspark=False, size=heads.VOCABULARY, layer=None, **keys):
+    def __init__(self, target, kind="dflash", size=heads.VOCABULARY, layer=None, **keys):
         torch.manual_seed(1)
         self.layer = heads.SHAPE | {"num_hidden_layers": 2} | (layer or {})
         config = transformers.Qwen3Config(**self.layer)
         config._attn_implementation = "eager"
         keys |= {"transformer_layer_config": config, "aux_hidden_state_layer_ids": TAPS}
         keys |= {"draft_vocab_size": size, "block_size": BLOCK, "mask_token_id": MASK}
-        if dspark:
-            self.model = DSparkDraftModel(DSparkSpeculatorConfig(markov_rank=16, **keys))
+        if kind == "dspark":
+            self.model = DSparkDraftModel(DSparkSpeculatorConfig(**{"markov_rank": 16} | keys))
+        elif kind == "dflash2":
+            self.model = DFlash2DraftModel(DFlash2SpeculatorConfig(selector_rank=40, **keys))
         else:
             self.model = DFlashDraftModel(DFlashSpeculatorConfig(**keys))
         heads.randomize(self.model)
+        self.markov, self.confidence, self.selector = (
+            getattr(self.model, name, None)
+            for name in ("markov_head", "confidence_head", "candidate_selector")
+        )
+        if self.selector:
+            # So that it often overturns the logits.
+            self.selector.successor_codebook *= 8
+        self.first = 0 if self.model.config.sample_from_anchor else 1
         self.ids = torch.randperm(heads.VOCABULARY)[:size].sort().values
         self.model.embed_tokens.weight.copy_(target.model.embed_tokens.weight)
         if size < heads.VOCABULARY:
@@ -45,9 +57,11 @@ class Drafter:
         else:
             self.model.lm_head.weight.copy_(target.lm_head.weight)
         self.target = target
+        # How many rows of its output matrix are used.
+        self.kept = size
 
-    def logits(self, text, guesses):
-        """For each depth, by the target's ids."""
+    def block(self, text):
+        """The final states and the logits of every row."""
         states = heads.target_states(self.target, text)
         taps = torch.cat([states[tap] for tap in TAPS], dim=-1)
         # The last block of a sequence cannot be an anchor.
@@ -59,14 +73,46 @@ class Drafter:
             hidden, logits, *_ = self.model._backbone_forward(
                 taps, tokens, anchors, taps[..., : heads.HIDDEN], tokens * 0, max_anchors=1
             )
-        first = 0 if self.model.config.sample_from_anchor else 1
-        logits = logits[:, first : first + len(guesses)]
-        if markov := getattr(self.model, "markov_head", None):
-            before = torch.tensor([text[-1:] + guesses[:-1]])
-            logits = logits + markov.block_bias(prev_token_ids=before, hidden_states=hidden)
+        return hidden, logits
+
+    def logits(self, text, guesses):
+        """For each depth, by the target's ids."""
+        hidden, logits = self.block(text)
+        if self.markov:
+            before = torch.tensor([(text[-1:] * (1 + self.first) + guesses)[:BLOCK]])
+            logits = logits + self.markov.block_bias(prev_token_ids=before, hidden_states=hidden)
         spread = torch.full((len(guesses), heads.VOCABULARY), -torch.inf)
-        spread[:, self.ids] = logits[0]
+        spread[:, self.ids[: self.kept]] = logits[0, self.first :, : self.kept]
         return spread
+
+    def chances(self, logits, state, before):
+        """Of each token at a row with these logits and this final state, after the token before."""
+        chances = logits.double().softmax(dim=0)
+        if self.selector:
+            ids, scores = self.selector.select(logits, state, torch.tensor(before))
+            chosen = chances[ids].sum() * scores.double().softmax(dim=0)
+            chances = torch.zeros_like(chances).index_put((ids,), chosen)
+        if self.confidence:
+            if self.model.config.confidence_head_with_markov:
+                state = torch.cat([state, self.markov.prev_embeddings(torch.tensor(before))])
+            own, token = chances.max(dim=0)
+            best = ((own.logit() + self.confidence(state)) / 2).sigmoid()
+            chances = (chances * ((1 - best) / (1 - own)).clamp(max=1)).clamp(max=best * (1 - 1e-9))
+            chances[token] = best
+        return chances
+
+    def every_path(self, draft, width):
+        """The chance of each that takes one of the `width` best tokens at every depth."""
+        states = self.block(draft["text"])[0][0, self.first :]
+        every, growing = {(): 1.0}, [()]
+        for logits, state in zip(draft["logits"], states, strict=False):
+            parents, growing = growing, []
+            for path in parents:
+                best = self.chances(logits, state, (draft["text"][-1], *path)[-1]).topk(width)
+                children = [(*path, token) for token in best.indices.tolist()]
+                every |= zip(children, (every[path] * best.values).tolist(), strict=True)
+                growing += children[:1] if self.markov else children
+        return every
 
     def save(self, folder):
         self.model.save_pretrained(folder)
@@ -84,6 +130,11 @@ class Drafter:
 OWN_KEYS = {"mask_token_id": MASK, "target_layer_ids": [tap - 1 for tap in TAPS]}
 Z_LAB = {"architectures": ["DFlashDraftModel"], "block_size": BLOCK, "dflash_config": OWN_KEYS}
 DEEPSPEC = {"architectures": ["Qwen3DSparkModel"], "block_size": BLOCK} | OWN_KEYS
+# With no key for how its sliding layers look.
+Z_LAB_2 = Z_LAB | {
+    "architectures": ["DFlash2DraftModel"],
+    "dflash_config": OWN_KEYS | {"selector_rank": 40},
+}
 BORROWED = ("embed_tokens", "lm_head")
 LAYOUTS = {
     "speculators": lambda t, f: Drafter(t, layer={"attention_bias": True}).save(f),
@@ -93,10 +144,10 @@ LAYOUTS = {
     "speculators-window": lambda t, f: Drafter(
         t, layer=MIXED | {"sliding_window": 9}, sliding_window_non_causal=True
     ).save(f),
-    "speculators-dspark": lambda t, f: Drafter(t, dspark=True, size=2500).save(f),
-    "speculators-dspark-fill-in": lambda t, f: Drafter(
-        t, dspark=True, sample_from_anchor=False
-    ).save(f),
+    "speculators-dspark": lambda t, f: Drafter(t, "dspark", size=2500).save(f),
+    "speculators-dspark-fill-in": lambda t, f: Drafter(t, "dspark", sample_from_anchor=False).save(
+        f
+    ),
     "z-lab": lambda t, f: Drafter(t).save_flat(f, Z_LAB | {"num_target_layers": 8}, BORROWED),
     "z-lab-not-causal": lambda t, f: Drafter(
         t, layer=MIXED | {"sliding_window": 9}, sliding_window_non_causal=True
@@ -104,9 +155,33 @@ LAYOUTS = {
     "deepspec": lambda t, f: Drafter(t, sample_from_anchor=True).save_flat(
         f, DEEPSPEC | {"markov_rank": 0}
     ),
-    "deepspec-dspark": lambda t, f: Drafter(t, dspark=True).save_flat(
+    "deepspec-dspark": lambda t, f: Drafter(t, "dspark").save_flat(
         f, DEEPSPEC | {"markov_rank": 16}
     ),
+    "deepspec-dspark-gated": lambda t, f: Drafter(
+        t, "dspark", markov_head_type="gated", confidence_head_with_markov=False
+    ).save_flat(f, DEEPSPEC | {"markov_rank": 16, "markov_head_type": "gated"}),
+    "speculators-dspark-rnn": lambda t, f: Drafter(
+        t, "dspark", markov_head_type="rnn", enable_confidence_head=False
+    ).save(f),
+    "speculators-dspark-rnn-fill-in": lambda t, f: Drafter(
+        t, "dspark", markov_head_type="rnn", sample_from_anchor=False
+    ).save(f),
+    "speculators-dspark-confidence-alone": lambda t, f: Drafter(
+        t, "dspark", markov_rank=0, confidence_head_with_markov=False
+    ).save(f),
+    "speculators-dflash2": lambda t, f: Drafter(t, "dflash2").save(f),
+    "speculators-dflash2-other-sizes": lambda t, f: Drafter(
+        t,
+        "dflash2",
+        conv_kernel_size=3,
+        conv_group_size=32,
+        selector_top_k=5,
+        sample_from_anchor=True,
+    ).save(f),
+    "z-lab-dflash2": lambda t, f: Drafter(
+        t, "dflash2", layer=MIXED | {"sliding_window": 9}
+    ).save_flat(f, Z_LAB_2, BORROWED),
 }
 
 
@@ -149,8 +224,7 @@ def drafts_of(result):
 def worst_error(result, drafter):
     errors = []
     for draft in drafts_of(result):
-        assert len(draft["tokens"]) == BLOCK - (not drafter.model.config.sample_from_anchor)
-        assert draft["logits"].argmax(dim=1).tolist() == draft["tokens"]
+        assert len(draft["tokens"]) == BLOCK - drafter.first
         expected = drafter.logits(draft["text"], draft["tokens"])
         assert torch.equal(draft["logits"].isinf(), expected.isinf())
         actual, expected = (x.nan_to_num(neginf=0) for x in (draft["logits"], expected))
@@ -158,11 +232,54 @@ def worst_error(result, drafter):
     return max(errors)
 
 
+def check_paths(draft, drafter, width, precision):
+    """Every prefix of the draft is the best of its size. Returns the path to each node."""
+    every = drafter.every_path(draft, width)
+    paths = [()]
+    for token, parent in zip(draft["tokens"], draft["parents"], strict=True):
+        paths.append((*paths[parent], token))
+    assert len(set(paths)) == len(paths)
+    # With 16 bits, a near tie may bring in a path that the search leaves out.
+    if precision == "FLOAT32" or set(paths) <= set(every):
+        best = sorted(every.values(), reverse=True)[: len(paths)]
+        best = pytest.approx(best, rel=CHANCE_TOLERANCES[precision], abs=0)
+        assert [every[path] for path in paths] == best
+        assert [1, *draft["confidences"]] == best
+    return paths
+
+
+@pytest.fixture
+def precision(device):
+    return "FLOAT32" if device == "cpu" else "FLOAT16"
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_logits_match(run, target, tmp_path, device, layout):
+def test_logits_chains_and_confidences_match(run, target, tmp_path, precision, layout):
     drafter = LAYOUTS[layout](target, tmp_path)
-    precision = "FLOAT32" if device == "cpu" else "FLOAT16"
-    assert worst_error(run(precision), drafter) < TOLERANCES[precision]
+    result = run(precision)
+    assert worst_error(result, drafter) < TOLERANCES[precision]
+    drafts = drafts_of(result)
+    for draft in drafts:
+        check_paths(draft, drafter, 1, precision)
+    overturned = any(draft["logits"].argmax(dim=1).tolist() != draft["tokens"] for draft in drafts)
+    assert overturned == bool(drafter.selector)
+
+
+def test_an_embedding_scale_applies(run, target, tmp_path):
+    keys = Z_LAB | {"dflash_config": OWN_KEYS | {"input_embedding_scale": 4}}
+    drafter = Drafter(target).save_flat(tmp_path, keys, BORROWED)
+    drafter.model.embed_tokens.weight *= 4
+    assert worst_error(run(), drafter) < TOLERANCES["FLOAT32"]
+
+
+@pytest.mark.parametrize("layout", ["z-lab", "speculators-dspark"])
+def test_an_output_head_can_be_smaller_and_quantized(run, target, tmp_path, precision, layout):
+    drafter = LAYOUTS[layout](target, tmp_path)
+    drafter.kept = 2104
+    smaller = f"output_tokens: {drafter.kept} "
+    assert worst_error(run(precision, smaller), drafter) < TOLERANCES[precision]
+    quantized = "output_quantizer { [type.googleapis.com/outrider.quant.Int4Config] {} }"
+    assert 0.02 < worst_error(run(precision, smaller + quantized), drafter) < 0.15
 
 
 @pytest.mark.parametrize("mistake", [{"causal": True}, {"target_layer_ids": TAPS}])
@@ -172,36 +289,39 @@ def test_the_comparison_notices_a_mistake(run, target, tmp_path, mistake):
     assert worst_error(run(), drafter) > 0.05
 
 
-def test_every_prefix_of_a_tree_is_the_best_of_its_size(run, target, tmp_path, device):
-    drafter = Drafter(target, size=2500)
+@pytest.mark.parametrize(("kind", "nodes"), [("dflash", 40), ("dflash2", 64), ("dspark", 18)])
+def test_every_prefix_of_a_tree_is_the_best_of_its_size(
+    run, target, tmp_path, precision, kind, nodes
+):
+    drafter = Drafter(target, kind)
     # So that some deep paths are likelier than some short ones.
     drafter.model.lm_head.weight *= 6
-    drafter.save(tmp_path)
-    result = run("FLOAT32" if device == "cpu" else "FLOAT16", "tree { nodes: 40 width: 5 }", 4)
-    for draft in drafts_of(result):
-        chances, tokens = draft["logits"].double().softmax(dim=1).topk(5)
-        every = {
-            tuple(tokens[range(depth), ranks].tolist()): chances[range(depth), ranks].prod().item()
-            for depth in range(1, 5)
-            for ranks in itertools.product(range(5), repeat=depth)
-        }
-        paths = [()]
-        for token, parent in zip(draft["tokens"], draft["parents"], strict=True):
-            paths.append((*paths[parent], token))
-        best = sorted(every.values(), reverse=True)[:39]
-        assert len(set(paths)) == 40 and max(map(len, paths)) == 4
-        assert [every[path] for path in paths[1:]] == pytest.approx(best, rel=1e-4)
-        assert draft["confidences"] == pytest.approx(best, rel=1e-4)
+    drafter.save_flat(
+        tmp_path,
+        {"dflash": Z_LAB, "dflash2": Z_LAB_2, "dspark": DEEPSPEC | {"markov_rank": 16}}[kind],
+    )
+    for draft in drafts_of(run(precision, f"tree {{ nodes: {nodes} width: 5 }}", 4)):
+        paths = check_paths(draft, drafter, 5, precision)
+        assert len(paths) == nodes and max(map(len, paths)) == 4
 
 
 @pytest.mark.parametrize(
     ("keys", "tensor", "message"),
     [
-        ({"architectures": ["DFlash2DraftModel"]}, None, "is DFlash 2"),
+        (Z_LAB_2, None, "layers.0.attention_conv.base_kernel"),
+        ({}, "layers.0.mlp_conv.base_kernel", "nothing reads the tensor layers.0.mlp_conv"),
+        ({"conv_kernel_size": 7}, None, "conv_kernel_size from 1 to its block_size, 6"),
+        (Z_LAB_2 | {"conv_group_size": 24}, None, "conv_group_size that divides 128"),
+        ({"selector_rank": 12}, None, "selector_rank that is a multiple of 8"),
+        (Z_LAB_2 | {"no_rope_layers": [1, 0]}, None, "no_rope_layers"),
         ({"architectures": ["LlamaForCausalLM"]}, None, "neither DFlash nor DSpark"),
         ({}, "prefix_gru.weight", "nothing reads the tensor prefix_gru.weight"),
         ({}, "markov_head.markov_w1.weight", "nothing reads the tensor markov_head"),
-        ({"markov_head_type": "rnn"}, None, "markov_head_type"),
+        (
+            DEEPSPEC | {"dflash_config": {}, "markov_head_type": "lstm"},
+            None,
+            "markov_head_type 'lstm'",
+        ),
         ({"final_logit_softcapping": 30}, None, "final_logit_softcapping"),
         ({"num_target_layers": 36}, None, "another model: one with a num_hidden_layers of 36"),
         ({"vocab_size": 5000}, None, "another model: one with a vocab_size of 5000"),
@@ -228,6 +348,12 @@ def test_what_cannot_run_is_refused_by_name(run, target, tmp_path, keys, tensor,
         ("z-lab", [], "DFlash"),
         ("speculators", ["--speculative-tree-nodes", 8], "DFlash"),
         ("deepspec-dspark", ["--spec-method", "dspark"], "DSpark"),
+        (
+            "z-lab-dflash2",
+            ["--spec-method", "dflash2", "-sc.draft_lm_head_quantization", "fp8"],
+            "DFlash 2",
+        ),
+        ("speculators-dflash2", ["--speculative-tree-nodes", 16], "DFlash 2"),
     ],
 )
 def test_the_command_line_knows_a_drafter(build_dir, target, tmp_path, layout, flags, kind):

@@ -91,6 +91,22 @@ BOOST_AUTO_TEST_CASE(AMethodOrItsOwnKeysChooseEagle) {
   CheckRefusals({{"serve m --spec-model d --speculative-taps 3", "a list of layers"}});
 }
 
+BOOST_AUTO_TEST_CASE(AMethodOrItsOwnKeysChooseABlockDrafter) {
+  const auto dflash = [](const std::string& options) {
+    return "proposers { [type.googleapis.com/outrider.dflash.DFlashConfig] { model { path: 'd' } " +
+           options + "} }";
+  };
+  for (const std::string method : {"dflash", "dflash2", "dspark"})
+    CheckFlags("--spec-model d --spec-method " + method, dflash(""));
+  CheckFlags("--spec-model d -sc.draft_vocab_size 64 -sc.tree_nodes 9",
+             dflash("output_tokens: 64 tree { nodes: 9 }"));
+  CheckFlags(Json(R"("model": "d", "draft_lm_head_quantization": "fp8")"),
+             dflash("output_quantizer { [type.googleapis.com/outrider.quant.Fp8Config] {} }"));
+  CheckFlags("--spec-method ngram -sc.draft_lm_head_quantization fp8", Ngram(""),
+             {"it is for a block drafter"});
+  CheckRefusals({{"serve m --spec-model d -sc.draft_lm_head_quantization nvfp4", "nvfp4"}});
+}
+
 BOOST_AUTO_TEST_CASE(BatchSizesBecomeDraftLimits) {
   CheckFlags("--spec-method ngram --speculative-disable-by-batch-size 8",
              Ngram("") + "engine {" + Limit(8, 0) + "}");

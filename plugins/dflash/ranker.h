@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels.h"
+#include "outrider/context.h"
+#include "outrider/proposer.h"
+#include "setup.h"
+
+namespace outrider::dflash {
+
+// Finds the best tokens of rows of logits, under their requests' sampling settings and noise.
+class Ranker {
+ public:
+  static MemoryNeeds Needs(const Setup& setup);
+
+  // `kernels` must outlive it.
+  Ranker(const Setup& setup, Kernels& kernels, const CreateContext& context);
+
+  // Before any Rank of these trees.
+  void Begin(std::span<const ProposeItem* const> items, const Levels& levels);
+  // Of `logits`, which has every row, ranks some and uses them up.
+  void Rank(const Matrix& logits, int first_row, int count);
+  // Device memory, by row.
+  Choices* Ranked() const { return ranked_.Data(); }
+
+ private:
+  Kernels& kernels_;
+  Sampler& sampler_;
+  DeviceArray<TokenId> target_ids_;
+  // Empty if it drafts among all tokens. Else each token's column, and the logits by token.
+  DeviceArray<int32_t> columns_;
+  DeviceMatrix spread_;
+  // The sampler's draws, which are not used.
+  DeviceArray<TokenId> drawn_;
+  DeviceArray<Choices> ranked_;
+  Ranking ranking_;
+  std::vector<SampleRow> sample_rows_;
+};
+
+}  // namespace outrider::dflash
