@@ -89,10 +89,25 @@ BOOST_AUTO_TEST_CASE(ItIsNeverSlowerFromAFifthOfCapacityToNearlyAll) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(ThatHoldsForOtherLengths) {
+// Its keys and values add 1.8% to the arithmetic of every row, which a long queue multiplies.
+BOOST_AUTO_TEST_CASE(ABlockDrafterIsLateOnlyOnABusyServerWhereItGuessesBadly) {
+  for (const auto& [percent, bursts] :
+       {std::pair{20, false}, {50, true}, {75, false}, {95, true}}) {
+    BOOST_TEST_INFO_SCOPE(percent << "%");
+    OpenLoad load(Machine::WithBlockDrafter(), {.bursts = bursts}, percent);
+    const double token_time = load.CheckNeverSlower(0.7F).token_p50;
+    if (percent <= 75) BOOST_TEST(token_time < 0.5);
+    const benchmark::Service poor = load.OverOff(0.3F);
+    BOOST_TEST(poor.Worst() <= (percent <= 50 ? 1.05 : 1.2));
+    BOOST_TEST(poor.tokens_per_second >= 0.98);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ItIsNeverSlowerWithOtherLengths) {
   const TrafficShape documents = {.bursts = true, .median_prompt = 3000, .median_answer = 60};
   const TrafficShape stories = {.median_prompt = 100, .median_answer = 300, .chats = 0.6};
-  for (const Machine& machine : {Machine(), Machine::WithDraftModel()}) {
+  for (const Machine& machine :
+       {Machine(), Machine::WithDraftModel(), Machine::WithBlockDrafter()}) {
     for (const TrafficShape& shape : {documents, stories}) {
       BOOST_TEST_INFO_SCOPE("prompts of " << shape.median_prompt << ", passes of "
                                           << machine.pass_weights);

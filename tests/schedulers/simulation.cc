@@ -56,7 +56,11 @@ Machine Machine::Cpu() {
 }
 
 Machine Machine::WithBlockDrafter() {
-  return {.pass_weights = 1.2, .pass_row = 0.005, .pass_key = 7e-6, .has_one_pass = true};
+  return {.pass_weights = 1.2,
+          .pass_row = 0.005,
+          .pass_key = 7e-6,
+          .observed_row = 4e-4,
+          .has_one_pass = true};
 }
 
 Machine Machine::WithExperts() {

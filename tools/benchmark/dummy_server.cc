@@ -69,6 +69,13 @@ std::string EagleOptions(const Setting& setting, const std::string& fields) {
                      setting.ShapeFolder("8b-eagle3").string(), fields);
 }
 
+std::string DFlashOptions(const Setting& setting, const std::string& fields,
+                          const std::string& model_fields) {
+  return fmt::format(R"([type.googleapis.com/outrider.dflash.DFlashConfig] {{
+      model {{ path: {:?} load_format: DUMMY {} }} {} }})",
+                     setting.ShapeFolder("8b-dflash").string(), model_fields, fields);
+}
+
 std::string Pace(const Timing& timing) {
   return fmt::format("{:.3f} ms a step, {:.0f} tok/s", timing.median_step_seconds * 1e3,
                      timing.tokens_per_second);

@@ -41,6 +41,8 @@ std::string ImposedFields(const std::string& proposer, int depth, int repeat_per
 std::string DraftModelOptions(const Setting& setting, const std::string& size,
                               const std::string& model_fields = "");
 std::string EagleOptions(const Setting& setting, const std::string& fields = "");
+std::string DFlashOptions(const Setting& setting, const std::string& fields = "",
+                          const std::string& model_fields = "");
 
 // Many short answers, so that the context stays near 256 tokens while acceptance averages out.
 inline const Workload kShortAnswers = {.steps = 24, .rounds = 12};

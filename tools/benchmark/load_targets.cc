@@ -160,7 +160,8 @@ std::vector<Result> FullPool(const Setting& setting) {
   const auto [off_rate, off_tokens] = measure(Fields());
   std::vector<Result> results;
   for (const auto& [name, proposer] : {std::pair{"1B draft", DraftModelOptions(setting, "1b")},
-                                       {"EAGLE-3", EagleOptions(setting)}}) {
+                                       {"EAGLE-3", EagleOptions(setting)},
+                                       {"DFlash", DFlashOptions(setting)}}) {
     const auto [rate, tokens] = measure(Fields(proposer));
     results.push_back({fmt::format("{}, full pool, acceptance 0.6: tok/s / off", name),
                        rate / off_rate, std::nullopt,
@@ -179,6 +180,8 @@ std::vector<Target> LoadTargets() {
            }},
           {"load-eagle",
            [off](const Setting& setting) { return Grid(setting, EagleOptions(setting), *off); }},
+          {"load-dflash",
+           [off](const Setting& setting) { return Grid(setting, DFlashOptions(setting), *off); }},
           {"load-pool", FullPool}};
 }
 

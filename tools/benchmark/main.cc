@@ -25,6 +25,7 @@ std::vector<Target> Select(const std::vector<std::string>& names, const Setting&
   std::vector<Target> all = GpuTargets();
   std::ranges::copy(ContextTargets(), std::back_inserter(all));
   std::ranges::copy(EagleTargets(), std::back_inserter(all));
+  std::ranges::copy(DFlashTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
   std::ranges::copy(LoadTargets(), std::back_inserter(all));
   std::ranges::copy(OpenTargets(), std::back_inserter(all));

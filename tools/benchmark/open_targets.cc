@@ -236,13 +236,15 @@ class OpenRuns {
 
 std::vector<Target> OpenTargets() {
   const auto runs = std::make_shared<OpenRuns>();
-  return {{"open-draft",
-           [runs](const Setting& setting) {
-             return runs->Measure(setting, DraftModelOptions(setting, "1b"));
-           }},
-          {"open-eagle", [runs](const Setting& setting) {
-             return runs->Measure(setting, EagleOptions(setting));
-           }}};
+  return {
+      {"open-draft",
+       [runs](const Setting& setting) {
+         return runs->Measure(setting, DraftModelOptions(setting, "1b"));
+       }},
+      {"open-eagle",
+       [runs](const Setting& setting) { return runs->Measure(setting, EagleOptions(setting)); }},
+      {"open-dflash",
+       [runs](const Setting& setting) { return runs->Measure(setting, DFlashOptions(setting)); }}};
 }
 
 }  // namespace outrider::benchmark

@@ -95,6 +95,7 @@ struct Target {
 std::vector<Target> GpuTargets();
 std::vector<Target> ContextTargets();
 std::vector<Target> EagleTargets();
+std::vector<Target> DFlashTargets();
 std::vector<Target> LoadTargets();
 std::vector<Target> OpenTargets();
 Target MemoryTarget();
