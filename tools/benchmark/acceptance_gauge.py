@@ -5,16 +5,13 @@ than the tolerance.
 """
 
 import argparse
-import http.client
-import re
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from serving import post, read_questions, serve
+from serving import post, read_metrics, read_questions, serve
 
 ANSWERS = 20
 
@@ -27,15 +24,6 @@ class Reading:
     proposed: int
     verified: int
     accepted: int
-
-
-def read_metrics(port: int) -> dict[str, float]:
-    """The speculation metrics that vLLM has, by the ends of their names."""
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", "/metrics")
-        text = connection.getresponse().read().decode()
-    series = re.findall(r"(?m)^vllm:spec_decode_(\w+)\{.*\} (\S+)$", text)
-    return {name: float(value) for name, value in series}
 
 
 def measure(port: int, prompts: list[str], streams: int, **fields: float) -> Reading:

@@ -53,6 +53,15 @@ def route(body: Body) -> str:
     return "/v1/chat/completions" if "messages" in body else "/v1/completions"
 
 
+def read_metrics(port: int) -> dict[str, float]:
+    """The speculation metrics that vLLM has, by the ends of their names, and any `position`."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/metrics")
+        text = connection.getresponse().read().decode()
+    pattern = r'(?m)^vllm:spec_decode_(\w+)\{(?:.*position="(\d+)")?.*\} (\S+)$'
+    return {name + position: float(value) for name, position, value in re.findall(pattern, text)}
+
+
 def post(port: int, path: str, **body: Any) -> Any:
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request("POST", path, json.dumps(body))
