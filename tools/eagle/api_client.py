@@ -45,6 +45,10 @@ class Client:
         """The folder or hub name that the server loaded."""
         return str(self.ask("/v1/models")["data"][0]["root"])
 
+    def context_length(self) -> int | None:
+        length: int | None = self.ask("/v1/models")["data"][0].get("max_model_len")
+        return length
+
     def ask(self, route: str, body: Json | None = None) -> Json:
         with closing(self._connect()) as connection:
             return self._exchange(connection, route, body)

@@ -4,7 +4,10 @@ The model continues its own chat template from the point where a user's message 
 samples are given their first words, to spread them over many kinds of request. Repeats and
 unfinished samples are dropped. A file that exists keeps its prompts, and is filled up to --count.
 
-Prompts from your own traffic, if you have them, make a better head.
+Some prompts are about a long document, which the model writes too: they ask for a summary, a
+rewrite or a fact. --documents 0 leaves them out.
+
+Prompts from your own traffic, if you have them, make a better drafter.
 """
 
 import argparse
@@ -25,15 +28,14 @@ from console import (
     run_program,
     say,
 )
+from document_prompts import invent_document_prompts
 from prompt_file import read_prompts
-from prompt_openings import choose_opening
+from prompt_openings import MIN_P, choose_opening
 
 MARKER = "WHAT-THE-USER-SAYS"
 FEWEST_ADDED_WORDS = 2
 # The model is given up on when it needs more samples than this for each prompt.
 MOST_SAMPLES_A_PROMPT = 10
-# Cuts the unlikely tail, where a small model stops making sense.
-MIN_P = 0.02
 
 
 def user_turn_prefix(client: Client) -> str:
@@ -84,15 +86,32 @@ def invent(client: Client, args: argparse.Namespace) -> None:
     seen = read_earlier(args.output)
     # A run that fills up a file must not draw the first run's samples again.
     chance = random.Random(f"{args.seed} {len(seen)}")
-    samples_left = MOST_SAMPLES_A_PROMPT * (args.count - len(seen))
+    missing = max(args.count - len(seen), 0)
+    samples_left = MOST_SAMPLES_A_PROMPT * missing
     dropped: Counter[str] = Counter()
     refusals: list[tuple[str, Refusal]] = []
+    refused_documents: list[tuple[str, Refusal]] = []
     sampled = kept = 0
     args.output.parent.mkdir(parents=True, exist_ok=True)
     with (
         args.output.open("a", buffering=1) as file,
         progress_bar("Inventing", total=args.count, initial=len(seen), unit="prompt") as bar,
     ):
+
+        def keep(text: str) -> None:
+            file.write(json.dumps({"messages": [{"role": "user", "content": text}]}) + "\n")
+            seen.add(fingerprint(text))
+            bar.update()
+
+        for outcome in invent_document_prompts(
+            client, round(args.documents * missing), args.document_tokens, args.temperature, chance
+        ):
+            if isinstance(outcome, Refusal):
+                refused_documents.append(("a document", outcome))
+            elif fingerprint(outcome) in seen:
+                dropped["repeated"] += 1
+            else:
+                keep(outcome)
         while len(seen) < args.count and samples_left > 0:
             wanted = math.ceil((args.count - len(seen)) * (sampled + 1) / (kept + 1))
             openings = [choose_opening(chance) for _ in range(min(wanted, samples_left))]
@@ -105,16 +124,13 @@ def invent(client: Client, args: argparse.Namespace) -> None:
                 elif flaw := flaw_of(openings[index], reply["choices"][0], seen):
                     dropped[flaw] += 1
                 else:
-                    text = (openings[index] + reply["choices"][0]["text"]).strip()
-                    file.write(json.dumps({"messages": [{"role": "user", "content": text}]}) + "\n")
-                    seen.add(fingerprint(text))
+                    keep((openings[index] + reply["choices"][0]["text"]).strip())
                     kept += 1
-                    bar.update()
                     if len(seen) == args.count:
                         break
             if len(refusals) == sampled:
                 break
-    report_refusals(refusals)
+    report_refusals(refused_documents + refusals)
     if dropped:
         say("Dropped: " + ", ".join(f"{count} {flaw}" for flaw, count in dropped.most_common()))
     if len(seen) < args.count:
@@ -127,7 +143,15 @@ def main() -> None:
     add = parser.add_argument
     add("--output", type=Path, required=True, metavar="FILE", help="gets JSON Lines of chats")
     add("--count", type=bounded(int, 1), default=30000, metavar="N", help="prompts wanted")
-    add("--max-tokens", type=bounded(int, 1), default=384, metavar="N", help="in a prompt")
+    add("--max-tokens", type=bounded(int, 1), default=384, metavar="N", help="in a short prompt")
+    add("--documents", type=bounded(float, 0, 1), default=0.2, metavar="SHARE", help="of prompts")
+    add(
+        "--document-tokens",
+        type=bounded(int, 1),
+        default=1024,
+        metavar="N",
+        help="most in a document, up to half of the server's context",
+    )
     add("--temperature", type=bounded(float, 0), default=1.0, metavar="N", help="of the samples")
     add("--seed", type=int, default=0, metavar="N", help="for the first words and the samples")
     add_server_flags(parser)

@@ -3,6 +3,8 @@
 import random
 
 UNSTEERED_SHARE = 0.2
+# Cuts the unlikely tail, where a small model stops making sense.
+MIN_P = 0.02
 OPENINGS = {
     "writing": [
         "Write a", "Write a short story about", "Write a poem about", "Write an email to",
@@ -65,11 +67,18 @@ BLANKS = {
     ],
     "name": ["Aisha", "Ben", "Carlos", "Emma", "James", "Lily", "Maria", "Priya", "Tom", "Wei"],
     "language": ["Chinese", "French", "German", "Italian", "Portuguese", "Spanish"],
+    "place": [
+        "Berlin", "Cairo", "California", "Chicago", "Delhi", "Florida", "Lagos", "London",
+        "Manchester", "Mexico", "New York", "Paris", "Scotland", "Sydney", "Texas", "Tokyo",
+    ],
 }  # fmt: skip
 
 
 def choose_opening(chance: random.Random) -> str:
     if chance.random() < UNSTEERED_SHARE:
         return ""
-    opening = chance.choice(chance.choice(list(OPENINGS.values())))
-    return opening.format_map({blank: chance.choice(words) for blank, words in BLANKS.items()})
+    return fill_blanks(chance.choice(chance.choice(list(OPENINGS.values()))), chance)
+
+
+def fill_blanks(text: str, chance: random.Random) -> str:
+    return text.format_map({blank: chance.choice(words) for blank, words in BLANKS.items()})
