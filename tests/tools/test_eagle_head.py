@@ -9,8 +9,10 @@ import transformers
 from acceptance import Acceptance, measure_acceptance
 from batching import Batch, Example, choose_vocabulary, plan_epoch
 from distillation import STEP_WEIGHT, Distillation
-from draft_head import Head, LayerShape
+from draft_head import Head
+from drafter import LayerShape
 from head_folder import write_head
+from muon import Muon
 from speculators import SpeculatorModel
 from target_model import Target, choose_taps
 from training_loop import Optimizer
@@ -136,6 +138,23 @@ def test_a_batch_has_the_gradients_of_a_step_by_step_decode(tmp_path):
     Distillation(rounded, STEPS, 0.7).backward(Batch.of(examples, CPU))
     for weight, exact in zip(rounded.parameters(), expected, strict=True):
         assert torch.cosine_similarity(weight.grad.flatten(), exact.flatten(), dim=0) > 0.9
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 1e-5), (torch.float32, 0.05)])
+def test_muon_takes_the_steps_of_pytorchs(dtype, tolerance):
+    torch.manual_seed(0)
+    first = [torch.randn(24, 8), torch.randn(8, 24)]
+    ours, theirs = ([matrix.clone() for matrix in first] for _ in range(2))
+    muon = Muon(ours, 0.1, dtype)
+    reference = torch.optim.Muon(theirs, 0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        muon.step(0.01)
+        reference.step()
+    for one, other, start in zip(ours, theirs, first, strict=True):
+        assert (one - other).norm() < tolerance * (other - start).norm()
 
 
 def test_a_step_reads_nothing_back_from_the_device(tmp_path):

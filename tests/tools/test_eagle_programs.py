@@ -5,6 +5,7 @@ import os
 import random
 import re
 import signal
+import subprocess
 import sys
 
 import invent_prompts
@@ -16,7 +17,9 @@ import training_loop
 import transformers
 from api_client import Client
 from console import Failure
+from document_prompts import invent_document_prompts
 
+from support.paths import ROOT
 from support.server import Server
 
 KEY = "secret"
@@ -91,6 +94,64 @@ def test_a_head_learns_the_servers_answers(run, server, tmp_path):
     assert config["draft_vocab_size"] == len(TOKENS)
 
 
+def test_a_block_drafter_learns_resumes_and_is_served(
+    run, server, build_dir, tmp_path, monkeypatch
+):
+    flags = "--kind dflash --layers 1 --draft-steps 4 --batch-tokens 512 --draft-vocab-size 200"
+    assert tokens_a_step(run(train, f"{flags} --steps 1 --learning-rate 1e-9")) < 1.1
+    learned = tokens_a_step(run(train, f"{flags} --resume --steps 80 --learning-rate 0.01"))
+    assert learned > 1.3
+    kept = tokens_a_step(run(train, f"{flags} --resume --steps 1 --learning-rate 1e-9"))
+    assert kept == pytest.approx(learned, rel=0.1)
+
+    monkeypatch.delenv("OUTRIDER_API_KEY")
+    questions = [{"category": "qa", "turns": [text]} for text in ("abcdef", "hgfedc", "aabbcc")]
+    (tmp_path / "questions.jsonl").write_text("\n".join(map(json.dumps, questions)))
+    command = [sys.executable, ROOT / "tools/benchmark/block_drafter_bench.py", "questions.jsonl"]
+    command += ["head", "--program", build_dir / "bin/outrider", "--model", server.model]
+    command += ["--max-tokens", "20", "--depth", "4", "--temperature", "0"]
+    command += ["--noise-temperature", "1", "--noise-weight", "0", "1"]
+    report = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    chains, trees, no_noise, noise = map(float, re.findall(r"(?m)^  all +3 +(\S+) .* 3$", report))
+    assert 1.2 < chains < trees and no_noise < noise
+    assert re.search(r"accepted by depth:( [01]\.\d+){4}\n", report)
+
+
+def test_resuming_names_what_does_not_fit(run, tmp_path):
+    with pytest.raises(Failure, match="holds no drafter to --resume from"):
+        run(train, "--resume")
+    run(train, "--steps 1 --batch-tokens 64")
+    assert "Wrote" in run(train, "--steps 1 --batch-tokens 64 --resume --draft-steps 2")
+    with pytest.raises(Failure, match="Eagle3DraftModel.*these flags give .*DFlashDraftModel"):
+        run(train, "--resume --kind dflash")
+    with pytest.raises(Failure, match="intermediate_size is 64, where these flags give 32"):
+        run(train, "--resume --intermediate-size 32")
+    (tmp_path / "head" / "model.safetensors").write_text("cut short")
+    with pytest.raises(Failure, match="cannot resume from head"):
+        run(train, "--resume")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--layers 2", "--layers is only for --kind dflash"),
+        ("--kind dflash --draft-steps 49", "must be from 2 to 48"),
+        ("--resume --overwrite", "not allowed with"),
+    ],
+)
+def test_flags_that_do_not_go_together_are_refused(run, capsys, flags, message):
+    with pytest.raises(SystemExit):
+        run(train, flags)
+    assert message in capsys.readouterr().err
+
+
+def test_a_missing_package_is_named(run, monkeypatch):
+    monkeypatch.delitem(sys.modules, "block_drafter", raising=False)
+    monkeypatch.setitem(sys.modules, "speculators.models.dflash", None)
+    with pytest.raises(Failure, match="pip install speculators"):
+        run(train, "--kind dflash --max-tokens 3")
+
+
 def test_kept_answers_are_the_servers_and_survive_a_cut(run, server, tmp_path):
     run(train, "--phase answer")
     file = tmp_path / "head" / "answers.jsonl"
@@ -141,3 +202,20 @@ def test_invented_prompts_are_distinct_and_a_file_is_filled_up(run, server, tmp_
         run(invent_prompts, f"--output {file} --count 11 --max-tokens 1")
     with pytest.raises(Failure, match="choose another --output"):
         run(invent_prompts, "--output prompts.jsonl")
+
+
+def test_documents_follow_the_seed_and_fit_the_context(run, server, tmp_path):
+    texts = []
+    for name in "first", "second":
+        # One token is too few for any other prompt.
+        flags = "--count 12 --documents 1 --document-tokens 21 --max-tokens 1"
+        run(invent_prompts, f"--output {name} {flags}")
+        prompts = train.read_prompts(tmp_path / name)
+        texts.append({prompt.fields["messages"][0]["content"] for prompt in prompts})
+    assert texts[0] == texts[1] and len(texts[0]) == 12
+    assert any(text.endswith("?") and "Question: " in text for text in texts[0])
+
+    before = server.metric("vllm:generation_tokens_total")
+    list(invent_document_prompts(Client(server.url, KEY, 4), 10, 9999, 1, random.Random(0)))
+    written = server.metric("vllm:generation_tokens_total") - before
+    assert 10 * 64 / 3 < written < 10 * 64

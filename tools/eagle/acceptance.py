@@ -1,11 +1,11 @@
-"""Replays greedy drafting over answers, to tell how many tokens a step the head would give."""
+"""Replays greedy drafting over answers, to tell how many tokens a step a drafter would give."""
 
 import random
 from collections.abc import Sequence
 
 import torch
 from batching import Batch, Example, plan_epoch
-from draft_head import Head
+from drafter import Drafter
 
 
 class Acceptance:
@@ -28,7 +28,7 @@ class Acceptance:
                 self._right[run] += 1
                 run += 1
             runs.append(run)
-        # A server drafts from where the last chain ended, so the mean run would flatter the head.
+        # A server drafts from where the last chain ended, so the mean run would flatter it.
         self._tokens += rows
         for index in range(len(hits)):
             start = 0
@@ -49,18 +49,19 @@ class Acceptance:
 
 @torch.no_grad()
 def measure_acceptance(
-    head: Head, examples: Sequence[Example], draft_steps: int, batch_tokens: int
+    drafter: Drafter, examples: Sequence[Example], draft_steps: int, batch_tokens: int
 ) -> Acceptance:
     acceptance = Acceptance(draft_steps)
-    matrix = head.lm_head.weight.to(head.target.dtype)
+    matrix, device = drafter.logit_matrix(), drafter.target.device
     for group in plan_epoch(examples, batch_tokens, random.Random(0)):
-        batch = Batch.of(group, head.target.device)
-        taps, _ = head.target.run(batch.tokens)
-        drafts = [
-            (batch.predicting(state, step).to(matrix.dtype) @ matrix.T).argmax(-1)
-            for step, state in enumerate(head(taps, batch.tokens, draft_steps))
-        ]
-        hits = (head.vocabulary[torch.stack(drafts)] == batch.successors()).cpu()
-        for part in torch.split(hits, [example.rows for example in group], dim=1):
+        batch = Batch.of(group, device)
+        taps, _ = drafter.target.run(batch.tokens)
+        indexes = torch.arange(len(batch.rows), device=device)
+        hits = torch.zeros(draft_steps, len(indexes), dtype=torch.bool, device=device)
+        for step, guesses in enumerate(drafter.guess(batch, taps, draft_steps)):
+            rows = indexes[guesses.rows][guesses.counted]
+            logits = guesses.states[guesses.counted].to(matrix.dtype) @ matrix.T
+            hits[step, rows] = drafter.vocabulary[logits.argmax(-1)] == batch.successors()[rows]
+        for part in torch.split(hits.cpu(), [example.rows for example in group], dim=1):
             acceptance.add(part.tolist())
     return acceptance

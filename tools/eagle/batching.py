@@ -35,6 +35,9 @@ class Batch:
     tokens: Tensor  # [examples, length], padded at the end.
     rows: Tensor  # Each row's index in the flattened tokens.
     offsets: Tensor  # Each row's index in its answer. Draft step s reaches those from s on.
+    prompt_lengths: Tensor  # For each example.
+    row_counts: Tensor  # For each example.
+    most_rows: int  # The greatest of those.
 
     @staticmethod
     def of(examples: Sequence[Example], device: torch.device) -> "Batch":
@@ -45,11 +48,24 @@ class Batch:
             tokens[index, : len(example.tokens)] = example.tokens
             offsets.append(torch.arange(example.rows))
             rows.append(offsets[-1] + (index * length + example.prompt_length))
-        parts = [tokens, torch.cat(rows), torch.cat(offsets)]
-        if device.type == "cuda":
+
+        def moved(part: Tensor) -> Tensor:
             # A copy from pageable memory could wait for the last step.
-            parts = [part.pin_memory() for part in parts]
-        return Batch(*(part.to(device, non_blocking=True) for part in parts))
+            pinned = part.pin_memory() if device.type == "cuda" else part
+            return pinned.to(device, non_blocking=True)
+
+        return Batch(
+            tokens=moved(tokens),
+            rows=moved(torch.cat(rows)),
+            offsets=moved(torch.cat(offsets)),
+            prompt_lengths=moved(torch.tensor([example.prompt_length for example in examples])),
+            row_counts=moved(torch.tensor([example.rows for example in examples])),
+            most_rows=max(example.rows for example in examples),
+        )
+
+    def at_rows(self, states: Tensor) -> Tensor:
+        """Picks the rows from anything that is [examples, length, ...]."""
+        return states.flatten(0, 1).index_select(0, self.rows)
 
     def predicting(self, states: Tensor, step: int) -> Tensor:
         """Picks, from a draft step's states, the one that predicts each row's successor."""

@@ -3,47 +3,13 @@
 It has EAGLE 3.1's norms: on each tap, before the residual, and on the state that is fed back.
 """
 
-from dataclasses import dataclass
-
 import torch
+from api_client import Json
+from batching import Batch
+from drafter import Drafter, Guesses, LayerShape
 from target_model import Target
 from torch import Tensor, nn
 from torch.nn import functional
-
-
-@dataclass(frozen=True)
-class LayerShape:
-    """The fields are those of a Llama config."""
-
-    vocab_size: int
-    hidden_size: int
-    intermediate_size: int
-    num_attention_heads: int
-    num_key_value_heads: int
-    head_dim: int
-    rms_norm_eps: float
-    rope_theta: float
-    max_position_embeddings: int
-
-    @staticmethod
-    def like(target: Target, intermediate_size: int | None) -> "LayerShape":
-        config = target.config
-        heads = config.num_attention_heads
-        return LayerShape(
-            vocab_size=config.vocab_size,
-            hidden_size=config.hidden_size,
-            intermediate_size=intermediate_size or config.intermediate_size,
-            num_attention_heads=heads,
-            num_key_value_heads=config.num_key_value_heads,
-            head_dim=getattr(config, "head_dim", None) or config.hidden_size // heads,
-            rms_norm_eps=config.rms_norm_eps,
-            rope_theta=float(config.rope_parameters["rope_theta"]),
-            max_position_embeddings=config.max_position_embeddings,
-        )
-
-    def norm(self) -> nn.RMSNorm:
-        return nn.RMSNorm(self.hidden_size, self.rms_norm_eps)
-
 
 # The keys and values of each draft step so far, as [batch, heads, length, head_dim].
 StepCache = list[tuple[Tensor, Tensor]]
@@ -132,20 +98,13 @@ class Layer(nn.Module):
         return output
 
 
-class Head(nn.Module):
-    """Its weights are float32, and it computes in the target's type. It borrows the embedding."""
-
+class Head(Drafter):
     def __init__(self, target: Target, shape: LayerShape, vocabulary: Tensor) -> None:
-        """`vocabulary` holds the target's id of each draft token, in rising order."""
-        super().__init__()
-        self.shape = shape
-        self.target = target
-        self.vocabulary = vocabulary.to(target.device)
+        super().__init__(target, shape, vocabulary)
         self.fc_norm = nn.ModuleList(shape.norm() for _ in target.taps)
         self.fc = nn.Linear(len(target.taps) * shape.hidden_size, shape.hidden_size, bias=False)
         self.layers = nn.ModuleList([Layer(shape)])
         self.norm = shape.norm()
-        self.lm_head = nn.Linear(shape.hidden_size, len(vocabulary), bias=False, device="meta")
         self.lm_head.weight = nn.Parameter(target.output_rows(self.vocabulary))
         self.to(target.device)
 
@@ -159,10 +118,28 @@ class Head(nn.Module):
         embedded = functional.embedding(functional.pad(tokens, (0, steps)), self.target.embedding)
         states = []
         cache: StepCache = []
-        with torch.autocast(tokens.device.type, dtype, enabled=dtype != torch.float32):
+        with self.arithmetic():
             normed = [n(tap.float()).to(dtype) for n, tap in zip(self.fc_norm, taps, strict=True)]
             state = self.fc(torch.cat(normed, dim=-1)).float()
             for shift in range(1, steps + 1):
                 state = self.norm(self.layers[0](embedded[:, shift : shift + length], state, cache))
                 states.append(state)
         return states
+
+    def guess(self, batch: Batch, taps: list[Tensor], steps: int) -> list[Guesses]:
+        return [
+            Guesses(batch.predicting(state, step), slice(None), batch.offsets >= step)
+            for step, state in enumerate(self(taps, batch.tokens, steps))
+        ]
+
+    def config(self) -> Json:
+        return {
+            "architectures": ["Eagle3DraftModel"],
+            "speculators_model_type": "eagle3",
+            "eagle_aux_hidden_state_layer_ids": self.target.taps,
+            "norm_before_fc": False,
+            "fc_norm": True,
+            "norm_before_residual": True,
+            "norm_output": True,
+            "transformer_layer_config": self.shape.config("llama", 1),
+        }

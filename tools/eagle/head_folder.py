@@ -1,30 +1,32 @@
-"""Writes a head in the speculators layout: config.json and model.safetensors."""
+"""A drafter's files in the speculators layout: config.json and model.safetensors."""
 
 import json
-from dataclasses import asdict
+import zlib
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from api_client import Json
 from console import Failure
-from draft_head import Head
+from drafter import Drafter
 
 SPECULATORS_VERSION = "0.9.0"
 
 
-def write_head(head: Head, draft_steps: int, folder: Path) -> None:
+def write_head(drafter: Drafter, draft_steps: int, folder: Path) -> None:
     """Each file is replaced whole, or not at all."""
-    tensors = {name: one.to("cpu", torch.bfloat16) for name, one in head.state_dict().items()}
+    stored = drafter.stored_tensors()
+    tensors = {name: one.to("cpu", torch.bfloat16) for name, one in stored.items()}
     if not all(one.isfinite().all() for one in tensors.values()):
-        raise Failure("training diverged, so no head was written: lower --learning-rate")
-    vocabulary = head.vocabulary.cpu()
-    if len(vocabulary) < head.shape.vocab_size:
+        raise Failure("training diverged, so nothing was written: lower --learning-rate")
+    vocabulary = drafter.vocabulary.cpu()
+    if len(vocabulary) < drafter.shape.vocab_size:
         tensors["d2t"] = vocabulary - torch.arange(len(vocabulary))
-        tensors["t2d"] = torch.isin(torch.arange(head.shape.vocab_size), vocabulary)
+        tensors["t2d"] = torch.isin(torch.arange(drafter.shape.vocab_size), vocabulary)
+    config = _network_keys(drafter) | _serving_keys(drafter, draft_steps)
     files = {
         "model.safetensors": safetensors.torch.save(tensors, metadata={"format": "pt"}),
-        "config.json": (json.dumps(_config(head, draft_steps), indent=2) + "\n").encode(),
+        "config.json": (json.dumps(config, indent=2) + "\n").encode(),
     }
     for name, content in files.items():
         (folder / f"{name}.partial").write_bytes(content)
@@ -32,37 +34,49 @@ def write_head(head: Head, draft_steps: int, folder: Path) -> None:
         (folder / f"{name}.partial").replace(folder / name)
 
 
-def _config(head: Head, draft_steps: int) -> Json:
+def read_head(drafter: Drafter, folder: Path) -> int:
+    """Gives `drafter` the folder's weights and vocabulary, and returns a checksum of them."""
+    content = (folder / "model.safetensors").read_bytes()
+    try:
+        _require_same(json.loads((folder / "config.json").read_bytes()), _network_keys(drafter))
+        tensors = safetensors.torch.load(content)
+        tensors.pop("t2d", None)
+        if len(drafter.vocabulary) < drafter.shape.vocab_size:
+            vocabulary = tensors.pop("d2t") + torch.arange(len(drafter.vocabulary))
+            drafter.vocabulary = vocabulary.to(drafter.target.device)
+        drafter.restore(tensors)
+    except (ValueError, KeyError, RuntimeError, safetensors.SafetensorError) as error:
+        raise Failure(f"cannot resume from {folder}: {error}") from error
+    return zlib.crc32(content)
+
+
+def _require_same(stored: object, wanted: Json) -> None:
+    for key, value in wanted.items():
+        found = stored.get(key) if isinstance(stored, dict) else None
+        if isinstance(value, dict):
+            _require_same(found, value)
+        elif found != value:
+            raise ValueError(f"its {key} is {found}, where these flags give {value}")
+
+
+def _network_keys(drafter: Drafter) -> Json:
+    return drafter.config() | {
+        "draft_vocab_size": len(drafter.vocabulary),
+        "target_hidden_size": drafter.shape.hidden_size,
+    }
+
+
+def _serving_keys(drafter: Drafter, draft_steps: int) -> Json:
     return {
-        "architectures": ["Eagle3DraftModel"],
-        "speculators_model_type": "eagle3",
+        "dtype": "bfloat16",
         "speculators_version": SPECULATORS_VERSION,
         "speculators_config": {
-            "algorithm": "eagle3",
+            "algorithm": drafter.config()["speculators_model_type"],
             "default_proposal_method": "greedy",
             "proposal_methods": [{"proposal_type": "greedy", "speculative_tokens": draft_steps}],
             "verifier": {
-                "name_or_path": head.target.name,
-                "architectures": head.target.config.architectures or [],
+                "name_or_path": drafter.target.name,
+                "architectures": drafter.target.config.architectures or [],
             },
-        },
-        "dtype": "bfloat16",
-        "draft_vocab_size": len(head.vocabulary),
-        "target_hidden_size": head.shape.hidden_size,
-        "eagle_aux_hidden_state_layer_ids": head.target.taps,
-        "norm_before_fc": False,
-        "fc_norm": True,
-        "norm_before_residual": True,
-        "norm_output": True,
-        "transformer_layer_config": {
-            "model_type": "llama",
-            "num_hidden_layers": 1,
-            "hidden_act": "silu",
-            "attention_bias": False,
-            "mlp_bias": False,
-            "tie_word_embeddings": False,
-            **asdict(head.shape),
-            # transformers 5 reads this, and version 4 the rope_theta above.
-            "rope_parameters": {"rope_type": "default", "rope_theta": head.shape.rope_theta},
         },
     }

@@ -1,4 +1,4 @@
-"""The frozen target: it gives a head its inputs and its labels."""
+"""The frozen target: it gives a drafter its inputs and its labels."""
 
 from typing import Any
 
@@ -43,12 +43,22 @@ class Target:
         weight: Tensor = self._model.model.embed_tokens.weight
         return weight
 
+    @property
+    def output_norm(self) -> Tensor:
+        weight: Tensor = self._model.model.norm.weight
+        return weight
+
+    @property
+    def output_matrix(self) -> Tensor:
+        weight: Tensor = self._model.lm_head.weight
+        return weight
+
     def output_rows(self, token_ids: Tensor) -> Tensor:
         """The float32 matrix that maps the last state of `run` to these tokens' logits.
 
         The rows are centred. That changes no probability, and small logits round better.
         """
-        rows: Tensor = self._model.lm_head.weight[token_ids].float() * self._model.model.norm.weight
+        rows = self.output_matrix[token_ids].float() * self.output_norm
         return rows - rows.mean(0)
 
     def run(self, tokens: Tensor) -> tuple[list[Tensor], Tensor]:

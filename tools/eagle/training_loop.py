@@ -1,4 +1,4 @@
-"""Optimizes a head for a number of minutes, epochs or steps."""
+"""Optimizes a drafter for a number of minutes, epochs or steps."""
 
 import itertools
 import random
@@ -13,7 +13,8 @@ import torch
 from batching import Batch, Example, plan_epoch
 from console import Failure, progress_bar, say
 from distillation import Distillation
-from draft_head import Head
+from drafter import Drafter
+from muon import Muon
 
 WARM_UP_STEPS = 50
 DECAY_SHARE = 0.7
@@ -54,29 +55,28 @@ class Recipe:
 class Optimizer:
     """Muon for the hidden matrices, and AdamW for lm_head and the norms."""
 
-    def __init__(self, head: Head) -> None:
-        self._all = list(head.parameters())
-        hidden = [one for one in self._all if one.ndim == 2 and one is not head.lm_head.weight]
-        others = [head.lm_head.weight, *(one for one in self._all if one.ndim == 1)]
-        self._muon: torch.optim.Optimizer = torch.optim.Muon(
-            hidden, weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
-        )
+    def __init__(self, drafter: Drafter) -> None:
+        self._all = [one for one in drafter.parameters() if one.requires_grad]
+        output = drafter.lm_head.weight
+        hidden = [one for one in self._all if one.ndim == 2 and one is not output]
+        others = [one for one in self._all if one.ndim == 1 or one is output]
+        self._muon = Muon(hidden, WEIGHT_DECAY, drafter.target.dtype)
         self._adamw = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0)
 
     def step(self, rate: float) -> torch.Tensor:
         """Applies and clears the gradients, and returns their norm."""
         norm = torch.nn.utils.clip_grad_norm_(self._all, MAX_GRADIENT_NORM)
-        for optimizer, share in ((self._muon, 1), (self._adamw, ADAMW_RATE)):
-            optimizer.param_groups[0]["lr"] = rate * share
-            optimizer.step()
-            optimizer.zero_grad()
+        self._muon.step(rate)
+        self._adamw.param_groups[0]["lr"] = rate * ADAMW_RATE
+        self._adamw.step()
+        self._adamw.zero_grad()
         return norm
 
 
-def train_head(head: Head, examples: Sequence[Example], recipe: Recipe) -> None:
-    """SIGINT or SIGTERM makes it return early, with a head that is whole."""
-    loss = Distillation(head, recipe.draft_steps, recipe.label_temperature)
-    optimizer = Optimizer(head)
+def train(drafter: Drafter, examples: Sequence[Example], recipe: Recipe) -> None:
+    """SIGINT or SIGTERM makes it return early, with a drafter that is whole."""
+    loss = Distillation(drafter, recipe.draft_steps, recipe.label_temperature)
+    optimizer = Optimizer(drafter)
     chance = random.Random(recipe.seed)
     plans = (plan_epoch(examples, recipe.batch_tokens, chance) for _ in itertools.count())
     epoch_tokens = sum(len(example.tokens) for example in examples)
@@ -84,7 +84,7 @@ def train_head(head: Head, examples: Sequence[Example], recipe: Recipe) -> None:
     tokens, done, start = 0, 0.0, time.monotonic()
     with _stop_request() as stop, progress_bar("Training", total=1, bar_format=BAR_FORMAT) as bar:
         for step, group in enumerate(itertools.chain.from_iterable(plans)):
-            accuracies.append(loss.backward(Batch.of(group, head.target.device)))
+            accuracies.append(loss.backward(Batch.of(group, drafter.target.device)))
             norm = optimizer.step(recipe.rate(step, done))
             tokens += sum(len(example.tokens) for example in group)
             epochs, seconds = tokens / epoch_tokens, time.monotonic() - start
@@ -103,7 +103,7 @@ def train_head(head: Head, examples: Sequence[Example], recipe: Recipe) -> None:
             if over:
                 break
     if done < 1:
-        say(f"Stopped after {done:.0%} of the training. The head is saved as it stands.")
+        say(f"Stopped after {done:.0%} of the training. The drafter is saved as it stands.")
 
 
 @contextmanager
