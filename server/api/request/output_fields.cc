@@ -39,6 +39,11 @@ void ReadRegex(const Field& field, GrammarSpec& spec) {
   spec.regex = field.String();
 }
 
+void ReadEbnf(const Field& field, GrammarSpec& spec) {
+  Claim(field, spec);
+  spec.ebnf = field.String();
+}
+
 void ReadChoices(const Field& field, GrammarSpec& spec) {
   Claim(field, spec);
   for (const Field& item : field.Items(kMaxEnumValues)) {
@@ -82,14 +87,17 @@ void ReadKinds(const Field& parent, const std::string& prefix, GrammarSpec& spec
   if (const auto field = parent.Find(prefix + "json")) ReadSchema(*field, spec);
   if (const auto field = parent.Find(prefix + "regex")) ReadRegex(*field, spec);
   if (const auto field = parent.Find(prefix + "choice")) ReadChoices(*field, spec);
+  if (const auto field = parent.Find(prefix + "grammar")) ReadEbnf(*field, spec);
 }
 
 void ReadStructuredOutputs(const Field& outputs, GrammarSpec& spec) {
   for (const auto& [key, value] : outputs.Object()) {
-    const bool known = key == "json" || key == "regex" || key == "choice" || key == "json_object";
+    const bool known = key == "json" || key == "regex" || key == "choice" || key == "grammar" ||
+                       key == "json_object";
     // vLLM's switches ask for what is done here anyway.
     if (known || value.is_null() || key.starts_with("disable_")) continue;
-    outputs.Require(key).Refuse("is not supported: use json, json_object, regex or choice");
+    outputs.Require(key).Refuse(
+        "is not supported: use json, json_object, regex, choice or grammar");
   }
   ReadKinds(outputs, "", spec);
   if (outputs.BoolOr("json_object", false)) ReadAnyObject(outputs.Require("json_object"), spec);
@@ -105,6 +113,10 @@ GrammarSpec ReadOutputFields(const Field& body, const std::optional<Field>& form
   // As SGLang spells them.
   if (const auto schema = body.Find("json_schema")) ReadSchema(*schema, spec);
   if (const auto regex = body.Find("regex")) ReadRegex(*regex, spec);
+  // SGLang's and llama.cpp's, whose clients send an empty one for none.
+  for (const char* key : {"ebnf", "grammar"}) {
+    if (const auto text = body.Find(key); text && text->Json() != "") ReadEbnf(*text, spec);
+  }
   return spec;
 }
 

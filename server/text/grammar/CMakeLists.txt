@@ -6,6 +6,13 @@ outrider_add_library(outrider_grammar
     character_set.cc
     checkpoint.cc
     compile_queue.cc
+    ebnf/gbnf_parser.cc
+    ebnf/lark_parser.cc
+    ebnf/left_recursion.cc
+    ebnf/normal_form.cc
+    ebnf/parser.cc
+    ebnf/rewriter.cc
+    ebnf/scanner.cc
     grammar_builder.cc
     grammar_cache.cc
     grammar_compiler.cc

@@ -21,6 +21,7 @@ std::string KeyOf(const GrammarSpec& spec) {
                                 spec.free_text, spec.content_field);
   if (spec.json) key += "json" + json::serialize(*spec.json);
   if (spec.regex) key += "regex" + json::serialize(json::string(*spec.regex));
+  if (spec.ebnf) key += fmt::format("ebnf{} {}", spec.ebnf->size(), *spec.ebnf);
   key += json::serialize(json::array(spec.choices.begin(), spec.choices.end()));
   for (const ToolSchema& tool : spec.tools) {
     key += json::serialize(json::array{tool.name, tool.parameters.field, tool.parameters.schema});

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "server/text/grammar/ebnf/rewriter.h"
 #include "server/text/grammar/rules.h"
 #include "server/text/grammar/schema_rewriter.h"
 
@@ -39,6 +40,7 @@ Grammar Content(const GrammarSpec& spec) {
     return Grammar::FromEBNF(rewriter.Finish(rewriter.Add(*spec.json)));
   }
   if (spec.regex) return Grammar::FromEBNF(schema::RegexGrammar(*spec.regex));
+  if (spec.ebnf) return Grammar::FromEBNF(ebnf::Rewrite(*spec.ebnf));
   std::vector<std::string> literals;
   literals.reserve(spec.choices.size());
   for (const std::string& choice : spec.choices) literals.push_back(Literal(choice));

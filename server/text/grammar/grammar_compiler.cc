@@ -5,6 +5,7 @@
 #include "server/text/grammar/grammar_builder.h"
 #include "server/text/grammar/matcher.h"
 #include "server/text/grammar/network_builder.h"
+#include "server/text/grammar/recognizer.h"
 
 namespace outrider {
 
@@ -26,6 +27,8 @@ CompiledGrammar GrammarCompiler::Compile(const GrammarSpec& spec, const GiveUp& 
     });
     const CheckpointScope scope(give_up);
     grammar::Network network = grammar::BuildNetwork(BuildGrammar(spec));
+    // One that no answer could even begin is refused here.
+    grammar::Recognizer(network).Start();
     const size_t bytes = network.Bytes();
     return {grammar::MakeConstraint(std::move(network), tokens_), bytes};
   } catch (const GrammarError&) {

@@ -53,18 +53,19 @@ struct ToolSchema {
 
 // What an answer may be: any thinking, and then either its content or calls of `tools`.
 struct GrammarSpec {
-  bool HasContent() const { return json || regex || !choices.empty(); }
+  bool HasContent() const { return json || regex || ebnf || !choices.empty(); }
   // The field to blame for the grammar as a whole.
   std::string MainField() const { return HasContent() ? content_field : "tools"; }
 
-  // At most one of these three.
+  // At most one of these four.
   std::optional<boost::json::value> json;
   std::optional<std::string> regex;
+  std::optional<std::string> ebnf;
   std::vector<std::string> choices;
   // The request's field that has it.
   std::string content_field;
 
-  // In place of those three: any text, in which a call that opens must be one of `tools`.
+  // In place of those four: any text, in which a call that opens must be one of `tools`.
   bool free_text = false;
 
   std::vector<ToolSchema> tools;

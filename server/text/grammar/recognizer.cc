@@ -13,7 +13,8 @@ namespace {
 constexpr size_t kMaxPlaceItems = 8192;
 constexpr size_t kMaxPlaceSteps = 16 * kMaxPlaceItems;
 constexpr char kTooAmbiguous[] =
-    "the answer can be read in too many ways at once: make the branches of an anyOf differ sooner";
+    "the answer can be read in too many ways at once: make the branches of an anyOf, or the "
+    "alternatives of a rule, differ sooner";
 
 // Sorting thousands of items takes long enough to need checkpoints.
 template <typename Items, typename Key = std::identity>
@@ -302,20 +303,35 @@ void Recognizer::Enter(int rule, int left, const Item& back) {
   if (call.done) Reach(back);
 }
 
-// Gives an open call's set of callers its number.
+// Gives an open call's set of callers its number, after those of the calls that made it. Rules may
+// begin with each other too deeply for that to recurse.
 int Recognizer::Close(int callers) {
   if (callers >= 0) return callers;
-  OpenCall& call = calls_[~callers];
-  if (call.callers >= 0) return call.callers;
-  if (std::exchange(call.being_closed, true)) throw Error("a rule begins with itself");
+  for (closing_.assign(1, ~callers); !closing_.empty();) {
+    OpenCall& call = calls_[closing_.back()];
+    if (std::exchange(call.being_closed, true)) {
+      if (call.callers < 0) call.callers = GatherCallers(call);
+      closing_.pop_back();
+      continue;
+    }
+    for (int i = call.last_return; i >= 0; i = returns_[i].previous) {
+      const int outer = returns_[i].item.callers;
+      if (outer >= 0 || calls_[~outer].callers >= 0) continue;
+      if (calls_[~outer].being_closed) throw Error("a rule begins with itself");
+      closing_.push_back(~outer);
+    }
+  }
+  return calls_[~callers].callers;
+}
+
+int Recognizer::GatherCallers(const OpenCall& call) {
   for (int i = call.last_return; i >= 0; i = returns_[i].previous) {
-    returns_[i].item.callers = Close(returns_[i].item.callers);
+    int& outer = returns_[i].item.callers;
+    if (outer < 0) outer = calls_[~outer].callers;
   }
   // A caller that would only return is passed over, so that a long list does not nest.
   const Return& last = returns_[call.last_return];
-  if (last.previous < 0 && last.item.state == Network::kReturn) {
-    return call.callers = last.item.callers;
-  }
+  if (last.previous < 0 && last.item.state == Network::kReturn) return last.item.callers;
   gathered_.clear();
   for (int i = call.last_return; i >= 0; i = returns_[i].previous) {
     const Item& back = returns_[i].item;
@@ -325,7 +341,7 @@ int Recognizer::Close(int callers) {
     gathered_.insert(gathered_.end(), items.begin(), items.end());
   }
   MakeSet(gathered_);
-  return call.callers = callers_.Add(gathered_);
+  return callers_.Add(gathered_);
 }
 
 Recognizer::Place Recognizer::AddPlace(std::vector<Item>& items) {

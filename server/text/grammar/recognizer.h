@@ -107,6 +107,7 @@ class Recognizer {
   void Expand(const Item& item);
   void Enter(int rule, int left, const Item& back);
   int Close(int callers);
+  int GatherCallers(const OpenCall& call);
   Place AddPlace(std::vector<Item>& items);
 
   const Network& network_;
@@ -128,6 +129,7 @@ class Recognizer {
   std::vector<OpenCall> calls_;
   boost::unordered_flat_map<std::pair<int, int>, int> call_of_rule_;
   std::vector<Return> returns_;
+  std::vector<int> closing_;
 };
 
 }  // namespace outrider::grammar

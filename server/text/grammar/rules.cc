@@ -44,19 +44,6 @@ const std::string& Placeholder() {
   return text;
 }
 
-std::string ClassOf(const CharacterSet& characters) {
-  const auto spell = [](char32_t code) {
-    return code < 0x80 && std::isalnum(static_cast<int>(code)) != 0
-               ? std::string(1, static_cast<char>(code))
-               : fmt::format("\\U{:08x}", static_cast<uint32_t>(code));
-  };
-  std::string text;
-  for (const auto [first, last] : characters.Ranges()) {
-    text += first == last ? spell(first) : spell(first) + "-" + spell(last);
-  }
-  return "[" + text + "]";
-}
-
 // The ways to write one of these characters.
 std::vector<std::string> WaysToWrite(const CharacterSet& characters, bool escapes) {
   std::vector<std::string> ways;
@@ -329,6 +316,19 @@ std::string Rules::Complete(std::string_view ebnf) const {
     ebnf.remove_prefix(ebnf.find(kClosing) + kClosing.size());
   }
   return result.append(ebnf).append(definitions_);
+}
+
+std::string ClassOf(const CharacterSet& characters) {
+  const auto spell = [](char32_t code) {
+    return code < 0x80 && std::isalnum(static_cast<int>(code)) != 0
+               ? std::string(1, static_cast<char>(code))
+               : fmt::format("\\U{:08x}", static_cast<uint32_t>(code));
+  };
+  std::string text;
+  for (const auto [first, last] : characters.Ranges()) {
+    text += first == last ? spell(first) : spell(first) + "-" + spell(last);
+  }
+  return "[" + text + "]";
 }
 
 // JSON's escapes are EBNF's too.

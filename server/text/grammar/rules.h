@@ -24,6 +24,10 @@ class Rules {
   std::string Number(const Automaton& texts);
   // JSON strings of at most `most` characters. Nothing if there is none.
   std::optional<std::string> String(const Automaton& contents, std::optional<int64_t> most);
+  // Any number of texts, each written in one of these ways.
+  std::string Loop(const std::vector<std::string>& ways);
+  // The texts of at most `most` characters, of a rule that uses others only at its ends.
+  std::string Counted(const std::string& rule, int64_t most);
 
   // A schema for XGrammar's converter that stands for a rule.
   static boost::json::value Reference(std::string_view name);
@@ -36,8 +40,6 @@ class Rules {
   std::string NewName(int64_t states);
   std::string Shared(const std::string& body, int64_t states);
   std::string States(const Automaton& automaton, const Spelling& spelling);
-  std::string Loop(const std::vector<std::string>& ways);
-  std::string Counted(const std::string& rule, int64_t most);
 
   Effort effort_;
   int names_ = 0;
@@ -48,6 +50,7 @@ class Rules {
 };
 
 // In EBNF.
+std::string ClassOf(const CharacterSet& characters);
 std::string Literal(std::string_view text);
 
 // A grammar for the texts that match as a whole, with the rule `root`. Throws Error.

@@ -81,6 +81,29 @@ def test_a_regex_holds_for_every_choice(ngram):
     ] == [True] * 3
 
 
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 1, "seed": 5}])
+def test_an_ebnf_grammar_gives_the_same_answer_with_drafts(plain, ngram, sampling):
+    grammar = """
+        root ::= "SELECT " columns " FROM customers WHERE age > " [1-9] [0-9]? ";"
+        columns ::= columns ", " column | column
+        column ::= "name" | "email"
+    """
+    question = user("Write SQL for the name and email of customers over 30.")
+    fields = {"max_tokens": 40, "structured_outputs": {"grammar": grammar}, **sampling}
+    expected = ask(plain, question, **fields, **OFF)
+    columns = "(name|email)(, (name|email))*"
+    assert re.fullmatch(rf"SELECT {columns} FROM customers WHERE age > \d\d?;", expected.text)
+    # With no proposer, the drafts are the text that the grammar forces.
+    for server in plain, ngram:
+        drafted = ask(server, question, stream=True, **fields)
+        assert drafted == expected and drafted.speculation["accepted_tokens"] > 0
+
+    # It is another grammar, though all else in the request is the same.
+    fields["structured_outputs"] = {"grammar": "root ::= missing"}
+    with pytest.raises(openai.BadRequestError, match="line 1, column 10: the rule `missing`"):
+        ask(plain, question, **fields)
+
+
 def test_a_bad_schema_gets_a_400_even_when_streamed(plain):
     with pytest.raises(openai.BadRequestError, match="uniqueItems can be enforced only") as caught:
         ask(plain, user("hi"), stream=True, **fitting({"uniqueItems": True}))

@@ -244,7 +244,7 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
            {R"("logit_bias": {"1": 2, "01": 3})", "logit_bias has the token id 1 twice"},
            {R"("truncate_prompt_tokens": 0)", "truncate_prompt_tokens must be"},
            {R"("repeat_penalty": 1.1)", "use repetition_penalty"},
-           {R"("grammar": "root ::= []")", "grammar is not supported"},
+           {R"("grammar": 5)", "grammar must be a string"},
            {R"("use_beam_search": true)", "use_beam_search is not supported"},
            {R"("prompt": ["a", 5])", "prompt[1] must be a string"},
            {R"("prompt": null)", "prompt is required"},

@@ -213,7 +213,7 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
            {R"("tool_choice": "required", "min_tokens": 2)", "min_tokens cannot go with"},
            {R"("response_format": {"type": "xml"})", "response_format.type must be"},
            {R"("response_format": {"type": "json_schema"})", "json_schema is required"},
-           {R"("structured_outputs": {"grammar": "x"})", "structured_outputs.grammar is not"},
+           {R"("structured_outputs": {"ebnf": "x"})", "structured_outputs.ebnf is not"},
            {R"("structured_outputs": {"json": "{"})", "structured_outputs.json is not valid"},
            {R"("structured_outputs": {"choice": []})", "choice must not be empty"},
            {R"("structured_outputs": {"regex": "a", "choice": ["a"]})",
