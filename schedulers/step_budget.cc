@@ -43,7 +43,10 @@ StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view,
     GrowNodes(index, ViewOf(index).free_tokens + 1);
   }
   // Last, so that catching up takes no row from a prompt.
-  for (const size_t index : drafting) AddCatchUp(index, limits.rows);
+  for (const size_t index : drafting) {
+    AddCatchUp(index, limits.rows);
+    if (ViewOf(index).max_depth > 0) Replay(index, limits.rows);
+  }
 }
 
 StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view, const StepPlan& applied)
@@ -59,7 +62,8 @@ StepBudget::StepBudget(const PassLimits& limits, const SchedulerView& view, cons
   for (const Assignment& assignment : applied.run) {
     // At most so many have logits.
     for (int* rows : {&rows_, &logit_rows_})
-      *rows = std::max(*rows - (assignment.tokens + assignment.nodes - 1), 0);
+      *rows = std::max(*rows - (assignment.tokens + assignment.nodes - 1 + assignment.replay), 0);
+    if (assignment.replay > 0) free_slots_ = std::max(free_slots_ - 1, 0);
   }
   RunPrompts();
 }
@@ -202,6 +206,14 @@ void StepBudget::AddCatchUp(size_t index, int most) {
   const int added = std::clamp(most, 0, std::min(rows_, ViewOf(index).backlog - catch_up));
   catch_up += added;
   rows_ -= added;
+}
+
+void StepBudget::Replay(size_t index, int most) {
+  const int rows = std::min({most, ReplayRows(), ViewOf(index).unobserved});
+  if (rows <= 0) return;
+  plan_.run[index].replay = rows;
+  rows_ -= rows;
+  --free_slots_;
 }
 
 }  // namespace outrider

@@ -16,7 +16,7 @@ class StepBudget {
  public:
   // Preempts the last requests until the rest fit, and those of a lower tier that wait. Each that
   // decodes gets its row. Then come full drafts for those that `drafts_in_full` picks, prompts,
-  // free drafts, and the full drafts' catching up. Prompts leave `kept_rows` spare.
+  // free drafts, and the full drafts' catching up and replays. Prompts leave `kept_rows` spare.
   StepBudget(const PassLimits& limits, const SchedulerView& view,
              const std::function<bool(const Request&)>& drafts_in_full, int kept_rows = 0);
   // For Scheduler::AdmitLate: its plan has the waiting requests that fit beside `applied`.
@@ -39,6 +39,11 @@ class StepBudget {
   void GrowLeadDraft(size_t index, int depth);
   // Grants up to `most` more rows of the backlog.
   void AddCatchUp(size_t index, int most);
+  void LeaveUnobserved(size_t index) { plan_.run[index].observed = false; }
+  // The rows that a replay could have. It needs a free slot's place in the pass.
+  int ReplayRows() const { return free_slots_ > 0 ? rows_ : 0; }
+  // Grants up to `most` rows of what is unobserved, to a request that has no replay yet.
+  void Replay(size_t index, int most);
 
  private:
   struct Prompt {

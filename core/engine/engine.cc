@@ -98,9 +98,13 @@ std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests
   phases.Begin(StepPhases::kCommit);
   device_.Wait();
   Commit(trial.Tasks(), scores.logits);
+  device_.Wait();
+  const double committed = phases.Times().seconds;
   proposers_.Observe(trial.Tasks(), scores.taps);
   device_.Wait();
-  return phases.Times();
+  StepTimes times = phases.Times();
+  if (proposers_.ObservesOnDemand()) times.observe_seconds = times.seconds - committed;
+  return times;
 }
 
 MemoryNeeds Engine::Needs(const Limits& limits, int vocabulary) {

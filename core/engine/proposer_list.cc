@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
+#include <numeric>
 
 #include "core/engine/draft_tree.h"
 #include "outrider/error.h"
@@ -20,24 +22,23 @@ ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
       vocabulary_(vocabulary),
       device_drafts_(device, limits.pass.requests),
       host_drafts_(limits.pass.requests),
-      filled_(entries_.size(), std::vector<bool>(page_count)) {
+      filled_(entries_.size(), FilledPages(page_count)),
+      observed_(page_count) {
   while (leaders_ + 1 < std::ssize(entries_) && !entries_[leaders_].needs.catches_up) ++leaders_;
+  on_demand_ = leaders_ + 1 == std::ssize(entries_) && entries_.back().needs.observes_on_demand;
 }
 
 void ProposerList::ClearPages(std::span<const PageId> pages) {
-  for (std::vector<bool>& filled : filled_) {
-    for (const PageId page : pages) filled[page] = false;
-  }
+  for (FilledPages& filled : filled_) filled.Clear(pages);
+  observed_.Clear(pages);
 }
 
 void ProposerList::SkipFilledPages(Sequence& sequence, std::span<const PageId> pages) {
-  const int whole_pages = sequence.Computed() / kPageTokens;
-  for (size_t index = 0; index < entries_.size(); ++index) {
-    int& caught_up = sequence.residence->caught_up[index];
-    for (int page = caught_up / kPageTokens; page < whole_pages && filled_[index][pages[page]];) {
-      caught_up = ++page * kPageTokens;
-    }
-  }
+  Residence& residence = *sequence.residence;
+  for (size_t index = 0; index < entries_.size(); ++index)
+    filled_[index].Skip(pages, residence.caught_up[index], residence.computed);
+  // The last row must be seen in this slot, since a draft may start from it.
+  observed_.Skip(pages, residence.observed, residence.computed - 1);
 }
 
 int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
@@ -67,7 +68,9 @@ void ProposerList::Describe(const Sequence& sequence, int max_depth, RequestView
   }
 }
 
-void ProposerList::Begin(Sequence& sequence) {
+void ProposerList::Begin(Sequence& sequence, std::span<const PageId> cached) {
+  observed_.Skip(cached, sequence.residence->observed,
+                 static_cast<int>(cached.size()) * kPageTokens);
   sequence.residence->caught_up.assign(entries_.size(), 0);
   for (const ProposerEntry& entry : entries_) {
     Guard(entry, [&] { entry.proposer->Begin(sequence.residence->slot, sequence.request); });
@@ -95,7 +98,7 @@ ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
   const ProposerNeeds& needs = entries_[index].needs;
   ProposeItem item = {task.State(), history_.Of(sequence), history_.EditsOf(sequence)};
   const int max_depth = MaxDepth(needs, sequence);
-  if (max_depth == 0) return item;
+  if (max_depth == 0 || (!Leads(index) && Unobserved(sequence) > 0)) return item;
 
   if (needs.catches_up) {
     item.caught_up = sequence.residence->caught_up[index];
@@ -136,11 +139,9 @@ bool ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
       Guard(entries_[index], [&] { std::rethrow_exception(failures[i]); });
       continue;
     }
-    const int end = asked[i]->sequence->residence->caught_up[index] += items[i].catch_up;
+    filled_[index].Extend(items[i].pages, asked[i]->sequence->residence->caught_up[index],
+                          items[i].catch_up);
     asked[i]->report.caught_up += items[i].catch_up;
-    for (int page = items[i].caught_up / kPageTokens; page < end / kPageTokens; ++page) {
-      filled_[index][items[i].pages[page]] = true;
-    }
     if (items[i].depth > 0) Adopt(index, items[i], host_drafts_[i], probabilities[i], *asked[i]);
   }
   return true;
@@ -186,12 +187,37 @@ void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> 
     if (task.failure || task.kept_rows.empty()) continue;
     items.push_back({task.State(), task.first_position, task.kept_rows});
   }
-  if (items.empty()) return;
-  for (const ProposerEntry& entry : entries_) {
+  for (const ProposerEntry& entry :
+       std::span(entries_).first(entries_.size() - (on_demand_ ? 1 : 0))) {
     const size_t tap_count = entry.needs.taps.size();
-    Guard(entry, [&] { entry.proposer->Observe({items, taps.first(tap_count)}); });
+    if (!items.empty())
+      Guard(entry, [&] { entry.proposer->Observe({items, taps.first(tap_count)}); });
     taps = taps.subspan(tap_count);
   }
+  if (on_demand_) ObserveOnDemand(tasks, taps);
+}
+
+// A replay that reaches the step's own rows makes one item with them.
+void ProposerList::ObserveOnDemand(std::span<const Task> tasks, std::span<const Matrix> taps) {
+  std::vector<ObservedItem> items;
+  std::deque<std::vector<int32_t>> replays;
+  for (const Task& task : tasks) {
+    int& observed = task.sequence->residence->observed;
+    const int replay = task.assignment.replay;
+    std::span<const int32_t> rows;
+    if (task.assignment.observed && observed + replay == task.first_position) rows = task.kept_rows;
+    if (replay > 0) {
+      std::vector<int32_t>& all = replays.emplace_back(replay);
+      std::iota(all.begin(), all.end(), task.first_replayed_row);
+      all.insert(all.end(), rows.begin(), rows.end());
+      rows = all;
+    }
+    if (task.failure || rows.empty()) continue;
+    items.push_back({task.State(), observed, rows});
+    observed_.Extend(task.pages, observed, static_cast<int>(rows.size()));
+  }
+  const ProposerEntry& entry = entries_.back();
+  if (!items.empty()) Guard(entry, [&] { entry.proposer->Observe({items, taps}); });
 }
 
 void ProposerList::End(const Sequence& sequence, EndReason why) {

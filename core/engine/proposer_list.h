@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/engine/device_history.h"
+#include "core/engine/filled_pages.h"
 #include "core/engine/sequence.h"
 #include "outrider/context.h"
 #include "outrider/proposer.h"
@@ -37,13 +38,20 @@ class ProposerList {
   bool Empty() const { return entries_.empty(); }
   // See RequestView::lead_depth.
   bool Leads(int index) const { return index < leaders_; }
+  // Whether the last is one that ProposerNeeds::observes_on_demand holds for.
+  bool ObservesOnDemand() const { return on_demand_; }
+  // See RequestView::unobserved.
+  int Unobserved(const Sequence& sequence) const {
+    return on_demand_ ? sequence.Computed() - sequence.residence->observed : 0;
+  }
 
   // Pages that change owners hold no proposer's state.
   void ClearPages(std::span<const PageId> pages);
-  // Passes over the pages on which a proposer has caught up for another request.
+  // Passes over the pages that a proposer has filled for another request.
   void SkipFilledPages(Sequence& sequence, std::span<const PageId> pages);
 
-  void Begin(Sequence& sequence);
+  // `cached` are the pages of the prefix that it reuses.
+  void Begin(Sequence& sequence, std::span<const PageId> cached = {});
   // Gives each task the first draft that `is_confident` approves, or else the last one offered.
   // Each proposer tried costs one wait.
   // Returns whether any was asked, and then waits for them.
@@ -65,6 +73,7 @@ class ProposerList {
   bool ProposeWith(int index, std::span<Task* const> tasks);
   void Adopt(int index, const ProposeItem& item, Draft& draft,
              const DraftProbabilities& probabilities, Task& task);
+  void ObserveOnDemand(std::span<const Task> tasks, std::span<const Matrix> taps);
   DraftExtent FullExtent(const ProposerNeeds& needs, const ProposeItem& item,
                          const Task& task) const;
   template <typename Call>
@@ -73,14 +82,16 @@ class ProposerList {
 
   std::vector<ProposerEntry> entries_;
   int leaders_ = 0;
+  bool on_demand_ = false;
   Device& device_;
   DeviceHistory& history_;
   Limits limits_;
   int vocabulary_;
   DeviceArray<Draft> device_drafts_;
   std::vector<Draft> host_drafts_;
-  // For each proposer that catches up, whether a page has its state for all of its tokens.
-  std::vector<std::vector<bool>> filled_;
+  // For each proposer that catches up, and for the one that observes on demand.
+  std::vector<FilledPages> filled_;
+  FilledPages observed_;
   bool suspended_ = false;
   int64_t faults_ = 0;
 };

@@ -26,6 +26,8 @@ void CheckAssignment(const RequestView& view, const Assignment& assignment) {
                 "a draft is larger than its request allows");
   RequireOfPlan(assignment.catch_up >= 0 && assignment.catch_up <= view.backlog,
                 "it grants more catching up than the backlog");
+  RequireOfPlan(assignment.replay >= 0 && assignment.replay <= view.unobserved,
+                "it replays more than is unobserved");
 }
 
 }  // namespace
@@ -63,6 +65,7 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
   if (sequence.residence) {
     view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
     view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
+    view.unobserved = proposers_.Unobserved(sequence);
     view.free_tokens = FreeDepth(sequence, std::min(depth_under_load_, limits_.draft_depth));
     // No proposer could go further.
     if (view.free_tokens < limits_.draft_depth)
@@ -189,7 +192,7 @@ void RequestTable::Admit(Sequence& sequence) {
   if (cached > 0) allocator_.ReusePrefix(slot, sequence.request, sequence.tokens, cached);
   if (!sequence.cached_tokens) sequence.cached_tokens = cached;
   sequence.residence = Residence{.slot = slot, .computed = cached};
-  proposers_.Begin(sequence);
+  proposers_.Begin(sequence, allocator_.Pages(slot));
 }
 
 void RequestTable::Vacate(Sequence& sequence, EndReason why) {
@@ -206,10 +209,12 @@ void RequestTable::CheckTotals(std::span<const Assignment> applied,
   int64_t rows = 0;
   int64_t logit_rows = 0;
   int64_t catch_up = 0;
+  int replays = 0;
   std::vector<RequestId> ids;
   const auto add = [&](const Assignment& assignment) {
     const RequestView view = Describe(Find(assignment.id));
-    rows += assignment.tokens + assignment.nodes - 1;
+    rows += assignment.tokens + assignment.nodes - 1 + assignment.replay;
+    replays += assignment.replay > 0 ? 1 : 0;
     logit_rows += view.LogitRows(assignment.tokens, assignment.nodes);
     catch_up += assignment.catch_up;
     ids.push_back(assignment.id);
@@ -220,6 +225,8 @@ void RequestTable::CheckTotals(std::span<const Assignment> applied,
   std::ranges::sort(ids);
   RequireOfPlan(std::ranges::adjacent_find(ids) == ids.end(), "it runs a request twice");
   RequireOfPlan(std::max(rows, catch_up) <= limits_.pass.rows, "it has too many rows");
+  RequireOfPlan(replays == 0 || std::ssize(ids) + replays <= limits_.pass.requests,
+                "its replays make too many requests");
   RequireOfPlan(logit_rows <= limits_.pass.logit_rows, "it has too many rows with logits");
 }
 

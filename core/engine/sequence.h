@@ -31,6 +31,8 @@ struct Residence {
   bool edits_mirrored = false;
   // For each proposer that catches up, the tokens that its state covers.
   std::vector<int> caught_up;
+  // The same for the one that observes on demand.
+  int observed = 0;
   // RequestView::max_depth, as the scheduler was last told.
   int max_depth = 0;
 };
@@ -111,6 +113,8 @@ struct Task {
   // Its first row in the target's pass, and its root's row of the logits.
   int first_row = 0;
   int first_logit_row = 0;
+  // That of its replay.
+  int first_replayed_row = 0;
   // A bit for each node after which its grammar allows no token.
   uint64_t dead_ends = 0;
   // A bit for each node whose mask was not ready in time. No token is taken from its row.

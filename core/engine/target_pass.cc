@@ -25,6 +25,7 @@ const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
   }
   for (Task& task : tasks) {
     if (task.sequence->ScoresPrompt()) AddPromptQueries(task);
+    if (task.assignment.replay > 0) AddReplay(task);
   }
   std::vector<Task*> penalized = verified_;
   std::erase_if(penalized,
@@ -70,6 +71,17 @@ void TargetPass::AddPromptQueries(Task& task) {
                                {static_cast<int32_t>(batch_.logit_rows.size()),
                                 sequence.tokens[position + 1], *sequence.request.prompt_logprobs}});
     batch_.logit_rows.push_back(task.first_row + position - task.first_position);
+  }
+}
+
+// Its pages may be shared, but they get the very bits that they have.
+void TargetPass::AddReplay(Task& task) {
+  task.first_replayed_row = batch_.layout.Size();
+  batch_.layout.BeginGroup(task.pages, task.State().slot);
+  const int first = task.sequence->residence->observed;
+  for (int position = first; position < first + task.assignment.replay; ++position) {
+    batch_.layout.Add(CausalRow(position));
+    batch_.tokens.push_back(task.sequence->tokens[position]);
   }
 }
 

@@ -40,6 +40,7 @@ class TargetPass {
  private:
   void AddDraft(Task& task);
   void AddPromptQueries(Task& task);
+  void AddReplay(Task& task);
 
   DeviceHistory& history_;
   ForwardBatch batch_;

@@ -68,6 +68,7 @@ TrialStep::TrialStep(std::span<const TrialRequest> requests, const Request& mode
     sequence.residence = Residence{
         .slot = slot, .computed = request.length - request.tokens, .mirrored = request.length - 1};
     proposers_.Begin(sequence);
+    sequence.residence->observed = sequence.Computed();
     std::ranges::fill(sequence.residence->caught_up, request.length - request.catch_up);
 
     const int nodes = std::max(request.nodes, request.depth + 1);

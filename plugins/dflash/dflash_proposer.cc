@@ -57,7 +57,7 @@ Setup MakeSetup(const DFlashConfig& options, const DescribeContext& context) {
   return setup;
 }
 
-// It follows every row that the target computes, whoever drafts, so chunking, preemption and pauses
+// It follows the rows that the target computes, whoever drafts, so chunking, preemption and pauses
 // leave it nothing to catch up on.
 class DFlashProposer final : public Proposer {
  public:
@@ -76,7 +76,8 @@ class DFlashProposer final : public Proposer {
             .max_depth = setup.spec.Depth(),
             .max_tree_nodes = setup.tree_nodes,
             .context = options.max_model_len(),
-            .taps = setup.spec.taps};
+            .taps = setup.spec.taps,
+            .observes_on_demand = true};
   }
 
   DFlashProposer(const Options& options, const CreateContext& context)

@@ -60,7 +60,7 @@ std::unique_ptr<Kernels> MakeKernels(Device& device, [[maybe_unused]] const Kern
   return MakeCpuKernels(device);
 }
 
-// The head follows every row that the target computes, whoever drafts, so chunking, preemption and
+// The head follows the rows that the target computes, whoever drafts, so chunking, preemption and
 // pauses leave it nothing to catch up on.
 class EagleProposer final : public Proposer {
  public:
@@ -77,7 +77,8 @@ class EagleProposer final : public Proposer {
             .max_tree_nodes = setup.tree_nodes,
             .context = options.max_model_len(),
             .taps = setup.spec.taps,
-            .lookahead_tokens = 1};
+            .lookahead_tokens = 1,
+            .observes_on_demand = true};
   }
 
   EagleProposer(const Options& options, const CreateContext& context)

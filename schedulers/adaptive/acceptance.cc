@@ -39,6 +39,11 @@ float StatedOdds(const Draft& draft, int node) {
 
 }  // namespace
 
+void Peers::Age() {
+  if (Sum(prior) < kRememberedDrafts / 4) return;
+  for (float& weight : prior) weight -= weight / kRememberedDrafts;
+}
+
 RateWeights RequestAcceptance::Likelihood() const {
   const float kept = std::exp(-static_cast<float>(unjudged_tokens) / kTokensAtOneRate);
   const RateWeights& prior = peers->prior;

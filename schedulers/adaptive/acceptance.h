@@ -18,6 +18,9 @@ using RateWeights = std::array<float, kRates.size()>;
 
 // Requests at about one temperature.
 struct Peers {
+  // For each that cannot be drafted for. Few drafts then come, so they must count for more.
+  void Age();
+
   // Recent beliefs, added up.
   RateWeights prior;
   float offer_rate = 1;

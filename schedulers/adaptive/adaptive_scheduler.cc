@@ -51,7 +51,9 @@ class AdaptiveScheduler final : public Scheduler {
   }
 
   AdaptiveScheduler(const Options& options, const HostContext& context)
-      : settings_(options), context_(context), experience_{context.limits, settings_.margin} {}
+      : settings_(options),
+        context_(context),
+        experience_{context.limits, settings_.margin, settings_.probe_share} {}
 
   void Calibrate(StepTimer& timer) override {
     const CostModel& costs = experience_.costs =
@@ -90,7 +92,7 @@ class AdaptiveScheduler final : public Scheduler {
   }
 
   std::vector<Assignment> AdmitLate(const SchedulerView& view, const StepPlan& plan) override {
-    const StepBudget late(context_.limits.pass, view, plan);
+    StepBudget late(context_.limits.pass, view, plan);
     if (!policy_ || late.Plan().run.empty()) return {};
     for (size_t index = 0; index < late.Plan().run.size(); ++index)
       UpdateRecord(late.ViewOf(index));
@@ -132,7 +134,8 @@ class AdaptiveScheduler final : public Scheduler {
   int RowsToKeep(const SchedulerView& view) const {
     if (!experience_.drafting) return 0;
     const auto ready = std::ranges::count_if(view.running, [&](const RequestView& request) {
-      return request.max_depth > 0 && request.backlog <= context_.limits.draft_depth + 1;
+      return request.max_depth > 0 && request.unobserved == 0 &&
+             request.backlog <= context_.limits.draft_depth + 1;
     });
     return static_cast<int>(std::min<double>(
         ready, experience_.limited * settings_.margin * context_.limits.pass.rows));

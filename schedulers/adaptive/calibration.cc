@@ -46,6 +46,9 @@ class Calibration {
     MeasureCatchUp();
     MeasureSavings();
     deadline_ = seconds_;
+    // Its launches weigh too much in a short prompt.
+    if (const int rows = pass_.rows / 2; model_.observing_share > 0 && Affords(2 * rows))
+      TimePrompt(rows);
     // Every bucket of rows, or sizes about a sixteenth apart.
     std::vector<int> knots;
     for (int rows = 1; knots.empty() || knots.back() < pass_.rows; rows += rows / 16 + 1) {
@@ -73,8 +76,9 @@ class Calibration {
       if (!times) return std::nullopt;
       spent_ += times->seconds;
       if (!best) best = times;
-      for (const auto part : {&StepTimes::seconds, &StepTimes::propose_seconds,
-                              &StepTimes::score_seconds, &StepTimes::verify_seconds}) {
+      for (const auto part :
+           {&StepTimes::seconds, &StepTimes::propose_seconds, &StepTimes::score_seconds,
+            &StepTimes::verify_seconds, &StepTimes::observe_seconds}) {
         (*best).*part = std::min((*best).*part, (*times).*part);
       }
       if (times->seconds > seconds_ / 1000 && (run > 0 || trial.size() > kFewRows)) break;
@@ -94,6 +98,12 @@ class Calibration {
     if (model_.Bucket(rows) == rows) keep(target_, rows, Scoring(*times));
     keep(host_, static_cast<int>(trial.size()),
          times->seconds - Scoring(*times) - times->propose_seconds);
+    return times;
+  }
+
+  std::optional<StepTimes> TimePrompt(int rows) {
+    const std::optional<StepTimes> times = Time({{.length = rows, .tokens = rows}});
+    if (times) model_.observing_share = times->observe_seconds / Scoring(*times);
     return times;
   }
 
@@ -177,8 +187,7 @@ class Calibration {
       }
     }
     const auto [rows, with_logits] = *target_.rbegin();
-    if (const auto times =
-            rows > kFewRows ? Time({{.length = rows, .tokens = rows}}) : std::nullopt) {
+    if (const auto times = rows > kFewRows ? TimePrompt(rows) : std::nullopt) {
       model_.logits_share = std::clamp(1 - Scoring(*times) / with_logits, 0.0, 0.9);
     }
   }

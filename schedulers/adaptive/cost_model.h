@@ -22,6 +22,11 @@ struct StepLoad {
     keys += length;
     pairs += tokens * (length - (tokens - 1) / 2.0);
   }
+  // Rows that a request has again, beside its own, and which end at `length`.
+  void AddReplay(int length, int tokens) {
+    AddChunk(length, tokens, 0);
+    --requests;
+  }
   // Rows of drafted tokens.
   void AddNodes(int length, double nodes) {
     rows += nodes;
@@ -89,6 +94,8 @@ struct CostModel {
   double key_seconds = 0;
   double pair_seconds = 0;
   std::array<ProposerCosts, kStages> proposers;
+  // The share that a proposer which observes on demand adds to a prompt's time.
+  double observing_share = 0;
   // The rest of a step, by its requests.
   Curve host;
   // Multiplies all device time. It follows quickly what slows everything alike, such as a clock or

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 namespace outrider::adaptive {
@@ -20,6 +21,14 @@ constexpr double kMarginsInAWave = 3;
 constexpr double kCatchUpRisk = 1.5;
 // Further levels are asked for if they add less than this to a step.
 constexpr double kNegligibleShare = 0.01;
+// Observing may lose this share of the margin for nothing. Beyond that, drafts must promise so many
+// times its loss, since they get little of the steps that have prompts.
+constexpr double kMarginForObserving = 0.75;
+constexpr double kReturnOnObserving = 2;
+// Where they do not, one in so many running requests is observed, for probes.
+constexpr int kRequestsForAnObserved = 32;
+// The promise takes a search of its own, in plans with prompts and in one of so many others.
+constexpr int kPlansForAPromise = 16;
 
 int MostDepth(const RequestView& view, Stage stage) {
   return stage == kLeaders ? view.lead_depth : view.max_depth;
@@ -39,23 +48,30 @@ StepPolicy::StepPolicy(Experience& experience, StepBudget& budget, bool rests)
   AddMembers(budget);
   if (!rests) Survey(budget);
   if (drafters_.empty()) return;
-  for (const Stage stage : {kLeaders, kWholeList}) Describe(budget, stage);
-  Choose();
-  for (const Stage stage : {kLeaders, kWholeList}) Grant(budget, stage);
-  for (const Stage stage : {kLeaders, kWholeList}) Probe(budget, stage);
-  Widen(budget);
+  const bool foresees = HasPrompts() || ++experience_.plans_since_promise >= kPlansForAPromise;
+  if (foresees || !Replay(budget)) {
+    for (const Stage stage : {kLeaders, kWholeList}) Describe(budget, stage);
+    Choose(foresees);
+    for (const Stage stage : {kLeaders, kWholeList}) Grant(budget, stage);
+    for (const Stage stage : {kLeaders, kWholeList}) Probe(budget, stage);
+    Widen(budget);
+  }
   for (size_t index = 0; index < members_.size(); ++index)
     members_[index].assignment = budget.Plan().run[index];
 }
 
-void StepPolicy::AddMembers(const StepBudget& budget) {
+void StepPolicy::AddMembers(StepBudget& budget) {
   for (size_t index = 0; index < budget.Plan().run.size(); ++index) {
     const RequestView& view = budget.ViewOf(index);
     const Assignment& assignment = budget.Plan().run[index];
     const bool decodes =
         index < budget.Decoding() && view.length > std::ssize(view.request->prompt);
-    members_.push_back(
-        {&experience_.requests.at(assignment.id), assignment, view.length, view.backlog, decodes});
+    RequestRecord& record = experience_.requests.at(assignment.id);
+    if (!std::exchange(record.started, true) && !Observes(*view.request)) {
+      budget.LeaveUnobserved(index);
+      record.acceptance[kWholeList].peers->Age();
+    }
+    members_.push_back({&record, assignment, view.length, view.backlog, view.unobserved, decodes});
     plain_.AddChunk(view.computed + assignment.tokens, assignment.tokens,
                     view.LogitRows(assignment.tokens, 1));
     if (decodes) decoding_.AddChunk(view.length, 1, 1);
@@ -66,7 +82,56 @@ void StepPolicy::AddMembers(const StepBudget& budget) {
                           costs_.Seconds(plain_);
 }
 
-void StepPolicy::Join(const StepBudget& late) {
+// Of a request that starts. Those before it in the plan are members by now.
+bool StepPolicy::Observes(const Request& request) const {
+  if (experience_.observing || request.fixed_drafts) return true;
+  const auto observed = std::ranges::count_if(members_, [](const Member& member) {
+    return member.unobserved == 0 && member.assignment.observed;
+  });
+  return experience_.probe_share > 0 && observed * kRequestsForAnObserved <= std::ssize(members_);
+}
+
+// The request that lacks least gets a piece, in place of the step's drafts. If that would not pay
+// but its pages are shared, it is a probe: nobody with that prefix could otherwise ever draft.
+bool StepPolicy::Replay(StepBudget& budget) {
+  std::vector<const Drafter*> behind;
+  for (const Drafter& drafter : drafters_) {
+    const RequestView& view = budget.ViewOf(drafter.index);
+    if (view.unobserved > 0 && view.max_depth > 0) behind.push_back(&drafter);
+  }
+  if (behind.empty() || budget.ReplayRows() == 0) return false;
+  const Drafter& next = *std::ranges::min(
+      behind, {}, [&](const Drafter* drafter) { return members_[drafter->index].unobserved; });
+  const RequestView& view = budget.ViewOf(next.index);
+  const double step_seconds = costs_.Seconds(plain_);
+  const auto added = [&](int rows) {
+    StepLoad load = plain_;
+    load.AddReplay(view.computed - view.unobserved + rows, rows);
+    return costs_.Seconds(load) - step_seconds;
+  };
+  const int most = std::min(budget.ReplayRows(), view.unobserved);
+  const bool pays = experience_.observing &&
+                    next.tokens_left * step_seconds * (1 - 1 / experience_.promise) >
+                        kCatchUpRisk * added(most) * view.unobserved / most * std::ssize(behind);
+  if (!pays && view.shared_pages == 0) return false;
+  double& saved = experience_.replay_seconds;
+  saved += step_seconds * (pays ? experience_.margin : experience_.probe_share);
+  int rows = most;
+  if (!pays || decoding_.requests > 1) {
+    // Any piece reads all the keys before it, so a small one would be mostly waste.
+    if (saved < std::max(step_seconds * experience_.margin, 2 * added(1))) return false;
+    const auto counts = std::views::iota(1, most + 1);
+    rows = static_cast<int>(
+        std::ranges::partition_point(counts, [&](int count) { return added(count) <= saved; }) -
+        counts.begin());
+  }
+  saved = 0;
+  budget.Replay(next.index, rows);
+  for (Member& member : members_) member.drafter = -1;
+  return true;
+}
+
+void StepPolicy::Join(StepBudget& late) {
   const bool had_prompts = HasPrompts();
   AddMembers(late);
   // It would have waited for a step in any case.
@@ -180,14 +245,44 @@ void StepPolicy::Search(StepLoad load, Terms terms) {
   }
 }
 
+double StepPolicy::Gain(const Guesses& guesses) const {
+  return (1 + guesses.tokens / decoding_.requests) /
+         (1 + guesses.seconds / costs_.Seconds(decoding_));
+}
+
+// From a search in which every request may draft.
+void StepPolicy::Foresee() {
+  const double gain = Gain(plan_) / Gain(stages_[kLeaders].guesses);
+  experience_.promise = std::lerp(experience_.promise, std::max(gain, 1.0), kGainStep);
+  experience_.plans_since_promise = 0;
+  // A load that makes tokens come so many times slower multiplies any further work as much.
+  StepLoad lone;
+  lone.AddChunk(1, 1, 1);
+  const double loss = costs_.observing_share * terms_.token_seconds / costs_.Seconds(lone);
+  experience_.observing = loss <= kMarginForObserving * experience_.margin ||
+                          experience_.promise - 1 >= kReturnOnObserving * loss;
+}
+
 // Whether drafts pay is judged on the step without its prompts.
-void StepPolicy::Choose() {
+void StepPolicy::Choose(bool foresees) {
   Terms alone = terms_;
   alone.most_seconds = INFINITY;
   if (HasPrompts()) alone.rows = experience_.limits.pass.logit_rows - decoding_.requests;
-  Search(decoding_, alone);
-  const double gain =
-      (1 + plan_.tokens / decoding_.requests) / (1 + plan_.seconds / costs_.Seconds(decoding_));
+  const auto unobserved = [&](const Drafter& drafter) {
+    return members_[drafter.index].unobserved > 0;
+  };
+  const bool all_observed = std::ranges::none_of(drafters_, unobserved);
+  if (foresees || all_observed) {
+    Search(decoding_, alone);
+    Foresee();
+  }
+  if (!all_observed) {
+    for (Drafter& drafter : stages_[kWholeList].drafters) {
+      if (unobserved(drafter)) drafter.chances = {};
+    }
+    Search(decoding_, alone);
+  }
+  const double gain = Gain(plan_);
   experience_.gain = std::lerp(experience_.gain, std::max(gain, 1.0), kGainStep);
   experience_.drafting = gain > (experience_.drafting ? kGainToGoOn : kGainToStart);
   if (!experience_.drafting) {
@@ -242,7 +337,8 @@ void StepPolicy::Probe(StepBudget& budget, Stage stage) {
     load.AddNodes(view.length, assignment.nodes - 1);
     load.AddPasses(view.length, 0, depth);
     if (depth + assignment.catch_up > 0 || MostDepth(view, stage) == 0) continue;
-    if (stage == kLeaders || costs_.CatchUpSeconds(view.length, view.backlog) < saved)
+    if (stage == kLeaders ||
+        (view.unobserved == 0 && costs_.CatchUpSeconds(view.length, view.backlog) < saved))
       idle.push_back(drafter.index);
   }
   std::ranges::stable_sort(idle, {},
@@ -374,6 +470,8 @@ double StepPolicy::Learn(const StepReport& report) {
     const Member& member = members_[index];
     RequestRecord& record = *member.record;
     load.AddNodes(member.length, outcome.verified);
+    if (const int replay = member.assignment.replay; replay > 0)
+      load.AddReplay(member.length - 1 - member.unobserved + replay, replay);
     accepted += outcome.accepted;
     if (!member.decodes) {
       record.prompt_seconds += std::max(plain_seconds - step_seconds, 0.0) *

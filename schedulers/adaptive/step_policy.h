@@ -24,12 +24,14 @@ struct RequestRecord {
   double catch_up_seconds = 0;
   int answer_tokens = 0;
   bool runs = true;
+  bool started = false;
 };
 
 // All that the scheduler carries from one step to the next.
 struct Experience {
   Limits limits;
   double margin = 0;
+  double probe_share = 0;
   CostModel costs;
   std::array<AcceptanceModel, kStages> acceptance;
   std::unordered_map<RequestId, RequestRecord> requests;
@@ -43,18 +45,26 @@ struct Experience {
   double gain = 1;
   // The share of its answers that are due to reach their limits.
   double limited = 0;
+  // For a proposer that observes on demand: the speed-up that it would add if it had seen every
+  // request, the plans since that was worked out, whether it is to see new requests, and the time
+  // that replays have saved up.
+  double promise = 1;
+  int plans_since_promise = 0;
+  bool observing = true;
+  double replay_seconds = 0;
 };
 
 // One step's choices, from its plan to its report, as docs/scheduling.md describes them.
 // `experience` must outlive it, and have a record of every request that it is shown.
 class StepPolicy {
  public:
-  // Adds drafts to the budget's plan, unless it `rests`.
+  // Says which of the budget's new requests are observed. Adds drafts or a replay, unless it
+  // `rests`.
   StepPolicy(Experience& experience, StepBudget& budget, bool rests);
 
   bool HasPrompts() const { return plain_.requests > decoding_.requests; }
   // Takes in the prompts of a budget for late arrivals.
-  void Join(const StepBudget& late);
+  void Join(StepBudget& late);
   // Whether a leader's draft is worth more than asking the later proposers, if that is its to say.
   std::optional<bool> Suffices(const DraftChoice& offer);
   void Trim(std::span<DraftChoice> choices);
@@ -68,6 +78,7 @@ class StepPolicy {
     Assignment assignment;
     int length = 0;
     int backlog = 0;
+    int unobserved = 0;
     bool decodes = false;
     // Into drafters_, or -1.
     int drafter = -1;
@@ -77,11 +88,15 @@ class StepPolicy {
     bool skips_the_rest = false;
   };
 
-  void AddMembers(const StepBudget& budget);
+  void AddMembers(StepBudget& budget);
+  bool Observes(const Request& request) const;
+  bool Replay(StepBudget& budget);
   void Survey(const StepBudget& budget);
   void Describe(const StepBudget& budget, Stage stage);
   void Search(StepLoad load, Terms terms);
-  void Choose();
+  double Gain(const Guesses& guesses) const;
+  void Foresee();
+  void Choose(bool foresees);
   void Grant(StepBudget& budget, Stage stage) const;
   void Probe(StepBudget& budget, Stage stage);
   void Widen(StepBudget& budget) const;

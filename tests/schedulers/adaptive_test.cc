@@ -82,6 +82,10 @@ void AddMany(Simulation& simulation, int count, const Client& client) {
   for (int i = 0; i < count; ++i) simulation.Add(client);
 }
 
+double Sum(const std::vector<StepRecord>& steps, int StepRecord::* count) {
+  return std::transform_reduce(steps.begin(), steps.end(), 0.0, std::plus(), std::mem_fn(count));
+}
+
 double MeanTokenMs(const Simulation& simulation, float temperature) {
   double total = 0;
   int count = 0;
@@ -139,6 +143,68 @@ BOOST_AUTO_TEST_CASE(DraftingStopsUnderABurstAndResumesAfterIt) {
     for (Simulation* each : {&simulation, &off}) each->CancelNewest(250);
     BOOST_TEST(Stretch(simulation, 40).Rate() > 0.97 * plain, "no cliff");
     BOOST_TEST(Stretch(simulation, 200).Rate() > 1.1 * plain);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(AHeadIsSparedABusyServersRequestsUntilTheyAcceptMore) {
+  for (const int system_tokens : {0, 500}) {
+    BOOST_TEST_INFO_SCOPE("a system prompt of " << system_tokens);
+    Simulation simulation(Machine::WithBlockDrafter(), kDepth);
+    // The share of the rows that it sees. Answers of many lengths keep the load steady.
+    const auto observed = [&](double rate, int shared_tokens, int requests) {
+      simulation.steps.clear();
+      double rows = 0;
+      simulation.RunStreams(128, requests, [&](int index) {
+        Client client = Accepting(rate);
+        client.answer_tokens = 50 + index * 37 % 200;
+        client.max_tokens = 4096;
+        rows += client.prompt_tokens + client.answer_tokens;
+        client.prompt_tokens += client.system_tokens = shared_tokens;
+        return client;
+      });
+      return Sum(simulation.steps, &StepRecord::observed) / rows;
+    };
+    BOOST_TEST(observed(0.1, 0, 1000) < 0.2);
+    BOOST_TEST(observed(0.9, system_tokens, 3000) > 0.2);
+    BOOST_TEST(observed(0.9, system_tokens, 500) > 0.95);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(AChatThatBeganInABurstIsAsQuickToAnswerAndDraftsAgain) {
+  for (const Machine& machine : {Machine(), Machine::WithBlockDrafter()}) {
+    for (const int neighbours : {0, 3}) {
+      BOOST_TEST_INFO_SCOPE("passes of " << machine.pass_weights << ", beside " << neighbours);
+      Simulation simulation(machine, kDepth);
+      Simulation off(machine, 0);
+      for (Simulation* each : {&simulation, &off}) {
+        Client crowd = Accepting(0.1);
+        crowd.prompt_tokens = crowd.answer_tokens = 800;
+        AddMany(*each, 250, crowd);
+        const Stretch burst(*each, 400);
+        Client turn = Accepting(0.8);
+        turn.temperature = 1;
+        turn.chat = 0;
+        turn.prompt_tokens = 3000;
+        each->Add(turn);
+        while (each->outcomes.empty()) each->Step();
+        each->CancelNewest(250);
+        each->steps.clear();
+        AddMany(*each, neighbours, Endless(Accepting(0.8)));
+        for (size_t turns = 2; turns <= 4; ++turns) {
+          turn.prompt_tokens += 200;
+          const Stretch pause(*each, neighbours > 0 ? 20 : 0);
+          each->Add(turn);
+          while (each->outcomes.size() < turns) each->Step();
+        }
+      }
+      BOOST_TEST(Sum(simulation.steps, &StepRecord::replayed) > 2900);
+      BOOST_TEST(Sum(simulation.steps, &StepRecord::replayed) < 4000, "once is enough");
+      for (int turn = 1; turn < 4; ++turn) {
+        const Outcome& plain = off.outcomes[turn];
+        BOOST_TEST(simulation.outcomes[turn].first_token_ms < 1.05 * plain.first_token_ms);
+        BOOST_TEST(simulation.outcomes[turn].token_ms < (turn == 1 ? 1 : 0.5) * plain.token_ms);
+      }
+    }
   }
 }
 

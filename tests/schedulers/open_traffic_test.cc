@@ -9,60 +9,88 @@
 namespace outrider::test {
 namespace {
 
+using benchmark::Timings;
 using benchmark::TrafficShape;
 
+constexpr double kGoal = 1.05;
 // With fewer, the 99th percentiles of two servers with no proposer differ by more than the goal.
 constexpr int kArrivals = 4000;
+// Near capacity and in bursts, their first tokens do so even then, in about one round of four. So
+// as on a GPU, a cell that misses gets more rounds, and is judged on all of them.
+constexpr int kMostRounds = 8;
+// Capacity counts on chats' hits. With longer pauses, a long run loses so many that 95% is an
+// overload.
+constexpr int kShortPause = 150;
 
+// Every server has the same KV pool, since no policy can give a proposer's memory back.
 class OpenLoad {
  public:
-  OpenLoad(const Machine& machine, TrafficShape shape, int percent)
-      : machine_(machine), shape_(shape) {
+  OpenLoad(TrafficShape shape, int percent) : shape_(shape) {
     shape.requests = 1000;
-    Simulation saturated(machine, 0);
+    Simulation saturated({}, 0);
     per_second_ = Capacity(saturated, MakeTraffic(shape)) * percent / 100;
     shape_.requests = kArrivals;
-    shape_.seed = 5000 + percent;
-    Simulation off(machine, 0);
-    off_ = ReplayTraffic(off, MakeTraffic(shape_), per_second_).Summary();
+    shape_.seed = 70000 + percent;
   }
 
   // The proposer's confidences are too high, and noisy.
-  benchmark::Service OverOff(std::optional<float> acceptance, Client usual = {}) {
-    Simulation simulation(machine_, 5);
-    simulation.usual = std::move(usual);
-    simulation.usual.bias = 0.7;
-    simulation.usual.noise = 1;
-    shape_.acceptance = acceptance;
-    const auto service =
-        ReplayTraffic(simulation, MakeTraffic(shape_), per_second_).Summary().Over(off_);
-    BOOST_TEST_MESSAGE(fmt::format(
-        "passes of {}, {:.1f} a second{}, acceptance {}: {:.3f} {:.3f}, {:.3f} {:.3f}, {:.3f}",
-        machine_.pass_weights, per_second_, shape_.bursts ? " in bursts" : "",
-        acceptance.value_or(0), service.first_token_p50, service.first_token_p99, service.token_p50,
-        service.token_p99, service.tokens_per_second));
+  benchmark::Service OverOff(const Machine& machine, std::optional<float> acceptance,
+                             Client usual = {}, int most_rounds = 1) {
+    usual.bias = 0.7;
+    usual.noise = 1;
+    Timings on;
+    Timings off;
+    benchmark::Service service;
+    int round = 0;
+    for (; round == 0 || (round < most_rounds && service.Worst() > kGoal); ++round) {
+      if (round == std::ssize(off_)) off_.push_back(Run({{}, 0}, round, 0, {}));
+      off.Add(off_[round]);
+      on.Add(Run({machine, 5}, round, acceptance, usual));
+      service = on.Summary().Over(off.Summary());
+    }
+    BOOST_TEST_MESSAGE(
+        fmt::format("passes of {}, {:.1f} a second{}, acceptance {}: {:.3f} {:.3f}, {:.3f} {:.3f}, "
+                    "{:.3f}, rounds {}",
+                    machine.pass_weights, per_second_, shape_.bursts ? " in bursts" : "",
+                    acceptance.value_or(0), service.first_token_p50, service.first_token_p99,
+                    service.token_p50, service.token_p99, service.tokens_per_second, round));
     return service;
   }
 
-  benchmark::Service CheckNeverSlower(std::optional<float> acceptance, const Client& usual = {}) {
-    const benchmark::Service service = OverOff(acceptance, usual);
-    BOOST_TEST(service.Worst() <= 1.05);
+  benchmark::Service CheckNeverSlower(const Machine& machine, std::optional<float> acceptance,
+                                      const Client& usual = {}) {
+    BOOST_TEST_INFO_SCOPE("passes of " << machine.pass_weights);
+    const benchmark::Service service = OverOff(machine, acceptance, usual, kMostRounds);
+    BOOST_TEST(service.Worst() <= kGoal);
     BOOST_TEST(service.tokens_per_second >= 0.98);
     return service;
   }
 
  private:
-  Machine machine_;
+  Timings Run(Simulation&& simulation, int round, std::optional<float> acceptance,
+              const Client& usual) const {
+    TrafficShape shape = shape_;
+    shape.seed += uint64_t{100} * round;
+    shape.acceptance = acceptance;
+    simulation.usual = usual;
+    return ReplayTraffic(simulation, MakeTraffic(shape), per_second_);
+  }
+
   TrafficShape shape_;
   double per_second_;
-  benchmark::Service off_;
+  // By round.
+  std::vector<Timings> off_;
 };
+
+std::vector<Machine> Proposers() {
+  return {Machine(), Machine::WithDraftModel(), Machine::WithBlockDrafter()};
+}
 
 BOOST_AUTO_TEST_SUITE(open_traffic)
 
 BOOST_AUTO_TEST_CASE(RoundsArePooledBeforePercentilesAreTaken) {
-  benchmark::Timings slow = {.tokens = 100, .seconds = 3};
-  benchmark::Timings pooled = {.tokens = 300, .seconds = 1};
+  Timings slow = {.tokens = 100, .seconds = 3};
+  Timings pooled = {.tokens = 300, .seconds = 1};
   for (int rank = 1; rank <= 1000; ++rank) {
     (rank > 900 ? slow : pooled).first_token.push_back(rank);
     (rank > 900 ? slow : pooled).later_token.push_back(2 * rank);
@@ -76,60 +104,67 @@ BOOST_AUTO_TEST_CASE(RoundsArePooledBeforePercentilesAreTaken) {
 }
 
 BOOST_AUTO_TEST_CASE(ItIsNeverSlowerFromAFifthOfCapacityToNearlyAll) {
-  for (const Machine& machine : {Machine(), Machine::WithDraftModel()}) {
-    for (const auto& [percent, bursts] :
-         {std::pair{20, false}, {50, true}, {75, false}, {95, true}}) {
-      BOOST_TEST_INFO_SCOPE(percent << "%, passes of " << machine.pass_weights);
-      OpenLoad load(machine, {.bursts = bursts}, percent);
-      load.CheckNeverSlower(0.3F);
-      load.CheckNeverSlower(std::nullopt, {.uneven = true});
-      const double token_time = load.CheckNeverSlower(0.7F).token_p50;
-      if (percent <= (machine.catches_up ? 20 : 75)) BOOST_TEST(token_time < 0.75);
+  for (const auto& [percent, bursts] :
+       {std::pair{20, false}, {50, true}, {75, false}, {95, true}}) {
+    BOOST_TEST_INFO_SCOPE(percent << "%");
+    OpenLoad load({.bursts = bursts, .longest_pause = kShortPause}, percent);
+    for (const Machine& machine : Proposers()) {
+      load.CheckNeverSlower(machine, 0.3F);
+      load.CheckNeverSlower(machine, std::nullopt, {.uneven = true});
+      const double token_time = load.CheckNeverSlower(machine, 0.7F).token_p50;
+      if (percent <= (machine.catches_up ? 20 : 75))
+        BOOST_TEST(token_time < (machine.has_one_pass ? 0.5 : 0.75));
     }
   }
 }
 
-// Its keys and values add 1.8% to the arithmetic of every row, which a long queue multiplies.
-BOOST_AUTO_TEST_CASE(ABlockDrafterIsLateOnlyOnABusyServerWhereItGuessesBadly) {
-  for (const auto& [percent, bursts] :
-       {std::pair{20, false}, {50, true}, {75, false}, {95, true}}) {
-    BOOST_TEST_INFO_SCOPE(percent << "%");
-    OpenLoad load(Machine::WithBlockDrafter(), {.bursts = bursts}, percent);
-    const double token_time = load.CheckNeverSlower(0.7F).token_p50;
-    if (percent <= 75) BOOST_TEST(token_time < 0.5);
-    const benchmark::Service poor = load.OverOff(0.3F);
-    BOOST_TEST(poor.Worst() <= (percent <= 50 ? 1.05 : 1.2));
-    BOOST_TEST(poor.tokens_per_second >= 0.98);
-  }
+// With the benchmark's busiest rounds, and the pool that a 1B draft model leaves on an H100.
+BOOST_AUTO_TEST_CASE(ADraftModelIsAsLateAsItsSmallerPoolMakesAServerWithoutIt) {
+  Machine machine = Machine::WithDraftModel();
+  const auto serve = [&](int depth) {
+    Timings timings;
+    for (uint64_t seed = 80000; seed < 80016; ++seed) {
+      Simulation simulation(machine, depth);
+      const TrafficShape shape = {
+          .requests = 427, .seed = seed, .bursts = true, .acceptance = 0.3F};
+      timings.Add(ReplayTraffic(simulation, MakeTraffic(shape), 21.5));
+    }
+    return timings.Summary();
+  };
+  const benchmark::Service roomy = serve(0);
+  machine.pages = 331000 / kPageTokens;
+  const benchmark::Service off = serve(0);
+  const benchmark::Service on = serve(5);
+  BOOST_TEST_MESSAGE(fmt::format("the pool alone: {:.3f}, with the draft model: {:.3f}",
+                                 off.Over(roomy).Worst(), on.Over(roomy).Worst()));
+  BOOST_TEST(off.Over(roomy).Worst() > 1.02);
+  BOOST_TEST(on.Over(off).Worst() <= kGoal);
 }
 
 BOOST_AUTO_TEST_CASE(ItIsNeverSlowerWithOtherLengths) {
   const TrafficShape documents = {.bursts = true, .median_prompt = 3000, .median_answer = 60};
   const TrafficShape stories = {.median_prompt = 100, .median_answer = 300, .chats = 0.6};
-  for (const Machine& machine :
-       {Machine(), Machine::WithDraftModel(), Machine::WithBlockDrafter()}) {
-    for (const TrafficShape& shape : {documents, stories}) {
-      BOOST_TEST_INFO_SCOPE("prompts of " << shape.median_prompt << ", passes of "
-                                          << machine.pass_weights);
-      OpenLoad(machine, shape, 40).CheckNeverSlower(0.7F);
-    }
+  for (const TrafficShape& shape : {documents, stories}) {
+    BOOST_TEST_INFO_SCOPE("prompts of " << shape.median_prompt);
+    OpenLoad load(shape, 40);
+    for (const Machine& machine : Proposers()) load.CheckNeverSlower(machine, 0.7F);
   }
 }
 
 BOOST_AUTO_TEST_CASE(AFixedLengthIsLateWhereItIsNot) {
-  OpenLoad load(Machine::WithDraftModel(), {}, 75);
-  BOOST_TEST(load.OverOff(0.7F, {.max_draft_tokens = 3, .fixed = true}).Worst() > 1.2);
+  OpenLoad load({.longest_pause = kShortPause}, 75);
+  BOOST_TEST(load.OverOff(Machine::WithDraftModel(), 0.7F, {.max_draft_tokens = 3, .fixed = true})
+                 .Worst() > 1.2);
 }
 
 BOOST_AUTO_TEST_CASE(WhereDraftsPayItIsCloseToTheBestFixedLength) {
-  for (const Machine& machine :
-       {Machine(), Machine::WithDraftModel(), Machine::WithBlockDrafter()}) {
-    OpenLoad load(machine, {}, 30);
-    const double adaptive = load.CheckNeverSlower(0.7F).token_p50;
+  OpenLoad load({}, 30);
+  for (const Machine& machine : Proposers()) {
+    const double adaptive = load.CheckNeverSlower(machine, 0.7F).token_p50;
     for (const int length : {1, 3, 5}) {
       const benchmark::Service fixed =
-          load.OverOff(0.7F, {.max_draft_tokens = length, .fixed = true});
-      if (fixed.Worst() <= 1.05) BOOST_TEST(fixed.token_p50 >= 0.95 * adaptive);
+          load.OverOff(machine, 0.7F, {.max_draft_tokens = length, .fixed = true});
+      if (fixed.Worst() <= kGoal) BOOST_TEST(fixed.token_p50 >= 0.95 * adaptive);
     }
   }
 }

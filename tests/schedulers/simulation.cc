@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
 #include <cmath>
-#include <deque>
 #include <numbers>
 
 #include "core/engine/trial_step.h"
@@ -15,8 +14,6 @@
 
 namespace outrider::test {
 namespace {
-
-constexpr int kPages = 30000;
 
 // Bound by reading weights for few rows and by arithmetic for many, with a soft knee between.
 double Products(double weights, double arithmetic) {
@@ -59,6 +56,7 @@ Machine Machine::WithBlockDrafter() {
   return {.pass_weights = 1.2,
           .pass_row = 0.005,
           .pass_key = 7e-6,
+          .observing_weights = 0.085,
           .observed_row = 4e-4,
           .has_one_pass = true};
 }
@@ -84,36 +82,32 @@ Simulation::Simulation(const Machine& the_machine, int depth, const std::string&
     : machine(the_machine),
       depth_(depth),
       device_(machine.kind, DType::kBFloat16),
-      queue_(machine.limits, *this) {
+      allocator_({{machine.limits, depth}, machine.pages}, true),
+      filled_(machine.pages),
+      queue_(machine.limits, allocator_) {
+  for (int slot = 0; slot < machine.limits.requests; ++slot) free_slots_.push_back(slot);
   spdlog::set_level(spdlog::level::err);
   const PluginRegistry plugins = LoadShippedPlugins();
   google::protobuf::Any packed;
   BOOST_REQUIRE(google::protobuf::TextFormat::ParseFromString(
       "[type.googleapis.com/outrider." + type + "] {" + options + "}", &packed));
   scheduler_ = plugins.Find<SchedulerFactory>(packed, "scheduler")
-                   .create(packed, {{machine.limits, depth}, kPages, 0, &device_});
+                   .create(packed, {{machine.limits, depth}, machine.pages, 0, &device_});
   if (depth > 0) scheduler_->Calibrate(*this);
 }
 
 std::optional<StepTimes> Simulation::Time(std::span<const TrialRequest> requests) {
-  if (!TrialStep::Fits(requests, {machine.limits, depth_}, kPages)) return std::nullopt;
+  if (!TrialStep::Fits(requests, {machine.limits, depth_}, machine.pages)) return std::nullopt;
   const bool leaders_only = requests.front().leaders_only;
   if (leaders_only && !machine.has_leader) return std::nullopt;
   const bool leads = machine.has_leader && requests.back().depth > 0;
   const double proposing = ProposingMs(requests.first(leaders_only ? 0 : requests.size()), leads);
-  const StepTimes times = TimesOf(proposing, ScoringMs(requests), requests.size());
+  StepTimes times = TimesOf(proposing, ScoringMs(requests), requests.size());
+  int rows = 0;
+  for (const TrialRequest& request : requests) rows += request.tokens;
+  times.seconds += times.observe_seconds = ObservingMs(rows) / 1e3;
   calibration_ms += times.seconds * 1e3;
   return times;
-}
-
-int Simulation::FreePages() const { return kPages; }
-
-PrefixMatch Simulation::FindPrefix(const Request& request,
-                                   std::span<const TokenId> /*tokens*/) const {
-  const Client& client = requests_.at(request.id).client;
-  const auto cached = chats_.find(client.chat);
-  if (cached == chats_.end()) return {};
-  return {std::min(client.history, cached->second.computed) / kPageTokens * kPageTokens};
 }
 
 double Simulation::Noisy(double ms) {
@@ -149,10 +143,12 @@ double Simulation::ScoringMs(std::span<const TrialRequest> work) {
         one.tokens * (one.length - one.tokens / 2.0) + (one.nodes - 1.0) * one.length;
     attention += machine.key * one.length + machine.pair * pairs;
   }
-  // A head stores its keys while the host plans the next step, which is half of the host's time.
-  const double observing =
-      depth_ > 0 ? std::max(machine.observed_row * rows - HostMs(work.size()) / 2, 0.0) : 0;
-  return Noisy(machine.Target(rows, device_.RowBucket(rows), logit_rows) + attention + observing);
+  return Noisy(machine.Target(rows, device_.RowBucket(rows), logit_rows) + attention);
+}
+
+double Simulation::ObservingMs(int rows) const {
+  if (depth_ == 0 || rows == 0 || machine.observed_row == 0) return 0;
+  return machine.slowness * Products(machine.observing_weights, machine.observed_row * rows);
 }
 
 StepTimes Simulation::TimesOf(double proposing, double scoring, size_t requests) const {
@@ -163,8 +159,12 @@ StepTimes Simulation::TimesOf(double proposing, double scoring, size_t requests)
 void Simulation::Add(const Client& client) {
   const RequestId id = next_id_++;
   requests_[id] = {.client = client, .added = now_};
+  // Answers are zeros.
+  std::vector<TokenId> prompt(client.prompt_tokens,
+                              client.chat ? -2 - *client.chat : static_cast<TokenId>(id + 1));
+  std::fill_n(prompt.begin(), client.system_tokens, -1);
   queue_.Add(RequestGroup::Of({.id = id,
-                               .prompt = std::vector<TokenId>(client.prompt_tokens),
+                               .prompt = std::move(prompt),
                                .sampling = {.temperature = client.temperature},
                                .max_tokens = client.max_tokens.value_or(client.answer_tokens),
                                .max_draft_tokens = client.max_draft_tokens,
@@ -178,13 +178,9 @@ void Simulation::Arrive(int id, const benchmark::Arrival& arrival) {
   client.answer_tokens = arrival.answer_tokens;
   client.temperature = arrival.temperature;
   client.max_tokens = machine.limits.context;
-  client.chat = arrival.chat;
-  client.history = arrival.history;
-  // The scheduler may remember ids from earlier traffic.
-  if (id == 0) {
-    first_arrival_ = next_id_;
-    chats_.clear();
-  }
+  // The scheduler and the cache may remember earlier traffic.
+  if (id == 0) first_arrival_ = next_id_;
+  client.chat = static_cast<int>(first_arrival_) + arrival.chat;
   Add(client);
 }
 
@@ -196,9 +192,17 @@ std::vector<Simulation::Tokens> Simulation::Serve(const std::function<void()>& t
 }
 
 void Simulation::Remove(RequestId id) {
-  std::erase(running_, queue_.Find(id));
+  if (Sequence* sequence = queue_.Find(id); sequence != nullptr && sequence->residence)
+    Vacate(*sequence);
   queue_.Remove(id);
   requests_.erase(id);
+}
+
+void Simulation::Vacate(Sequence& sequence) {
+  allocator_.Release(sequence.residence->slot);
+  free_slots_.push_back(sequence.residence->slot);
+  sequence.residence.reset();
+  std::erase(running_, &sequence);
 }
 
 void Simulation::CancelNewest(int count) {
@@ -207,54 +211,84 @@ void Simulation::CancelNewest(int count) {
 
 RequestView Simulation::View(const Simulated& one) const {
   const Sequence& sequence = *one.sequence;
-  const int computed =
-      sequence.residence ? sequence.Computed() : FindPrefix(sequence.request, {}).tokens;
-  RequestView view = {&sequence.request, one.Length(), computed, PagesFor(computed)};
+  RequestView view = {&sequence.request, one.Length(), sequence.offered.tokens,
+                      sequence.offered.pages_in_use};
+  view.shared_pages = view.pages;
   view.tier = sequence.tier;
   view.place = sequence.place;
-  if (one.Answered() == 0) return view;
+  if (!sequence.residence) return view;
+  view.computed = sequence.Computed();
+  view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
+  view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
+  if (ObservingMs(1) > 0) view.unobserved = view.computed - one.covered;
+  if (!sequence.Decoding()) return view;
   view.max_depth = std::min({depth_, load_limit, std::max(machine.draft_context - one.Length(), 0),
                              sequence.DraftRoom()});
   view.max_nodes = view.max_depth + 1;
   if (machine.has_leader) view.lead_depth = view.max_depth;
-  if (machine.catches_up && view.max_depth > 0) view.backlog = one.Length() - one.caught_up;
+  if (machine.catches_up && view.max_depth > 0) view.backlog = one.Length() - one.covered;
   return view;
 }
 
 SchedulerView Simulation::View() {
   const std::span<Sequence* const> line = queue_.Arrange();
   views_.clear();
-  for (const Sequence* sequence : running_)
-    views_.push_back(View(requests_.at(sequence->request.id)));
+  for (const Sequence* sequence : running_) {
+    Simulated& one = requests_.at(sequence->request.id);
+    filled_.Skip(allocator_.Pages(sequence->residence->slot), one.covered, sequence->Computed());
+    views_.push_back(View(one));
+  }
+  int rows = machine.limits.rows;
   for (Sequence* sequence : line) {
     if (sequence->residence) continue;
+    sequence->offered =
+        rows > 0 ? allocator_.FindPrefix(sequence->request, sequence->tokens) : PrefixMatch();
+    rows -= sequence->Length() - sequence->offered.tokens;
     Simulated& one = requests_.at(sequence->request.id);
     one.sequence = sequence;
     views_.push_back(View(one));
   }
   const std::span<const RequestView> views = views_;
-  return {views.first(running_.size()), views.subspan(running_.size()), kPages,
-          machine.limits.requests - static_cast<int>(running_.size())};
+  return {views.first(running_.size()), views.subspan(running_.size()), allocator_.FreePages(),
+          static_cast<int>(free_slots_.size())};
 }
 
-Task Simulation::Start(const Assignment& assignment) {
-  Simulated& one = requests_.at(assignment.id);
-  const RequestView view = View(one);
-  if (assignment.depth > view.max_depth || assignment.nodes > view.max_nodes ||
-      assignment.catch_up > view.backlog || assignment.lead_depth > view.lead_depth) {
-    BOOST_FAIL("an assignment is too large");
+void Simulation::Start(std::span<const Assignment> run, std::deque<Task>& tasks) {
+  const auto started = std::ssize(tasks);
+  for (const Assignment& assignment : run) {
+    Simulated& one = requests_.at(assignment.id);
+    const RequestView view = View(one);
+    if (assignment.depth > (view.unobserved > 0 ? 0 : view.max_depth) ||
+        assignment.nodes > view.max_nodes || assignment.catch_up > view.backlog ||
+        assignment.lead_depth > view.lead_depth || assignment.replay > view.unobserved) {
+      BOOST_FAIL("an assignment is too large");
+    }
+    tasks.push_back(
+        {.sequence = one.sequence, .assignment = assignment, .admitted = !one.sequence->residence});
+    if (tasks.back().admitted) Admit(one);
   }
-  Task task = {
-      .sequence = one.sequence, .assignment = assignment, .admitted = !one.sequence->residence};
-  if (task.admitted) {
-    one.sequence->residence = Residence{.computed = view.computed};
-    if (view.computed > 0)
-      one.caught_up = std::min(view.computed, chats_[one.client.chat].caught_up);
-    running_.push_back(one.sequence);
-    queue_.Started(*one.sequence);
+  // Only now, since it may evict a prefix that was offered.
+  for (auto task = tasks.begin() + started; task != tasks.end(); ++task) {
+    const int slot = task->sequence->residence->slot;
+    const size_t held = allocator_.Pages(slot).size();
+    task->Begin();
+    allocator_.Reserve(slot, task->RootPosition() + task->assignment.nodes);
+    task->pages = allocator_.Pages(slot);
+    filled_.Clear(task->pages.subspan(held));
   }
-  task.Begin();
-  return task;
+}
+
+void Simulation::Admit(Simulated& one) {
+  Sequence& sequence = *one.sequence;
+  const int slot = free_slots_.back();
+  free_slots_.pop_back();
+  const int cached = std::exchange(sequence.offered, {}).tokens;
+  allocator_.ReusePrefix(slot, sequence.request, sequence.tokens, cached);
+  sequence.residence = Residence{.slot = slot, .computed = cached};
+  filled_.Skip(allocator_.Pages(slot), one.covered = 0, cached);
+  cached_tokens += cached;
+  running_.push_back(&sequence);
+  queue_.Started(sequence);
 }
 
 // A token is as easy to guess whenever it is tried, so that runs differ only by their choices.
@@ -297,7 +331,7 @@ bool Simulation::Propose(Task& task, DraftChoice& choice) {
     if (scheduler_->IsConfident(choice)) return true;
   }
   report.planned_depth = assignment.catch_up == View(one).backlog ? assignment.depth : 0;
-  one.caught_up += report.caught_up = assignment.catch_up;
+  filled_.Extend(task.pages, one.covered, report.caught_up = assignment.catch_up);
   if (report.planned_depth > 0 && luck < one.client.offers(one.Answered())) {
     MakeChain(one, report.planned_depth, false, task.draft);
     choice = {assignment.id, machine.has_leader ? 1 : 0, &task.draft, task.draft.size};
@@ -310,7 +344,6 @@ void Simulation::Commit(Task& task, StepRecord& record) {
   RequestReport& report = task.report;
   record.has_prompt |= one.Answered() == 0;
   int& computed = one.sequence->residence->computed += task.assignment.tokens;
-  chats_[one.client.chat] = {computed, one.caught_up};
   if (computed < one.Length()) return;
   const bool led = machine.has_leader && report.proposer == 0;
   for (int position = one.Length(); report.accepted < report.verified; ++position) {
@@ -328,21 +361,33 @@ void Simulation::Commit(Task& task, StepRecord& record) {
   last_tokens_.emplace_back(task.assignment.id - first_arrival_, report.accepted + 1);
 }
 
+void Simulation::Observe(const Task& task, StepRecord& record) {
+  if (ObservingMs(1) == 0) return;
+  int& covered = requests_.at(task.assignment.id).covered;
+  int rows = task.assignment.replay;
+  if (task.assignment.observed && covered + rows == task.first_position)
+    rows = task.sequence->Computed() - covered;
+  filled_.Extend(task.pages, covered, rows);
+  record.observed += rows;
+  record.replayed += task.assignment.replay;
+}
+
 const StepRecord& Simulation::Step(const std::function<void()>& take_arrivals) {
   StepPlan plan = scheduler_->Plan(View());
+  for (const RequestId id : plan.preempt) Vacate(*queue_.Find(id));
   std::deque<Task> tasks;
+  Start(plan.run, tasks);
   std::vector<TrialRequest> work;
   std::vector<DraftChoice> choices;
   std::vector<Task*> drafted;
   bool leads = false;
-  for (const Assignment& assignment : plan.run) {
-    Task& task = tasks.emplace_back(Start(assignment));
+  for (Task& task : tasks) {
     leads |= machine.has_leader && task.report.planned_depth > 0;
     if (DraftChoice choice; Propose(task, choice)) {
       choices.push_back(choice);
       drafted.push_back(&task);
     }
-    const int caught_up = requests_.at(assignment.id).caught_up;
+    const int caught_up = requests_.at(task.assignment.id).covered;
     work.push_back({task.report.caught_up > 0 ? caught_up : task.RootPosition() + 1, 1,
                     task.report.planned_depth, 1, task.report.caught_up});
   }
@@ -350,10 +395,7 @@ const StepRecord& Simulation::Step(const std::function<void()>& take_arrivals) {
   now_ += proposing;
   if (const size_t known = requests_.size(); proposing > 0 && take_arrivals) {
     take_arrivals();
-    if (requests_.size() > known) {
-      for (const Assignment& late : scheduler_->AdmitLate(View(), plan))
-        tasks.push_back(Start(late));
-    }
+    if (requests_.size() > known) Start(scheduler_->AdmitLate(View(), plan), tasks);
   }
   if (!choices.empty()) scheduler_->Trim(choices);
   for (size_t i = 0; i < choices.size(); ++i) {
@@ -365,19 +407,32 @@ const StepRecord& Simulation::Step(const std::function<void()>& take_arrivals) {
   work.clear();
   int planned_rows = 0;
   for (const Task& task : tasks) {
-    planned_rows += task.assignment.tokens + task.assignment.nodes - 1;
+    const int replay = task.assignment.replay;
+    planned_rows += task.assignment.tokens + task.assignment.nodes - 1 + replay;
+    if (replay > 0) work.push_back({requests_.at(task.assignment.id).covered + replay, replay});
     work.push_back({task.RootPosition() + 1, task.assignment.tokens, 0, task.report.verified + 1});
   }
-  if (tasks.empty() || planned_rows > machine.limits.rows) BOOST_FAIL("the plan is invalid");
-  const StepTimes times = TimesOf(proposing, ScoringMs(work), work.size());
+  if (tasks.empty() || planned_rows > machine.limits.rows ||
+      std::ssize(work) > machine.limits.requests)
+    BOOST_FAIL("the plan is invalid");
+  StepTimes times = TimesOf(proposing, ScoringMs(work), work.size());
   StepRecord& record = steps.emplace_back(StepRecord{.ms = times.seconds * 1e3});
   now_ += record.ms - proposing;
   last_tokens_.clear();
   std::vector<RequestReport> reports;
   for (Task& task : tasks) {
     Commit(task, record);
+    Observe(task, record);
+    const Sequence& sequence = *task.sequence;
+    allocator_.Publish(sequence.residence->slot, sequence.request, sequence.tokens,
+                       sequence.Computed());
     reports.push_back(task.report);
   }
+  // A head stores its keys while the host plans the next step, which is half of the host's time.
+  const double observing = std::max(ObservingMs(record.observed) - HostMs(work.size()) / 2, 0.0);
+  now_ += observing;
+  record.ms += observing;
+  times.seconds += observing / 1e3;
   scheduler_->Observe({.times = times, .requests = reports});
   for (const Task& task : tasks) {
     queue_.Served(task);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <climits>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "core/engine/filled_pages.h"
+#include "core/engine/paged_allocator.h"
 #include "core/engine/request_queue.h"
 #include "outrider/scheduler.h"
 #include "runtime/library/device_spec.h"
@@ -32,6 +35,8 @@ struct Machine {
 
   DeviceKind kind = DeviceKind::kCuda;
   PassLimits limits = {2048, 1536, 256, 20480};
+  // Of the KV pool. An H100 has so many with no proposer.
+  int pages = 28000;
   double weights = 5.6;
   double expert_weights = 0;
   double row = 0.0225;
@@ -43,7 +48,8 @@ struct Machine {
   double pass_weights = 0.32;
   double pass_row = 0.0012;
   double pass_key = 1.5e-6;
-  // What a head stores for each of the target's rows, whether or not it drafts.
+  // What a head takes to store keys and values for the target's rows, whether or not it drafts.
+  double observing_weights = 0.045;
   double observed_row = 2.2e-4;
   bool catches_up = false;
   bool has_one_pass = false;
@@ -78,9 +84,10 @@ struct Client {
   double lead_rate = 0;
   // If set, the answer ends sooner than it may.
   std::optional<int> max_tokens;
-  // It finds the first `history` tokens of its prompt cached, if this chat has had them.
-  int chat = -1;
-  int history = 0;
+  // Prompts of one chat have the same tokens, as far as they go.
+  std::optional<int> chat;
+  // So many first tokens are the same in every prompt.
+  int system_tokens = 0;
 };
 
 inline Client Accepting(double rate) {
@@ -99,12 +106,14 @@ struct StepRecord {
   int deepest = 0;
   int verified = 0;
   int tokens = 0;
+  int observed = 0;
+  int replayed = 0;
   bool has_prompt = false;
   double ms = 0;
 };
 
-// It has the engine's queue and a real scheduler.
-class Simulation final : public benchmark::TrafficServer, private StepTimer, private KVAllocator {
+// It has the engine's queue and allocator, and a real scheduler.
+class Simulation final : public benchmark::TrafficServer, private StepTimer {
  public:
   // `options` are in text format. A `depth` of 0 means no proposer.
   Simulation(const Machine& the_machine, int depth,
@@ -132,41 +141,37 @@ class Simulation final : public benchmark::TrafficServer, private StepTimer, pri
   std::vector<Outcome> outcomes;
   std::vector<StepRecord> steps;
   double calibration_ms = 0;
+  int64_t cached_tokens = 0;
 
  private:
   struct Simulated {
     Client client;
     Sequence* sequence = nullptr;
-    int caught_up = 0;
+    // The tokens that the proposer has caught up on, or observed.
+    int covered = 0;
     double added = 0;
     double first_token = 0;
 
     int Length() const { return sequence->Length(); }
     int Answered() const { return Length() - client.prompt_tokens; }
   };
-  // How much of a chat's text the target and the proposer have cached.
-  struct Cached {
-    int computed = 0;
-    int caught_up = 0;
-  };
 
   std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
-  PrefixMatch FindPrefix(const Request& request, std::span<const TokenId> tokens) const override;
-  int FreePages() const override;
-  std::span<const PageId> Pages(int /*slot*/) const override { return {}; }
-  void Reserve(int /*slot*/, int /*entries*/) override {}
-  void Release(int /*slot*/) override {}
 
   double Noisy(double ms);
   double ProposingMs(std::span<const TrialRequest> work, bool leads);
   double ScoringMs(std::span<const TrialRequest> work);
+  double ObservingMs(int rows) const;
   StepTimes TimesOf(double proposing, double scoring, size_t requests) const;
   void Remove(RequestId id);
+  void Vacate(Sequence& sequence);
   RequestView View(const Simulated& one) const;
   SchedulerView View();
-  Task Start(const Assignment& assignment);
+  void Start(std::span<const Assignment> run, std::deque<Task>& tasks);
+  void Admit(Simulated& one);
   bool Propose(Task& task, DraftChoice& choice);
   void Commit(Task& task, StepRecord& record);
+  void Observe(const Task& task, StepRecord& record);
   static double Uniform(const Simulated& one, int position, int use);
   static double Chance(const Simulated& one, int position, bool led);
   static void MakeChain(const Simulated& one, int depth, bool led, Draft& draft);
@@ -174,11 +179,13 @@ class Simulation final : public benchmark::TrafficServer, private StepTimer, pri
   int depth_;
   DeviceSpec device_;
   std::unique_ptr<Scheduler> scheduler_;
+  PagedAllocator allocator_;
+  FilledPages filled_;
   RequestQueue queue_;
+  std::vector<int> free_slots_;
   std::map<RequestId, Simulated> requests_;
   std::vector<Sequence*> running_;
   std::vector<RequestView> views_;
-  std::map<int, Cached> chats_;
   std::vector<Tokens> last_tokens_;
   RequestId next_id_ = 0;
   RequestId first_arrival_ = 0;

@@ -43,6 +43,15 @@ class ColdRuns {
     return true;
   }
 
+  // The first of each request is the one that rests most on cached pages.
+  void CheckFirsts(const std::vector<SeenDraft>& drafts) {
+    for (const Request& request : requests) {
+      const auto first = std::ranges::find(drafts, request.id, &SeenDraft::id);
+      BOOST_REQUIRE(first != drafts.end());
+      CheckOne(*first);
+    }
+  }
+
   std::vector<Request> requests = MixedRequests(11);
   Answers answers;
 
@@ -112,12 +121,52 @@ void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_propos
     const Answers answers = warm.Run(cold.requests);
     CheckSameTokens(answers, cold.answers);
     BOOST_TEST(answers.at(1).cached_tokens >= 208);
-    // The first of each is the one that rests most on the cached pages.
-    for (const Request& request : cold.requests) {
-      cold.CheckOne(*std::ranges::find(drafts, request.id, &SeenDraft::id));
-    }
+    cold.CheckFirsts(drafts);
     cold.Check(situation, drafts);
   }
+}
+
+void CheckDraftsAfterReplays(const std::function<void(EngineRig&)>& add_proposer) {
+  ColdRuns cold(add_proposer);
+  std::vector<SeenDraft> drafts;
+  // Every so many assignments go unobserved.
+  int period = 0;
+  int assignments = 0;
+  int replayed = 0;
+  EngineRig rig;
+  // So few pages that each soon holds the state of an earlier text.
+  add_proposer(rig.With("engine { kv_pages: 110 max_num_batched_tokens: 128 }"));
+  rig.Recording(drafts, [&](Assignment& assignment) {
+    assignment.observed = period == 0 || ++assignments % period != 0;
+    replayed += assignment.replay = std::min(assignment.replay, period == 1 ? 0 : 37);
+  });
+  const auto run = [&](const std::string& salt, int unobserved_period) {
+    drafts.clear();
+    period = unobserved_period;
+    replayed = 0;
+    std::vector<Request> requests = cold.requests;
+    for (Request& request : requests) request.cache_salt = salt;
+    // In another order, every prompt gets other pages.
+    std::ranges::rotate(requests, requests.begin() + std::ssize(salt));
+    const Answers answers = rig.Run(requests);
+    CheckSameTokens(answers, cold.answers);
+    return answers.at(1).cached_tokens;
+  };
+
+  for (const char* salt : {"a", "bb"}) {
+    run(salt, 7);
+    BOOST_TEST(replayed > 100);
+    cold.Check("after its own rows were replayed", drafts);
+  }
+  run("ccc", 1);
+  BOOST_TEST(drafts.empty());
+  for (const bool needs_replays : {true, false}) {
+    BOOST_TEST(run("ccc", 0) >= 208);
+    BOOST_TEST((needs_replays ? replayed > 500 : replayed == 0), replayed);
+    cold.CheckFirsts(drafts);
+    cold.Check("after a hit on pages that were cached unobserved", drafts);
+  }
+  BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
 }
 
 }  // namespace outrider::test

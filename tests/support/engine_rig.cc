@@ -38,15 +38,17 @@ Any AddWrapped(PluginRegistry& plugins, const Any& options, const Wrap& wrap) {
 
 class RecordingScheduler final : public Scheduler {
  public:
-  RecordingScheduler(std::unique_ptr<Scheduler> inner, std::vector<SeenDraft>& drafts)
-      : inner_(std::move(inner)), drafts_(drafts) {}
+  RecordingScheduler(std::unique_ptr<Scheduler> inner, std::vector<SeenDraft>& drafts,
+                     std::function<void(Assignment&)> amend)
+      : inner_(std::move(inner)), drafts_(drafts), amend_(std::move(amend)) {}
 
   StepPlan Plan(const SchedulerView& view) override {
     for (const RequestView& running : view.running) {
       planned_[running.request->id] = {running.request->id, running.length};
     }
     StepPlan plan = inner_->Plan(view);
-    for (const Assignment& assignment : plan.run) {
+    for (Assignment& assignment : plan.run) {
+      if (amend_) amend_(assignment);
       planned_[assignment.id].depth = assignment.depth;
       planned_[assignment.id].nodes = assignment.nodes;
     }
@@ -61,6 +63,7 @@ class RecordingScheduler final : public Scheduler {
  private:
   std::unique_ptr<Scheduler> inner_;
   std::vector<SeenDraft>& drafts_;
+  std::function<void(Assignment&)> amend_;
   std::map<RequestId, SeenDraft> planned_;
 };
 
@@ -196,9 +199,10 @@ EngineRig& EngineRig::WithVerifier(
   return *this;
 }
 
-EngineRig& EngineRig::Recording(std::vector<SeenDraft>& drafts) {
-  return WithScheduler([&drafts](std::unique_ptr<Scheduler> inner) {
-    return std::make_unique<RecordingScheduler>(std::move(inner), drafts);
+EngineRig& EngineRig::Recording(std::vector<SeenDraft>& drafts,
+                                const std::function<void(Assignment&)>& amend) {
+  return WithScheduler([&drafts, amend](std::unique_ptr<Scheduler> inner) {
+    return std::make_unique<RecordingScheduler>(std::move(inner), drafts, amend);
   });
 }
 

@@ -79,8 +79,10 @@ class EngineRig {
       const std::function<std::unique_ptr<Scheduler>(std::unique_ptr<Scheduler>)>& wrap);
   EngineRig& WithVerifier(
       const std::function<std::unique_ptr<Verifier>(std::unique_ptr<Verifier>, Device&)>& wrap);
-  // Records every draft in `drafts`, which must outlive the rig.
-  EngineRig& Recording(std::vector<SeenDraft>& drafts);
+  // Records every draft in `drafts`, which must outlive the rig. `amend` may change what fcfs
+  // plans.
+  EngineRig& Recording(std::vector<SeenDraft>& drafts,
+                       const std::function<void(Assignment&)>& amend = {});
   // In place of fcfs.
   EngineRig& WithAdaptive(const std::string& options = "calibration_seconds: 0.02");
 

@@ -122,7 +122,13 @@ void Main(int argc, char** argv) {
   add("open-rounds", po::value(&setting.open.rounds),
       "open: a cell that misses gets new traffic, up to so many rounds in all. Default: 3.");
   add("open-pause", po::value(&setting.open.longest_pause),
-      "open: the most requests between a chat's turns. Default: 150.");
+      "open: the most requests between a chat's turns. Default: 1000.");
+  add("open-capacity", po::value(&setting.open.capacity),
+      "open: requests a second at capacity, as an earlier run on this card printed. Default: "
+      "measured.");
+  add("open-pages", po::value(&setting.open.pages),
+      "open: KV pages for every server, which leaves a proposer's memory out of the comparison. "
+      "Default: as many as fit in each.");
   add("open-seed", po::value(&setting.open.seed), "open: of the traffic. Default: 1000.");
   add("tokenizer", po::value(&setting.tokenizer),
       "masks: a folder or hub name with Llama 3's tokenizer. Without it, that target is left out.");

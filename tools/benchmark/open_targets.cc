@@ -1,9 +1,9 @@
 // The adaptive scheduler under open traffic, against a server with no proposer.
 #include <fmt/core.h>
-#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 
 #include "outrider/error.h"
 #include "outrider/noise.h"
@@ -64,11 +64,18 @@ class EngineServer final : public TrafficServer {
 };
 
 // The scheduler is told confidences that are too high, and noisy.
-std::string OpenFields(const std::string& proposer = "") {
-  return fmt::format(R"({} {} engine {{ max_model_len: 20480 }}
+std::string OpenFields(const OpenGrid& grid, const std::string& proposer = "") {
+  return fmt::format(R"({} {} engine {{ max_model_len: 20480 {} }}
       verifier {{ [type.googleapis.com/outrider.synthetic.SyntheticConfig] {{
         acceptance {{ alpha: 0 }} confidence_bias: 0.7 confidence_noise: 1 }} }})",
-                     kAdaptiveFields, proposer.empty() ? "" : "proposers {" + proposer + "}");
+                     kAdaptiveFields, proposer.empty() ? "" : "proposers {" + proposer + "}",
+                     grid.pages > 0 ? fmt::format("kv_pages: {}", grid.pages) : "");
+}
+
+// At once, so that a run that is cut short has shown what it measured.
+void Show(const std::string& server, const Result& result) {
+  fmt::print("  {}: {} {:.3f}  {}\n", server, result.what, result.value, result.detail);
+  std::fflush(stdout);
 }
 
 struct OpenLoad {
@@ -115,18 +122,25 @@ struct OpenCell {
 
 class OpenRuns {
  public:
-  std::vector<Result> Measure(const Setting& setting, const std::string& proposer) {
+  // All proposers and acceptances are compared with the same runs of a server with none.
+  std::vector<Result> Measure(const Setting& setting, const std::string& name,
+                              const std::string& proposer) {
     const OpenGrid& grid = setting.open;
     std::ranges::for_each(grid.acceptance, AcceptanceNamed);
     if (grid.rounds < 1) throw Error("--open-rounds must be at least 1");
     if (grid.longest_pause < 30) throw Error("--open-pause must be at least 30");
+    if (!(grid.capacity >= 0) || std::isinf(grid.capacity))
+      throw Error("--open-capacity must be a positive number");
+    if (grid.pages < 0) throw Error("--open-pages must be positive");
     const bool is_first = loads_.empty();
+    if (is_first) capacity_ = grid.capacity;
     if (is_first) loads_ = std::vector<OpenLoad>(grid.loads.begin(), grid.loads.end());
     std::vector<OpenCell> cells;
     for (const std::string& acceptance : grid.acceptance) {
       for (OpenLoad& load : loads_) cells.push_back({&load, acceptance});
     }
-    for (int round = 0; round < grid.rounds; ++round) MeasureRound(setting, proposer, round, cells);
+    for (int round = 0; round < grid.rounds; ++round)
+      MeasureRound(setting, name, proposer, round, cells);
 
     std::vector<Result> results = is_first ? DescribeOff() : std::vector<Result>();
     double least = INFINITY;
@@ -161,32 +175,38 @@ class OpenRuns {
 
   // One round is noisy, so the cells that miss get more traffic, and are judged on all that they
   // had.
-  void MeasureRound(const Setting& setting, const std::string& proposer, int round,
-                    std::vector<OpenCell>& cells) {
+  void MeasureRound(const Setting& setting, const std::string& name, const std::string& proposer,
+                    int round, std::vector<OpenCell>& cells) {
     const OpenGrid& grid = setting.open;
     std::optional<DummyServer> server;
+    const auto start = [&](const std::string& label, const std::string& options) {
+      if (server) return;
+      const int pages =
+          server.emplace(setting, OpenFields(grid, options)).GetAssembly().Facts().pages;
+      if (round == 0) Show(label, {"KV pool, thousands of tokens", pages * kPageTokens / 1e3});
+    };
     for (const OpenCell& cell : cells) {
       if (cell.IsMet() || std::ssize(cell.load->off) > round) continue;
-      if (!server) server.emplace(setting, OpenFields());
+      start("off", "");
       if (capacity_ == 0) {
         EngineServer saturated(*server);
         capacity_ =
             Capacity(saturated, MakeTraffic({.requests = kSaturatingRequests, .seed = grid.seed}));
+        Show("off", {"requests a second at capacity", capacity_});
       }
       cell.load->off.push_back(Run(*server, grid, *cell.load, round, 0));
     }
     server.reset();
     for (OpenCell& cell : cells) {
       if (cell.IsMet()) continue;
-      if (!server) server.emplace(setting, OpenFields(proposer));
+      start(name, proposer);
       const std::optional<float> acceptance = AcceptanceNamed(cell.acceptance);
       cell.adaptive.Add(Run(*server, grid, *cell.load, round, acceptance));
       ++cell.rounds;
       for (const int length : grid.fixed_lengths) {
         if (round == 0) cell.fixed[length] = Run(*server, grid, *cell.load, 0, acceptance, length);
       }
-      const Result so_far = Describe(cell);
-      spdlog::info("{}: {}", so_far.what, so_far.detail);
+      Show(name, Describe(cell));
     }
   }
 
@@ -236,15 +256,17 @@ class OpenRuns {
 
 std::vector<Target> OpenTargets() {
   const auto runs = std::make_shared<OpenRuns>();
-  return {
-      {"open-draft",
-       [runs](const Setting& setting) {
-         return runs->Measure(setting, DraftModelOptions(setting, "1b"));
-       }},
-      {"open-eagle",
-       [runs](const Setting& setting) { return runs->Measure(setting, EagleOptions(setting)); }},
-      {"open-dflash",
-       [runs](const Setting& setting) { return runs->Measure(setting, DFlashOptions(setting)); }}};
+  return {{"open-draft",
+           [runs](const Setting& setting) {
+             return runs->Measure(setting, "draft", DraftModelOptions(setting, "1b"));
+           }},
+          {"open-eagle",
+           [runs](const Setting& setting) {
+             return runs->Measure(setting, "eagle", EagleOptions(setting));
+           }},
+          {"open-dflash", [runs](const Setting& setting) {
+             return runs->Measure(setting, "dflash", DFlashOptions(setting));
+           }}};
 }
 
 }  // namespace outrider::benchmark

@@ -65,6 +65,10 @@ struct OpenGrid {
   int rounds = 3;
   int longest_pause = TrafficShape().longest_pause;
   uint64_t seed = 1000;
+  // Requests a second, or 0 to measure them.
+  double capacity = 0;
+  // Of every server's KV pool, or 0 for as many as fit.
+  int pages = 0;
 };
 
 struct Setting {

@@ -23,8 +23,8 @@ struct TrafficShape {
   int longest_answer = 1000;
   // The share of requests that go on from an earlier one's prompt, and so find that cached.
   double chats = 0.2;
-  // The most requests between a chat's turns. After many more, a small KV pool has lost the chat.
-  int longest_pause = 150;
+  // The most requests between a chat's turns. A KV pool loses the chats that pause longest.
+  int longest_pause = 1000;
   // The chance of each guess. Without it, each request has its own, from 0.2 to 0.9.
   std::optional<float> acceptance;
 };

@@ -32,6 +32,11 @@ struct ProposerNeeds {
   // Whether earlier requests shape its drafts. If not, `outrider check` demands the same draft for
   // the same text. One that learns must keep each Request::cache_salt apart.
   bool learns_across_requests = false;
+  // Lets the scheduler spare it requests whose drafts would not pay for Observe. It then sees
+  // their positions later, still in order, or never, and is asked for no draft until it has. What
+  // Observe keeps of all but the last row must lie in the pages. This holds only for a list's last
+  // proposer, and if none before it catches up.
+  bool observes_on_demand = false;
 };
 
 struct ProposeItem : RequestState {
@@ -92,7 +97,7 @@ class Proposer {
   // A draft lives for one step.
   virtual void Propose(const ProposeBatch& batch, const ProposeOutput& out) = 0;
   // Follows every pass of the target, prefill included, whoever drafted. A cached prefix has no
-  // rows: what was stored in its pages is still there.
+  // rows: what was stored in its pages is still there. But see ProposerNeeds::observes_on_demand.
   virtual void Observe(const ObservedBatch& /*batch*/) {}
   virtual void End(int /*slot*/, std::span<const TokenId> /*tokens*/, EndReason /*why*/) {}
 };

@@ -42,6 +42,10 @@ struct RequestView {
   // Its grammar's next mask is not ready, so it sits this step out. The engine drops its
   // Assignment, if it gets one.
   bool paused = false;
+  // The last so many of a running request's `computed` tokens, cached ones included, have not been
+  // seen by a proposer that observes on demand, which cannot draft until they are replayed. Always
+  // 0 for a scheduler that never clears Assignment::observed.
+  int unobserved = 0;
 
   // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
   int LogitRows(int tokens, int nodes) const {
@@ -72,6 +76,11 @@ struct Assignment {
   int catch_up = 0;
   // Leading proposers draft this far, if it is more than `depth`. So they can be asked alone.
   int lead_depth = 0;
+  // Whether a proposer that observes on demand sees these rows, if it has seen all before them.
+  bool observed = true;
+  // The first so many of RequestView::unobserved go through the target again, for that proposer to
+  // see. They take rows of the pass, and count as one more of PassLimits::requests.
+  int replay = 0;
 };
 
 // It must run or preempt something unless a request is paused, and stay within the pages, slots and
@@ -126,6 +135,8 @@ struct StepTimes {
   double propose_seconds = 0;
   double score_seconds = 0;
   double verify_seconds = 0;
+  // Of trial steps only: what a proposer that observes on demand took of `seconds` for that.
+  double observe_seconds = 0;
 };
 
 struct StepReport {

@@ -1,4 +1,5 @@
 // What the engine promises its plugins, and what it does when they break their side.
+#include <array>
 #include <boost/test/unit_test.hpp>
 #include <cmath>
 #include <set>
@@ -277,6 +278,52 @@ BOOST_FIXTURE_TEST_CASE(ProposersSeeEachKeptRowOnceWithItsTaps, PlainAnswers) {
   BOOST_TEST((busy == plain));
 }
 
+BOOST_FIXTURE_TEST_CASE(OnlyALastProposerThatOptsInIsSparedRows, PlainAnswers) {
+  const auto watch = [&](bool opts_in, const Tampering& tampering) {
+    std::array<Watcher::Features, 2> features;
+    EngineRig rig;
+    for (size_t i = 0; i < features.size(); ++i) {
+      rig.WithProposer({.taps = {0, 2}, .observes_on_demand = opts_in || i == 0},
+                       [&, i](const CreateContext& context) {
+                         return std::make_unique<Watcher>(context, features[i]);
+                       });
+    }
+    WithTampering(rig.With("engine { disable_prefix_caching: true }"), tampering);
+    CheckSameTokens(rig.Run(requests), expected);
+    return features;
+  };
+  const auto all = watch(false, {})[0];
+  const Tampering never = {[](StepPlan& plan) {
+    for (Assignment& one : plan.run) {
+      one.observed = false;
+      one.replay = 0;
+    }
+  }};
+  BOOST_TEST((watch(false, never) == std::array{all, all}));
+  BOOST_TEST((watch(true, never) == std::array{all, Watcher::Features()}));
+  const Tampering later = {[](StepPlan& plan) {
+    for (Assignment& one : plan.run) {
+      one.observed = one.tokens == 1;
+      one.replay = std::min(one.replay, 50);
+    }
+  }};
+  BOOST_TEST((watch(true, later) == std::array{all, all}));
+}
+
+BOOST_AUTO_TEST_CASE(AReplayNeedsAFreeSlot) {
+  const auto run = [](int replay) {
+    EngineRig rig;
+    rig.With("engine { max_num_seqs: 1 }").WithEagle(kEagle3);
+    WithTampering(rig, {[&](StepPlan& plan) {
+                    plan.run[0].observed = false;
+                    if (plan.run[0].tokens == 1) plan.run[0].replay += replay;
+                  }});
+    return rig.RunOne(GreedyRequest(0, 20, 5)).tokens.size();
+  };
+  BOOST_TEST(run(0) == 5U);
+  CheckError([&] { run(1); }, {"scheduler", "too many requests"});
+}
+
 BOOST_FIXTURE_TEST_CASE(TrimmingChangesNoAnswerAndIsReported, PlainAnswers) {
   RequestReport sum = {.proposer = 0};
   EngineRig rig;
@@ -317,6 +364,7 @@ BOOST_AUTO_TEST_CASE(AnInvalidPlanStopsTheEngineWithItsFault) {
   refused({[](StepPlan& plan) { plan.run[0].tokens = 61; }}, "longer than its request");
   refused({[](StepPlan& plan) { plan.run[0].nodes = 2; }}, "draft is larger");
   refused({[](StepPlan& plan) { plan.run[0].catch_up = 1; }}, "backlog");
+  refused({[](StepPlan& plan) { plan.run[0].replay = 1; }}, "unobserved");
   refused({[](StepPlan& plan) { plan.run = {{0, 1}, {0, 1}}; }}, "twice");
   refused({[](StepPlan& plan) { plan.run = {{0, 60}, {1, 60}}; }}, "too many rows");
   refused({[](StepPlan& plan) { plan.run = {{0, 60}, {1, 40}}; }}, "more pages");

@@ -41,6 +41,10 @@ BOOST_AUTO_TEST_CASE(DraftsEqualAColdRuns) {
       [](EngineRig& rig) { WithBlockDrafter(rig, kSelecting, "tree { nodes: 8 width: 2 }"); });
 }
 
+BOOST_AUTO_TEST_CASE(DraftsAfterReplaysEqualAColdRuns) {
+  CheckDraftsAfterReplays([](EngineRig& rig) { WithBlockDrafter(rig, kFillIn); });
+}
+
 // With more blocks than one pass takes.
 BOOST_AUTO_TEST_CASE(AnswersAreTheSameWithChainsAndTrees) {
   const std::vector<Request> requests = MixedRequests(15);

@@ -43,6 +43,10 @@ BOOST_AUTO_TEST_CASE(DraftsEqualAColdRuns) {
       [](EngineRig& rig) { rig.WithEagle(TwoLayers(), "tree { nodes: 8 width: 2 }"); });
 }
 
+BOOST_AUTO_TEST_CASE(DraftsAfterReplaysEqualAColdRuns) {
+  CheckDraftsAfterReplays([](EngineRig& rig) { rig.WithEagle(TwoLayers()); });
+}
+
 BOOST_AUTO_TEST_CASE(AnswersAreTheSameWithChainsAndTrees) {
   const std::vector<Request> requests = MixedRequests(11);
   const Answers expected = EngineRig().Run(requests);
