@@ -15,8 +15,8 @@ using benchmark::TrafficShape;
 constexpr double kGoal = 1.05;
 // With fewer, the 99th percentiles of two servers with no proposer differ by more than the goal.
 constexpr int kArrivals = 4000;
-// Near capacity and in bursts, their first tokens do so even then, in about one round of four. So
-// as on a GPU, a cell that misses gets more rounds, and is judged on all of them.
+// Near capacity and in bursts, their first tokens sometimes do so even then. So as on a GPU, a cell
+// that misses gets more rounds, and is judged on all of them.
 constexpr int kMostRounds = 8;
 // Capacity counts on chats' hits. With longer pauses, a long run loses so many that 95% is an
 // overload.
@@ -123,7 +123,7 @@ BOOST_AUTO_TEST_CASE(ADraftModelIsAsLateAsItsSmallerPoolMakesAServerWithoutIt) {
   Machine machine = Machine::WithDraftModel();
   const auto serve = [&](int depth) {
     Timings timings;
-    for (uint64_t seed = 80000; seed < 80016; ++seed) {
+    for (uint64_t seed = 80000; seed < 80048; ++seed) {
       Simulation simulation(machine, depth);
       const TrafficShape shape = {
           .requests = 427, .seed = seed, .bursts = true, .acceptance = 0.3F};
