@@ -30,6 +30,24 @@ BOOST_AUTO_TEST_CASE(AnswersAreTheSameWhateverItChooses) {
   });
 }
 
+// With so small a margin the head is spared most requests, whose shared pages are then replayed.
+BOOST_AUTO_TEST_CASE(AnswersAreTheSameWhereverItSparesAHead) {
+  std::vector<Request> requests = MixedRequests(22);
+  for (size_t i = 1; i < requests.size(); ++i)
+    requests[i].prompt.insert(requests[i].prompt.begin(), 100, 5);
+  const Answers expected = EngineRig().Run(requests);
+  requests[18].fixed_drafts = true;
+  EngineRig rig;
+  rig.With("engine { max_num_seqs: 16 }")
+      .WithAdaptive("calibration_seconds: 0.2 probe_share: 1 slowdown_margin: 0.001")
+      .WithEagle(kEagle3);
+  const Answers answers = rig.Run(requests, 3);
+  CheckSameTokens(answers, expected);
+  BOOST_TEST(answers.at(18).cached_tokens >= 96);
+  BOOST_TEST(answers.at(18).speculation.drafted_tokens > 0);
+  BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
+}
+
 BOOST_AUTO_TEST_CASE(ALeadersTreeMayHaveFewerNodesThanTheDraftLength) {
   const std::vector<Request> requests = {GreedyRequest(0, 40, 30)};
   EngineRig rig;
