@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <boost/json/parse.hpp>
+#include <vector>
 
 #include "outrider/config.pb.h"
 #include "outrider/error.h"
@@ -30,6 +32,10 @@ constexpr std::string_view kLaterSystemProbe = R"({"add_generation_prompt": true
     {"role": "system", "content": "SECOND"}, {"role": "assistant", "content": "ANSWERED"},
     {"role": "user", "content": "AGAIN"}, {"role": "system", "content": "THIRD"}]})";
 
+constexpr std::string_view kFirstSystemProbe = R"({"messages": [
+    {"role": "system", "content": "FIRST"}, {"role": "user", "content": "ASKED"},
+    {"role": "assistant", "content": "ANSWERED"}, {"role": "user", "content": "AGAIN"}]})";
+
 constexpr std::string_view kTextProbe = R"({"messages": [{"role": "user", "content": "SAID"}]})";
 constexpr std::string_view kPartsProbe =
     R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "SAID"}]}]})";
@@ -43,13 +49,37 @@ std::string RenderProbe(const ChatTemplate& chat_template, std::string_view prob
   }
 }
 
-bool WritesLaterSystemInPlace(const ChatTemplate& chat_template) {
-  const std::string prompt = RenderProbe(chat_template, kLaterSystemProbe);
+bool WritesInOrder(const ChatTemplate& chat_template, std::string_view probe,
+                   std::initializer_list<std::string_view> texts) {
+  const std::string prompt = RenderProbe(chat_template, probe);
   size_t place = 0;
-  for (const char* text : {"ASKED", "SECOND", "ANSWERED", "AGAIN", "THIRD"}) {
-    place = prompt.find(text, place);
-  }
+  for (const std::string_view text : texts) place = prompt.find(text, place);
   return place != std::string::npos;
+}
+
+bool TakesEffort(const ChatTemplate& chat_template, std::string_view effort) {
+  const std::string probe =
+      fmt::format(R"({{"add_generation_prompt": true, "reasoning_effort": "{}", )"
+                  R"("enable_thinking": {}, {})",
+                  effort, effort != "none", kTextProbe.substr(1));
+  return !RenderProbe(chat_template, probe).empty();
+}
+
+// Agents send an effort of their own choice, and each template takes only some.
+std::map<std::string_view, std::string_view> FindEffortSubstitutes(
+    const ChatTemplate& chat_template) {
+  // The highest first, which wins a tie. "none" stands in for no other.
+  std::vector<int> taken;
+  for (int level = std::ssize(kEfforts) - 1; level > 0; --level) {
+    if (TakesEffort(chat_template, kEfforts[level])) taken.push_back(level);
+  }
+  std::map<std::string_view, std::string_view> substitutes;
+  for (int level = 0; level < std::ssize(kEfforts) && !taken.empty(); ++level) {
+    if (TakesEffort(chat_template, kEfforts[level])) continue;
+    const auto distance = [&](int other) { return std::abs(other - level); };
+    substitutes[kEfforts[level]] = kEfforts[std::ranges::min(taken, {}, distance)];
+  }
+  return substitutes;
 }
 
 // Null if it shows none, or none with the name of `named`.
@@ -86,7 +116,11 @@ ChatStyle ReadChatStyle(const ServerConfig& config,
     style.template_has_tools = offers;
   }
   if (chat_template) {
-    style.template_has_later_system = WritesLaterSystemInPlace(*chat_template);
+    style.template_has_later_system = WritesInOrder(
+        *chat_template, kLaterSystemProbe, {"ASKED", "SECOND", "ANSWERED", "AGAIN", "THIRD"});
+    style.template_moves_system =
+        WritesInOrder(*chat_template, kFirstSystemProbe, {"ANSWERED", "FIRST"});
+    style.effort_substitutes = FindEffortSubstitutes(*chat_template);
     style.template_has_developer = chat_template->Quotes("developer");
     const auto shows = [&](std::string_view chat, std::string_view text) {
       return Contains(RenderProbe(*chat_template, chat), text);

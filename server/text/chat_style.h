@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 
@@ -10,6 +11,10 @@
 namespace outrider {
 
 class ServerConfig;
+
+// From the least thought to the most.
+inline constexpr std::string_view kEfforts[] = {"none", "minimal", "low", "medium",
+                                                "high", "xhigh",   "max"};
 
 // How one model thinks and calls tools.
 struct ChatStyle {
@@ -23,12 +28,16 @@ struct ChatStyle {
   // It writes a later system message where it stands. If not, a new one could change the start of
   // the prompt, and so miss the prefix cache.
   bool template_has_later_system = true;
+  // It writes the first system message in the user's last one, as Mistral 7B's does.
+  bool template_moves_system = false;
   // If not, earlier thoughts are written into the text of their messages.
   bool template_has_reasoning = false;
   // It reads a message's content only as a list of parts, as those of vision models may.
   bool template_needs_parts = false;
   // After a prompt that neither begins nor ends the thinking. kNone if it is not parsed.
   Thinking thinking = Thinking::kNone;
+  // For each of kEfforts that the template refuses, the nearest that it takes.
+  std::map<std::string_view, std::string_view> effort_substitutes;
 };
 
 // Throws Error, with the names that there are.

@@ -71,6 +71,10 @@ void ReadResponseFormat(const Field& format, GrammarSpec& spec) {
     if (const auto schema = format.Find(key)) ReadSchema(*schema, spec);
   }
   const bool needs_wrapper = type.Json() == "json_schema" && !spec.HasContent();
+  // Only a chat's or a completion's has the wrapper.
+  if (needs_wrapper && format.Name() != "response_format" && !format.Find("json_schema")) {
+    format.Require("schema");
+  }
   if (const auto wrapper =
           needs_wrapper ? format.Require("json_schema") : format.Find("json_schema")) {
     if (const auto schema = wrapper->Find("schema")) {

@@ -16,9 +16,6 @@ namespace {
 
 namespace json = boost::json;
 
-constexpr std::string_view kEfforts[] = {"none", "minimal", "low", "medium",
-                                         "high", "xhigh",   "max"};
-
 // The Responses API has it as `reasoning.effort`, and Anthropic's as `output_config.effort`.
 std::optional<std::string> ReadEffort(const Field& body) {
   std::optional<Field> field = body.Find("reasoning_effort");
@@ -59,7 +56,11 @@ json::object ReadTemplateVariables(const Field& body, const TextModel& model) {
       if (!value.is_null()) variables[key] = value;
     }
   }
-  if (const auto effort = ReadEffort(body)) variables["reasoning_effort"] = *effort;
+  if (const auto effort = ReadEffort(body)) {
+    const auto& substitutes = model.style.effort_substitutes;
+    variables["reasoning_effort"] =
+        substitutes.contains(*effort) ? substitutes.at(*effort) : *effort;
+  }
   if (const std::optional<Field> documents = body.Find("documents")) {
     variables["documents"] = documents->Array();
   }

@@ -89,4 +89,9 @@ void RefuseUnsupportedFields(const Field& body) {
   }
 }
 
+void RefuseMisnamed(const Field& holder, std::string_view name, std::string_view own) {
+  const std::optional<Field> field = holder.Find(name);
+  if (field && !holder.Find(own)) field->Refuse(fmt::format("is another API's: use {}", own));
+}
+
 }  // namespace outrider

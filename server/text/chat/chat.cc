@@ -16,14 +16,16 @@ namespace {
 
 namespace json = boost::json;
 
-// From the one that changes a prompt most.
+// From the one that changes a prompt most, but for the first, which may make others necessary.
 enum Repair : size_t {
+  kNoEmptyAnswers,
   kToolsAsText,
   kSystemAsUser,
   kAlternatingTurns,
   kOneCallInATurn,
   kTextApartFromCalls,
   kLaterSystemAsText,
+  kSystemAfterResultAsText,
   kOneSystemMessage,
   kNamesAsText,
   kRepairCount
@@ -35,12 +37,16 @@ json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
   const auto apply = [&](Repair repair, json::array (*function)(json::array)) {
     if (repairs[repair]) messages = function(std::move(messages));
   };
+  apply(kNoEmptyAnswers, WithoutEmptyAnswers);
   apply(kNamesAsText, WithNamesAsText);
   if (!style.template_has_later_system) repairs.set(kLaterSystemAsText);
   apply(kLaterSystemAsText, WithLaterSystemAsText);
+  apply(kSystemAfterResultAsText, WithSystemAfterResultAsText);
   apply(kOneSystemMessage, WithOneSystemMessage);
   if (repairs[kToolsAsText] || !style.template_has_tools) {
     messages = WithToolsAsText(messages, chat.tools, *style.call_form);
+    // Each result is now the user's last message, so the offer would move at every turn.
+    if (style.template_moves_system && !chat.tools.empty()) repairs.set(kSystemAsUser);
   } else {
     if (style.template_drops_calls) {
       messages = WithCallsAsText(std::move(messages), *style.call_form);

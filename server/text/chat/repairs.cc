@@ -30,6 +30,16 @@ void AppendText(json::value& message, std::string_view text, std::string_view se
   content += text;
 }
 
+json::array WithoutEmptyAnswers(json::array messages) {
+  json::array out;
+  for (json::value& message : messages) {
+    const bool is_empty = HasRole(message, "assistant") && TextOf(message).empty() &&
+                          !HasCalls(message) && !message.as_object().contains("reasoning_content");
+    if (!is_empty || &message == &messages.back()) out.push_back(std::move(message));
+  }
+  return out;
+}
+
 json::array WithNamesAsText(json::array messages) {
   for (json::value& message : messages) {
     json::object& members = message.as_object();
@@ -53,6 +63,18 @@ json::array WithLaterSystemAsText(json::array messages) {
       message.at("role") = "user";
     }
     out.push_back(std::move(message));
+  }
+  return out;
+}
+
+json::array WithSystemAfterResultAsText(json::array messages) {
+  json::array out;
+  for (json::value& message : messages) {
+    if (SetsRules(message) && !out.empty() && HasRole(out.back(), "tool")) {
+      AppendText(out.back(), TextOf(message));
+    } else {
+      out.push_back(std::move(message));
+    }
   }
   return out;
 }
@@ -120,9 +142,9 @@ json::array WithSystemAsUser(json::array messages) {
 
 json::array WithAlternatingTurns(json::array messages) {
   json::array out;
+  const auto* const first = std::ranges::find_if_not(messages, SetsRules);
   for (json::value& message : messages) {
-    const bool opens = out.empty() || HasRole(out.back(), "system");
-    if (opens && HasRole(message, "assistant")) out.push_back(Silent("user"));
+    if (&message == first && HasRole(message, "assistant")) out.push_back(Silent("user"));
     if (!out.empty() && out.back().at("role") == message.at("role") && !HasRole(message, "tool") &&
         !HasCalls(message) && !HasCalls(out.back())) {
       AppendText(out.back(), TextOf(message));

@@ -8,12 +8,16 @@
 
 namespace outrider {
 
+// The assistant's messages with nothing in them go, but for the chat's last.
+boost::json::array WithoutEmptyAnswers(boost::json::array messages);
 // A user's or a system message's `name` goes before its text.
 boost::json::array WithNamesAsText(boost::json::array messages);
 // A system or developer message after the start ends the user's or the tool's message before it,
 // or else becomes the user's. So the chat up to there stays as it was, and no new turn begins, at
 // which a template would drop the thoughts so far.
 boost::json::array WithLaterSystemAsText(boost::json::array messages);
+// The same only for those that follow a result, so that the first such one moves no other.
+boost::json::array WithSystemAfterResultAsText(boost::json::array messages);
 // The system and developer messages at the start become one.
 boost::json::array WithOneSystemMessage(boost::json::array messages);
 // Text beside calls gets a turn of its own, before them.

@@ -223,8 +223,8 @@ BOOST_AUTO_TEST_CASE(EachApiKeepsItsStreamAliveAndFailsItInItsOwnWords) {
     Stack stack(settings);
     stack.engine.only_queues = true;
     RawClient client(stack.server.Port());
-    client.Send(test::Post(path, R"({"stream": true, "max_tokens": 9, "input": "hi",
-                                    "messages": [{"role": "user", "content": "hi"}]})"));
+    client.Send(test::Post(path, R"({"stream": true, "max_tokens": 9, "max_output_tokens": 9,
+        "input": "hi", "messages": [{"role": "user", "content": "hi"}]})"));
     for (int count = 0; count < 3; ++count) client.ReadThrough(keep_alive);
     stack.engine.broken = true;
     client.ReadThrough(failure);

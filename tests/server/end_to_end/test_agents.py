@@ -194,7 +194,7 @@ def test_thoughts_are_blocks_and_items_and_are_counted(build_dir, model_flags):
     prompt = "<think>\nIt is easy.</think>\nFour. END\n" * 3 + "<think>\n"
     with Server(build_dir, *model_flags, *flags) as server:
         body = {"temperature": 0, "stream": True, "max_tokens": 30, "messages": user(prompt)}
-        body |= {"input": prompt, "stop": "END", "stop_sequences": ["END"]}
+        body |= {"input": prompt, "max_output_tokens": 30, "stop": "END", "stop_sequences": ["END"]}
 
         def events(path, event_type):
             text = server.client.post(server.url + path, body=body, cast_to=str)

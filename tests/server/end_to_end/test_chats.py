@@ -60,9 +60,9 @@ def test_a_developer_message_is_a_system_message(prompt, template):
     assert "4471" in text and text == prompt(template, say("system", "The code is 4471."), ASK)
 
 
-def test_a_later_system_message_joins_the_first(prompt):
+def test_a_later_system_message_leaves_the_start_as_it_was(prompt):
     late = prompt("known-roles", say("system", "One."), ASK, say("system", "Two."))
-    assert late == prompt("known-roles", say("system", "One.\n\nTwo."), ASK)
+    assert late == prompt("known-roles", say("system", "One."), say("user", "Go.\n\nTwo."))
 
 
 @pytest.mark.parametrize(

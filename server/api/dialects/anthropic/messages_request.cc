@@ -7,6 +7,7 @@
 #include "server/api/dialects/anthropic/messages_writer.h"
 #include "server/api/dialects/dialect.h"
 #include "server/api/request/request_limits.h"
+#include "server/api/request/unsupported_fields.h"
 
 namespace outrider {
 namespace {
@@ -131,6 +132,8 @@ class MessagesReader {
 
 DialectRequest ReadMessagesBody(const Field& body, const TextModel& model) {
   body.Require("max_tokens");
+  RefuseMisnamed(body, "stop", "stop_sequences");
+  RefuseMisnamed(body, "response_format", "output_config");
   Question question = {.conversation = MessagesReader(body).Read(model),
                        .format = body.Find("output_format"),
                        .stop = body.Find("stop_sequences"),

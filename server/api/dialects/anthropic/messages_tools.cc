@@ -7,6 +7,7 @@
 
 #include "server/api/request/conversation.h"
 #include "server/api/request/request_limits.h"
+#include "server/api/request/unsupported_fields.h"
 #include "server/text/chat/tools_as_text.h"
 
 namespace outrider {
@@ -14,10 +15,14 @@ namespace {
 
 // Any other is one that Anthropic runs, or whose schema only its own models know.
 bool IsClientsOwn(const Field& tool) {
-  return tool.FindString("type", kMaxNameBytes).value_or("custom") == "custom";
+  const std::string type = tool.FindString("type", kMaxNameBytes).value_or("custom");
+  if (type == "function")
+    tool.Refuse("is in OpenAI's form: give it a name and an input_schema, and no type");
+  return type == "custom";
 }
 
 Tool ReadClientsTool(const Field& tool) {
+  RefuseMisnamed(tool, "parameters", "input_schema");
   return ReadTool(tool, "input_schema", ReadToolName(tool), ReadContentOf(tool, "description"));
 }
 

@@ -8,6 +8,7 @@
 #include "server/api/dialects/responses/responses_tools.h"
 #include "server/api/dialects/responses/responses_writer.h"
 #include "server/api/request/request_limits.h"
+#include "server/api/request/unsupported_fields.h"
 #include "server/text/json.h"
 
 namespace outrider {
@@ -44,12 +45,24 @@ void ReadMessageItem(const Field& item, MessageList& messages) {
   messages.AddText(name, ReadContent(item.Require("content")));
 }
 
+// Codex passes plain text as encrypted content to any server but OpenAI's.
+std::string ReadAgentsMessage(const Field& item) {
+  std::string text;
+  for (const Field& part : item.Require("content").Items(kMaxMessages)) {
+    const std::optional<Field> plain = part.Find("encrypted_content");
+    text += plain ? plain->String() : ReadTextPart(part);
+  }
+  return text;
+}
+
 void ReadInputItem(const Field& item, ResponsesTools& tools, MessageList& messages) {
   const char* implied = item.Find("id") && !item.Find("role") ? "item_reference" : "message";
   const std::string type = item.FindString("type", kMaxNameBytes).value_or(implied);
   const auto call_id = [&] { return item.Require("call_id").String(); };
   if (type == "message") {
     ReadMessageItem(item, messages);
+  } else if (type == "agent_message") {
+    messages.AddText("user", ReadAgentsMessage(item));
   } else if (type == "reasoning") {
     // What is only encrypted is another model's.
     const std::string thought = ReadContentOf(item, "content");
@@ -115,6 +128,9 @@ std::string RepeatRequest(const Field& body, const SamplingSettings& defaults) {
 
 DialectRequest ReadResponsesBody(const Field& body, const TextModel& model) {
   RefuseLogprobs(body);
+  RefuseMisnamed(body, "max_tokens", "max_output_tokens");
+  RefuseMisnamed(body, "max_completion_tokens", "max_output_tokens");
+  RefuseMisnamed(body, "response_format", "text");
   ResponsesTools tools(body);
   const std::optional<Field> text = body.Find("text");
   Question question = {.conversation = ReadInput(body, tools, model),

@@ -231,8 +231,8 @@ std::string FormatResponsesError(const ApiError& error) {
       {"type", error.Status() >= 500 ? "server_error" : "invalid_request_error"},
       {"param", nullptr},
       {"code", ResponsesErrorCode(error)}};
-  if (!error.Param().empty())
-    details["param"] = error.Param() == "prompt" ? "input" : error.Param();
+  if (!error.Param().empty()) details["param"] = error.Param();
+  if (error.GetCause() == ApiError::Cause::kContextIsFull) details["param"] = "input";
   return json::serialize(json::object{{"error", std::move(details)}});
 }
 

@@ -1,6 +1,7 @@
 // What is particular to /v1/messages.
 #include <boost/test/unit_test.hpp>
 
+#include "outrider/config.pb.h"
 #include "tests/server/api/dialects/byte_model.h"
 #include "tests/server/api/dialects/exchange.h"
 #include "tests/support/errors.h"
@@ -105,6 +106,25 @@ BOOST_AUTO_TEST_CASE(ThinkingAndEffortReachTheTemplate) {
   BOOST_TEST(PromptOf(R"("thinking": {"type": "disabled"})") == "hi False ");
 }
 
+BOOST_AUTO_TEST_CASE(AnEffortThatTheTemplateRefusesBecomesTheNearest) {
+  const auto check = [&](const std::string& taken, const std::string& expected) {
+    model.chat_template =
+        ChatTemplate("{% if reasoning_effort is defined and reasoning_effort not in " + taken +
+                     " %}{{ raise_exception('No.') }}{% endif %}{{ messages[0].content }}{{ "
+                     "reasoning_effort }} ");
+    model.style = ReadChatStyle(ServerConfig(), model.chat_template);
+    std::string given;
+    for (const std::string_view effort : kEfforts) {
+      given += PromptOf(R"("output_config": {"effort": )" + JsonString(effort) + "}").substr(2);
+    }
+    BOOST_TEST(given == expected);
+  };
+  check("['low', 'medium', 'xhigh']", "low low low medium xhigh xhigh xhigh ");
+  check("['none', 'high']", "none high high high high high high ");
+  test::CheckError([&] { Read(R"("chat_template_kwargs": {"reasoning_effort": "low"})"); },
+                   {"No."});
+}
+
 BOOST_AUTO_TEST_CASE(StopReasons) {
   const std::string call = R"(<tool_call>{"name": "Read", "arguments": {"n": 25000000000000000001)";
   const auto respond = [&](const std::string& members, const test::ModelsText& text) {
@@ -144,6 +164,14 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
             "tools[0].input_schema.type must be"},
            {tools + R"(, "tool_choice": {"type": "tool", "name": "web_search"})",
             "tool_choice.name is not among"},
+           {R"("tools": [{"type": "function", "function": {"name": "f"}}])",
+            "tools[0] is in OpenAI's form"},
+           {R"("tools": [{"name": "f", "parameters": {}}])",
+            "tools[0].parameters is another API's: use input_schema"},
+           {R"("stop": "END")", "stop is another API's: use stop_sequences"},
+           {R"("response_format": {})", "response_format is another API's"},
+           {R"("output_config": {"format": {"type": "json_schema"}})",
+            "output_config.format.schema is required"},
            {R"("tool_choice": "auto")", "tool_choice must be a JSON object"},
            {R"("stop_sequences": [1])", "stop_sequences[0] must be a string"}}) {
     test::CheckError([&] { Read(refusal.first); }, {refusal.second});

@@ -112,6 +112,26 @@ BOOST_AUTO_TEST_CASE(ToolsThatComeLaterLeaveTheStartOfThePrompt) {
              before);
 }
 
+BOOST_AUTO_TEST_CASE(AnotherAgentsMessageIsTheUsers) {
+  BOOST_TEST(PromptOf(R"("tools": null, "input": [{"type": "agent_message", "author": "/root",
+      "content": [{"type": "input_text", "text": "Task: "},
+                  {"type": "encrypted_content", "encrypted_content": "Count."}]}])") ==
+             "<user>Task: Count.<go>");
+}
+
+BOOST_AUTO_TEST_CASE(AnErrorNamesTheClientsOwnField) {
+  const auto blamed = [&](const std::string& members) -> json::value {
+    try {
+      Read(members);
+    } catch (const ApiError& error) {
+      return ParseJson(kResponsesDialect.format_error(error)).at_pointer("/error/param");
+    }
+    return nullptr;
+  };
+  BOOST_TEST(blamed(R"("prompt": {"id": "pmpt_1"})") == "prompt");
+  BOOST_TEST(blamed(R"("input": )" + JsonString(std::string(model.context, 'a'))) == "input");
+}
+
 BOOST_AUTO_TEST_CASE(ToolChoices) {
   const std::string spawn = R"({"type": "function", "namespace": "agents", "name": "spawn"})";
   const CompletionRequest named = Read(R"("tool_choice": )" + spawn);
@@ -162,6 +182,9 @@ BOOST_AUTO_TEST_CASE(BadFieldsAreRefusedByName) {
            "tool_choice needs tools"},
           {R"("top_logprobs": 2)", "top_logprobs asks for logprobs"},
           {R"("text": {"format": {"type": "xml"}})", "text.format.type must be"},
+          {R"("text": {"format": {"type": "json_schema"}})", "text.format.schema is required"},
+          {R"("response_format": {})", "response_format is another API's: use text"},
+          {R"("max_tokens": 9)", "max_tokens is another API's: use max_output_tokens"},
           {R"("max_output_tokens": 0)", "max_output_tokens must be"}}) {
     test::CheckError([&] { Read(refusal.first); }, {refusal.second});
   }

@@ -288,16 +288,19 @@ std::vector<std::string> PromptsOfAConversation(const Client& client, const Text
 
 BOOST_AUTO_TEST_CASE(AConversationGrowsAtItsEndAndAlikeInEveryApi) {
   const std::vector<TextModel> models = test::ModelsOfEveryKind();
-  const std::regex id(R"x((call|toolu)_[0-9a-f]{16}|["<]\w{9}[">])x");
+  const std::regex id(R"x((call|toolu)_[0-9a-f]{16}|["<]\w{9}[">]|\[R \w{4})x");
   for (const TextModel& model : models) {
     BOOST_TEST_INFO_SCOPE("model " << &model - models.data());
     // With a flag for another form, its first call has an id that it refuses.
     const bool needs_short_ids = Contains(model.chat_template->Source(), "length != 9");
     if (needs_short_ids && model.style.call_form != &MistralListForm()) continue;
+    // It writes the tools before the user's last message, which no server can help.
+    const bool moves_tools = needs_short_ids && model.style.template_has_tools;
     std::vector<std::string> last_prompts;
     for (const Client& client : kClients) {
       const std::vector<std::string> prompts = PromptsOfAConversation(client, model);
       for (size_t turn = 0; turn + 1 < prompts.size(); ++turn) {
+        if (moves_tools && turn == 1) continue;
         const size_t reminder = prompts[turn].find(fmt::format("Reminder {}.", turn));
         BOOST_TEST_REQUIRE(reminder != std::string::npos);
         BOOST_TEST(prompts[turn + 1].substr(0, reminder + 10) ==

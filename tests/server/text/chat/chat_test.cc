@@ -2,6 +2,7 @@
 
 #include <boost/json/parse.hpp>
 #include <boost/test/unit_test.hpp>
+#include <map>
 
 #include "outrider/config.pb.h"
 
@@ -27,7 +28,72 @@ std::string PromptAfterACall(std::string_view how_to_call, const char* tool_call
   return chat_template.Render(FitChat(chat, chat_template, ReadChatStyle(config, chat_template)));
 }
 
+// Each letter is a role, with itself as the text: `c` is a call, and `e` an empty answer. The
+// template writes `each` for every message `m`, which follows one with the role `before`.
+std::string PromptOfRoles(const std::string& each, std::string_view roles, const ChatStyle& style) {
+  const ChatTemplate chat_template(
+      "{% for m in messages %}"
+      "{% set before = '' if loop.first else messages[loop.index0 - 1].role %}" +
+      each +
+      "[{{ m.content }}{{ m.tool_calls[0].function.arguments | tojson if m.tool_calls }}]{% endfor "
+      "%}");
+  const std::map<char, const char*> names = {{'s', "system"},    {'u', "user"},
+                                             {'t', "tool"},      {'a', "assistant"},
+                                             {'c', "assistant"}, {'e', "assistant"}};
+  Chat chat;
+  for (const char role : roles) {
+    boost::json::object message = {
+        {"role", names.at(role)},
+        {"content", std::string(role == 'c' || role == 'e' ? 0 : 1, role)}};
+    if (role == 'c') {
+      message["tool_calls"] =
+          boost::json::parse(R"([{"function": {"name": "f", "arguments": {}}}])");
+    }
+    chat.messages.push_back(message);
+  }
+  return chat_template.Render(FitChat(chat, chat_template, style));
+}
+
+std::string RefusalIf(const std::string& condition) {
+  return "{{ raise_exception('No.') if " + condition + " }}";
+}
+
 BOOST_AUTO_TEST_SUITE(fit_chat)
+
+BOOST_AUTO_TEST_CASE(ASystemMessageAfterAResultMovesNoEarlierOne) {
+  const std::string rule = RefusalIf("m.role == 'system' and before == 'tool'");
+  BOOST_TEST(PromptOfRoles(rule, "uscts", {.template_has_tools = true}) == "[u][s][{}][t\n\ns]");
+}
+
+BOOST_AUTO_TEST_CASE(ALaterSystemMessageOpensNoTurnOfTheUser) {
+  const std::string rule = RefusalIf("m.role == before");
+  BOOST_TEST(PromptOfRoles(rule, "uusau", {}) == "[u\n\nu][s][a][u]");
+  BOOST_TEST(PromptOfRoles(rule, "sauu", {}) == "[s][][a][u\n\nu]");
+}
+
+BOOST_AUTO_TEST_CASE(AnEmptyAnswerGoesOnlyIfItIsRefused) {
+  const ChatStyle style = {.template_has_tools = true};
+  BOOST_TEST(PromptOfRoles(RefusalIf("not m.content and not m.tool_calls"), "ucteu", style) ==
+             "[u][{}][t][u]");
+  BOOST_TEST(PromptOfRoles(RefusalIf("m.role == 'user' and before in ['user', 'tool']"), "uucteu",
+                           style) == "[u\n\nu][{}][t][][u]");
+}
+
+BOOST_AUTO_TEST_CASE(ToolsAsTextStayAtTheStartThoughTheTemplateMovesItsSystemMessage) {
+  const ChatTemplate chat_template(
+      "{% for m in messages if m.role != 'system' %}"
+      "{{ messages[0].content if loop.last and messages[0].role == 'system' }}[{{ m.content }}]{% "
+      "endfor %}");
+  const ChatStyle style = ReadChatStyle(ServerConfig(), chat_template);
+  Chat chat = {
+      boost::json::parse(R"([{"role": "system", "content": "S"}, {"role": "user", "content": "U"},
+      {"role": "assistant", "content": "A"}, {"role": "user", "content": "V"}])")
+          .as_array()};
+  BOOST_TEST(chat_template.Render(FitChat(chat, chat_template, style)) == "[U][A]S[V]");
+  chat.tools.push_back(boost::json::parse(R"({"function": {"name": "f"}})"));
+  BOOST_TEST(
+      chat_template.Render(FitChat(chat, chat_template, style)).starts_with("[S\n\nYou can call"));
+}
 
 BOOST_AUTO_TEST_CASE(ATemplateThatDropsCallsStillOffersTheTools) {
   const std::string how = R"(<tool_call>{"name": N, "arguments": A}</tool_call>)";
