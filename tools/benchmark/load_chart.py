@@ -15,7 +15,11 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-PROPOSERS = {"load-eagle": "EAGLE-3 head", "load-draft": "1B draft model"}
+PROPOSERS = {
+    "load-eagle": "EAGLE-3 head",
+    "load-draft": "1B draft model",
+    "load-dflash": "Block drafter",
+}
 FIXED_COLOURS = {1: "#e6b566", 3: "#d97b29", 5: "#a63d12"}
 
 # By streams.
