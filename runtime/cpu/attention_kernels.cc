@@ -223,7 +223,7 @@ void AttendToSegment(const Segment& segment) {
 }
 
 void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim,
-                  float value_scale, float* out) {
+                  float value_scale, float sink, float* out) {
   float highest = -INFINITY;
   for (size_t s = 0; s < count; ++s) highest = std::max(highest, partials[s * stride + head_dim]);
   float total = 0;
@@ -239,7 +239,7 @@ void JoinSegments(const float* partials, size_t count, size_t stride, size_t hea
       StoreUpTo(sum, out + i, left);
     }
   }
-  total /= value_scale;
+  total = (total + std::exp(sink - highest)) / value_scale;
   for (size_t i = 0; i < head_dim; i += kLanes) {
     StoreUpTo(hn::Div(LoadUpTo(out + i, head_dim - i), Splat(total)), out + i, head_dim - i);
   }
@@ -256,8 +256,8 @@ void AttendToSegment(const Segment& segment) { HWY_DYNAMIC_DISPATCH(AttendToSegm
 
 HWY_EXPORT(JoinSegments);
 void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim,
-                  float value_scale, float* out) {
-  HWY_DYNAMIC_DISPATCH(JoinSegments)(partials, count, stride, head_dim, value_scale, out);
+                  float value_scale, float sink, float* out) {
+  HWY_DYNAMIC_DISPATCH(JoinSegments)(partials, count, stride, head_dim, value_scale, sink, out);
 }
 
 }  // namespace outrider::cpu

@@ -50,8 +50,8 @@ struct Segment {
 void AttendToSegment(const Segment& segment);
 
 // Writes one head's result times `value_scale`, from `count` partial results that lie `stride`
-// floats apart.
+// floats apart. `sink` is one more score, with no value.
 void JoinSegments(const float* partials, size_t count, size_t stride, size_t head_dim,
-                  float value_scale, float* out);
+                  float value_scale, float sink, float* out);
 
 }  // namespace outrider::cpu

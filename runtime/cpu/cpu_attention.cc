@@ -138,14 +138,14 @@ class CpuAttention final : public PagedAttention {
     });
   }
 
-  void Attend(int layer, const Matrix& queries, const Matrix& out) override {
+  void Attend(int layer, const Matrix& queries, const Matrix& out, const float* sinks) override {
     CheckLayer(layer, shape_);
     CheckMatrix("attention's queries", queries, DType::kFloat32, Rows(), shape_.QueryWidth());
     CheckMatrix("attention's output", out, DType::kFloat32, Rows(), shape_.QueryWidth());
     for (int row = 0; row < Rows();) {
       const Wave wave = PlanWave(layer, row);
       ComputePartials(layer, wave, queries);
-      JoinPartials(layer, wave, out);
+      JoinPartials(layer, wave, out, sinks);
       row += wave.rows;
     }
   }
@@ -300,7 +300,7 @@ class CpuAttention final : public PagedAttention {
     return {data, 0, pool_.Data() + PageOffset(layer, row.pages[next_page], next_head) - data};
   }
 
-  void JoinPartials(int layer, const Wave& wave, const Matrix& out) const {
+  void JoinPartials(int layer, const Wave& wave, const Matrix& out, const float* sinks) const {
     const Loop loop{int64_t{wave.rows} * shape_.heads,
                     int64_t{wave.starts[wave.rows]} * shape_.QueryWidth()};
     workers_.ForEach(loop, [&](int64_t item) {
@@ -308,6 +308,7 @@ class CpuAttention final : public PagedAttention {
       const size_t head = item % shape_.heads;
       JoinSegments(Partial(wave.starts[index], head), wave.starts[index + 1] - wave.starts[index],
                    SegmentFloats(), head_dim_, Scales(layer).value,
+                   sinks != nullptr ? sinks[head] : -INFINITY,
                    out.Row<float>(wave.first_row + index) + head * head_dim_);
     });
   }

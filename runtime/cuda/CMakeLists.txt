@@ -1,11 +1,13 @@
 if(NOT OUTRIDER_HAS_CUDA)
-  outrider_add_library(outrider_cuda SOURCES attention_plan.cc no_cuda.cc no_nccl.cc)
+  outrider_add_library(outrider_cuda
+    SOURCES attention_plan.cc attention_tracks.cc no_cuda.cc no_nccl.cc)
   return()
 endif()
 
 outrider_add_library(outrider_cuda
   SOURCES
     attention_plan.cc
+    attention_tracks.cc
     cuda_attention.cc
     cuda_device.cc
     cuda_linear.cc

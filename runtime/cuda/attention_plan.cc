@@ -7,16 +7,20 @@
 #include <span>
 
 #include "runtime/argument_checks.h"
+#include "runtime/cuda/attention_tracks.h"
 #include "runtime/cuda/cuda_sizes.h"
 
 namespace outrider {
 namespace {
 
-// A request whose partials do not fit is not split, which is slow if it is long. There is room for
-// a million tokens of KV with drafts of up to 8 nodes, and always for 64 nodes over 32,768 tokens.
-size_t MostPartials(const PassLimits& limits) {
-  const int nodes = CeilDiv(limits.logit_rows, std::max(limits.requests, 1));
-  return std::max(8256, std::min(nodes, 8) * (1 << 20) / kKeySegment);
+// Cuts are as many as tracks, whatever the load, and this much spreads any load evenly. A tree's
+// row has up to two partials for its trunk, and two for its branch.
+size_t MostPartials(const AttentionShape& shape, const PassLimits& limits) {
+  constexpr size_t kFloatsForCuts = size_t{32} << 20;
+  constexpr int kContextServed = 16 * kKeySpan;
+  const size_t for_cuts = kFloatsForCuts * CeilDiv(limits.context, kContextServed) /
+                          (static_cast<size_t>(shape.heads) * PartialFloats(shape.head_dim));
+  return for_cuts + size_t{4} * std::max(limits.logit_rows - limits.requests, 0);
 }
 
 // The keys that a row sees, with `start` as high as it can be: plain text has no mask.
@@ -41,9 +45,9 @@ struct Run {
   KeyPath path;
 };
 
-void FindRuns(const RaggedRows& batch, const RowGroup& group, std::vector<Run>& runs) {
+void FindRuns(const RaggedRows& batch, int first_row, int row_count, std::vector<Run>& runs) {
   runs.clear();
-  for (int row = group.first_row; row < group.first_row + group.row_count; ++row) {
+  for (int row = first_row; row < first_row + row_count; ++row) {
     if (batch.device_masks != nullptr) {
       runs.push_back({row, 1, {batch.rows[row].block_start, batch.rows[row].mask}});
       continue;
@@ -60,82 +64,38 @@ void FindRuns(const RaggedRows& batch, const RowGroup& group, std::vector<Run>& 
 
 class Planner {
  public:
-  Planner(const RaggedRows& batch, const AttentionShape& shape, AttentionPlan& plan)
+  Planner(const RaggedRows& batch, const AttentionShape& shape, int window,
+          const AttentionBlocks& gpu, AttentionPlan& plan)
       : batch_(batch),
+        window_(window),
+        gpu_(gpu),
         kv_heads_(shape.kv_heads),
         group_size_(shape.heads / kv_heads_),
-        full_tile_(QueryTile(shape.head_dim)),
+        key_tile_(KeyTile(shape.head_dim)),
+        query_tile_(QueryTile(shape.head_dim)),
         plan_(plan) {}
 
-  void Plan(const AttentionCapacity& capacity, const AttentionBlocks& gpu) {
-    const int blocks = gpu.narrow;
+  void Plan(const AttentionCapacity& capacity) {
     plan_.rows.assign(CudaRowBucket(batch_.Size()), {});
-    plan_.work.clear();
     plan_.wide_work.clear();
-    int64_t load = 0;
-    int most_keys = 0;
-    for (const RowGroup& group : batch_.groups) {
-      DescribeRows(group);
-      if (IsWide(group, gpu)) continue;
-      load += int64_t{Blocks(group)} * MostKeys(group);
-      most_keys = std::max(most_keys, MostKeys(group));
-    }
+    for (const RowGroup& group : batch_.groups) DescribeRows(group);
     // With blocks to spare, small tiles of queries finish sooner, since all warps share each.
-    const int small_tiles = CeilDiv(batch_.Size() * group_size_, kSmallQueryTile) * kv_heads_;
-    query_tile_ =
-        small_tiles * CeilDiv(most_keys, kKeySegment) <= blocks ? kSmallQueryTile : full_tile_;
-    for (const RowGroup& group : batch_.groups) {
-      FindRuns(batch_, group, runs_);
-      settled_keys_ = SettledKeys(group);
-      if (IsWide(group, gpu)) {
-        AddWork(plan_.wide_work, kWideQueryTile, group, runs_.front(), 0, INT_MAX, INT_MAX);
-        continue;
-      }
-      // Splitting costs a trip through memory, so it is for requests that would hold the rest up.
-      const bool holds_up = MostKeys(group) > std::max<int64_t>(kKeySegment, load / blocks / 2);
-      const bool narrow = 2 * Blocks(group) <= blocks || runs_.size() > 1;
-      if (holds_up && narrow && ReservePartials(group, capacity.partials)) {
-        AddSplit(group);
-      } else {
-        for (const Run& run : runs_)
-          AddWork(plan_.work, query_tile_, group, run, 0, INT_MAX, INT_MAX);
-      }
+    const int64_t small_tiles = CeilDiv(batch_.Size() * group_size_, kSmallQueryTile);
+    if (group_size_ <= kSmallQueryTile &&
+        small_tiles * kv_heads_ * CeilDiv(MostSeen(0, batch_.Size()), kKeySegment) <= gpu_.narrow) {
+      query_tile_ = kSmallQueryTile;
     }
+    spare_partials_ = static_cast<int64_t>(capacity.partials);
+    for (const RowGroup& group : batch_.groups) AddGroup(group);
     const auto keys = [](const AttentionWork& work) { return work.key_end - work.key_begin; };
-    std::ranges::sort(plan_.work, std::greater(), keys);
     std::ranges::sort(plan_.wide_work, std::greater(), keys);
+
+    pieces_ = DealToTracks(pieces_, gpu_.Tracks(kv_heads_), key_tile_, spare_partials_);
+    PlacePartials();
+    ListWork();
   }
 
  private:
-  std::span<AttentionRow> RowsOf(const RowGroup& group) {
-    return std::span(plan_.rows).subspan(group.first_row, group.row_count);
-  }
-  int Blocks(const RowGroup& group) const {
-    return CeilDiv(group.row_count * group_size_, full_tile_) * kv_heads_;
-  }
-  int MostKeys(const RowGroup& group) {
-    int most = 0;
-    for (const AttentionRow& row : RowsOf(group)) most = std::max(most, row.key_count);
-    return most;
-  }
-
-  // Wide work is never split, so a few rows after a long text are better spread as narrow work.
-  bool IsWide(const RowGroup& group, const AttentionBlocks& gpu) {
-    const int tiles = group.row_count * group_size_ / kWideQueryTile;
-    if (tiles == 0 || !HasWideWork(gpu, static_cast<int>(plan_.rows.size()))) return false;
-    if (4 * tiles * kv_heads_ < gpu.wide && MostKeys(group) > 8 * kKeySegment) return false;
-    FindRuns(batch_, group, runs_);
-    return runs_.size() == 1 && runs_.front().path.mask == 0;
-  }
-
-  int SettledKeys(const RowGroup& group) const {
-    int settled = INT_MAX;
-    for (const Row& row : std::span(batch_.rows).subspan(group.first_row, group.row_count)) {
-      settled = std::min({settled, row.entry, row.block_start});
-    }
-    return settled;
-  }
-
   void DescribeRows(const RowGroup& group) {
     const auto pages = std::span(batch_.pages).subspan(group.first_page, group.page_count);
     for (int i = group.first_row; i < group.first_row + group.row_count; ++i) {
@@ -144,81 +104,185 @@ class Planner {
     }
   }
 
-  bool ReservePartials(const RowGroup& group, size_t capacity) {
-    size_t needed = 0;
-    for (const AttentionRow& row : RowsOf(group)) needed += CeilDiv(row.key_count, kKeySegment);
-    if (partials_ + needed > capacity) return false;
-    for (AttentionRow& row : RowsOf(group)) {
-      row.first_partial = partials_;
-      partials_ += CeilDiv(row.key_count, kKeySegment);
-    }
-    return true;
+  int MostSeen(int first_row, int row_count) const {
+    int most = 0;
+    for (const AttentionRow& row : std::span(plan_.rows).subspan(first_row, row_count))
+      most = std::max(most, row.key_count);
+    return most - FirstKey(most, window_);
   }
 
-  // All branches of a tree share the segments before it, and read them once.
-  void AddSplit(const RowGroup& group) {
-    int shared = INT_MAX;
-    for (const Run& run : runs_) shared = std::min(shared, run.path.start);
-    shared -= shared % kKeySegment;
-    AddWork(plan_.work, query_tile_, group, {group.first_row, group.row_count, {shared, 0}}, 0,
-            shared, kKeySegment);
-    for (const Run& run : runs_)
-      AddWork(plan_.work, query_tile_, group, run, shared, INT_MAX, kKeySegment);
-  }
+  void AddGroup(const RowGroup& group) {
+    group_work_ = {.first_page = group.first_page, .settled_keys = INT_MAX};
+    for (const Row& row : std::span(batch_.rows).subspan(group.first_row, group.row_count))
+      group_work_.settled_keys = std::min({group_work_.settled_keys, row.entry, row.block_start});
 
-  // Covers a run's keys from `begin` up to `end`, `step` at a time.
-  void AddWork(std::vector<AttentionWork>& list, int tile, const RowGroup& group, const Run& run,
-               int begin, int end, int step) {
-    const int query_end = (run.first_row + run.row_count) * group_size_;
-    for (int query = run.first_row * group_size_; query < query_end; query += tile) {
-      const int count = std::min(tile, query_end - query);
-      int least = INT_MAX;
-      int most = 0;
-      for (int row = query / group_size_; row <= (query + count - 1) / group_size_; ++row) {
-        least = std::min(least, plan_.rows[row].key_count);
-        most = std::max(most, plan_.rows[row].key_count);
+    const int end = group.first_row + group.row_count;
+    if (IsWide(group)) {
+      for (int query = group.first_row * group_size_; query < end * group_size_;
+           query += kWideQueryTile) {
+        const int count = std::min(kWideQueryTile, end * group_size_ - query);
+        plan_.wide_work.push_back(WorkOf(runs_.front().path, query, count));
       }
-      most = std::min(most, end);
-      for (int key = begin; key < most;) {
-        const int key_end = key + std::min(step, most - key);
-        list.push_back({run.path.mask, run.path.start, group.first_page, query, count, key, key_end,
-                        least, settled_keys_});
-        key = key_end;
+      return;
+    }
+    const int tile_rows = std::max(query_tile_ / group_size_, 1);
+    for (int row = group.first_row; row < end; row += tile_rows)
+      AddTile(row, std::min(tile_rows, end - row));
+  }
+
+  // Wide work is never cut, so a few rows after a long text are better spread as narrow work.
+  bool IsWide(const RowGroup& group) {
+    const int tiles = group.row_count * group_size_ / kWideQueryTile;
+    if (tiles == 0 || !HasWideWork(gpu_, static_cast<int>(plan_.rows.size()))) return false;
+    if (8 * tiles * kv_heads_ < gpu_.wide &&
+        MostSeen(group.first_row, group.row_count) > 8 * kKeySegment)
+      return false;
+    FindRuns(batch_, group.first_row, group.row_count, runs_);
+    return runs_.size() == 1 && runs_.front().path.mask == 0;
+  }
+
+  // For queries of the group in hand, with every key that any of them sees.
+  AttentionWork WorkOf(const KeyPath& path, int first_query, int count) const {
+    AttentionWork work = group_work_;
+    work.path = path.mask;
+    work.block_start = path.start;
+    work.first_query = first_query;
+    work.query_count = count;
+    work.least_key_count = INT_MAX;
+    for (int row = first_query / group_size_; row * group_size_ < first_query + count; ++row) {
+      work.least_key_count = std::min(work.least_key_count, plan_.rows[row].key_count);
+      work.key_end = std::max(work.key_end, plan_.rows[row].key_count);
+    }
+    work.key_begin = FirstKey(work.least_key_count, window_) / key_tile_ * key_tile_;
+    return work;
+  }
+
+  TrackPiece PieceOf(const Run& run) const {
+    const int queries = run.row_count * group_size_;
+    return {WorkOf(run.path, run.first_row * group_size_, queries), run.row_count,
+            CeilDiv(queries, query_tile_)};
+  }
+
+  // The branches of a tree share the segments before it as a trunk, and read them once.
+  void AddTile(int first_row, int row_count) {
+    FindRuns(batch_, first_row, row_count, runs_);
+    for (const Run& run : runs_) pieces_.push_back(PieceOf(run));
+    if (runs_.size() == 1) return;
+
+    const auto branches = std::span(pieces_).last(runs_.size());
+    TrackPiece trunk = PieceOf({first_row, row_count});
+    int fork = trunk.work.least_key_count - 1;
+    for (const Run& run : runs_) fork = std::min(fork, run.path.start);
+    fork -= fork % kKeySegment;
+    int partials = row_count * PartialsOf(trunk.work.key_begin, fork, true);
+    for (const TrackPiece& branch : branches)
+      partials += branch.row_count * PartialsOf(fork, branch.work.key_end, false);
+    if (fork <= trunk.work.key_begin || partials > spare_partials_) return;
+
+    spare_partials_ -= partials;
+    for (TrackPiece& branch : branches) {
+      branch.work.key_begin = fork;
+      branch.is_branch = true;
+    }
+    trunk.work.block_start = trunk.work.key_end = fork;
+    trunk.work.earlier_partials = 0;
+    pieces_.push_back(trunk);
+  }
+
+  void PlacePartials() {
+    for (const bool branches : {false, true}) {
+      for (TrackPiece& piece : pieces_) {
+        if (piece.is_branch != branches) continue;
+        AttentionWork& work = piece.work;
+        const auto rows =
+            std::span(plan_.rows).subspan(work.first_query / group_size_, piece.row_count);
+        if (branches) work.earlier_partials = rows.front().partial_count;
+        if (work.earlier_partials < 0) continue;
+        for (AttentionRow& row : rows)
+          row.partial_count += PartialsOf(work.key_begin, work.key_end, work.earlier_partials == 0);
+      }
+    }
+    int partials = 0;
+    for (AttentionRow& row : plan_.rows) {
+      row.first_partial = partials;
+      partials += row.partial_count;
+    }
+  }
+
+  void ListWork() {
+    // Fetching starts afresh where the size of teams changes.
+    std::ranges::stable_sort(pieces_, {},
+                             [](const TrackPiece& piece) { return TeamWarps(piece.work); });
+    plan_.work.assign(gpu_.Tracks(kv_heads_), {});
+    std::vector<int> last(plan_.work.size(), -1);
+    for (const TrackPiece& piece : pieces_) {
+      for (int first = 0; first < piece.work.query_count; first += query_tile_) {
+        int& index = last[piece.track];
+        if (index < 0) {
+          index = piece.track;
+        } else {
+          index = plan_.work[index].next = static_cast<int>(plan_.work.size());
+          plan_.work.emplace_back();
+        }
+        AttentionWork& work = plan_.work[index] = piece.work;
+        work.first_query += first;
+        work.query_count = std::min(query_tile_, work.query_count - first);
       }
     }
   }
 
   const RaggedRows& batch_;
+  int window_;
+  AttentionBlocks gpu_;
   int kv_heads_;
   int group_size_;
-  int full_tile_;
+  int key_tile_;
+  int query_tile_;
   AttentionPlan& plan_;
   std::vector<Run> runs_;
-  int partials_ = 0;
-  // Of the group in hand.
-  int settled_keys_ = 0;
-  int query_tile_ = kQueryTile;
+  std::vector<TrackPiece> pieces_;
+  int64_t spare_partials_ = 0;
+  // What all the work of the group in hand has in common.
+  AttentionWork group_work_;
 };
 
 }  // namespace
 
+int PartialsOf(int key_begin, int key_end, bool is_first) {
+  if (is_first) return (key_begin / kKeySpan < key_end / kKeySpan) + (key_end % kKeySpan != 0);
+  const int span_begin = std::min(CeilDiv(key_begin, kKeySpan) * kKeySpan, key_end);
+  return CeilDiv(span_begin - key_begin, kKeySegment) + CeilDiv(key_end - span_begin, kKeySpan);
+}
+
+std::vector<int> PlannedWindows(const AttentionShape& shape) {
+  std::vector<int> windows = shape.windows;
+  std::ranges::sort(windows);
+  windows.erase(std::ranges::unique(windows).begin(), windows.end());
+  return windows;
+}
+
 AttentionCapacity::AttentionCapacity(const AttentionShape& shape, const PassLimits& limits)
-    : rows(CudaRowBucket(limits.rows)),
-      partials(std::min(MostPartials(limits), rows * CeilDiv(limits.context, kKeySegment))),
+    : plans(PlannedWindows(shape).size()),
+      rows(CudaRowBucket(limits.rows)),
+      partials(std::min(MostPartials(shape, limits), rows * CeilDiv(limits.context, kKeySegment))),
       partial_floats(partials * shape.heads * PartialFloats(shape.head_dim)),
-      // Each piece of work serves a row or a partial, whose queries lie in this many tiles at most.
-      work((rows + partials) * (1 + CeilDiv(shape.heads / shape.kv_heads, kSmallQueryTile))),
+      kept_floats(size_t{kKeptKinds} * kKeptFloats * kAttendWarps * 32 *
+                  std::max(kMostAttendBlocks, shape.kv_heads)),
+      // A row has at most a trunk and a branch, and a track two cuts and an empty entry.
+      work((2 * rows + size_t{3} * kMostAttendBlocks) *
+           CeilDiv(shape.heads / shape.kv_heads, kSmallQueryTile)),
       pages(static_cast<size_t>(limits.requests) * PagesFor(limits.context)) {}
 
 size_t AttentionCapacity::Bytes() const {
-  return rows * (sizeof(AttentionRow) + sizeof(KvMove)) + partial_floats * sizeof(float) +
-         (work + 1) * sizeof(AttentionWork) + pages * sizeof(PageId);
+  return plans * (rows * sizeof(AttentionRow) + (work + 1) * sizeof(AttentionWork)) +
+         (partial_floats + kept_floats) * sizeof(float) + rows * sizeof(KvMove) +
+         pages * sizeof(PageId);
 }
 
-void PlanAttention(const RaggedRows& batch, const AttentionShape& shape,
+void PlanAttention(const RaggedRows& batch, const AttentionShape& shape, int window,
                    const AttentionCapacity& capacity, const AttentionBlocks& blocks,
                    AttentionPlan& plan) {
-  Planner(batch, shape, plan).Plan(capacity, blocks);
+  Planner(batch, shape, window, blocks, plan).Plan(capacity);
 }
 
 }  // namespace outrider

@@ -1,9 +1,12 @@
-// Cuts a ragged batch into the work list of the CUDA attention kernel. Host code, with no toolkit.
+// Cuts a ragged batch into the work lists of the CUDA attention kernels. Host code, with no
+// toolkit.
 //
-// How the work is cut decides speed alone. Keys are always taken in tiles and segments at the same
-// absolute positions, and segments are folded left to right, in registers or from stored partials.
+// How the work is cut decides speed alone. Keys are always taken in tiles, segments and spans at
+// the same absolute positions. A span's segments are folded left to right, and then so are the
+// spans, whether in registers or from stored partials.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -13,19 +16,30 @@
 
 namespace outrider {
 
-inline constexpr int kKeyTile = 64;
+// A tile's keys take at most 32 KiB.
+constexpr int KeyTile(int head_dim) { return std::min(128, 16384 / head_dim); }
 inline constexpr int kKeySegment = 256;
-// A query is a row and one of the heads that share a KV head. A block takes up to this many.
-inline constexpr int kQueryTile = 64;
+inline constexpr int kKeySpan = 32 * kKeySegment;
+
+// A query is a row and one of the heads that share a KV head. A warp has registers for this many
+// columns of the sums of kSmallQueryTile queries.
+inline constexpr int kWarpColumns = 128;
 inline constexpr int kSmallQueryTile = 16;
-// A warp has registers for 128 columns of its queries.
-constexpr int QueryTile(int head_dim) { return head_dim > 128 ? kQueryTile / 2 : kQueryTile; }
+inline constexpr int kAttendWarps = 4;
+// The most queries that a block takes.
+constexpr int QueryTile(int head_dim) {
+  return kAttendWarps * kSmallQueryTile * kWarpColumns / std::max(head_dim, kWarpColumns);
+}
 // Hopper's kernel takes wide work: this many queries of plain text, against all of their keys.
-inline constexpr int kWideQueryTile = 128;
-inline constexpr int kWidestWideHead = 128;
+inline constexpr int kWideQueryTile = 256;
+// Of the narrow kernel. The wide one has at most half as many, of twice the size.
+inline constexpr int kMostAttendBlocks = 320;
 
 // How many blocks of each kernel the GPU runs at once.
 struct AttentionBlocks {
+  // Narrow work is dealt to tracks, each of which has a block for every KV head.
+  int Tracks(int kv_heads) const { return std::max(narrow / kv_heads, 1); }
+
   int narrow = 0;
   // 0 if it has no such kernel.
   int wide = 0;
@@ -36,13 +50,19 @@ constexpr bool HasWideWork(const AttentionBlocks& blocks, int bucket) {
   return blocks.wide > 0 && bucket > 256;
 }
 
-struct alignas(16) AttentionRow {
+// A window of 0 leaves all keys.
+constexpr int FirstKey(int key_count, int window) {
+  return window > 0 ? std::max(0, key_count - window) : 0;
+}
+
+struct AttentionRow {
   int32_t position = 0;
   int32_t pool_index = 0;
   // 0 for padding.
   int32_t key_count = 0;
-  // Where the partial result of its segment 0 goes, or -1 if one block takes all of its keys.
-  int32_t first_partial = -1;
+  // Its partial results, in the order of their keys. It has none if one block takes all of those.
+  int32_t first_partial = 0;
+  int32_t partial_count = 0;
 };
 
 // A tile of queries against a range of keys, for each KV head. Its rows all see a prefix of one
@@ -56,19 +76,38 @@ struct alignas(16) AttentionWork {
   int32_t query_count = 0;
   int32_t key_begin = 0;
   int32_t key_end = 0;
-  // Of its rows. A sliding window starts from here.
+  // Of its rows.
   int32_t least_key_count = 0;
   // Keys below this are from earlier passes, and can be fetched before this one has stored its own.
   int32_t settled_keys = 0;
+  // How many partials its rows have for earlier keys, or -1 if it has all their keys.
+  int32_t earlier_partials = -1;
+  // The index of its track's next work, or 0.
+  int32_t next = 0;
 };
 
+// How many warps share each kSmallQueryTile of the work's queries.
+constexpr int TeamWarps(const AttentionWork& work) {
+  return work.query_count <= kSmallQueryTile ? 4 : work.query_count <= 2 * kSmallQueryTile ? 2 : 1;
+}
+
+// How many partials a row gets from work that does not have all its keys. The first work stores its
+// whole spans as one, and the rest as another. Later work stores each segment until a span begins,
+// and then each span.
+int PartialsOf(int key_begin, int key_end, bool is_first);
+
+// For the layers with one window.
 struct AttentionPlan {
   // Padded to the bucket.
   std::vector<AttentionRow> rows;
-  // Each has the longest first.
+  // It begins with each track's first work, which is empty if the track is idle.
   std::vector<AttentionWork> work;
+  // The longest first.
   std::vector<AttentionWork> wide_work;
 };
+
+// The shape's different windows, in rising order. Each needs a plan.
+std::vector<int> PlannedWindows(const AttentionShape& shape);
 
 // The most that a plan can hold.
 struct AttentionCapacity {
@@ -76,20 +115,26 @@ struct AttentionCapacity {
   // Device memory for all of it.
   size_t Bytes() const;
 
+  size_t plans;
   size_t rows;
-  // Pairs of a row and a segment.
   size_t partials;
-  // For each of those and each head: an accumulator, a maximum and a sum, padded to 16 bytes.
   size_t partial_floats;
+  size_t kept_floats;
   size_t work;
   size_t pages;
 };
 
+// For each head: the sums of its values, their reference, the total weight, and whether a span
+// ends.
 constexpr int PartialFloats(int head_dim) { return head_dim + 4; }
+// What a thread may keep in memory while it goes on to later keys. Each is its part of two queries'
+// sums of values, and their references and totals.
+enum KeptSums { kEarlierSegments, kEarlierSpans, kKeptKinds };
+inline constexpr int kKeptFloats = kWarpColumns / 2 + 4;
 
-// `batch` must have passed CheckRows. If it has
-// device masks, work with a path serves one row, whose mask that path is.
-void PlanAttention(const RaggedRows& batch, const AttentionShape& shape,
+// `batch` must have passed CheckRows. If it has device masks, work with a path serves one row,
+// whose mask that path is.
+void PlanAttention(const RaggedRows& batch, const AttentionShape& shape, int window,
                    const AttentionCapacity& capacity, const AttentionBlocks& blocks,
                    AttentionPlan& plan);
 

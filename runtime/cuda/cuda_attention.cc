@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "runtime/argument_checks.h"
@@ -26,27 +28,32 @@ class CudaAttention final : public PagedAttention {
         setup_(SetUpAttend(queue, type_, layer_)),
         kv_(device, layer_.Bytes() * shape.Layers()),
         frequencies_(device, shape.rope.frequencies.size()),
-        rows_(device, capacity_.rows),
-        work_(device, capacity_.work + 1),
+        windows_(PlannedWindows(shape)),
+        rows_(device, capacity_.plans * capacity_.rows),
+        work_(device, capacity_.plans * (capacity_.work + 1)),
         pages_(device, capacity_.pages),
-        partials_(device, capacity_.partial_floats),
+        sums_(device, capacity_.partial_floats + capacity_.kept_floats),
         moves_(device, limits.rows) {
     frequencies_.Upload(shape.rope.frequencies);
   }
 
   void Prepare(const RaggedRows& rows) override {
     CheckRows(rows, limits_, page_count_);
-    PlanAttention(rows, shape_, capacity_, setup_.blocks, plan_);
-    plan_.work.insert(plan_.work.begin(), {.first_query = static_cast<int>(plan_.wide_work.size()),
-                                           .query_count = static_cast<int>(plan_.work.size())});
-    plan_.work.insert(plan_.work.end(), plan_.wide_work.begin(), plan_.wide_work.end());
-    work_.Upload(plan_.work);
-    // Before an upload, which keeps attention from reading the plan early.
-    if (rows.device_masks != nullptr) {
-      LaunchSetPaths(queue_, work_.Data() + 1, plan_.work.front().query_count, rows.device_masks,
-                     shape_.heads / shape_.kv_heads);
+    for (size_t index = 0; index < windows_.size(); ++index) {
+      PlanAttention(rows, shape_, windows_[index], capacity_, setup_.blocks, plan_);
+      const int narrow = static_cast<int>(plan_.work.size());
+      plan_.work.insert(
+          plan_.work.begin(),
+          {.first_query = narrow, .query_count = static_cast<int>(plan_.wide_work.size())});
+      plan_.work.insert(plan_.work.end(), plan_.wide_work.begin(), plan_.wide_work.end());
+      work_.Upload(plan_.work, index * (capacity_.work + 1));
+      // Before an upload, which keeps attention from reading the plan early.
+      if (rows.device_masks != nullptr) {
+        LaunchSetPaths(queue_, Work(index), narrow, rows.device_masks,
+                       shape_.heads / shape_.kv_heads);
+      }
+      rows_.Upload(plan_.rows, index * capacity_.rows);
     }
-    rows_.Upload(plan_.rows);
     pages_.Upload(rows.pages);
   }
 
@@ -56,14 +63,29 @@ class CudaAttention final : public PagedAttention {
                          frequencies_.Data(), shape_.rope.scale, Scales(layer)});
   }
 
-  void Attend(int layer, const Matrix& queries, const Matrix& out) override {
+  void Attend(int layer, const Matrix& queries, const Matrix& out, const float* sinks) override {
     CheckMatrix("attention's queries", queries, type_, Bucket(), shape_.QueryWidth());
     CheckMatrix("attention's output", out, type_, Bucket(), shape_.QueryWidth());
+    const KvLayer kv = Layer(layer);
+    const size_t plan = std::ranges::find(windows_, shape_.windows[layer]) - windows_.begin();
+    const KvScales scales = Scales(layer);
+    const float query_scale = std::ldexp(1.0F, std::ilogb(scales.key));
     LaunchAttend(
         queue_,
-        {queries, out, Layer(layer), shape_.heads, shape_.windows[layer], rows_.Data(),
-         work_.Data() + 1, pages_.Data(), partials_.Data(),
-         shape_.Scale() * Scales(layer).key * std::numbers::log2e_v<float>, Scales(layer).value},
+        {.queries = queries,
+         .out = out,
+         .kv = kv,
+         .heads = shape_.heads,
+         .window = windows_[plan],
+         .sinks = sinks,
+         .rows = rows_.Data() + plan * capacity_.rows,
+         .work = Work(plan),
+         .pages = pages_.Data(),
+         .partials = sums_.Data(),
+         .kept_sums = sums_.Data() + capacity_.partial_floats,
+         .query_scale = query_scale,
+         .log2_scale = shape_.Scale() * (scales.key / query_scale) * std::numbers::log2e_v<float>,
+         .value_scale = scales.value},
         setup_);
   }
 
@@ -75,6 +97,7 @@ class CudaAttention final : public PagedAttention {
 
  private:
   int Bucket() const { return static_cast<int>(plan_.rows.size()); }
+  AttentionWork* Work(size_t plan) const { return work_.Data() + plan * (capacity_.work + 1) + 1; }
 
   KvLayer Layer(int layer) const {
     CheckLayer(layer, shape_);
@@ -98,10 +121,12 @@ class CudaAttention final : public PagedAttention {
   AttendSetup setup_;
   DeviceArray<std::byte> kv_;
   DeviceArray<float> frequencies_;
+  // These three have a part for each window's plan.
+  std::vector<int> windows_;
   DeviceArray<AttentionRow> rows_;
   DeviceArray<AttentionWork> work_;
   DeviceArray<PageId> pages_;
-  DeviceArray<float> partials_;
+  DeviceArray<float> sums_;
   DeviceArray<KvMove> moves_;
   AttentionPlan plan_;
 };
@@ -112,9 +137,11 @@ std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueu
                                                   const AttentionShape& shape,
                                                   const PassLimits& limits, int page_count) {
   CheckAttentionShape(shape);
-  if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256) {
-    throw Error(fmt::format("the GPU runs a head_dim of 64, 128 or 256, not {}; use --device cpu",
-                            shape.head_dim));
+  if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256 &&
+      shape.head_dim != 512) {
+    throw Error(
+        fmt::format("the GPU runs a head_dim of 64, 128, 256 or 512, not {}; use --device cpu",
+                    shape.head_dim));
   }
   return std::make_unique<CudaAttention>(device, queue, shape, limits, page_count);
 }

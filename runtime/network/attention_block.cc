@@ -92,7 +92,10 @@ Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
     store.norm_epsilon = style->epsilon;
   }
   net.Emit({store, keys_and_values, queries});
-  const Value attended = net.Emit({op::Attend{store.place}, queries, net.NewValue(queries.width)});
+  op::Attend attend = {store.place};
+  if (block.sinks)
+    attend.sinks = net.AddVector({{OwnOutputs(net, block.module, block.heads)}, ".sinks"});
+  const Value attended = net.Emit({attend, queries, net.NewValue(queries.width)});
   return Merge(net, {block.module + ".o_proj", block.outputs, block.output_bias}, attended);
 }
 

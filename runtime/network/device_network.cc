@@ -181,7 +181,8 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
              weights_.Vector(store.key_norm), store.norm_epsilon});
       },
       [&](const op::Attend& attend) {
-        caches_[attend.place.cache]->Attend(attend.place.layer, in, out);
+        caches_[attend.place.cache]->Attend(attend.place.layer, in, out,
+                                            weights_.Vector(attend.sinks));
       },
       [&](const op::Gate& gate) {
         if (gate.activation == Activation::kSilu) return ops.GatedSilu(in, out);

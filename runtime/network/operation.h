@@ -43,6 +43,7 @@ struct StoreKv {
 };
 struct Attend {
   CacheLayer place;
+  int sinks = kNone;
 };
 struct Gate {
   Activation activation = Activation::kSilu;

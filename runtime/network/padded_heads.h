@@ -1,5 +1,5 @@
-// The GPU attends with heads of 64, 128 or 256 elements, and some published EAGLE heads have 80.
-// Zeros at the end of each half of a head change no result. The CPU pads too, so that both run
+// The GPU attends with heads of 64, 128, 256 or 512 elements, and some published EAGLE heads have
+// 80. Zeros at the end of each half of a head change no result. The CPU pads too, so that both run
 // alike.
 #pragma once
 
@@ -12,7 +12,10 @@
 namespace outrider::nn {
 
 constexpr int PaddedHeadDim(int head_dim) {
-  return head_dim <= 64 ? 64 : head_dim <= 128 ? 128 : head_dim;
+  for (const int padded : {64, 128, 256, 512}) {
+    if (head_dim <= padded) return padded;
+  }
+  return head_dim;
 }
 
 // The width of each head in one tensor.

@@ -59,9 +59,9 @@ class GraphAttention final : public PagedAttention {
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
     queue_.Add([=, this] { inner_->Store(layer, Unpadded(qkv), adjustment); });
   }
-  void Attend(int layer, const Matrix& queries, const Matrix& out) override {
+  void Attend(int layer, const Matrix& queries, const Matrix& out, const float* sinks) override {
     queue_.Add([=, this] {
-      inner_->Attend(layer, Unpadded(queries), Unpadded(out));
+      inner_->Attend(layer, Unpadded(queries), Unpadded(out), sinks);
       for (int row = rows_; row < out.rows; ++row) {
         std::fill_n(out.Row<float>(row), out.columns, NAN);
       }

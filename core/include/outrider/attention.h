@@ -35,8 +35,10 @@ class PagedAttention {
   // values in the layer's KV, and leaves the finished queries in place. May be recorded.
   virtual void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) = 0;
 
-  // Writes softmax(query · keys × scale) × values for each head. May be recorded.
-  virtual void Attend(int layer, const Matrix& queries, const Matrix& out) = 0;
+  // Writes softmax(query · keys × scale) × values for each head. `sinks` is optional device memory
+  // with a logit for each head, which joins its softmax unscaled and has no value. May be recorded.
+  virtual void Attend(int layer, const Matrix& queries, const Matrix& out,
+                      const float* sinks = nullptr) = 0;
 
   // Copies KV in every layer, one move after another. At most PassLimits::rows. Cannot be recorded.
   virtual void Move(std::span<const KvMove> moves) = 0;

@@ -64,6 +64,8 @@ struct Attention {
   // Whether a row that has a mask also sees what the last row of its request does. Rows that draft
   // a whole block then see all of it.
   bool looks_ahead = false;
+  // Reads `sinks`: a logit for each head, which joins its softmax unscaled and has no value.
+  bool sinks = false;
 };
 
 enum class Activation { kSilu, kGeluTanh };

@@ -1,5 +1,5 @@
-// The kernels of paged attention, for heads of 64, 128 or 256 elements. All pointers are device
-// memory.
+// The kernels of paged attention, for heads of 64, 128, 256 or 512 elements. All pointers are
+// device memory.
 #pragma once
 
 #include <cstdint>
@@ -52,13 +52,20 @@ struct AttendArgs {
   int heads;
   // 0 means none.
   int window;
+  // Optional, one for each head.
+  const float* sinks;
   const AttentionRow* rows;
   // The narrow work and then the wide. So that one upload carries all, an entry before them has the
-  // number of the first as its query_count, and of the second as its first_query.
+  // index of the wide work as its first_query, and the number as its query_count.
   const AttentionWork* work;
   const PageId* pages;
   float* partials;
-  // The scales of the scores and of the keys, times log2(e) since the softmax takes powers of 2.
+  float* kept_sums;
+  // Queries meet FP8 keys as float16, times this power of two from the keys' scale. What that
+  // type's range costs a score is then the same tiny amount for every scale.
+  float query_scale;
+  // The scale of the scores and the rest of the keys', times log2(e): the softmax takes powers
+  // of 2.
   float log2_scale;
   float value_scale;
 };
@@ -74,14 +81,15 @@ void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, cons
 // How attention runs on this GPU.
 struct AttendSetup {
   AttentionBlocks blocks;
-  // Tiles of KV in shared memory: 2 or 3.
+  // Tiles of keys or of values in shared memory.
   int stages;
 };
 
 // Throws Error if the GPU cannot run such heads.
 AttendSetup SetUpAttend(const CudaQueue& queue, DType type, const KvLayer& kv);
 void LaunchAttend(const CudaQueue& queue, const AttendArgs& args, const AttendSetup& setup);
-// The part of that for wide work.
-void LaunchWideAttend(const CudaQueue& queue, const AttendArgs& args);
+// The parts of those for wide work. The first returns AttentionBlocks::wide.
+int SetUpWideAttend(const CudaQueue& queue, DType type, const KvLayer& kv);
+void LaunchWideAttend(const CudaQueue& queue, const AttendArgs& args, int blocks);
 
 }  // namespace outrider

@@ -20,6 +20,7 @@ struct HeadType {
   using Operand = std::conditional_t<kFp8, __half, T>;
   static constexpr bool kIsFp8 = kFp8;
   static constexpr int kDim = kWidth;
+  static constexpr int kKeyTile = KeyTile(kWidth);
 };
 
 // Calls `action` with a HeadType.
@@ -33,6 +34,7 @@ void WithHeadType(DType type, const KvLayer& kv, const Action& action) {
     if (kv.head_dim == 64) with_storage.template operator()<64>();
     if (kv.head_dim == 128) with_storage.template operator()<128>();
     if (kv.head_dim == 256) with_storage.template operator()<256>();
+    if (kv.head_dim == 512) with_storage.template operator()<512>();
   });
 }
 
@@ -47,11 +49,20 @@ __device__ inline int Fp8ValuePlace(int element) {
 
 // Two pairs of float16: from four bytes of a key, or as below, from four of values.
 __device__ inline uint2 WidenKeys(uint32_t codes) {
+#if __CUDA_ARCH__ >= 890
+  uint2 wide;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
+      " cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+      : "=r"(wide.x), "=r"(wide.y)
+      : "r"(codes));
+  return wide;
+#else
   const auto widen = [](uint32_t two) {
     const __half2_raw pair = __nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(two), __NV_E4M3);
     return pair.x | uint32_t{pair.y} << 16;
   };
   return {widen(codes), widen(codes >> 16)};
+#endif
 }
 __device__ inline uint2 WidenValues(uint32_t codes) {
   return WidenKeys(__byte_perm(codes, 0, 0x3120));

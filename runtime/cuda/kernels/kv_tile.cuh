@@ -7,17 +7,13 @@
 
 namespace outrider {
 
-inline constexpr int kAttendWarps = kQueryTile / kSmallQueryTile;
-
-// Rows are padded by 16 bytes, so that ldmatrix meets no bank conflict.
+// Of keys or of values. Lines are padded by 16 bytes, so that ldmatrix meets no bank conflict.
 template <typename Head>
 struct alignas(16) KvTile {
-  using T = typename Head::Stored;
-  // Elements in 16 bytes.
-  static constexpr int kPiece = 16 / sizeof(T);
+  // Of 16 bytes, in a line.
+  static constexpr int kPieces = Head::kDim * sizeof(typename Head::Stored) / sizeof(uint4);
 
-  T keys[kKeyTile][Head::kDim + kPiece];
-  T values[kKeyTile][Head::kDim + kPiece];
+  uint4 lines[Head::kKeyTile][kPieces + 1];
 };
 
 // The KV entry that holds the key at `position` along the work's path.
@@ -29,36 +25,104 @@ __device__ inline int EntryOf(const AttentionWork& work, int position) {
   return work.block_start + __ffsll(static_cast<long long>(path)) - 1;
 }
 
-// Each warp fetches a quarter of a tile. Returns the pool index of the lane's key in it, or -1.
-__device__ inline int LocateKey(const AttendArgs& args, const AttentionWork& work, int first_key) {
-  constexpr int kWarpKeys = kKeyTile / kAttendWarps;
-  const int position = first_key + threadIdx.x / kWarpSize * kWarpKeys + threadIdx.x % kWarpKeys;
-  if (position >= work.key_end) return -1;
-  const int entry = EntryOf(work, position);
-  return args.pages[work.first_page + entry / kPageTokens] * kPageTokens + entry % kPageTokens;
-}
+// With many, two blocks fit a multiprocessor of Hopper. With few, two fit an A100's, and one any.
+template <typename Head>
+constexpr int kManyStages = std::min<int>(102 * 1024 / sizeof(KvTile<Head>), 8);
+template <typename Head>
+constexpr int kFewStages = kManyStages<Head> * 2 / 3;
 
-// `kBrief` is for few queries, whose keys are read once and whose code runs too seldom to be
-// cached.
-template <bool kBrief, typename Head>
-__device__ void FetchTile(const KvLayer& kv, int kv_head, int pool_index, KvTile<Head>& tile) {
-  using T = typename Head::Stored;
-  constexpr int kWarpKeys = kKeyTile / kAttendWarps;
-  constexpr int kLanesPerKey = Head::kDim / KvTile<Head>::kPiece;
-  const int lane = threadIdx.x % kWarpSize;
-  const int element = lane % kLanesPerKey * KvTile<Head>::kPiece;
-  const int64_t own_offset = pool_index < 0 ? -1 : kv.KeyOffset(pool_index, kv_head);
-  const uint64_t eviction = kBrief ? EarlyEviction() : NormalEviction();
-  constexpr int kUnroll = kBrief ? 2 : kWarpKeys;
-#pragma unroll kUnroll
-  for (int first = 0; first < kWarpKeys; first += kWarpSize / kLanesPerKey) {
-    const int key = first + lane / kLanesPerKey;
-    const int64_t offset = __shfl_sync(kAllLanes, own_offset, key);
-    const T* from = static_cast<const T*>(kv.data) + (offset < 0 ? 0 : offset) + element;
-    const int row = threadIdx.x / kWarpSize * kWarpKeys + key;
-    CopyAsync(&tile.keys[row][element], from, offset >= 0, eviction);
-    CopyAsync(&tile.values[row][element], from + kPageTokens * Head::kDim, offset >= 0, eviction);
+// The tiles of a track's work, for as long as that has teams of kTeam: keys, their values, the next
+// keys and so on. Fetching runs ahead, into later work too, so that the memory is never idle. It is
+// for a whole block.
+template <typename Head, int kTeam>
+class KvStream {
+  using Tile = KvTile<Head>;
+
+ public:
+  // The plan was uploaded before any kernel of this pass began, so reading it needs no wait.
+  __device__ KvStream(const AttendArgs& args, const AttentionWork& first, int kv_head, Tile* tiles,
+                      int stages)
+      : args_(args), kv_head_(kv_head), tiles_(tiles), stages_(stages), work_(first) {
+    Locate();
+#pragma unroll 1
+    for (int stage = 0; stage < stages - 1; ++stage) Fetch(stage);
+    stage_ = stages - 1;
   }
-}
+
+  // Waits for the next tile, and gives up the last.
+  __device__ const Tile& Next() {
+    if (stages_ == kManyStages<Head>) {
+      AwaitCopies<kManyStages<Head> - 2>();
+    } else {
+      AwaitCopies<kFewStages<Head> - 2>();
+    }
+    __syncthreads();
+    Fetch(stage_);
+    stage_ = stage_ + 1 == stages_ ? 0 : stage_ + 1;
+    return tiles_[stage_];
+  }
+
+ private:
+  // Each warp fetches a quarter of a tile.
+  static constexpr int kWarpKeys = Head::kKeyTile / kAttendWarps;
+
+  // Starts to look up the lane's key.
+  __device__ void Locate() {
+    const int position =
+        work_.key_begin + threadIdx.x / kWarpSize * kWarpKeys + threadIdx.x % kWarpKeys;
+    entry_ = position < work_.key_end ? EntryOf(work_, position) : -1;
+    page_ = args_.pages[work_.first_page + max(entry_, 0) / kPageTokens];
+  }
+
+  __device__ void Fetch(int stage) {
+    if (work_.key_begin < work_.key_end && TeamWarps(work_) == kTeam) {
+      if (work_.key_begin + Head::kKeyTile > work_.settled_keys) AwaitEarlierKernels();
+      Copy(tiles_[stage]);
+      if (at_values_) {
+        work_.key_begin += Head::kKeyTile;
+        if (work_.key_begin >= work_.key_end && work_.next != 0) work_ = args_.work[work_.next];
+        Locate();
+      }
+      at_values_ = !at_values_;
+    }
+    CommitCopies();
+  }
+
+  __device__ void Copy(Tile& tile) const {
+    constexpr int kLineLanes = std::min(Tile::kPieces, 8);
+    const int lane = threadIdx.x % kWarpSize;
+    const int own_line =
+        entry_ < 0 ? -1
+                   : ((page_ * args_.kv.kv_heads + kv_head_) * 2 + at_values_) * kPageTokens +
+                         entry_ % kPageTokens;
+    // Few queries mean that the keys are read once.
+    const uint64_t eviction = kTeam > 1 ? EarlyEviction() : NormalEviction();
+    // Short passes run this too seldom for its code to be cached, so it stays a loop.
+#pragma unroll 2
+    for (int first = 0; first < kWarpKeys; first += kWarpSize / kLineLanes) {
+      const int key = first + lane / kLineLanes;
+      const int line = __shfl_sync(kAllLanes, own_line, key);
+      const uint4* from = static_cast<const uint4*>(args_.kv.data) +
+                          int64_t{max(line, 0)} * Tile::kPieces + lane % kLineLanes;
+      uint4* to = &tile.lines[threadIdx.x / kWarpSize * kWarpKeys + key][lane % kLineLanes];
+#pragma unroll
+      for (int piece = 0; piece < Tile::kPieces; piece += kLineLanes)
+        CopyAsync(to + piece, from + piece, line >= 0, eviction);
+    }
+  }
+
+  const AttendArgs& args_;
+  int kv_head_;
+  Tile* tiles_;
+  int stages_;
+  // Of the tile in use.
+  int stage_;
+  // What is left to fetch of the work that fetching has reached.
+  AttentionWork work_;
+  bool at_values_ = false;
+  // Of the lane's key in the next tile, which has none if the entry is -1.
+  int entry_;
+  PageId page_;
+};
 
 }  // namespace outrider

@@ -1,52 +1,64 @@
 // The arithmetic that must be the same whether segments are joined in registers or from partials.
 #pragma once
 
+#include <numbers>
+
+#include "kernel_parts/launch.cuh"
 #include "kernel_parts/tensor_core.cuh"
 #include "runtime/cuda/kernels/attention.h"
 
 namespace outrider {
 
-// Scores are in base 2. With no key seen yet the maximum is -infinity, and every weight must be 0.
-__device__ inline float Reference(float maximum) { return maximum == -INFINITY ? 0 : maximum; }
+// A key's weight is 2 to the power of its score less a reference. That follows the highest score
+// only once it is this far behind, so that sums seldom need scaling and weights still fit float16.
+inline constexpr float kReferenceLag = 8;
 
-// Joins the softmax sums of a later segment to those of all earlier ones.
+// With no key seen yet the reference is -infinity, and every weight must be 0.
+__device__ inline float Subtrahend(float reference) {
+  return reference == -INFINITY ? 0 : reference;
+}
+
+// Joins later softmax sums to earlier ones. If either has no key, it gives just the other.
 struct Fold {
-  __device__ Fold(float earlier_maximum, float later_maximum)
-      : maximum(fmaxf(earlier_maximum, later_maximum)),
-        earlier_weight(Exp2(earlier_maximum - Reference(maximum))),
-        later_weight(Exp2(later_maximum - Reference(maximum))) {}
+  Fold() = default;
+  __device__ Fold(float earlier, float later)
+      : reference(later > earlier + kReferenceLag ? later : earlier),
+        earlier_weight(Exp2(earlier - Subtrahend(reference))),
+        later_weight(Exp2(later - Subtrahend(reference))) {}
   __device__ float operator()(float earlier, float later) const {
     return fmaf(later, later_weight, earlier * earlier_weight);
   }
 
-  float maximum;
+  float reference;
   float earlier_weight;
   float later_weight;
 };
 
-__device__ inline float Normalizer(float total, float value_scale) { return value_scale / total; }
-
-__device__ inline int FirstKey(int key_count, int window) {
-  return window > 0 ? max(0, key_count - window) : 0;
-}
-
-// The first key of the first tile that any of the work's queries sees.
-__device__ inline int FirstTile(const AttentionWork& work, int window) {
-  return max(work.key_begin, FirstKey(work.least_key_count, window) / kKeyTile * kKeyTile);
-}
-
-// Calls action(work, kv_head) for the block's share of a list. The grid is fixed, for graphs.
-// Blocks deal the list out back and forth, which evens their loads.
-template <typename Action>
-__device__ void DealWork(const AttentionWork* list, int count, int kv_heads, const Action& action) {
-  count *= kv_heads;
-  for (int first = 0, round = 0; first < count; first += gridDim.x, ++round) {
-    const int index = first + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-    if (index >= count) continue;
-    const AttentionWork work = list[index / kv_heads];
-    action(work, index % kv_heads);
+// The sum of a query's weights.
+struct Total {
+  // Returns what does the same for the sums of values.
+  __device__ Fold Absorb(const Total& later) {
+    const Fold fold(reference, later.reference);
+    *this = {fold.reference, fold(sum, later.sum)};
+    return fold;
   }
-}
+
+  // What makes the sums of values over all keys a head's result.
+  __device__ float Normalizer(const AttendArgs& args, int head) const {
+    if (args.sinks == nullptr) return args.value_scale / sum;
+    const float sink = args.sinks[head] * std::numbers::log2e_v<float>;
+    return args.value_scale / (sum + Exp2(sink - Subtrahend(reference)));
+  }
+
+  float reference = -INFINITY;
+  float sum = 0;
+};
+
+// What follows the sums of values in a partial.
+struct alignas(16) PartialEnd {
+  Total total;
+  int ends_span;
+};
 
 template <int kHeadDim>
 __device__ float* PartialOf(const AttendArgs& args, int partial, int head) {

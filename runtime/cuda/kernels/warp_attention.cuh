@@ -5,75 +5,130 @@
 
 namespace outrider {
 
-// Where the warps of a team hand each other their scores. There are at most two teams.
-using ScoreExchange = float4[2][kKeyTile / 8][kWarpSize];
+inline constexpr int kAttendThreads = kAttendWarps * kWarpSize;
 
-// One warp's part in 16 queries against the keys of one piece of work.
+// What the warps of a team hand each other.
+template <typename Head>
+struct TeamExchange {
+  // As operands, for each 16 keys.
+  alignas(16) uint2 weights[Head::kKeyTile / 16][kWarpSize][2];
+  float sums[kTileQuarters][2][kWarpSize];
+  float highest[kAttendWarps][kSmallQueryTile];
+};
+
+// One warp's part in 16 queries against the keys of one piece of work. The whole block must make
+// each call.
 //
-// When a block has fewer queries than warps for them, kTeam warps share the 16: each scores some of
-// a tile's keys, and then sums some of the values' columns. No sum is split, so the result is the
-// same for every kTeam.
+// When a block has fewer queries than warps for them, kTeam warps share the 16: each weighs some of
+// a tile's keys, and then sums some of the values' columns. No sum changes its order, so the result
+// is the same for every kTeam.
 template <typename Head, int kTeam>
 class WarpAttention {
-  using T = typename Head::Activation;
   using Operand = typename Head::Operand;
-  static constexpr int kOwnKeys = kKeyTile / kTeam;
+  static constexpr int kOwnKeys = Head::kKeyTile / kTeam;
+  static constexpr int kOwnQuarters = kTileQuarters / kTeam;
   static constexpr int kOwnColumns = Head::kDim / kTeam;
+  using Scores = float[kOwnKeys / 8][4];
 
  public:
-  __device__ WarpAttention(const AttendArgs& args, const AttentionWork& work, int kv_head)
-      : args_(args), lane_(threadIdx.x % kWarpSize) {
-    const int first = Team() * kSmallQueryTile;
-    has_second_ = first + 8 < work.query_count;
+  __device__ WarpAttention(const AttendArgs& args, const AttentionWork& work, int kv_head,
+                           TeamExchange<Head>* exchanges)
+      : args_(args),
+        lane_(threadIdx.x % kWarpSize),
+        exchange_(exchanges[kTeam > 1 ? Team() : 0]),
+        next_partial_(work.earlier_partials),
+        stores_segments_(work.earlier_partials > 0 && work.key_begin % kKeySpan != 0) {
 #pragma unroll
-    for (int q = 0; q < 2; ++q)
-      queries_[q] = Query::Of(args, work, kv_head, first + q * 8 + lane_ / 4);
-    most_keys_ = __reduce_max_sync(kAllLanes, max(queries_[0].key_count, queries_[1].key_count));
+    for (int q = 0; q < 2; ++q) {
+      queries_[q] = Query::Of(args, work, kv_head, Team() * kSmallQueryTile + q * 8 + lane_ / 4);
+      first_partials_[q] = args.rows[queries_[q].row].first_partial;
+    }
   }
 
   __device__ void LoadQueries() {
 #pragma unroll
-    for (int q = 0; q < 2; ++q) queries_[q].template Load<T, Operand>(args_.queries, q, fragments_);
-  }
-
-  // The whole block must call it.
-  __device__ void AddTile(const KvTile<Head>& tile, int first_key, ScoreExchange& exchange) {
-    TileScores scores = {};
-    if constexpr (kTeam > 1) {
-      ScoreAsTeam(tile, exchange[Team()], scores);
-    } else if (first_key < most_keys_) {
-      Score(tile, scores);
+    for (int q = 0; q < 2; ++q) {
+      const auto* pairs =
+          reinterpret_cast<const uint32_t*>(queries_[q].template In<Head>(args_.queries)) +
+          lane_ % 4;
+#pragma unroll
+      for (int i = 0; i < Head::kDim / 8; ++i)
+        fragments_[i / 2][q + i % 2 * 2] =
+            QueryOperand<Head>(pairs[ptrdiff_t{i} * 4], args_.query_scale);
     }
-    if (first_key >= most_keys_) return;
-    Weigh(0, first_key, scores);
-    if (kTeam == 1 || has_second_) Weigh(1, first_key, scores);
-    TileWeights weights;
-    PackWeights<Operand>(scores, weights);
-    Accumulate(tile, weights);
   }
 
-  __device__ void EndSegment(int segment) {
-    if (segment * kKeySegment >= most_keys_) return;
+  __device__ void WeighKeys(const KvTile<Head>& keys, int first_key) {
+    Scores scores = {};
+    Score(keys, scores);
+    float highest[2];
+    first_key += Member() * kOwnKeys;
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
-      const float2 totals = segment_.TakeTotals(q);
-      if (queries_[q].first_partial < 0) {
-        folded_.FoldAll(q, totals, segment_);
-      } else if (segment * kKeySegment < queries_[q].key_count) {
-        StorePartial(q, segment, totals);
+      const int key_count = queries_[q].key_count;
+      if (kTeam > 1 || first_key + kOwnKeys > key_count ||
+          first_key < FirstKey(key_count, args_.window))
+        MaskScores(q, key_count, args_.window, first_key, scores);
+      highest[q] = HighestScore(q, scores);
+    }
+    if constexpr (kTeam > 1) ShareHighest(highest);
+    float decays[2];
+    float sums[2][kOwnQuarters];
+#pragma unroll
+    for (int q = 0; q < 2; ++q) {
+      decays[q] = softmax_[q].Raise(highest[q], args_.log2_scale);
+      softmax_[q].Weigh(q, args_.log2_scale, scores, sums[q]);
+      if constexpr (kTeam == 1) softmax_[q].Add(sums[q]);
+    }
+    if constexpr (kTeam == 1) {
+      PackWeights<Operand>(scores, weights_);
+    } else {
+      GiveWeights(scores, sums);
+    }
+    if (!opens_segment_) ScaleSums(decays[0], decays[1], values_);
+    opens_segment_ = false;
+  }
+
+  // The block must have met at a barrier since WeighKeys. A load brings 16 columns: of 16 values,
+  // or in FP8, of 32.
+  __device__ void AddValues(const KvTile<Head>& tile) {
+    if constexpr (kTeam > 1) TakeWeights();
+#pragma unroll
+    for (int k = 0; k < Head::kKeyTile / 16; k += Head::kIsFp8 ? 2 : 1) {
+#pragma unroll
+      for (int n = 0; n < kOwnColumns / 8; n += 2) {
+        uint32_t values[4];
+        if constexpr (Head::kIsFp8) {
+          LoadMatricesTransposed(values, &tile.lines[k * 16 + lane_][FirstColumn() / 16 + n / 2]);
+#pragma unroll
+          for (int i = 0; i < 4; i += 2) {
+            const uint2 earlier = WidenValues(values[i]);
+            const uint2 later = WidenValues(values[i + 1]);
+            Mma<Operand>(values_[n], weights_[k + i / 2], earlier.x, later.x);
+            Mma<Operand>(values_[n + 1], weights_[k + i / 2], earlier.y, later.y);
+          }
+        } else {
+          LoadMatricesTransposed(
+              values, &tile.lines[k * 16 + lane_ % 16][FirstColumn() / 8 + n + lane_ / 16]);
+          Mma<Operand>(values_[n], weights_[k], values[0], values[1]);
+          Mma<Operand>(values_[n + 1], weights_[k], values[2], values[3]);
+        }
       }
     }
-    segment_ = {};
   }
 
-  __device__ void Finish() {
-#pragma unroll
-    for (int q = 0; q < 2; ++q) {
-      const Query& query = queries_[q];
-      if (query.key_count == 0 || query.first_partial >= 0) continue;
-      folded_.Write(q, args_.value_scale,
-                    args_.out.Row<T>(query.row) + int64_t{query.head} * Head::kDim + FirstColumn());
+  __device__ void EndSegment(bool ends_span, bool ends_work) {
+    Total totals[2] = {softmax_[0].Take(), softmax_[1].Take()};
+    if (has_earlier_segments_) EarlierSegments().FoldInto(totals, values_);
+    has_earlier_segments_ = !ends_span && !ends_work && !stores_segments_;
+    if (has_earlier_segments_) {
+      EarlierSegments().Keep(totals, values_);
+    } else {
+      HandOn(totals, ends_span, ends_work);
     }
+#pragma unroll
+    for (int i = 0; i < kOwnColumns / 2; ++i) values_[i / 4][i % 4] = 0;
+    opens_segment_ = true;
   }
 
  private:
@@ -81,104 +136,125 @@ class WarpAttention {
   __device__ static int Member() { return threadIdx.x / kWarpSize % kTeam; }
   __device__ static int FirstColumn() { return Member() * kOwnColumns; }
 
-  __device__ void ScoreAsTeam(const KvTile<Head>& tile, float4 (&shared)[kKeyTile / 8][kWarpSize],
-                              TileScores& scores) const {
-    float own[kOwnKeys / 8][4] = {};
-    Score(tile, own);
+  // A load brings 64 bytes of 8 keys.
+  __device__ void Score(const KvTile<Head>& tile, Scores& scores) const {
 #pragma unroll
-    for (int n = 0; n < kOwnKeys / 8; ++n) {
-      shared[Member() * kOwnKeys / 8 + n][lane_] = {own[n][0], own[n][1], own[n][2], own[n][3]};
+    for (int piece = 0; piece < KvTile<Head>::kPieces; piece += 4) {
+#pragma unroll
+      for (int n = 0; n < kOwnKeys / 8; ++n) {
+        uint32_t keys[4];
+        LoadMatrices(keys, &tile.lines[Member() * kOwnKeys + n * 8 + lane_ % 8][piece + lane_ / 8]);
+#pragma unroll
+        for (int i = 0; i < 4; i += Head::kIsFp8 ? 1 : 2) {
+          if constexpr (Head::kIsFp8) {
+            const uint2 wide = WidenKeys(keys[i]);
+            Mma<Operand>(scores[n], fragments_[piece + i], wide.x, wide.y);
+          } else {
+            Mma<Operand>(scores[n], fragments_[(piece + i) / 2], keys[i], keys[i + 1]);
+          }
+        }
+      }
+    }
+  }
+
+  __device__ void ShareHighest(float (&highest)[2]) {
+#pragma unroll
+    for (int q = 0; q < 2; ++q) {
+      if (lane_ % 4 == 0) exchange_.highest[Member()][q * 8 + lane_ / 4] = highest[q];
     }
     __syncthreads();
 #pragma unroll
-    for (int n = 0; n < kKeyTile / 8; ++n) {
-      const float4 four = shared[n][lane_];
-      scores[n][0] = four.x;
-      scores[n][1] = four.y;
-      scores[n][2] = four.z;
-      scores[n][3] = four.w;
+    for (int i = 0; i < 2 * kTeam; ++i)
+      highest[i % 2] = fmaxf(highest[i % 2], exchange_.highest[i / 2][i % 2 * 8 + lane_ / 4]);
+  }
+
+  __device__ void GiveWeights(const Scores& weights, const float (&sums)[2][kOwnQuarters]) {
+#pragma unroll
+    for (int n = 0; n < kOwnKeys / 8; ++n) {
+      const int block = Member() * kOwnKeys / 8 + n;
+      exchange_.weights[block / 2][lane_][block % 2] = PackWeights<Operand>(weights[n]);
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kOwnQuarters; ++i)
+      exchange_.sums[Member() * kOwnQuarters + i / 2][i % 2][lane_] = sums[i % 2][i / 2];
+  }
+
+  __device__ void TakeWeights() {
+#pragma unroll
+    for (int q = 0; q < 2; ++q) {
+      const auto& sums = exchange_.sums;
+      softmax_[q].Add({sums[0][q][lane_], sums[1][q][lane_], sums[2][q][lane_], sums[3][q][lane_]});
+    }
+#pragma unroll
+    for (int k = 0; k < Head::kKeyTile / 16; ++k) {
+      const uint4 operand = *reinterpret_cast<const uint4*>(exchange_.weights[k][lane_]);
+      memcpy(weights_[k], &operand, sizeof(operand));
     }
   }
 
-  // A load brings 32 bytes of 16 keys.
-  __device__ void Score(const KvTile<Head>& tile, float (&scores)[kOwnKeys / 8][4]) const {
-    constexpr int kPiece = KvTile<Head>::kPiece;
-    const int own_key = Member() * kOwnKeys + lane_ / 16 * 8 + lane_ % 8;
-#pragma unroll
-    for (int k = 0; k < Head::kDim / 16; k += kPiece / 8) {
-#pragma unroll
-      for (int n = 0; n < kOwnKeys / 8; n += 2) {
-        uint32_t keys[4];
-        LoadMatrices(keys, &tile.keys[own_key + n * 8][k * 16 + lane_ / 8 % 2 * kPiece]);
-        if constexpr (Head::kIsFp8) {
-#pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            const uint2 wide = WidenKeys(keys[i % 2 * 2 + i / 2]);
-            Mma<Operand>(scores[n + i % 2], fragments_[k + i / 2], wide.x, wide.y);
-          }
-        } else {
-          Mma<Operand>(scores[n], fragments_[k], keys[0], keys[1]);
-          Mma<Operand>(scores[n + 1], fragments_[k], keys[2], keys[3]);
-        }
-      }
+  __device__ decltype(auto) EarlierSegments() {
+    if constexpr (kOwnColumns < kWarpColumns) {
+      return (held_);
+    } else {
+      return StoredSums<kAttendThreads>(args_, kEarlierSegments);
     }
   }
 
-  __device__ void Weigh(int q, int first_key, TileScores& scores) {
-    MaskScores(q, queries_[q].first_key - first_key, queries_[q].key_count - first_key, scores);
-    const float decay = segment_.Raise(q, scores, args_.log2_scale);
+  // Stores what PartialsOf counts, or at last the result.
+  __device__ void HandOn(Total (&totals)[2], bool ends_span, bool ends_work) {
+    const bool is_later_work = next_partial_ > 0;
+    if (is_later_work || (next_partial_ == 0 && !ends_span)) {
+      StorePartial(is_later_work ? next_partial_++ : has_earlier_spans_, totals, ends_span);
+      stores_segments_ &= !ends_span;
+      if (!has_earlier_spans_) return;
+      totals[0] = totals[1] = {};
+    }
+    const StoredSums<kAttendThreads> spans(args_, kEarlierSpans);
+    if (has_earlier_spans_) spans.FoldInto(totals, values_);
+    if (!ends_work) {
+      spans.Keep(totals, values_);
+      has_earlier_spans_ = true;
+    } else if (next_partial_ == 0) {
+      StorePartial(0, totals, true);
+    } else {
 #pragma unroll
-    for (auto& column : scores) segment_.Weigh(q, column);
-#pragma unroll
-    for (int n = 0; n < kOwnColumns / 8; ++n) segment_.Decay(q, n, decay);
-  }
-
-  // A load brings 16 columns: of 16 values, or in FP8, of 32.
-  __device__ void Accumulate(const KvTile<Head>& tile, const TileWeights& weights) {
-#pragma unroll
-    for (int k = 0; k < kKeyTile / 16; k += Head::kIsFp8 ? 2 : 1) {
-#pragma unroll
-      for (int n = 0; n < kOwnColumns / 8; n += 2) {
-        uint32_t values[4];
-        if constexpr (Head::kIsFp8) {
-          LoadMatricesTransposed(values, &tile.values[k * 16 + lane_][FirstColumn() + n * 8]);
-#pragma unroll
-          for (int i = 0; i < 4; i += 2) {
-            const uint2 earlier = WidenValues(values[i]);
-            const uint2 later = WidenValues(values[i + 1]);
-            Mma<Operand>(segment_.values[n], weights[k + i / 2], earlier.x, later.x);
-            Mma<Operand>(segment_.values[n + 1], weights[k + i / 2], earlier.y, later.y);
-          }
-        } else {
-          LoadMatricesTransposed(
-              values, &tile.values[k * 16 + lane_ % 16][FirstColumn() + (n + lane_ / 16) * 8]);
-          Mma<Operand>(segment_.values[n], weights[k], values[0], values[1]);
-          Mma<Operand>(segment_.values[n + 1], weights[k], values[2], values[3]);
-        }
-      }
+      for (int q = 0; q < 2; ++q)
+        WriteResult<Head>(args_, queries_[q], q, FirstColumn(), totals[q], values_);
     }
   }
 
-  __device__ void StorePartial(int q, int segment, float2 totals) const {
-    auto* pairs = reinterpret_cast<float2*>(
-        PartialOf<Head::kDim>(args_, queries_[q].first_partial + segment, queries_[q].head));
+  // As each row's `index`th.
+  __device__ void StorePartial(int index, const Total (&totals)[2], bool ends_span) const {
 #pragma unroll
-    for (int n = 0; n < kOwnColumns / 8; ++n) {
-      pairs[FirstColumn() / 2 + n * 4 + lane_ % 4] = {segment_.values[n][2 * q],
-                                                      segment_.values[n][2 * q + 1]};
+    for (int q = 0; q < 2; ++q) {
+      if (queries_[q].key_count == 0) continue;
+      float* partial = PartialOf<Head::kDim>(args_, first_partials_[q] + index, queries_[q].head);
+      auto* pairs = reinterpret_cast<float2*>(partial + FirstColumn()) + lane_ % 4;
+#pragma unroll
+      for (int n = 0; n < kOwnColumns / 8; ++n)
+        pairs[ptrdiff_t{n} * 4] = {values_[n][2 * q], values_[n][2 * q + 1]};
+      if (Member() == 0 && lane_ % 4 == 0)
+        *reinterpret_cast<PartialEnd*>(partial + Head::kDim) = {totals[q], ends_span};
     }
-    if (Member() == 0 && lane_ % 4 == 0) pairs[Head::kDim / 2] = totals;
   }
 
   const AttendArgs& args_;
   int lane_;
+  TeamExchange<Head>& exchange_;
+  // As AttentionWork::earlier_partials, which it follows once above 0.
+  int next_partial_;
+  bool stores_segments_;
+  bool has_earlier_segments_ = false;
+  bool has_earlier_spans_ = false;
+  bool opens_segment_ = true;
   Query queries_[2];
-  // Whether any lane has a second query.
-  bool has_second_;
-  int most_keys_;
+  int first_partials_[2];
   uint32_t fragments_[Head::kDim / 16][4];
-  QuerySums<kOwnColumns> segment_;
-  QuerySums<kOwnColumns> folded_;
+  uint32_t weights_[Head::kKeyTile / 16][4];
+  SegmentSoftmax softmax_[2];
+  float values_[kOwnColumns / 8][4] = {};
+  // Unused where the values leave no registers for it.
+  HeldSums<kOwnColumns / 8> held_;
 };
 
 }  // namespace outrider

@@ -1,311 +1,274 @@
-// Attention for long runs of plain text on Hopper. In each block one warpgroup fetches KV, and two
-// take 64 queries each. Each of those weighs a tile's scores while the tensor cores add the last
-// tile's values, as in FlashAttention-3.
-#include "kernel_parts/bulk_copy.cuh"
-#include "kernel_parts/stage_ring.cuh"
-#include "kernel_parts/warpgroup.cuh"
+// Attention for long runs of plain text on Hopper. In each block one warpgroup fetches, and two
+// take 64 queries each. Those take turns on the tensor cores, and each weighs a tile's scores while
+// the last tile's values are added, as in FlashAttention-3.
 #include "runtime/cuda/kernels/attention.h"
-#include "runtime/cuda/kernels/query_sums.cuh"
+#include "runtime/cuda/kernels/wide_feed.cuh"
 
 namespace outrider {
 namespace {
 
-constexpr int kQueryGroups = kWideQueryTile / kGroupRows;
-constexpr int kWideStages = 5;
-constexpr int kCodeStages = 3;
-constexpr int kKvPanelBytes = kKeyTile * kLineBytes;
-static_assert(kKeyTile == kGroupWarps * kPageTokens, "Each fetching warp takes a page of a tile.");
-
+// Of a block on Hopper.
+constexpr size_t kMostSharedBytes = 227 * 1024;
 template <typename Head>
-struct WideShared {
-  static constexpr int kPanels = Head::kDim / kPanelColumns;
-  // The pieces of 16 bytes that each lane has of an FP8 page.
-  static constexpr int kPieces = Head::kIsFp8 ? 2 * kPageTokens * Head::kDim / 16 / kWarpSize : 1;
+constexpr bool kHasWideKernel = sizeof(WideShared<Head>) <= kMostSharedBytes;
 
-  // Keys and then values.
-  alignas(1024) std::byte tiles[kWideStages][2][kPanels][kKvPanelBytes];
-  uint4 codes[kCodeStages][kPieces][kGroupThreads];
-  StageBarriers<kWideStages> barriers;
-};
-
-struct WideArgs {
-  // The layer's keys and values as rows. Not for FP8.
-  CUtensorMap lines;
-  AttendArgs attend;
-};
-
-// Calls action(work, kv_head, first_key) for the block's share.
-template <typename Action>
-__device__ void ForEachWideWork(const AttendArgs& args, const Action& action) {
-  const AttentionWork counts = args.work[-1];
-  DealWork(args.work + counts.query_count, counts.first_query, args.kv.kv_heads,
-           [&](const AttentionWork& work, int kv_head) {
-             action(work, kv_head, FirstTile(work, args.window));
-           });
+// Barrier 0 is the block's.
+[[maybe_unused]] __device__ void AwaitTensorCores(int group) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kQueryThreads) : "memory");
+}
+[[maybe_unused]] __device__ void PassTensorCores(int group) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(2 - group), "n"(kQueryThreads) : "memory");
 }
 
-// The row of the layer at which the warp's page of a tile begins. Past the last page it is that one
-// again, whose values are finite like all that are stored.
-[[maybe_unused]] __device__ int FirstLine(const AttendArgs& args, const AttentionWork& work,
-                                          int kv_head, int key, int warp) {
-  const int page = min(key / kPageTokens + warp, (work.key_end - 1) / kPageTokens);
-  return (args.pages[work.first_page + page] * args.kv.kv_heads + kv_head) * 2 * kPageTokens;
-}
-
-// For one thread of each fetching warp.
-template <typename Head>
-__device__ void CopyPages(const WideArgs& args, WideShared<Head>& shared, int warp) {
-  constexpr int kPanels = WideShared<Head>::kPanels;
-  Turn turn;
-  ForEachWideWork(args.attend, [&](const AttentionWork& work, int kv_head, int key) {
-#pragma unroll 1
-    for (; key < work.key_end; key += kKeyTile, turn.Advance(kWideStages)) {
-      const int line = FirstLine(args.attend, work, kv_head, key, warp);
-      shared.barriers.AwaitRoom(turn);
-      SharedBarrier& filled = shared.barriers.Filled(turn);
-      filled.ArriveExpecting(2 * kPanels * kPageTokens * kLineBytes);
-#pragma unroll
-      for (int i = 0; i < 2 * kPanels; ++i) {
-        CopyBox(
-            &shared.tiles[turn.stage][i / kPanels][i % kPanels][warp * kPageTokens * kLineBytes],
-            args.lines, line + i / kPanels * kPageTokens, i % kPanels, filled, NormalEviction());
-      }
-    }
-  });
-}
-
-// For each fetching warp. A lane widens the codes that it has copied itself.
-template <typename Head>
-__device__ void WidenPages(const AttendArgs& args, WideShared<Head>& shared, int warp) {
-  constexpr int kPieces = WideShared<Head>::kPieces;
-  constexpr int kLinePieces = Head::kDim / 16;
-  const int lane = threadIdx.x % kWarpSize;
-  const int thread = threadIdx.x % kGroupThreads;
-  Turn turn;
-  const auto widen = [&](int code_stage) {
-    shared.barriers.AwaitRoom(turn);
-#pragma unroll
-    for (int i = 0; i < kPieces; ++i) {
-      const uint4 codes = shared.codes[code_stage][i][thread];
-      const bool is_value = i >= kPieces / 2;
-      const auto four = is_value ? WidenValues : WidenKeys;
-      const uint2 wide[] = {four(codes.x), four(codes.y), four(codes.z), four(codes.w)};
-      const int line = warp * kPageTokens + (i % (kPieces / 2) * kWarpSize + lane) / kLinePieces;
-      const int piece = lane % kLinePieces * 2;
-      std::byte* panel = shared.tiles[turn.stage][is_value][piece / 8];
-      *reinterpret_cast<uint4*>(panel + SwizzledAt(line, piece % 8)) = {wide[0].x, wide[1].x,
-                                                                        wide[2].x, wide[3].x};
-      *reinterpret_cast<uint4*>(panel + SwizzledAt(line, piece % 8 + 1)) = {wide[0].y, wide[1].y,
-                                                                            wide[2].y, wide[3].y};
-    }
-    FenceBeforeCopies();
-    __syncwarp();
-    if (lane == 0) shared.barriers.Filled(turn).Arrive();
-    turn.Advance(kWideStages);
-  };
-  ForEachWideWork(args, [&](const AttentionWork& work, int kv_head, int first_key) {
-    constexpr int kAhead = (kCodeStages - 1) * kKeyTile;
-    Turn copy;
-#pragma unroll 1
-    for (int key = first_key; key < work.key_end + kAhead; key += kKeyTile) {
-      if (key < work.key_end) {
-        const uint4* page = static_cast<const uint4*>(args.kv.data) +
-                            int64_t{FirstLine(args, work, kv_head, key, warp)} * kLinePieces;
-#pragma unroll
-        for (int i = 0; i < kPieces; ++i) {
-          CopyAsync(&shared.codes[copy.stage][i][thread], page + (i * kWarpSize + lane), true);
-        }
-      }
-      CommitCopies();
-      copy.Advance(kCodeStages);
-      if (key < first_key + kAhead) continue;
-      AwaitCopies<kCodeStages - 1>();
-      widen(copy.stage);
-    }
-  });
-}
-
-// A warpgroup's queries of one piece of work.
+// A warpgroup's queries of one task.
 template <typename Head>
 class GroupAttention {
-  using T = typename Head::Activation;
   using Operand = typename Head::Operand;
+  using Shared = WideShared<Head>;
+  static constexpr int kKeyTile = Head::kKeyTile;
+  static constexpr int kBlocks = Shared::kColumns / 8;
+  static constexpr int kHeldBlocks = kBlocks - Shared::kSpilledBlocks;
 
  public:
-  __device__ GroupAttention(const AttendArgs& args, const AttentionWork& work, int kv_head,
-                            WideShared<Head>& shared)
-      : args_(args), work_(work), kv_head_(kv_head), shared_(shared) {
+  __device__ GroupAttention(const AttendArgs& args, const WideTask& task, Shared& shared, int group)
+      : args_(args), task_(task), shared_(shared), group_(group) {
 #pragma unroll
-    for (int q = 0; q < 2; ++q) {
-      const Query query = Own(q);
-      key_counts_[q] = query.key_count;
-      query.Load<T, Operand>(args.queries, q, queries_);
-    }
+    for (int q = 0; q < 2; ++q) key_counts_[q] = Own(q).key_count;
+    ClearFolded();
   }
 
-  __device__ __forceinline__ void Run(int key, Turn& turn) {
-    shared_.barriers.AwaitFilled(turn);
-    StartScores(turn.stage);
-    AwaitGroupMmas();
-    Pin(scores_);
-    Mask(key);
-    Raise();
-    Weigh();
+  __device__ __forceinline__ void Run() {
+    const AttentionWork& work = task_.work;
+    shared_.query_barriers.AwaitFilled({0, task_.round});
+    int key = work.key_begin;
+    AwaitKeys(key);
+    StartScores(key);
+    AwaitScores<0>(key);
+    Weigh(key);
+    AwaitKeys(key + kKeyTile);
     PackWeights<Operand>(scores_, weights_);
-    bool restarted = false;
 #pragma unroll 1
-    for (key += kKeyTile; key < work_.key_end; key += kKeyTile) {
-      const int last_stage = turn.stage;
-      turn.Advance(kWideStages);
-      shared_.barriers.AwaitFilled(turn);
-      Rescale(restarted);
-      StartScores(turn.stage);
-      StartValues(last_stage);
-      AwaitGroupMmas<1>();
-      Pin(scores_);
-      restarted = key % kKeySegment == 0;
-      if (restarted) {
-        ended_[0] = segment_.TakeTotals(0);
-        ended_[1] = segment_.TakeTotals(1);
-      }
-      // Each branch has its own Raise, which the comments keep the compiler from merging.
-      if (key + kKeyTile > work_.least_key_count || key < FirstKey(work_.key_end, args_.window)) {
-        Mask(key);
-        Raise();
-        asm volatile("// masked");
-      } else {
-        Raise();
-        asm volatile("// plain");
-      }
-      Weigh();
-      AwaitValues(last_stage);
+    for (key += kKeyTile; key < work.key_end; key += kKeyTile) {
+      AwaitTensorCores(group_);
+      StartScores(key);
+      StartValues(key - kKeyTile);
+      PassTensorCores(group_);
+      if (key % kKeySegment == 0) FoldTotals();
+      AwaitScores<1>(key);
+      Weigh(key);
+      AwaitKeys(key + kKeyTile);
+      AwaitValues(key - kKeyTile);
       PackWeights<Operand>(scores_, weights_);
+      if (key % kKeySegment != 0) {
+        ScaleSums(decays_[0], decays_[1], values_);
+      } else {
+        FoldValues();
+        if (key % kKeySpan == 0) KeepSpan(key);
+      }
     }
-    Rescale(restarted);
-    StartValues(turn.stage);
-    AwaitValues(turn.stage);
-    turn.Advance(kWideStages);
-    Finish();
+    shared_.query_barriers.Release(0);
+    StartValues(key - kKeyTile);
+    FoldTotals();
+    AwaitValues(key - kKeyTile);
+    FoldValues();
+    GatherSpans(key);
+#pragma unroll
+    for (int q = 0; q < 2; ++q)
+      WriteResult<Head>(args_, Own(q), q, task_.first_column, totals_[q], values_);
   }
 
  private:
-  static constexpr int kSteps = Head::kDim / 16;
+  // Of the tile that begins with `key`.
+  __device__ unsigned TileOf(int key) const {
+    return task_.first_tile + static_cast<unsigned>(key - task_.work.key_begin) / kKeyTile;
+  }
+  __device__ Turn KeyTurn(int key) const { return Shared::Keys::TurnOf(TileOf(key)); }
+  __device__ Turn ValueTurn(int key) const { return Shared::Values::TurnOf(TileOf(key)); }
+
+  template <typename Barriers>
+  __device__ static void Release(Barriers& barriers, const Turn& turn) {
+    if constexpr (Shared::kSharesKv) {
+      barriers.ReleaseInPair(turn.stage);
+    } else {
+      barriers.Release(turn.stage);
+    }
+  }
 
   // Looked up again where needed, since registers are scarce.
   __device__ Query Own(int q) const {
-    return Query::Of(args_, work_, kv_head_,
-                     threadIdx.x / kWarpSize * 16 + q * 8 + threadIdx.x % kWarpSize / 4);
+    return task_.QueryAt(args_, threadIdx.x / kWarpSize * 16 + q * 8 + threadIdx.x % kWarpSize / 4);
   }
 
-  __device__ __forceinline__ void StartScores(int stage) {
+  // The assembler would put off the weighing until the values are added, which idles the tensor
+  // cores. So this wait, which comes between, pretends to need the weights' sums.
+  __device__ __forceinline__ void AwaitKeys(int key) {
+    Turn turn = KeyTurn(key);
+    turn.lap += fminf(softmax_[0].Sum(), softmax_[1].Sum()) < 0;
+    if (key < task_.work.key_end) shared_.key_barriers.AwaitFilled(turn);
+  }
+
+  __device__ __forceinline__ void StartScores(int key) {
     constexpr int kLineSteps = kLineBytes / kDepthBytes;
-    const auto keys = GroupOperand::At(shared_.tiles[stage][0]);
+    const auto queries =
+        GroupOperand::At(shared_.queries.tiles).After(group_ * kGroupRows * kLineBytes);
+    const auto keys = GroupOperand::At(shared_.keys.tiles[KeyTurn(key).stage]);
     BeginGroupMmas();
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k) {
-      GroupMma<Operand>(scores_, queries_[k],
-                        keys.After(k / kLineSteps * kKvPanelBytes + k % kLineSteps * kDepthBytes),
-                        k > 0);
+    for (int k = 0; k < Head::kDim / 16; ++k) {
+      const int panel = k / kLineSteps;
+      const int depth = k % kLineSteps * kDepthBytes;
+      GroupMma<Operand>(scores_, queries.After(panel * kBlockQueries * kLineBytes + depth),
+                        keys.After(panel * Shared::Keys::kPanelBytes + depth), k > 0);
     }
     EndGroupMmas();
   }
 
-  __device__ __forceinline__ void Mask(int key) {
-#pragma unroll
-    for (int q = 0; q < 2; ++q)
-      MaskScores(q, FirstKey(key_counts_[q], args_.window) - key, key_counts_[q] - key, scores_);
+  template <int kPending>
+  __device__ __forceinline__ void AwaitScores(int key) {
+    AwaitGroupMmas<kPending>();
+    Pin(scores_);
+    Release(shared_.key_barriers, KeyTurn(key));
   }
 
-  __device__ __forceinline__ void Raise() {
+  __device__ __forceinline__ void Weigh(int key) {
+    const AttentionWork& work = task_.work;
+    if (key + kKeyTile > work.least_key_count || key < FirstKey(work.key_end, args_.window)) {
 #pragma unroll
-    for (int q = 0; q < 2; ++q) decay_[q] = segment_.Raise(q, scores_, args_.log2_scale);
-  }
-
-  __device__ __forceinline__ void Weigh() {
+      for (int q = 0; q < 2; ++q) MaskScores(q, key_counts_[q], args_.window, key, scores_);
+    }
+    const float highest[2] = {HighestScore(0, scores_), HighestScore(1, scores_)};
 #pragma unroll
-    for (int i = 0; i < kKeyTile / 4; ++i) segment_.Weigh(i % 2, scores_[i / 2]);
+    for (int q = 0; q < 2; ++q) {
+      decays_[q] = softmax_[q].Raise(highest[q], args_.log2_scale);
+      float sums[kTileQuarters];
+      softmax_[q].Weigh(q, args_.log2_scale, scores_, sums);
+      softmax_[q].Add(sums);
+    }
     Pin(scores_);
   }
 
-  // Brings the values' sums to the maximum of the last tile weighed.
-  __device__ __forceinline__ void Rescale(bool restarted) {
-    if (restarted) {
-      folded_.FoldAll(0, ended_[0], segment_);
-      folded_.FoldAll(1, ended_[1], segment_);
-    } else {
-#pragma unroll
-      for (int i = 0; i < Head::kDim / 4; ++i) segment_.Decay(i % 2, i / 2, decay_[i % 2]);
-    }
+  __device__ __forceinline__ void StartValues(int key) {
+    const bool adds = key != task_.work.key_begin && key % kKeySegment != 0;
+    shared_.value_barriers.AwaitFilled(ValueTurn(key));
+    const auto values =
+        GroupOperand::At(shared_.values.tiles[ValueTurn(key).stage], Shared::Values::kPanelBytes);
     Pin(weights_);
-    Pin(segment_.values);
-  }
-
-  __device__ __forceinline__ void StartValues(int stage) {
-    const auto values = GroupOperand::At(shared_.tiles[stage][1], kKvPanelBytes);
+    Pin(values_);
     BeginGroupMmas();
 #pragma unroll
     for (int k = 0; k < kKeyTile / 16; ++k)
-      GroupMma<Operand, 1>(segment_.values, weights_[k], values.After(k * 16 * kLineBytes));
+      GroupMma<Operand, 1>(values_, weights_[k], values.After(k * 16 * kLineBytes), adds || k > 0);
     EndGroupMmas();
   }
 
-  __device__ __forceinline__ void AwaitValues(int stage) {
+  __device__ __forceinline__ void AwaitValues(int key) {
     AwaitGroupMmas();
-    Pin(segment_.values);
-    shared_.barriers.Release(stage);
+    Pin(values_);
+    Release(shared_.value_barriers, ValueTurn(key));
   }
 
-  __device__ __forceinline__ void Finish() {
+  __device__ float4& Spilled(int block) const {
+    return shared_.spilled[block - kHeldBlocks][threadIdx.x];
+  }
+
+  __device__ __forceinline__ void ClearFolded() {
+    totals_[0] = totals_[1] = {};
 #pragma unroll
-    for (int q = 0; q < 2; ++q) folded_.FoldAll(q, segment_.TakeTotals(q), segment_);
+    for (int i = 0; i < 4 * kHeldBlocks; ++i) folded_[i / 4][i % 4] = 0;
 #pragma unroll
-    for (int q = 0; q < 2; ++q) {
-      const Query query = Own(q);
-      if (query.key_count == 0) continue;
-      folded_.Write(q, args_.value_scale,
-                    args_.out.Row<T>(query.row) + int64_t{query.head} * Head::kDim);
+    for (int n = kHeldBlocks; n < kBlocks; ++n) Spilled(n) = {};
+  }
+
+  // These two end a segment. Its totals are known a tile before its sums of values.
+  __device__ __forceinline__ void FoldTotals() {
+#pragma unroll
+    for (int q = 0; q < 2; ++q) folds_[q] = totals_[q].Absorb(softmax_[q].Take());
+  }
+  __device__ __forceinline__ void FoldValues() {
+    ScaleSums(folds_[0].earlier_weight, folds_[1].earlier_weight, folded_);
+#pragma unroll
+    for (int i = 0; i < 4 * kHeldBlocks; ++i) {
+      float& folded = folded_[i / 4][i % 4];
+      folded = fmaf(values_[i / 4][i % 4], folds_[i % 4 / 2].later_weight, folded);
+    }
+#pragma unroll
+    for (int n = kHeldBlocks; n < kBlocks; ++n) {
+      const float4 earlier = Spilled(n);
+      Spilled(n) = {folds_[0](earlier.x, values_[n][0]), folds_[0](earlier.y, values_[n][1]),
+                    folds_[1](earlier.z, values_[n][2]), folds_[1](earlier.w, values_[n][3])};
     }
   }
 
+  // Makes the folded totals and `values_` those of all keys before `key`.
+  __device__ __forceinline__ void GatherSpans(int key) {
+#pragma unroll
+    for (int n = 0; n < kBlocks; ++n) {
+      if (n < kHeldBlocks) {
+        memcpy(values_[n], folded_[n], sizeof(float4));
+      } else {
+        const float4 spilled = Spilled(n);
+        memcpy(values_[n], &spilled, sizeof(float4));
+      }
+    }
+    if (task_.work.key_begin / kKeySpan < (key - 1) / kKeySpan)
+      StoredSums<kQueryThreads>(args_, kEarlierSpans).FoldInto(totals_, values_);
+  }
+
+  __device__ __forceinline__ void KeepSpan(int key) {
+    GatherSpans(key);
+    StoredSums<kQueryThreads>(args_, kEarlierSpans).Keep(totals_, values_);
+    ClearFolded();
+  }
+
   const AttendArgs& args_;
-  const AttentionWork& work_;
-  int kv_head_;
-  WideShared<Head>& shared_;
+  const WideTask& task_;
+  Shared& shared_;
+  int group_;
   int key_counts_[2];
-  uint32_t queries_[kSteps][4];
-  TileScores scores_;
-  TileWeights weights_;
-  // For Rescale: the last tile's factors, or the totals of the segment before it.
-  float decay_[2];
-  float2 ended_[2] = {};
-  QuerySums<Head::kDim> segment_;
-  QuerySums<Head::kDim> folded_;
+  GroupSums<kKeyTile> scores_;
+  uint32_t weights_[kKeyTile / 16][4];
+  SegmentSoftmax softmax_[2];
+  float decays_[2];
+  GroupSums<Shared::kColumns> values_;
+  Fold folds_[2];
+  // Of the span's earlier segments.
+  Total totals_[2];
+  float folded_[kHeldBlocks][4];
 };
 
 template <typename Head>
-__global__ void __launch_bounds__((kQueryGroups + 1) * kGroupThreads, 1)
+__global__ void __launch_bounds__(kQueryThreads + kGroupThreads, 1)
     WideAttendKernel([[maybe_unused]] const __grid_constant__ WideArgs args) {
 #ifdef OUTRIDER_HAS_WARPGROUPS
+  using Shared = WideShared<Head>;
   extern __shared__ __align__(1024) uint4 wide_memory[];
-  auto& shared = *reinterpret_cast<WideShared<Head>*>(wide_memory);
-  shared.barriers.Init(kGroupWarps, kQueryGroups * kGroupWarps);
+  auto& shared = *reinterpret_cast<Shared*>(wide_memory);
+  constexpr int kReaders = kQueryGroups * kGroupWarps;
+  constexpr int kKvReaders = Shared::kSharesKv ? kPairBlocks * kReaders : kReaders;
+  shared.query_barriers.Init(Shared::kFetchingWarps, kReaders);
+  shared.key_barriers.Init(Shared::kFetchingWarps, kKvReaders);
+  shared.value_barriers.Init(Shared::kFetchingWarps, kKvReaders);
+  if constexpr (Shared::kSharesKv) SyncPair();
   AwaitEarlierKernels();
   const int group = GroupIndex();
   if (group == kQueryGroups) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize % kGroupWarps, 0);
-    if constexpr (Head::kIsFp8) {
-      WidenPages(args.attend, shared, warp);
-    } else if (IsElected()) {
-      CopyPages(args, shared, warp);
+    if (warp < Shared::kFetchingWarps) {
+      ForEachWideTask<Head>(args.attend, [&](const WideTask& task) {
+        WideFeed<Head>(args, task, shared, warp).Run();
+      });
     }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-    Turn turn;
-    ForEachWideWork(args.attend, [&](const AttentionWork& work, int kv_head, int key) {
-      GroupAttention<Head>(args.attend, work, kv_head, shared).Run(key, turn);
+    if (group == 1) PassTensorCores(group);
+    ForEachWideTask<Head>(args.attend, [&](const WideTask& task) {
+      GroupAttention<Head>(args.attend, task, shared, group).Run();
     });
+    if (group == 0) AwaitTensorCores(group);
   }
+  // The other block may still signal to this one.
+  if constexpr (Shared::kSharesKv) SyncPair();
 #else
   AwaitEarlierKernels();
 #endif
@@ -313,7 +276,22 @@ __global__ void __launch_bounds__((kQueryGroups + 1) * kGroupThreads, 1)
 
 }  // namespace
 
-void LaunchWideAttend(const CudaQueue& queue, const AttendArgs& args) {
+int SetUpWideAttend(const CudaQueue& queue, DType type, const KvLayer& kv) {
+  int blocks = 0;
+  WithHeadType(type, kv, [&]<typename Head>(Head) {
+    if constexpr (kHasWideKernel<Head>) {
+      if (!queue.is_hopper) return;
+      CheckCuda(
+          cudaFuncSetAttribute(WideAttendKernel<Head>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               sizeof(WideShared<Head>)),
+          "setting up attention");
+      blocks = std::min(queue.multiprocessors, kMostAttendBlocks / 2) / kPairBlocks * kPairBlocks;
+    }
+  });
+  return blocks;
+}
+
+void LaunchWideAttend(const CudaQueue& queue, const AttendArgs& args, int blocks) {
   const KvLayer& kv = args.kv;
   WideArgs wide = {.attend = args};
   if (!kv.is_fp8) {
@@ -321,14 +299,11 @@ void LaunchWideAttend(const CudaQueue& queue, const AttendArgs& args) {
                                 kPageTokens, 1);
   }
   WithHeadType(args.out.type, kv, [&]<typename Head>(Head) {
-    if constexpr (Head::kDim <= kWidestWideHead) {
-      const auto kernel = WideAttendKernel<Head>;
-      const Grid grid = {dim3(queue.multiprocessors), dim3((kQueryGroups + 1) * kGroupThreads),
-                         sizeof(WideShared<Head>)};
-      CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                     grid.shared_bytes),
-                "setting up attention");
-      Launch(queue, "attention for prompts", kernel, grid, wide);
+    if constexpr (kHasWideKernel<Head>) {
+      Launch(queue, "attention for prompts", WideAttendKernel<Head>,
+             {dim3(blocks), dim3(kQueryThreads + kGroupThreads), sizeof(WideShared<Head>),
+              WideShared<Head>::kSharesKv ? kPairBlocks : 1U},
+             wide);
     }
   });
 }

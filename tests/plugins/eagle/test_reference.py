@@ -25,6 +25,7 @@ LAYOUTS = {
     "speculators-qwen3": partial(
         heads.speculators, family="Qwen3", layer={"head_dim": 80}, norm_before_fc=True
     ),
+    "speculators-wide-heads": partial(heads.speculators, family="Qwen3", layer={"head_dim": 320}),
     "speculators-layers": partial(
         heads.speculators,
         layer={"num_hidden_layers": 3, "head_dim": 32, "attention_bias": True, "mlp_bias": True},

@@ -2,10 +2,12 @@
 #include "runtime/cuda/attention_plan.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <boost/test/unit_test.hpp>
 #include <map>
 #include <random>
-#include <set>
+#include <utility>
 
 #include "runtime/argument_checks.h"
 #include "runtime/cuda/cuda_sizes.h"
@@ -13,64 +15,83 @@
 namespace outrider::test {
 namespace {
 
-constexpr PassLimits kLimits = {.rows = 600, .logit_rows = 600, .requests = 8, .context = 2048};
+constexpr PassLimits kLimits = {.rows = 600, .logit_rows = 600, .requests = 8, .context = 27'000};
 
-std::vector<int> Entries(int block_start, uint64_t mask) {
-  std::vector<int> entries;
-  for (int entry = 0; entry < block_start + 64; ++entry) {
-    if (entry < block_start || (mask >> (entry - block_start) & 1) != 0) entries.push_back(entry);
+// The entry of the `key`th key along a path.
+int EntryAt(int block_start, uint64_t mask, int key) {
+  if (key < block_start) return key;
+  for (int skip = key - block_start; skip > 0; --skip) mask &= mask - 1;
+  BOOST_REQUIRE(mask != 0);
+  return block_start + std::countr_zero(mask);
+}
+
+enum class Kind { kText, kChain, kTree };
+
+void AddRequest(RaggedRows& batch, int start, int rows, Kind kind, std::mt19937& random) {
+  batch.BeginGroup(std::vector<PageId>(PagesFor(start + rows), 1));
+  std::vector<uint64_t> masks = {1};
+  for (int i = 0; i < rows; ++i) {
+    if (i > 0)
+      masks.push_back(masks[kind == Kind::kChain ? i - 1 : random() % i] | uint64_t{1} << i);
+    batch.Add(kind == Kind::kText ? CausalRow(start + i)
+                                  : Row{start + i, start + i, start, masks[i]});
   }
-  return entries;
 }
 
 RaggedRows RandomBatch(std::mt19937& random) {
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
-  const std::vector<PageId> pages(PagesFor(kLimits.context), 1);
   RaggedRows batch;
   for (int request = below(kLimits.requests); request >= 0; --request) {
-    batch.BeginGroup(pages);
-    const int start = std::max(0, below(7) * kKeySegment - below(70));
-    const int kind = below(3);
-    std::vector<uint64_t> masks = {1};
-    for (int i = 0, count = 1 + below(64); i < count; ++i) {
-      if (i > 0) masks.push_back(masks[kind == 1 ? i - 1 : below(i)] | uint64_t{1} << i);
-      batch.Add(kind == 0 ? CausalRow(start + i) : Row{start + i, start + i, start, masks[i]});
-    }
+    const int edge = below(3) == 0 ? below(4) * kKeySpan + below(2) * 1000 : below(7) * kKeySegment;
+    AddRequest(batch, std::max(0, edge - below(70)), 1 + below(64), Kind{below(3)}, random);
   }
   return batch;
 }
 
-// Each query must meet each of its own keys once, in whole segments if its work is split.
-void CheckCoverage(const RaggedRows& batch, const AttentionPlan& plan, int group_size) {
-  std::map<int, std::map<int, int>> ranges;
-  std::vector<AttentionWork> all = plan.work;
-  all.insert(all.end(), plan.wide_work.begin(), plan.wide_work.end());
-  for (const AttentionWork& work : all) {
-    BOOST_REQUIRE(work.key_begin % kKeySegment == 0);
-    const std::vector<int> path = Entries(work.block_start, work.path);
-    BOOST_REQUIRE(work.key_end <= std::ssize(path));
-    for (int query = work.first_query; query < work.first_query + work.query_count; ++query) {
-      const Row& row = batch.rows[query / group_size];
-      const int end = std::min(work.key_end, KeyCount(row));
-      BOOST_REQUIRE(work.least_key_count <= KeyCount(row));
-      if (end <= work.key_begin) continue;
-      BOOST_REQUIRE(ranges[query].emplace(work.key_begin, end).second);
-      if (query % group_size != 0) continue;
-      const std::vector<int> own = Entries(row.block_start, row.mask);
-      BOOST_REQUIRE(std::equal(own.begin() + work.key_begin, own.begin() + end,
-                               path.begin() + work.key_begin));
-    }
+// Each track's work.
+std::vector<std::vector<AttentionWork>> Follow(const AttentionPlan& plan, int tracks) {
+  std::vector<std::vector<AttentionWork>> lists(tracks);
+  for (int track = 0; track < tracks; ++track) {
+    if (plan.work[track].query_count == 0) continue;
+    lists[track] = {plan.work[track]};
+    while (lists[track].back().next != 0)
+      lists[track].push_back(plan.work.at(lists[track].back().next));
   }
-  for (int query = 0; query < batch.Size() * group_size; ++query) {
-    const AttentionRow& row = plan.rows[query / group_size];
-    int covered = 0;
-    for (const auto& [begin, end] : ranges[query]) {
-      BOOST_REQUIRE(begin == covered);
-      covered = end;
-    }
-    BOOST_REQUIRE(covered == row.key_count);
-    BOOST_REQUIRE(row.first_partial >= 0 || ranges[query].size() == 1U);
+  return lists;
+}
+
+// A query's work, by its first key, must meet each of its keys once and fill each of its partials.
+void CheckQuery(const Row& row, const AttentionRow& planned, int window,
+                const std::map<int, AttentionWork>& parts) {
+  BOOST_REQUIRE(!parts.empty());
+  int covered = parts.begin()->first;
+  BOOST_REQUIRE(covered <= FirstKey(KeyCount(row), window));
+  int partials = 0;
+  for (const auto& [begin, work] : parts) {
+    BOOST_REQUIRE(begin == covered && begin < work.key_end);
+    BOOST_REQUIRE(partials == 0 || begin % kKeySegment == 0);
+    BOOST_REQUIRE(work.least_key_count <= KeyCount(row));
+    covered = work.key_end;
+    EntryAt(work.block_start, work.path, covered - 1);
+    const int end = std::min(covered, KeyCount(row));
+    for (int key = std::max(begin, end - 2 * kMaxDraftNodes); key < end; ++key)
+      BOOST_REQUIRE(EntryAt(work.block_start, work.path, key) ==
+                    EntryAt(row.block_start, row.mask, key));
+    BOOST_REQUIRE(work.earlier_partials == (parts.size() == 1 ? -1 : partials));
+    if (parts.size() > 1) partials += PartialsOf(begin, covered, partials == 0);
   }
+  BOOST_REQUIRE(covered >= KeyCount(row));
+  BOOST_REQUIRE(partials == planned.partial_count);
+}
+
+void CheckCapacity(const AttentionPlan& plan, const AttentionCapacity& capacity) {
+  BOOST_REQUIRE(plan.work.size() + plan.wide_work.size() <= capacity.work);
+  size_t partials = 0;
+  for (const AttentionRow& row : plan.rows) {
+    BOOST_REQUIRE(std::cmp_equal(row.first_partial, partials));
+    partials += row.partial_count;
+  }
+  BOOST_REQUIRE(partials <= capacity.partials);
 }
 
 BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
@@ -79,38 +100,79 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
   int whole_rows = 0;
   size_t wide = 0;
   for (int round = 0; round < 60; ++round) {
-    const int group_size = std::array{1, 3, 4, 7}[round % 4];
+    const int group_size = std::array{1, 3, 4, 7, 18}[round % 5];
     const AttentionShape shape = {
-        .heads = 2 * group_size, .kv_heads = 2, .head_dim = round % 7 == 0 ? 256 : 64};
+        .heads = 2 * group_size, .kv_heads = 2, .head_dim = 64 << round % 4};
+    const int window = round % 11 < 3 ? 100 << round % 8 : 0;
+    const AttentionBlocks blocks = {round % 3 == 0 ? 8 : 264, round % 7 < 2 ? 0 : 132};
     AttentionCapacity capacity(shape, kLimits);
-    if (round % 5 == 0) capacity.partials = 100;
+    if (round % 7 == 3) capacity.partials = 100;
     const RaggedRows batch = RandomBatch(random);
     AttentionPlan plan;
-    PlanAttention(batch, shape, capacity, {round % 3 == 0 ? 8 : 264, round % 7 < 2 ? 0 : 132},
-                  plan);
-    CheckCoverage(batch, plan, group_size);
-    BOOST_TEST(plan.work.size() + plan.wide_work.size() <= capacity.work);
-    for (const AttentionWork& work : plan.work)
-      BOOST_REQUIRE(work.query_count <= QueryTile(shape.head_dim));
+    PlanAttention(batch, shape, window, capacity, blocks, plan);
+    CheckCapacity(plan, capacity);
+
+    std::map<int, std::map<int, AttentionWork>> by_query;
+    const auto note = [&](const AttentionWork& work, int most_queries) {
+      BOOST_REQUIRE(work.query_count <= most_queries &&
+                    work.key_begin % KeyTile(shape.head_dim) == 0);
+      for (int i = 0; i < work.query_count; ++i)
+        BOOST_REQUIRE(by_query[work.first_query + i].emplace(work.key_begin, work).second);
+    };
+    for (const auto& track : Follow(plan, blocks.Tracks(shape.kv_heads))) {
+      for (const AttentionWork& work : track) note(work, QueryTile(shape.head_dim));
+    }
     for (const AttentionWork& work : plan.wide_work) {
-      BOOST_REQUIRE(work.query_count <= kWideQueryTile && work.path == 0 && work.key_begin == 0);
-      BOOST_REQUIRE(plan.rows.size() > 256 &&
-                    plan.rows[work.first_query / group_size].first_partial < 0);
+      BOOST_REQUIRE(plan.rows.size() > 256 && work.path == 0 && work.earlier_partials < 0);
+      note(work, kWideQueryTile);
     }
     wide += plan.wide_work.size();
-
-    std::set<size_t> partials;
-    for (const AttentionRow& row : std::span(plan.rows).first(batch.Size())) {
-      ++(row.first_partial < 0 ? whole_rows : split_rows);
-      for (int i = 0; row.first_partial >= 0 && i < CeilDiv(row.key_count, kKeySegment); ++i) {
-        BOOST_REQUIRE(partials.insert(row.first_partial + i).second);
-      }
+    for (int row = 0; row < batch.Size(); ++row) {
+      ++(plan.rows[row].partial_count == 0 ? whole_rows : split_rows);
+      for (const int head : {0, group_size - 1})
+        CheckQuery(batch.rows[row], plan.rows[row], window, by_query[row * group_size + head]);
     }
-    BOOST_TEST((partials.empty() || *partials.rbegin() < capacity.partials));
   }
   BOOST_TEST(split_rows > 1000);
   BOOST_TEST(whole_rows > 1000);
   BOOST_TEST(wide > 10U);
+}
+
+// The keys that the busiest track reads, over an even share of those that tiles of queries see. A
+// branch is quick, and counts half.
+double Unevenness(const AttentionShape& shape, int requests, int context, int rows, Kind kind) {
+  constexpr AttentionBlocks kBlocks = {264, 0};
+  std::mt19937 random(1);
+  RaggedRows batch;
+  for (int i = 0; i < requests; ++i) AddRequest(batch, context - rows, rows, kind, random);
+  const AttentionCapacity capacity(shape, {batch.Size(), batch.Size(), requests, context});
+  AttentionPlan plan;
+  PlanAttention(batch, shape, 0, capacity, kBlocks, plan);
+  CheckCapacity(plan, capacity);
+  const int tracks = kBlocks.Tracks(shape.kv_heads);
+  double most = 0;
+  for (const auto& track : Follow(plan, tracks)) {
+    double keys = 0;
+    for (const AttentionWork& work : track) {
+      const bool is_branch = kind == Kind::kTree && work.query_count <= kSmallQueryTile;
+      keys += (work.key_end - work.key_begin) * (is_branch ? 0.5 : 1);
+    }
+    most = std::max(most, keys);
+  }
+  const int tiles = CeilDiv(rows * shape.heads / shape.kv_heads, QueryTile(shape.head_dim));
+  return (most - 2 * kKeySegment) * tracks / (static_cast<double>(requests) * tiles * context);
+}
+
+BOOST_AUTO_TEST_CASE(AnyLoadIsSpreadEvenly) {
+  const AttentionShape shape = {.heads = 32, .kv_heads = 8, .head_dim = 128};
+  for (const int context : {20'000, 50'000, 131'072, 1'000'000}) {
+    for (const int requests : {1, 2, 3, 5, 8, 13, 20, 32, 50}) {
+      BOOST_TEST_INFO_SCOPE(requests << " requests of " << context << " tokens");
+      BOOST_TEST(Unevenness(shape, requests, context, 1, Kind::kText) < 1.1);
+      BOOST_TEST(Unevenness(shape, requests, context, 16, Kind::kChain) < 1.35);
+      BOOST_TEST(Unevenness(shape, requests, context, 64, Kind::kTree) < 1.35);
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(BucketsRiseAndAreTheirOwn) {

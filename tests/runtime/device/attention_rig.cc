@@ -62,13 +62,14 @@ struct HeadSlack {
 };
 
 // Writes one head's result.
-HeadSlack AttendWithHead(const AttentionShape& shape, int head, std::span<const float> queries,
-                         const std::vector<const float*>& seen, std::span<float> out) {
+HeadSlack AttendWithHead(const AttentionShape& shape, int head, double sink,
+                         std::span<const float> queries, const std::vector<const float*>& seen,
+                         std::span<float> out) {
   const int first = head * shape.head_dim;
   const int key = shape.QueryWidth() + head / (shape.heads / shape.kv_heads) * shape.head_dim;
   const int value = key + shape.KvWidth();
   std::vector<double> sums(shape.head_dim);
-  double total = 0;
+  double total = std::exp(sink);
   double squares = 0;
   double doubt = 0;
   for (const float* qkv : seen) {
@@ -94,10 +95,11 @@ HeadSlack AttendWithHead(const AttentionShape& shape, int head, std::span<const 
 
 std::ostream& operator<<(std::ostream& out, const AttentionCase& setup) {
   return out << fmt::format(
-             "{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}{}", setup.heads,
+             "{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}{}{}", setup.heads,
              setup.kv_heads, setup.head_dim, fmt::join(setup.windows, "/"), setup.rope_scale,
              setup.bias ? ", bias" : "", setup.norm ? ", norm" : "",
-             setup.counting ? ", counting keys" : "", setup.fp8_scales.empty() ? "" : ", FP8");
+             setup.counting ? ", counting keys" : "", setup.fp8_scales.empty() ? "" : ", FP8",
+             setup.sinks ? ", sinks" : "");
 }
 
 TestGroup TextRows(const std::vector<PageId>& pages, int begin, int end, int text) {
@@ -135,6 +137,7 @@ AttentionRig::AttentionRig(Device& device, const AttentionCase& setup)
     adjustment_.key_norm = make(key_norm_, shape_.head_dim, {3, 1, 0.5F});
     adjustment_.norm_epsilon = kNormEpsilon;
   }
+  if (setup.sinks) device_sinks_ = make(sinks_, shape_.heads, {4, 3, 4});
   std::iota(free_pages_.begin(), free_pages_.end(), kNullPage + 1);
   // The pool's last page is taken first.
   std::shuffle(free_pages_.begin(), free_pages_.end() - 1, std::mt19937(1));
@@ -276,8 +279,9 @@ void AttentionRig::Queue(const std::vector<Buffers>& buffers, bool attend) {
   for (int layer = 0; layer < Layers(); ++layer) {
     const Matrix& qkv = buffers[layer].qkv.View();
     attention_->Store(layer, qkv, adjustment_);
-    if (attend)
-      attention_->Attend(layer, qkv.Columns(0, shape_.QueryWidth()), buffers[layer].out.View());
+    if (!attend) continue;
+    attention_->Attend(layer, qkv.Columns(0, shape_.QueryWidth()), buffers[layer].out.View(),
+                       device_sinks_);
   }
 }
 
@@ -326,7 +330,8 @@ void AttentionRig::CheckLayer(int layer, const TestPass& pass, const Buffers& bu
       expected_queries.AddRow(std::span(finished).first(width));
       const std::vector<const float*> seen = SeenBy(layer, group, row.row);
       for (int head = 0; head < shape_.heads; ++head) {
-        slack.push_back(AttendWithHead(shape_, head, finished, seen, expected[index]));
+        const double sink = setup_.sinks ? sinks_[head] : -INFINITY;
+        slack.push_back(AttendWithHead(shape_, head, sink, finished, seen, expected[index]));
       }
     }
   }

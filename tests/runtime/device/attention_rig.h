@@ -31,6 +31,7 @@ struct AttentionCase {
   bool counting = false;
   // As AttentionShape's.
   std::vector<KvScales> fp8_scales;
+  bool sinks = false;
 };
 
 std::ostream& operator<<(std::ostream& out, const AttentionCase& setup);
@@ -120,8 +121,10 @@ class AttentionRig {
   std::vector<float> bias_;
   std::vector<float> query_norm_;
   std::vector<float> key_norm_;
+  std::vector<float> sinks_;
   std::vector<DeviceArray<float>> device_vectors_;
   QkvAdjustment adjustment_;
+  const float* device_sinks_ = nullptr;
   std::vector<PageId> free_pages_;
   DeviceArray<uint64_t> masks_{device_, kMaxRows};
   int pass_rows_ = 0;

@@ -19,7 +19,7 @@ namespace {
 constexpr int kOtherText = 10'000;
 
 std::vector<AttentionCase> FewCases() {
-  return {{.heads = 3, .kv_heads = 1, .head_dim = 64, .windows = {0, 100}},
+  return {{.heads = 3, .kv_heads = 1, .head_dim = 64, .windows = {0, 100}, .sinks = true},
           {.heads = 2,
            .kv_heads = 2,
            .head_dim = 128,
@@ -36,6 +36,14 @@ std::vector<AttentionCase> ManyCases(Device& device) {
        {.heads = 7, .kv_heads = 1, .head_dim = 128, .bias = true},
        {.heads = 3, .kv_heads = 1, .head_dim = 256, .windows = {0, 90}, .norm = true},
        {.heads = 2, .kv_heads = 1, .head_dim = 64, .scale = 0.03F},
+       {.heads = 2,
+        .kv_heads = 1,
+        .head_dim = 512,
+        .windows = {0, 70},
+        .norm = true,
+        .sinks = true},
+       // Scores lie so far apart that a softmax must keep rescaling its sums.
+       {.heads = 2, .kv_heads = 1, .head_dim = 128, .scale = 0.5F, .sinks = true},
        {.heads = 2, .kv_heads = 2, .head_dim = 64, .windows = {1, 7, 64}},
        {.heads = 6, .kv_heads = 2, .head_dim = 64, .windows = {0, 257}, .counting = true},
        {.heads = 4, .kv_heads = 1, .head_dim = 128, .windows = {0, 16}, .counting = true}});
@@ -45,6 +53,7 @@ std::vector<AttentionCase> ManyCases(Device& device) {
                                {.heads = 5, .kv_heads = 1, .head_dim = 88, .windows = {130}}});
   } else {
     cases.insert(cases.end(), {{.heads = 16, .kv_heads = 1, .head_dim = 64},
+                               {.heads = 18, .kv_heads = 1, .head_dim = 512, .counting = true},
                                {.heads = 32, .kv_heads = 8, .head_dim = 128}});
   }
   return cases;

@@ -15,26 +15,31 @@ namespace {
 // Elements are up to about 3 in size. A scale of 0.003 saturates many, and one of 70 makes many
 // subnormal.
 std::vector<AttentionCase> Fp8Cases(const Device& device) {
-  std::vector<AttentionCase> cases = {{.heads = 3,
-                                       .kv_heads = 1,
-                                       .head_dim = 64,
-                                       .windows = {0, 100},
-                                       .fp8_scales = {{0.013F, 0.37F}, {70, 0.003F}}},
-                                      {.heads = 8,
-                                       .kv_heads = 2,
-                                       .head_dim = 128,
-                                       .windows = {300, 0},
-                                       .bias = true,
-                                       .norm = true,
-                                       .fp8_scales = {{0.003F, 70}, {1, 1}}},
-                                      {.heads = 2,
-                                       .kv_heads = 2,
-                                       .head_dim = 64,
-                                       .windows = {257},
-                                       .counting = true,
-                                       .fp8_scales = {{3, 0.3F}}}};
+  std::vector<AttentionCase> cases = {
+      {.heads = 3,
+       .kv_heads = 1,
+       .head_dim = 64,
+       .windows = {0, 100},
+       .fp8_scales = {{0.013F, 0.37F}, {70, 0.003F}},
+       .sinks = true},
+      {.heads = 2, .kv_heads = 1, .head_dim = 512, .windows = {150}, .fp8_scales = {{0.1F, 5}}},
+      {.heads = 8,
+       .kv_heads = 2,
+       .head_dim = 128,
+       .windows = {300, 0},
+       .bias = true,
+       .norm = true,
+       .fp8_scales = {{0.003F, 70}, {1, 1}}},
+      {.heads = 2,
+       .kv_heads = 2,
+       .head_dim = 64,
+       .windows = {257},
+       .counting = true,
+       .fp8_scales = {{3, 0.3F}}}};
   if (device.Kind() == DeviceKind::kCpu) {
     cases.push_back({.heads = 2, .kv_heads = 1, .head_dim = 24, .fp8_scales = {{0.1F, 5}}});
+  } else {
+    cases.push_back({.heads = 3, .kv_heads = 1, .head_dim = 256, .fp8_scales = {{0.1F, 5}}});
   }
   return cases;
 }

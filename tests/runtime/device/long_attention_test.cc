@@ -116,15 +116,19 @@ DEVICE_TEST_CASE(PrefillChainDecodeAndTreeRowsAreIdentical) {
   const std::vector<AttentionShape> shapes = {
       {.heads = 2, .kv_heads = 1, .head_dim = 64, .windows = {700}},
       {.heads = 16, .kv_heads = 4, .head_dim = 128, .windows = {0}},
+      {.heads = 32, .kv_heads = 8, .head_dim = 128, .windows = {9000}, .scale = 0.5F},
       {.heads = 28, .kv_heads = 4, .head_dim = 128, .windows = {5000}},
       {.heads = 9, .kv_heads = 3, .head_dim = 64, .windows = {0}},
-      {.heads = 4, .kv_heads = 2, .head_dim = 256, .windows = {0}}};
+      {.heads = 8, .kv_heads = 2, .head_dim = 256, .windows = {0}},
+      {.heads = 8, .kv_heads = 2, .head_dim = 512, .windows = {20000}}};
   for (AttentionShape shape : std::span(shapes).first(on_gpu ? shapes.size() : 1)) {
     for (const bool fp8 : {false, true}) {
       if (fp8) shape.fp8_scales = {{0.03F, 0.02F}};
       CheckEveryKindOfRow(device, shape, 1301, 333);
       if (!on_gpu) continue;
       CheckEveryKindOfRow(device, shape, LongText::kChunk, LongText::kChunk);
+      // Sums are folded at every 8,192nd key, which the first tree reaches across.
+      CheckEveryKindOfRow(device, shape, 16384 + 20, 777);
       CheckEveryKindOfRow(device, shape, 32768, 777);
     }
   }

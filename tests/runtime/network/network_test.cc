@@ -5,11 +5,13 @@
 
 #include <array>
 #include <boost/test/unit_test.hpp>
+#include <cmath>
 #include <numeric>
 #include <random>
 
 #include "outrider/context.h"
 #include "outrider/operations.h"
+#include "runtime/float_formats.h"
 #include "tests/support/device_data.h"
 #include "tests/support/errors.h"
 #include "tests/support/graph_device.h"
@@ -196,6 +198,79 @@ BOOST_AUTO_TEST_CASE(EveryPassIsRecordedAtStartAndHeldToItsLimits) {
   RaggedRows stray = NetworkRig::Text(1);
   stray.groups.front().slot = kPassLimits.requests;
   CheckError([&] { network->Run(0, stray, rig.tokens.Data()); }, {"no slot 2"});
+}
+
+// The block's result for plain text, in float64. It has one KV head and no rotation.
+HostMatrix AttendExactly(const Checkpoint& checkpoint, const nn::Attention& block,
+                         const HostMatrix& in, DType weight_type) {
+  const auto read = [&](const std::string& name, const std::vector<int64_t>& shape) {
+    const StoredTensor tensor = checkpoint.GetFloats(block.module + name, shape);
+    return JoinAsFloats({&tensor, 1});
+  };
+  const auto project = [&](const std::string& name, int outputs, const std::vector<double>& row) {
+    std::vector<float> weights = read(name + "_proj.weight", {outputs, std::ssize(row)});
+    for (float& weight : weights) weight = RoundTo(weight_type, weight);
+    std::vector<double> out(outputs);
+    for (size_t i = 0; i < weights.size(); ++i)
+      out[i / row.size()] += weights[i] * row[i % row.size()];
+    return out;
+  };
+  const std::vector<float> sinks = read(".sinks", {block.heads});
+  const int width = block.head_dim;
+  std::vector<std::vector<double>> keys;
+  std::vector<std::vector<double>> values;
+  HostMatrix results(in.rows, block.outputs);
+  for (int row = 0; row < in.rows; ++row) {
+    const std::vector<double> own(in[row].begin(), in[row].end());
+    keys.push_back(project(".k", width, own));
+    values.push_back(project(".v", width, own));
+    const std::vector<double> queries = project(".q", block.heads * width, own);
+    std::vector<double> attended(queries.size());
+    for (int head = 0, first = 0; head < block.heads; ++head, first += width) {
+      double total = std::exp(double{sinks[head]});
+      for (int key = std::max(0, row + 1 - block.window); key <= row; ++key) {
+        const double score =
+            std::inner_product(keys[key].begin(), keys[key].end(), &queries[first], 0.0);
+        const double weight = std::exp(score / std::sqrt(width));
+        total += weight;
+        for (int i = 0; i < width; ++i) attended[first + i] += weight * values[key][i];
+      }
+      for (int i = 0; i < width; ++i) attended[first + i] /= total;
+    }
+    std::ranges::copy(project(".o", block.outputs, attended), results[row].begin());
+  }
+  return results;
+}
+
+BOOST_AUTO_TEST_CASE(WideHeadsWithSinksAndAWindowMatchTheReference) {
+  const nn::Attention block = {.module = "attention",
+                               .heads = 3,
+                               .kv_heads = 1,
+                               .head_dim = 512,
+                               .outputs = kWidth,
+                               .window = 4,
+                               .sinks = true};
+  for (const auto& device : TestDevices()) {
+    NetworkRig rig(*device);
+    nn::Value in;
+    nn::Value out;
+    const auto define = [&](nn::Builder& net) {
+      in = net.Input(kWidth);
+      out = net.Apply(block, in);
+      net.AddPass({{in}, {out}, 7});
+    };
+    const auto network = rig.source.LoadNetwork(define, rig.context);
+    const HostMatrix rows = RandomMatrix(7, kWidth, {1, 0, 2}).RoundedTo(device->ActivationType());
+    UploadMatrix(*device, rows, network->View(in, 7));
+    network->Run(0, NetworkRig::Text(7), nullptr);
+    // The CPU keeps weights as the tiny model stores them.
+    const DType weight_type =
+        device->Kind() == DeviceKind::kCpu ? DType::kBFloat16 : device->ActivationType();
+    const double precision = Precision(device->ActivationType());
+    CheckClose("the result", DownloadMatrix(*device, network->View(out, 7)),
+               AttendExactly(*rig.source.OpenCheckpoint(), block, rows, weight_type),
+               {0, std::max(8 * precision, 1e-4)});
+  }
 }
 
 BOOST_AUTO_TEST_CASE(TheTargetsHeadIsBorrowedWithinItsRows) {

@@ -9,13 +9,13 @@ from support.ranks import mpirun
 from support.server import Server
 
 FP8 = ["--kv-cache-dtype", "fp8"]
-# For each layer: the factors of its keys and its values, and the tensors that say so. Keys only
-# shrink: on a GPU, queries meet FP8 keys as float16, in which tiny ones would round otherwise.
+# For each layer: the factors of its keys and its values, and the tensors that say so. Queries get
+# the inverse of the keys' factor, which for 2**20 and 2**-20 takes them out of float16's range.
 LAYERS = [
     (2**-10, 2**-9, ["k_scale", "v_scale"]),
-    (2**-8, 2**11, ["k_proj.k_scale", "v_proj.v_scale"]),
-    (2**-9, 2**8, ["qkv_proj.k_scale", "qkv_proj.v_scale"]),
-    (2**-9, 2**-10, ["attn.k_scale", "attn.v_scale"]),
+    (2**20, 2**11, ["k_proj.k_scale", "v_proj.v_scale"]),
+    (2**12, 2**8, ["qkv_proj.k_scale", "qkv_proj.v_scale"]),
+    (2**-20, 2**-10, ["attn.k_scale", "attn.v_scale"]),
     (2**-8, 2**-8, ["k_proj.output_scale", "v_proj.output_scale"]),
     (2**-10, 2**-10, ["kv_scale"]),
     (2**-9, 2**-9, ["k_scale"]),
