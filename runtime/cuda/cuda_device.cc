@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <utility>
@@ -66,7 +67,8 @@ class CudaDevice final : public Device {
                               [](cudaEvent_t* event) { return cudaEventCreate(event); });
     }
     queue_ = {stream_.get(), properties.multiProcessorCount,
-              properties.major == 9 && HasHopperCode()};
+              properties.major == 9 && HasHopperCode() &&
+                  std::getenv("OUTRIDER_CUDA_PORTABLE") == nullptr};
     operations_ = MakeCudaOperations(*this, queue_, options.only_cublas);
   }
 
