@@ -15,6 +15,8 @@ namespace outrider {
 namespace {
 
 constexpr int kMergeWarps = 8;
+// On each multiprocessor.
+constexpr int kMergeBlocks = 3;
 
 // A launch may leave the last tiles out.
 template <typename Head>
@@ -87,22 +89,22 @@ struct MergedSums {
   float values[kOwn] = {};
 };
 
-// For a warp.
-template <typename T, int kHeadDim>
-__device__ void MergeHead(const AttendArgs& args, const AttentionRow& row, int head) {
+// For a warp. A batch of partials takes up to kBatchFloats of each lane's registers.
+template <typename T, int kHeadDim, int kBatchFloats>
+__device__ void MergeHead(const AttendArgs& args, int row, int head, int first_partial, int count) {
   constexpr int kOwn = kHeadDim / kWarpSize;
-  constexpr int kBatch = std::min(16, 64 / kOwn);
+  constexpr int kBatch = kBatchFloats / std::max(kOwn, 4);
   const int element = threadIdx.x % kWarpSize * kOwn;
   MergedSums<kOwn> all;
   MergedSums<kOwn> span;
   // The fold is serial, but its loads need not be.
-  for (int next = 0; next < row.partial_count;) {
+  for (int next = 0; next < count;) {
     Pack<float, kOwn> values[kBatch];
     PartialEnd ends[kBatch];
 #pragma unroll
     for (int n = 0; n < kBatch; ++n) {
       const float* partial =
-          PartialOf<kHeadDim>(args, row.first_partial + min(next + n, row.partial_count - 1), head);
+          PartialOf<kHeadDim>(args, first_partial + min(next + n, count - 1), head);
       values[n] = Pack<float, kOwn>::Load(partial + element);
       ends[n] = *reinterpret_cast<const PartialEnd*>(partial + kHeadDim);
     }
@@ -112,7 +114,7 @@ __device__ void MergeHead(const AttendArgs& args, const AttentionRow& row, int h
     for (int n = 0; n < kBatch; ++n) {
       span.Absorb(ended ? Total() : ends[n].total, values[n].values);
       next += !ended;
-      ended |= ends[n].ends_span || next == row.partial_count;
+      ended |= ends[n].ends_span || next == count;
     }
     if (!ended) continue;
     all.Absorb(span.total, span.values);
@@ -123,20 +125,33 @@ __device__ void MergeHead(const AttendArgs& args, const AttentionRow& row, int h
   Pack<T, kOwn> result;
 #pragma unroll
   for (int i = 0; i < kOwn; ++i) result.Set(i, all.values[i] * scale);
-  result.Store(args.out.Row<T>(blockIdx.x) + int64_t{head} * kHeadDim + element);
+  result.Store(args.out.Row<T>(row) + int64_t{head} * kHeadDim + element);
 }
 
-// A row's warps share its heads out.
-template <typename T, int kHeadDim>
-__global__ void __launch_bounds__(kMergeWarps* kWarpSize, 1) MergeKernel(AttendArgs args) {
+// Warps take the heads of all rows in turn. Most of many rows have nothing to merge, so each lane
+// looks at one.
+template <typename T, int kHeadDim, int kWarps>
+__global__ void __launch_bounds__(kWarps* kWarpSize, kWarps == 1 ? 1 : kMergeBlocks)
+    MergeKernel(AttendArgs args) {
   LetLaterKernelsStart();
-  const AttentionRow row = args.rows[blockIdx.x];
-  AwaitEarlierKernels();
-  if (row.partial_count == 0) return;
+  const int count = args.out.rows * args.heads;
+  const int warps = gridDim.x * kWarps;
 #pragma unroll 1
-  for (int head = (blockIdx.y * blockDim.x + threadIdx.x) / kWarpSize; head < args.heads;
-       head += gridDim.y * blockDim.x / kWarpSize) {
-    MergeHead<T, kHeadDim>(args, row, head);
+  for (int first = blockIdx.x * kWarps + threadIdx.x / kWarpSize; first < count;
+       first += kWarpSize * warps) {
+    const int own = first + threadIdx.x % kWarpSize * warps;
+    const AttentionRow row = own < count ? args.rows[own / args.heads] : AttentionRow();
+    AwaitEarlierKernels();
+#pragma unroll 1
+    for (unsigned lanes = __ballot_sync(kAllLanes, row.partial_count > 0); lanes != 0;
+         lanes &= lanes - 1) {
+      const int lane = __ffs(static_cast<int>(lanes)) - 1;
+      const int index = first + lane * warps;
+      MergeHead<T, kHeadDim, kWarps == 1 ? 64 : 24>(
+          args, index / args.heads, index % args.heads,
+          __shfl_sync(kAllLanes, row.first_partial, lane),
+          __shfl_sync(kAllLanes, row.partial_count, lane));
+    }
   }
 }
 
@@ -182,12 +197,17 @@ void LaunchAttend(const CudaQueue& queue, const AttendArgs& args, const AttendSe
            {dim3(blocks), kAttendThreads, AttendShared<Head>::Bytes(setup.stages)}, args,
            setup.stages);
     if (HasWideWork(setup.blocks, args.out.rows)) LaunchWideAttend(queue, args, setup.blocks.wide);
+    using T = typename Head::Activation;
+    const int heads = args.out.rows * args.heads;
     // With few rows, one warp to a block spreads the reading over more multiprocessors.
-    const int warps = args.out.rows <= 16 ? 1 : kMergeWarps;
-    // With many, most have nothing to merge, and their blocks only cost their launch.
-    const int row_blocks = args.out.rows > 256 ? 1 : CeilDiv(args.heads, warps);
-    Launch(queue, "merging attention", MergeKernel<typename Head::Activation, Head::kDim>,
-           {dim3(args.out.rows, row_blocks), dim3(warps * kWarpSize)}, args);
+    if (args.out.rows <= 16) {
+      return Launch(queue, "merging attention", MergeKernel<T, Head::kDim, 1>,
+                    {dim3(heads), kWarpSize}, args);
+    }
+    const int merge_blocks =
+        std::min(CeilDiv(heads, kMergeWarps), kMergeBlocks * queue.multiprocessors);
+    Launch(queue, "merging attention", MergeKernel<T, Head::kDim, kMergeWarps>,
+           {dim3(merge_blocks), kMergeWarps * kWarpSize}, args);
   });
 }
 
