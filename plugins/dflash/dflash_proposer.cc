@@ -27,7 +27,23 @@ ModelSource& OpenForOutput(const DFlashConfig& options, ModelCatalog& models) {
   return models.Open(config);
 }
 
-Setup MakeSetup(const DFlashConfig& options, const DescribeContext& context) {
+// In 16 bits, a drafter's pass would take over a third as long as a quantized target's.
+DFlashConfig WithDefaultQuantizers(DFlashConfig options, const DescribeContext& context) {
+  ModelSource& target = context.target_source;
+  if (options.keep_precision() || !target.IsQuantized() ||
+      context.models.Open(options.model()).IsQuantized()) {
+    return options;
+  }
+  google::protobuf::Any& quantizer = *options.mutable_model()->mutable_quantizer();
+  quantizer.set_type_url(fmt::format("type.googleapis.com/outrider.quant.{}Config",
+                                     context.device_kind == DeviceKind::kCuda ? "Fp8" : "Int8"));
+  if (!options.has_output_quantizer() && !target.HasQuantizedHead())
+    *options.mutable_output_quantizer() = quantizer;
+  return options;
+}
+
+Setup MakeSetup(const DFlashConfig& given, const DescribeContext& context) {
+  const DFlashConfig options = WithDefaultQuantizers(given, context);
   Setup setup = {context.models.Open(options.model()), OpenForOutput(options, context.models),
                  options.has_output_quantizer()};
   if (options.has_tree()) {

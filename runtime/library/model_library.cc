@@ -46,6 +46,10 @@ class ModelLibrary::Source final : public ModelSource {
 
   const std::string& Name() const override { return config_.path(); }
   const std::filesystem::path& Folder() override { return folder_; }
+  bool IsQuantized() override { return config_.has_quantizer(); }
+  bool HasQuantizedHead() override {
+    return format_.AsksForHead() || KnownLayout().head_is_quantized;
+  }
   const ModelShape& Shape() override {
     if (!shape_) shape_ = ReadModelShape(folder_, ModelOverrides());
     return *shape_;
@@ -191,15 +195,17 @@ class ModelLibrary::Source final : public ModelSource {
     return static_cast<Source&>(context.target_source);
   }
 
+  TensorLayout KnownLayout() {
+    return HasWeights(folder_) ? FindTensorLayout(*Tensors(), Shape().tied_embedding)
+                               : PlannedLayout();
+  }
+
   nn::PluginNetwork PlanNetwork(const nn::Definition& define,
                                 const DescribeContext& context) const {
     nn::PluginNetwork network(define, context, KvFormat());
     if (!network.blueprint.copies_head) return network;
     Source& target = TargetOf(context);
-    const TensorLayout layout =
-        HasWeights(target.folder_)
-            ? FindTensorLayout(*target.Tensors(), target.Shape().tied_embedding)
-            : target.PlannedLayout();
+    const TensorLayout layout = target.KnownLayout();
     if (layout.head_is_quantized) {
       throw Error(fmt::format(
           "{} cannot have a cheaper copy of the output head of {}, which is stored quantized",

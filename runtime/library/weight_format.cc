@@ -11,11 +11,12 @@
 #include "runtime/network/dense_loader.h"
 
 namespace outrider {
-namespace {
 
 // By a field of that name, which any quantizer's options may have.
-bool AsksForOutputHead(const google::protobuf::Any& options) {
+bool WeightFormat::AsksForHead() const {
   namespace protobuf = google::protobuf;
+  if (!config_.has_quantizer()) return false;
+  const protobuf::Any& options = config_.quantizer();
   const protobuf::Descriptor* type =
       protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName(
           PluginRegistry::TypeName(options));
@@ -29,8 +30,6 @@ bool AsksForOutputHead(const google::protobuf::Any& options) {
       protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
   return options.UnpackTo(message.get()) && message->GetReflection()->GetBool(*message, field);
 }
-
-}  // namespace
 
 QuantizerNeeds WeightFormat::Needs(const DeviceSpec& device, std::span<const WeightStack> stacks,
                                    const LinearUse& use, DType stored) const {
@@ -93,7 +92,7 @@ std::optional<QuantizerDescribeContext> WeightFormat::DescribeHead(const DeviceS
                                                                    const PassLimits& limits,
                                                                    bool is_quantized) const {
   if (blueprint.own_head == nn::kNone || !config_.has_quantizer() ||
-      !(is_quantized || blueprint.quantizes_head || AsksForOutputHead(config_.quantizer()))) {
+      !(is_quantized || blueprint.quantizes_head || AsksForHead())) {
     return std::nullopt;
   }
   QuantizerDescribeContext context =

@@ -23,6 +23,8 @@ class WeightFormat {
 
   // Whether the checkpoint is quantized already.
   bool IsStored() const { return !stored_format_.empty(); }
+  // Whether its quantizer is told to take an output head of floats too.
+  bool AsksForHead() const;
 
   // For the layers' matrices, whose floats are of type `stored`.
   QuantizerNeeds Needs(const DeviceSpec& device, std::span<const WeightStack> stacks,

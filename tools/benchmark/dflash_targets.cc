@@ -15,18 +15,17 @@ std::string BlockDraftingFields(const std::string& proposer) {
                      Quantized("Fp8"), proposer);
 }
 
-// As in a server, the scheduler chooses what is verified. The goal is for the drafter as it is
-// stored, and the others show what cheaper guesses would give if they were accepted as often.
+// As in a server, the scheduler chooses what is verified. The goal is for the default, and the
+// others show what other guesses would give if they were accepted as often.
 std::vector<Result> BlockChains(const Setting& setting) {
   const auto quantized = [&](const std::string& name, const std::string& fields = "") {
     return DFlashOptions(setting, fields + " output_" + QuantizerField(name), QuantizerField(name));
   };
   const std::pair<const char*, std::string> drafters[] = {
-      {"DFlash", DFlashOptions(setting)},
-      {"DFlash, FP8 head", DFlashOptions(setting, "output_" + QuantizerField("Fp8"))},
-      {"DFlash and head in FP8", quantized("Fp8")},
+      {"DFlash and head in FP8", DFlashOptions(setting)},
       {"The same, 32,768 tokens", quantized("Fp8", "output_tokens: 32768")},
-      {"DFlash and head in INT4", quantized("Int4")}};
+      {"DFlash and head in INT4", quantized("Int4")},
+      {"DFlash and head in BF16", DFlashOptions(setting, "keep_precision: true")}};
   const Workload workload = {
       .steps = 24, .rounds = 20, .adjust = [](Request& request) { request.fixed_drafts = false; }};
   std::vector<Result> results;

@@ -373,9 +373,12 @@ void SpeculationFlags::SetDraftQuantizers(Config& config, Notes& notes) const {
     for (Any* options : drafts) {
       SetInnerOptions(*options, field, ChooseQuantizer(*method, GetInnerOptions(*options, field)));
     }
-    if (!drafts.empty()) return;
-    ChooseQuantizer(*method);  // A method that Outrider lacks is refused all the same.
-    NoteNoEffect(*method, fmt::format("it is for {}, which is not in use", user), notes);
+    if (ChooseQuantizer(*method).type_url().empty()) {
+      for (Any* options : OptionsOf(config, {kDFlash}))
+        SetOption(*options, "keep_precision", "true");
+    }
+    if (drafts.empty())
+      NoteNoEffect(*method, fmt::format("it is for {}, which is not in use", user), notes);
   };
   set("quantization", "model.quantizer", kAnyWithModel, "a draft model");
   set("draft_lm_head_quantization", "output_quantizer", kDFlash, "a block drafter");

@@ -85,6 +85,28 @@ BOOST_AUTO_TEST_CASE(ItDraftsToTheEndOfTheContextInPlannedMemory) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(ItIsQuantizedByDefaultIfItsTargetIs) {
+  const auto bytes = [](const std::string& target, const std::string& options = "",
+                        const std::string& model = "") {
+    EngineRig rig;
+    CheckPlannedMemory(
+        WithBlockDrafter(rig, kFillIn, options, model).With("model {" + target + "}"));
+    BOOST_TEST(rig.RunOne(GreedyRequest(0, 20, 8)).tokens.size() == 8U);
+    return std::ranges::find(rig.Facts().memory, "dflash", &MemoryUse::owner)->weight_bytes;
+  };
+  const std::string eight_bits =
+      fmt::format("quantizer {{ [type.googleapis.com/outrider.quant.{}Config] {{}} }}",
+                  EngineRig().GetDevice().Kind() == DeviceKind::kCuda ? "Fp8" : "Int8");
+  const std::string int4 = "quantizer { [type.googleapis.com/outrider.quant.Int4Config] {} }";
+  BOOST_TEST(bytes(int4) != bytes(""));
+  BOOST_TEST(bytes(int4) == bytes("", "output_" + eight_bits, eight_bits));
+  BOOST_TEST(bytes(int4, "keep_precision: true") == bytes(""));
+  BOOST_TEST(bytes(int4, "", int4) == bytes("", "", int4));
+  // Such a head is borrowed.
+  BOOST_TEST(bytes(R"(quantizer { [type.googleapis.com/outrider.quant.Int4Config] {
+      quantize_output_head: true } })") == bytes("", "", eight_bits));
+}
+
 BOOST_AUTO_TEST_CASE(TreesHaveNoTokenThatAFilterOrTheDrafterLacks) {
   Request request = GreedyRequest(0, 3, 12);
   request.sampling = {.temperature = 1, .top_k = 3};

@@ -18,7 +18,8 @@ TAPS = [2, 4, 7]
 MASK = 11
 BLOCK = 6
 PROMPT = torch.randint(heads.VOCABULARY, (90,), generator=torch.Generator().manual_seed(0))
-TOLERANCES = {"FLOAT32": 2e-5, "FLOAT16": 8e-3}
+# The second is how far speculators strays from itself in float16, at worst.
+TOLERANCES = {"FLOAT32": 2e-5, "FLOAT16": 1.2e-2}
 # Of a product of chances.
 CHANCE_TOLERANCES = {"FLOAT32": 1e-3, "FLOAT16": 0.2}
 MIXED = {"use_sliding_window": True, "layer_types": ["sliding_attention", "full_attention"]}

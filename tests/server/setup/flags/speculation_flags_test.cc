@@ -102,6 +102,8 @@ BOOST_AUTO_TEST_CASE(AMethodOrItsOwnKeysChooseABlockDrafter) {
              dflash("output_tokens: 64 tree { nodes: 9 }"));
   CheckFlags(Json(R"("model": "d", "draft_lm_head_quantization": "fp8")"),
              dflash("output_quantizer { [type.googleapis.com/outrider.quant.Fp8Config] {} }"));
+  CheckFlags("--spec-model d --spec-method dflash -sc.quantization none",
+             dflash("keep_precision: true"));
   CheckFlags("--spec-method ngram -sc.draft_lm_head_quantization fp8", Ngram(""),
              {"it is for a block drafter"});
   CheckRefusals({{"serve m --spec-model d -sc.draft_lm_head_quantization nvfp4", "nvfp4"}});
