@@ -22,17 +22,20 @@ class QuantizedLinear : public Linear {
   virtual void Finish() {}
 
   void Apply(const Matrix& in, const Matrix& out) final {
+    CheckShapes(in, out);
+    if (in.rows > 0) Multiply(in, out);
+  }
+
+ protected:
+  const MatrixFormat& Format() const { return format_; }
+  void CheckShapes(const Matrix& in, const Matrix& out) const {
     if (in.type != activation_type_ ||
         out.type != (use_.float_output ? DType::kFloat32 : in.type) ||
         in.columns != format_.inputs || out.columns != format_.outputs || out.rows != in.rows ||
         in.rows > use_.max_rows) {
       throw Error("a quantized Linear's input or output has the wrong type or shape");
     }
-    if (in.rows > 0) Multiply(in, out);
   }
-
- protected:
-  const MatrixFormat& Format() const { return format_; }
 
  private:
   virtual void Multiply(const Matrix& in, const Matrix& out) = 0;

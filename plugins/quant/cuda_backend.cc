@@ -1,20 +1,17 @@
 #include <spdlog/spdlog.h>
 
-#include <climits>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "backend.h"
 #include "cuda_kernels.h"
+#include "kernel_parts/gemm_choice.h"
 #include "outrider/cuda_check.h"
 #include "outrider/operations.h"
 
 namespace outrider::quant {
 namespace {
-
-// Fewer rows are faster in the kernel whose blocks can have as few as 16 outputs.
-constexpr int kWarpgroupsFromRows = 33;
 
 GpuSize MeasureGpu(const CudaQueue& queue) {
   GpuSize gpu = {queue.multiprocessors};
@@ -37,7 +34,7 @@ struct Shared {
   std::map<std::pair<int, int>, bool> expands;
 };
 
-class CudaLinear final : public QuantizedLinear {
+class CudaLinear : public QuantizedLinear {
  public:
   CudaLinear(Shared& shared, const MatrixFormat& format)
       : QuantizedLinear(format, shared.device.ActivationType(), shared.use),
@@ -45,12 +42,71 @@ class CudaLinear final : public QuantizedLinear {
         memory_(shared.device, CudaLayout{format}.Bytes()),
         weights_{{format}, memory_.Data()} {}
 
-  void Store(const Source& source, int first_output) override {
+  void Store(const Source& source, int first_output) final {
     LaunchPack(shared_.queue, source, shared_.device.ActivationType(), weights_, first_output);
   }
 
+ protected:
+  GemmPlan Plan(const GemmShape& shape, int rows) const {
+    return ChooseGemmPlan(shape, rows, shared_.gpu.multiprocessors);
+  }
+
+  Shared& shared_;
+  DeviceArray<std::byte> memory_;
+  CudaWeights weights_;
+};
+
+// On Hopper, with the input in FP8.
+class Fp8Linear final : public CudaLinear {
+ public:
+  using CudaLinear::CudaLinear;
+
+  bool ApplyAfterNorm(const RmsNormArgs& norm, const Matrix& out) override {
+    if (Format().inputs > kWidestNorm) return false;
+    CheckShapes(norm.in, out);
+    MultiplyQuantized(out, norm);
+    return true;
+  }
+
+  bool ApplyAfterGate(nn::Activation activation, const Matrix& gate_up,
+                      const Matrix& out) override {
+    if (Format().inputs > kWidestQuantizedGate) return false;
+    CheckShapes(gate_up.Columns(0, gate_up.columns / 2), out);
+    MultiplyQuantized(out, activation, gate_up);
+    return true;
+  }
+
+ private:
+  void Multiply(const Matrix& in, const Matrix& out) override { MultiplyQuantized(out, in); }
+
+  template <typename... From>
+  void MultiplyQuantized(const Matrix& out, const From&... from) const {
+    if (out.rows == 0) return;
+    const Fp8Input in(shared_.scratch.Data(), out.rows, Format().inputs);
+    LaunchQuantize(shared_.queue, from..., in);
+    LaunchFp8Gemm(shared_.queue, Plan(Fp8GemmShape(weights_.layout), in.rows), weights_, in, out);
+  }
+};
+
+// On Hopper, with 16-bit input.
+class DecodingLinear final : public CudaLinear {
+ public:
+  using CudaLinear::CudaLinear;
+
+ private:
+  void Multiply(const Matrix& in, const Matrix& out) override {
+    LaunchDecodingGemm(shared_.queue, Plan(DecodingGemmShape(weights_.layout), in.rows), weights_,
+                       in, out);
+  }
+};
+
+// On any card.
+class PortableLinear final : public CudaLinear {
+ public:
+  using CudaLinear::CudaLinear;
+
   void Finish() override {
-    if (shared_.use.max_rows < ExpandFromRows() || MultipliesInFp8(shared_.queue, Format())) return;
+    if (shared_.use.max_rows < kExpandFromRows) return;
     MakeSlices();
     const auto [verdict, is_new] = shared_.expands.try_emplace({Format().outputs, Format().inputs});
     if (is_new) verdict->second = PathsAgree();
@@ -65,31 +121,11 @@ class CudaLinear final : public QuantizedLinear {
   };
 
   void Multiply(const Matrix& in, const Matrix& out) override {
-    if (MultipliesInFp8(shared_.queue, Format())) {
-      return LaunchFp8Gemm(shared_.queue, Plan(Fp8GemmShape(weights_.layout), in.rows), weights_,
-                           in, out, shared_.scratch.Data());
-    }
-    if (in.rows < ExpandFromRows() || slices_.empty()) return MultiplyFused(in, out);
+    if (in.rows < kExpandFromRows || slices_.empty()) return MultiplyFused(in, out);
     MultiplyExpanded(in, out);
   }
 
-  bool HasWarpgroups() const { return shared_.queue.is_hopper && Format().inputs % 64 == 0; }
-
-  // Warpgroups decode INT4 for less than expanding it costs, at any number of rows.
-  int ExpandFromRows() const {
-    if (!HasWarpgroups()) return kExpandFromRows;
-    return Format().coding == Coding::kInt4 ? INT_MAX : 2 * kExpandFromRows;
-  }
-
-  GemmPlan Plan(const GemmShape& shape, int rows) const {
-    return GemmPlan::Choose(shape, rows, shared_.gpu.multiprocessors);
-  }
-
   void MultiplyFused(const Matrix& in, const Matrix& out) const {
-    if (HasWarpgroups() && in.rows >= kWarpgroupsFromRows) {
-      return LaunchDecodingGemm(shared_.queue, Plan(DecodingGemmShape(weights_.layout), in.rows),
-                                weights_, in, out);
-    }
     LaunchProduct(shared_.queue, ChoosePlan(shared_.gpu, weights_.layout, in.rows), weights_, in,
                   out);
   }
@@ -131,7 +167,7 @@ class CudaLinear final : public QuantizedLinear {
       device.Wait();
       return bytes;
     };
-    if (result_of(&CudaLinear::MultiplyFused) == result_of(&CudaLinear::MultiplyExpanded))
+    if (result_of(&PortableLinear::MultiplyFused) == result_of(&PortableLinear::MultiplyExpanded))
       return true;
     spdlog::warn(
         "Prefill takes a slower path for {} x {} matrices, since cuBLASLt rounds them otherwise",
@@ -139,9 +175,6 @@ class CudaLinear final : public QuantizedLinear {
     return false;
   }
 
-  Shared& shared_;
-  DeviceArray<std::byte> memory_;
-  CudaWeights weights_;
   // Empty if it is never expanded.
   std::vector<Slice> slices_;
 };
@@ -155,7 +188,11 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<QuantizedLinear> MakeLinear(const MatrixFormat& format) override {
-    return std::make_unique<CudaLinear>(shared_, format);
+    if (MultipliesInFp8(shared_.queue, format)) return std::make_unique<Fp8Linear>(shared_, format);
+    // The copy engine fetches whole panels.
+    if (shared_.queue.is_hopper && format.inputs % 64 == 0)
+      return std::make_unique<DecodingLinear>(shared_, format);
+    return std::make_unique<PortableLinear>(shared_, format);
   }
 
   void Fit(const Source& source) override { LaunchFit(shared_.queue, source); }

@@ -56,9 +56,7 @@ struct PackWords {
     } else if (coding == Coding::kFp8) {
       reinterpret_cast<float*>(to.Span(strip, first))[entry] = group.scale;
     } else {
-      reinterpret_cast<PairOf<T>*>(to.Span(strip, first))[entry] =
-          PairOf<T>(static_cast<T>(group.scale),
-                    static_cast<T>(static_cast<float>(group.zero + CodeBias<T>(coding))));
+      reinterpret_cast<PairOf<T>*>(to.Span(strip, first))[entry] = PackScale<T>(group);
     }
   }
 

@@ -45,21 +45,34 @@ __device__ inline uint32_t PickBytes(uint32_t low, uint32_t high, uint32_t choic
   return result;
 }
 
-// An integer put into a float's lowest bits reads as itself plus this.
+// In the lowest bits of a float16 of 1024, a code reads as their sum. In the lowest eight of a
+// bfloat16 of 0, it reads as itself times 2⁻¹³³. The type's largest factor leaves that too small by
+// this, which the scale makes up for.
 template <typename T>
-__host__ __device__ constexpr int CodeBias(Coding coding) {
-  if (kIsHalf<T>) return 1024;
-  return coding == Coding::kInt8 ? -128 : 128;
+inline constexpr float kCodeShortfall = kIsHalf<T> ? 1 : 64;
+
+// An integer code's scale and zero point, as CodesLessZero and DecodePair want them.
+template <typename T>
+__device__ PairOf<T> PackScale(const GroupScale& group) {
+  const auto zero = static_cast<float>(group.zero);
+  return {static_cast<T>(group.scale * kCodeShortfall<T>),
+          static_cast<T>(kIsHalf<T> ? -1024 - zero : -zero / kCodeShortfall<T>)};
 }
 
-template <typename T>
-__device__ PairOf<T> BiasedCodes(Coding coding, uint32_t bits) {
-  const uint32_t mask = coding == Coding::kInt8 ? 0x00FF00FF : 0x000F000F;
-  if (kIsHalf<T>) return AsPair<T>(MaskAndFlip(bits, mask, 0x64006400));
-  if (coding != Coding::kInt8) return AsPair<T>(MaskAndFlip(bits, mask, 0x43004300));
-  // A bfloat16 has room for seven bits. The eighth chooses between subtracting 128 and 256.
-  return __hsub2(AsPair<T>(MaskAndFlip(bits, 0x007F007F, 0x43004300)),
-                 AsPair<T>(MaskAndFlip(bits, 0x00800080, 0x43804380)));
+// Exactly (code - zero) / kCodeShortfall, for a pair of a word's codes.
+template <typename T, Coding kCoding>
+__device__ PairOf<T> CodesLessZero(uint32_t word, int pair, const PairOf<T>& zero) {
+  const int bit = BitOf(kCoding, pair, 0);
+  constexpr uint32_t kMask = kCoding == Coding::kInt8 ? 0x00FF00FF : 0x000F000F;
+  if constexpr (kIsHalf<T>) {
+    return __hadd2(AsPair<T>(MaskAndFlip(word >> bit, kMask, 0x64006400)), zero);
+  } else {
+    const uint32_t codes = kCoding == Coding::kInt8 && bit > 0
+                               ? PickBytes(word, 0, 0x4341)
+                               : word >> bit / 8 * 8 & kMask << bit % 8;
+    // 2¹²⁷, or a sixteenth of that.
+    return __hfma2(AsPair<T>(codes), AsPair<T>(bit % 8 == 0 ? 0x7F007F00 : 0x7D007D00), zero);
+  }
 }
 
 // The bits of an NF4 value in T.
@@ -120,8 +133,8 @@ __device__ uint32_t DecodePair(uint32_t word, int pair, const LaneScales<kCoding
     return PackPair<T>(values.x * scale, values.y * scale);
   } else {
     const PairOf<T> scale_and_zero = AsPair<T>(upper ? scales.y : scales.x);
-    const PairOf<T> codes = BiasedCodes<T>(kCoding, word >> BitOf(kCoding, pair, 0));
-    return AsBits(__hmul2_rn(__hsub2(codes, both(scale_and_zero.y)), both(scale_and_zero.x)));
+    return AsBits(__hmul2_rn(CodesLessZero<T, kCoding>(word, pair, both(scale_and_zero.y)),
+                             both(scale_and_zero.x)));
   }
 }
 

@@ -1,5 +1,5 @@
-// Fetches quantized weights for a warpgroup GEMM. A stage has a unit of the tile's strips: all
-// their codes, and then their scales.
+// Quantized weights in a warpgroup GEMM. A line of their codes, or of their scales, is one unit of
+// one strip.
 #pragma once
 
 #include "cuda_layout.h"
@@ -7,42 +7,31 @@
 
 namespace outrider::quant {
 
-static_assert(kUnitInputs == kGemmStepInputs && kStripOutputs * kGroupWarps == kGemmGroupOutputs);
-
-template <Coding kCoding, bool kWithScales>
-struct StagedWeights {
-  static constexpr int kCodeBytes = UnitCodeBytes(kCoding);
-
-  // Strips that the matrix lacks are left as they are, and their sums are dropped.
-  __device__ static int Strips(const CudaLayout& layout, const GemmPlan& plan,
-                               const GemmTile& tile) {
-    return min(plan.groups * kGroupWarps, layout.Strips() - tile.first_output / kStripOutputs);
+// Part of a format.
+struct StripLines {
+  static GemmOperands Describe(const GemmPlan& plan, const CudaWeights& weights,
+                               const CUtensorMap& in) {
+    const CudaLayout& layout = weights.layout;
+    const auto describe = [&](const std::byte* data, unsigned bytes, int units, unsigned in_stage) {
+      const unsigned strips = plan.tile_outputs / kStripOutputs;
+      return DescribeLines(data, bytes, {layout.Strips(), bytes, strips},
+                           {units, size_t{bytes} * layout.Strips(), in_stage});
+    };
+    return {in,
+            describe(weights.Chunk(0, 0), UnitCodeBytes(layout.coding), layout.Units(), plan.units),
+            describe(weights.Span(0, 0), layout.UnitScaleBytes(),
+                     ((layout.Units() - 1) >> layout.ScaleShift()) + 1, plan.ScaleUnits())};
   }
 
-  template <typename Args>
-  __device__ static int WeightBytes(const Args& args, const GemmPlan& plan, const GemmTile& tile) {
-    const CudaLayout& layout = args.weights.layout;
-    return Strips(layout, plan, tile) * (kCodeBytes + (kWithScales ? layout.UnitScaleBytes() : 0));
+  // The warp's own, in its tile. A narrow tile's last warps read what lies after it, and their sums
+  // are dropped.
+  __device__ static int Strip(const GemmRing& ring) {
+    return ring.Place() * kGroupWarps + static_cast<int>(threadIdx.x) / kWarpSize % kGroupWarps;
   }
-
-  template <typename Args>
-  __device__ static void FetchWeights(const Args& args, const GemmPlan& plan, const GemmTile& tile,
-                                      int step, const GemmRing& ring, uint64_t eviction) {
-    const CudaLayout& layout = args.weights.layout;
-    const int first = tile.first_output / kStripOutputs;
-    const int strips = Strips(layout, plan, tile);
-    CopyBulk(ring.Weights(), args.weights.data + layout.CodesAt(step, first), strips * kCodeBytes,
-             ring.Filled(), eviction);
-    if constexpr (kWithScales) {
-      CopyBulk(ring.Weights() + ScalesAt(layout, plan, 0),
-               args.weights.data + layout.ScalesAt(step, first), strips * layout.UnitScaleBytes(),
-               ring.Filled(), eviction);
-    }
-  }
-
-  // From the start of the stage's weights. A warp's index is that of its strip.
-  __device__ static int ScalesAt(const CudaLayout& layout, const GemmPlan& plan, int strip) {
-    return plan.groups * kGroupWarps * kCodeBytes + strip * layout.UnitScaleBytes();
+  // The first strip's, for a unit of the stage.
+  __device__ static const std::byte* Scales(const GemmPlan& plan, const GemmRing& ring, int unit) {
+    const int offset = plan.scales_at + (unit >> plan.scale_shift) * plan.unit_scale_bytes;
+    return ring.Stage() + offset;
   }
 };
 

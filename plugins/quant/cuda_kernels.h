@@ -32,11 +32,17 @@ void LaunchExpand(const CudaQueue& queue, const CudaWeights& weights, int first_
 // while earlier kernels run.
 void LaunchProduct(const CudaQueue& queue, const ProductPlan& plan, const CudaWeights& weights,
                    const Matrix& in, const Matrix& out);
-// The same bits from Hopper's warpgroups, for a multiple of 64 inputs.
+// The same product from Hopper's warpgroups, in segments, for a multiple of 64 inputs.
 void LaunchDecodingGemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
                         const Matrix& in, const Matrix& out);
-// The same product, but of `in` as it is quantized into `scratch`, which has Fp8Input::Bytes.
 void LaunchFp8Gemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
-                   const Matrix& in, const Matrix& out, std::byte* scratch);
+                   const Fp8Input& in, const Matrix& out);
+
+// These make that input: from a matrix, or from the result of a norm or a gate.
+inline constexpr int kWidestQuantizedGate = 32768;
+void LaunchQuantize(const CudaQueue& queue, const Matrix& in, const Fp8Input& to);
+void LaunchQuantize(const CudaQueue& queue, const RmsNormArgs& norm, const Fp8Input& to);
+void LaunchQuantize(const CudaQueue& queue, nn::Activation activation, const Matrix& gate_up,
+                    const Fp8Input& to);
 
 }  // namespace outrider::quant

@@ -13,14 +13,12 @@
 #include <cstdint>
 
 #include "format.h"
+#include "kernel_parts/gemm_plan.h"
 #include "outrider/quantizer.h"
 
 namespace outrider::quant {
 
-inline constexpr int kStripOutputs = 16;
 inline constexpr int kChunkBytes = 512;
-// Inputs are padded to an even number of units.
-inline constexpr int kUnitInputs = 128;
 
 OUTRIDER_HOST_DEVICE constexpr int WordInputs(Coding coding) { return 128 / BitsOf(coding); }
 OUTRIDER_HOST_DEVICE constexpr int ChunkInputs(Coding coding) { return 2 * WordInputs(coding); }
@@ -31,7 +29,8 @@ OUTRIDER_HOST_DEVICE constexpr int BitOf(Coding coding, int pair, int element) {
 }
 
 // A strip's scales for one span, as [output % 8][output / 8]. Each is a scale in the activation
-// type, and for integers also a zero point in the form that decoding subtracts. FP8's are float32.
+// type, and for integers also a zero point, both in the form that decoding wants. FP8's are
+// float32.
 OUTRIDER_HOST_DEVICE constexpr int SpanBytes(Coding coding) {
   return kStripOutputs * (coding == Coding::kNf4 ? 2 : 4);
 }
@@ -44,6 +43,7 @@ OUTRIDER_HOST_DEVICE constexpr int UnitCodeBytes(Coding coding) {
 // in the same way, where units that share a span share them.
 struct CudaLayout : MatrixFormat {
   OUTRIDER_HOST_DEVICE int Strips() const { return CeilDiv(outputs, kStripOutputs); }
+  // To an even number of units.
   OUTRIDER_HOST_DEVICE int PaddedInputs() const {
     return CeilDiv(inputs, 2 * kUnitInputs) * 2 * kUnitInputs;
   }
@@ -52,14 +52,16 @@ struct CudaLayout : MatrixFormat {
   OUTRIDER_HOST_DEVICE int UnitScaleBytes() const {
     return SpansIn(kUnitInputs) * SpanBytes(coding);
   }
+  OUTRIDER_HOST_DEVICE int ScaleShift() const {
+    return std::max(span_shift - std::countr_zero(unsigned{kUnitInputs}), 0);
+  }
 
   // Offsets in bytes.
   OUTRIDER_HOST_DEVICE size_t CodesAt(int unit, int strip) const {
     return (static_cast<size_t>(unit) * Strips() + strip) * UnitCodeBytes(coding);
   }
   OUTRIDER_HOST_DEVICE size_t ScalesAt(int unit, int strip) const {
-    const size_t shared_unit =
-        unit >> std::max(span_shift - std::countr_zero(unsigned{kUnitInputs}), 0);
+    const size_t shared_unit = unit >> ScaleShift();
     return CodesAt(Units(), 0) + (shared_unit * Strips() + strip) * UnitScaleBytes();
   }
   size_t Bytes() const { return ScalesAt(Units() - 1, Strips()); }
@@ -81,31 +83,30 @@ struct CudaWeights {
   std::byte* data;
 };
 
-// A product's input in FP8, in scratch memory: a scale for each row, and then unit by unit a
-// swizzled line for each row.
+// A product's input in FP8, in scratch memory: a scale for each row, and then the rows, which zeros
+// fill up to whole units.
 struct Fp8Input {
-  Fp8Input(std::byte* scratch, int row_count, int padded_inputs)
+  Fp8Input(std::byte* scratch, int row_count, int input_count)
       : scales(reinterpret_cast<float*>(scratch)),
         codes(scratch + ScaleBytes(row_count)),
         rows(row_count),
-        inputs(padded_inputs) {}
+        row_bytes(RowBytes(input_count)) {}
 
   // A tile reads scales for rows that it lacks.
   static size_t ScaleBytes(int rows) { return (CeilDiv(rows, 256) + 1) * sizeof(float[256]); }
+  static int RowBytes(int inputs) { return CeilDiv(inputs, kUnitInputs) * kUnitInputs; }
   static size_t Bytes(int rows, int inputs) {
-    return ScaleBytes(rows) + static_cast<size_t>(rows) * (inputs + 2 * kUnitInputs);
-  }
-  OUTRIDER_HOST_DEVICE std::byte* Unit(int unit) const {
-    return codes + static_cast<size_t>(unit) * rows * kUnitInputs;
+    return ScaleBytes(rows) + static_cast<size_t>(rows) * RowBytes(inputs);
   }
 
   float* scales;
   std::byte* codes;
   int rows;
-  int inputs;
+  int row_bytes;
 };
 
-// From this many rows on, it is faster to expand a matrix to 16 bits and use the device's product.
+// Without warpgroups, it is faster from this many rows on to expand a matrix to 16 bits and use the
+// device's product.
 inline constexpr int kExpandFromRows = 384;
 
 // For either of those. A matrix that needs more is expanded in slices.

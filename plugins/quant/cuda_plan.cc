@@ -73,23 +73,34 @@ ProductPlan ChoosePlan(const GpuSize& gpu, const CudaLayout& layout, int rows) {
 }
 
 GemmShape DecodingGemmShape(const CudaLayout& layout) {
-  return {.outputs = layout.outputs,
-          .steps = layout.Units(),
-          .weight_bytes = kGemmGroupOutputs / kStripOutputs *
-                          (UnitCodeBytes(layout.coding) + layout.UnitScaleBytes()),
-          .decode_time = layout.coding == Coding::kInt4 ? 400 : 480,
-          .least_tile_rows = kLeastDecodingRows,
-          .most_tile_rows = kMostDecodingRows};
+  // As many as give a large card about four warpgroups for each multiprocessor.
+  const int groups = CeilDiv(layout.outputs, kGemmGroupOutputs);
+  const int segments = groups <= 132 ? 4 : groups <= 264 ? 2 : 1;
+  return {
+      .outputs = layout.outputs,
+      .units = CeilDiv(layout.inputs, kUnitInputs),
+      .segments = segments,
+      .weight_bytes = UnitCodeBytes(layout.coding),
+      .scale_bytes = layout.UnitScaleBytes(),
+      .scale_shift = layout.ScaleShift(),
+      .decode_time = layout.coding == Coding::kNf4 ? 214 : 98,
+      // Four bits are bound by decoding, so they gain more from room for the kernels around them.
+      .few_row_bytes = BitsOf(layout.coding) == 4 ? 160 << 10 : kGemmSharedBytes,
+      .kernels = kDecodingKernels};
 }
 
 GemmShape Fp8GemmShape(const CudaLayout& layout) {
-  const int scale_bytes = layout.HasGroups() ? layout.UnitScaleBytes() : 0;
-  return {.outputs = layout.outputs,
-          .steps = layout.Units(),
-          .input_bytes = 1,
-          .weight_bytes =
-              kGemmGroupOutputs / kStripOutputs * (UnitCodeBytes(layout.coding) + scale_bytes),
-          .most_tile_rows = MostFp8Rows(layout.HasGroups())};
+  GemmShape shape = {.outputs = layout.outputs,
+                     .units = CeilDiv(layout.inputs, kUnitInputs),
+                     .input_bytes = 1,
+                     .weight_bytes = UnitCodeBytes(layout.coding),
+                     .scale_shift = layout.ScaleShift(),
+                     .kernels = kFp8Kernels};
+  if (layout.HasGroups()) {
+    shape.scale_bytes = layout.UnitScaleBytes();
+    shape.kernels = kGroupedFp8Kernels;
+  }
+  return shape;
 }
 
 }  // namespace outrider::quant

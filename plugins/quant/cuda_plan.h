@@ -60,10 +60,12 @@ struct GpuSize {
 ProductPlan MakePlan(const GpuSize& gpu, const CudaLayout& layout, int rows, int tiles, int strips);
 ProductPlan ChoosePlan(const GpuSize& gpu, const CudaLayout& layout, int rows);
 
-// The tiles of Hopper's kernels. Scales by group take a second set of sums.
-inline constexpr int kLeastDecodingRows = 64;
-inline constexpr int kMostDecodingRows = 128;
-constexpr int MostFp8Rows(bool has_groups) { return has_groups ? 128 : 256; }
+// Hopper's kernels. Decoding is slow to start, so few rows need many warps. Segments in turn and
+// scales by group each take a second set of sums.
+inline constexpr GemmKernel kDecodingKernels[] = {{8, 4},   {32, 4},       {64, 4},
+                                                  {128, 3}, {64, 2, true}, {128, 2, true}};
+inline constexpr GemmKernel kFp8Kernels[] = {{8}, {32}, {64}, {128}, {256}};
+inline constexpr GemmKernel kGroupedFp8Kernels[] = {{8}, {32}, {64}, {128}};
 
 GemmShape DecodingGemmShape(const CudaLayout& layout);
 GemmShape Fp8GemmShape(const CudaLayout& layout);

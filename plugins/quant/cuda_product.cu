@@ -1,3 +1,4 @@
+// The quantized product for any card, from sm_80's instructions alone.
 #include "cuda_decode.cuh"
 #include "cuda_kernels.h"
 #include "cuda_stages.cuh"
@@ -105,7 +106,7 @@ class StripSums {
         stage + Ring::InputAt(lane_ % 8, part % 2 * kLeastGroup + lane_ / 8 * 8);
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      LoadMatrices(values[tile], line + Ring::InputAt(tile * kTileRows, part / 2 * kPanelColumns));
+      LoadMatrices(values[tile], line + Ring::InputAt(tile * kTileRows, part / 2 * kLineInputs));
     }
   }
 
@@ -205,15 +206,8 @@ void LaunchProduct(const CudaQueue& queue, const ProductPlan& plan, const CudaWe
   WithTypeAndCoding(in.type, weights.layout.coding, [&]<typename T>(T, auto coding) {
     kernel = KernelFor<T, decltype(coding)::value>(plan);
   });
-  ProductArgs args = {{},  queue.is_hopper && in.columns % kPanelColumns == 0, weights, in, out,
-                      plan};
+  const ProductArgs args = {weights, in, out, plan};
   const int block_rows = plan.tiles * kTileRows;
-  if (args.bulk) {
-    const int panels =
-        StageUnits(weights.layout.coding, plan.tiles, plan.relay) * kUnitInputs / kPanelColumns;
-    args.in_boxes = in.rows >= block_rows ? DescribePanels(in, block_rows, panels)
-                                          : DescribePanels(in, in.rows, 1);
-  }
   const Grid grid = {
       dim3(CeilDiv(in.rows, block_rows), CeilDiv(weights.layout.Strips(), plan.strips)),
       dim3(plan.Warps() * kWarpSize), static_cast<size_t>(plan.shared_bytes)};

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/gelu.h"
+#include "kernel_parts/gelu.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/row_kernels.cc"

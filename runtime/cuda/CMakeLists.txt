@@ -23,7 +23,6 @@ outrider_add_library(outrider_cuda
     kernels/logprobs.cu
     kernels/penalties.cu
     kernels/rowwise.cu
-    kernels/streamed_product.cu
     kernels/weights.cu
     kernels/wide_attend.cu
   LINK CUDA::cublasLt CUDA::cudart spdlog::spdlog ${CMAKE_DL_LIBS})

@@ -55,12 +55,12 @@ class CudaOperations final : public Operations {
 
   void GatedSilu(const Matrix& gate_up, const Matrix& out) override {
     CheckGate(gate_up, out, type_);
-    LaunchGatedSilu(queue_, gate_up, out);
+    LaunchGate(queue_, nn::Activation::kSilu, gate_up, out);
   }
 
   void GatedGelu(const Matrix& gate_up, const Matrix& out) override {
     CheckGate(gate_up, out, type_);
-    LaunchGatedGelu(queue_, gate_up, out);
+    LaunchGate(queue_, nn::Activation::kGeluTanh, gate_up, out);
   }
 
   void ScaleAdd(const Matrix& in, float factor, const Matrix& addend, const Matrix& out) override {

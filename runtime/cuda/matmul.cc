@@ -7,8 +7,10 @@
 #include <array>
 #include <vector>
 
+#include "kernel_parts/gemm_choice.h"
 #include "outrider/cuda_check.h"
 #include "runtime/cuda/cuda_sizes.h"
+#include "runtime/cuda/kernels/dense_gemm.h"
 #include "runtime/cuda/kernels/weights.h"
 
 namespace outrider {
@@ -81,7 +83,7 @@ class Matmul::Product {
                                                results.size(), results.data(), &count),
                 "choosing an algorithm");
     std::vector<Algorithm> candidates;
-    if (!owner_.only_cublas_ && owner_.streamed_.Takes(weights_, in_.rows))
+    if (!owner_.only_cublas_ && DenseGemmTakes(owner_.queue_, weights_, in_.rows))
       candidates.emplace_back();
     for (const auto& result : std::span(results).first(count)) {
       if (result.state == CUBLAS_STATUS_SUCCESS) candidates.emplace_back(result.algo);
@@ -91,7 +93,9 @@ class Matmul::Product {
 
   void Run(const Algorithm& algorithm) {
     if (!algorithm) {
-      owner_.streamed_.Launch(weights_, in_, out_);
+      const GemmPlan plan = ChooseGemmPlan(DenseGemmShape(weights_.rows, weights_.columns),
+                                           in_.rows, owner_.queue_.multiprocessors);
+      LaunchDenseGemm(owner_.queue_, plan, weights_, in_, out_);
       return;
     }
     const float one = 1;
@@ -134,7 +138,7 @@ void Matmul::Destroy::operator()(cublasLtHandle_t handle) const noexcept {
 }
 
 Matmul::Matmul(Device& device, const CudaQueue& queue, bool only_cublas)
-    : device_(device), queue_(queue), only_cublas_(only_cublas), streamed_(queue) {
+    : device_(device), queue_(queue), only_cublas_(only_cublas) {
   cublasLtHandle_t handle = nullptr;
   CheckCublas(cublasLtCreate(&handle), "starting");
   handle_.reset(handle);

@@ -11,18 +11,17 @@
 #include "outrider/device.h"
 #include "outrider/linear.h"
 #include "outrider/matrix.h"
-#include "runtime/cuda/kernels/streamed_product.h"
 
 namespace outrider {
 
 // Matrix products in which a row's result does not depend on the row count.
 //
 // cuBLASLt's algorithms that split the inner dimension are ruled out. The others and
-// StreamedProduct have agreed wherever they were tried, but nothing promises it, so each bucket's
+// our own GEMM have agreed wherever they were tried, but nothing promises it, so each bucket's
 // algorithm must reproduce a probe bit for bit.
 class Matmul {
  public:
-  // One of cuBLASLt's, or else StreamedProduct.
+  // One of cuBLASLt's, or else our own GEMM.
   using Algorithm = std::optional<cublasLtMatmulAlgo_t>;
   // For each bucket of rows.
   using Algorithms = std::map<int, Algorithm>;
@@ -46,7 +45,6 @@ class Matmul {
   Device& device_;
   CudaQueue queue_;
   bool only_cublas_;
-  StreamedProduct streamed_;
   std::unique_ptr<cublasLtContext, Destroy> handle_;
   // By outputs, inputs and whether the output is float32.
   std::map<std::tuple<int, int, bool>, Algorithms> shapes_;

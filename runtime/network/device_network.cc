@@ -130,8 +130,12 @@ void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens)
   if (std::ranges::any_of(steps, &Operation::IsRecorded)) {
     const int bucket = device_.RowBucket(count);
     device_.Replay({this, bucket * passes_.size() + pass}, [&] {
-      for (const Operation& step : steps) {
-        if (step.IsRecorded()) Execute(step, bucket, nullptr);
+      for (size_t i = 0; i < steps.size(); ++i) {
+        if (i + 1 < steps.size() && ExecuteAsOne(steps[i], steps[i + 1], bucket)) {
+          ++i;
+        } else if (steps[i].IsRecorded()) {
+          Execute(steps[i], bucket, nullptr);
+        }
       }
     });
   }
@@ -157,6 +161,22 @@ Matrix DeviceNetwork::Rows(Value value, int count) const {
   if (value.id == kNone) return {};
   const Location& location = program_.locations[value.id];
   return buffers_[location.buffer].FirstRows(count).Columns(location.first_column, value.width);
+}
+
+bool DeviceNetwork::ExecuteAsOne(const Operation& step, const Operation& next, int rows) {
+  const auto* product = std::get_if<op::Multiply>(&next.kind);
+  if (product == nullptr || next.in.id != step.out.id) return false;
+  Linear& linear = *weights_.matrices[product->matrix];
+  const Matrix in = Rows(step.in, rows);
+  const Matrix out = Rows(next.out, rows);
+  if (const auto* norm = std::get_if<op::Normalize>(&step.kind)) {
+    return linear.ApplyAfterNorm({in, Rows(step.addend, rows), weights_.Vector(norm->weight),
+                                  norm->epsilon, Rows(step.out, rows)},
+                                 out);
+  }
+  // A gate's result never leaves its block, so nothing else reads it.
+  const auto* gate = std::get_if<op::Gate>(&step.kind);
+  return gate != nullptr && linear.ApplyAfterGate(gate->activation, in, out);
 }
 
 void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* tokens) {

@@ -56,6 +56,8 @@ class DeviceNetwork final : public Network {
 
  private:
   Matrix Rows(Value value, int count) const;
+  // False unless `next` is a product of what `step` makes, and its Linear does both.
+  bool ExecuteAsOne(const Operation& step, const Operation& next, int rows);
   void Execute(const Operation& step, int rows, const TokenId* tokens);
 
   Device& device_;

@@ -1,9 +1,20 @@
 #pragma once
 
+#include "outrider/blocks.h"
 #include "outrider/matrix.h"
 #include "outrider/types.h"
 
 namespace outrider {
+
+struct RmsNormArgs {
+  Matrix in;
+  // Optional. Added to `in` first, and the sum is stored in `in`: a residual connection.
+  Matrix addend;
+  // Device memory, one for each column.
+  const float* weight = nullptr;
+  float epsilon = 0;
+  Matrix out;
+};
 
 // A weight matrix W of shape [outputs, inputs], which it owns, on one device.
 class Linear {
@@ -13,6 +24,15 @@ class Linear {
   // Queues out = in × Wᵀ. `in` has the device's activation type. A row of `out` depends on that row
   // of `in` alone, bit for bit, however many rows there are. May be recorded by Device::Replay.
   virtual void Apply(const Matrix& in, const Matrix& out) = 0;
+
+  // Optional, for a Linear that converts its input and can save a pass over it. Each queues one of
+  // Operations' steps and Apply of its result, with the same bits as those two. It may instead
+  // return false, having queued nothing.
+  virtual bool ApplyAfterNorm(const RmsNormArgs& /*norm*/, const Matrix& /*out*/) { return false; }
+  virtual bool ApplyAfterGate(nn::Activation /*activation*/, const Matrix& /*gate_up*/,
+                              const Matrix& /*out*/) {
+    return false;
+  }
 };
 
 // An unquantized matrix, which can serve as an embedding too.

@@ -15,16 +15,6 @@
 
 namespace outrider {
 
-struct RmsNormArgs {
-  Matrix in;
-  // Optional. Added to `in` first, and the sum is stored in `in`: a residual connection.
-  Matrix addend;
-  // Device memory, one for each column.
-  const float* weight = nullptr;
-  float epsilon = 0;
-  Matrix out;
-};
-
 // As nn::Convolution, with one set. `out` may not be `in`.
 struct ConvolutionArgs {
   Matrix in;

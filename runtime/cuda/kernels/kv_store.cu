@@ -1,7 +1,7 @@
 #include "kernel_parts/float_formats.h"
+#include "kernel_parts/norm_scale.cuh"
 #include "runtime/cuda/kernels/attention.h"
 #include "runtime/cuda/kernels/kv_element.cuh"
-#include "runtime/cuda/kernels/norm_scale.cuh"
 
 namespace outrider {
 namespace {

@@ -2,106 +2,38 @@
 
 #include "kernel_parts/float_formats.h"
 #include "kernel_parts/launch.cuh"
-#include "runtime/cuda/kernels/norm_scale.cuh"
+#include "kernel_parts/row_steps.cuh"
 #include "runtime/cuda/kernels/rowwise.h"
 #include "runtime/element_math.h"
-#include "runtime/gelu.h"
 
 namespace outrider {
 namespace {
 
-constexpr int kLanes = 8;  // Elements in a 16-byte load.
 constexpr int kThreads = 256;
 constexpr int kScanLoads = 4;
-constexpr int kNormThreads = 1024;
-constexpr int kNormLoads = kWidestNorm / kLanes / kNormThreads;
 
-// A block for each row. Its size, and so the order of the sum, depends on the columns alone.
 template <typename T>
-__global__ void __launch_bounds__(kNormThreads) RmsNormKernel(RmsNormArgs args) {
-  using Values = Pack<T, kLanes>;
-  __shared__ float warp_sums[kWarpSize];
-  const int row = blockIdx.x;
+__global__ void __launch_bounds__(kMostRowThreads) RmsNormKernel(RmsNormArgs args) {
   LetLaterKernelsStart();
-  // The weights are never written by a kernel.
-  float weights[kNormLoads][kLanes];
-#pragma unroll
-  for (int load = 0; load < kNormLoads; ++load) {
-    const int column = (load * blockDim.x + threadIdx.x) * kLanes;
-    if (column >= args.in.columns) break;
-#pragma unroll
-    for (int i = 0; i < kLanes; ++i) weights[load][i] = args.weight[column + i];
-  }
-  AwaitEarlierKernels();
-
-  Values values[kNormLoads];
-  float squares = 0;
-#pragma unroll
-  for (int load = 0; load < kNormLoads; ++load) {
-    const int column = (load * blockDim.x + threadIdx.x) * kLanes;
-    if (column >= args.in.columns) break;
-    values[load] = Values::Load(args.in.Row<T>(row) + column);
-    if (args.addend.data != nullptr) {
-      const Values addend = Values::Load(args.addend.Row<T>(row) + column);
-#pragma unroll
-      for (int i = 0; i < kLanes; ++i) values[load].Set(i, values[load].Get(i) + addend.Get(i));
-      values[load].Store(args.in.Row<T>(row) + column);
-    }
-#pragma unroll
-    for (int i = 0; i < kLanes; ++i) {
-      squares = fmaf(values[load].Get(i), values[load].Get(i), squares);
-    }
-  }
-
-  const int lane = threadIdx.x % kWarpSize;
-  squares = WarpSum(squares);
-  if (lane == 0) warp_sums[threadIdx.x / kWarpSize] = squares;
-  __syncthreads();
-  squares = WarpSum(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0);
-  const float scale = NormScale(squares, args.in.columns, args.epsilon);
-
-#pragma unroll
-  for (int load = 0; load < kNormLoads; ++load) {
-    const int column = (load * blockDim.x + threadIdx.x) * kLanes;
-    if (column >= args.in.columns) break;
-#pragma unroll
-    for (int i = 0; i < kLanes; ++i) {
-      values[load].Set(i, values[load].Get(i) * scale * weights[load][i]);
-    }
-    values[load].Store(args.out.Row<T>(row) + column);
-  }
+  RowPiece<T> pieces[kNormLoads];
+  NormalizeRow(args, pieces);
 }
 
 // A thread for each 16 bytes of a matrix.
 Grid GridOver(const Matrix& matrix) {
-  return {dim3(matrix.rows, CeilDiv(matrix.columns, kLanes * kThreads)), kThreads};
+  return {dim3(matrix.rows, CeilDiv(matrix.columns, kLoadElements * kThreads)), kThreads};
 }
-__device__ int OwnColumn() { return (blockIdx.y * kThreads + threadIdx.x) * kLanes; }
+__device__ int OwnColumn() { return (blockIdx.y * kThreads + threadIdx.x) * kLoadElements; }
 
-// Each activation is x · sigmoid(Argument(x)).
-struct Silu {
-  __device__ static float Argument(float x) { return x; }
-};
-struct GeluTanh {
-  __device__ static float Argument(float x) { return x * fmaf(x * x, kGeluCubic, kGeluLinear); }
-};
-
-template <typename T, typename Activation>
+template <typename T, nn::Activation kActivation>
 __global__ void GateKernel(Matrix gate_up, Matrix out) {
-  using Values = Pack<T, kLanes>;
   LetLaterKernelsStart();
   AwaitEarlierKernels();
   const int column = OwnColumn();
   if (column >= out.columns) return;
-  const T* row = gate_up.Row<T>(blockIdx.x);
-  const Values gate = Values::Load(row + column);
-  Values up = Values::Load(row + out.columns + column);
-#pragma unroll
-  for (int i = 0; i < kLanes; ++i) {
-    const float x = gate.Get(i);
-    up.Set(i, __fdividef(x, 1 + __expf(-Activation::Argument(x))) * up.Get(i));
-  }
-  up.Store(out.Row<T>(blockIdx.x) + column);
+  const T* gate = gate_up.Row<T>(blockIdx.x) + column;
+  Gated<kActivation>(RowPiece<T>::Load(gate), RowPiece<T>::Load(gate + out.columns))
+      .Store(out.Row<T>(blockIdx.x) + column);
 }
 
 // A thread for each 16 bytes, of which a row's last may be cut short.
@@ -132,9 +64,9 @@ __global__ void AddBiasKernel(Matrix matrix, const float* bias) {
   const int column = OwnColumn();
   if (column >= matrix.columns) return;
   T* place = matrix.Row<T>(blockIdx.x) + column;
-  auto values = Pack<T, kLanes>::Load(place);
+  auto values = Pack<T, kLoadElements>::Load(place);
 #pragma unroll
-  for (int i = 0; i < kLanes; ++i) values.Set(i, values.Get(i) + bias[column + i]);
+  for (int i = 0; i < kLoadElements; ++i) values.Set(i, values.Get(i) + bias[column + i]);
   values.Store(place);
 }
 
@@ -158,7 +90,7 @@ void LaunchFill(const CudaQueue& queue, const char* what, const Matrix& out,
 }
 
 __global__ void CopyRowsKernel(Matrix in, const int32_t* rows, Matrix out) {
-  using Values = Pack<uint16_t, kLanes>;
+  using Values = Pack<uint16_t, kLoadElements>;
   AwaitEarlierKernels();
   const int column = OwnColumn();
   if (column >= out.columns) return;
@@ -217,22 +149,16 @@ bool HasHopperCode() {
 }
 
 void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args) {
-  const int threads =
-      std::min(kNormThreads, CeilDiv(args.in.columns, kLanes * kWarpSize) * kWarpSize);
   WithElementType(args.in.type, [&]<typename T>(T) {
-    Launch(queue, "RmsNorm", RmsNormKernel<T>, {dim3(args.in.rows), dim3(threads)}, args);
+    Launch(queue, "RmsNorm", RmsNormKernel<T>, {dim3(args.in.rows), RowThreads(args.in.columns)},
+           args);
   });
 }
 
-void LaunchGatedSilu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out) {
-  WithElementType(out.type, [&]<typename T>(T) {
-    Launch(queue, "GatedSilu", GateKernel<T, Silu>, GridOver(out), gate_up, out);
-  });
-}
-
-void LaunchGatedGelu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out) {
-  WithElementType(out.type, [&]<typename T>(T) {
-    Launch(queue, "GatedGelu", GateKernel<T, GeluTanh>, GridOver(out), gate_up, out);
+void LaunchGate(const CudaQueue& queue, nn::Activation activation, const Matrix& gate_up,
+                const Matrix& out) {
+  WithTypeAndActivation(out.type, activation, [&]<typename T, typename Curve>(T, Curve) {
+    Launch(queue, "a gate", GateKernel<T, Curve::value>, GridOver(out), gate_up, out);
   });
 }
 

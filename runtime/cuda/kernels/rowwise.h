@@ -6,14 +6,12 @@
 
 namespace outrider {
 
-inline constexpr int kWidestNorm = 16384;
-
 // Whether the GPU runs code that was compiled for Hopper or later, and not for an older one.
 bool HasHopperCode();
 
 void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args);
-void LaunchGatedSilu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out);
-void LaunchGatedGelu(const CudaQueue& queue, const Matrix& gate_up, const Matrix& out);
+void LaunchGate(const CudaQueue& queue, nn::Activation activation, const Matrix& gate_up,
+                const Matrix& out);
 // As Operations::ScaleAdd, so also for float32 of any width.
 void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, const Matrix& addend,
                     const Matrix& out);

@@ -180,6 +180,64 @@ DEVICE_TEST_CASE(AProductIsThatOfTheDecodedWeights) {
   }
 }
 
+// Hopper has its own kernels for a multiple of 64 inputs, with their own way to the scales.
+DEVICE_TEST_CASE(WeightsAreTheSameAtAnyWidth) {
+  const TwoModules whole(DType::kBFloat16, 1600);
+  MemoryCheckpoint padded;
+  HostMatrix wider(whole.weights.rows, whole.weights.columns + 8);
+  for (int output = 0; output < wider.rows; ++output)
+    std::ranges::copy(whole.weights[output], wider[output].begin());
+  padded.AddFloats("a.weight", DType::kBFloat16, wider);
+  for (const std::string& options : EveryQuantizer()) {
+    const HostMatrix expected =
+        QuantRig(device, padded, {options, {{{"a", wider.rows}}, wider.columns}}).Weights();
+    // The last group has the zeros, which may change its scale.
+    CheckIdentical(options, whole.Load(device, options).Weights().Block(0, wider.rows, 0, 1536),
+                   expected.Block(0, wider.rows, 0, 1536));
+  }
+}
+
+// Where a Linear declines, the steps are queued one by one, as a network does.
+DEVICE_TEST_CASE(AStepGivesTheSameBitsWithinAProductAsBeforeIt) {
+  const DType type = device.ActivationType();
+  const int wide = device.Kind() == DeviceKind::kCuda ? 14336 : 8;
+  for (const auto& [rows, inputs] : {std::pair{1, 328}, {5, wide}, {140, wide}}) {
+    const QuantRig rig =
+        TwoModules(DType::kBFloat16, inputs).Load(device, QuantOptions("Fp8"), {140});
+    Linear& linear = rig.GetLinear();
+    const HostMatrix values = Inputs(device, rows, 2 * inputs);
+    const FramedMatrix both(device, type, values, Layout::kStrided);
+    const FramedMatrix between(device, type, rows, inputs);
+    const FramedMatrix out(device, type, rows, 72);
+    for (const nn::Activation activation : {nn::Activation::kSilu, nn::Activation::kGeluTanh}) {
+      if (activation == nn::Activation::kSilu) {
+        device.Ops().GatedSilu(both.View(), between.View());
+      } else {
+        device.Ops().GatedGelu(both.View(), between.View());
+      }
+      if (!linear.ApplyAfterGate(activation, both.View(), out.View()))
+        linear.Apply(between.View(), out.View());
+      CheckIdentical("after a gate", out.Read(), rig.Apply(between.Read()));
+    }
+
+    const auto weights = ToDevice(device, RandomMatrix(1, inputs, {2, 1, 0.5F}).values);
+    const auto norm_of = [&](const FramedMatrix& halves, const FramedMatrix& to) {
+      return RmsNormArgs{halves.View().Columns(0, inputs), halves.View().Columns(inputs, inputs),
+                         weights.Data(), 1e-5F, to.View()};
+    };
+    device.Ops().RmsNorm(norm_of(both, between));
+    const FramedMatrix again(device, type, values);
+    const FramedMatrix normed(device, type, rows, inputs);
+    if (!linear.ApplyAfterNorm(norm_of(again, normed), out.View())) {
+      device.Ops().RmsNorm(norm_of(again, normed));
+      linear.Apply(normed.View(), out.View());
+    }
+    CheckIdentical("the sum", again.Read(), both.Read());
+    CheckIdentical("the norm", normed.Read(), between.Read());
+    CheckIdentical("after a norm", out.Read(), rig.Apply(between.Read()));
+  }
+}
+
 // Float outputs show a difference that rounding to 16 bits would mostly hide.
 DEVICE_TEST_CASE(ARowsResultDoesNotDependOnTheRowCount) {
   // Hopper fetches the second with its copy engine, and the others as older GPUs do.
@@ -230,7 +288,7 @@ DEVICE_TEST_CASE(EveryWidthOfTheSupportedModelsWorks) {
                            {QuantOptions(name), {{{"a", outputs}}, inputs}, {most_rows}});
         const HostMatrix all = rig.Apply(in);
         BOOST_TEST(Distance(all, expected) < error);
-        for (const int rows : {1, 8, 16, 40, 128}) {
+        for (const int rows : {1, 6, 16, 40, 128, 256}) {
           if (rows < most_rows)
             CheckIdentical("the first rows", rig.Apply(in.Rows(0, rows)), all.Rows(0, rows));
         }

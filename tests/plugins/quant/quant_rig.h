@@ -50,6 +50,7 @@ class QuantRig {
   HostMatrix Apply(const HostMatrix& in, Layout layout = Layout::kCompact) const;
   // The weights that it really multiplies by, as [output][input].
   HostMatrix Weights() const;
+  Linear& GetLinear() const { return *linear_; }
 
   MemoryNeeds needs;
 

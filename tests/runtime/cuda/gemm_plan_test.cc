@@ -1,34 +1,61 @@
-#include "kernel_parts/gemm_plan.h"
-
 #include <boost/test/unit_test.hpp>
+#include <set>
+
+#include "kernel_parts/gemm_choice.h"
 
 namespace outrider::test {
 namespace {
 
+constexpr GemmKernel kPlainKernels[] = {{8}, {32}, {64}, {128}, {256}};
+constexpr GemmKernel kSplittingKernels[] = {
+    {8, 4}, {64, 4}, {64, 2, true}, {128, 2, true}, {128, 3}};
+
 // The kernel hangs, or leaves a part out, if any of these fails.
+void CheckGemmPlan(const GemmPlan& plan, const GemmShape& shape, int rows) {
+  BOOST_REQUIRE(plan.tile_outputs > 0 && plan.tile_outputs % kStripOutputs == 0);
+  BOOST_REQUIRE(plan.lines <= plan.kernel.tile_rows && (plan.lines % 8 == 0 || plan.lines == rows));
+  BOOST_REQUIRE(plan.row_tiles == CeilDiv(rows, plan.lines));
+  const int across = plan.parts / plan.row_tiles / plan.BlocksOfTile();
+  BOOST_REQUIRE(across == CeilDiv(shape.outputs, plan.tile_outputs));
+  BOOST_REQUIRE(across % plan.BlocksOfInput() == 0);
+  BOOST_REQUIRE(plan.groups <= plan.kernel.most_groups);
+  BOOST_REQUIRE(plan.stages >= 2 * plan.splits && plan.stages % plan.splits == 0);
+  BOOST_REQUIRE(plan.stages <= kMostGemmStages && plan.SharedBytes() <= kGemmSharedBytes);
+  BOOST_REQUIRE(plan.stage_bytes % 1024 == 0 && plan.input_at % 1024 == 0);
+  // Segments end where the shape says, whatever the rows.
+  const int length = plan.steps * plan.units;
+  BOOST_REQUIRE(shape.segments == 1 ? length >= shape.units
+                                    : length == CeilDiv(shape.units, shape.segments));
+}
+
 BOOST_AUTO_TEST_CASE(AGemmsTilesCoverItsResultAndItsStagesFit) {
-  int in_pairs = 0;
-  for (GemmShape shape :
-       {GemmShape{.input_bytes = 1, .weight_bytes = 8192},
-        {.weight_bytes = 9216, .decode_time = 480, .least_tile_rows = 64, .most_tile_rows = 128},
-        {.weight_bytes = 16384, .least_tile_rows = 32, .most_tile_rows = 64}}) {
-    shape.steps = 32;
-    for (const int outputs : {1, 72, 211, 4096, 4160, 28672, 128256}) {
+  const GemmShape decoding = {.weight_bytes = 2048,
+                              .scale_bytes = 256,
+                              .decode_time = 98,
+                              .few_row_bytes = 160 << 10,
+                              .kernels = kSplittingKernels};
+  std::set<Pairing> pairings;
+  for (auto [shape, segments] :
+       {std::pair{GemmShape{.input_bytes = 1, .weight_bytes = 2048, .kernels = kPlainKernels}, 1},
+        {{.weight_bytes = 4096, .kernels = std::span(kPlainKernels).first(3)}, 1},
+        {decoding, 1},
+        {decoding, 2},
+        {decoding, 4}}) {
+    shape.segments = segments;
+    for (const auto& [outputs, units] :
+         {std::pair{1, 1}, {72, 5}, {211, 33}, {4096, 112}, {4160, 7}, {28672, 32}, {128256, 32}}) {
       shape.outputs = outputs;
+      shape.units = units;
       for (int rows = 1; rows < 9000; rows += 1 + rows / 9) {
-        const GemmPlan plan = GemmPlan::Choose(shape, rows, 132);
-        BOOST_REQUIRE(plan.lines % 8 == 0 && plan.lines <= plan.tile_rows);
-        BOOST_REQUIRE(plan.row_tiles == CeilDiv(rows, plan.lines));
-        const int across = plan.tiles / plan.row_tiles;
-        BOOST_REQUIRE(across == CeilDiv(outputs, plan.groups * kGemmGroupOutputs));
-        BOOST_REQUIRE(across % plan.blocks == 0);
-        BOOST_REQUIRE(plan.stages >= 2 && plan.stages * plan.stage_bytes <= kGemmRingBytes);
-        BOOST_REQUIRE(plan.stage_bytes % 1024 == 0 && plan.input_bytes % 1024 == 0);
-        in_pairs += plan.blocks - 1;
+        for (const int multiprocessors : {1, 114, 132}) {
+          const GemmPlan plan = ChooseGemmPlan(shape, rows, multiprocessors);
+          CheckGemmPlan(plan, shape, rows);
+          pairings.insert(plan.pairing);
+        }
       }
     }
   }
-  BOOST_TEST(in_pairs > 0);
+  BOOST_TEST(pairings.size() == 3U);
 }
 
 }  // namespace

@@ -14,6 +14,19 @@ __device__ inline void SyncPair() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+// The same, which also orders their shared memory.
+__device__ inline void SyncPairAndMemory() {
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// What has the place of `shared` in the pair's first block.
+template <typename T>
+__device__ T* InFirstBlock(T* shared) {
+  asm("mapa.u64 %0, %0, 0;" : "+l"(shared));
+  return shared;
+}
+
 // Arrives at the barrier that has the place of `barrier` in the pair's `block`.
 __device__ inline void ArriveIn(int block, const SharedBarrier& barrier) {
   asm volatile(
@@ -23,22 +36,13 @@ __device__ inline void ArriveIn(int block, const SharedBarrier& barrier) {
       : "memory");
 }
 
-// As CopyBox and CopyBulk, but into both blocks with one read. They end on the `barrier` of each.
+// As CopyBox, but into both blocks with one read. It ends on the `barrier` of each.
 __device__ inline void CopyBoxToPair(void* to, const CUtensorMap& tensor, int y, int z,
                                      SharedBarrier& barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(SharedAddress(to)),
       "l"(&tensor), "r"(0), "r"(y), "r"(z), "r"(barrier.Address()), "h"(uint16_t{kPairMask})
-      : "memory");
-}
-
-__device__ inline void CopyBulkToPair(void* to, const void* from, int bytes,
-                                      SharedBarrier& barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1], %2, [%3], %4;" ::"r"(SharedAddress(to)),
-      "l"(from), "r"(bytes), "r"(barrier.Address()), "h"(uint16_t{kPairMask})
       : "memory");
 }
 

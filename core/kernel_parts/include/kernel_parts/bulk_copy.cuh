@@ -17,9 +17,18 @@ namespace outrider {
 // of shared memory's line n land at place i ^ n % 8.
 inline constexpr int kPanelColumns = 64;
 
-// A 16-bit matrix of whole panels as [panel][row][column], for CopyBox. What it lacks reads as
-// zeros. Throws DeviceError.
-inline CUtensorMap DescribePanels(const Matrix& matrix, unsigned box_rows, unsigned box_panels) {
+// One of the two outer dimensions of a tensor.
+struct BoxAxis {
+  int size;
+  size_t stride_bytes;
+  // Of a box.
+  unsigned count;
+};
+
+// A tensor of lines as [z][y], for CopyBox. What it lacks reads as zeros. A line has a multiple of
+// 16 bytes, up to 2,048, and 128 if it is swizzled. Throws DeviceError.
+inline CUtensorMap DescribeLines(const void* data, unsigned line_bytes, BoxAxis y, BoxAxis z,
+                                 bool swizzled = false) {
   static void* const encode = [] {
     void* entry = nullptr;
 #if CUDART_VERSION >= 12050
@@ -31,20 +40,30 @@ inline CUtensorMap DescribePanels(const Matrix& matrix, unsigned box_rows, unsig
 #endif
     return entry;
   }();
-  const cuuint64_t sizes[] = {kPanelColumns, static_cast<cuuint64_t>(matrix.rows),
-                              static_cast<cuuint64_t>(matrix.columns / kPanelColumns)};
-  const cuuint64_t strides[] = {matrix.stride * sizeof(uint16_t), kPanelColumns * sizeof(uint16_t)};
-  const cuuint32_t box[] = {kPanelColumns, box_rows, box_panels};
+  const cuuint32_t words = line_bytes / sizeof(uint64_t);
+  const cuuint64_t sizes[] = {words, static_cast<cuuint64_t>(y.size),
+                              static_cast<cuuint64_t>(z.size)};
+  const cuuint64_t strides[] = {y.stride_bytes, z.stride_bytes};
+  const cuuint32_t box[] = {words, y.count, z.count};
   const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map;
   const CUresult result = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
-      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix.data, sizes, strides, box, steps,
-      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT64, 3, const_cast<void*>(data), sizes, strides, box, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE,
+      swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw DeviceError("CUDA failed in describing a matrix: error " + std::to_string(result));
   }
   return map;
+}
+
+// A 16-bit matrix of whole panels as [panel][row].
+inline CUtensorMap DescribePanels(const Matrix& matrix, unsigned box_rows, unsigned box_panels) {
+  constexpr unsigned kPanelBytes = kPanelColumns * sizeof(uint16_t);
+  return DescribeLines(matrix.data, kPanelBytes,
+                       {matrix.rows, matrix.stride * sizeof(uint16_t), box_rows},
+                       {matrix.columns / kPanelColumns, kPanelBytes, box_panels}, true);
 }
 
 // Ordinary reads of shared memory are not otherwise ordered before a copy that overwrites it.
@@ -58,16 +77,6 @@ __device__ inline bool IsElected() {
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }"
                : "=r"(elected));
   return elected != 0;
-}
-
-// Starts a copy to shared memory. Addresses and size are multiples of 16.
-__device__ inline void CopyBulk(void* to, const void* from, int bytes, SharedBarrier& barrier,
-                                uint64_t eviction) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1], %2, [%3], %4;" ::"r"(SharedAddress(to)),
-      "l"(from), "r"(bytes), "r"(barrier.Address()), "l"(eviction)
-      : "memory");
 }
 
 // So that the first CopyBox of `tensor` does not wait to read it.

@@ -2,97 +2,133 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
+#include <span>
 
 #include "outrider/types.h"
 
 namespace outrider {
 
-// A warpgroup sums this many outputs, and a stage holds this many inputs.
+// A warp sums a strip of outputs, and a warpgroup four. Inputs come in units.
+inline constexpr int kStripOutputs = 16;
 inline constexpr int kGemmGroupOutputs = 64;
-inline constexpr int kGemmStepInputs = 128;
-inline constexpr int kMostGemmGroups = 2;
+inline constexpr int kUnitInputs = 128;
 inline constexpr int kMostGemmStages = 24;
-// Of a block's shared memory: for its barriers and for turning results around, and for stages.
-inline constexpr int kGemmFixedBytes = 17 << 10;
-inline constexpr int kGemmRingBytes = 210 << 10;
+// Of a block's shared memory, and of the part of that which holds its barriers.
+inline constexpr int kGemmSharedBytes = 227 << 10;
+inline constexpr int kGemmBarrierBytes = 1 << 10;
+// With no more, the input is small beside the weights.
+inline constexpr int kFewGemmRows = 16;
+// Results are turned around in shared memory, this many rows at a time.
+inline constexpr int kTurnedRows = 64;
+
+// One of a format's kernels.
+struct GemmKernel {
+  bool operator==(const GemmKernel&) const = default;
+
+  // A power of two.
+  int tile_rows = 0;
+  int most_groups = 2;
+  // Whether one warpgroup sums an output's segments in turn. Otherwise each has its own.
+  bool in_turn = false;
+};
 
 // What a plan needs to know of a matrix and its format.
 struct GemmShape {
   int outputs = 0;
-  int steps = 0;
+  int units = 0;
+  // The inputs are cut into this many equal parts, whose sums are added in order. It is part of
+  // the arithmetic, so it must not depend on the rows.
+  int segments = 1;
   // Of one element of the input.
   int input_bytes = 2;
-  // Of one group's weights for one step, and the nanoseconds that it takes to decode them.
+  // Of one unit of a strip.
   int weight_bytes = 0;
+  int scale_bytes = 0;
+  // 2 to this power units in a row share their scales.
+  int scale_shift = 0;
+  // The nanoseconds that a multiprocessor takes to decode a unit of 64 outputs.
   int decode_time = 0;
-  // The powers of two for which there are kernels.
-  int least_tile_rows = 8;
-  int most_tile_rows = 256;
+  // Of shared memory, the most that a block with few rows takes.
+  int few_row_bytes = kGemmSharedBytes;
+  std::span<const GemmKernel> kernels;
+};
+
+// What the two blocks of a pair have in common.
+enum class Pairing {
+  kNone,
+  // Their tiles have the same rows, which they read only once.
+  kInput,
+  // One tile, of whose segments each sums half.
+  kTile
 };
 
 struct GemmPlan {
-  GemmPlan() = default;
-  GemmPlan(const GemmShape& shape, int rows, int rows_of_tile, int group_count, int block_count)
-      : tile_rows(rows_of_tile),
-        groups(group_count),
-        blocks(block_count),
-        steps(shape.steps),
-        row_tiles(CeilDiv(rows, tile_rows)),
-        tiles(row_tiles * CeilDiv(shape.outputs, groups * kGemmGroupOutputs)),
-        lines(CeilDiv(rows, 8 * row_tiles) * 8),
-        input_bytes(tile_rows * kGemmStepInputs * shape.input_bytes),
-        stage_bytes(input_bytes + CeilDiv(groups * shape.weight_bytes, 1024) * 1024),
-        stages(std::min(kGemmRingBytes / stage_bytes, kMostGemmStages)) {}
-
-  static GemmPlan Choose(const GemmShape& shape, int rows, int multiprocessors) {
-    GemmPlan best;
-    double least = std::numeric_limits<double>::infinity();
-    for (int tile = shape.least_tile_rows; tile <= shape.most_tile_rows; tile *= 2) {
-      for (int groups = 1; groups <= kMostGemmGroups; ++groups) {
-        const bool is_even = CeilDiv(shape.outputs, groups * kGemmGroupOutputs) % 2 == 0;
-        for (int blocks = 1; blocks <= (is_even && multiprocessors > 1 ? 2 : 1); ++blocks) {
-          const GemmPlan plan(shape, rows, tile, groups, blocks);
-          const double time = plan.Time(shape, multiprocessors);
-          if (time >= least) continue;
-          least = time;
-          best = plan;
-        }
-      }
-      if (tile >= rows) break;
-    }
-    return best;
+  GemmPlan(const GemmShape& shape, int rows, const GemmKernel& chosen, int outputs_of_tile,
+           Pairing pair, int units_of_stage)
+      : kernel(chosen),
+        tile_outputs(outputs_of_tile),
+        pairing(pair),
+        units(units_of_stage),
+        segments(shape.segments),
+        splits(kernel.in_turn ? 1 : segments / BlocksOfTile()),
+        groups(CeilDiv(tile_outputs, kGemmGroupOutputs) * splits),
+        steps(CeilDiv(CeilDiv(shape.units, segments), units)),
+        row_tiles(CeilDiv(rows, kernel.tile_rows)),
+        parts(row_tiles * CeilDiv(shape.outputs, tile_outputs) * BlocksOfTile()),
+        lines(row_tiles == 1 ? rows : CeilDiv(rows, 8 * row_tiles) * 8),
+        scale_shift(shape.scale_shift) {
+    const int strips = tile_outputs / kStripOutputs;
+    unit_weight_bytes = strips * shape.weight_bytes;
+    unit_scale_bytes = strips * shape.scale_bytes;
+    input_at = units * unit_weight_bytes;
+    scales_at = input_at + units * lines * kUnitInputs * shape.input_bytes;
+    copied_bytes = scales_at + ScaleUnits() * unit_scale_bytes;
+    stage_bytes = CeilDiv(copied_bytes, 1024) * 1024;
+    const int rows_of_sums = std::max((splits * BlocksOfTile() - 1) * kernel.tile_rows * 2,
+                                      std::min(kernel.tile_rows, kTurnedRows));
+    spare_bytes = rows_of_sums * kGemmGroupOutputs * 2;
+    const int room = rows <= kFewGemmRows ? shape.few_row_bytes : kGemmSharedBytes;
+    stages = std::min((room - SharedBytes()) / stage_bytes, kMostGemmStages);
+    stages -= stages % splits;
   }
 
-  // Roughly, the nanoseconds of the busiest multiprocessor. The constants are fitted to timings of
-  // every plan on the H100, where one multiprocessor takes in 95 bytes in that time and L2 gives
-  // 6,600.
-  double Time(const GemmShape& shape, int multiprocessors) const {
-    const double input = lines * kGemmStepInputs * shape.input_bytes;
-    const double weights = groups * shape.weight_bytes;
-    const int waves = CeilDiv(tiles, multiprocessors);
-    const double fetching =
-        std::max((input + weights) / 95, (input / blocks + weights) * tiles / waves / 6600);
-    const double summing = 1.25 * groups * std::max(tile_rows, 32) * shape.input_bytes;
-    const double working =
-        std::max(summing, shape.decode_time * (3 + groups) / 5.0 + 0.4 * summing);
-    const double step = std::max(fetching, working) + 0.4 * std::min(fetching, working);
-    return waves * (steps * step + 4 * tile_rows) + 500 * blocks;
+  OUTRIDER_HOST_DEVICE int BlocksOfTile() const { return pairing == Pairing::kTile ? 2 : 1; }
+  OUTRIDER_HOST_DEVICE int BlocksOfInput() const { return pairing == Pairing::kInput ? 2 : 1; }
+  int ScaleUnits() const { return std::max(units >> scale_shift, 1); }
+  // The tensor cores read past a narrow tile's operands, so something must follow the last stage.
+  int SharedBytes() const {
+    return kGemmBarrierBytes + stages * stage_bytes +
+           std::max(groups / splits * spare_bytes, 16 << 10);
   }
 
-  int tile_rows = 0;
+  GemmKernel kernel;
+  // Whole strips.
+  int tile_outputs = 0;
+  Pairing pairing = Pairing::kNone;
+  // In a stage. A power of two, which divides a segment unless that is the only one.
+  int units = 0;
+  int segments = 0;
+  // A block's warpgroups that share an output, and take the stages by turns.
+  int splits = 0;
   int groups = 0;
-  // 2 if a pair of blocks with the same rows reads them only once. `tiles` is then even.
-  int blocks = 1;
+  // The stages of one segment.
   int steps = 0;
   int row_tiles = 0;
-  int tiles = 0;
+  // A part is a tile, or a block's half of one. Pairs need an even number.
+  int parts = 0;
   // The rows that a tile really has. What lies after them in a stage stands in for the rest.
   int lines = 0;
-  // A stage holds the input and then the weights.
-  int input_bytes = 0;
+  int scale_shift = 0;
+  // A stage holds the weights, the input and the scales, each unit by unit.
+  int unit_weight_bytes = 0;
+  int unit_scale_bytes = 0;
+  int input_at = 0;
+  int scales_at = 0;
+  int copied_bytes = 0;
   int stage_bytes = 0;
   int stages = 0;
+  // After the stages, for each 64 outputs: where their sums are joined and turned around.
+  int spare_bytes = 0;
 };
 
 }  // namespace outrider

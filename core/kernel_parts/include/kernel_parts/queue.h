@@ -12,4 +12,7 @@ struct CudaQueue {
   bool is_hopper = false;
 };
 
+// A norm's kernel holds a row in its registers.
+inline constexpr int kWidestNorm = 16384;
+
 }  // namespace outrider

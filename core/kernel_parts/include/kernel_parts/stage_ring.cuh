@@ -8,9 +8,11 @@ namespace outrider {
 
 // A place in a ring.
 struct Turn {
-  __device__ void Advance(int stages) {
-    if (++stage < stages) return;
-    stage = 0;
+  // `count` is at most `stages`.
+  __device__ void Advance(int stages, int count = 1) {
+    stage += count;
+    if (stage < stages) return;
+    stage -= stages;
     ++lap;
   }
 

@@ -1,262 +1,287 @@
-// out = in × weightsᵀ on Hopper, for any format of weights. Each block goes through tiles of the
-// result: one warp fetches, and each warpgroup sums 64 outputs, with the input's rows on the narrow
-// side of its instructions. An output is one chain of steps in the order of the inputs, whatever
-// the plan.
+// out = in × weightsᵀ on Hopper, for any format of weights and any number of rows. Each block goes
+// through tiles of the result: two warps fetch, and each warpgroup sums up to 64 outputs, with the
+// input's rows on the narrow side of its instructions. Whatever the plan, each segment of an output
+// is one chain of steps in the order of the inputs, and segments are added in order.
+//
+// Weights are fetched while earlier kernels still run, so none of those may be writing them.
 //
 // A format is a class with:
-//   kRows                         GemmPlan::tile_rows.
-//   Args                          What the kernel is told of the operands.
-//   WeightBytes, FetchWeights,    Each for one thread, a tile and a step. Weights are fetched while
-//   InputBytes, FetchInput        earlier kernels still run, and input for both blocks of a pair.
-//   Sum                           For a warpgroup: takes a tile's steps from a GemmRing.
+//   kKernel   GemmPlan::kernel.
+//   kLayout   A GemmLayout.
+//   Args      What else the kernel is told.
+//   Sum       For a warpgroup: adds a segment, which it takes from a GemmRing.
 #pragma once
 
-#include "kernel_parts/bulk_copy.cuh"
-#include "kernel_parts/gemm_plan.h"
+#include <utility>
+
+#include "kernel_parts/gemm_sums.cuh"
 #include "kernel_parts/stage_ring.cuh"
-#include "kernel_parts/warpgroup.cuh"
 
 namespace outrider {
 
-struct GemmTile {
-  // Tiles with the same weights are neighbours, and so run at the same time.
-  __device__ GemmTile(const GemmPlan& plan, int index)
-      : first_row(index / plan.blocks % plan.row_tiles * plan.lines),
-        first_output((index / plan.blocks / plan.row_tiles * plan.blocks + index % plan.blocks) *
-                     plan.groups * kGemmGroupOutputs) {}
+// A warp for the weights, and one for the input.
+inline constexpr int kGemmFetchingThreads = 2 * kWarpSize;
 
-  int first_row;
-  int first_output;
+// A box of each is a stage's part. y goes through rows, lines of weights, and strips.
+struct GemmOperands {
+  CUtensorMap in;
+  CUtensorMap weights;
+  CUtensorMap scales;
 };
 
-// The start of a block's shared memory. Its stages follow.
-struct alignas(1024) GemmShared {
-  static constexpr int kTurnedRows = 64;
-
-  std::byte turned[kMostGemmGroups][kTurnedRows * kLineBytes];
-  StageBarriers<kMostGemmStages> barriers;
+// How those tensors are laid out.
+struct GemmLayout {
+  // How far z goes in a unit.
+  int input_panels = 1;
+  int weight_panels = 1;
+  // In one line of weights.
+  int line_outputs = kStripOutputs;
+  bool fetches_scales = false;
 };
-static_assert(sizeof(GemmShared) == kGemmFixedBytes);
-
-// One warp's way around the stages.
-class GemmRing {
- public:
-  __device__ GemmRing(const GemmPlan& plan, GemmShared& shared) : plan_(plan), shared_(shared) {}
-
-  __device__ std::byte* Input() const {
-    const int offset = turn_.stage * plan_.stage_bytes;
-    return reinterpret_cast<std::byte*>(&shared_ + 1) + offset;
-  }
-  __device__ std::byte* Weights() const { return Input() + plan_.input_bytes; }
-  __device__ void Advance() {
-    last_stage_ = turn_.stage;
-    turn_.Advance(plan_.stages);
-  }
-
-  __device__ void AwaitRoom() const { shared_.barriers.AwaitRoom(turn_); }
-  __device__ SharedBarrier& Filled() const { return shared_.barriers.Filled(turn_); }
-
-  __device__ void AwaitFilled() const { shared_.barriers.AwaitFilled(turn_); }
-  // The stage before the last Advance.
-  __device__ void ReleaseLast() const {
-    if (plan_.blocks > 1) return shared_.barriers.ReleaseInPair(last_stage_);
-    shared_.barriers.Release(last_stage_);
-  }
-
- private:
-  const GemmPlan& plan_;
-  GemmShared& shared_;
-  Turn turn_;
-  int last_stage_ = 0;
-};
-
-// Half of a format: 16-bit input, which Args has as `in`.
-struct PanelInput {
-  static constexpr int kPanels = kGemmStepInputs / kPanelColumns;
-
-  static CUtensorMap Describe(const GemmPlan& plan, const Matrix& in) {
-    return DescribePanels(in, plan.lines, kPanels);
-  }
-  template <typename Args>
-  __device__ static int InputBytes(const Args& /*args*/, const GemmPlan& plan,
-                                   const GemmTile& /*tile*/) {
-    return kPanels * plan.lines * kLineBytes;
-  }
-  template <typename Args>
-  __device__ static void FetchInput(const Args& args, const GemmPlan& plan, const GemmTile& tile,
-                                    int step, const GemmRing& ring) {
-    if (plan.blocks > 1)
-      return CopyBoxToPair(ring.Input(), args.in, tile.first_row, step * kPanels, ring.Filled());
-    CopyBox(ring.Input(), args.in, tile.first_row, step * kPanels, ring.Filled(), NormalEviction());
-  }
-  __device__ static GroupOperand Panel(const GemmPlan& plan, const GemmRing& ring, int panel) {
-    return GroupOperand::At(ring.Input()).After(panel * plan.lines * kLineBytes);
-  }
-};
-
-// Sum, for weights that the tensor cores read as they lie. `start` starts one step's products.
-template <int kRows, typename Start>
-__device__ void SumInOneChain(const GemmPlan& plan, GemmRing& ring, GroupSums<kRows>& sums,
-                              const Start& start) {
-  Pin(sums);
-#pragma unroll 1
-  for (int step = 0; step < plan.steps; ++step, ring.Advance()) {
-    ring.AwaitFilled();
-    BeginGroupMmas();
-    start();
-    EndGroupMmas();
-    AwaitGroupMmas<1>();
-    if (step > 0) ring.ReleaseLast();
-  }
-  AwaitGroupMmas();
-  Pin(sums);
-  ring.ReleaseLast();
-}
 
 template <typename Format>
 struct GemmArgs {
+  GemmOperands operands;
   typename Format::Args format;
   Matrix out;
   GemmPlan plan;
 };
 
-// For one thread.
-template <typename Format>
-__device__ void FetchGemmStages(const GemmArgs<Format>& args, GemmShared& shared) {
-  const GemmPlan& plan = args.plan;
-  const auto fetch_weights = [&](const GemmRing& ring, const GemmTile& tile, int step) {
-    ring.Filled().ArriveExpecting(Format::WeightBytes(args.format, plan, tile) +
-                                  Format::InputBytes(args.format, plan, tile));
-    // Tiles of other rows read the same weights.
-    Format::FetchWeights(args.format, plan, tile, step, ring,
-                         plan.row_tiles == 1 ? EarlyEviction() : NormalEviction());
-  };
-  const int early = min(plan.steps, plan.stages);
-  const GemmTile first(plan, blockIdx.x);
-  GemmRing ahead(plan, shared);
+// A block's part of a tile.
+struct GemmTile {
+  // Tiles with the same weights are neighbours, and so run at the same time.
+  __device__ GemmTile(const GemmPlan& plan, int index) {
+    const int pair = plan.pairing == Pairing::kNone ? index : index / kPairBlocks;
+    const int half = index % kPairBlocks;
+    const int across = pair / plan.row_tiles;
+    first_row = pair % plan.row_tiles * plan.lines;
+    first_output = (plan.pairing == Pairing::kInput ? across * kPairBlocks + half : across) *
+                   plan.tile_outputs;
+    first_segment = plan.pairing == Pairing::kTile ? half * plan.splits : 0;
+  }
+
+  int first_row;
+  int first_output;
+  int first_segment;
+};
+
+// The start of a block's shared memory. Its stages follow.
+struct alignas(kGemmBarrierBytes) GemmShared {
+  __device__ std::byte* Stage(const GemmPlan& plan, int stage) {
+    const int offset = stage * plan.stage_bytes;
+    return reinterpret_cast<std::byte*>(this + 1) + offset;
+  }
+
+  StageBarriers<kMostGemmStages> barriers;
+};
+static_assert(sizeof(GemmShared) == kGemmBarrierBytes);
+
+// A warpgroup's way around its stages.
+class GemmRing {
+ public:
+  __device__ GemmRing(const GemmPlan& plan, GemmShared& shared, int group)
+      : plan_(plan), shared_(shared), turn_{group % plan.splits}, place_(group / plan.splits) {}
+
+  // Which 64 of a tile's outputs are the group's.
+  __device__ int Place() const { return place_; }
+  __device__ const std::byte* Stage() const { return shared_.Stage(plan_, turn_.stage); }
+  __device__ GroupOperand Input(int panel) const {
+    return GroupOperand::At(Stage()).After(plan_.input_at + panel * plan_.lines * kLineBytes);
+  }
+  // For weights that lie in swizzled lines.
+  __device__ GroupOperand Weights(int panel) const {
+    return GroupOperand::At(Stage()).After(
+        (panel * plan_.tile_outputs + place_ * kGemmGroupOutputs) * kLineBytes);
+  }
+
+  // Calls add(unit) for each unit of each stage of a segment. That may leave one batch of products
+  // running.
+  template <int kRows, typename Add>
+  __device__ void AddSegment(GroupSums<kRows>& sums, const Add& add) {
+    int held = -1;
+    Pin(sums);
 #pragma unroll 1
-  for (int step = 0; step < early; ++step, ahead.Advance()) fetch_weights(ahead, first, step);
-  AwaitEarlierKernels();
-  GemmRing ring(plan, shared);
+    for (int step = 0; step < plan_.steps; ++step) {
+      shared_.barriers.AwaitFilled(turn_);
 #pragma unroll 1
-  for (int index = blockIdx.x; index < plan.tiles; index += gridDim.x) {
+      for (int unit = 0; unit < plan_.units; ++unit) {
+        add(unit);
+        if (held >= 0) Release(held);
+        held = -1;
+      }
+      held = turn_.stage;
+      turn_.Advance(plan_.stages, plan_.splits);
+    }
+    AwaitGroupMmas();
+    Pin(sums);
+    Release(held);
+  }
+
+  // The same for weights that the tensor cores read as they lie, in kPanels for each unit.
+  template <typename T, int kPanels, int kRows>
+  __device__ void AddLines(GroupSums<kRows>& sums) {
+    AddSegment<kRows>(sums, [&](int unit) {
+      BeginGroupMmas();
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        const GroupOperand weights = Weights(unit * kPanels + panel);
+        const GroupOperand in = Input(unit * kPanels + panel);
+#pragma unroll
+        for (int k = 0; k < kLineBytes; k += kDepthBytes)
+          GroupMma<T>(sums, weights.After(k), in.After(k));
+      }
+      EndGroupMmas();
+      AwaitGroupMmas<1>();
+    });
+  }
+
+ private:
+  __device__ void Release(int stage) const {
+    if (plan_.pairing == Pairing::kInput) return shared_.barriers.ReleaseInPair(stage);
+    shared_.barriers.Release(stage);
+  }
+
+  const GemmPlan& plan_;
+  GemmShared& shared_;
+  Turn turn_;
+  int place_;
+};
+
+// Calls visit(tile, first unit, turn, step of the tile) for each stage that the block sums. Every
+// instruction here shows in the pace of few rows.
+template <typename Visit>
+__device__ void ForEachStage(const GemmPlan& plan, const Visit& visit) {
+  const int count = plan.steps * plan.segments / plan.BlocksOfTile();
+  const int split_shift = __ffs(plan.splits) - 1;
+  Turn turn;
+#pragma unroll 1
+  for (int index = blockIdx.x; index < plan.parts; index += gridDim.x) {
     const GemmTile tile(plan, index);
 #pragma unroll 1
-    for (int step = 0; step < plan.steps; ++step, ring.Advance()) {
-      ring.AwaitRoom();
-      if (index != blockIdx.x || step >= early) fetch_weights(ring, tile, step);
+    for (int step = 0; step < count; ++step, turn.Advance(plan.stages)) {
+      const int segment = tile.first_segment + (step & (plan.splits - 1));
+      visit(tile, (segment * plan.steps + (step >> split_shift)) * plan.units, turn, step);
+    }
+  }
+}
+
+// These two are each for one thread.
+template <typename Format>
+__device__ void FetchGemmWeights(const GemmArgs<Format>& args, GemmShared& shared) {
+  const GemmPlan& plan = args.plan;
+  // Tiles of other rows read the same weights.
+  const uint64_t eviction = plan.row_tiles == 1 ? EarlyEviction() : NormalEviction();
+  ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int /*step*/) {
+    std::byte* stage = shared.Stage(plan, turn.stage);
+    SharedBarrier& filled = shared.barriers.Filled(turn);
+    shared.barriers.AwaitRoom(turn);
+    filled.ArriveExpecting(plan.copied_bytes);
+    CopyBox(stage, args.operands.weights, tile.first_output / Format::kLayout.line_outputs,
+            unit * Format::kLayout.weight_panels, filled, eviction);
+    if constexpr (Format::kLayout.fetches_scales) {
+      CopyBox(stage + plan.scales_at, args.operands.scales, tile.first_output / kStripOutputs,
+              unit >> plan.scale_shift, filled, eviction);
+    }
+  });
+}
+
+template <typename Format>
+__device__ void FetchGemmInput(const GemmArgs<Format>& args, GemmShared& shared) {
+  const GemmPlan& plan = args.plan;
+  PrefetchDescription(args.operands.in);
+  AwaitEarlierKernels();
+  ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int step) {
+    std::byte* in = shared.Stage(plan, turn.stage) + plan.input_at;
+    SharedBarrier& filled = shared.barriers.Filled(turn);
+    const int panel = unit * Format::kLayout.input_panels;
+    shared.barriers.AwaitRoom(turn);
+    if (plan.pairing != Pairing::kInput) {
+      CopyBox(in, args.operands.in, tile.first_row, panel, filled, NormalEviction());
+    } else if ((step + blockIdx.x) % kPairBlocks == 0) {
       // The blocks of a pair take turns.
-      if (plan.blocks == 1 || (step + index) % kPairBlocks == 0)
-        Format::FetchInput(args.format, plan, tile, step, ring);
+      CopyBoxToPair(in, args.operands.in, tile.first_row, panel, filled);
     }
-  }
+  });
 }
 
-// `out` is a group's part of a tile, which may have fewer columns or none.
+// For all groups that share some outputs. True in the one that ends up with their sums.
 template <int kRows>
-__device__ void WriteEachSum(const GroupSums<kRows>& sums, const Matrix& out) {
-  const int lane = threadIdx.x % kWarpSize;
-  const int first = threadIdx.x % kGroupThreads / kWarpSize * 16 + lane / 4;
-  const auto write = [&]<typename Out>(Out* data) {
-#pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) {
-      const int row = i / 4 * 8 + lane % 4 * 2 + i % 2;
-      const int column = first + i / 2 % 2 * 8;
-      if (row < out.rows && column < out.columns)
-        data[row * static_cast<int>(out.stride) + column] = static_cast<Out>(sums[i / 4][i % 4]);
-    }
-  };
-  if (out.type == DType::kFloat32) return write(static_cast<float*>(out.data));
-  if (out.type == DType::kFloat16) return write(static_cast<__half*>(out.data));
-  write(static_cast<__nv_bfloat16*>(out.data));
-}
-
-// The same in whole lines, for 64 aligned 16-bit columns.
-template <typename T, int kRows>
-__device__ void WriteTurnedSums(const GroupSums<kRows>& sums, const Matrix& out, int group,
-                                std::byte* turned) {
-  constexpr int kPart = std::min(kRows, GemmShared::kTurnedRows);
-  const int thread = threadIdx.x % kGroupThreads;
-  const auto sync = [group] {
-    // Barrier 0 is the whole block's.
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kGroupThreads) : "memory");
-  };
-#pragma unroll
-  for (int first = 0; first < kRows; first += kPart) {
-    sync();
-#pragma unroll
-    for (int row = 0; row < kPart; row += 16) {
-      const float(&upper)[4] = sums[(first + row) / 8];
-      const float(&lower)[4] = sums[(first + row) / 8 + 1];
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       SharedAddress(turned + SwizzledAt(row + thread / 16 % 2 * 8 + thread % 8,
-                                                         thread / kWarpSize * 2 + thread / 8 % 2))),
-                   "r"(PackPair<T>(upper[0], upper[1])), "r"(PackPair<T>(upper[2], upper[3])),
-                   "r"(PackPair<T>(lower[0], lower[1])), "r"(PackPair<T>(lower[2], lower[3]))
-                   : "memory");
-    }
-    sync();
-#pragma unroll
-    for (int i = 0; i < kPart / 16; ++i) {
-      const int row = i * 16 + thread / 8;
-      if (first + row >= out.rows) continue;
-      reinterpret_cast<uint4*>(out.Row<T>(first + row))[thread % 8] =
-          *reinterpret_cast<const uint4*>(turned + SwizzledAt(row, thread % 8));
-    }
+__device__ bool JoinSegments(const GemmPlan& plan, const GemmTile& tile, int group,
+                             std::byte* spare, GroupSums<kRows>& sums) {
+  const int split = group % plan.splits;
+  const int segment = tile.first_segment + split;
+  if (plan.pairing == Pairing::kTile) {
+    if (segment > 0) LeaveSums<kRows>(sums, segment, InFirstBlock(spare));
+    SyncPairAndMemory();
+  } else {
+    // The last tile's result may still be there.
+    SyncGroups(group - split, plan.splits, plan.groups);
+    if (segment > 0) LeaveSums<kRows>(sums, segment, spare);
+    SyncGroups(group - split, plan.splits, plan.groups);
   }
-}
-
-template <int kRows>
-__device__ void WriteSums(const GroupSums<kRows>& sums, const Matrix& out, int group,
-                          GemmShared& shared) {
-  if constexpr (kRows >= 32) {
-    const bool in_lines = out.columns >= kGemmGroupOutputs && out.stride % 8 == 0 &&
-                          reinterpret_cast<uintptr_t>(out.data) % 16 == 0;
-    if (in_lines && out.type == DType::kFloat16)
-      return WriteTurnedSums<__half, kRows>(sums, out, group, shared.turned[group]);
-    if (in_lines && out.type == DType::kBFloat16)
-      return WriteTurnedSums<__nv_bfloat16, kRows>(sums, out, group, shared.turned[group]);
-  }
-  WriteEachSum<kRows>(sums, out);
+  if (segment == 0) AddLeftSums<kRows>(sums, plan.segments, spare);
+  return segment == 0;
 }
 
 template <typename Format>
 __device__ void SumGemmTiles(const GemmArgs<Format>& args, GemmShared& shared, int group) {
+  constexpr int kRows = Format::kKernel.tile_rows;
   const GemmPlan& plan = args.plan;
+  GemmRing ring(plan, shared, group);
+  const int spare_offset = ring.Place() * plan.spare_bytes;
+  std::byte* spare = shared.Stage(plan, plan.stages) + spare_offset;
   AwaitEarlierKernels();
-  GemmRing ring(plan, shared);
 #pragma unroll 1
-  for (int index = blockIdx.x; index < plan.tiles; index += gridDim.x) {
+  for (int index = blockIdx.x; index < plan.parts; index += gridDim.x) {
     const GemmTile tile(plan, index);
-    GroupSums<Format::kRows> sums = {};
-    Format::Sum(args.format, plan, tile, group, ring, sums);
-    const int first = tile.first_output + group * kGemmGroupOutputs;
+    GroupSums<kRows> sums = {};
+    if constexpr (Format::kKernel.in_turn) {
+#pragma unroll 1
+      for (int segment = 0; segment < plan.segments; ++segment) {
+        GroupSums<kRows> part = {};
+        Format::Sum(args.format, plan, tile, ring, part);
+#pragma unroll
+        for (int i = 0; i < kRows / 2; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
+      }
+    } else {
+      Format::Sum(args.format, plan, tile, ring, sums);
+      if (plan.segments > 1 && !JoinSegments<kRows>(plan, tile, group, spare, sums)) continue;
+    }
+    const int before = ring.Place() * kGemmGroupOutputs;
+    const int first = tile.first_output + before;
     Matrix out = args.out;
     out.data = static_cast<std::byte*>(out.data) +
                (tile.first_row * out.stride + first) * (out.type == DType::kFloat32 ? 4 : 2);
     out.rows = min(plan.lines, out.rows - tile.first_row);
-    out.columns -= first;
-    WriteSums<Format::kRows>(sums, out, group, shared);
+    out.columns = min(plan.tile_outputs - before, out.columns - first);
+    WriteSums<kRows>(sums, out, group, spare);
   }
 }
 
 template <typename Format>
-__global__ void __launch_bounds__(kMostGemmGroups* kGroupThreads + kWarpSize, 1)
+__global__ void __launch_bounds__(Format::kKernel.most_groups* kGroupThreads + kGemmFetchingThreads,
+                                  1)
     WarpgroupGemmKernel([[maybe_unused]] const __grid_constant__ GemmArgs<Format> args) {
 #ifdef OUTRIDER_HAS_WARPGROUPS
   extern __shared__ __align__(1024) uint4 gemm_memory[];
   auto& shared = *reinterpret_cast<GemmShared*>(gemm_memory);
   const GemmPlan& plan = args.plan;
-  shared.barriers.Init(1, plan.blocks * plan.groups * kGroupWarps);
-  if (plan.blocks > 1) SyncPair();
+  shared.barriers.Init(1, plan.BlocksOfInput() * plan.groups / plan.splits * kGroupWarps);
+  if (plan.pairing != Pairing::kNone) SyncPair();
   const int group = GroupIndex();
   if (group < plan.groups) {
     SumGemmTiles(args, shared, group);
-  } else if (IsElected()) {
-    FetchGemmStages(args, shared);
+  } else {
+    const bool is_first = __shfl_sync(kAllLanes, threadIdx.x % kGroupThreads, 0) == 0;
+    if (is_first) {
+      if (IsElected()) FetchGemmWeights(args, shared);
+    } else if (IsElected()) {
+      FetchGemmInput(args, shared);
+    }
+    if (plan.pairing == Pairing::kTile) SyncPairAndMemory();
   }
   // Neither may end while the other can still reach into it.
-  if (plan.blocks > 1) SyncPair();
+  if (plan.pairing == Pairing::kInput) SyncPair();
 #else
   AwaitEarlierKernels();
 #endif
@@ -266,25 +291,27 @@ __global__ void __launch_bounds__(kMostGemmGroups* kGroupThreads + kWarpSize, 1)
 template <typename Format>
 void LaunchWarpgroupGemm(const CudaQueue& queue, const GemmArgs<Format>& args) {
   const GemmPlan& plan = args.plan;
-  CheckCuda(
-      cudaFuncSetAttribute(WarpgroupGemmKernel<Format>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                           kGemmFixedBytes + kGemmRingBytes),
-      "setting up a GEMM");
+  CheckCuda(cudaFuncSetAttribute(WarpgroupGemmKernel<Format>,
+                                 cudaFuncAttributeMaxDynamicSharedMemorySize, kGemmSharedBytes),
+            "setting up a GEMM");
+  const int together = plan.pairing == Pairing::kNone ? 1 : kPairBlocks;
+  // A pair can join its sums only once.
+  const int blocks = plan.pairing == Pairing::kTile
+                         ? plan.parts
+                         : std::min(plan.parts, queue.multiprocessors / together * together);
   Launch(queue, "a GEMM", WarpgroupGemmKernel<Format>,
-         {dim3(std::min(plan.tiles, queue.multiprocessors / plan.blocks * plan.blocks)),
-          dim3(plan.groups * kGroupThreads + kWarpSize),
-          static_cast<size_t>(kGemmFixedBytes + plan.stages * plan.stage_bytes),
-          static_cast<unsigned>(plan.blocks)},
+         {dim3(blocks), dim3(plan.groups * kGroupThreads + kGemmFetchingThreads),
+          static_cast<size_t>(plan.SharedBytes()), static_cast<unsigned>(together)},
          args);
 }
 
-// Calls action(std::integral_constant<int, plan.tile_rows>{}).
-template <int kLeast, int kMost, typename Action>
-void WithTileRows(const GemmPlan& plan, const Action& action) {
-  if constexpr (kLeast < kMost) {
-    if (plan.tile_rows > kLeast) return WithTileRows<2 * kLeast, kMost>(plan, action);
-  }
-  action(std::integral_constant<int, kLeast>());
+// Calls action(std::integral_constant<size_t, i>{}), where kKernels[i] is the plan's kernel.
+template <const auto& kKernels, typename Action>
+void WithKernel(const GemmPlan& plan, const Action& action) {
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    ((kKernels[kIndex] == plan.kernel ? action(std::integral_constant<size_t, kIndex>()) : void()),
+     ...);
+  }(std::make_index_sequence<std::size(kKernels)>());
 }
 
 }  // namespace outrider

@@ -1,0 +1,102 @@
+// Chooses a warpgroup GEMM's plan. Host code. The constants are fitted to timings of every plan on
+// the H100, alone and within a model.
+#pragma once
+
+#include <cmath>
+#include <optional>
+
+#include "kernel_parts/gemm_plan.h"
+#include "outrider/error.h"
+
+namespace outrider {
+
+// Roughly, the nanoseconds of the busiest multiprocessor.
+inline double GemmTime(const GemmPlan& plan, const GemmShape& shape, int multiprocessors) {
+  // In bytes a nanosecond.
+  constexpr double kIntoMultiprocessor = 150;
+  constexpr double kFromL2 = 6800;
+  constexpr double kFromMemory = 3200;
+  const double input = plan.lines * kUnitInputs * shape.input_bytes;
+  const double weights = plan.unit_weight_bytes + plan.unit_scale_bytes;
+  const int waves = CeilDiv(plan.parts, multiprocessors);
+  const int width = plan.groups / plan.splits;
+
+  // For one unit.
+  const double receiving = (input + weights) / kIntoMultiprocessor;
+  // Memory is slower in short runs, and in a last wave that leaves multiprocessors idle.
+  const double idle = waves > 1 ? 1 - 1.0 * plan.parts / (waves * multiprocessors) : 0;
+  const double from_memory = weights / plan.row_tiles * (1 + 0.015 / plan.units + 0.15 * idle);
+  const double reading =
+      std::max((input / plan.BlocksOfInput() + weights) / kFromL2, from_memory / kFromMemory) *
+      plan.parts / waves;
+  const double summing = 1.13 * width * std::max(plan.kernel.tile_rows, 32) * shape.input_bytes;
+  const double issuing = 94.0 / plan.units + (shape.decode_time == 0 ? 0 : 0.32 * summing) +
+                         shape.decode_time * width * (1 + 0.56 / plan.groups);
+  // They overlap, though not fully.
+  double cubes = 0;
+  for (const double time : {receiving, reading, summing, issuing}) cubes += time * time * time;
+  const int units = plan.steps * plan.units * plan.segments / plan.BlocksOfTile();
+  return waves * (units * std::cbrt(cubes) + 4.0 * plan.kernel.tile_rows);
+}
+
+// With the longest stages of which enough fit, since each costs a fetching warp's time.
+inline std::optional<GemmPlan> StageGemm(const GemmShape& shape, int rows, const GemmKernel& kernel,
+                                         int tile_outputs, Pairing pairing) {
+  for (const int units : {4, 2, 1}) {
+    if (shape.segments > 1 && CeilDiv(shape.units, shape.segments) % units != 0) continue;
+    const GemmPlan plan(shape, rows, kernel, tile_outputs, pairing, units);
+    if (plan.groups > kernel.most_groups) break;
+    // A warpgroup lets go of a stage only once it has the next.
+    if (plan.stages >= std::max(rows <= kFewGemmRows ? 3 : 4, 2 * plan.splits)) return plan;
+  }
+  return std::nullopt;
+}
+
+// The narrowest tile that needs no more waves than one of `whole` outputs, where each has `parts`.
+// A short product keeps the whole one: it would gain less than the attention beside it does from
+// finding multiprocessors free.
+inline int EvenTileOutputs(const GemmShape& shape, int rows, int whole, int parts,
+                           int multiprocessors) {
+  constexpr int64_t kShortBytes = 540 << 10;
+  const int blocks = parts * CeilDiv(shape.outputs, whole);
+  const int waves = CeilDiv(blocks, multiprocessors);
+  const int unit_bytes = whole / kStripOutputs * shape.weight_bytes +
+                         CeilDiv(rows, parts) * kUnitInputs * shape.input_bytes;
+  if (int64_t{waves} * shape.units * unit_bytes < kShortBytes && blocks > multiprocessors / 8)
+    return whole;
+  const int across = std::max(waves * multiprocessors / parts, 1);
+  const int even = CeilDiv(shape.outputs, across * kStripOutputs) * kStripOutputs;
+  return even > whole - kGemmGroupOutputs ? even : whole;
+}
+
+inline GemmPlan ChooseGemmPlan(const GemmShape& shape, int rows, int multiprocessors) {
+  std::optional<GemmPlan> best;
+  double least = 0;
+  const auto consider = [&](const GemmKernel& kernel, int outputs, Pairing pairing) {
+    if (pairing == Pairing::kNone && rows >= 32 && multiprocessors > 1 &&
+        CeilDiv(shape.outputs, outputs) % 2 == 0) {
+      pairing = Pairing::kInput;
+    }
+    const std::optional<GemmPlan> plan = StageGemm(shape, rows, kernel, outputs, pairing);
+    if (!plan) return;
+    const double time = GemmTime(*plan, shape, multiprocessors);
+    if (best && time >= least) return;
+    least = time;
+    best = plan;
+  };
+  for (const GemmKernel& kernel : shape.kernels) {
+    for (const Pairing pairing : {Pairing::kNone, Pairing::kTile}) {
+      if (pairing == Pairing::kTile && (shape.segments == 1 || kernel.in_turn)) continue;
+      const int parts = CeilDiv(rows, kernel.tile_rows) * (pairing == Pairing::kTile ? 2 : 1);
+      for (int width = 1; width <= kernel.most_groups; ++width) {
+        const int whole = width * kGemmGroupOutputs;
+        consider(kernel, whole, pairing);
+        consider(kernel, EvenTileOutputs(shape, rows, whole, parts, multiprocessors), pairing);
+      }
+    }
+  }
+  if (!best) throw Error("no GEMM kernel has room for that matrix");
+  return *best;
+}
+
+}  // namespace outrider
