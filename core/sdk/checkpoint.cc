@@ -21,14 +21,14 @@ StoredTensor StoredTensor::Part(IndexRange rows, IndexRange columns) const {
   StoredTensor part = *this;
   part.shape[0] = rows.count;
   if (shape.size() == 2) part.shape[1] = columns.count;
-  const int64_t first = rows.first * width + columns.first;
   if (part.dummy) {
-    part.dummy->first = first;
+    part.dummy->first += rows.first * (width + part.dummy->row_gap) + columns.first;
     part.dummy->row_length = columns.count;
-    part.dummy->row_gap = width - columns.count;
+    part.dummy->row_gap += width - columns.count;
     return part;
   }
 
+  const int64_t first = rows.first * width + columns.first;
   const size_t row_bytes = columns.count * SizeOf(type);
   const std::byte* from = bytes.data() + first * SizeOf(type);
   if (columns.count < width) {

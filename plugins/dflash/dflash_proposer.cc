@@ -27,6 +27,20 @@ ModelSource& OpenForOutput(const DFlashConfig& options, ModelCatalog& models) {
   return models.Open(config);
 }
 
+DrafterSpec ReadSpec(const DFlashConfig& options, const DescribeContext& context) {
+  return ReadDrafterSpec(context.models.Open(options.model()), context.target_source,
+                         std::vector<int>(options.taps().begin(), options.taps().end()));
+}
+
+// Whether its layers save as much memory in 8 bits as a copy of the target's head would take.
+bool AffordsHead(const DrafterSpec& spec) {
+  // In bytes for each column of the hidden state.
+  const ModelShape& shape = spec.shape;
+  const int layer = 3 * shape.intermediate + 2 * (shape.attention.QueryWidth() + shape.attention.KvWidth());
+  const int quantizer_scratch = 4 * shape.intermediate;
+  return spec.own_output || shape.Layers() * layer - quantizer_scratch >= spec.DraftVocabulary();
+}
+
 // In 16 bits, a drafter's pass would take over a third as long as a quantized target's.
 DFlashConfig WithDefaultQuantizers(DFlashConfig options, const DescribeContext& context) {
   ModelSource& target = context.target_source;
@@ -34,10 +48,11 @@ DFlashConfig WithDefaultQuantizers(DFlashConfig options, const DescribeContext& 
       context.models.Open(options.model()).IsQuantized()) {
     return options;
   }
+  const DrafterSpec spec = ReadSpec(options, context);
   google::protobuf::Any& quantizer = *options.mutable_model()->mutable_quantizer();
   quantizer.set_type_url(fmt::format("type.googleapis.com/outrider.quant.{}Config",
                                      context.device_kind == DeviceKind::kCuda ? "Fp8" : "Int8"));
-  if (!options.has_output_quantizer() && !target.HasQuantizedHead())
+  if (!options.has_output_quantizer() && !target.HasQuantizedHead() && AffordsHead(spec))
     *options.mutable_output_quantizer() = quantizer;
   return options;
 }
@@ -57,8 +72,7 @@ Setup MakeSetup(const DFlashConfig& given, const DescribeContext& context) {
   if (options.has_max_model_len()) InRange("max_model_len", options.max_model_len(), 1, INT32_MAX);
 
   DrafterSpec& spec = setup.spec;
-  spec = ReadDrafterSpec(setup.source, context.target_source,
-                         std::vector<int>(options.taps().begin(), options.taps().end()));
+  spec = ReadSpec(options, context);
   if (options.has_output_tokens()) {
     const int tokens = options.output_tokens();
     if (tokens < 8 || tokens % 8 != 0)

@@ -103,6 +103,21 @@ class Uploads {
   std::vector<DeviceArray<std::byte>> copies_;
 };
 
+// Floats go to the device a part at a time, since a drafter's are loaded once the KV pool is there.
+std::vector<Module> Slices(const Module& module) {
+  constexpr int kSliceWeights = 32 << 20;
+  if (module.packed) return {module};
+  const auto inputs = static_cast<int>(module.weights.shape[1]);
+  const int step = CeilDiv(kSliceWeights, inputs);
+  std::vector<Module> slices;
+  for (int first = 0; first < module.outputs; first += step) {
+    Module& slice = slices.emplace_back(module);
+    slice.outputs = std::min(step, module.outputs - first);
+    slice.weights = module.weights.Part({first, slice.outputs}, {0, inputs});
+  }
+  return slices;
+}
+
 }  // namespace
 
 QuantizerNeeds Loader::Needs(const QuantizerDescribeContext& context, const GroupingOf& grouping_of,
@@ -160,8 +175,10 @@ std::unique_ptr<Linear> Loader::LoadAlike(std::span<const Module> modules, int i
   if (!first.order.empty()) order.Upload(first.order);
   int first_output = 0;
   for (const Module& module : modules) {
-    Store(module, inputs, order.Data(), *linear, first_output);
-    first_output += module.outputs;
+    for (const Module& slice : Slices(module)) {
+      Store(slice, inputs, order.Data(), *linear, first_output);
+      first_output += slice.outputs;
+    }
   }
   linear->Finish();
   if (first.order.empty()) return linear;

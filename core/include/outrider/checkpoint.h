@@ -53,7 +53,7 @@ struct StoredTensor {
     return count;
   }
 
-  // Part of a whole matrix, or of a vector, which counts as one column. It reads nothing outside
+  // Part of a matrix, or of a vector, which counts as one column. It reads nothing outside
   // the part, and copies only if columns are left out. Throws Error if the tensor lacks the part.
   StoredTensor Part(IndexRange rows, IndexRange columns) const;
 };

@@ -87,10 +87,10 @@ BOOST_AUTO_TEST_CASE(ItDraftsToTheEndOfTheContextInPlannedMemory) {
 
 BOOST_AUTO_TEST_CASE(ItIsQuantizedByDefaultIfItsTargetIs) {
   const auto bytes = [](const std::string& target, const std::string& options = "",
-                        const std::string& model = "") {
-    EngineRig rig;
-    CheckPlannedMemory(
-        WithBlockDrafter(rig, kFillIn, options, model).With("model {" + target + "}"));
+                        const std::string& model = "", int vocabulary = kVocabulary) {
+    EngineRig rig({.vocabulary = vocabulary});
+    const std::string keys = fmt::format(R"({}, "vocab_size": {})", kFillIn, vocabulary);
+    CheckPlannedMemory(WithBlockDrafter(rig, keys, options, model).With("model {" + target + "}"));
     BOOST_TEST(rig.RunOne(GreedyRequest(0, 20, 8)).tokens.size() == 8U);
     return std::ranges::find(rig.Facts().memory, "dflash", &MemoryUse::owner)->weight_bytes;
   };
@@ -102,6 +102,8 @@ BOOST_AUTO_TEST_CASE(ItIsQuantizedByDefaultIfItsTargetIs) {
   BOOST_TEST(bytes(int4) == bytes("", "output_" + eight_bits, eight_bits));
   BOOST_TEST(bytes(int4, "keep_precision: true") == bytes(""));
   BOOST_TEST(bytes(int4, "", int4) == bytes("", "", int4));
+  // A copy of the head would take more than these layers save.
+  BOOST_TEST(bytes(int4, "", "", 8192) == bytes("", "", eight_bits, 8192));
   // Such a head is borrowed.
   BOOST_TEST(bytes(R"(quantizer { [type.googleapis.com/outrider.quant.Int4Config] {
       quantize_output_head: true } })") == bytes("", "", eight_bits));

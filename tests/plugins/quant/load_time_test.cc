@@ -180,6 +180,17 @@ DEVICE_TEST_CASE(AProductIsThatOfTheDecodedWeights) {
   }
 }
 
+// It is loaded in slices, of which the first has 8,192 outputs.
+DEVICE_TEST_CASE(ALargeModuleHasTheWeightsOfItsParts) {
+  const auto checkpoint = MakeDummyCheckpoint(DType::kBFloat16, 1);
+  const HostMatrix in = Inputs(device, 2, 4096);
+  const auto product = [&](const WeightModule& module) {
+    return QuantRig(device, *checkpoint, {QuantOptions("Fp8"), {{module}, in.columns}}).Apply(in);
+  };
+  CheckIdentical("the last outputs", product({"a", 8208}).Block(0, in.rows, 8184, 24),
+                 product({"a", 24, {8184, 0}}));
+}
+
 // Hopper has its own kernels for a multiple of 64 inputs, with their own way to the scales.
 DEVICE_TEST_CASE(WeightsAreTheSameAtAnyWidth) {
   const TwoModules whole(DType::kBFloat16, 1600);

@@ -191,16 +191,16 @@ __device__ void FetchGemmInput(const GemmArgs<Format>& args, GemmShared& shared)
   PrefetchDescription(args.operands.in);
   AwaitEarlierKernels();
   ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int step) {
+    // The blocks of a pair take turns. A stage that does not need this warp must not be waited
+    // for, since it may be laps ahead.
+    const bool is_shared = plan.pairing == Pairing::kInput;
+    if (is_shared && (step + blockIdx.x) % kPairBlocks != 0) return;
     std::byte* in = shared.Stage(plan, turn.stage) + plan.input_at;
     SharedBarrier& filled = shared.barriers.Filled(turn);
     const int panel = unit * Format::kLayout.input_panels;
     shared.barriers.AwaitRoom(turn);
-    if (plan.pairing != Pairing::kInput) {
-      CopyBox(in, args.operands.in, tile.first_row, panel, filled, NormalEviction());
-    } else if ((step + blockIdx.x) % kPairBlocks == 0) {
-      // The blocks of a pair take turns.
-      CopyBoxToPair(in, args.operands.in, tile.first_row, panel, filled);
-    }
+    if (is_shared) return CopyBoxToPair(in, args.operands.in, tile.first_row, panel, filled);
+    CopyBox(in, args.operands.in, tile.first_row, panel, filled, NormalEviction());
   });
 }
 
