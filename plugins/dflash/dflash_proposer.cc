@@ -36,7 +36,8 @@ DrafterSpec ReadSpec(const DFlashConfig& options, const DescribeContext& context
 bool AffordsHead(const DrafterSpec& spec) {
   // In bytes for each column of the hidden state.
   const ModelShape& shape = spec.shape;
-  const int layer = 3 * shape.intermediate + 2 * (shape.attention.QueryWidth() + shape.attention.KvWidth());
+  const int layer =
+      3 * shape.intermediate + 2 * (shape.attention.QueryWidth() + shape.attention.KvWidth());
   const int quantizer_scratch = 4 * shape.intermediate;
   return spec.own_output || shape.Layers() * layer - quantizer_scratch >= spec.DraftVocabulary();
 }
