@@ -10,6 +10,7 @@
 #include "server/api/request/request_limits.h"
 #include "server/api/request/request_sizes.h"
 #include "server/api/request/unsupported_fields.h"
+#include "server/text/json.h"
 
 namespace outrider {
 
@@ -30,7 +31,7 @@ std::string Tokenize(const Field& body, const TextModel& model) {
   text += '[';
   for (const TokenId token : tokens) {
     if (!text.ends_with('[')) text += ',';
-    text += json::serialize(json::string_view(model.tokenizer.Spelling(token)));
+    text += JsonString(model.tokenizer.Spelling(token));
   }
   return text += "]}";
 }

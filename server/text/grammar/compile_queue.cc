@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "core/engine/thread_time.h"
+#include "server/text/json.h"
 
 namespace outrider {
 namespace {
@@ -20,7 +21,7 @@ std::string KeyOf(const GrammarSpec& spec) {
                                 static_cast<const void*>(spec.call_form), spec.several_calls,
                                 spec.free_text, spec.content_field);
   if (spec.json) key += "json" + json::serialize(*spec.json);
-  if (spec.regex) key += "regex" + json::serialize(json::string(*spec.regex));
+  if (spec.regex) key += "regex" + JsonString(*spec.regex);
   if (spec.ebnf) key += fmt::format("ebnf{} {}", spec.ebnf->size(), *spec.ebnf);
   key += json::serialize(json::array(spec.choices.begin(), spec.choices.end()));
   for (const ToolSchema& tool : spec.tools) {

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
-#include <boost/json/serialize.hpp>
 #include <cctype>
 #include <set>
 
 #include "core/engine/random_seed.h"
 #include "server/text/grammar/checkpoint.h"
 #include "server/text/grammar/patterns.h"
+#include "server/text/json.h"
 
 namespace outrider::schema {
 
@@ -332,9 +332,7 @@ std::string ClassOf(const CharacterSet& characters) {
 }
 
 // JSON's escapes are EBNF's too.
-std::string Literal(std::string_view text) {
-  return boost::json::serialize(boost::json::string(text));
-}
+std::string Literal(std::string_view text) { return JsonString(text); }
 
 std::string RegexGrammar(std::string_view regex) {
   Rules rules;
