@@ -57,6 +57,10 @@ class BlueprintBuilder final : public Builder {
     return Expand(net_, block, Readable(in));
   }
 
+  Value Apply(const DeltaNet& block, Value /*in*/) override {
+    throw Error(block.module + ": no device runs DeltaNet");
+  }
+
   Value Apply(const GatedMlp& block, Value in) override {
     RequirePositive(block.module, "intermediate", block.intermediate);
     return Expand(net_, block, Readable(in));

@@ -66,6 +66,24 @@ struct Attention {
   bool looks_ahead = false;
   // Reads `sinks`: a logit for each head, which joins its softmax unscaled and has no value.
   bool sinks = false;
+  // Whether q_proj gives each head a gate after its query. The gate's sigmoid multiplies the head's
+  // result.
+  bool output_gate = false;
+};
+
+// Gated DeltaNet, from in_proj_qkv, in_proj_z, in_proj_a and in_proj_b to out_proj, and as wide as
+// its input. In place of KV it keeps a float32 state for each slot. Only for a model's own layers.
+struct DeltaNet {
+  std::string module;
+  int key_heads = 0;
+  // A multiple of `key_heads`.
+  int value_heads = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+  // Of conv1d.
+  int taps = 0;
+  // Of the norm over each head's result.
+  float epsilon = 1e-6F;
 };
 
 enum class Activation { kSilu, kGeluTanh };

@@ -46,6 +46,8 @@ struct ModelOptions {
   // Tap j is the residual stream as it enters layer j, with no norm. j may equal the layer count,
   // or be kFinalStateTap.
   std::vector<int> taps;
+  // Recurrent states besides those of the slots, numbered from PassLimits::requests on.
+  int spare_states = 0;
 };
 
 // A transformer on a device, with its weights, buffers and KV. Calls queue work, and cannot be
@@ -59,7 +61,8 @@ class Model {
   // batch. Throws Error past the PassLimits.
   virtual ForwardResult Forward(const ForwardBatch& batch) = 0;
   // Tells it which rows of the last Forward, whose layout is `rows`, stand as their requests' text:
-  // `kept`, in rising order. The KV of an accepted path then lies where plain text would have it.
+  // `kept`, in rising order. The KV of an accepted path then lies where plain text would have it,
+  // and its tentative rows are in the recurrent state.
   virtual void Accept(const RaggedRows& rows, std::span<const int32_t> kept);
   virtual void MoveKv(std::span<const KvMove> moves) = 0;
 

@@ -9,8 +9,8 @@
 
 namespace outrider {
 
-// Rotary position embedding, with any scaling applied. Element i of a head turns with element
-// i + head_dim / 2, by the float32 product of the position and frequencies[i].
+// Rotary position embedding, with any scaling applied. With n frequencies, element i < n of a head
+// turns with element i + n, by the float32 product of the position and frequencies[i].
 struct Rope {
   std::vector<float> frequencies;
   // Multiplies both cosine and sine.
@@ -68,8 +68,11 @@ struct ModelShape {
   DType stored_type = DType::kBFloat16;
   // The weights in the layers' matrices.
   int64_t layer_parameters = 0;
+  // Layers that keep a state for each request in place of KV. `attention` covers only the others.
+  // Such a model takes a request's rows once each and in order, or from a StateCopy on.
+  int recurrent_layers = 0;
 
-  int Layers() const { return attention.Layers(); }
+  int Layers() const { return attention.Layers() + recurrent_layers; }
 };
 
 }  // namespace outrider

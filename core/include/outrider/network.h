@@ -48,6 +48,7 @@ class Builder {
   virtual Value Apply(const RmsNorm& block, Value in) = 0;
   virtual Value Apply(const Projection& block, Value in) = 0;
   virtual Value Apply(const Attention& block, Value in) = 0;
+  virtual Value Apply(const DeltaNet& block, Value in) = 0;
   virtual Value Apply(const GatedMlp& block, Value in) = 0;
   virtual Value Apply(const Scale& block, Value in) = 0;
   virtual Value Apply(const OutputHead& block, Value in) = 0;

@@ -37,6 +37,9 @@ struct ProposerNeeds {
   // Observe keeps of all but the last row must lie in the pages. This holds only for a list's last
   // proposer, and if none before it catches up.
   bool observes_on_demand = false;
+  // Whether what it catches up on lies in the slot as well as the pages. It then catches up from
+  // the first token, whatever other requests have left in the pages.
+  bool keeps_slot_state = false;
 };
 
 struct ProposeItem : RequestState {

@@ -34,8 +34,28 @@ struct RowGroup {
   int32_t row_count = 0;
   int32_t first_page = 0;
   int32_t page_count = 0;
-  // Its request's, below PassLimits::requests, or kNoSlot.
+  // Its request's, below PassLimits::requests, or kNoSlot. Its recurrent state has that number. One
+  // of ModelOptions::spare_states may stand in for it.
   int32_t slot = kNoSlot;
+
+  // The rest matters only to a model that keeps a recurrent state. See
+  // ModelShape::recurrent_layers.
+
+  // The state that its first row follows, which may be a spare one that others read too. A row at
+  // position 0 follows zeros, as does one with kNoSlot here.
+  int32_t source_state = kNoSlot;
+  // Its last rows, which enter `slot`'s state only if Model::Accept keeps them. A row with a mask
+  // must be one of them. If they are all of its rows and none is kept, that state stays as it was.
+  int32_t tentative_rows = 0;
+};
+
+// Asks that a group's recurrent state be stored in a spare one too, when it has taken in `length`
+// tokens: in Forward, or for a tentative row, in Accept. If no row that stands ends there, nothing
+// is stored. No group of the same pass may read or write `state`.
+struct StateCopy {
+  int32_t group = 0;
+  int32_t length = 0;
+  int32_t state = 0;
 };
 
 // The rows of several requests, with no padding between them. Flat and copyable.
@@ -43,6 +63,8 @@ struct RaggedRows {
   std::vector<Row> rows;
   std::vector<RowGroup> groups;
   std::vector<PageId> pages;
+  // Ordered by group, and then by length.
+  std::vector<StateCopy> state_copies;
   // Optional, for trees that grow on the device: device memory with a mask for each row, which is
   // read when the queue gets there. It is ignored unless it has as many bits as the row's own,
   // and none above them.
@@ -53,12 +75,13 @@ struct RaggedRows {
     rows.clear();
     groups.clear();
     pages.clear();
+    state_copies.clear();
     device_masks = nullptr;
   }
   // Starts a request, whose pages must cover every entry that its rows write or see.
   void BeginGroup(std::span<const PageId> request_pages, int slot = kNoSlot) {
     groups.push_back({Size(), 0, static_cast<int32_t>(pages.size()),
-                      static_cast<int32_t>(request_pages.size()), slot});
+                      static_cast<int32_t>(request_pages.size()), slot, slot});
     pages.insert(pages.end(), request_pages.begin(), request_pages.end());
   }
   void Add(const Row& row) {
@@ -81,7 +104,7 @@ struct KvMove {
 // The most that one pass may hold.
 struct PassLimits {
   int rows = 0;
-  // Of those, the rows that may ask for logits.
+  // Of those, the rows that may ask for logits. As many may be tentative.
   int logit_rows = 0;
   int requests = 0;
   // KV entries of one request.
