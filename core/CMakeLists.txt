@@ -17,6 +17,7 @@ add_library(outrider_core SHARED
   engine/free_draft.cc
   engine/grammar_state.cc
   engine/logprob_reader.cc
+  engine/page_loans.cc
   engine/paged_allocator.cc
   engine/pass_findings.cc
   engine/prediction.cc
@@ -25,6 +26,7 @@ add_library(outrider_core SHARED
   engine/request_queue.cc
   engine/request_table.cc
   engine/request_validation.cc
+  engine/state_cache.cc
   engine/target_pass.cc
   engine/token_masks.cc
   engine/trial_step.cc

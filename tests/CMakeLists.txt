@@ -44,6 +44,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/engine/logprobs_test.cc
     core/engine/memory_test.cc
     core/engine/overflow_test.cc
+    core/engine/page_loans_test.cc
     core/engine/plugin_contracts_test.cc
     core/engine/prediction_test.cc
     core/engine/prefix_cache_test.cc

@@ -11,6 +11,7 @@
 #include "core/engine/request_validation.h"
 #include "core/engine/step_phases.h"
 #include "core/engine/trial_step.h"
+#include "outrider/attention.h"
 #include "outrider/error.h"
 #include "outrider/noise.h"
 
@@ -39,20 +40,25 @@ Engine::Engine(EngineParts parts)
     : device_(parts.device),
       target_(parts.target),
       limits_(parts.limits),
-      page_count_(parts.page_count),
+      trial_pages_(parts.PagesWithState()),
       seed_(parts.seed),
       verifier_(std::move(parts.verifier)),
       scheduler_(std::move(parts.scheduler)),
       allocator_(std::move(parts.allocator)),
       history_(device_, limits_.pass),
       proposers_(std::move(parts.proposers), device_, history_, limits_, target_.Shape().vocabulary,
-                 page_count_),
-      requests_(limits_, std::move(parts.load_limits), *allocator_, proposers_),
-      pass_(history_),
+                 parts.page_count),
+      states_(target_.Shape().recurrent_layers > 0, limits_.pass.requests, parts.spare_states),
+      requests_(limits_, std::move(parts.load_limits), *allocator_, proposers_, states_),
+      pass_(history_, states_),
       masks_(device_, limits_.pass, target_.Shape().vocabulary),
       logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
       findings_(device_, limits_.pass),
       scorer_(verifier_->Traits().exact) {
+  if (parts.loans) {
+    proposers_.Borrow(dynamic_cast<PagedAllocator&>(*allocator_), *parts.loans,
+                      [pool = target_.KvPool()](PageId page) { pool->ClearPage(page); });
+  }
   WarmUp();
   if (!proposers_.Empty()) scheduler_->Calibrate(*this);
   proposers_.ForgetFaults();
@@ -73,6 +79,7 @@ void Engine::WarmUp() {
   }
   const KvMove within_null_page;
   target_.MoveKv({&within_null_page, 1});
+  if (proposers_.Loans() != nullptr) target_.KvPool()->ClearPage(kNullPage);
 }
 
 std::optional<StepTimes> Engine::Time(std::span<const TrialRequest> requests) {
@@ -85,7 +92,7 @@ std::optional<StepTimes> Engine::Time(std::span<const TrialRequest> requests) {
 // Has the phases of Step, without the scheduler and the allocator.
 std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests,
                                           const Request& model) {
-  if (!TrialStep::Fits(requests, limits_, page_count_)) return std::nullopt;
+  if (!TrialStep::Fits(requests, limits_, trial_pages_)) return std::nullopt;
   TrialStep trial(requests, model, target_.Shape().vocabulary, limits_.pass.context, proposers_);
   StepPhases phases(device_);
   phases.Begin(StepPhases::kPropose);
@@ -127,7 +134,7 @@ void Engine::AddGroup(RequestGroup request) {
 void Engine::Cancel(RequestId id) { requests_.Remove(id, EndReason::kCancelled); }
 
 EngineStats Engine::Stats() const {
-  return {requests_.Running(),     requests_.Waiting(), allocator_->FreePages(),
+  return {requests_.Running(),     requests_.Waiting(), requests_.FreePages(),
           requests_.Preemptions(), proposers_.Faults(), scheduler_->Stats()};
 }
 
@@ -161,6 +168,7 @@ std::vector<Progress> Engine::Step(const std::function<void()>& take_arrivals) {
   std::vector<Progress> progress = Commit(tasks, scores.logits);
   proposers_.Observe(tasks, scores.taps);
   PublishPages(tasks);
+  states_.Publish(tasks);
   Report(plan, tasks, phases.Times());
   requests_.Settle(tasks);
   return progress;

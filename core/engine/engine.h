@@ -40,6 +40,13 @@ struct EngineParts {
   uint64_t seed = 0;
   // By rising `from_running`.
   std::vector<LoadLimit> load_limits;
+  // The target's ModelOptions::spare_states.
+  int spare_states = 0;
+  // Set if the last proposer borrows its pages. `allocator` must then be a PagedAllocator.
+  std::optional<LoanLayout> loans;
+
+  // As `page_count`, of those that requests can hold while every proposer follows them.
+  int PagesWithState() const { return loans ? 1 + loans->WithState(page_count - 1) : page_count; }
 };
 
 // Runs requests, a step at a time. For one thread at a time.
@@ -98,7 +105,8 @@ class Engine final : private StepTimer {
   Device& device_;
   Model& target_;
   Limits limits_;
-  int page_count_;
+  // The first pages, which a trial step may use.
+  int trial_pages_;
   uint64_t seed_;
   uint64_t seeds_drawn_ = 0;
   std::unique_ptr<Verifier> verifier_;
@@ -106,6 +114,7 @@ class Engine final : private StepTimer {
   std::unique_ptr<KVAllocator> allocator_;
   DeviceHistory history_;
   ProposerList proposers_;
+  StateCache states_;
   RequestTable requests_;
   TargetPass pass_;
   TokenMasks masks_;

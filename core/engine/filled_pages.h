@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -24,7 +25,8 @@ class FilledPages {
   }
   // Takes `covered` past the pages that another request has filled, to `most` at most.
   void Skip(std::span<const PageId> pages, int& covered, int most) const {
-    for (int page = covered / kPageTokens; page < most / kPageTokens && filled_[pages[page]];) {
+    const int end = std::min(most / kPageTokens, static_cast<int>(pages.size()));
+    for (int page = covered / kPageTokens; page < end && filled_[pages[page]];) {
       covered = ++page * kPageTokens;
     }
   }

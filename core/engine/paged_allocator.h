@@ -27,6 +27,10 @@ class PagedAllocator final : public KVAllocator {
   void Publish(int slot, const Request& request, std::span<const TokenId> tokens,
                int computed) override;
 
+  // Takes a page out of the pool until it is given back. One must be free.
+  PageId Lend() { return TakeFreePage(); }
+  void TakeBack(PageId page) { blank_.push_back(page); }
+
  private:
   struct Page : boost::intrusive::list_base_hook<> {
     int holders = 0;

@@ -22,23 +22,73 @@ ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
       vocabulary_(vocabulary),
       device_drafts_(device, limits.pass.requests),
       host_drafts_(limits.pass.requests),
-      filled_(entries_.size(), FilledPages(page_count)),
-      observed_(page_count) {
+      page_count_(page_count),
+      filled_(entries_.size(), FilledPages(page_count)) {
   while (leaders_ + 1 < std::ssize(entries_) && !entries_[leaders_].needs.catches_up) ++leaders_;
   on_demand_ = leaders_ + 1 == std::ssize(entries_) && entries_.back().needs.observes_on_demand;
 }
 
+bool ProposerList::LastRebuildsState(std::span<const ProposerNeeds> needs) {
+  return needs.back().catches_up || (needs.back().observes_on_demand &&
+                                     std::ranges::none_of(needs, &ProposerNeeds::catches_up));
+}
+
+void ProposerList::Borrow(PagedAllocator& lender, const LoanLayout& layout,
+                          std::function<void(PageId)> wipe) {
+  loans_.emplace(lender, filled_.back(), layout, page_count_, limits_.pass.requests,
+                 std::move(wipe));
+}
+
 void ProposerList::ClearPages(std::span<const PageId> pages) {
   for (FilledPages& filled : filled_) filled.Clear(pages);
-  observed_.Clear(pages);
+  if (loans_) loans_->Reassign(pages);
 }
 
 void ProposerList::SkipFilledPages(Sequence& sequence, std::span<const PageId> pages) {
   Residence& residence = *sequence.residence;
-  for (size_t index = 0; index < entries_.size(); ++index)
-    filled_[index].Skip(pages, residence.caught_up[index], residence.computed);
-  // The last row must be seen in this slot, since a draft may start from it.
-  observed_.Skip(pages, residence.observed, residence.computed - 1);
+  for (int index = 0; index < std::ssize(entries_); ++index) {
+    const ProposerNeeds& needs = entries_[index].needs;
+    const std::span<const PageId> held = PagesWithState(index, sequence, pages);
+    if (needs.catches_up && !needs.keeps_slot_state)
+      filled_[index].Skip(held, residence.caught_up[index], residence.computed);
+    // The last row must be seen in this slot, since a draft may start from it.
+    if (on_demand_ && !Leads(index))
+      filled_[index].Skip(held, residence.observed, residence.computed - 1);
+  }
+  if (loans_)
+    residence.affords_state = loans_->Affords(residence.slot, PagesFor(sequence.Length()));
+}
+
+void ProposerList::ReusePrefix(Sequence& sequence, std::span<const PageId> cached) {
+  if (!on_demand_) return;
+  filled_.back().Skip(PagesWithState(leaders_, sequence, cached), sequence.residence->observed,
+                      sequence.Computed());
+}
+
+// The first of a request's pages, in which the proposer's state will stay while it runs.
+std::span<const PageId> ProposerList::PagesWithState(int index, const Sequence& sequence,
+                                                     std::span<const PageId> pages) {
+  if (!Borrows(index)) return pages;
+  loans_->Reuse(sequence.residence->slot, pages);
+  return pages.first(loans_->Pages(sequence.residence->slot).size());
+}
+
+void ProposerList::DropState(Sequence& sequence) {
+  loans_->Release(sequence.residence->slot);
+  sequence.residence->caught_up.back() = 0;
+  sequence.residence->observed = 0;
+}
+
+bool ProposerList::GivePages(int index, const Task& task, int entries, RequestState& state) {
+  if (!Borrows(index)) return true;
+  const std::span<const PageId> pages = task.pages.first(PagesFor(entries));
+  if (state.request->trial) {
+    loans_->CoverTrial(state.slot, pages);
+  } else if (!loans_->Cover(state.slot, pages)) {
+    return false;
+  }
+  state.pages = loans_->Pages(state.slot);
+  return true;
 }
 
 int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
@@ -59,6 +109,7 @@ void ProposerList::Describe(const Sequence& sequence, int max_depth, RequestView
     const ProposerNeeds& needs = entries_[index].needs;
     const int depth = std::min(max_depth, MaxDepth(needs, sequence));
     if (depth == 0) continue;
+    if (Borrows(index) && !sequence.residence->affords_state) continue;
     view.max_depth = std::max(view.max_depth, depth);
     if (Leads(index)) view.lead_depth = view.max_depth;
     view.max_nodes = std::max(view.max_nodes, MaxNodes(needs, sequence, depth));
@@ -68,9 +119,7 @@ void ProposerList::Describe(const Sequence& sequence, int max_depth, RequestView
   }
 }
 
-void ProposerList::Begin(Sequence& sequence, std::span<const PageId> cached) {
-  observed_.Skip(cached, sequence.residence->observed,
-                 static_cast<int>(cached.size()) * kPageTokens);
+void ProposerList::Begin(Sequence& sequence) {
   sequence.residence->caught_up.assign(entries_.size(), 0);
   for (const ProposerEntry& entry : entries_) {
     Guard(entry, [&] { entry.proposer->Begin(sequence.residence->slot, sequence.request); });
@@ -116,8 +165,11 @@ bool ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
   std::vector<ProposeItem> items;
   std::vector<Task*> asked;
   for (Task* task : tasks) {
-    const ProposeItem item = MakeItem(index, *task);
+    ProposeItem item = MakeItem(index, *task);
     if (item.depth == 0 && item.catch_up == 0) continue;
+    const int entries =
+        item.depth > 0 ? task->RootPosition() + item.nodes : item.caught_up + item.catch_up;
+    if (!GivePages(index, *task, entries, item)) continue;
     items.push_back(item);
     asked.push_back(task);
   }
@@ -139,7 +191,7 @@ bool ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
       Guard(entries_[index], [&] { std::rethrow_exception(failures[i]); });
       continue;
     }
-    filled_[index].Extend(items[i].pages, asked[i]->sequence->residence->caught_up[index],
+    filled_[index].Extend(asked[i]->pages, asked[i]->sequence->residence->caught_up[index],
                           items[i].catch_up);
     asked[i]->report.caught_up += items[i].catch_up;
     if (items[i].depth > 0) Adopt(index, items[i], host_drafts_[i], probabilities[i], *asked[i]);
@@ -213,8 +265,10 @@ void ProposerList::ObserveOnDemand(std::span<const Task> tasks, std::span<const 
       rows = all;
     }
     if (task.failure || rows.empty()) continue;
-    items.push_back({task.State(), observed, rows});
-    observed_.Extend(task.pages, observed, static_cast<int>(rows.size()));
+    ObservedItem item = {task.State(), observed, rows};
+    if (!GivePages(leaders_, task, observed + static_cast<int>(rows.size()), item)) continue;
+    items.push_back(item);
+    filled_.back().Extend(task.pages, observed, static_cast<int>(rows.size()));
   }
   const ProposerEntry& entry = entries_.back();
   if (!items.empty()) Guard(entry, [&] { entry.proposer->Observe({items, taps}); });
@@ -224,6 +278,7 @@ void ProposerList::End(const Sequence& sequence, EndReason why) {
   for (const ProposerEntry& entry : entries_) {
     Guard(entry, [&] { entry.proposer->End(sequence.residence->slot, sequence.tokens, why); });
   }
+  if (loans_) loans_->Release(sequence.residence->slot);
 }
 
 template <typename Call>

@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/engine/device_history.h"
 #include "core/engine/filled_pages.h"
+#include "core/engine/page_loans.h"
 #include "core/engine/sequence.h"
 #include "outrider/context.h"
 #include "outrider/proposer.h"
@@ -28,6 +30,16 @@ class ProposerList {
   // The target must have been loaded with the taps of all `entries`, joined in their order.
   ProposerList(std::vector<ProposerEntry> entries, Device& device, DeviceHistory& history,
                const Limits& limits, int vocabulary, int page_count);
+
+  ProposerList(const ProposerList&) = delete;
+  ProposerList& operator=(const ProposerList&) = delete;
+
+  // Whether the last of a list can do without a request's state, and build it later.
+  static bool LastRebuildsState(std::span<const ProposerNeeds> needs);
+  // Makes that one borrow its pages. Call it before any other method. See PageLoans.
+  void Borrow(PagedAllocator& lender, const LoanLayout& layout, std::function<void(PageId)> wipe);
+  // Null unless it does.
+  PageLoans* Loans() { return loans_ ? &*loans_ : nullptr; }
 
   // What it allocates itself.
   static MemoryNeeds Needs() { return {.bytes_per_slot = sizeof(Draft)}; }
@@ -50,8 +62,12 @@ class ProposerList {
   // Passes over the pages that a proposer has filled for another request.
   void SkipFilledPages(Sequence& sequence, std::span<const PageId> pages);
 
+  // The last proposer gives up the pages that it has borrowed for a request.
+  void DropState(Sequence& sequence);
+
+  void Begin(Sequence& sequence);
   // `cached` are the pages of the prefix that it reuses.
-  void Begin(Sequence& sequence, std::span<const PageId> cached = {});
+  void ReusePrefix(Sequence& sequence, std::span<const PageId> cached);
   // Gives each task the first draft that `is_confident` approves, or else the last one offered.
   // Each proposer tried costs one wait.
   // Returns whether any was asked, and then waits for them.
@@ -69,6 +85,11 @@ class ProposerList {
  private:
   int MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const;
   int MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const;
+  bool Borrows(int index) const { return loans_ && index + 1 == std::ssize(entries_); }
+  std::span<const PageId> PagesWithState(int index, const Sequence& sequence,
+                                         std::span<const PageId> pages);
+  // Gives `state` the proposer's own pages for so many entries. False if there is no room.
+  bool GivePages(int index, const Task& task, int entries, RequestState& state);
   ProposeItem MakeItem(int index, const Task& task) const;
   bool ProposeWith(int index, std::span<Task* const> tasks);
   void Adopt(int index, const ProposeItem& item, Draft& draft,
@@ -89,9 +110,10 @@ class ProposerList {
   int vocabulary_;
   DeviceArray<Draft> device_drafts_;
   std::vector<Draft> host_drafts_;
-  // For each proposer that catches up, and for the one that observes on demand.
+  int page_count_;
+  // For each proposer that catches up or observes on demand.
   std::vector<FilledPages> filled_;
-  FilledPages observed_;
+  std::optional<PageLoans> loans_;
   bool suspended_ = false;
   int64_t faults_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <string_view>
 #include <utility>
 
@@ -33,11 +34,12 @@ void CheckAssignment(const RequestView& view, const Assignment& assignment) {
 }  // namespace
 
 RequestTable::RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits,
-                           KVAllocator& allocator, ProposerList& proposers)
+                           KVAllocator& allocator, ProposerList& proposers, StateCache& states)
     : limits_(limits),
       load_limits_(std::move(load_limits)),
       allocator_(allocator),
       proposers_(proposers),
+      states_(states),
       queue_(limits.pass, allocator) {
   for (int slot = limits.pass.requests - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
@@ -78,26 +80,48 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
 }
 
 // A look-up takes time, so only those at the front that one step could admit get one. Cached rows
-// have no logits, so a prompt that is scored gets none.
-void RequestTable::OfferPrefixes(std::span<Sequence* const> line) {
+// have no logits, so a prompt that is scored gets none. Returns those that may start in this step.
+std::span<Sequence* const> RequestTable::OfferPrefixes(std::span<Sequence* const> line) {
   auto slots = std::ssize(free_slots_);
   int64_t rows = limits_.pass.rows;
-  int64_t pages = allocator_.FreePages();
-  for (Sequence* sequence : line) {
+  int64_t pages = FreePages();
+  int reads = states_.SpareReads();
+  for (Sequence* const& sequence : line) {
     if (sequence->residence) continue;
     sequence->offered = {};
+    sequence->shared_prefix = 0;
     if (slots-- <= 0 || rows <= 0 || pages <= 0) continue;
     if (!sequence->ScoresPrompt()) {
       sequence->offered = allocator_.FindPrefix(sequence->request, sequence->tokens);
     }
-    const int cached = sequence->offered.tokens;
-    if (cached < 0 || cached >= sequence->Length() || cached % kPageTokens != 0) {
+    const int shared = sequence->shared_prefix = sequence->offered.tokens;
+    if (shared < 0 || shared >= sequence->Length() || shared % kPageTokens != 0) {
       throw Error(fmt::format("the KV allocator offers {} of {} tokens, which is impossible",
-                              cached, sequence->Length()));
+                              shared, sequence->Length()));
+    }
+    const int cached = states_.Resumable(*sequence, shared);
+    if (cached > 0 && reads-- == 0) return {line.data(), &sequence};
+    if (cached < shared) {
+      const auto tokens = std::span(sequence->tokens).first(cached + kPageTokens);
+      sequence->offered = allocator_.FindPrefix(sequence->request, tokens);
+      if (sequence->offered.tokens != cached) sequence->offered = {};
     }
     rows -= sequence->Length() - cached;
     pages -= PagesFor(sequence->Length()) - sequence->offered.pages_in_use;
   }
+  return line;
+}
+
+int RequestTable::FreePages() const {
+  const PageLoans* loans = proposers_.Loans();
+  return allocator_.FreePages() + (loans != nullptr ? loans->IdlePages() : 0);
+}
+
+// What a scheduler gives out leaves room for a proposer's loans. But any request can start alone.
+int RequestTable::PagesOnOffer() const {
+  const PageLoans* loans = proposers_.Loans();
+  return loans == nullptr || running_.empty() ? FreePages()
+                                              : loans->Layout().WithState(FreePages());
 }
 
 SchedulerView RequestTable::View() {
@@ -105,8 +129,7 @@ SchedulerView RequestTable::View() {
   for (const LoadLimit& limit : load_limits_) {
     if (Running() >= limit.from_running) depth_under_load_ = limit.max_depth;
   }
-  const std::span<Sequence* const> line = queue_.Arrange();
-  OfferPrefixes(line);
+  const std::span<Sequence* const> line = OfferPrefixes(queue_.Arrange());
   for (Sequence* sequence : running_) {
     proposers_.SkipFilledPages(*sequence, allocator_.Pages(sequence->residence->slot));
   }
@@ -121,7 +144,7 @@ SchedulerView RequestTable::View() {
     if (!sequence->residence) views_.push_back(Describe(*sequence));
   }
   const std::span<const RequestView> views = views_;
-  return {views.first(running_.size()), views.subspan(running_.size()), allocator_.FreePages(),
+  return {views.first(running_.size()), views.subspan(running_.size()), PagesOnOffer(),
           static_cast<int>(free_slots_.size())};
 }
 
@@ -154,16 +177,44 @@ std::vector<Task> RequestTable::Start(std::span<const Assignment> run) {
   }
   // Only now, since it may evict a prefix that was offered.
   for (Task& task : tasks) Reserve(task);
+  for (const Task& task : tasks) {
+    if (!task.admitted) continue;
+    states_.Begin(*task.sequence);
+    proposers_.ReusePrefix(*task.sequence, task.pages);
+  }
+  KeepPagesOwed();
   return tasks;
+}
+
+// A request that is alone may need the pages that hold its proposer's state.
+bool RequestTable::MakeRoom(int pages) {
+  PageLoans* loans = proposers_.Loans();
+  if (loans == nullptr) return pages <= allocator_.FreePages();
+  for (Sequence* sequence : running_ | std::views::reverse) {
+    if (loans->MakeRoom(pages)) return true;
+    proposers_.DropState(*sequence);
+  }
+  return loans->MakeRoom(pages);
+}
+
+// So that no loan leads to a preemption in the next step.
+void RequestTable::KeepPagesOwed() {
+  PageLoans* loans = proposers_.Loans();
+  if (loans == nullptr) return;
+  int owed = 0;
+  for (const Sequence* sequence : running_) {
+    const auto held = static_cast<int>(allocator_.Pages(sequence->residence->slot).size());
+    owed += std::max(PagesFor(sequence->Length()) - held, 0);
+  }
+  loans->KeepFree(owed);
 }
 
 void RequestTable::Reserve(Task& task) {
   const int slot = task.sequence->residence->slot;
-  const auto held = std::ssize(allocator_.Pages(slot));
+  const auto held = static_cast<int>(allocator_.Pages(slot).size());
   task.Begin();
   const int entries = task.RootPosition() + task.assignment.nodes;
-  RequireOfPlan(PagesFor(entries) - held <= allocator_.FreePages(),
-                "it needs more pages than are free");
+  RequireOfPlan(MakeRoom(PagesFor(entries) - held), "it needs more pages than are free");
   allocator_.Reserve(slot, entries);
   task.pages = allocator_.Pages(slot);
   proposers_.ClearPages(task.pages.subspan(held));
@@ -192,12 +243,14 @@ void RequestTable::Admit(Sequence& sequence) {
   if (cached > 0) allocator_.ReusePrefix(slot, sequence.request, sequence.tokens, cached);
   if (!sequence.cached_tokens) sequence.cached_tokens = cached;
   sequence.residence = Residence{.slot = slot, .computed = cached};
-  proposers_.Begin(sequence, allocator_.Pages(slot));
+  states_.Read(sequence);
+  proposers_.Begin(sequence);
 }
 
 void RequestTable::Vacate(Sequence& sequence, EndReason why) {
   if (sequence.grammar) sequence.grammar->StopMask();
   proposers_.End(sequence, why);
+  states_.End(sequence);
   allocator_.Release(sequence.residence->slot);
   free_slots_.push_back(sequence.residence->slot);
   sequence.residence.reset();

@@ -5,6 +5,7 @@
 #include "core/engine/proposer_list.h"
 #include "core/engine/request_queue.h"
 #include "core/engine/sequence.h"
+#include "core/engine/state_cache.h"
 #include "outrider/context.h"
 #include "outrider/kv_allocator.h"
 #include "outrider/scheduler.h"
@@ -22,11 +23,13 @@ class RequestTable {
  public:
   // The references must outlive it.
   RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits, KVAllocator& allocator,
-               ProposerList& proposers);
+               ProposerList& proposers, StateCache& states);
 
   bool Empty() const { return queue_.Size() == 0; }
   int Running() const { return static_cast<int>(running_.size()); }
   int Waiting() const { return queue_.Size() - Running(); }
+  // With those that a proposer has borrowed for no running request.
+  int FreePages() const;
   int64_t Preemptions() const { return preemptions_; }
 
   // Throws Error if an id is taken.
@@ -50,9 +53,12 @@ class RequestTable {
   RequestView Describe(const Sequence& sequence) const;
   Sequence& Find(RequestId id);
   void Preempt(Sequence& sequence);
-  void OfferPrefixes(std::span<Sequence* const> line);
+  std::span<Sequence* const> OfferPrefixes(std::span<Sequence* const> line);
+  int PagesOnOffer() const;
   void Admit(Sequence& sequence);
   void Reserve(Task& task);
+  bool MakeRoom(int pages);
+  void KeepPagesOwed();
   void Vacate(Sequence& sequence, EndReason why);
   std::vector<Task> Start(std::span<const Assignment> run);
   void CheckTotals(std::span<const Assignment> applied, std::span<const Assignment> run);
@@ -63,6 +69,7 @@ class RequestTable {
   int depth_under_load_ = kMaxDraftNodes;
   KVAllocator& allocator_;
   ProposerList& proposers_;
+  StateCache& states_;
   RequestQueue queue_;
   std::vector<Sequence*> running_;
   std::vector<int> free_slots_;

@@ -15,6 +15,7 @@
 #include "outrider/kv_allocator.h"
 #include "outrider/proposer.h"
 #include "outrider/request.h"
+#include "outrider/rows.h"
 #include "outrider/scheduler.h"
 
 namespace outrider {
@@ -33,8 +34,13 @@ struct Residence {
   std::vector<int> caught_up;
   // The same for the one that observes on demand.
   int observed = 0;
+  // As of the last view: whether a proposer that borrows pages would find enough for it.
+  bool affords_state = true;
   // RequestView::max_depth, as the scheduler was last told.
   int max_depth = 0;
+  // For a recurrent model: the number of its state, and of the copy that its first rows follow.
+  int state = kNoSlot;
+  int source_state = kNoSlot;
 };
 
 // The engine's record of one request.
@@ -65,6 +71,8 @@ struct Sequence {
   std::vector<TokenLogprobs> prompt_logprobs;
   // While it waits: the cached prefix that the scheduler was last told of.
   PrefixMatch offered;
+  // How many of its tokens had KV in the cache then, which may be more than it could skip.
+  int shared_prefix = 0;
   // What it found cached when it first ran.
   std::optional<int> cached_tokens;
   // Empty while it waits.

@@ -22,6 +22,7 @@ const ForwardBatch& TargetPass::Build(std::span<Task> tasks) {
       batch_.tokens.push_back(task.sequence->tokens[position]);
     }
     if (task.RootPosition() == task.sequence->Length() - 1) AddDraft(task);
+    states_.Describe(task, batch_.layout);
   }
   for (Task& task : tasks) {
     if (task.sequence->ScoresPrompt()) AddPromptQueries(task);

@@ -6,6 +6,7 @@
 #include "core/engine/device_history.h"
 #include "core/engine/logprob_reader.h"
 #include "core/engine/sequence.h"
+#include "core/engine/state_cache.h"
 #include "outrider/model.h"
 #include "outrider/verifier.h"
 
@@ -15,8 +16,8 @@ namespace outrider {
 // steps. What it returns is valid until the next Build.
 class TargetPass {
  public:
-  // `history` must outlive it.
-  explicit TargetPass(DeviceHistory& history) : history_(history) {}
+  // Both must outlive it.
+  TargetPass(DeviceHistory& history, StateCache& states) : history_(history), states_(states) {}
 
   // Sets each task's first rows, and queues the history that penalties will read.
   const ForwardBatch& Build(std::span<Task> tasks);
@@ -43,6 +44,7 @@ class TargetPass {
   void AddReplay(Task& task);
 
   DeviceHistory& history_;
+  StateCache& states_;
   ForwardBatch batch_;
   std::vector<Task*> verified_;
   std::vector<VerifyItem> items_;

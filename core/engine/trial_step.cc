@@ -65,8 +65,10 @@ TrialStep::TrialStep(std::span<const TrialRequest> requests, const Request& mode
                                    sequence.tokens.end() - (decodes ? 1 : 0));
     sequence.min_length = request.length + model.min_tokens;
     // As in a request under way, the history on the device lacks only the last token.
-    sequence.residence = Residence{
-        .slot = slot, .computed = request.length - request.tokens, .mirrored = request.length - 1};
+    sequence.residence = Residence{.slot = slot,
+                                   .computed = request.length - request.tokens,
+                                   .mirrored = request.length - 1,
+                                   .state = slot};
     proposers_.Begin(sequence);
     sequence.residence->observed = sequence.Computed();
     std::ranges::fill(sequence.residence->caught_up, request.length - request.catch_up);

@@ -7,8 +7,6 @@
 namespace outrider::dflash {
 namespace {
 
-int SparePages(const Setup& setup) { return setup.rows.blocks * PagesFor(setup.spec.block); }
-
 size_t ListSize(const Setup& setup) {
   return std::max(setup.rows.observed, setup.rows.blocks * setup.spec.block + setup.rows.guesses);
 }
@@ -26,8 +24,7 @@ MemoryNeeds Backbone::Needs(const Setup& setup, const DescribeContext& context) 
   MemoryNeeds needs = setup.source.NetworkNeeds(
       [&](nn::Builder& net) { BuildBackbone(setup.spec, setup.rows, net); },
       WithRoomForABlock(context));
-  needs.workspace_bytes +=
-      needs.bytes_per_token * kPageTokens * SparePages(setup) + ListSize(setup) * sizeof(int32_t);
+  needs.workspace_bytes += ListSize(setup) * sizeof(int32_t);
   return needs += setup.output_source.NetworkNeeds(
              [&](nn::Builder& net) {
                BuildOutputHead(setup.spec, setup.rows, setup.quantizes_output, net);
@@ -38,12 +35,11 @@ MemoryNeeds Backbone::Needs(const Setup& setup, const DescribeContext& context) 
 Backbone::Backbone(const Setup& setup, const CreateContext& context)
     : spec_(setup.spec),
       ops_(context.device.Ops()),
-      first_spare_page_(context.page_count),
+      spare_pages_(context.spare_pages.begin(), context.spare_pages.end()),
       list_(context.device, ListSize(setup)) {
-  CreateContext larger = WithRoomForABlock(context);
-  larger.page_count += SparePages(setup);
   network_ = setup.source.LoadNetwork(
-      [&](nn::Builder& net) { ports_ = BuildBackbone(spec_, setup.rows, net); }, larger);
+      [&](nn::Builder& net) { ports_ = BuildBackbone(spec_, setup.rows, net); },
+      WithRoomForABlock(context));
   output_head_ = setup.output_source.LoadNetwork(
       [&](nn::Builder& net) {
         output_ports_ = BuildOutputHead(spec_, setup.rows, setup.quantizes_output, net);
@@ -73,7 +69,7 @@ void Backbone::AddBlock(const ProposeItem& item, int index) {
   const int anchor = static_cast<int>(item.tokens.size()) - 1;
   pages_.assign(item.pages.begin(), item.pages.begin() + PagesFor(anchor));
   for (int page = 0; page < PagesFor(spec_.block); ++page) {
-    pages_.push_back(first_spare_page_ + index * PagesFor(spec_.block) + page);
+    pages_.push_back(spare_pages_[index * PagesFor(spec_.block) + page]);
   }
   rows_.BeginGroup(pages_, item.slot);
   const int first_entry = PagesFor(anchor) * kPageTokens;

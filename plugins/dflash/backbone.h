@@ -31,7 +31,7 @@ class Backbone {
 
   const DrafterSpec& spec_;
   Operations& ops_;
-  PageId first_spare_page_;
+  std::vector<PageId> spare_pages_;
   BackbonePorts ports_;
   std::unique_ptr<nn::Network> network_;
   OutputPorts output_ports_;

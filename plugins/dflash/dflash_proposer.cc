@@ -27,11 +27,6 @@ ModelSource& OpenForOutput(const DFlashConfig& options, ModelCatalog& models) {
   return models.Open(config);
 }
 
-DrafterSpec ReadSpec(const DFlashConfig& options, const DescribeContext& context) {
-  return ReadDrafterSpec(context.models.Open(options.model()), context.target_source,
-                         std::vector<int>(options.taps().begin(), options.taps().end()));
-}
-
 // Whether its layers save as much memory in 8 bits as a copy of the target's head would take.
 bool AffordsHead(const DrafterSpec& spec) {
   // In bytes for each column of the hidden state.
@@ -43,13 +38,13 @@ bool AffordsHead(const DrafterSpec& spec) {
 }
 
 // In 16 bits, a drafter's pass would take over a third as long as a quantized target's.
-DFlashConfig WithDefaultQuantizers(DFlashConfig options, const DescribeContext& context) {
+DFlashConfig WithDefaultQuantizers(DFlashConfig options, const DrafterSpec& spec,
+                                   const DescribeContext& context) {
   ModelSource& target = context.target_source;
   if (options.keep_precision() || !target.IsQuantized() ||
       context.models.Open(options.model()).IsQuantized()) {
     return options;
   }
-  const DrafterSpec spec = ReadSpec(options, context);
   google::protobuf::Any& quantizer = *options.mutable_model()->mutable_quantizer();
   quantizer.set_type_url(fmt::format("type.googleapis.com/outrider.quant.{}Config",
                                      context.device_kind == DeviceKind::kCuda ? "Fp8" : "Int8"));
@@ -59,7 +54,9 @@ DFlashConfig WithDefaultQuantizers(DFlashConfig options, const DescribeContext& 
 }
 
 Setup MakeSetup(const DFlashConfig& given, const DescribeContext& context) {
-  const DFlashConfig options = WithDefaultQuantizers(given, context);
+  DrafterSpec spec = ReadDrafterSpec(context.models.Open(given.model()), context.target_source,
+                                     std::vector<int>(given.taps().begin(), given.taps().end()));
+  const DFlashConfig options = WithDefaultQuantizers(given, spec, context);
   Setup setup = {context.models.Open(options.model()), OpenForOutput(options, context.models),
                  options.has_output_quantizer()};
   if (options.has_tree()) {
@@ -72,8 +69,6 @@ Setup MakeSetup(const DFlashConfig& given, const DescribeContext& context) {
     setup.noise_weight = InRange("noise_weight", options.noise_weight(), 0.0F, 1.0F);
   if (options.has_max_model_len()) InRange("max_model_len", options.max_model_len(), 1, INT32_MAX);
 
-  DrafterSpec& spec = setup.spec;
-  spec = ReadSpec(options, context);
   if (options.has_output_tokens()) {
     const int tokens = options.output_tokens();
     if (tokens < 8 || tokens % 8 != 0)
@@ -85,6 +80,7 @@ Setup MakeSetup(const DFlashConfig& given, const DescribeContext& context) {
   const int blocks = std::min(pass.requests, kMostBlockRows / spec.block);
   const int depth = std::min(spec.Depth(), context.limits.draft_depth);
   setup.rows = {pass.rows, blocks, std::min(blocks * depth, pass.logit_rows)};
+  setup.spec = std::move(spec);
   return setup;
 }
 
@@ -108,7 +104,9 @@ class DFlashProposer final : public Proposer {
             .max_tree_nodes = setup.tree_nodes,
             .context = options.max_model_len(),
             .taps = setup.spec.taps,
-            .observes_on_demand = true};
+            .observes_on_demand = true,
+            .borrows_pages = true,
+            .spare_pages = setup.rows.blocks * PagesFor(setup.spec.block)};
   }
 
   DFlashProposer(const Options& options, const CreateContext& context)

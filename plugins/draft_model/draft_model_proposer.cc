@@ -2,6 +2,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "chain.h"
@@ -13,11 +14,20 @@
 namespace outrider::draft_model {
 namespace {
 
-// A pass scores one row for each request.
-ModelOptions DraftOptions(const Limits& limits, int page_count) {
-  ModelOptions options = {limits.pass, page_count};
+// A pass scores one row for each request. A recurrent model takes a request's guesses into a spare
+// state.
+ModelOptions DraftOptions(const Limits& limits, const ModelShape& shape) {
+  ModelOptions options = {limits.pass};
   options.limits.logit_rows = limits.pass.requests;
+  options.spare_states = shape.recurrent_layers > 0 ? limits.pass.requests : 0;
   return options;
+}
+
+std::unique_ptr<Model> LoadDraftModel(ModelSource& source, const CreateContext& context) {
+  ModelOptions options = DraftOptions(context.limits, source.Shape());
+  options.page_count = context.page_count;
+  options.kv_memory = context.kv_memory;
+  return source.Load(context.device, options);
 }
 
 // Ids that only one of the two has are padding, and are never drafted.
@@ -46,19 +56,24 @@ class DraftModelProposer final : public Proposer {
       draw_bytes += DeviceMatrix::Bytes(
           DType::kFloat32, 1, SharedVocabulary(source.Shape(), context.target_source.Shape()));
     }
-    MemoryNeeds memory = source.Needs(DraftOptions(context.limits, 0));
+    // Spare states count as the slots' here, whose number may still fall.
+    ModelOptions model_options = DraftOptions(context.limits, source.Shape());
+    const bool is_recurrent = std::exchange(model_options.spare_states, 0) > 0;
+    MemoryNeeds memory = source.Needs(model_options);
+    if (is_recurrent) memory.bytes_per_slot *= 2;
     memory.bytes_per_slot += sizeof(Chain) + context.limits.draft_depth * draw_bytes;
     return {
         .memory = memory,
         .context = options.has_max_model_len() ? options.max_model_len() : source.Shape().context,
-        .catches_up = true};
+        .catches_up = true,
+        .keeps_slot_state = is_recurrent,
+        .borrows_pages = true};
   }
 
   DraftModelProposer(const Options& options, const CreateContext& context)
       : device_(context.device),
         sampler_(context.sampler),
-        model_(context.models.Open(options.model())
-                   .Load(device_, DraftOptions(context.limits, context.page_count))),
+        model_(LoadDraftModel(context.models.Open(options.model()), context)),
         independent_(options.sampling() == Options::INDEPENDENT),
         width_(SharedVocabulary(model_->Shape(), context.target.Shape())),
         slots_(context.limits.pass.requests),
@@ -114,7 +129,9 @@ class DraftModelProposer final : public Proposer {
       if (chain.depth <= pass) break;
       const ProposeItem& item = items[chain.item];
       pass_.logit_rows.push_back(pass_.layout.Size());
-      pass_.layout.BeginGroup(item.pages, item.slot);
+      const bool is_recurrent = model_->Shape().recurrent_layers > 0;
+      pass_.layout.BeginGroup(item.pages, item.slot + (is_recurrent ? slots_ : 0));
+      if (pass == 1) pass_.layout.groups.back().source_state = item.slot;
       pass_.layout.Add(CausalRow(static_cast<int>(item.tokens.size()) + pass - 1));
     }
     return pass_;

@@ -6,8 +6,6 @@
 
 namespace outrider::quant {
 
-constexpr int kUnitPanels = kUnitInputs / kPanelColumns;
-
 struct DecodingArgs {
   int unit_scale_bytes;
   // Where in those the scales of each kLeastGroup inputs are.

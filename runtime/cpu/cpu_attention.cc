@@ -94,17 +94,18 @@ template <typename Element>
 class CpuAttention final : public PagedAttention {
  public:
   CpuAttention(Device& device, Workers& workers, const AttentionShape& shape,
-               const PassLimits& limits, int page_count)
+               const PassLimits& limits, int page_count, std::byte* memory)
       : workers_(workers),
         shape_(Checked(shape)),
         limits_(limits),
         page_count_(page_count),
         head_dim_(shape.head_dim),
-        pool_(device, PageOffset(shape.Layers(), 0, 0) + kPoolSlack),
+        own_pool_(device, memory == nullptr ? PoolBytes() + kPoolSlack * sizeof(float) : 0),
+        pool_(reinterpret_cast<Element*>(memory == nullptr ? own_pool_.Data() : memory)),
         partials_(device, PartialsSize(shape, limits)),
         turns_(device, TurnsSize(shape, limits)) {
     // Scattered reads would otherwise spend much of their time translating addresses.
-    PreferHugePages(pool_.Data(), pool_.Size() * sizeof(Element));
+    PreferHugePages(pool_, PoolBytes());
     rows_.reserve(limits.rows);
     pages_.reserve(MaxPassPages(limits));
   }
@@ -158,6 +159,13 @@ class CpuAttention final : public PagedAttention {
     });
   }
 
+  std::byte* Memory() const override { return reinterpret_cast<std::byte*>(pool_); }
+
+  void ClearPage(PageId page) override {
+    for (int layer = 0; layer < shape_.Layers(); ++layer)
+      std::fill_n(pool_ + PageOffset(layer, page, 0), PageOffset(0, 1, 0), Element());
+  }
+
  private:
   static constexpr bool kFp8 = std::is_same_v<Element, uint8_t>;
 
@@ -177,8 +185,9 @@ class CpuAttention final : public PagedAttention {
   size_t PageOffset(size_t layer, size_t page, size_t kv_head) const {
     return ((layer * page_count_ + page) * shape_.kv_heads + kv_head) * 2 * kPageTokens * head_dim_;
   }
+  size_t PoolBytes() const { return PageOffset(shape_.Layers(), 0, 0) * sizeof(Element); }
   Slot SlotAt(size_t layer, int pool_index, size_t kv_head) const {
-    Element* page = pool_.Data() + PageOffset(layer, pool_index / kPageTokens, kv_head);
+    Element* page = pool_ + PageOffset(layer, pool_index / kPageTokens, kv_head);
     const size_t token = pool_index % kPageTokens;
     return {page + token, page + (kPageTokens + token) * head_dim_};
   }
@@ -293,11 +302,11 @@ class CpuAttention final : public PagedAttention {
   // The KV heads take turns at a segment, and then the next segment follows. Only a request's last
   // row prefetches, since its other rows read the same pages.
   SeenPage PageAt(int layer, const PagedRow& row, size_t page, int kv_head) const {
-    const Element* data = pool_.Data() + PageOffset(layer, row.pages[page], kv_head);
+    const Element* data = pool_ + PageOffset(layer, row.pages[page], kv_head);
     const size_t next_head = (kv_head + 1) % shape_.kv_heads;
     const size_t next_page = next_head == 0 ? page + kSegmentKeys / kPageTokens : page;
     if (!row.last || next_page >= row.pages.size()) return {data, 0, 0};
-    return {data, 0, pool_.Data() + PageOffset(layer, row.pages[next_page], next_head) - data};
+    return {data, 0, pool_ + PageOffset(layer, row.pages[next_page], next_head) - data};
   }
 
   void JoinPartials(int layer, const Wave& wave, const Matrix& out, const float* sinks) const {
@@ -318,8 +327,9 @@ class CpuAttention final : public PagedAttention {
   PassLimits limits_;
   int page_count_;
   size_t head_dim_;
+  DeviceArray<std::byte> own_pool_;
   // [layer][page][KV head], each laid out as a SeenPage.
-  DeviceArray<Element> pool_;
+  Element* pool_;
   // [segment of the wave][head].
   DeviceArray<float> partials_;
   // Each row's cosines and sines.
@@ -332,11 +342,14 @@ class CpuAttention final : public PagedAttention {
 
 std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                  const AttentionShape& shape,
-                                                 const PassLimits& limits, int page_count) {
+                                                 const PassLimits& limits, int page_count,
+                                                 std::byte* memory) {
   if (shape.fp8_scales.empty()) {
-    return std::make_unique<CpuAttention<float>>(device, workers, shape, limits, page_count);
+    return std::make_unique<CpuAttention<float>>(device, workers, shape, limits, page_count,
+                                                 memory);
   }
-  return std::make_unique<CpuAttention<uint8_t>>(device, workers, shape, limits, page_count);
+  return std::make_unique<CpuAttention<uint8_t>>(device, workers, shape, limits, page_count,
+                                                 memory);
 }
 
 }  // namespace outrider::cpu

@@ -12,6 +12,7 @@ namespace outrider::cpu {
 // As Operations::MakeAttention.
 std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                  const AttentionShape& shape,
-                                                 const PassLimits& limits, int page_count);
+                                                 const PassLimits& limits, int page_count,
+                                                 std::byte* memory);
 
 }  // namespace outrider::cpu

@@ -57,8 +57,9 @@ class CpuOperations final : public Operations {
   }
 
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
-                                                const PassLimits& limits, int page_count) override {
-    return MakeCpuAttention(device_, workers_, shape, limits, page_count);
+                                                const PassLimits& limits, int page_count,
+                                                std::byte* memory) override {
+    return MakeCpuAttention(device_, workers_, shape, limits, page_count, memory);
   }
 
   std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {

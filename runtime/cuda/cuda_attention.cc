@@ -16,7 +16,7 @@ namespace {
 class CudaAttention final : public PagedAttention {
  public:
   CudaAttention(Device& device, const CudaQueue& queue, const AttentionShape& shape,
-                const PassLimits& limits, int page_count)
+                const PassLimits& limits, int page_count, std::byte* memory)
       : queue_(queue),
         type_(device.ActivationType()),
         shape_(shape),
@@ -26,7 +26,8 @@ class CudaAttention final : public PagedAttention {
         layer_{nullptr, page_count * kPageTokens * 2 * shape.kv_heads, shape.kv_heads,
                shape.head_dim, !shape.fp8_scales.empty()},
         setup_(SetUpAttend(queue, type_, layer_)),
-        kv_(device, layer_.Bytes() * shape.Layers()),
+        own_kv_(device, memory == nullptr ? layer_.Bytes() * shape.Layers() : 0),
+        kv_(memory == nullptr ? own_kv_.Data() : memory),
         frequencies_(device, shape.rope.frequencies.size()),
         windows_(PlannedWindows(shape)),
         rows_(device, capacity_.plans * capacity_.rows),
@@ -95,6 +96,9 @@ class CudaAttention final : public PagedAttention {
     LaunchMoveKv(queue_, Layer(0), shape_.Layers(), moves_.Data(), static_cast<int>(moves.size()));
   }
 
+  std::byte* Memory() const override { return kv_; }
+  void ClearPage(PageId page) override { LaunchClearPage(queue_, Layer(0), shape_.Layers(), page); }
+
  private:
   int Bucket() const { return static_cast<int>(plan_.rows.size()); }
   AttentionWork* Work(size_t plan) const { return work_.Data() + plan * (capacity_.work + 1) + 1; }
@@ -102,7 +106,7 @@ class CudaAttention final : public PagedAttention {
   KvLayer Layer(int layer) const {
     CheckLayer(layer, shape_);
     KvLayer one = layer_;
-    one.data = kv_.Data() + layer * layer_.Bytes();
+    one.data = kv_ + layer * layer_.Bytes();
     return one;
   }
 
@@ -119,7 +123,8 @@ class CudaAttention final : public PagedAttention {
   // With no address.
   KvLayer layer_;
   AttendSetup setup_;
-  DeviceArray<std::byte> kv_;
+  DeviceArray<std::byte> own_kv_;
+  std::byte* kv_;
   DeviceArray<float> frequencies_;
   // These three have a part for each window's plan.
   std::vector<int> windows_;
@@ -135,7 +140,8 @@ class CudaAttention final : public PagedAttention {
 
 std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
                                                   const AttentionShape& shape,
-                                                  const PassLimits& limits, int page_count) {
+                                                  const PassLimits& limits, int page_count,
+                                                  std::byte* memory) {
   CheckAttentionShape(shape);
   if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256 &&
       shape.head_dim != 512) {
@@ -143,7 +149,7 @@ std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueu
         fmt::format("the GPU runs a head_dim of 64, 128, 256 or 512, not {}; use --device cpu",
                     shape.head_dim));
   }
-  return std::make_unique<CudaAttention>(device, queue, shape, limits, page_count);
+  return std::make_unique<CudaAttention>(device, queue, shape, limits, page_count, memory);
 }
 
 }  // namespace outrider

@@ -12,6 +12,7 @@ namespace outrider {
 // As Operations::MakeAttention. Heads must have 64, 128, 256 or 512 elements.
 std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
                                                   const AttentionShape& shape,
-                                                  const PassLimits& limits, int page_count);
+                                                  const PassLimits& limits, int page_count,
+                                                  std::byte* memory);
 
 }  // namespace outrider

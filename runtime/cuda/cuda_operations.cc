@@ -36,8 +36,9 @@ class CudaOperations final : public Operations {
   }
 
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
-                                                const PassLimits& limits, int page_count) override {
-    return MakeCudaAttention(device_, queue_, shape, limits, page_count);
+                                                const PassLimits& limits, int page_count,
+                                                std::byte* memory) override {
+    return MakeCudaAttention(device_, queue_, shape, limits, page_count, memory);
   }
 
   std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {

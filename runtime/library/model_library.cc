@@ -110,7 +110,11 @@ class ModelLibrary::Source final : public ModelSource {
     auto head = format_.HeadLoader(device, blueprint, options.limits, layout.head_is_quantized);
     auto model = nn::LoadModel(
         blueprint, {*checkpoint, std::move(quantizer), LoadTask(shard), std::move(head)},
-        {device, options.limits, options.page_count, exchange});
+        {.device = device,
+         .limits = options.limits,
+         .page_count = options.page_count,
+         .exchange = exchange,
+         .kv_memory = options.kv_memory});
     if (shard.rank == 0) LogKvFormat(blueprint, *stored);
     std::vector<std::string> unread = read.Unread(stored->Names());
     const auto own = std::ranges::stable_partition(
@@ -153,7 +157,11 @@ class ModelLibrary::Source final : public ModelSource {
         blueprint,
         nn::WeightSource{*checkpoint, std::move(quantizer), LoadTask({}), std::move(head),
                          targets.get()},
-        nn::Surroundings{device, limits, context.page_count, nullptr, &context.target});
+        nn::Surroundings{.device = device,
+                         .limits = limits,
+                         .page_count = context.page_count,
+                         .target = &context.target,
+                         .kv_memory = context.kv_memory});
     if (device.Kind() != DeviceKind::kCpu) network->WarmUp();
     LogKvFormat(blueprint, *checkpoint);
     ledger_.NoteNetwork(Name(), checkpoint->Names(), blueprint.unused_prefixes);

@@ -60,7 +60,8 @@ MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& l
     needs.workspace_bytes += sizes.AttentionWorkspaceBytes(cache, limits);
     const DType type =
         cache.fp8_scales.empty() ? blueprint.settings.activation_type : DType::kFloat8;
-    needs.bytes_per_token += SizeOf(type) * cache.Layers() * 2 * cache.KvWidth();
+    needs += {.bytes_per_token = SizeOf(type) * cache.Layers() * 2 * cache.KvWidth(),
+              .kv_layers = cache.Layers()};
   }
   for (const Buffer& buffer : Compile(blueprint).buffers) {
     needs.workspace_bytes += DeviceMatrix::Bytes(TypeOf(buffer, blueprint),
@@ -79,7 +80,8 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
   const PassLimits& limits = surroundings.limits;
   look_ahead_ = blueprint.look_ahead;
   for (const AttentionShape& cache : weights_.caches) {
-    caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count));
+    caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count,
+                                                  surroundings.kv_memory));
   }
   for (const Buffer& buffer : program_.buffers) {
     buffers_.emplace_back(device_, TypeOf(buffer, blueprint), device_.RowBucket(buffer.rows),

@@ -25,6 +25,8 @@ struct Surroundings {
   Exchange* exchange = nullptr;
   // Null unless the network borrows a table.
   Model* target = nullptr;
+  // Null unless its one pool of KV lies over another's.
+  std::byte* kv_memory = nullptr;
 };
 
 // One rank's part of a network, on its device. With several, each makes every call, with the same
@@ -45,6 +47,8 @@ class DeviceNetwork final : public Network {
   void Run(int pass, const RaggedRows& rows, const TokenId* tokens) override;
 
   void MoveKv(std::span<const KvMove> moves);
+  // As Model::KvPool.
+  PagedAttention* KvPool() const { return caches_.size() == 1 ? caches_.front().get() : nullptr; }
   // Runs every pass in every bucket, so that no step records a graph or loads a kernel.
   void WarmUp();
 

@@ -86,6 +86,10 @@ Simulation::Simulation(const Machine& the_machine, int depth, const std::string&
       filled_(machine.pages),
       queue_(machine.limits, allocator_) {
   for (int slot = 0; slot < machine.limits.requests; ++slot) free_slots_.push_back(slot);
+  if (machine.pages_in_a_loan > 0) {
+    loans_.emplace(allocator_, filled_, LoanLayout{machine.pages_in_a_loan, 1, machine.pages},
+                   machine.pages, machine.limits.requests, [](PageId /*page*/) {});
+  }
   spdlog::set_level(spdlog::level::err);
   const PluginRegistry plugins = LoadShippedPlugins();
   google::protobuf::Any packed;
@@ -199,6 +203,7 @@ void Simulation::Remove(RequestId id) {
 }
 
 void Simulation::Vacate(Sequence& sequence) {
+  if (loans_) loans_->Release(sequence.residence->slot);
   allocator_.Release(sequence.residence->slot);
   free_slots_.push_back(sequence.residence->slot);
   sequence.residence.reset();
@@ -221,7 +226,7 @@ RequestView Simulation::View(const Simulated& one) const {
   view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
   view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
   if (ObservingMs(1) > 0) view.unobserved = view.computed - one.covered;
-  if (!sequence.Decoding()) return view;
+  if (!sequence.Decoding() || !sequence.residence->affords_state) return view;
   view.max_depth = std::min({depth_, load_limit, std::max(machine.draft_context - one.Length(), 0),
                              sequence.DraftRoom()});
   view.max_nodes = view.max_depth + 1;
@@ -233,9 +238,11 @@ RequestView Simulation::View(const Simulated& one) const {
 SchedulerView Simulation::View() {
   const std::span<Sequence* const> line = queue_.Arrange();
   views_.clear();
-  for (const Sequence* sequence : running_) {
+  for (Sequence* sequence : running_) {
     Simulated& one = requests_.at(sequence->request.id);
-    filled_.Skip(allocator_.Pages(sequence->residence->slot), one.covered, sequence->Computed());
+    filled_.Skip(PagesWithState(*sequence), one.covered, sequence->Computed());
+    sequence->residence->affords_state =
+        !loans_ || loans_->Affords(sequence->residence->slot, PagesFor(one.Length()));
     views_.push_back(View(one));
   }
   int rows = machine.limits.rows;
@@ -249,7 +256,10 @@ SchedulerView Simulation::View() {
     views_.push_back(View(one));
   }
   const std::span<const RequestView> views = views_;
-  return {views.first(running_.size()), views.subspan(running_.size()), allocator_.FreePages(),
+  const int pages = loans_
+                        ? loans_->Layout().WithState(allocator_.FreePages() + loans_->IdlePages())
+                        : allocator_.FreePages();
+  return {views.first(running_.size()), views.subspan(running_.size()), pages,
           static_cast<int>(free_slots_.size())};
 }
 
@@ -272,10 +282,30 @@ void Simulation::Start(std::span<const Assignment> run, std::deque<Task>& tasks)
     const int slot = task->sequence->residence->slot;
     const size_t held = allocator_.Pages(slot).size();
     task->Begin();
-    allocator_.Reserve(slot, task->RootPosition() + task->assignment.nodes);
+    const int entries = task->RootPosition() + task->assignment.nodes;
+    if (loans_) loans_->MakeRoom(PagesFor(entries) - static_cast<int>(held));
+    allocator_.Reserve(slot, entries);
     task->pages = allocator_.Pages(slot);
     filled_.Clear(task->pages.subspan(held));
+    if (loans_) loans_->Reassign(task->pages.subspan(held));
   }
+  for (auto task = tasks.begin() + started; task != tasks.end(); ++task) {
+    if (!task->admitted) continue;
+    filled_.Skip(PagesWithState(*task->sequence), requests_.at(task->assignment.id).covered = 0,
+                 task->first_position);
+  }
+}
+
+std::span<const PageId> Simulation::PagesWithState(const Sequence& sequence) {
+  const int slot = sequence.residence->slot;
+  if (!loans_) return allocator_.Pages(slot);
+  loans_->Reuse(slot, allocator_.Pages(slot));
+  return allocator_.Pages(slot).first(loans_->Pages(slot).size());
+}
+
+bool Simulation::Cover(const Task& task, int entries) {
+  return !loans_ ||
+         loans_->Cover(task.sequence->residence->slot, task.pages.first(PagesFor(entries)));
 }
 
 void Simulation::Admit(Simulated& one) {
@@ -285,7 +315,6 @@ void Simulation::Admit(Simulated& one) {
   const int cached = std::exchange(sequence.offered, {}).tokens;
   allocator_.ReusePrefix(slot, sequence.request, sequence.tokens, cached);
   sequence.residence = Residence{.slot = slot, .computed = cached};
-  filled_.Skip(allocator_.Pages(slot), one.covered = 0, cached);
   cached_tokens += cached;
   running_.push_back(&sequence);
   queue_.Started(sequence);
@@ -330,8 +359,10 @@ bool Simulation::Propose(Task& task, DraftChoice& choice) {
     choice = {assignment.id, 0, &task.draft, task.draft.size, false, true};
     if (scheduler_->IsConfident(choice)) return true;
   }
-  report.planned_depth = assignment.catch_up == View(one).backlog ? assignment.depth : 0;
-  filled_.Extend(task.pages, one.covered, report.caught_up = assignment.catch_up);
+  if (Cover(task, one.covered + assignment.catch_up)) {
+    report.planned_depth = assignment.catch_up == View(one).backlog ? assignment.depth : 0;
+    filled_.Extend(task.pages, one.covered, report.caught_up = assignment.catch_up);
+  }
   if (report.planned_depth > 0 && luck < one.client.offers(one.Answered())) {
     MakeChain(one, report.planned_depth, false, task.draft);
     choice = {assignment.id, machine.has_leader ? 1 : 0, &task.draft, task.draft.size};
@@ -367,6 +398,7 @@ void Simulation::Observe(const Task& task, StepRecord& record) {
   int rows = task.assignment.replay;
   if (task.assignment.observed && covered + rows == task.first_position)
     rows = task.sequence->Computed() - covered;
+  if (!Cover(task, covered + rows)) rows = 0;
   filled_.Extend(task.pages, covered, rows);
   record.observed += rows;
   record.replayed += task.assignment.replay;

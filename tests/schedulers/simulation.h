@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/engine/filled_pages.h"
+#include "core/engine/page_loans.h"
 #include "core/engine/paged_allocator.h"
 #include "core/engine/request_queue.h"
 #include "outrider/scheduler.h"
@@ -37,6 +38,8 @@ struct Machine {
   PassLimits limits = {2048, 1536, 256, 20480};
   // Of the KV pool. An H100 has so many with no proposer.
   int pages = 28000;
+  // Of the proposer's pages, in one that it borrows. 0 if it has its own.
+  int pages_in_a_loan = 0;
   double weights = 5.6;
   double expert_weights = 0;
   double row = 0.0225;
@@ -169,6 +172,8 @@ class Simulation final : public benchmark::TrafficServer, private StepTimer {
   SchedulerView View();
   void Start(std::span<const Assignment> run, std::deque<Task>& tasks);
   void Admit(Simulated& one);
+  std::span<const PageId> PagesWithState(const Sequence& sequence);
+  bool Cover(const Task& task, int entries);
   bool Propose(Task& task, DraftChoice& choice);
   void Commit(Task& task, StepRecord& record);
   void Observe(const Task& task, StepRecord& record);
@@ -181,6 +186,7 @@ class Simulation final : public benchmark::TrafficServer, private StepTimer {
   std::unique_ptr<Scheduler> scheduler_;
   PagedAllocator allocator_;
   FilledPages filled_;
+  std::optional<PageLoans> loans_;
   RequestQueue queue_;
   std::vector<int> free_slots_;
   std::map<RequestId, Simulated> requests_;

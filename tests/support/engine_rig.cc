@@ -322,7 +322,7 @@ bool SameLogprobs(std::span<const TokenLogprobs> a, std::span<const TokenLogprob
 size_t CheckPlannedMemory(EngineRig& rig) {
   size_t planned = 0;
   for (const MemoryUse& use : rig.Facts().memory) {
-    planned += use.weight_bytes + use.kv_bytes + use.buffer_bytes;
+    planned += use.weight_bytes + use.kv_bytes + use.state_bytes + use.buffer_bytes;
   }
   const DeviceSpec spec(rig.GetDevice().Kind(), rig.GetDevice().ActivationType());
   planned -= spec.ReserveBytes(rig.config.model().tensor_parallel_size());

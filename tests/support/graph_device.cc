@@ -71,6 +71,11 @@ class GraphAttention final : public PagedAttention {
     queue_.RequireNotRecording();
     inner_->Move(moves);
   }
+  std::byte* Memory() const override { return inner_->Memory(); }
+  void ClearPage(PageId page) override {
+    queue_.RequireNotRecording();
+    inner_->ClearPage(page);
+  }
 
  private:
   Matrix Unpadded(const Matrix& matrix) const {
@@ -99,9 +104,10 @@ class GraphOperations final : public Operations {
     throw Error("a GraphDevice borrows no matrices");
   }
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
-                                                const PassLimits& limits, int page_count) override {
-    return std::make_unique<GraphAttention>(queue_,
-                                            inner_.MakeAttention(shape, limits, page_count));
+                                                const PassLimits& limits, int page_count,
+                                                std::byte* memory) override {
+    return std::make_unique<GraphAttention>(
+        queue_, inner_.MakeAttention(shape, limits, page_count, memory));
   }
   std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {
     return inner_.MakeSampler(max_rows, vocabulary);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 
 #include "outrider/matrix.h"
@@ -17,7 +18,7 @@ struct QkvAdjustment {
   float norm_epsilon = 0;
 };
 
-// Attention over a pool of KV pages, which it owns, for every layer of one model.
+// Attention over a pool of KV pages, for every layer of one model.
 //
 // A row's result depends only on its query and on the keys and values that it sees, in their order:
 // not on other rows, on which pages hold them, or on what unseen entries hold.
@@ -42,6 +43,11 @@ class PagedAttention {
 
   // Copies KV in every layer, one move after another. At most PassLimits::rows. Cannot be recorded.
   virtual void Move(std::span<const KvMove> moves) = 0;
+
+  // The pool, in device memory, as [layer][page].
+  virtual std::byte* Memory() const = 0;
+  // Zeroes a page in every layer. Cannot be recorded.
+  virtual void ClearPage(PageId page) = 0;
 };
 
 }  // namespace outrider

@@ -2,6 +2,9 @@
 // plugin.
 #pragma once
 
+#include <cstddef>
+#include <span>
+
 #include "outrider/device.h"
 #include "outrider/device_sizes.h"
 #include "outrider/model.h"
@@ -18,7 +21,8 @@ struct Limits {
   int draft_depth = 0;
 };
 
-// For saying what a plugin needs, with no device and no weights. The context limit may still fall.
+// For saying what a plugin needs, with no device and no weights. The limits on the context and on
+// requests may still fall.
 struct DescribeContext {
   Limits limits;
   DeviceKind device_kind;
@@ -34,8 +38,12 @@ struct CreateContext : DescribeContext {
   Model& target;
   // Good for pass.logit_rows rows of the target's vocabulary. Shared by all plugins.
   Sampler& sampler;
-  // Pages in the pool, kNullPage included. A proposer's KV uses the target's page ids.
+  // Pages in the pool, kNullPage included. A proposer's KV uses the ids in RequestState::pages.
   int page_count;
+  // As many of those pages as ProposerNeeds::spare_pages asks for, which no request has.
+  std::span<const PageId> spare_pages = {};
+  // Where the pool lies, if it is borrowed: see ProposerNeeds::borrows_pages.
+  std::byte* kv_memory = nullptr;
 };
 
 // For plugins that only keep books on the host.

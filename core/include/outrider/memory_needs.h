@@ -12,8 +12,11 @@ struct MemoryNeeds {
   size_t bytes_per_slot = 0;
   // State for each token of the KV pool.
   size_t bytes_per_token = 0;
+  // If all of that is one PagedAttention's, its layers; else 0.
+  int kv_layers = 0;
 
   MemoryNeeds& operator+=(const MemoryNeeds& other) {
+    if (other.bytes_per_token > 0) kv_layers = bytes_per_token == 0 ? other.kv_layers : 0;
     weight_bytes += other.weight_bytes;
     workspace_bytes += other.workspace_bytes;
     bytes_per_slot += other.bytes_per_slot;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "outrider/rows.h"
 
 namespace outrider {
+
+class PagedAttention;
 
 // The input of one pass. Flat and copyable.
 struct ForwardBatch {
@@ -48,6 +51,8 @@ struct ModelOptions {
   std::vector<int> taps;
   // Recurrent states besides those of the slots, numbered from PassLimits::requests on.
   int spare_states = 0;
+  // For a proposer's model: CreateContext::kv_memory.
+  std::byte* kv_memory = nullptr;
 };
 
 // A transformer on a device, with its weights, buffers and KV. Calls queue work, and cannot be
@@ -75,6 +80,8 @@ class Model {
   // What the output head would read for each row of the last Forward, valid until the next. A row
   // that is finite here has finite KV. The caller may overwrite it. Empty if it is not kept.
   virtual Matrix FinalStates() const { return {}; }
+  // For the engine: its KV, if that is one pool on one device; else null.
+  virtual PagedAttention* KvPool() { return nullptr; }
 };
 
 }  // namespace outrider

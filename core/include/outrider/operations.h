@@ -45,10 +45,12 @@ class Operations {
   // The product with `weights`, which the caller owns and may rewrite between calls. Making it may
   // overwrite them. A kernel that writes them must not let later ones start early.
   virtual std::unique_ptr<Linear> BorrowMatrix(const Matrix& weights, const LinearUse& use) = 0;
-  // With room for pages 0 to page_count - 1, where page 0 is kNullPage.
+  // With room for pages 0 to page_count - 1, where page 0 is kNullPage. It owns them, unless it is
+  // given `memory`: another's pool, which must outlive it. A page must then be cleared whenever it
+  // passes between the two.
   virtual std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
-                                                        const PassLimits& limits,
-                                                        int page_count) = 0;
+                                                        const PassLimits& limits, int page_count,
+                                                        std::byte* memory = nullptr) = 0;
   // For up to `max_rows` rows of up to `vocabulary` logits.
   virtual std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) = 0;
 

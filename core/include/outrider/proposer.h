@@ -40,6 +40,13 @@ struct ProposerNeeds {
   // Whether what it catches up on lies in the slot as well as the pages. It then catches up from
   // the first token, whatever other requests have left in the pages.
   bool keeps_slot_state = false;
+  // For one that catches up or observes on demand, and keeps nothing for a token but the KV of a
+  // model or a network that it loads with CreateContext::kv_memory. That may then lie in pages of
+  // the target's, which it holds only for requests that it follows. Their `pages` are ids of its
+  // own, and reach only as far as the call needs.
+  bool borrows_pages = false;
+  // Pages for KV that belongs to no request.
+  int spare_pages = 0;
 };
 
 struct ProposeItem : RequestState {

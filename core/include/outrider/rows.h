@@ -34,14 +34,14 @@ struct RowGroup {
   int32_t row_count = 0;
   int32_t first_page = 0;
   int32_t page_count = 0;
-  // Its request's, below PassLimits::requests, or kNoSlot. Its recurrent state has that number. One
-  // of ModelOptions::spare_states may stand in for it.
+  // Its request's, below PassLimits::requests, or kNoSlot. For a recurrent model it is the number
+  // of its state instead, which may be one of ModelOptions::spare_states.
   int32_t slot = kNoSlot;
 
   // The rest matters only to a model that keeps a recurrent state. See
   // ModelShape::recurrent_layers.
 
-  // The state that its first row follows, which may be a spare one that others read too. A row at
+  // The state that its first row follows, which others may read too if none writes it. A row at
   // position 0 follows zeros, as does one with kNoSlot here.
   int32_t source_state = kNoSlot;
   // Its last rows, which enter `slot`'s state only if Model::Accept keeps them. A row with a mask
@@ -49,7 +49,7 @@ struct RowGroup {
   int32_t tentative_rows = 0;
 };
 
-// Asks that a group's recurrent state be stored in a spare one too, when it has taken in `length`
+// Asks that a group's recurrent state be stored in another too, when it has taken in `length`
 // tokens: in Forward, or for a tentative row, in Accept. If no row that stands ends there, nothing
 // is stored. No group of the same pass may read or write `state`.
 struct StateCopy {

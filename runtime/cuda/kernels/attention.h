@@ -77,6 +77,7 @@ void LaunchStore(const CudaQueue& queue, const StoreArgs& args);
 // `first` is layer 0, and the others follow it.
 void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, const KvMove* moves,
                   int count);
+void LaunchClearPage(const CudaQueue& queue, const KvLayer& first, int layers, PageId page);
 
 // How attention runs on this GPU.
 struct AttendSetup {

@@ -4,18 +4,17 @@
 namespace outrider {
 
 constexpr int kMostDenseRows = 64;
-constexpr int kDensePanels = kUnitInputs / kPanelColumns;
 
 template <typename T, size_t kIndex>
 struct DenseFormat {
   struct Args {};
   static constexpr GemmKernel kKernel = kDenseKernels[kIndex];
   static constexpr int kRows = kKernel.tile_rows;
-  static constexpr GemmLayout kLayout = {kDensePanels, kDensePanels, 1};
+  static constexpr GemmLayout kLayout = {kUnitPanels, kUnitPanels, 1};
 
   __device__ static void Sum(const Args& /*args*/, const GemmPlan& /*plan*/,
                              const GemmTile& /*tile*/, GemmRing& ring, GroupSums<kRows>& sums) {
-    ring.AddLines<T, kDensePanels, kRows>(sums);
+    ring.AddLines<T, kUnitPanels, kRows>(sums);
   }
 };
 
@@ -25,7 +24,7 @@ bool DenseGemmTakes(const CudaQueue& queue, const Matrix& weights, int rows) {
 
 void LaunchDenseGemm(const CudaQueue& queue, const GemmPlan& plan, const Matrix& weights,
                      const Matrix& in, const Matrix& out) {
-  const int panels = plan.units * kDensePanels;
+  const int panels = plan.units * kUnitPanels;
   const GemmOperands operands = {DescribePanels(in, plan.lines, panels),
                                  DescribePanels(weights, plan.tile_outputs, panels)};
   WithElementType(weights.type, [&]<typename T>(T) {

@@ -150,6 +150,13 @@ __global__ void MoveKvKernel(KvLayer first, const KvMove* moves, int count) {
   }
 }
 
+// A block for each layer.
+__global__ void ClearPageKernel(uint4* first, int64_t layer_pieces, int page_pieces) {
+  AwaitEarlierKernels();
+  uint4* page = first + blockIdx.x * layer_pieces;
+  for (int i = threadIdx.x; i < page_pieces; i += blockDim.x) page[i] = {};
+}
+
 }  // namespace
 
 void LaunchStore(const CudaQueue& queue, const StoreArgs& args) {
@@ -164,6 +171,13 @@ void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, cons
                   int count) {
   const Grid grid = {dim3(layers, first.kv_heads), dim3(2 * first.LineBytes() / 16)};
   Launch(queue, "moving KV", MoveKvKernel, grid, first, moves, count);
+}
+
+void LaunchClearPage(const CudaQueue& queue, const KvLayer& first, int layers, PageId page) {
+  const int page_pieces = static_cast<int>(first.KeyLine(kPageTokens, 0) * first.LineBytes() / 16);
+  Launch(queue, "clearing a page", ClearPageKernel, {dim3(layers), dim3(512)},
+         static_cast<uint4*>(first.data) + int64_t{page} * page_pieces,
+         static_cast<int64_t>(first.Bytes() / 16), page_pieces);
 }
 
 }  // namespace outrider

@@ -19,7 +19,7 @@ prometheus::Counter& PhaseSeconds(MetricSet& set, const std::string& phase) {
 void PublishFacts(MetricSet& set, const EngineFacts& facts) {
   for (const MemoryUse& memory : facts.memory) {
     for (const auto& [use, bytes] : {std::pair{"weights", memory.weight_bytes},
-                                     {"kv", memory.kv_bytes},
+                                     {"kv", memory.kv_bytes + memory.state_bytes},
                                      {"buffers", memory.buffer_bytes}}) {
       set.Gauge("outrider_device_memory_bytes", "Device memory that was planned, by owner and use.",
                 {{"owner", memory.owner}, {"use", use}})

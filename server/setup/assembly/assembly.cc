@@ -6,6 +6,7 @@
 
 #include "core/engine/paged_allocator.h"
 #include "core/engine/random_seed.h"
+#include "outrider/attention.h"
 #include "outrider/operations.h"
 #include "runtime/library/rank_group.h"
 #include "runtime/log/long_task.h"
@@ -25,22 +26,45 @@ void LogMemoryInUse(const MemoryInfo& before, const MemoryInfo& after, const Mem
       GiB(taken), GiB(taken - static_cast<int64_t>(after.allocated_bytes)));
 }
 
+// A proposer's spare pages lie past those of requests.
+std::unique_ptr<Proposer> MakeProposer(const Chosen<ProposerFactory>& proposer, int spare_pages,
+                                       CreateContext context, const LoanLayout* loans) {
+  std::vector<PageId> spares;
+  for (int i = 0; i < spare_pages; ++i) {
+    spares.push_back(loans == nullptr ? context.page_count + i
+                                      : loans->Part(context.page_count + i / loans->Parts(),
+                                                    i % loans->Parts()));
+  }
+  context.spare_pages = spares;
+  context.page_count += spare_pages;
+  if (loans != nullptr) {
+    context.page_count = loans->pool_pages * loans->Parts();
+    context.kv_memory = context.target.KvPool()->Memory();
+  }
+  return proposer.Create(context);
+}
+
 std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
                                    const CreateContext& context, const EngineConfig& config,
-                                   std::vector<LoadLimit> load_limits) {
+                                   std::vector<LoadLimit> load_limits, int spare_states) {
   EngineParts parts = {.device = context.device,
                        .target = context.target,
                        .sampler = context.sampler,
                        .limits = context.limits,
                        .page_count = context.page_count,
                        .seed = config.has_seed() ? config.seed() : RandomSeed(),
-                       .load_limits = std::move(load_limits)};
+                       .load_limits = std::move(load_limits),
+                       .spare_states = spare_states,
+                       .loans = description.loans};
   for (size_t i = 0; i < chosen.proposers.size(); ++i) {
     const auto& proposer = chosen.proposers[i];
     spdlog::info("Speculating up to {} tokens ahead with {}", context.limits.draft_depth,
                  proposer.Name());
+    const ProposerNeeds& needs = description.proposers[i];
+    const LoanLayout* loans =
+        parts.loans && i + 1 == chosen.proposers.size() ? &*parts.loans : nullptr;
     parts.proposers.push_back(
-        {proposer.Name(), description.proposers[i], proposer.Create(context)});
+        {proposer.Name(), needs, MakeProposer(proposer, needs.spare_pages, context, loans)});
   }
   parts.verifier = chosen.verifier.Create(context);
   if (const VerifierTraits traits = parts.verifier->Traits(); !traits.exact) {
@@ -48,7 +72,10 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
   }
   const HostContext host = {context.limits, context.page_count, description.lookahead_tokens,
                             &context.sizes};
-  parts.scheduler = chosen.scheduler.Create(host);
+  // A scheduler sizes its trial steps by the pages.
+  HostContext for_scheduler = host;
+  for_scheduler.page_count = parts.PagesWithState();
+  parts.scheduler = chosen.scheduler.Create(for_scheduler);
   parts.allocator = chosen.allocator
                         ? chosen.allocator->Create(host)
                         : std::make_unique<PagedAllocator>(host, !config.disable_prefix_caching());
@@ -140,11 +167,12 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   for (const std::string& line : DescribeMemory(parts.facts, plan)) spdlog::info("{}", line);
   parts.folder = source.Folder();
 
-  parts.target = source.Load(*parts.device, {pass, plan.page_count, description.taps});
+  parts.target = source.Load(*parts.device, {pass, plan.page_count + description.pages_for_spares,
+                                             description.taps, plan.spare_states});
   parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
   parts.engine = MakeEngine(
       chosen, description, {context, *parts.device, *parts.target, *parts.sampler, plan.page_count},
-      config.engine(), std::move(load_limits));
+      config.engine(), std::move(load_limits), plan.spare_states);
   parts.models.RequireTensorsRead();
   if (spec.kind == DeviceKind::kCuda) LogMemoryInUse(memory.front(), parts.device->Memory(), plan);
 }

@@ -10,6 +10,8 @@ namespace {
 
 using google::protobuf::Any;
 
+constexpr const char* kDefaultScheduler = "outrider.adaptive.AdaptiveConfig";
+
 Any OrDefault(const Any& options, const std::string& type) {
   if (!options.type_url().empty()) return options;
   Any empty;
@@ -30,8 +32,7 @@ std::string ShortName(const std::string& type) {
 ChosenPlugins::ChosenPlugins(const Config& config, const PluginRegistry& plugins)
     : verifier(plugins, OrDefault(config.verifier(), "outrider.rejection.RejectionConfig"),
                "verifier"),
-      scheduler(plugins, OrDefault(config.scheduler(), "outrider.adaptive.AdaptiveConfig"),
-                "scheduler") {
+      scheduler(plugins, OrDefault(config.scheduler(), kDefaultScheduler), "scheduler") {
   for (const Any& options : config.proposers())
     proposers.emplace_back(plugins, options, "proposers");
   if (config.has_kv_allocator()) allocator.emplace(plugins, config.kv_allocator(), "kv_allocator");
@@ -50,7 +51,9 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
       parts_(2) {
   models.PlanFor(spec, ranks);
   for (const auto& proposer : chosen.proposers) {
-    const ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
+    ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
+    // A recurrent state cannot go back for a replay.
+    needs.observes_on_demand &= context.target_source.Shape().recurrent_layers == 0;
     parts_.push_back({ShortName(proposer.Name()), needs.memory, models.TakeNeedsOfOtherRanks()});
     taps.insert(taps.end(), needs.taps.begin(), needs.taps.end());
     lookahead_tokens = std::max(lookahead_tokens, needs.lookahead_tokens);
@@ -58,6 +61,7 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
   const PassLimits& pass = context.limits.pass;
   parts_[0] = {"target", context.target_source.Needs({pass, 0, taps}),
                models.TakeNeedsOfOtherRanks()};
+  PlanProposersPages(config, chosen);
 
   const int vocabulary = context.target_source.Shape().vocabulary;
   const MemoryNeeds reserve = {.workspace_bytes = spec.ReserveBytes(ranks)};
@@ -69,35 +73,75 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
   parts_[1] = {"engine", engine += reserve, models.TakeNeedsOfOtherRanks() += reserve};
 }
 
+// Only the default scheduler leaves requests without state, so under another nothing would be
+// saved.
+void Description::PlanProposersPages(const Config& config, const ChosenPlugins& chosen) {
+  if (proposers.empty()) return;
+  MemoryNeeds& target = parts_.front().on_first_rank;
+  if (proposers.back().borrows_pages && ProposerList::LastRebuildsState(proposers) && ranks_ == 1 &&
+      chosen.scheduler.Name() == kDefaultScheduler && !chosen.allocator &&
+      !config.engine().has_kv_pages()) {
+    loans = LoanLayout::Of(target, proposers.back().memory);
+  }
+  if (loans) {
+    parts_.back().on_first_rank.bytes_per_token = 0;
+    pages_for_spares = CeilDiv(proposers.back().spare_pages, loans->Parts());
+    parts_.back().on_first_rank.workspace_bytes +=
+        target.bytes_per_token * kPageTokens * pages_for_spares;
+  }
+  const auto proposer_parts = std::span(parts_).last(proposers.size());
+  for (size_t i = 0; i < proposers.size(); ++i) {
+    for (MemoryNeeds* needs : {&proposer_parts[i].on_first_rank, &proposer_parts[i].on_other_ranks})
+      needs->workspace_bytes += needs->bytes_per_token * kPageTokens * proposers[i].spare_pages;
+  }
+}
+
+size_t Description::StateBytes(const MemoryNeeds& target) const {
+  return context.target_source.Shape().recurrent_layers > 0 ? target.bytes_per_slot : 0;
+}
+
 MemoryPlan Description::Plan(const EngineConfig& config, std::span<const MemoryInfo> memory) {
   std::vector<RankMemory> ranks;
   for (const MemoryInfo& info : memory) {
+    const auto on_rank = ranks.empty() ? &Part::on_first_rank : &Part::on_other_ranks;
     MemoryNeeds needs;
-    for (const Part& part : parts_)
-      needs += ranks.empty() ? part.on_first_rank : part.on_other_ranks;
-    ranks.push_back({info, needs});
+    for (const Part& part : parts_) needs += part.*on_rank;
+    ranks.push_back({info, needs, StateBytes(parts_.front().*on_rank)});
   }
-  MemoryPlan plan = PlanMemory(config, context.device_kind, context.limits.pass, ranks);
+  MemoryPlan plan = PlanMemory(config, context.device_kind, context.limits.pass, ranks,
+                               loans ? 1.0 / loans->Parts() : 0);
   context.limits.pass.context = plan.context;
+  context.limits.pass.requests = plan.requests;
+  if (loans) loans->pool_pages = plan.page_count + pages_for_spares;
   return plan;
 }
 
 EngineFacts Description::Facts(const MemoryPlan& plan) const {
   EngineFacts facts = {context.device_kind, context.limits, plan.page_count - 1};
   facts.kv_type = fp8_kv_ ? DType::kFloat8 : context.activation_type;
-  const auto use = [&](const std::string& owner, const MemoryNeeds& needs) {
-    return MemoryUse{owner, needs.weight_bytes,
+  const int requests = context.limits.pass.requests;
+  if (StateBytes(parts_.front().on_first_rank) > 0) facts.states = requests + plan.spare_states;
+  const auto use = [&](const Part& part, const MemoryNeeds& needs) {
+    const size_t state = &part == &parts_.front() ? StateBytes(needs) : 0;
+    return MemoryUse{part.owner,
+                     needs.weight_bytes,
                      needs.bytes_per_token * kPageTokens * plan.page_count,
-                     needs.workspace_bytes + needs.bytes_per_slot * context.limits.pass.requests};
+                     needs.workspace_bytes + (needs.bytes_per_slot - state) * requests,
+                     state * facts.states,
+                     needs.bytes_per_token};
   };
   for (const Part& part : parts_) {
-    facts.memory.push_back(use(part.owner, part.on_first_rank));
-    if (ranks_ > 1) facts.memory_of_other_ranks.push_back(use(part.owner, part.on_other_ranks));
+    facts.memory.push_back(use(part, part.on_first_rank));
+    if (ranks_ > 1) facts.memory_of_other_ranks.push_back(use(part, part.on_other_ranks));
   }
   const auto proposer_parts = std::span(parts_).last(proposers.size());
   for (size_t i = 0; i < proposers.size(); ++i) {
     facts.proposers.push_back({proposer_parts[i].owner, proposers[i].context,
                                !proposers[i].taps.empty(), proposers[i].learns_across_requests});
+  }
+  if (loans) {
+    facts.proposers.back().pages_in_a_loan = loans->Parts();
+    facts.memory.back().bytes_per_token = proposers.back().memory.bytes_per_token;
   }
   return facts;
 }

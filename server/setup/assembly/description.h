@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/engine/page_loans.h"
 #include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
 #include "runtime/library/model_library.h"
@@ -45,7 +46,7 @@ class Description {
   Description(const Config& config, const ChosenPlugins& chosen, ModelLibrary& models,
               const DeviceSpec& spec, int ranks);
 
-  // Plans for the memory of each rank, and lowers the context to what fits.
+  // Plans for the memory of each rank, and lowers the limits to what fits.
   MemoryPlan Plan(const EngineConfig& config, std::span<const MemoryInfo> memory);
   EngineFacts Facts(const MemoryPlan& plan) const;
 
@@ -53,6 +54,10 @@ class Description {
   std::vector<ProposerNeeds> proposers;
   std::vector<int> taps;
   int lookahead_tokens = 0;
+  // Set if the last proposer borrows its pages. Its `pool_pages` comes with the plan.
+  std::optional<LoanLayout> loans;
+  // The target's pages past the pool, which hold that proposer's spare ones.
+  int pages_for_spares = 0;
 
  private:
   struct Part {
@@ -60,6 +65,9 @@ class Description {
     MemoryNeeds on_first_rank;
     MemoryNeeds on_other_ranks;
   };
+
+  void PlanProposersPages(const Config& config, const ChosenPlugins& chosen);
+  size_t StateBytes(const MemoryNeeds& target) const;
 
   int ranks_;
   bool fp8_kv_;

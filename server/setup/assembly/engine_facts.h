@@ -15,6 +15,10 @@ struct MemoryUse {
   size_t weight_bytes = 0;
   size_t kv_bytes = 0;
   size_t buffer_bytes = 0;
+  // Recurrent states, spare ones included.
+  size_t state_bytes = 0;
+  // Of KV, even if that is borrowed.
+  size_t bytes_per_token = 0;
 };
 
 struct ProposerFacts {
@@ -24,6 +28,8 @@ struct ProposerFacts {
   int context = 0;
   bool reads_hidden_states = false;
   bool learns_across_requests = false;
+  // If it borrows the target's pages, how many of its own each one holds; else 0.
+  int pages_in_a_loan = 0;
 };
 
 // What is settled about an engine once it is assembled.
@@ -41,6 +47,8 @@ struct EngineFacts {
   bool caches_prefixes = false;
   // The target's.
   DType kv_type = DType::kFloat32;
+  // How many recurrent states it has, or 0.
+  int states = 0;
 };
 
 }  // namespace outrider

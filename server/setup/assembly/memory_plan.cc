@@ -17,6 +17,11 @@ namespace {
 constexpr int64_t kCpuPoolBytes = int64_t{4} << 30;
 // Advice on what would fit leaves room for this many tokens.
 constexpr int kUsefulContext = 4096;
+// Recurrent states take at most these shares of what is left: first for slots, and then for spares.
+constexpr double kShareForSlots = 0.5;
+constexpr double kShareForSpares = 0.25;
+// With few slots, so many spares still pay: a paused chat has two.
+constexpr int kUsefulSpares = 64;
 
 int64_t Budget(const EngineConfig& config, DeviceKind device, const MemoryInfo& memory) {
   const double share = config.has_gpu_memory_utilization() ? config.gpu_memory_utilization() : 0.9;
@@ -47,8 +52,33 @@ struct Ledger {
   int64_t page_bytes;
 };
 
+// How many items of `each(rank)` bytes fit in a share of what all ranks have left, from 1 to
+// `most`.
+int CountThatFits(std::span<const Ledger> ledgers, std::span<const RankMemory> ranks, double share,
+                  int most, size_t (*each)(const RankMemory&)) {
+  double count = most;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const Ledger& ledger = ledgers[rank];
+    const auto left = static_cast<double>(ledger.budget - ledger.weights - ledger.buffers);
+    if (const size_t bytes = each(ranks[rank]); bytes > 0)
+      count = std::min(count, share * left / static_cast<double>(bytes));
+  }
+  return static_cast<int>(std::max(count, 1.0));
+}
+
+int SpareStates(const EngineConfig& config, std::span<const Ledger> ledgers,
+                std::span<const RankMemory> ranks, int requests) {
+  if (config.has_spare_states() && (config.spare_states() < 1 || config.spare_states() > 16384)) {
+    throw Error(fmt::format("spare_states must be from 1 to 16384, not {}", config.spare_states()));
+  }
+  if (ranks.front().state_bytes == 0 || config.disable_prefix_caching()) return 0;
+  if (config.has_spare_states()) return config.spare_states();
+  return CountThatFits(ledgers, ranks, kShareForSpares, std::max(requests, kUsefulSpares),
+                       [](const RankMemory& rank) { return rank.state_bytes; });
+}
+
 MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
-                    const Ledger& ledger) {
+                    const Ledger& ledger, double loan_share) {
   const auto& [memory, budget, weights, buffers, page_bytes] = ledger;
   // Less the null page. A token's index in the pool has 31 bits.
   const int64_t fitting = std::min<int64_t>(ledger.Room(), INT32_MAX / kPageTokens) - 1;
@@ -66,7 +96,9 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
   }
 
   const int64_t request_pages = PagesFor(limits.context);
-  int64_t pages = std::min(fitting, request_pages * limits.requests);
+  const auto loans =
+      static_cast<int64_t>(std::ceil(loan_share * static_cast<double>(request_pages)));
+  int64_t pages = std::min(fitting, (request_pages + loans) * limits.requests);
   if (config.has_kv_pages()) {
     pages = config.kv_pages();
     if (pages < 1 || pages > fitting) {
@@ -81,7 +113,8 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
     }
   } else if (device == DeviceKind::kCpu) {
     const int64_t modest = std::max<int64_t>(1, std::min(fitting / 2, kCpuPoolBytes / page_bytes));
-    pages = std::min(pages, std::max(modest, config.has_max_model_len() ? request_pages : 0));
+    pages =
+        std::min(pages, std::max(modest, config.has_max_model_len() ? request_pages + loans : 0));
   }
 
   const int64_t tokens = pages * kPageTokens;
@@ -102,17 +135,32 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
 }  // namespace
 
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
-                      std::span<const RankMemory> ranks) {
+                      std::span<const RankMemory> ranks, double loan_share) {
   std::vector<Ledger> ledgers;
-  for (const auto& [memory, needs] : ranks) {
-    ledgers.push_back(
-        {memory, Budget(config, device, memory), static_cast<int64_t>(needs.weight_bytes),
-         static_cast<int64_t>(needs.workspace_bytes + needs.bytes_per_slot * limits.requests),
-         static_cast<int64_t>(needs.bytes_per_token * kPageTokens)});
+  for (const auto& [memory, needs, state_bytes] : ranks) {
+    ledgers.push_back({memory, Budget(config, device, memory),
+                       static_cast<int64_t>(needs.weight_bytes),
+                       static_cast<int64_t>(needs.workspace_bytes),
+                       static_cast<int64_t>(needs.bytes_per_token * kPageTokens)});
   }
+  PassLimits fitted = limits;
+  if (ranks.front().state_bytes > 0 && !config.has_max_num_seqs()) {
+    fitted.requests =
+        CountThatFits(ledgers, ranks, kShareForSlots, limits.requests,
+                      [](const RankMemory& rank) { return rank.needs.bytes_per_slot; });
+  }
+  for (size_t rank = 0; rank < ranks.size(); ++rank)
+    ledgers[rank].buffers +=
+        static_cast<int64_t>(ranks[rank].needs.bytes_per_slot * fitted.requests);
+  const int spares = SpareStates(config, ledgers, ranks, fitted.requests);
+  for (size_t rank = 0; rank < ranks.size(); ++rank)
+    ledgers[rank].buffers += static_cast<int64_t>(ranks[rank].state_bytes * spares);
+
   const auto tightest = std::ranges::min_element(ledgers, {}, &Ledger::Room);
   try {
-    MemoryPlan plan = PlanRank(config, device, limits, *tightest);
+    MemoryPlan plan = PlanRank(config, device, fitted, *tightest, loan_share);
+    plan.requests = fitted.requests;
+    plan.spare_states = spares;
     for (const Ledger& ledger : ledgers) plan.budget_bytes.push_back(ledger.budget);
     return plan;
   } catch (const DoesNotFit& error) {

@@ -26,17 +26,23 @@ struct MemoryPlan {
   int context = 0;
   // What each rank may take.
   std::vector<int64_t> budget_bytes;
+  // As PassLimits::requests, and the target's ModelOptions::spare_states.
+  int requests = 0;
+  int spare_states = 0;
 };
 
 struct RankMemory {
   MemoryInfo memory;
   MemoryNeeds needs;
+  // One of a recurrent target's states, which `needs` has for each slot. Else 0.
+  size_t state_bytes = 0;
 };
 
 // Gives the KV pool what the needs leave of the device's memory, on the rank where that is the
-// fewest pages. A context that the config does not state shrinks to fit. Throws DoesNotFit, with
-// the figures and what would help, if something does not fit.
+// fewest pages. A context that the config does not state shrinks to fit, and so does the number of
+// requests that have states. Requests can use `loan_share` more pages than their own. Throws
+// DoesNotFit, with the figures and what would help, if something does not fit.
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
-                      std::span<const RankMemory> ranks);
+                      std::span<const RankMemory> ranks, double loan_share = 0);
 
 }  // namespace outrider

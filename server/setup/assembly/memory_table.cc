@@ -9,13 +9,13 @@ namespace outrider {
 namespace {
 
 int64_t Bytes(const MemoryUse& use) {
-  return static_cast<int64_t>(use.weight_bytes + use.buffer_bytes + use.kv_bytes);
+  return static_cast<int64_t>(use.weight_bytes + use.buffer_bytes + use.kv_bytes + use.state_bytes);
 }
 
 std::string Line(const MemoryUse& use) {
   const auto gib = [](size_t bytes) { return GiB(static_cast<int64_t>(bytes)); };
   return fmt::format("  {:<14}{:>9.2f}{:>9.2f}{:>9.2f}{:>9.2f}", use.owner, gib(use.weight_bytes),
-                     gib(use.buffer_bytes), gib(use.kv_bytes), GiB(Bytes(use)));
+                     gib(use.buffer_bytes), gib(use.kv_bytes + use.state_bytes), GiB(Bytes(use)));
 }
 
 MemoryUse Total(std::span<const MemoryUse> uses) {
@@ -24,6 +24,7 @@ MemoryUse Total(std::span<const MemoryUse> uses) {
     total.weight_bytes += use.weight_bytes;
     total.buffer_bytes += use.buffer_bytes;
     total.kv_bytes += use.kv_bytes;
+    total.state_bytes += use.state_bytes;
   }
   return total;
 }
@@ -49,6 +50,14 @@ std::vector<std::string> DescribeMemory(const EngineFacts& facts, const MemoryPl
   }
   lines.push_back(fmt::format("The KV pool holds {} tokens{}", int64_t{facts.pages} * kPageTokens,
                               facts.kv_type == DType::kFloat8 ? ", in FP8" : ""));
+  if (facts.states > 0) {
+    const int requests = facts.limits.pass.requests;
+    lines.push_back(
+        fmt::format("Recurrent states take {:.2f} GiB of the target's KV: one for each of {} "
+                    "requests, and {} more for the prefix cache",
+                    GiB(static_cast<int64_t>(facts.memory.front().state_bytes)), requests,
+                    facts.states - requests));
+  }
 
   for (const MemoryUse& proposer : std::span(facts.memory).last(facts.proposers.size())) {
     const auto page_bytes =
@@ -56,6 +65,11 @@ std::vector<std::string> DescribeMemory(const EngineFacts& facts, const MemoryPl
     lines.push_back(fmt::format("The memory of {}{} would hold the KV of {} more", proposer.owner,
                                 others.empty() ? "" : " on rank 0",
                                 Bytes(proposer) / page_bytes * kPageTokens));
+  }
+  if (!facts.proposers.empty() && facts.proposers.back().pages_in_a_loan > 0) {
+    lines.push_back(
+        fmt::format("For requests that draft, {} borrows a page of the pool for every {}",
+                    facts.proposers.back().name, facts.proposers.back().pages_in_a_loan));
   }
   return lines;
 }

@@ -1,4 +1,4 @@
-// What becomes of a warpgroup's sums, which are for 64 outputs and have the rows on their wide
+// What becomes of a warpgroup's sums, which are for 64 outputs and have the rows on their narrow
 // side. `spare` is GemmPlan::spare_bytes of shared memory.
 #pragma once
 

@@ -22,6 +22,9 @@ namespace outrider {
 // A warp for the weights, and one for the input.
 inline constexpr int kGemmFetchingThreads = 2 * kWarpSize;
 
+// Of 16-bit inputs.
+inline constexpr int kUnitPanels = kUnitInputs / kPanelColumns;
+
 // A box of each is a stage's part. y goes through rows, lines of weights, and strips.
 struct GemmOperands {
   CUtensorMap in;
