@@ -22,8 +22,8 @@ class Spy final : public Proposer, public Sampler {
       const CreateContext& context)
       : device_(context.device),
         sampler_(context.sampler),
-        inner_(factory.create(options,
-                              {context, device_, context.target, *this, context.page_count})) {}
+        inner_(factory.create(options, {context, device_, context.target, *this, context.page_count,
+                                        context.spare_pages, context.kv_memory})) {}
 
   void Observe(const ObservedBatch& batch) override { inner_->Observe(batch); }
 

@@ -15,7 +15,7 @@ namespace {
 // Requests whose texts branch from a few stems, in a pool whose contents it tracks.
 class LoanBooks {
  public:
-  static constexpr int kPages = 41;
+  static constexpr int kPages = 31;
   static constexpr int kSlots = 4;
   static constexpr LoanLayout kLayout = {2, 2, kPages};
 

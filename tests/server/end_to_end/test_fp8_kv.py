@@ -79,7 +79,9 @@ def test_stored_scales_are_applied_under_every_name(logprobs, in_fp8, unquantize
     tiny.write(tmp_path, config, tensors)
     assert logprobs(tmp_path, *FP8) == in_fp8
     assert logprobs(tmp_path, dtype=None) == unquantized
-    tiny.write(tmp_path, config, {k: v for k, v in tensors.items() if k.endswith(".weight")})
+    # Without its scales, layer 3 would fail on a GPU, whose queries would overflow.
+    kept = {k: v for k, v in tensors.items() if k.endswith(".weight") or ".layers.3." in k}
+    tiny.write(tmp_path, config, kept)
     assert np.abs(np.subtract(logprobs(tmp_path, *FP8), unquantized)).mean() > 0.2
 
 
