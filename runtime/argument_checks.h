@@ -68,8 +68,8 @@ inline void CheckAttentionShape(const AttentionShape& shape) {
   if (!std::isnormal(shape.Scale()) || shape.scale < 0) {
     throw Error(fmt::format("attention's scale is {}, but must be above 0", shape.scale));
   }
-  if (std::ssize(shape.rope.frequencies) != shape.head_dim / 2) {
-    throw Error(fmt::format("a head_dim of {} needs {} rotary frequencies, not {}", shape.head_dim,
+  if (std::ssize(shape.rope.frequencies) > shape.head_dim / 2) {
+    throw Error(fmt::format("a head_dim of {} takes at most {} rotary frequencies, not {}", shape.head_dim,
                             shape.head_dim / 2, shape.rope.frequencies.size()));
   }
   if (!shape.fp8_scales.empty() && std::ssize(shape.fp8_scales) != shape.Layers()) {
@@ -80,6 +80,15 @@ inline void CheckAttentionShape(const AttentionShape& shape) {
     if (std::isnormal(key) && std::isnormal(value) && key > 0 && value > 0) continue;
     throw Error(fmt::format("KV's FP8 scales are {} and {}, but must be above 0", key, value));
   }
+}
+
+// The columns from one query to the next, in a matrix that has `others` after them: twice a head's
+// if gates lie between. Throws Error if it is of neither width.
+inline int CheckQueryStride(const char* what, const Matrix& matrix, DType type, int rows,
+                            const AttentionShape& shape, int others) {
+  const int stride = shape.head_dim * (matrix.columns == 2 * shape.QueryWidth() + others ? 2 : 1);
+  CheckMatrix(what, matrix, type, rows, shape.heads * stride + others);
+  return stride;
 }
 
 inline void CheckLayer(int layer, const AttentionShape& shape) {

@@ -12,6 +12,7 @@ namespace {
 // Two names for one setting, from transformers 5 and 4.
 constexpr const char* kRopeSections[] = {"rope_parameters", "rope_scaling"};
 constexpr const char* kLocalRopeBase = "rope_local_base_freq";
+constexpr const char* kRotatedShare = "partial_rotary_factor";
 
 boost::json::object ParseOverrides(std::string_view text) {
   if (text.empty()) return {};
@@ -28,7 +29,8 @@ void MoveRopeBase(boost::json::value* section, const char* key, boost::json::obj
   if (!theta.is_null()) bases[key] = theta;
 }
 
-// The bases move to the top level, where a new scaling keeps them and a new base replaces one.
+// The bases and the rotated share move to the top level, where a new scaling keeps them and a new
+// base replaces one.
 void MakeWayForRope(const boost::json::object& overrides, boost::json::object& config) {
   const bool rescales = overrides.contains("rope_scaling") || overrides.contains("rope_parameters");
   if (!rescales && !overrides.contains("rope_theta") && !overrides.contains(kLocalRopeBase)) return;
@@ -36,6 +38,9 @@ void MakeWayForRope(const boost::json::object& overrides, boost::json::object& c
   for (const char* key : kRopeSections) {
     boost::json::value* section = config.if_contains(key);
     if (section == nullptr || !section->is_object()) continue;
+    if (const auto* share = section->get_object().if_contains(kRotatedShare)) {
+      bases[kRotatedShare] = *share;
+    }
     MoveRopeBase(section, "rope_theta", bases);
     MoveRopeBase(section->get_object().if_contains("full_attention"), "rope_theta", bases);
     MoveRopeBase(section->get_object().if_contains("sliding_attention"), kLocalRopeBase, bases);

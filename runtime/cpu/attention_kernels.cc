@@ -126,7 +126,7 @@ HWY_INLINE void SumProducts(const float* factors, size_t stride, size_t steps,
 }
 
 template <size_t kHeads, typename Element>
-void ScoreKeys(const Sources<Element>& sources, const float* queries, size_t head_dim, float scale,
+void ScoreKeys(const Sources<Element>& sources, const float* queries, size_t stride, size_t head_dim, float scale,
                Scores* scores) {
   constexpr size_t kVectors = TileVectors(kHeads);
   size_t scored = 0;
@@ -138,7 +138,7 @@ void ScoreKeys(const Sources<Element>& sources, const float* queries, size_t hea
     const auto address = [&](size_t step, size_t v) {
       return Visit(strips[v].keys, step * kPageTokens, v);
     };
-    SumProducts(queries, head_dim, head_dim, masks, address, sums);
+    SumProducts(queries, stride, head_dim, masks, address, sums);
     OUTRIDER_UNROLL for (size_t v = 0; v < kVectors; ++v) {
       OUTRIDER_UNROLL for (size_t head = 0; head < kHeads; ++head) {
         StoreSeen(hn::Mul(sums[head][v], Splat(scale)), strips[v].seen, scores[head] + scored);
@@ -200,7 +200,7 @@ void AttendWithHeads(const Segment& segment, const Sources<Element>& sources, si
   const size_t head_dim = segment.head_dim;
   float* partials = segment.partials + first * PartialFloats(head_dim);
   HWY_ALIGN Scores scores[kHeads];
-  ScoreKeys<kHeads>(sources, segment.queries + first * head_dim, head_dim, segment.scale, scores);
+  ScoreKeys<kHeads>(sources, segment.queries + first * segment.query_stride, segment.query_stride, head_dim, segment.scale, scores);
   for (size_t head = 0; head < kHeads; ++head) {
     Exponentiate(scores[head], sources.count, partials + head * PartialFloats(head_dim) + head_dim);
   }

@@ -131,21 +131,31 @@ class CpuAttention final : public PagedAttention {
 
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
     CheckLayer(layer, shape_);
-    CheckMatrix("attention's qkv", qkv, DType::kFloat32, Rows(), shape_.QkvWidth());
+    const size_t stride = CheckQueryStride("attention's qkv", qkv, DType::kFloat32, Rows(), shape_, 2 * shape_.KvWidth());
     workers_.ForEach({Rows(), int64_t{Rows()} * qkv.columns}, [&](int64_t row) {
-      Finish(qkv.Row<float>(row), adjustment, Turns(row));
-      StoreRow(layer, rows_[row], qkv.Row<float>(row) + shape_.QueryWidth());
+      auto* queries = qkv.Row<float>(row);
+      float* keys = queries + shape_.heads * stride;
+      if (adjustment.bias != nullptr) AddTo(queries, adjustment.bias, qkv.columns);
+      const auto finish = [&](float* head, const float* norm) {
+        if (norm != nullptr) Normalize(head, norm, adjustment.norm_epsilon, head, head_dim_);
+        Rotate(head, Turns(row), 2 * Pairs());
+      };
+      for (int head = 0; head < shape_.heads; ++head)
+        finish(queries + head * stride, adjustment.query_norm);
+      for (int head = 0; head < shape_.kv_heads; ++head)
+        finish(keys + head * head_dim_, adjustment.key_norm);
+      StoreRow(layer, rows_[row], keys);
     });
   }
 
   void Attend(int layer, const Matrix& queries, const Matrix& out, const float* sinks) override {
     CheckLayer(layer, shape_);
-    CheckMatrix("attention's queries", queries, DType::kFloat32, Rows(), shape_.QueryWidth());
+    CheckQueryStride("attention's queries", queries, DType::kFloat32, Rows(), shape_, 0);
     CheckMatrix("attention's output", out, DType::kFloat32, Rows(), shape_.QueryWidth());
     for (int row = 0; row < Rows();) {
       const Wave wave = PlanWave(layer, row);
       ComputePartials(layer, wave, queries);
-      JoinPartials(layer, wave, out, sinks);
+      JoinPartials(layer, wave, queries, out, sinks);
       row += wave.rows;
     }
   }
@@ -169,6 +179,8 @@ class CpuAttention final : public PagedAttention {
 
   int Rows() const { return static_cast<int>(rows_.size()); }
   KvScales Scales(int layer) const { return kFp8 ? shape_.fp8_scales[layer] : KvScales(); }
+  size_t Pairs() const { return shape_.rope.frequencies.size(); }
+  size_t QueryStride(const Matrix& queries) const { return queries.columns / shape_.heads; }
   float* Turns(int64_t row) const { return turns_.Data() + row * head_dim_; }
   size_t SegmentFloats() const { return shape_.heads * PartialFloats(head_dim_); }
   float* Partial(size_t segment, size_t head) const {
@@ -186,21 +198,11 @@ class CpuAttention final : public PagedAttention {
   void ComputeTurns(int row) {
     const auto position = static_cast<float>(rows_[row].row.position);
     float* cosines = Turns(row);
-    float* sines = cosines + head_dim_ / 2;
-    for (size_t i = 0; i < head_dim_ / 2; ++i) {
+    float* sines = cosines + Pairs();
+    for (size_t i = 0; i < Pairs(); ++i) {
       const float angle = position * shape_.rope.frequencies[i];
       cosines[i] = std::cos(angle) * shape_.rope.scale;
       sines[i] = std::sin(angle) * shape_.rope.scale;
-    }
-  }
-
-  void Finish(float* qkv, const QkvAdjustment& adjustment, const float* turns) const {
-    if (adjustment.bias != nullptr) AddTo(qkv, adjustment.bias, shape_.QkvWidth());
-    for (int index = 0; index < shape_.heads + shape_.kv_heads; ++index) {
-      float* head = qkv + index * head_dim_;
-      const float* norm = index < shape_.heads ? adjustment.query_norm : adjustment.key_norm;
-      if (norm != nullptr) Normalize(head, norm, adjustment.norm_epsilon, head, head_dim_);
-      Rotate(head, turns, head_dim_);
     }
   }
 
@@ -268,7 +270,8 @@ class CpuAttention final : public PagedAttention {
                        .head_dim = head_dim_,
                        .scale = shape_.Scale() * Scales(layer).key,
                        .heads = heads,
-                       .queries = queries.Row<float>(row) + kv_head * heads * head_dim_,
+                       .queries = queries.Row<float>(row) + kv_head * heads * QueryStride(queries),
+.query_stride = QueryStride(queries),
                        .partials = Partial(wave.starts[index] + segment, kv_head * heads)});
     });
   }
@@ -300,16 +303,21 @@ class CpuAttention final : public PagedAttention {
     return {data, 0, pool_.Data() + PageOffset(layer, row.pages[next_page], next_head) - data};
   }
 
-  void JoinPartials(int layer, const Wave& wave, const Matrix& out, const float* sinks) const {
+  void JoinPartials(int layer, const Wave& wave, const Matrix& queries, const Matrix& out, const float* sinks) const {
     const Loop loop{int64_t{wave.rows} * shape_.heads,
                     int64_t{wave.starts[wave.rows]} * shape_.QueryWidth()};
     workers_.ForEach(loop, [&](int64_t item) {
       const auto index = static_cast<int>(item / shape_.heads);
       const size_t head = item % shape_.heads;
+      const int row = wave.first_row + index;
+      float* result = out.Row<float>(row) + head * head_dim_;
       JoinSegments(Partial(wave.starts[index], head), wave.starts[index + 1] - wave.starts[index],
                    SegmentFloats(), head_dim_, Scales(layer).value,
                    sinks != nullptr ? sinks[head] : -INFINITY,
-                   out.Row<float>(wave.first_row + index) + head * head_dim_);
+                   result);
+      if (QueryStride(queries) == head_dim_) return;
+      const float* gate = queries.Row<float>(row) + (2 * head + 1) * head_dim_;
+      for (size_t i = 0; i < head_dim_; ++i) result[i] /= 1 + std::exp(-gate[i]);
     });
   }
 

@@ -58,13 +58,13 @@ class CudaAttention final : public PagedAttention {
   }
 
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
-    CheckMatrix("attention's qkv", qkv, type_, Bucket(), shape_.QkvWidth());
-    LaunchStore(queue_, {qkv, adjustment, Layer(layer), shape_.heads, rows_.Data(),
-                         frequencies_.Data(), shape_.rope.scale, Scales(layer)});
+    const int stride = CheckQueryStride("attention's qkv", qkv, type_, Bucket(), shape_, 2 * shape_.KvWidth());
+    LaunchStore(queue_, {qkv, adjustment, Layer(layer), shape_.heads, stride, rows_.Data(),
+                         frequencies_.Data(), static_cast<int>(frequencies_.Size()), shape_.rope.scale, Scales(layer)});
   }
 
   void Attend(int layer, const Matrix& queries, const Matrix& out, const float* sinks) override {
-    CheckMatrix("attention's queries", queries, type_, Bucket(), shape_.QueryWidth());
+    const int stride = CheckQueryStride("attention's queries", queries, type_, Bucket(), shape_, 0);
     CheckMatrix("attention's output", out, type_, Bucket(), shape_.QueryWidth());
     const KvLayer kv = Layer(layer);
     const size_t plan = std::ranges::find(windows_, shape_.windows[layer]) - windows_.begin();
@@ -76,6 +76,7 @@ class CudaAttention final : public PagedAttention {
          .out = out,
          .kv = kv,
          .heads = shape_.heads,
+         .query_stride = stride,
          .window = windows_[plan],
          .sinks = sinks,
          .rows = rows_.Data() + plan * capacity_.rows,
@@ -142,6 +143,11 @@ std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueu
     throw Error(
         fmt::format("the GPU runs a head_dim of 64, 128, 256 or 512, not {}; use --device cpu",
                     shape.head_dim));
+  }
+  if (const int step = LanePairs(shape.head_dim); shape.rope.frequencies.size() % step != 0) {
+    throw Error(fmt::format(
+        "the GPU rotates a multiple of {} elements of a head of {}, not {}; use --device cpu",
+        2 * step, shape.head_dim, 2 * shape.rope.frequencies.size()));
   }
   return std::make_unique<CudaAttention>(device, queue, shape, limits, page_count);
 }

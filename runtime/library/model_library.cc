@@ -113,17 +113,17 @@ class ModelLibrary::Source final : public ModelSource {
         {device, options.limits, options.page_count, exchange});
     if (shard.rank == 0) LogKvFormat(blueprint, *stored);
     std::vector<std::string> unread = read.Unread(stored->Names());
-    const auto own = std::ranges::stable_partition(
-        unread, [&](const std::string& name) { return layout.IsForeign(name); });
-    if (shard.rank == 0) NameUnusedTensors(Name(), {unread.begin(), own.begin()});
-    ledger_.NoteModel(Name(), {own.begin(), own.end()});
+    const auto own = std::ranges::stable_partition(unread, [&](const std::string& name) {
+      return layout.IsForeign(name) || HasAnyPrefix(name, blueprint.unused_prefixes);
+    });
+    ledger_.NoteModel(Name(), {own.begin(), own.end()}, {unread.begin(), own.begin()});
     return {std::move(model), exchange != nullptr ? Fingerprint(*stored) : ""};
   }
 
   MemoryNeeds NetworkNeeds(const nn::Definition& define, const DescribeContext& context) override {
     const auto [blueprint, limits] = PlanNetwork(define, context);
     if (const int layers = blueprint.summary.Layers(); layers > 0)
-      CheckSkippedLayers(KvFormat(), Name(), layers);
+      CheckSkippedLayers(blueprint.settings.kv, Name(), layers);
     const std::unique_ptr<Checkpoint> tensors = Tensors();
     const DType stored = StoredTypeOf(blueprint, *tensors);
     MemoryNeeds needs = nn::DeviceNetwork::Needs(blueprint, limits, context.sizes, stored);
@@ -202,9 +202,14 @@ class ModelLibrary::Source final : public ModelSource {
 
   nn::PluginNetwork PlanNetwork(const nn::Definition& define,
                                 const DescribeContext& context) const {
-    nn::PluginNetwork network(define, context, KvFormat());
-    if (!network.blueprint.copies_head) return network;
     Source& target = TargetOf(context);
+    nn::KvFormat kv = KvFormat();
+    // The target's numbers are for its own layers, and not for a head in its files.
+    if (&target == this) kv.skipped_layers.clear();
+    nn::PluginNetwork network(define, context, kv, [&](const nn::Layer& layer) {
+      BuildLikeLastLayer(target.folder_, target.ModelOverrides(), layer);
+    });
+    if (!network.blueprint.copies_head) return network;
     const TensorLayout layout = target.KnownLayout();
     if (layout.head_is_quantized) {
       throw Error(fmt::format(

@@ -5,9 +5,14 @@
 
 namespace outrider {
 
-void TensorLedger::NoteModel(const std::string& owner, std::vector<std::string> unread) {
+bool HasAnyPrefix(const std::string& name, std::span<const std::string> prefixes) {
+  return std::ranges::any_of(prefixes, [&](const auto& prefix) { return name.starts_with(prefix); });
+}
+
+void TensorLedger::NoteModel(const std::string& owner, std::vector<std::string> unread, std::vector<std::string> spare) {
   owner_ = owner;
   unread_by_model_ = std::move(unread);
+  spare_ = std::move(spare);
 }
 
 void TensorLedger::NoteNetwork(const std::string& owner, std::vector<std::string> stored,
@@ -18,6 +23,7 @@ void TensorLedger::NoteNetwork(const std::string& owner, std::vector<std::string
 }
 
 void TensorLedger::RequireAllRead() const {
+  NameUnusedTensors(owner_, read_by_plugins_.Unread(spare_));
   std::vector<std::string> unread =
       read_by_plugins_.Unread(unread_by_model_.value_or(stored_for_networks_));
   // A plugin that keeps its own tensors in a model's files may need only some of them.
@@ -25,8 +31,7 @@ void TensorLedger::RequireAllRead() const {
     return NameUnusedTensors(owner_, unread);
   }
   const auto others = std::ranges::stable_partition(unread, [&](const std::string& name) {
-    return std::ranges::any_of(unused_prefixes_,
-                               [&](const std::string& prefix) { return name.starts_with(prefix); });
+    return HasAnyPrefix(name, unused_prefixes_);
   });
   RefuseUnreadTensors(owner_, {others.begin(), others.end()});
   NameUnusedTensors(owner_, {unread.begin(), others.begin()});

@@ -88,7 +88,7 @@ CommonKeys::CommonKeys(const JsonField& config, const Defaults& defaults,
   attention.kv_heads = ReadKvHeads(config, defaults, attention.heads);
   attention.head_dim = ReadHeadDim(config, defaults, hidden, attention.heads);
   RopeConfig rope =
-      ReadRopeConfig(config, {attention.head_dim, positions, defaults.rope_theta, layer_type});
+      ReadRopeConfig(config, {attention.head_dim, positions, defaults.rope_theta, layer_type, defaults.rotated_share});
   attention.rope = std::move(rope.rope);
   context = rope.context;
 }

@@ -28,6 +28,8 @@ struct Defaults {
   int head_dim = 0;
   int positions = 2048;
   double rope_theta = 1e4;
+  // partial_rotary_factor, for a family that heeds it.
+  std::optional<double> rotated_share;
   std::string_view activation_key = "hidden_act";
   std::string_view activation = "silu";
 };

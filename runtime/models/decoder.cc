@@ -13,8 +13,10 @@ void Decoder::Embedding(const CommonKeys& keys, float scale) {
 }
 
 nn::Layer Decoder::NextLayer() {
+  const auto index = static_cast<int>(taps_.size());
   taps_.push_back(stream_);
-  return {net_, fmt::format("{}layers.{}.", layout_.body, taps_.size() - 1), stream_};
+  if (diverted_ && diverted_->first == index) return diverted_->second;
+  return {net_, fmt::format("{}layers.{}.", layout_.body, index), stream_};
 }
 
 void Decoder::Head(const CommonKeys& keys, float logit_scale) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "outrider/network.h"
@@ -20,6 +23,11 @@ class Decoder {
   // Its blocks' modules lie under "layers.N.".
   nn::Layer NextLayer();
   void Head(const CommonKeys& keys, float logit_scale = 1);
+  // For a part of the checkpoint that the model does without, such as a head for drafts.
+  void LeaveUnused(std::string prefix) { net_.LeaveUnused(std::move(prefix)); }
+
+  // Has the family build layer `index` into `other`, and so into another network.
+  void Divert(int index, const nn::Layer& other) { diverted_.emplace(index, other); }
 
   // These are for the runtime, once the family is done.
 
@@ -34,6 +42,7 @@ class Decoder {
   nn::Value stream_;
   std::vector<nn::Value> taps_;
   nn::Value final_state_;
+  std::optional<std::pair<int, nn::Layer>> diverted_;
 };
 
 struct Family {

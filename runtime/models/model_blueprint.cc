@@ -33,8 +33,19 @@ const Family* FamilyNamed(const JsonField& name) {
   return found == models::kFamilies.end() ? nullptr : *found;
 }
 
-const Family& FindFamily(const JsonField& name) {
+bool Generates(const JsonField& name) {
+  return name.String().ends_with("ForConditionalGeneration") ||
+         name.String().ends_with("ForCausalLM");
+}
+
+const Family& FindFamily(const JsonField& config) {
+  const JsonField name = NameOfFamily(config);
   if (const Family* family = FamilyNamed(name)) return *family;
+  // The text of a multimodal model, saved alone, may keep the whole model's architecture.
+  const JsonField type = config["model_type"];
+  if (name.String().ends_with("ForConditionalGeneration") && type.IsString() && type.String().ends_with("_text")) {
+    if (const Family* family = FamilyNamed(type)) return *family;
+  }
   std::string supported;
   for (const Family* family : models::kFamilies) {
     supported += fmt::format("{}{} or {}", supported.empty() ? "" : ", ", family->architecture,
@@ -50,10 +61,7 @@ JsonField TextSection(const JsonField& root) {
   if (!text.IsObject()) return root;
   const JsonField name = NameOfFamily(root);
   if (FamilyNamed(name) != nullptr) return root["hidden_size"].IsSet() ? root : text;
-  const bool generates = root["architectures"].ItemsIfSet().empty() ||
-                         name.String().ends_with("ForConditionalGeneration") ||
-                         name.String().ends_with("ForCausalLM");
-  return generates ? text : root;
+  return root["architectures"].ItemsIfSet().empty() || Generates(name) ? text : root;
 }
 
 // Each of these changes a whole model's results in transformers or in vLLM.
@@ -106,10 +114,24 @@ nn::Blueprint ReadModelBlueprint(const std::filesystem::path& folder, std::strin
                                  const ModelRequest& request) {
   const ConfigFile file(folder, overrides);
   const JsonField config = TextSection(file.Root());
-  const Family& family = FindFamily(NameOfFamily(config));
+  const Family& family = FindFamily(config);
   RefuseUnsupportedVariants(config);
   RefuseOtherWeightFiles(file.Root());
   return BuildFamily(family, file.Root(), config, request);
+}
+
+void BuildLikeLastLayer(const std::filesystem::path& folder, std::string_view overrides,
+                        const nn::Layer& layer) {
+  const int index = ReadModelBlueprint(folder, overrides, {}).last_attention_layer;
+  const ConfigFile file(folder, overrides);
+  const JsonField config = TextSection(file.Root());
+  const TensorLayout layout;
+  const auto define = [&](nn::Builder& discarded) {
+    models::Decoder decoder(discarded, layout);
+    decoder.Divert(index, layer);
+    FindFamily(config).build(config, decoder);
+  };
+  nn::Build(define, {});
 }
 
 ModelShape ReadModelShape(const std::filesystem::path& folder, std::string_view overrides) {

@@ -27,6 +27,10 @@ struct ModelRequest {
 nn::Blueprint ReadModelBlueprint(const std::filesystem::path& folder, std::string_view overrides,
                                  const ModelRequest& request);
 
+// Applies the blocks of the model's last layer with attention to `layer`, of another network.
+void BuildLikeLastLayer(const std::filesystem::path& folder, std::string_view overrides,
+                        const nn::Layer& layer);
+
 // For ModelSource's methods of like names.
 ModelShape ReadModelShape(const std::filesystem::path& folder, std::string_view overrides = {});
 ModelShape ReadLlamaShape(const std::filesystem::path& folder, std::string_view overrides,

@@ -1,5 +1,7 @@
 #include "runtime/models/rope_config.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -17,10 +19,10 @@ double ReadFactor(const JsonField& field, std::optional<double> fallback = {}) {
 
 // Each step rounds to float32, as it did when the model was trained: a long context magnifies the
 // last bit of a frequency.
-std::vector<float> BaseFrequencies(double theta, int head_dim) {
+std::vector<float> BaseFrequencies(double theta, int width) {
   std::vector<float> frequencies;
-  for (int i = 0; i < head_dim; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
+  for (int i = 0; i < width; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(width);
     frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
   }
   return frequencies;
@@ -86,16 +88,30 @@ JsonField PartFor(const JsonField& section, std::optional<LayerType> layer_type)
   return layer_type == LayerType::kSliding ? sliding : full;
 }
 
+// How many of a head's first elements turn.
+int RotatedWidth(const JsonField& share, const RopeQuery& query) {
+  const double value = share.Number(0, 1, query.usual_share.value_or(1));
+  if (!query.usual_share && value != 1) {
+    share.FailExpecting("1, since this architecture rotates whole heads");
+  }
+  const auto width = static_cast<int>(query.head_dim * value);
+  if (width == 0 || width % 2 != 0) {
+    share.Fail(fmt::format("rotates {} of a head's {} elements, which are no whole pairs", width,
+                           query.head_dim));
+  }
+  return width;
+}
+
 }  // namespace
 
 RopeConfig ReadRopeConfig(const JsonField& config, const RopeQuery& query) {
-  const auto& [head_dim, positions, usual_theta, layer_type] = query;
+  const auto& [head_dim, positions, usual_theta, layer_type, usual_share] = query;
   // A rope_scaling that says anything wins, so that one added by hand to a newer file takes effect.
   const JsonField older = PartFor(config["rope_scaling"], layer_type);
   const JsonField newer = PartFor(config["rope_parameters"], layer_type);
   const JsonField parameters = older.IsSet() && !older.Keys().empty() ? older : newer;
-  const JsonField share = parameters["partial_rotary_factor"].Or(config["partial_rotary_factor"]);
-  if (share.Number(0, 1, 1) != 1) share.FailExpecting("1, since only whole heads are rotated");
+  constexpr std::string_view kShare = "partial_rotary_factor";
+  const int width = RotatedWidth(parameters[kShare].Or(config[kShare]).Or(newer[kShare]), query);
   const double theta =
       parameters["rope_theta"]
           .Or(config[layer_type == LayerType::kSliding ? "rope_local_base_freq" : "rope_theta"])
@@ -106,7 +122,7 @@ RopeConfig ReadRopeConfig(const JsonField& config, const RopeQuery& query) {
                               .Or(parameters["original_max_position_embeddings"])
                               .Integer(1, kLongestContext, positions));
 
-  Rope rope{.frequencies = BaseFrequencies(theta, head_dim)};
+  Rope rope{.frequencies = BaseFrequencies(theta, width)};
   double stretched_context = 0;
   const JsonField type_field = parameters["rope_type"].Or(parameters["type"]);
   const std::string_view type = type_field.String("default");

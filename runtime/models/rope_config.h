@@ -25,6 +25,8 @@ struct RopeQuery {
   double usual_theta = 0;
   // Set by a family whose types of layer each have their own RoPE.
   std::optional<LayerType> layer_type;
+  // The default of partial_rotary_factor. Without one, only whole heads are rotated.
+  std::optional<double> usual_share;
 };
 
 // Reads the RoPE keys of a whole config, in the layout of transformers 4 or 5. Throws Error for a

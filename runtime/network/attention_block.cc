@@ -1,5 +1,8 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "outrider/error.h"
 #include "runtime/network/expansions.h"
 
 namespace outrider::nn {
@@ -14,7 +17,7 @@ AttentionShape WholeShape(const Attention& block) {
 }
 
 void Summarize(const Attention& block, ModelShape& summary) {
-  if (summary.Layers() > 0) return summary.attention.windows.push_back(block.window);
+  if (summary.attention.Layers() > 0) return summary.attention.windows.push_back(block.window);
   summary.attention = WholeShape(block);
   summary.qkv_bias = block.qkv_bias;
   summary.output_bias = block.output_bias;
@@ -33,7 +36,14 @@ Attention WithPaddedHeads(Blueprint& net, Attention block) {
   const AttentionShape stored = WholeShape(block);
   block.scale = stored.Scale();
   block.rope = stored.rope;
-  block.rope.frequencies.resize(padding.padded / 2);
+  // Zeros follow each half of a head, so pairs must span the halves or lie within the first.
+  const auto pairs = static_cast<int>(stored.rope.frequencies.size());
+  if (2 * pairs == padding.stored) {
+    block.rope.frequencies.resize(padding.padded / 2);
+  } else if (4 * pairs > padding.stored) {
+    throw Error(fmt::format("{}: a head_dim of {}, of which {} rotate, cannot be padded to {}",
+                            block.module, padding.stored, 2 * pairs, padding.padded));
+  }
   block.head_dim = padding.padded;
   if (block.qk_norm) {
     // The zeros lower a head's mean square by this much, and so lengthen both query and key.
@@ -53,7 +63,7 @@ AttentionShape OwnShape(const Attention& block, const Shard& shard) {
 }
 
 CacheLayer AddToCache(Blueprint& net, const Attention& block, AttentionShape own) {
-  const int layer = net.summary.Layers() - 1;
+  const int layer = net.last_attention_layer;
   if (!net.settings.kv.IsFp8(layer, block.window)) return net.AddCacheLayer(own, block.looks_ahead);
   own.fp8_scales.resize(1);
   return net.fp8_layers.emplace_back(net.AddCacheLayer(own, block.looks_ahead), block.module).first;
@@ -67,13 +77,14 @@ Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
     return ModulePart(block.module + name, shard.rank / sharing_ranks, own.KvWidth(),
                       block.kv_heads * block.head_dim);
   };
-  const WeightModule q = OwnOutputs(net, block.module + ".q_proj", block.heads * block.head_dim);
+  const int query_stride = block.head_dim * (block.output_gate ? 2 : 1);
+  const WeightModule q = OwnOutputs(net, block.module + ".q_proj", block.heads * query_stride);
   const WeightModule k = own_kv(".k_proj");
   const WeightModule v = own_kv(".v_proj");
 
-  const Value qkv = net.NewValue(own.QkvWidth());
-  const Value queries = net.Columns(qkv, 0, own.QueryWidth());
-  const Value keys_and_values = net.Columns(qkv, own.QueryWidth(), 2 * own.KvWidth());
+  const Value qkv = net.NewValue(q.outputs + 2 * own.KvWidth());
+  const Value queries = net.Columns(qkv, 0, q.outputs);
+  const Value keys_and_values = net.Columns(qkv, q.outputs, 2 * own.KvWidth());
   if (block.separate_queries) {
     MultiplyInto(net, {{q}, in.width}, in, queries);
     MultiplyInto(net, {{k, v}, in.width}, in, keys_and_values);
@@ -95,13 +106,14 @@ Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
   op::Attend attend = {store.place};
   if (block.sinks)
     attend.sinks = net.AddVector({{OwnOutputs(net, block.module, block.heads)}, ".sinks"});
-  const Value attended = net.Emit({attend, queries, net.NewValue(queries.width)});
+  const Value attended = net.Emit({attend, queries, net.NewValue(own.QueryWidth())});
   return Merge(net, {block.module + ".o_proj", block.outputs, block.output_bias}, attended);
 }
 
 }  // namespace
 
 Value Expand(Blueprint& net, const Attention& block, Value in) {
+  net.last_attention_layer = net.summary.Layers();
   Summarize(block, net.summary);
   return EmitAttention(net, net.settings.pads_heads ? WithPaddedHeads(net, block) : block, in);
 }

@@ -92,6 +92,8 @@ struct Blueprint {
 
   // Of the whole network, as far as its blocks tell.
   ModelShape summary;
+  // Among summary.Layers().
+  int last_attention_layer = kNone;
 };
 
 }  // namespace outrider::nn

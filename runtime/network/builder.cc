@@ -17,7 +17,7 @@ void RequirePositive(std::string_view owner, std::string_view size, int value) {
 // Checks what a Definition asks for, which may be a plugin's, and leaves the blocks to Expand.
 class BlueprintBuilder final : public Builder {
  public:
-  explicit BlueprintBuilder(Blueprint& net) : net_(net) {}
+  BlueprintBuilder(Blueprint& net, const LayerDefinition& target_layer) : net_(net), target_layer_(target_layer) {}
 
   Value Input(int width) override {
     RequirePositive("an input", "width", width);
@@ -50,11 +50,13 @@ class BlueprintBuilder final : public Builder {
     RequirePositive(block.module, "head_dim", block.head_dim);
     RequirePositive(block.module, "outputs", block.outputs);
     const size_t pairs = block.rope.frequencies.size();
-    if (block.head_dim % 2 != 0 || (pairs != 0 && std::cmp_not_equal(2 * pairs, block.head_dim))) {
-      throw Error(fmt::format("{}: a head_dim of {} is not the {} pairs that RoPE turns",
+    if (block.head_dim % 2 != 0 || std::cmp_greater(2 * pairs, block.head_dim)) {
+      throw Error(fmt::format("{}: a head_dim of {} must be even, and hold the {} pairs that RoPE turns",
                               block.module, block.head_dim, pairs));
     }
-    return Expand(net_, block, Readable(in));
+    Attention adjusted = block;
+    adjusted.separate_queries |= in_target_layer_;
+    return Expand(net_, adjusted, Readable(in));
   }
 
   Value Apply(const DeltaNet& block, Value /*in*/) override {
@@ -145,6 +147,14 @@ class BlueprintBuilder final : public Builder {
     net_.unused_prefixes.push_back(std::move(prefix));
   }
 
+  Value TargetLayer(const std::string& prefix, Value stream) override {
+    if (!target_layer_) throw Error(prefix + " cannot be like a target's layer, with no target");
+    in_target_layer_ = true;
+    target_layer_(Layer(*this, prefix, stream));
+    in_target_layer_ = false;
+    return stream;
+  }
+
  private:
   const Place& PlaceOf(Value value) const {
     if (value.id < 0 || value.id >= std::ssize(net_.places) ||
@@ -164,13 +174,15 @@ class BlueprintBuilder final : public Builder {
   }
 
   Blueprint& net_;
+  const LayerDefinition& target_layer_;
+  bool in_target_layer_ = false;
 };
 
 }  // namespace
 
-Blueprint Build(const Definition& define, const BuildSettings& settings) {
+Blueprint Build(const Definition& define, const BuildSettings& settings, const LayerDefinition& target_layer) {
   Blueprint blueprint = {.settings = settings};
-  BlueprintBuilder builder(blueprint);
+  BlueprintBuilder builder(blueprint, target_layer);
   define(builder);
   return blueprint;
 }

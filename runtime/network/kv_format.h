@@ -11,7 +11,7 @@ namespace outrider::nn {
 
 // A layer that is not in FP8 has the activation type.
 struct KvFormat {
-  // `layer` counts attention blocks from 0.
+  // `layer` counts from 0, recurrent layers included.
   bool IsFp8(int layer, int window) const;
 
   bool fp8 = false;

@@ -115,12 +115,15 @@ std::unique_ptr<Job> StartOtherRanks(const Config& config) {
 }  // namespace
 
 std::string TinyConfigJson(const TinyShape& shape) {
+  constexpr const char* kHybrid = R"("architectures": ["Qwen3_5ForCausalLM"],
+      "full_attention_interval": 2, "linear_num_key_heads": 2, "linear_num_value_heads": 4,
+      "mtp_num_hidden_layers": 1)";
   return fmt::format(
-      R"({{"architectures": ["LlamaForCausalLM"], "vocab_size": {}, "hidden_size": {},
+      R"({{{}, "vocab_size": {}, "hidden_size": {},
       "intermediate_size": {}, "num_hidden_layers": {}, "max_position_embeddings": {},
       "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": {},
       "tie_word_embeddings": false, "torch_dtype": "bfloat16"}})",
-      shape.vocabulary, shape.hidden, 2 * shape.hidden, shape.layers, shape.context,
+      shape.hybrid ? kHybrid : R"("architectures": ["LlamaForCausalLM"])", shape.vocabulary, shape.hidden, 2 * shape.hidden, shape.layers, shape.context,
       shape.head_dim);
 }
 
@@ -166,6 +169,10 @@ EngineRig& EngineRig::WithEagle(const std::string& keys, const std::string& opti
   return With(fmt::format(R"(proposers {{ [type.googleapis.com/outrider.eagle.EagleConfig]
       {{ model {{ path: "{}" load_format: DUMMY }} {} }} }})",
                           file.parent_path().string(), options));
+}
+
+EngineRig& EngineRig::WithMtp(const std::string& options) {
+  return With("proposers { [type.googleapis.com/outrider.mtp.MtpConfig] {" + options + "} }");
 }
 
 EngineRig& EngineRig::WithProposer(

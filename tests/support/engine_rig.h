@@ -20,6 +20,8 @@ struct TinyShape {
   int layers = 2;
   int context = 1024;
   int head_dim = 64;
+  // A Qwen3.5, whose even layers are recurrent, and which has a multi-token head.
+  bool hybrid = false;
 };
 
 inline constexpr int kVocabulary = TinyShape().vocabulary;
@@ -27,7 +29,7 @@ inline constexpr int kVocabulary = TinyShape().vocabulary;
 inline constexpr const char* kEagle3 =
     R"("draft_vocab_size": 64, "eagle_aux_hidden_state_layer_ids": [1])";
 
-// The config.json of a Llama with 4 heads and 2 KV heads.
+// The config.json of a Llama or a hybrid, with 4 heads and 2 KV heads.
 std::string TinyConfigJson(const TinyShape& shape);
 
 struct Answer {
@@ -71,6 +73,8 @@ class EngineRig {
   // A dummy head, whose config.json is TinyConfigJson's with `keys` added.
   EngineRig& WithEagle(const std::string& keys, const std::string& options = "",
                        const TinyShape& shape = {});
+  // A hybrid's own head.
+  EngineRig& WithMtp(const std::string& options = "");
   EngineRig& WithProposer(
       const ProposerNeeds& needs,
       const std::function<std::unique_ptr<Proposer>(const CreateContext&)>& make);

@@ -46,6 +46,14 @@ MULTIPLIERS = {
     "residual_multiplier": 0.22,
     "logits_scaling": 8,
 }
+HYBRID = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "head_dim": 256,
+    "rope_parameters": YARN_ROPE | {"partial_rotary_factor": 0.25},
+    "mtp_num_hidden_layers": 1,
+}
 # The class of each family's config, and keys that turn on what is particular to it.
 FAMILIES = {
     "gemma3": ("Gemma3Text", TIED | WINDOW | HALF_LOCAL | {"query_pre_attn_scalar": 90}),
@@ -54,6 +62,7 @@ FAMILIES = {
     "mistral": ("Mistral", {"sliding_window": 37, "head_dim": 128}),
     "qwen2": ("Qwen2", TIED | WINDOW | {"rope_parameters": YARN_ROPE, "max_window_layers": 1}),
     "qwen3": ("Qwen3", {"head_dim": 128, "num_key_value_heads": 1}),
+    "qwen3_5": ("Qwen3_5Text", HYBRID),
     "smollm3": ("SmolLM3", TIED | WINDOW | {"no_rope_layer_interval": 2}),
 }
 # The worst position's error, relative to the size of its logits.
@@ -69,8 +78,11 @@ def make_config(family, **changes):
 def randomize(model):
     """The stock values, with zero biases, unit norms and flat attention, hide most mistakes."""
     torch.manual_seed(0)
-    for parameter in model.parameters():
-        if parameter.dim() > 1:
+    for name, parameter in model.named_parameters():
+        if name.endswith("A_log"):
+            # From heads that forget at once to heads that remember the whole text.
+            parameter.data = torch.linspace(-6, 1, len(parameter))
+        elif parameter.dim() > 1:
             torch.nn.init.normal_(parameter, std=parameter.shape[1] ** -0.5)
         else:
             parameter.data += 0.3 * torch.randn_like(parameter)

@@ -66,6 +66,10 @@ class Builder {
   virtual int AddPass(Pass pass) = 0;
   // Tensors whose names begin so may stay unread. Any other that does stops the start.
   virtual void LeaveUnused(std::string prefix) = 0;
+
+  // Takes `stream` through a layer like the target's last one with attention, of whatever family,
+  // whose modules lie under `prefix`, such as "mtp.layers.0.". It has Attention::separate_queries.
+  virtual Value TargetLayer(const std::string& prefix, Value stream) = 0;
 };
 
 // It must describe the same network at each call.

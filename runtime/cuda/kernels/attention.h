@@ -34,13 +34,20 @@ struct KvLayer {
   size_t Bytes() const { return lines * LineBytes(); }
 };
 
+// The pairs of a head's elements that each lane of a warp stores.
+constexpr int LanePairs(int head_dim) { return head_dim / 64; }
+
 struct StoreArgs {
   Matrix qkv;
   QkvAdjustment adjustment;
   KvLayer kv;
   int heads;
+  // Elements from one query to the next: twice a head's if each is followed by its gate.
+  int query_stride;
   const AttentionRow* rows;
   const float* frequencies;
+  // How many there are: a multiple of LanePairs.
+  int pairs;
   float rope_scale;
   KvScales scales;
 };
@@ -50,6 +57,8 @@ struct AttendArgs {
   Matrix out;
   KvLayer kv;
   int heads;
+  // As in StoreArgs.
+  int query_stride;
   // 0 means none.
   int window;
   // Optional, one for each head.

@@ -8,14 +8,22 @@ namespace {
 
 constexpr int kStoreWarps = 8;
 
-// A warp holds one head. Each lane has kPairs elements of its first half, and their partners.
+// A warp holds one head. Each lane has kPairs elements in a row, and their partners. The first lanes
+// have the pairs that turn, and the others share the rest.
 template <typename T, int kHeadDim>
 struct HeadSlice {
-  static constexpr int kPairs = kHeadDim / 2 / kWarpSize;
+  static constexpr int kPairs = LanePairs(kHeadDim);
+  static_assert(2 * kPairs * kWarpSize == kHeadDim);
+  int turning_pairs;
   float values[2][kPairs];
 
-  __device__ static int Element(int half, int pair) {
-    return half * kHeadDim / 2 + threadIdx.x % kWarpSize * kPairs + pair;
+  __device__ static int FirstPair() { return threadIdx.x % kWarpSize * kPairs; }
+  __device__ bool Turns() const { return FirstPair() < turning_pairs; }
+
+  __device__ int Element(int half, int pair) const {
+    const int first = Turns() ? 0 : turning_pairs;
+    const int second = Turns() ? turning_pairs : kHeadDim / 2;
+    return (half == 0 ? first : second) + FirstPair() + pair;
   }
 
   template <typename Visit>
@@ -78,8 +86,14 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
   using Slice = HeadSlice<T, kHeadDim>;
   const int head = blockIdx.y * kStoreWarps + threadIdx.x / kWarpSize;
   const bool is_query = head < args.heads;
-  // A query is read twice, since a branch between the loads would make one wait for the other.
-  const int to_value = is_query ? 0 : args.kv.kv_heads * kHeadDim;
+  const QkvAdjustment& adjustment = args.adjustment;
+  const int column = head * kHeadDim + min(head, args.heads) * (args.query_stride - kHeadDim);
+  // A gate with a bias stands in for a value. Any other query is read twice, since a branch between
+  // the loads would make one wait for the other.
+  const int to_gate = adjustment.bias != nullptr ? args.query_stride - kHeadDim : 0;
+  const int to_value = is_query ? to_gate : args.kv.kv_heads * kHeadDim;
+  Slice slice = {args.pairs};
+  Slice value = {args.pairs};
 
   LetLaterKernelsStart();
   // The rows were uploaded before any kernel of this pass began, so the angles need not wait.
@@ -88,19 +102,17 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
   float cosines[Slice::kPairs];
 #pragma unroll
   for (int pair = 0; pair < Slice::kPairs; ++pair) {
-    sincosf(row.position * args.frequencies[Slice::Element(0, pair)], &sines[pair], &cosines[pair]);
+    const float frequency = slice.Turns() ? args.frequencies[Slice::FirstPair() + pair] : 0;
+    sincosf(row.position * frequency, &sines[pair], &cosines[pair]);
   }
   AwaitEarlierKernels();
   if (row.key_count == 0 || head >= args.heads + args.kv.kv_heads) return;
 
-  T* place = args.qkv.Row<T>(blockIdx.x) + int64_t{head} * kHeadDim;
-  Slice slice;
-  Slice value;
+  T* place = args.qkv.Row<T>(blockIdx.x) + column;
   slice.Load(place);
   value.Load(place + to_value);
-  const QkvAdjustment& adjustment = args.adjustment;
   if (adjustment.bias != nullptr) {
-    const float* bias = adjustment.bias + int64_t{head} * kHeadDim;
+    const float* bias = adjustment.bias + column;
     slice.Add(bias);
     value.Add(bias + to_value);
   }
@@ -108,6 +120,7 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     slice.Normalize(is_query ? adjustment.query_norm : adjustment.key_norm,
                     adjustment.norm_epsilon);
   }
+  if (slice.Turns()) {
 #pragma unroll
   for (int pair = 0; pair < Slice::kPairs; ++pair) {
     const float x = slice.values[0][pair] * args.rope_scale;
@@ -115,14 +128,18 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     slice.values[0][pair] = fmaf(x, cosines[pair], -y * sines[pair]);
     slice.values[1][pair] = fmaf(y, cosines[pair], x * sines[pair]);
   }
-  if (is_query) return slice.Store(place);
+  }
+  if (is_query) {
+    if (to_gate != 0) value.Store(place + to_gate);
+    return slice.Store(place);
+  }
 
   // A row that masks an entry still multiplies its value by zero, so that must be finite. A NaN in
   // the key shows the overflow to just the rows that see it. FP8 saturates instead of overflowing.
   const DType range = Head::kIsFp8 ? DType::kFloat32 : args.qkv.type;
   if (!slice.IsFinite(range) || !value.IsFinite(range)) {
     slice.values[0][0] = NAN;
-    value = {};
+    value = {args.pairs};
   }
   auto* to = static_cast<typename Head::Stored*>(args.kv.data) +
              args.kv.KeyOffset(row.pool_index, head - args.heads);

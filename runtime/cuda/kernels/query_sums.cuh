@@ -20,10 +20,9 @@ struct Query {
             index < work.query_count ? args.rows[row].key_count : 0};
   }
 
-  // Its head in the queries or in the results.
   template <typename Head>
-  __device__ auto* In(const Matrix& matrix) const {
-    return matrix.Row<typename Head::Activation>(row) + int64_t{head} * Head::kDim;
+  __device__ const auto* Elements(const AttendArgs& args) const {
+    return QueryOf<typename Head::Activation>(args, row, head);
   }
 
   int row;
@@ -217,14 +216,28 @@ template <typename Head, int kBlocks>
 __device__ void WriteResult(const AttendArgs& args, const Query& query, int q, int first_column,
                             const Total& total, const float (&values)[kBlocks][4]) {
   if (query.key_count == 0) return;
+  using T = typename Head::Activation;
   const float scale = total.Normalizer(args, query.head);
-  auto* pairs =
-      reinterpret_cast<uint32_t*>(query.In<Head>(args.out) + first_column) + threadIdx.x % 4;
+  const int column = first_column + threadIdx.x % 4 * 2;
+  uint32_t results[kBlocks];
+  if (args.query_stride == Head::kDim) {
 #pragma unroll
-  for (int n = 0; n < kBlocks; ++n) {
-    pairs[ptrdiff_t{n} * 4] =
-        PackPair<typename Head::Activation>(values[n][2 * q] * scale, values[n][2 * q + 1] * scale);
+    for (int n = 0; n < kBlocks; ++n)
+      results[n] = PackPair<T>(values[n][2 * q] * scale, values[n][2 * q + 1] * scale);
+  } else {
+    // No store comes between these loads, so none waits for another.
+    const T* gates = query.Elements<Head>(args) + Head::kDim + column;
+#pragma unroll
+    for (int n = 0; n < kBlocks; ++n) {
+      const auto gate = Pack<T, 2>::Load(gates + ptrdiff_t{n} * 8);
+      results[n] = PackPair<T>(TimesSigmoid(values[n][2 * q] * scale, gate.Get(0)),
+                               TimesSigmoid(values[n][2 * q + 1] * scale, gate.Get(1)));
+    }
   }
+  auto* pairs = reinterpret_cast<uint32_t*>(args.out.Row<T>(query.row) +
+                                            int64_t{query.head} * Head::kDim + column);
+#pragma unroll
+  for (int n = 0; n < kBlocks; ++n) pairs[ptrdiff_t{n} * 4] = results[n];
 }
 
 }  // namespace outrider

@@ -54,6 +54,16 @@ struct Total {
   float sum = 0;
 };
 
+// A head's query, which its gate follows if it has one.
+template <typename T>
+__device__ const T* QueryOf(const AttendArgs& args, int row, int head) {
+  return args.queries.Row<T>(row) + int64_t{head} * args.query_stride;
+}
+
+__device__ inline float TimesSigmoid(float result, float gate) {
+  return __fdividef(result, 1 + Exp2(-gate * std::numbers::log2e_v<float>));
+}
+
 // What follows the sums of values in a partial.
 struct alignas(16) PartialEnd {
   Total total;

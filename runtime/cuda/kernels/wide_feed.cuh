@@ -174,7 +174,7 @@ class WideFeed {
     shared_.query_barriers.AwaitRoom({0, task_.round});
     for_each_line([&](int line) {
       const Query query = task_.QueryAt(args, line);
-      const auto* from = reinterpret_cast<const uint4*>(query.In<Head>(args.queries));
+      const auto* from = reinterpret_cast<const uint4*>(query.Elements<Head>(args));
 #pragma unroll 1
       for (int piece = Lane() % 2; piece < Head::kDim / 8; piece += 2)
         CopyAsync(&shared_.queries.At(0, line, piece), from + piece, true);

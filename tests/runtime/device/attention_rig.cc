@@ -26,8 +26,9 @@ AttentionShape ShapeOf(const AttentionCase& setup) {
       setup.heads, setup.kv_heads, setup.head_dim, {{}, setup.rope_scale}, setup.windows};
   shape.scale = setup.scale;
   shape.fp8_scales = setup.fp8_scales;
-  for (int i = 0; i < setup.head_dim / 2; ++i) {
-    shape.rope.frequencies.push_back(std::pow(10000.0, -2.0 * i / setup.head_dim));
+  const int pairs = setup.pairs > 0 ? setup.pairs : setup.head_dim / 2;
+  for (int i = 0; i < pairs; ++i) {
+    shape.rope.frequencies.push_back(std::pow(10000.0, -1.0 * i / pairs));
   }
   return shape;
 }
@@ -39,7 +40,7 @@ void Normalize(std::span<double> head, const std::vector<float>& weight) {
 }
 
 void Rotate(std::span<double> head, const Rope& rope, int position) {
-  const size_t half = head.size() / 2;
+  const size_t half = rope.frequencies.size();
   for (size_t i = 0; i < half; ++i) {
     const double angle = static_cast<float>(position) * rope.frequencies[i];
     const double low = head[i] * rope.scale;
@@ -48,6 +49,8 @@ void Rotate(std::span<double> head, const Rope& rope, int position) {
     head[half + i] = high * std::cos(angle) + low * std::sin(angle);
   }
 }
+
+float GateBias(int column) { return static_cast<float>(column % 5 - 2) / 2; }
 
 float ThroughFp8(double x, float scale) {
   return FromE4m3(ToE4m3(static_cast<float>(x / scale))) * scale;
@@ -95,11 +98,11 @@ HeadSlack AttendWithHead(const AttentionShape& shape, int head, double sink,
 
 std::ostream& operator<<(std::ostream& out, const AttentionCase& setup) {
   return out << fmt::format(
-             "{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}{}{}", setup.heads,
+             "{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}{}{}{}", setup.heads,
              setup.kv_heads, setup.head_dim, fmt::join(setup.windows, "/"), setup.rope_scale,
              setup.bias ? ", bias" : "", setup.norm ? ", norm" : "",
              setup.counting ? ", counting keys" : "", setup.fp8_scales.empty() ? "" : ", FP8",
-             setup.sinks ? ", sinks" : "");
+             setup.sinks ? ", sinks" : "", setup.gates ? ", gates" : "");
 }
 
 TestGroup TextRows(const std::vector<PageId>& pages, int begin, int end, int text) {
@@ -131,7 +134,10 @@ AttentionRig::AttentionRig(Device& device, const AttentionCase& setup)
     host = RandomMatrix(1, size, values).RoundedTo(device.ActivationType()).values;
     return device_vectors_.emplace_back(ToDevice(device, host)).Data();
   };
-  if (setup.bias) adjustment_.bias = make(bias_, shape_.QkvWidth(), {1, 0, 0.5F});
+  if (setup.bias) {
+    bias_ = RandomMatrix(1, shape_.QkvWidth(), {1, 0, 0.5F}).RoundedTo(device.ActivationType()).values;
+    adjustment_.bias = device_vectors_.emplace_back(ToDevice(device, WithGates(bias_, GateBias))).Data();
+  }
   if (setup.norm) {
     adjustment_.query_norm = make(query_norm_, shape_.head_dim, {2, 1.5F, 0.5F});
     adjustment_.key_norm = make(key_norm_, shape_.head_dim, {3, 1, 0.5F});
@@ -212,6 +218,22 @@ std::vector<float> AttentionRig::Projection(int layer, int token) const {
   return qkv;
 }
 
+// In quarters, so that its sum with a bias is exact in any type.
+float AttentionRig::Gate(int layer, int token, int column) const {
+  return std::round(DummyValues{RandomBits(Layers() + layer, token), 0, 16}.At(column)) / 4;
+}
+
+std::vector<float> AttentionRig::WithGates(const std::vector<float>& qkv,
+                                           const std::function<float(int)>& gate) const {
+  std::vector<float> row;
+  for (int first = 0; first < GateWidth(); first += shape_.head_dim) {
+    row.insert(row.end(), &qkv[first], &qkv[first + shape_.head_dim]);
+    for (int i = 0; i < shape_.head_dim; ++i) row.push_back(gate(first + i));
+  }
+  row.insert(row.end(), qkv.begin() + GateWidth(), qkv.end());
+  return row;
+}
+
 std::vector<float> AttentionRig::Finished(int layer, const TestRow& row) const {
   std::vector<float> qkv = Projection(layer, row.token);
   std::vector<double> exact(qkv.begin(), qkv.end());
@@ -251,7 +273,7 @@ std::vector<AttentionRig::Buffers>& AttentionRig::Begin(const TestPass& pass) {
       batch.Add(row.row);
       pool_[PoolIndex(group.pages, row.row.entry)] = {row};
       for (int layer = 0; layer < Layers(); ++layer) {
-        projections[layer].AddRow(Projection(layer, row.token));
+        projections[layer].AddRow(WithGates(Projection(layer, row.token), [&](int column) { return Gate(layer, row.token, column); }));
       }
     }
   }
@@ -264,11 +286,11 @@ std::vector<AttentionRig::Buffers>& AttentionRig::Begin(const TestPass& pass) {
     if (layer == std::ssize(buffers)) {
       const DType type = device_.ActivationType();
       const Layout layout = layer == 0 ? Layout::kCompact : Layout::kStrided;
-      buffers.push_back({{device_, type, bucket, shape_.QkvWidth(), layout},
+      buffers.push_back({{device_, type, bucket, shape_.QkvWidth() + GateWidth(), layout},
                          {device_, type, bucket, shape_.QueryWidth(), layout}});
     }
     while (projections[layer].rows < bucket)
-      projections[layer].AddRow(Projection(layer, kNanToken));
+      projections[layer].AddRow(std::vector<float>(projections[layer].columns, NAN));
     buffers[layer].qkv.Write(projections[layer]);
     buffers[layer].out.Write(HostMatrix(bucket, shape_.QueryWidth(), NAN));
   }
@@ -280,7 +302,7 @@ void AttentionRig::Queue(const std::vector<Buffers>& buffers, bool attend) {
     const Matrix& qkv = buffers[layer].qkv.View();
     attention_->Store(layer, qkv, adjustment_);
     if (!attend) continue;
-    attention_->Attend(layer, qkv.Columns(0, shape_.QueryWidth()), buffers[layer].out.View(),
+    attention_->Attend(layer, qkv.Columns(0, shape_.QueryWidth() + GateWidth()), buffers[layer].out.View(),
                        device_sinks_);
   }
 }
@@ -319,7 +341,7 @@ std::vector<const float*> AttentionRig::SeenBy(int layer, const TestGroup& group
 void AttentionRig::CheckLayer(int layer, const TestPass& pass, const Buffers& buffers) {
   BOOST_TEST_INFO_SCOPE("layer " << layer);
   const int width = shape_.QueryWidth();
-  const HostMatrix queries = buffers.qkv.Read().Block(0, pass_rows_, 0, width);
+  const HostMatrix queries = buffers.qkv.Read().Block(0, pass_rows_, 0, width + GateWidth());
   HostMatrix expected_queries;
   HostMatrix expected(pass_rows_, width);
   std::vector<HeadSlack> slack;
@@ -327,12 +349,18 @@ void AttentionRig::CheckLayer(int layer, const TestPass& pass, const Buffers& bu
     for (const TestRow& row : group.rows) {
       const int index = expected_queries.rows;
       const std::vector<float> finished = Finished(layer, row);
-      expected_queries.AddRow(std::span(finished).first(width));
+      const auto gate = [&](int column) {
+        return Gate(layer, row.token, column) + (setup_.bias ? GateBias(column) : 0);
+      };
+      const std::vector<float> with_gates = WithGates(finished, gate);
+      expected_queries.AddRow(std::span(with_gates).first(queries.columns));
       const std::vector<const float*> seen = SeenBy(layer, group, row.row);
       for (int head = 0; head < shape_.heads; ++head) {
         const double sink = setup_.sinks ? sinks_[head] : -INFINITY;
         slack.push_back(AttendWithHead(shape_, head, sink, finished, seen, expected[index]));
       }
+      for (int column = 0; column < GateWidth(); ++column)
+        expected[index][column] /= 1 + std::exp(-gate(column));
     }
   }
   const double precision = Precision(device_.ActivationType());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -32,6 +33,10 @@ struct AttentionCase {
   // As AttentionShape's.
   std::vector<KvScales> fp8_scales;
   bool sinks = false;
+  // Whether a gate follows each query.
+  bool gates = false;
+  // How many pairs of a head turn. 0 means all.
+  int pairs = 0;
 };
 
 std::ostream& operator<<(std::ostream& out, const AttentionCase& setup);
@@ -103,6 +108,11 @@ class AttentionRig {
 
   int Layers() const { return shape_.Layers(); }
   std::vector<float> Projection(int layer, int token) const;
+  float Gate(int layer, int token, int column) const;
+  int GateWidth() const { return setup_.gates ? shape_.QueryWidth() : 0; }
+  // Puts gate(column) among the queries of a row, as the device takes it.
+  std::vector<float> WithGates(const std::vector<float>& qkv,
+                               const std::function<float(int)>& gate) const;
   // The projection after adjustment and rotation, as the device keeps it. With FP8 KV, as many
   // numbers follow: how far off each may be, where it lies too near a tie to tell.
   std::vector<float> Finished(int layer, const TestRow& row) const;

@@ -22,6 +22,7 @@ std::vector<AttentionCase> Fp8Cases(const Device& device) {
        .windows = {0, 100},
        .fp8_scales = {{0.013F, 0.37F}, {70, 0.003F}},
        .sinks = true},
+      {.heads = 2, .kv_heads = 1, .head_dim = 256, .fp8_scales = {{0.1F, 5}}, .gates = true, .pairs = 32},
       {.heads = 2, .kv_heads = 1, .head_dim = 512, .windows = {150}, .fp8_scales = {{0.1F, 5}}},
       {.heads = 8,
        .kv_heads = 2,

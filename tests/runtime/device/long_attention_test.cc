@@ -16,19 +16,20 @@ class LongText {
   static constexpr int kChunk = 1000;
   static constexpr int kPeriod = 1009;
 
-  LongText(Device& device, AttentionShape shape, int length)
+  LongText(Device& device, AttentionShape shape, int length, bool gated)
       : device_(device),
         shape_(WithRope(std::move(shape))),
+        width_(shape_.QkvWidth() + (gated ? shape_.QueryWidth() : 0)),
         pages_(PagesFor(length + kMaxDraftNodes)),
         attention_(device.Ops().MakeAttention(shape_, {kChunk, kChunk, 1, length + kMaxDraftNodes},
                                               static_cast<int>(pages_.size()) + 1)),
-        period_(device, device.ActivationType(), kPeriod, shape_.QkvWidth()),
-        qkv_(device, device.ActivationType(), device.RowBucket(kChunk), shape_.QkvWidth()),
+        period_(device, device.ActivationType(), kPeriod, width_),
+        qkv_(device, device.ActivationType(), device.RowBucket(kChunk), width_),
         out_(device, device.ActivationType(), device.RowBucket(kChunk), shape_.QueryWidth()),
         sources_(device, device.RowBucket(kChunk)) {
     std::iota(pages_.begin(), pages_.end(), 1);
     std::ranges::shuffle(pages_, std::mt19937(1));
-    UploadMatrix(device, RandomMatrix(kPeriod, shape_.QkvWidth(), {5, 0, 2}), period_.View());
+    UploadMatrix(device, RandomMatrix(kPeriod, width_, {5, 0, 2}), period_.View());
   }
 
   static std::vector<Row> Text(int begin, int end) {
@@ -50,7 +51,7 @@ class LongText {
     const Matrix qkv = qkv_.FirstRows(device_.RowBucket(batch.Size()));
     device_.Ops().CopyRows(period_.View(), sources_.Data(), qkv);
     attention_->Store(0, qkv, {});
-    return qkv.Columns(0, shape_.QueryWidth());
+    return qkv.Columns(0, width_ - 2 * shape_.KvWidth());
   }
 
   HostMatrix Run(const std::vector<Row>& rows) {
@@ -70,6 +71,7 @@ class LongText {
 
   Device& device_;
   AttentionShape shape_;
+  int width_;
   std::vector<PageId> pages_;
   std::unique_ptr<PagedAttention> attention_;
   DeviceMatrix period_;
@@ -78,11 +80,11 @@ class LongText {
   DeviceArray<int32_t> sources_;
 };
 
-void CheckEveryKindOfRow(Device& device, const AttentionShape& shape, int length, int chunk) {
+void CheckEveryKindOfRow(Device& device, const AttentionShape& shape, int length, int chunk, bool gated = false) {
   BOOST_TEST_INFO_SCOPE(fmt::format("{} heads of {}, a window of {}, {} tokens{}", shape.heads,
                                     shape.head_dim, shape.windows[0], length,
                                     shape.fp8_scales.empty() ? "" : ", FP8"));
-  LongText text(device, shape, length);
+  LongText text(device, shape, length, gated);
   const int start = length - chunk;
   for (int begin = 0; begin < start; begin += LongText::kChunk)
     text.Store(LongText::Text(begin, std::min(begin + LongText::kChunk, start)));
@@ -131,6 +133,16 @@ DEVICE_TEST_CASE(PrefillChainDecodeAndTreeRowsAreIdentical) {
       CheckEveryKindOfRow(device, shape, 16384 + 20, 777);
       CheckEveryKindOfRow(device, shape, 32768, 777);
     }
+  }
+}
+
+DEVICE_TEST_CASE(AndSoAreTheyWithGates) {
+  const bool on_gpu = device.Kind() == DeviceKind::kCuda;
+  AttentionShape shape = {.heads = 24, .kv_heads = 4, .head_dim = 256, .windows = {0}};
+  if (!on_gpu) shape = {.heads = 2, .kv_heads = 1, .head_dim = 64, .windows = {0}};
+  for (const bool fp8 : {false, true}) {
+    if (fp8) shape.fp8_scales = {{0.03F, 0.02F}};
+    CheckEveryKindOfRow(device, shape, on_gpu ? 9000 : 600, 333, /*gated=*/true);
   }
 }
 
