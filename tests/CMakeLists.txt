@@ -53,6 +53,7 @@ outrider_add_test(engine_test EACH_DEVICE
     plugins/dflash/dflash_test.cc
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc
+    plugins/mtp/mtp_test.cc
     plugins/ngram_test.cc
     runtime/models/model_test.cc
     samplers/rejection_test.cc

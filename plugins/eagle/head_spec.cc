@@ -6,8 +6,8 @@
 
 #include "eagle.pb.h"
 #include "head_files.h"
-#include "kernels.h"
 #include "outrider/error.h"
+#include "stepwise/design.h"
 
 namespace outrider::eagle {
 namespace {
@@ -179,9 +179,9 @@ class SpecReader {
     spec_.taps = given.empty() ? DeclaredTaps() : std::vector(given.begin(), given.end());
     const int layers = target_.Shape().Layers();
     const auto exists = [layers](int tap) { return tap >= 0 && tap <= layers; };
-    if (!std::ranges::all_of(spec_.taps, exists) || spec_.taps.size() > kMostTaps) {
+    if (!std::ranges::all_of(spec_.taps, exists) || spec_.taps.size() > heads::kMostTaps) {
       Fail(fmt::format("taps layers {}, but can tap at most {} of 0 to {} in {}",
-                       fmt::join(spec_.taps, ", "), kMostTaps, layers, target_.Name()));
+                       fmt::join(spec_.taps, ", "), heads::kMostTaps, layers, target_.Name()));
     }
     const int64_t width = Extent(spec_.prefix + "fc.weight", 1);
     if (width != 0 && width != spec_.TapWidth()) {

@@ -58,9 +58,9 @@ nn::Value Mix(const HeadSpec& spec, nn::Value token, nn::Value feature, nn::Buil
 
 }  // namespace
 
-Ports BuildNetwork(const HeadSpec& spec, const HeadRows& rows, nn::Builder& net) {
+heads::Ports BuildNetwork(const HeadSpec& spec, nn::Builder& net) {
   const ModelShape& shape = spec.shape;
-  Ports ports = {.taps = net.Input(spec.TapWidth())};
+  heads::Ports ports = {.taps = net.Input(spec.TapWidth())};
   ports.feature = Feature(spec, ports.taps, net);
   const nn::Value token = net.Embed(
       {spec.own_embedding ? spec.prefix + "embed_tokens" : "", shape.vocabulary, shape.hidden});
@@ -78,8 +78,6 @@ Ports BuildNetwork(const HeadSpec& spec, const HeadRows& rows, nn::Builder& net)
   ports.logits =
       net.Apply(nn::OutputHead{spec.own_output ? "lm_head" : "", spec.draft_vocabulary}, state);
 
-  ports.observing = net.AddPass({{ports.taps}, {ports.feature}, rows.observed});
-  ports.drafting = net.AddPass({{ports.feature}, {ports.next_feature, ports.logits}, rows.drafted});
   // What only training needs, and what config.json turns off.
   for (const char* name : {"d2t", "t2d", "verifier_"}) net.LeaveUnused(name);
   net.LeaveUnused(spec.prefix + "input_norm.weight");

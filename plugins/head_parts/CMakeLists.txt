@@ -2,3 +2,5 @@
 add_library(outrider_head_parts STATIC head_files.cc vocabulary_map.cc)
 target_include_directories(outrider_head_parts PUBLIC .)
 target_link_libraries(outrider_head_parts PUBLIC outrider_sdk fmt::fmt)
+
+add_subdirectory(stepwise)

@@ -13,12 +13,14 @@ namespace {
 
 class ColdRuns {
  public:
-  explicit ColdRuns(const std::function<void(EngineRig&)>& add_proposer) {
+  explicit ColdRuns(const std::function<void(EngineRig&)>& add_proposer,
+                    const TinyShape& target = {})
+      : rig_(target) {
     // A cold run has the answer in its prompt, which these two penalties would not count.
     for (Request& request : requests) {
       request.sampling.frequency_penalty = request.sampling.presence_penalty = 0;
     }
-    answers = EngineRig().Run(requests);
+    answers = EngineRig(target).Run(requests);
     add_proposer(rig_.With("engine { max_num_batched_tokens: 400 disable_prefix_caching: true }"));
     rig_.Recording(cold_);
   }
@@ -75,8 +77,9 @@ class ColdRuns {
 
 }  // namespace
 
-void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_proposer) {
-  ColdRuns cold(add_proposer);
+void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_proposer,
+                               const TinyShape& target) {
+  ColdRuns cold(add_proposer, target);
   const auto run = [&](EngineRig& rig, const std::string& settings, int stagger) {
     std::vector<SeenDraft> drafts;
     add_proposer(rig.With("engine {" + settings + "}"));
@@ -86,17 +89,17 @@ void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_propos
   };
 
   for (const int rows : {16, 17, 64}) {
-    EngineRig chunked;
+    EngineRig chunked(target);
     cold.Check("chunked, in reused slots",
                run(chunked, fmt::format("max_num_seqs: 2 max_num_batched_tokens: {}", rows), 1));
   }
 
-  EngineRig preempted;
+  EngineRig preempted(target);
   cold.Check("preempted", run(preempted, "kv_pages: 24", 0));
   BOOST_TEST(preempted.Start().Stats().preemptions > 0);
 
   const auto is_paused = [](size_t length) { return length / 10 % 2 == 0; };
-  EngineRig paused;
+  EngineRig paused(target);
   WithDrafting(paused, [&](const Request& request, auto history, DraftBuilder& draft) {
     if (is_paused(history.size())) Shifted(cold.answers, 0)(request, history, draft);
   });
@@ -113,7 +116,7 @@ void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_propos
     if (edge > 0) ++request.prompt[edge - 1 + request.id % 3] %= 96;
     if (request.id % 2 == 1 && request.id > 1) request.max_draft_tokens = 0;
   }
-  EngineRig warm;
+  EngineRig warm(target);
   add_proposer(warm);
   warm.Recording(drafts).Run(earlier);
   for (const char* situation : {"after a prefix hit", "with the whole prompt cached"}) {

@@ -4,4 +4,4 @@ outrider_add_library(outrider_assembly
 # Whatever assembles an engine loads these at run time.
 add_dependencies(outrider_assembly
   outrider_adaptive outrider_dflash outrider_draft_model outrider_eagle outrider_fcfs
-  outrider_ngram outrider_quant outrider_rejection outrider_synthetic outrider_typical)
+  outrider_mtp outrider_ngram outrider_quant outrider_rejection outrider_synthetic outrider_typical)

@@ -322,9 +322,8 @@ constexpr Flag kSpeculationFlags[] = {
     {"speculative-model-quantization", "METHOD", "As --quantization, for the draft model",
      [](auto& v, auto& to) { to.speculation.Set("quantization", v); }},
     {"spec-method", "METHOD",
-     "ngram, draft_model, eagle, eagle3, dflash, dflash2, dspark or a plugin's method (default: "
-     "what fits "
-     "the model)",
+     "ngram, draft_model, eagle, eagle3, dflash, dflash2, dspark, mtp or a plugin's method "
+     "(default: what fits the model)",
      [](auto& v, auto& to) { to.speculation.Set("method", v); }},
     {"num-speculative-tokens", "N", "Most tokens that a draft runs ahead (default: 5)",
      [](auto& v, auto& to) { to.speculation.Set("num_speculative_tokens", v); }, "--spec-tokens"},

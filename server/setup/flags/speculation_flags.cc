@@ -37,7 +37,7 @@ constexpr Method kDraftMethods[] = {
     {"ngram", kNgram},    {"ngram_gpu", kNgram}, {"draft_model", kDraftModel},
     {"eagle3", kEagle},   {"eagle", kEagle},     {"dflash", kDFlash},
     {"dflash2", kDFlash}, {"dspark", kDFlash},   {"dfly"},
-    {"medusa"},           {"mlp_speculator"},    {"mtp"},
+    {"medusa"},           {"mlp_speculator"},    {"mtp", kMtp},
     {"suffix"},           {"custom_class"},      {"extract_hidden_states"},
 };
 constexpr Method kAcceptanceMethods[] = {{"rejection_sampler", kRejection},
@@ -73,7 +73,7 @@ std::span<const OptionKey> OptionKeys() {
       {"max_model_len",
        "max_model_len",
        ReadSize,
-       {kNgram, kDraftModel, kEagle, kDFlash},
+       {kNgram, kDraftModel, kEagle, kDFlash, kMtp},
        "speculation"},
       {"revision", "model.revision", ReadText, {kAnyWithModel}, "a draft model"},
       {"kv_cache_dtype", "model.kv_cache_dtype", ReadKv, {kAnyWithModel}, "a draft model"},
@@ -82,8 +82,8 @@ std::span<const OptionKey> OptionKeys() {
        ReadCount,
        {kDraftModel},
        "a draft model"},
-      {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash}, "a trained head"},
-      {"tree_width", "tree.width", ReadCount, {kEagle, kDFlash}, "a trained head"},
+      {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash, kMtp}, "a trained head"},
+      {"tree_width", "tree.width", ReadCount, {kEagle, kDFlash, kMtp}, "a trained head"},
       {"draft_vocab_size", "output_tokens", ReadCount, {kDFlash}, "a block drafter"},
       {"draft_sample_method", "sampling", ReadSampling, {kDraftModel}, "a draft model"},
       {"posterior_threshold", "posterior_threshold", ReadReal, {kTypical}, "typical acceptance"},
@@ -150,12 +150,21 @@ std::string_view ChooseProposerType(const FlagValue* method, const FlagValue* mo
   // Another proposer may recognize the checkpoint, at start.
   if (method == nullptr) return NamesNgram(*model) ? kNgram : kDraftModel;
   const std::string_view type = TypeOfMethod(*method, kDraftMethods);
-  if (model == nullptr && type != kNgram) throw Error(method->source + " needs a model");
+  if (model == nullptr && type != kNgram && type != kMtp)
+    throw Error(method->source + " needs a model");
   if (model != nullptr && NamesNgram(*model) != (type == kNgram)) {
     throw Error(fmt::format("{} is {}, which does not fit the model '{}'", method->source,
                             method->Text(), model->Text()));
   }
   return type;
+}
+
+// For a head in the target's files that is to differ from the target in some setting.
+void StartFromTarget(const ModelConfig& target, Any& options) {
+  SetOption(options, "model.path", target.path());
+  SetOption(options, "model.revision", target.revision());
+  SetOption(options, "model.load_format", ModelConfig::LoadFormat_Name(target.load_format()));
+  SetInnerOptions(options, "model.quantizer", target.quantizer());
 }
 
 }  // namespace
@@ -268,7 +277,12 @@ void SpeculationFlags::ChooseProposer(Config& config) {
   if (method == nullptr && type != kNgram && has_block_keys) type = kDFlash;
   config.clear_proposers();
   Any& options = *config.add_proposers() = MakeOptions(type);
-  if (type != kNgram) SetOption(options, "model.path", model->Text());
+  if (type == kMtp && (model == nullptr || model->Text() == config.model().path())) {
+    if (Find("quantization") || Find("kv_cache_dtype") || Find("revision"))
+      StartFromTarget(config.model(), options);
+  } else if (type != kNgram) {
+    SetOption(options, "model.path", model->Text());
+  }
   for (const OptionKey& key : OptionKeys()) {
     const auto value = defaults_.find(std::string(key.name));
     if (value != defaults_.end() && std::ranges::count(key.types, type) > 0) {
@@ -355,7 +369,8 @@ void SpeculationFlags::SetTaps(Config& config, Notes& notes) const {
   const FlagValue* taps = Find("taps");
   if (taps == nullptr) return;
   const std::vector<Any*> heads = OptionsOf(config, {kEagle, kDFlash});
-  if (heads.empty()) NoteNoEffect(*taps, "it is for a trained head, which is not in use", notes);
+  if (heads.empty())
+    NoteNoEffect(*taps, "it is for an EAGLE head or a block drafter, which is not in use", notes);
   for (Any* options : heads) {
     ClearOption(*options, "taps");
     for (const FlagValue& layer : taps->Items("a list of layers, such as [2, 16, 29]")) {

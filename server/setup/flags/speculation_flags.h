@@ -14,6 +14,7 @@ namespace outrider {
 inline constexpr std::string_view kDraftModel = "outrider.draft_model.DraftModelConfig";
 inline constexpr std::string_view kDFlash = "outrider.dflash.DFlashConfig";
 inline constexpr std::string_view kEagle = "outrider.eagle.EagleConfig";
+inline constexpr std::string_view kMtp = "outrider.mtp.MtpConfig";
 
 // Gathers what the command line says about speculation, under the keys of vLLM's
 // --speculative-config, and turns it into proposers, a verifier and draft limits. Every method

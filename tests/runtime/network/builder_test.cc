@@ -81,8 +81,10 @@ BOOST_AUTO_TEST_CASE(MistakesAreNamed) {
   refused("cannot take 16 columns", [](Net& net, auto in) { net.Columns(in, 8, 16); });
   refused("a: kv_heads must be at least 1",
           [](Net& net, auto in) { net.Apply(nn::Attention{"a", 2, 0, 64, 16}, in); });
-  refused("is not the 3 pairs",
-          [](Net& net, auto in) { net.Apply(nn::Attention{"a", 2, 1, 64, 16, {{1, 1, 1}}}, in); });
+  refused("hold the 5 pairs", [](Net& net, auto in) {
+    net.Apply(nn::Attention{"a", 2, 1, 8, 16, {{1, 1, 1, 1, 1}}}, in);
+  });
+  refused("with no target", [](Net& net, auto in) { net.TargetLayer("a.", in); });
   refused("logits can only be wanted", [](Net& net, auto in) {
     net.Apply(nn::RmsNorm{"n"}, net.Apply(nn::OutputHead{"h", 16}, in));
   });

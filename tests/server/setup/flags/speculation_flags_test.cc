@@ -109,6 +109,20 @@ BOOST_AUTO_TEST_CASE(AMethodOrItsOwnKeysChooseABlockDrafter) {
   CheckRefusals({{"serve m --spec-model d -sc.draft_lm_head_quantization nvfp4", "nvfp4"}});
 }
 
+BOOST_AUTO_TEST_CASE(AMultiTokenHeadNeedsNoModel) {
+  const auto mtp = [](const std::string& options) {
+    return "proposers { [type.googleapis.com/outrider.mtp.MtpConfig] { " + options + " } }";
+  };
+  for (const std::string method : {"mtp", "qwen3_5_mtp", "qwen3_next_mtp"})
+    CheckFlags("--spec-method " + method, mtp(""));
+  CheckFlags(Json(R"("method": "mtp", "model": "m", "tree_nodes": 9, "max_model_len": 99)"),
+             mtp("tree { nodes: 9 } max_model_len: 99"));
+  CheckFlags("--spec-method mtp --spec-model base", mtp("model { path: 'base' }"));
+  CheckFlags(
+      "--spec-method mtp -sc.quantization int8",
+      mtp("model { path: 'm' quantizer { [type.googleapis.com/outrider.quant.Int8Config] {} } }"));
+}
+
 BOOST_AUTO_TEST_CASE(BatchSizesBecomeDraftLimits) {
   CheckFlags("--spec-method ngram --speculative-disable-by-batch-size 8",
              Ngram("") + "engine {" + Limit(8, 0) + "}");
@@ -149,7 +163,6 @@ BOOST_AUTO_TEST_CASE(SyntheticAcceptanceTakesVllmsKeys) {
 BOOST_AUTO_TEST_CASE(WhatOutriderLacksIsRefusedByName) {
   CheckRefusals({
       {"serve m --spec-method medusa --spec-model d", "'medusa', which is not supported"},
-      {"serve m --spec-method qwen3_next_mtp", "'qwen3_next_mtp', which is not supported"},
       {"serve m" + Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 4)"), "'suffix'"},
       {"serve m --spec-model d -sc.quantization gguf", "quantization in --speculative-config"},
       {"serve m --spec-model d -sc.draft_decode_context_parallel_size 2", "only as 1, not '2'"},

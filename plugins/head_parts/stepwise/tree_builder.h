@@ -8,7 +8,7 @@
 #include "outrider/context.h"
 #include "outrider/proposer.h"
 
-namespace outrider::eagle {
+namespace outrider::heads {
 
 // Grows each request's draft on the device, a level with each pass of a head and with no wait in
 // between. It keeps nothing from one step to the next.
@@ -49,4 +49,4 @@ class TreeBuilder {
   RaggedRows rows_;
 };
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

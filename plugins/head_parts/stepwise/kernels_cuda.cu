@@ -2,11 +2,8 @@
 #include "kernels.h"
 #include "ranking.cuh"
 
-namespace outrider::eagle {
+namespace outrider::heads {
 namespace {
-
-using heads::kRankingThreads;
-using heads::Summaries;
 
 constexpr int kThreads = 256;
 constexpr int kPackElements = 8;
@@ -39,7 +36,7 @@ __global__ void __launch_bounds__(kRankingThreads)
   const Tree tree(forest, blockIdx.x);
   const int tree_lane = blockIdx.z;
   if (tree_lane >= tree.Lanes()) return;
-  heads::RankChunk(
+  RankChunk(
       tree.RowOf(tree_lane), forest.draft_vocabulary,
       [&](int column) { return tree.Score(tree_lane, column); }, chunks);
 }
@@ -52,7 +49,7 @@ __global__ void __launch_bounds__(kMostWidth* kWarpSize)
   const int tree_lane = threadIdx.x / kWarpSize;
   const int own_rank = threadIdx.x % kWarpSize;
   if (tree_lane < tree.Lanes()) {
-    const heads::RankedColumn own = heads::JoinChunks(tree.RowOf(tree_lane), chunks, chunk_count);
+    const RankedColumn own = JoinChunks(tree.RowOf(tree_lane), chunks, chunk_count);
     if (own_rank < forest.width) tree.Offer(tree_lane, own_rank, own.column, own.chance);
   }
   __syncthreads();
@@ -77,7 +74,7 @@ class CudaKernels final : public Kernels {
   }
 
   void Grow(const Forest& forest) override {
-    const int chunk_count = CeilDiv(forest.draft_vocabulary, heads::kRankedChunk);
+    const int chunk_count = CeilDiv(forest.draft_vocabulary, kRankedChunk);
     const Summaries chunks = {chunks_.Data(), forest.width};
     const int lanes = forest.pass == 0 ? 1 : forest.width;
     Launch(queue_, "ranking draft tokens", RankChunksKernel,
@@ -88,7 +85,7 @@ class CudaKernels final : public Kernels {
 
  private:
   CudaQueue queue_;
-  DeviceArray<heads::Key> chunks_;
+  DeviceArray<Key> chunks_;
 };
 
 }  // namespace
@@ -97,4 +94,4 @@ std::unique_ptr<Kernels> MakeCudaKernels(Device& device, const KernelLimits& lim
   return std::make_unique<CudaKernels>(device, limits);
 }
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

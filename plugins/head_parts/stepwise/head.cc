@@ -2,34 +2,46 @@
 
 #include "outrider/operations.h"
 
-namespace outrider::eagle {
+namespace outrider::heads {
 namespace {
 
 size_t ListsSize(const PassLimits& limits) { return size_t{2} * (limits.rows + limits.requests); }
 
+// From the taps to KV and features, and from features to logits.
+constexpr int kObserving = 0;
+constexpr int kDrafting = 1;
+
+// It sets `ports`.
+nn::Definition WithPasses(const HeadDesign& design, int observed_rows, int drafted_rows,
+                          Ports& ports) {
+  return [&design, observed_rows, drafted_rows, &ports](nn::Builder& net) {
+    ports = design.build(net);
+    net.AddPass({{ports.taps}, {ports.feature}, observed_rows});
+    net.AddPass({{ports.feature}, {ports.next_feature, ports.logits}, drafted_rows});
+  };
+}
+
 }  // namespace
 
-MemoryNeeds Head::Needs(const HeadSpec& spec, ModelSource& source, int drafted_rows,
+MemoryNeeds Head::Needs(const HeadDesign& design, int drafted_rows,
                         const DescribeContext& context) {
   const PassLimits& pass = context.limits.pass;
-  MemoryNeeds needs = source.NetworkNeeds(
-      [&](nn::Builder& net) { BuildNetwork(spec, {pass.rows, drafted_rows}, net); }, context);
+  Ports ports;
+  MemoryNeeds needs =
+      design.source.NetworkNeeds(WithPasses(design, pass.rows, drafted_rows, ports), context);
   needs.workspace_bytes += (size_t{2} * drafted_rows + ListsSize(pass)) * sizeof(int32_t);
-  needs.bytes_per_slot += DeviceMatrix::Bytes(context.activation_type, 1, spec.shape.hidden);
+  needs.bytes_per_slot += DeviceMatrix::Bytes(context.activation_type, 1, ports.feature.width);
   return needs;
 }
 
-Head::Head(const HeadSpec& spec, ModelSource& source, int drafted_rows,
-           const CreateContext& context, Kernels& kernels)
+Head::Head(const HeadDesign& design, int drafted_rows, const CreateContext& context,
+           Kernels& kernels)
     : ops_(context.device.Ops()),
       kernels_(kernels),
-      network_(source.LoadNetwork(
-          [&](nn::Builder& net) {
-            ports_ = BuildNetwork(spec, {context.limits.pass.rows, drafted_rows}, net);
-          },
-          context)),
+      network_(design.source.LoadNetwork(
+          WithPasses(design, context.limits.pass.rows, drafted_rows, ports_), context)),
       slot_features_(context.device, context.activation_type, context.limits.pass.requests,
-                     spec.shape.hidden),
+                     ports_.feature.width),
       inputs_(context.device, size_t{2} * drafted_rows),
       lists_(context.device, ListsSize(context.limits.pass)) {}
 
@@ -59,7 +71,7 @@ void Head::Observe(const ObservedBatch& batch) {
   RowCopy gather = {.from_rows = tap_rows, .to = network_->View(ports_.taps, rows), .rows = rows};
   for (const Matrix& tap : batch.taps) gather.parts[gather.part_count++] = tap;
   kernels_.CopyRows(gather);
-  network_->Run(ports_.observing, observed_, lists_.Data());
+  network_->Run(kObserving, observed_, lists_.Data());
   kernels_.CopyRows({.parts = {network_->View(ports_.feature, rows)},
                      .part_count = 1,
                      .from_rows = last_rows,
@@ -81,9 +93,9 @@ void Head::Begin(std::span<const RequestState* const> requests) {
 
 Matrix Head::Draft(const RaggedRows& rows) {
   ops_.CopyRows(features_, GetInputs().sources, network_->View(ports_.feature, rows.Size()));
-  network_->Run(ports_.drafting, rows, GetInputs().tokens);
+  network_->Run(kDrafting, rows, GetInputs().tokens);
   features_ = network_->View(ports_.next_feature, rows.Size());
   return network_->View(ports_.logits, rows.Size());
 }
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

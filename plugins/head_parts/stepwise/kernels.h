@@ -3,13 +3,12 @@
 #include <cstdint>
 #include <memory>
 
+#include "design.h"
 #include "outrider/device.h"
 #include "outrider/matrix.h"
 #include "tree.h"
 
-namespace outrider::eagle {
-
-inline constexpr int kMostTaps = 8;
+namespace outrider::heads {
 
 // Row to_rows[i] of `to`, or row i if that is null, becomes rows from_rows[i] of the parts, side by
 // side. They are equally wide. Device memory.
@@ -47,4 +46,4 @@ struct KernelLimits {
 std::unique_ptr<Kernels> MakeCpuKernels(Device& device);
 std::unique_ptr<Kernels> MakeCudaKernels(Device& device, const KernelLimits& limits);
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

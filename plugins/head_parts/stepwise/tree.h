@@ -13,9 +13,7 @@
 #include "outrider/noise.h"
 #include "ranking.h"
 
-namespace outrider::eagle {
-
-using heads::kMostWidth;
+namespace outrider::heads {
 
 // The confidence of a candidate for which there was no token left.
 inline constexpr float kDead = -1;
@@ -98,7 +96,7 @@ class Tree {
   OUTRIDER_HOST_DEVICE float Score(int lane, int column) const {
     const TokenId token = forest_.target_ids[column];
     const float logit = forest_.logits.Row<float>(RowOf(lane))[forest_.processed ? token : column];
-    return heads::Scoring{plan_.temperature, noise_key_, forest_.processed}(logit, token);
+    return Scoring{plan_.temperature, noise_key_, forest_.processed}(logit, token);
   }
 
   // Sets a lane's candidate of this rank. A negative `column` means that there is none.
@@ -178,4 +176,4 @@ class Tree {
   Candidate* candidates_;
 };
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

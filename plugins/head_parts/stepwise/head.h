@@ -3,14 +3,14 @@
 #include <memory>
 #include <vector>
 
+#include "design.h"
 #include "kernels.h"
-#include "network.h"
 #include "outrider/context.h"
 #include "outrider/proposer.h"
 
-namespace outrider::eagle {
+namespace outrider::heads {
 
-// An EAGLE head on a device, with its KV, which lies under the target's page ids. Entry i comes
+// A head on a device, with its KV, which lies under the target's page ids. Entry i comes
 // from the target's state at position i and from token i + 1. Calls queue work.
 class Head {
  public:
@@ -21,12 +21,11 @@ class Head {
     int32_t* sources;
   };
 
-  static MemoryNeeds Needs(const HeadSpec& spec, ModelSource& source, int drafted_rows,
+  static MemoryNeeds Needs(const HeadDesign& design, int drafted_rows,
                            const DescribeContext& context);
 
   // `kernels` must outlive it. Throws Error for a tensor that is missing or misshapen.
-  Head(const HeadSpec& spec, ModelSource& source, int drafted_rows, const CreateContext& context,
-       Kernels& kernels);
+  Head(const HeadDesign& design, int drafted_rows, const CreateContext& context, Kernels& kernels);
 
   // Stores the entries of the observed rows, and keeps each slot's last feature.
   void Observe(const ObservedBatch& batch);
@@ -52,4 +51,4 @@ class Head {
   RaggedRows observed_;
 };
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

@@ -5,7 +5,7 @@
 
 #include "vocabulary_map.h"
 
-namespace outrider::eagle {
+namespace outrider::heads {
 
 MemoryNeeds TreeBuilder::Needs(const KernelLimits& limits, int vocabulary) {
   const size_t rows = limits.rows;
@@ -38,7 +38,7 @@ TreeBuilder::TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limit
   const int vocabulary = context.target.Shape().vocabulary;
   if (limits.draft_vocabulary == vocabulary) return;
   columns_ = DeviceArray<int32_t>(context.device, vocabulary);
-  columns_.Upload(heads::RowsOfTokens(target_ids, vocabulary));
+  columns_.Upload(RowsOfTokens(target_ids, vocabulary));
   spread_ = DeviceMatrix(context.device, DType::kFloat32, limits.rows, vocabulary);
 }
 
@@ -54,7 +54,7 @@ void TreeBuilder::Build(std::span<const ProposeItem> items, Draft* drafts) {
                    .width = limits_.width,
                    .target_ids = target_ids_.Data(),
                    .draft_vocabulary = limits_.draft_vocabulary,
-                   .processed = std::ranges::any_of(items, heads::NeedsSampler),
+                   .processed = std::ranges::any_of(items, NeedsSampler),
                    .expansions = expansions_.Data(),
                    .candidates = candidates_.Data(),
                    .tokens = head_.GetInputs().tokens,
@@ -134,4 +134,4 @@ Matrix TreeBuilder::Process(std::span<const ProposeItem> items, int pass, Matrix
   return logits;
 }
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

@@ -4,12 +4,12 @@
 #include "kernels.h"
 #include "outrider/operations.h"
 
-namespace outrider::eagle {
+namespace outrider::heads {
 namespace {
 
 void OfferBest(const Tree& tree, int lane, int columns, int width) {
   const auto best =
-      heads::BestColumns(columns, width, [&](int column) { return tree.Score(lane, column); });
+      BestColumns(columns, width, [&](int column) { return tree.Score(lane, column); });
   for (int rank = 0; rank < width; ++rank)
     tree.Offer(lane, rank, best[rank].column, best[rank].chance);
 }
@@ -61,4 +61,4 @@ std::unique_ptr<Kernels> MakeCpuKernels(Device& device) {
   return std::make_unique<CpuKernels>(device);
 }
 
-}  // namespace outrider::eagle
+}  // namespace outrider::heads

@@ -1,0 +1,108 @@
+// The multi-token prediction head of Qwen3.5 and its successors: one more layer like the target's,
+// between the target's own embedding and output head.
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "head_files.h"
+#include "mtp.pb.h"
+#include "outrider/plugin.h"
+#include "stepwise/proposer.h"
+
+namespace outrider::mtp {
+namespace {
+
+ModelSource& SourceOf(const MtpConfig& options, const DescribeContext& context) {
+  const ModelConfig& model = options.model();
+  if (!model.path().empty()) return context.models.Open(model);
+  if (model.has_quantizer() || model.has_kv_cache_dtype() || !model.revision().empty()) {
+    throw Error("mtp: a model with settings of its own needs a path, which may be the target's");
+  }
+  return context.target_source;
+}
+
+// The tensors decide, since fine-tunes keep the key and drop the head. Dummy weights have only the
+// key.
+void RequireOneHead(ModelSource& source) {
+  MtpConfigFile file;
+  heads::ReadConfigKeys(source, file);
+  const int declared =
+      std::max(file.mtp_num_hidden_layers(), file.text_config().mtp_num_hidden_layers());
+  const std::vector<std::string> names = source.OpenCheckpoint()->Names();
+  const auto has = [&](std::string_view prefix) {
+    return std::ranges::any_of(names, [&](const auto& name) { return name.starts_with(prefix); });
+  };
+  if (names.empty() ? declared < 1 : !has("mtp.")) {
+    throw Error(fmt::format(
+        "{} has no multi-token head for the method mtp: {}. Serve it without that method, or give "
+        "a checkpoint that has the head as --speculative-model",
+        source.Name(),
+        declared < 1 ? "config.json has no mtp_num_hidden_layers"
+                     : "config.json has mtp_num_hidden_layers, but no tensor is named mtp.*"));
+  }
+  if (names.empty() ? declared > 1 : has("mtp.layers.1.")) {
+    throw Error(
+        source.Name() +
+        " has a multi-token head with mtp_num_hidden_layers above 1, which is not supported");
+  }
+}
+
+// It reads the target's state after the final norm, and for deeper guesses its own.
+heads::Ports BuildHead(const ModelShape& target, nn::Builder& net) {
+  const nn::NormStyle style = {.epsilon = target.norm_epsilon, .weight_offset = 1};
+  const nn::Value feature = net.Input(target.hidden);
+  const nn::Value token = net.Embed({"", target.vocabulary, target.hidden});
+  const std::array normed = {net.Apply(nn::RmsNorm{"mtp.pre_fc_norm_embedding", style}, token),
+                             net.Apply(nn::RmsNorm{"mtp.pre_fc_norm_hidden", style}, feature)};
+  const nn::Value mixed =
+      net.Apply(nn::Projection{"mtp.fc", target.hidden}, net.Concatenate(normed));
+  const nn::Value state =
+      net.Apply(nn::RmsNorm{"mtp.norm", style}, net.TargetLayer("mtp.layers.0.", mixed));
+  return {.taps = feature,
+          .feature = feature,
+          .next_feature = state,
+          .logits = net.Apply(nn::OutputHead{"", target.vocabulary}, state)};
+}
+
+heads::HeadDesign DesignOf(const MtpConfig& options, const DescribeContext& context) {
+  const auto drafts = heads::DraftOptions::Of("mtp", options);
+  ModelSource& source = SourceOf(options, context);
+  RequireOneHead(source);
+  const ModelShape& target = context.target_source.Shape();
+  const bool is_elsewhere =
+      !std::filesystem::equivalent(source.Folder(), context.target_source.Folder());
+  const auto build = [&target, is_elsewhere](nn::Builder& net) {
+    // The rest of another model is of no use.
+    if (is_elsewhere) net.LeaveUnused("");
+    return BuildHead(target, net);
+  };
+  std::vector<TokenId> tokens(target.vocabulary);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  return {source, drafts, build, {kFinalStateTap}, std::move(tokens)};
+}
+
+class MtpProposer final : public heads::StepwiseProposer {
+ public:
+  using Options = MtpConfig;
+  static constexpr const char* kMethod = "mtp";
+
+  static ProposerNeeds Describe(const Options& options, const DescribeContext& context) {
+    return Needs(DesignOf(options, context), context);
+  }
+
+  MtpProposer(const Options& options, const CreateContext& context)
+      : StepwiseProposer(DesignOf(options, context), context) {
+    spdlog::info("The multi-token head of {} drafts", SourceOf(options, context).Name());
+  }
+};
+
+}  // namespace
+}  // namespace outrider::mtp
+
+OUTRIDER_PLUGIN(outrider::mtp::MtpProposer)
