@@ -33,9 +33,6 @@ inline void CheckRows(const RaggedRows& batch, const PassLimits& limits, int poo
       throw Error(fmt::format("a request's {} pages exceed the context of {} tokens",
                               group.page_count, limits.context));
     }
-    if (group.slot < kNoSlot || group.slot >= limits.requests) {
-      throw Error(fmt::format("there is no slot {} among {}", group.slot, limits.requests));
-    }
     const int entries = group.page_count * kPageTokens;
     for (const Row& row : std::span(batch.rows).subspan(group.first_row, group.row_count)) {
       const int seen_end = row.block_start + static_cast<int>(std::bit_width(row.mask));
@@ -46,6 +43,14 @@ inline void CheckRows(const RaggedRows& batch, const PassLimits& limits, int poo
                         row.position, entries));
       }
     }
+  }
+}
+
+// `slots` counts the spare states too.
+inline void CheckSlots(const RaggedRows& batch, int slots) {
+  for (const RowGroup& group : batch.groups) {
+    if (group.slot >= kNoSlot && group.slot < slots) continue;
+    throw Error(fmt::format("there is no slot {} among {}", group.slot, slots));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/cpu_attention.h"
+#include "runtime/cpu/cpu_delta_rule.h"
 #include "runtime/cpu/cpu_sampler.h"
 #include "runtime/cpu/non_finite.h"
 #include "runtime/cpu/packed_linear.h"
@@ -127,6 +128,12 @@ class CpuOperations final : public Operations {
   void Convolve(const ConvolutionArgs& args) override {
     CheckConvolution(args, DType::kFloat32);
     Fill(args.out, ConvolvedElements<float>{args});
+  }
+
+  void DeltaRule(const DeltaRuleArgs& args) override { RunDeltaRule(workers_, args); }
+
+  void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
+    RunDeltaReplay(workers_, args, layers);
   }
 
  private:

@@ -16,6 +16,8 @@ outrider_add_library(outrider_cuda
     matmul.cc
     kernels/attend.cu
     kernels/cutoff.cu
+    kernels/delta_rows.cu
+    kernels/delta_scan.cu
     kernels/dense_gemm.cu
     kernels/draw.cu
     kernels/edits.cu

@@ -6,6 +6,7 @@
 #include "runtime/cuda/cuda_attention.h"
 #include "runtime/cuda/cuda_linear.h"
 #include "runtime/cuda/cuda_sampler.h"
+#include "runtime/cuda/kernels/delta_rule.h"
 #include "runtime/cuda/kernels/rowwise.h"
 #include "runtime/cuda/matmul.h"
 #include "runtime/float_formats.h"
@@ -90,6 +91,16 @@ class CudaOperations final : public Operations {
   void Convolve(const ConvolutionArgs& args) override {
     CheckConvolution(args, type_);
     LaunchConvolve(queue_, args);
+  }
+
+  void DeltaRule(const DeltaRuleArgs& args) override {
+    LaunchDeltaRecords(queue_, args);
+    LaunchDeltaScan(queue_, args.scan, args.out);
+    LaunchDeltaGate(queue_, args);
+  }
+
+  void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
+    LaunchDeltaReplay(queue_, args, layers);
   }
 
  private:

@@ -30,7 +30,11 @@ class Follower {
       case Command::kLoad:
         return membership_.Work().Send(Load(command.load()));
       case Command::kForward:
-        return Forward(*models_.at(command.model()), command.forward());
+        return Forward(command.model(), command.forward());
+      case Command::kAccept:
+        return models_.at(command.model())
+            ->Accept(last_passes_.at(command.model()).layout,
+                     UnpackArray<int32_t>(command.accept()));
       case Command::kMoveKv:
         return models_.at(command.model())->MoveKv(UnpackArray<KvMove>(command.move_kv()));
       case Command::kOutputHeadRows:
@@ -70,20 +74,24 @@ class Follower {
     if (library_.Open(load.model()).ConfigJson() != load.config_json()) {
       throw Error(load.model().path() + ": its config.json is not the one that rank 0 has");
     }
-    const ModelOptions options = {UnpackArray<PassLimits>(load.limits()).at(0), load.page_count()};
+    const ModelOptions options = {
+        UnpackArray<PassLimits>(load.limits()).at(0), load.page_count(), {}, load.spare_states()};
     LoadedShard shard = library_.LoadShard(load.model(), *device_, *exchange_, options);
     models_.push_back(std::move(shard.model));
+    last_passes_.emplace_back();
     device_->Wait();
     job::Reply reply;
     reply.set_fingerprint(shard.fingerprint);
     return reply;
   }
 
-  static void Forward(Model& model, const Command::Forward& forward) {
-    model.Forward(
-        {.layout = {UnpackArray<Row>(forward.rows()), UnpackArray<RowGroup>(forward.groups()),
-                    UnpackArray<PageId>(forward.pages())},
-         .logit_rows = UnpackArray<int32_t>(forward.logit_rows())});
+  void Forward(int model, const Command::Forward& forward) {
+    last_passes_.at(model) = {
+        .layout = {UnpackArray<Row>(forward.rows()), UnpackArray<RowGroup>(forward.groups()),
+                   UnpackArray<PageId>(forward.pages()),
+                   UnpackArray<StateCopy>(forward.state_copies())},
+        .logit_rows = UnpackArray<int32_t>(forward.logit_rows())};
+    models_[model]->Forward(last_passes_[model]);
   }
 
   Membership& membership_;
@@ -92,6 +100,8 @@ class Follower {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Exchange> exchange_;
   std::vector<std::unique_ptr<Model>> models_;
+  // For each of those.
+  std::vector<ForwardBatch> last_passes_;
 };
 
 }  // namespace

@@ -62,7 +62,9 @@ class ModelLibrary::Source final : public ModelSource {
 
   MemoryNeeds Needs(const ModelOptions& options) override {
     const int ranks = Ranks();
-    if (ranks > 1) library_.other_ranks_ += ShardNeeds({1, ranks}, {options.limits});
+    if (ranks > 1)
+      library_.other_ranks_ +=
+          ShardNeeds({1, ranks}, {.limits = options.limits, .spare_states = options.spare_states});
     return ShardNeeds({0, ranks}, options);
   }
 
@@ -110,7 +112,7 @@ class ModelLibrary::Source final : public ModelSource {
     auto head = format_.HeadLoader(device, blueprint, options.limits, layout.head_is_quantized);
     auto model = nn::LoadModel(
         blueprint, {*checkpoint, std::move(quantizer), LoadTask(shard), std::move(head)},
-        {device, options.limits, options.page_count, exchange});
+        {device, options.limits, options.page_count, exchange, nullptr, options.spare_states});
     if (shard.rank == 0) LogKvFormat(blueprint, *stored);
     std::vector<std::string> unread = read.Unread(stored->Names());
     const auto own = std::ranges::stable_partition(
@@ -319,7 +321,7 @@ class ModelLibrary::Source final : public ModelSource {
     const DeviceSpec& device = library_.device_;
     const nn::Blueprint blueprint = ModelBlueprint(PlannedLayout(), shard, device, options);
     const DType stored = Shape().stored_type;
-    MemoryNeeds needs = nn::ModelNeeds(blueprint, options.limits, device);
+    MemoryNeeds needs = nn::ModelNeeds(blueprint, options, device);
     needs += MatrixNeeds(blueprint.matrices, {device.RowBucket(options.limits.rows)}, stored);
     return format_.WithHead(needs, library_.device_, blueprint, options.limits,
                             PlannedLayout().head_is_quantized, stored);

@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "runtime/argument_checks.h"
 #include "runtime/network/network_model.h"
 #include "runtime/parallel/job_key.h"
 #include "runtime/parallel/rank_messages.h"
-#include "runtime/row_masks.h"
 
 namespace outrider {
 namespace {
@@ -20,6 +20,8 @@ class SpreadModel final : public Model {
               ModelOptions options)
       : group_(group), device_(device), own_(std::move(own)), options_(std::move(options)) {
     command_.set_model(number);
+    if (own_->Shape().recurrent_layers > 0)
+      planner_.emplace(options_.limits, options_.spare_states);
   }
 
   const ModelShape& Shape() const override { return own_->Shape(); }
@@ -27,13 +29,27 @@ class SpreadModel final : public Model {
   ForwardResult Forward(const ForwardBatch& batch) override {
     nn::CheckTokensAndLogitRows(batch, options_.limits);
     CheckRows(batch.layout, options_.limits, options_.page_count);
-    if (batch.layout.device_masks != nullptr) return Forward(WithMasksOnHost(batch));
+    CheckSlots(batch.layout, options_.limits.requests + options_.spare_states);
+    if (batch.layout.device_masks != nullptr) {
+      ForwardBatch on_host = batch;
+      on_host.layout = nn::WithMasksOnHost(device_, batch.layout);
+      return Forward(on_host);
+    }
+    if (planner_) planner_->PlanPass(batch.layout);
     job::Command::Forward& forward = *command_.mutable_forward();
     forward.set_rows(PackArray<Row>(batch.layout.rows));
     forward.set_groups(PackArray<RowGroup>(batch.layout.groups));
     forward.set_pages(PackArray<PageId>(batch.layout.pages));
+    forward.set_state_copies(PackArray<StateCopy>(batch.layout.state_copies));
     forward.set_logit_rows(PackArray<int32_t>(batch.logit_rows));
     return OnAllRanks([&] { return own_->Forward(batch); });
+  }
+
+  void Accept(const RaggedRows& rows, std::span<const int32_t> kept) override {
+    if (!planner_ || planner_->PlanReplay(rows, kept).tracks.empty())
+      return Model::Accept(rows, kept);
+    command_.set_accept(PackArray(kept));
+    OnAllRanks([&] { own_->Accept(rows, kept); });
   }
 
   void MoveKv(std::span<const KvMove> moves) override {
@@ -68,22 +84,12 @@ class SpreadModel final : public Model {
     }
   }
 
-  ForwardBatch WithMasksOnHost(ForwardBatch batch) {
-    std::vector<uint64_t> masks(batch.layout.Size());
-    device_.Download(masks.data(), std::exchange(batch.layout.device_masks, nullptr),
-                     masks.size() * sizeof(uint64_t));
-    device_.Wait();
-    for (size_t row = 0; row < masks.size(); ++row) {
-      uint64_t& own = batch.layout.rows[row].mask;
-      if (StandsInFor(masks[row], own)) own = masks[row];
-    }
-    return batch;
-  }
-
   RankGroup& group_;
   Device& device_;
   std::unique_ptr<Model> own_;
   ModelOptions options_;
+  // Only to check calls, for a model with recurrent layers.
+  std::optional<nn::StatePlanner> planner_;
   job::Command command_;
 };
 
@@ -111,6 +117,7 @@ std::unique_ptr<Model> LoadSpreadModel(RankGroup& group, Device& device, const M
   load.set_config_json(config_json);
   load.set_limits(PackArray<PassLimits>({&options.limits, 1}));
   load.set_page_count(options.page_count);
+  load.set_spare_states(options.spare_states);
   const int number = group.NumberModel();
   group.Send(command);
   LoadedShard own;

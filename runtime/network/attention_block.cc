@@ -14,7 +14,7 @@ AttentionShape WholeShape(const Attention& block) {
 }
 
 void Summarize(const Attention& block, ModelShape& summary) {
-  if (summary.Layers() > 0) return summary.attention.windows.push_back(block.window);
+  if (summary.attention.Layers() > 0) return summary.attention.windows.push_back(block.window);
   summary.attention = WholeShape(block);
   summary.qkv_bias = block.qkv_bias;
   summary.output_bias = block.output_bias;

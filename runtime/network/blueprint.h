@@ -7,6 +7,7 @@
 
 #include "outrider/model_shape.h"
 #include "outrider/quantizer.h"
+#include "runtime/delta_rule.h"
 #include "runtime/network/kv_format.h"
 #include "runtime/network/operation.h"
 #include "runtime/network/padded_heads.h"
@@ -29,7 +30,7 @@ struct WeightVector {
   std::string ending;
   // Added to every element.
   float offset = 0;
-  // Set for one whole tensor with more dimensions.
+  // Set for a tensor with more dimensions, whose elements the modules count as outputs.
   std::vector<int64_t> shape;
 };
 
@@ -72,6 +73,8 @@ struct Blueprint {
   bool copies_head = false;
   bool quantizes_head = false;
   std::vector<WeightVector> vectors;
+  // Each DeltaNet's in_proj_a and in_proj_b, which are never quantized.
+  std::vector<WeightStack> delta_gates;
   // A stored bias of these must be zero.
   std::vector<WeightModule> unbiased;
   // By tensor name.
@@ -85,6 +88,8 @@ struct Blueprint {
   std::vector<bool> look_ahead;
   // The attention module of each layer that is kept in FP8.
   std::vector<std::pair<CacheLayer, std::string>> fp8_layers;
+  // Of every recurrent layer.
+  DeltaShape delta_shape;
   // By Value::id.
   std::vector<Place> places;
   std::vector<Operation> operations;

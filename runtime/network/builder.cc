@@ -57,8 +57,8 @@ class BlueprintBuilder final : public Builder {
     return Expand(net_, block, Readable(in));
   }
 
-  Value Apply(const DeltaNet& block, Value /*in*/) override {
-    throw Error(block.module + ": no device runs DeltaNet");
+  Value Apply(const DeltaNet& block, Value in) override {
+    return Expand(net_, block, Readable(in));
   }
 
   Value Apply(const GatedMlp& block, Value in) override {

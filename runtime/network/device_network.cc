@@ -7,6 +7,8 @@
 
 #include "outrider/error.h"
 #include "outrider/operations.h"
+#include "runtime/argument_checks.h"
+#include "runtime/row_masks.h"
 
 namespace outrider::nn {
 namespace {
@@ -53,7 +55,7 @@ RaggedRows LookingAhead(RaggedRows batch) {
 }  // namespace
 
 MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& limits,
-                                 const DeviceSizes& sizes, DType stored) {
+                                 const DeviceSizes& sizes, DType stored, int spare_states) {
   MemoryNeeds needs = {.weight_bytes = NetworkWeights::Bytes(blueprint, sizes, stored),
                        .workspace_bytes = ScratchBytes(blueprint, sizes.RowBucket(limits.rows))};
   for (const AttentionShape& cache : blueprint.caches) {
@@ -61,6 +63,9 @@ MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& l
     const DType type =
         cache.fp8_scales.empty() ? blueprint.settings.activation_type : DType::kFloat8;
     needs.bytes_per_token += SizeOf(type) * cache.Layers() * 2 * cache.KvWidth();
+  }
+  if (const int layers = blueprint.summary.recurrent_layers; layers > 0) {
+    needs += RecurrentStates::Needs({blueprint.delta_shape, layers, limits, spare_states}, sizes);
   }
   for (const Buffer& buffer : Compile(blueprint).buffers) {
     needs.workspace_bytes += DeviceMatrix::Bytes(TypeOf(buffer, blueprint),
@@ -75,11 +80,16 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
       target_(surroundings.target),
       passes_(blueprint.passes),
       program_(Compile(blueprint)),
-      weights_(blueprint, device_, std::move(source), surroundings.limits.logit_rows) {
+      weights_(blueprint, device_, std::move(source), surroundings.limits.logit_rows),
+      slots_(surroundings.limits.requests + surroundings.spare_states) {
   const PassLimits& limits = surroundings.limits;
   look_ahead_ = blueprint.look_ahead;
   for (const AttentionShape& cache : weights_.caches) {
     caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count));
+  }
+  if (const int layers = blueprint.summary.recurrent_layers; layers > 0) {
+    states_.emplace(device_, RecurrentStates::Size{blueprint.delta_shape, layers, limits,
+                                                   surroundings.spare_states});
   }
   for (const Buffer& buffer : program_.buffers) {
     buffers_.emplace_back(device_, TypeOf(buffer, blueprint), device_.RowBucket(buffer.rows),
@@ -113,15 +123,7 @@ void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens)
                             passes_[pass].max_rows));
   }
   const std::vector<Operation>& steps = program_.passes[pass];
-  if (std::ranges::any_of(steps, &Operation::Is<op::StoreKv>)) {
-    for (size_t cache = 0; cache < caches_.size(); ++cache) {
-      if (look_ahead_[cache]) {
-        caches_[cache]->Prepare(LookingAhead(rows));
-      } else {
-        caches_[cache]->Prepare(rows);
-      }
-    }
-  }
+  if (states_ || std::ranges::any_of(steps, &Operation::Is<op::StoreKv>)) PrepareCaches(rows);
   for (const Operation& step : steps) {
     if (!step.RunsAhead()) continue;
     if (tokens == nullptr) throw Error(fmt::format("pass {} needs tokens", pass));
@@ -148,6 +150,10 @@ void DeviceNetwork::MoveKv(std::span<const KvMove> moves) {
   for (const auto& cache : caches_) cache->Move(moves);
 }
 
+void DeviceNetwork::AcceptIntoStates(const RaggedRows& rows, std::span<const int32_t> kept) {
+  if (states_) states_->Accept(rows, kept);
+}
+
 void DeviceNetwork::WarmUp() {
   for (int pass = 0; pass < std::ssize(passes_); ++pass) {
     const DeviceArray<TokenId> zeros(device_, passes_[pass].max_rows);
@@ -155,6 +161,21 @@ void DeviceNetwork::WarmUp() {
                   [&](const RaggedRows& rows) { Run(pass, rows, zeros.Data()); });
     device_.Wait();
   }
+}
+
+void DeviceNetwork::PrepareCaches(const RaggedRows& rows) {
+  CheckSlots(rows, slots_);
+  for (size_t cache = 0; cache < caches_.size(); ++cache) {
+    if (look_ahead_[cache]) {
+      caches_[cache]->Prepare(LookingAhead(rows));
+    } else {
+      caches_[cache]->Prepare(rows);
+    }
+  }
+  if (!states_) return;
+  // The host plans the walk through a tree.
+  if (rows.device_masks != nullptr) return states_->Prepare(WithMasksOnHost(device_, rows));
+  states_->Prepare(rows);
 }
 
 Matrix DeviceNetwork::Rows(Value value, int count) const {
@@ -204,6 +225,17 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
         caches_[attend.place.cache]->Attend(attend.place.layer, in, out,
                                             weights_.Vector(attend.sinks));
       },
+      [&](const op::DeltaRule& rule) {
+        states_->Run(rule.layer, in,
+                     {.hidden = addend,
+                      .gate_weights = weights_.delta_gates[rule.layer].View(),
+                      .convolution = weights_.Vector(rule.convolution),
+                      .decay_logs = weights_.Vector(rule.decay_logs),
+                      .decay_biases = weights_.Vector(rule.decay_biases),
+                      .norm = weights_.Vector(rule.norm),
+                      .norm_epsilon = rule.norm_epsilon,
+                      .out = out});
+      },
       [&](const op::Gate& gate) {
         if (gate.activation == Activation::kSilu) return ops.GatedSilu(in, out);
         ops.GatedGelu(in, out);
@@ -229,6 +261,18 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
       [&](op::SumOverRanks) { GetCollectives()->Sum(out); },
       [&](op::JoinOverRanks) { GetCollectives()->Join(in, out); }};
   std::visit(run, step.kind);
+}
+
+RaggedRows WithMasksOnHost(Device& device, RaggedRows rows) {
+  std::vector<uint64_t> masks(rows.Size());
+  device.Download(masks.data(), std::exchange(rows.device_masks, nullptr),
+                  masks.size() * sizeof(uint64_t));
+  device.Wait();
+  for (size_t row = 0; row < masks.size(); ++row) {
+    uint64_t& own = rows.rows[row].mask;
+    if (StandsInFor(masks[row], own)) own = masks[row];
+  }
+  return rows;
 }
 
 void ForEachBucket(const Device& device, int most_rows,

@@ -11,6 +11,7 @@
 #include "outrider/model.h"
 #include "runtime/network/network_weights.h"
 #include "runtime/network/program.h"
+#include "runtime/network/recurrent_states.h"
 #include "runtime/parallel/collectives.h"
 
 namespace outrider::nn {
@@ -25,6 +26,8 @@ struct Surroundings {
   Exchange* exchange = nullptr;
   // Null unless the network borrows a table.
   Model* target = nullptr;
+  // As in ModelOptions.
+  int spare_states = 0;
 };
 
 // One rank's part of a network, on its device. With several, each makes every call, with the same
@@ -33,7 +36,7 @@ class DeviceNetwork final : public Network {
  public:
   // What it will allocate, besides the quantizer's matrices. Its tensors are of type `stored`.
   static MemoryNeeds Needs(const Blueprint& blueprint, const PassLimits& limits,
-                           const DeviceSizes& sizes, DType stored);
+                           const DeviceSizes& sizes, DType stored, int spare_states = 0);
 
   // Needs no help from other ranks. Throws Error.
   DeviceNetwork(const Blueprint& blueprint, WeightSource source, const Surroundings& surroundings);
@@ -45,6 +48,8 @@ class DeviceNetwork final : public Network {
   void Run(int pass, const RaggedRows& rows, const TokenId* tokens) override;
 
   void MoveKv(std::span<const KvMove> moves);
+  // The recurrent states' part of Model::Accept.
+  void AcceptIntoStates(const RaggedRows& rows, std::span<const int32_t> kept);
   // Runs every pass in every bucket, so that no step records a graph or loads a kernel.
   void WarmUp();
 
@@ -55,6 +60,7 @@ class DeviceNetwork final : public Network {
   Collectives* GetCollectives() { return collectives_ ? &*collectives_ : nullptr; }
 
  private:
+  void PrepareCaches(const RaggedRows& rows);
   Matrix Rows(Value value, int count) const;
   // False unless `next` is a product of what `step` makes, and its Linear does both.
   bool ExecuteAsOne(const Operation& step, const Operation& next, int rows);
@@ -67,9 +73,15 @@ class DeviceNetwork final : public Network {
   NetworkWeights weights_;
   std::vector<std::unique_ptr<PagedAttention>> caches_;
   std::vector<bool> look_ahead_;
+  // Those that rows may name.
+  int slots_;
+  std::optional<RecurrentStates> states_;
   std::vector<DeviceMatrix> buffers_;
   std::optional<Collectives> collectives_;
 };
+
+// The same rows with no device_masks. Waits for the device.
+RaggedRows WithMasksOnHost(Device& device, RaggedRows rows);
 
 // Calls `run` with rows on the null page, once for each bucket up to that of `most_rows`.
 void ForEachBucket(const Device& device, int most_rows,

@@ -13,6 +13,7 @@ namespace outrider::nn {
 Value Expand(Blueprint& net, const Embedding& block);
 Value Expand(Blueprint& net, const OutputHead& block, Value in);
 Value Expand(Blueprint& net, const Attention& block, Value in);
+Value Expand(Blueprint& net, const DeltaNet& block, Value in);
 Value Expand(Blueprint& net, const GatedMlp& block, Value in);
 Value Expand(Blueprint& net, const Projection& block, Value in);
 

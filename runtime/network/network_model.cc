@@ -68,6 +68,11 @@ class NetworkModel final : public Model {
     return result;
   }
 
+  void Accept(const RaggedRows& rows, std::span<const int32_t> kept) override {
+    network_.AcceptIntoStates(rows, kept);
+    Model::Accept(rows, kept);
+  }
+
   void MoveKv(std::span<const KvMove> moves) override { network_.MoveKv(moves); }
 
   void Embed(const TokenId* tokens, const Matrix& out) override {
@@ -136,9 +141,11 @@ class NetworkModel final : public Model {
 
 }  // namespace
 
-MemoryNeeds ModelNeeds(const Blueprint& blueprint, const PassLimits& limits,
+MemoryNeeds ModelNeeds(const Blueprint& blueprint, const ModelOptions& options,
                        const DeviceSizes& sizes) {
-  MemoryNeeds needs = DeviceNetwork::Needs(blueprint, limits, sizes, blueprint.summary.stored_type);
+  const PassLimits& limits = options.limits;
+  MemoryNeeds needs = DeviceNetwork::Needs(blueprint, limits, sizes, blueprint.summary.stored_type,
+                                           options.spare_states);
   const HeadColumns columns(blueprint);
   const int rows = sizes.RowBucket(limits.logit_rows);
   needs.workspace_bytes +=

@@ -11,7 +11,7 @@ namespace outrider::nn {
 // and its one pass wants that head's input and then the taps.
 
 // What LoadModel will allocate, besides the quantizer's matrices.
-MemoryNeeds ModelNeeds(const Blueprint& blueprint, const PassLimits& limits,
+MemoryNeeds ModelNeeds(const Blueprint& blueprint, const ModelOptions& options,
                        const DeviceSizes& sizes);
 
 // Loads one rank's part, with no help from the others. Throws Error.

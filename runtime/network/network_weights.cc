@@ -5,6 +5,8 @@
 
 #include "outrider/error.h"
 #include "outrider/operations.h"
+#include "runtime/argument_checks.h"
+#include "runtime/checkpoint/weights.h"
 #include "runtime/float_formats.h"
 #include "runtime/log/long_task.h"
 #include "runtime/network/dense_loader.h"
@@ -13,10 +15,12 @@ namespace outrider::nn {
 namespace {
 
 StoredTensor VectorOf(const Checkpoint& checkpoint, const WeightModule& module,
-                      const std::string& ending) {
+                      const std::string& ending, const std::vector<int64_t>& shape = {}) {
   const Cut& cut = module.output_cut;
-  return checkpoint.GetFloats(module.name + ending, {cut.Stored(module.outputs)})
-      .Part({cut.before, module.outputs}, {0, 1});
+  const std::vector<int64_t> flat = {cut.Stored(module.outputs)};
+  StoredTensor whole = checkpoint.GetFloats(module.name + ending, shape.empty() ? flat : shape);
+  whole.shape = flat;
+  return whole.Part({cut.before, module.outputs}, {0, 1});
 }
 
 // In float32, in which a small weight survives the sum.
@@ -31,12 +35,40 @@ DeviceArray<float> LoadWeightVector(Operations& ops, const Checkpoint& checkpoin
                                     const WeightVector& vector) {
   std::vector<StoredTensor> parts;
   for (const WeightModule& module : vector.modules) {
-    StoredTensor& part = parts.emplace_back(
-        vector.shape.empty() ? VectorOf(checkpoint, module, vector.ending)
-                             : checkpoint.GetFloats(module.name + vector.ending, vector.shape));
+    StoredTensor& part =
+        parts.emplace_back(VectorOf(checkpoint, module, vector.ending, vector.shape));
     if (vector.offset != 0) part = WithOffset(part, vector.offset);
   }
   return ops.LoadVector(parts);
+}
+
+int OutputsOf(const WeightStack& stack) {
+  int outputs = 0;
+  for (const WeightModule& module : stack.modules) outputs += module.outputs;
+  return outputs;
+}
+
+// Row by row, in the activation type.
+DeviceMatrix LoadPlainMatrix(Device& device, const WeightRequest& request) {
+  const DType type = device.ActivationType();
+  std::vector<StoredTensor> parts;
+  for (const WeightModule& module : request.stack.modules) {
+    if (IsStoredQuantized(request.checkpoint, module.name)) {
+      throw Error(module.name + " is stored quantized, but is only supported as floats");
+    }
+    RequireFinite(parts.emplace_back(request.Weights(module)), type);
+  }
+  const auto [outputs, inputs] = CheckStack(parts);
+  DeviceMatrix matrix(device, type, outputs, inputs);
+  const std::vector<float> values = JoinAsFloats(parts);
+  if (type == DType::kFloat32) {
+    device.Upload(matrix.View().data, values.data(), values.size() * sizeof(float));
+    return matrix;
+  }
+  std::vector<uint16_t> rounded(values.size());
+  std::ranges::transform(values, rounded.begin(), type == DType::kFloat16 ? ToFloat16 : ToBFloat16);
+  device.Upload(matrix.View().data, rounded.data(), rounded.size() * sizeof(uint16_t));
+  return matrix;
 }
 
 // Some quantizing tools store a bias of zeros where the model has none.
@@ -59,6 +91,10 @@ size_t NetworkWeights::Bytes(const Blueprint& blueprint, const DeviceSizes& size
   size_t bytes = DenseLoader::Describe(blueprint.tables, sizes, stored).memory.weight_bytes;
   for (const WeightVector& vector : blueprint.vectors) {
     for (const WeightModule& module : vector.modules) bytes += sizeof(float) * module.outputs;
+  }
+  for (const WeightStack& stack : blueprint.delta_gates) {
+    bytes +=
+        DeviceMatrix::Bytes(blueprint.settings.activation_type, OutputsOf(stack), stack.inputs);
   }
   return bytes;
 }
@@ -94,6 +130,9 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
   // These are quick, so a mismatch in them shows before the long part.
   for (const WeightVector& vector : blueprint.vectors) {
     vectors.push_back(LoadWeightVector(device.Ops(), checkpoint, vector));
+  }
+  for (const WeightStack& stack : blueprint.delta_gates) {
+    delta_gates.push_back(LoadPlainMatrix(device, {checkpoint, stack}));
   }
   for (const auto& [place, module] : blueprint.fp8_layers) {
     caches[place.cache].fp8_scales[place.layer] = ReadKvScales(checkpoint, module);

@@ -49,6 +49,7 @@ struct NetworkWeights {
   std::unique_ptr<Linear> quantized_head;
   std::vector<std::unique_ptr<Linear>> matrices;
   std::vector<DeviceArray<float>> vectors;
+  std::vector<DeviceMatrix> delta_gates;
   // With their stored scales.
   std::vector<AttentionShape> caches;
 };

@@ -45,6 +45,16 @@ struct Attend {
   CacheLayer place;
   int sinks = kNone;
 };
+// `in` is [queries ‖ keys ‖ values ‖ z], and its addend what they were projected from.
+struct DeltaRule {
+  // Among the recurrent ones.
+  int layer = 0;
+  int convolution = 0;
+  int decay_logs = 0;
+  int decay_biases = 0;
+  int norm = 0;
+  float norm_epsilon = 0;
+};
 struct Gate {
   Activation activation = Activation::kSilu;
 };
@@ -86,8 +96,8 @@ struct Operation {
   bool IsRecorded() const { return !RunsAhead() && !RunsBehind(); }
 
   std::variant<op::LookUp, op::Normalize, op::Multiply, op::AddBias, op::StoreKv, op::Attend,
-               op::Gate, op::ScaleAdd, op::Squash, op::Convolve, op::Score, op::Broadcast,
-               op::SumOverRanks, op::JoinOverRanks>
+               op::DeltaRule, op::Gate, op::ScaleAdd, op::Squash, op::Convolve, op::Score,
+               op::Broadcast, op::SumOverRanks, op::JoinOverRanks>
       kind;
   Value in;
   Value out;

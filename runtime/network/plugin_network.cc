@@ -15,6 +15,8 @@ PluginNetwork::PluginNetwork(const Definition& define, const DescribeContext& co
                       {.activation_type = context.activation_type, .pads_heads = true, .kv = kv})),
       limits{0, 0, context.limits.pass.requests, context.limits.pass.context} {
   if (blueprint.passes.empty()) throw Error("a network needs a pass");
+  if (blueprint.summary.recurrent_layers > 0)
+    throw Error("only a model's own layers can be DeltaNet blocks");
   const auto is_logits = [&](Value value) { return blueprint.places[value.id].is_logits; };
   for (const Pass& pass : blueprint.passes) {
     limits.rows = std::max(limits.rows, pass.max_rows);

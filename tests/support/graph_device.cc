@@ -9,6 +9,7 @@
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_sizes.h"
+#include "runtime/delta_rule.h"
 
 namespace outrider::test {
 namespace {
@@ -130,6 +131,10 @@ class GraphOperations final : public Operations {
     Queue(&Operations::Squash, curve, in, factor, out);
   }
   void Convolve(const ConvolutionArgs& args) override { Queue(&Operations::Convolve, args); }
+  void DeltaRule(const DeltaRuleArgs& args) override { Queue(&Operations::DeltaRule, args); }
+  void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
+    Queue(&Operations::ReplayDeltaRule, args, layers);
+  }
 
  private:
   void Queue(auto method, auto... arguments) {

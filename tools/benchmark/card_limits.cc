@@ -35,18 +35,6 @@ std::vector<Product> ProductsOf(const ModelShape& shape) {
   return products;
 }
 
-double MedianSeconds(Device& device, const std::function<void()>& work) {
-  std::vector<double> seconds;
-  for (int run = 0; run < 21; ++run) {
-    TimeMarks(device).Set(0);
-    work();
-    TimeMarks(device).Set(1);
-    device.Wait();
-    seconds.push_back(TimeMarks(device).SecondsBetween(0, 1));
-  }
-  return Median(seconds);
-}
-
 double MeasureReading([[maybe_unused]] Device& device) {
 #ifdef OUTRIDER_HAS_CUDA
   const DeviceArray<std::byte> memory(device, size_t{8} << 30);
@@ -57,18 +45,6 @@ double MeasureReading([[maybe_unused]] Device& device) {
 #else
   throw Error("this build has no CUDA support");
 #endif
-}
-
-// Random, since products of zeros draw less power and run faster.
-DeviceMatrix RandomRows(Device& device, const Checkpoint& values, int rows, int columns) {
-  const StoredTensor tensor = values.GetFloats("input", {rows, columns});
-  std::vector<TokenId> ids(rows);
-  std::iota(ids.begin(), ids.end(), 0);
-  DeviceArray<TokenId> device_ids(device, rows);
-  device_ids.Upload(ids);
-  DeviceMatrix matrix(device, device.ActivationType(), rows, columns);
-  device.Ops().LoadMatrix({&tensor, 1}, {1})->LookUp(device_ids.Data(), matrix.View());
-  return matrix;
 }
 
 std::map<PassRows, double> MeasureProducts(Device& device, const ModelShape& shape,
@@ -108,6 +84,29 @@ std::map<PassRows, double> MeasureProducts(Device& device, const ModelShape& sha
 }
 
 }  // namespace
+
+double MedianSeconds(Device& device, const std::function<void()>& work) {
+  std::vector<double> seconds;
+  for (int run = 0; run < 21; ++run) {
+    TimeMarks(device).Set(0);
+    work();
+    TimeMarks(device).Set(1);
+    device.Wait();
+    seconds.push_back(TimeMarks(device).SecondsBetween(0, 1));
+  }
+  return Median(seconds);
+}
+
+DeviceMatrix RandomRows(Device& device, const Checkpoint& values, int rows, int columns) {
+  const StoredTensor tensor = values.GetFloats("input", {rows, columns});
+  std::vector<TokenId> ids(rows);
+  std::iota(ids.begin(), ids.end(), 0);
+  DeviceArray<TokenId> device_ids(device, rows);
+  device_ids.Upload(ids);
+  DeviceMatrix matrix(device, device.ActivationType(), rows, columns);
+  device.Ops().LoadMatrix({&tensor, 1}, {1})->LookUp(device_ids.Data(), matrix.View());
+  return matrix;
+}
 
 CardLimits MeasureCard(const ModelShape& shape, const LimitsWanted& wanted) {
   const std::unique_ptr<Device> device = MakeCudaDevice({.only_cublas = true});

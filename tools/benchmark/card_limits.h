@@ -2,10 +2,13 @@
 #pragma once
 
 #include <compare>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 
+#include "outrider/checkpoint.h"
+#include "outrider/matrix.h"
 #include "outrider/model_shape.h"
 
 namespace outrider::benchmark {
@@ -35,6 +38,11 @@ struct CardLimits {
   // All matrix products of a pass through cuBLASLt, as one CUDA graph.
   std::map<PassRows, double> product_seconds;
 };
+
+// Of the device's time for what `work` queues.
+double MedianSeconds(Device& device, const std::function<void()>& work);
+// Random, since products of zeros draw less power and run faster.
+DeviceMatrix RandomRows(Device& device, const Checkpoint& values, int rows, int columns);
 
 CardLimits MeasureCard(const ModelShape& shape, const LimitsWanted& wanted);
 

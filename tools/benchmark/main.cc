@@ -27,6 +27,7 @@ std::vector<Target> Select(const std::vector<std::string>& names, const Setting&
   std::ranges::copy(EagleTargets(), std::back_inserter(all));
   std::ranges::copy(DFlashTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
+  std::ranges::copy(HybridTargets(), std::back_inserter(all));
   std::ranges::copy(LoadTargets(), std::back_inserter(all));
   std::ranges::copy(OpenTargets(), std::back_inserter(all));
   all.push_back(MemoryTarget());
@@ -57,7 +58,7 @@ LimitsWanted LimitsOf(const std::vector<Target>& targets) {
 }
 
 json::object Report(const CardLimits& limits) {
-  fmt::print("{}, Llama-3.1-8B's shape, dummy weights\n", limits.card);
+  fmt::print("{}, Llama-3.1-8B's shape unless stated, dummy weights\n", limits.card);
   json::object report = {{"card", limits.card}};
   if (limits.read_bytes_per_second > 0) {
     fmt::print("Read limit: {:.2f} TB/s\n", limits.read_bytes_per_second / 1e12);

@@ -100,6 +100,7 @@ std::vector<Target> GpuTargets();
 std::vector<Target> ContextTargets();
 std::vector<Target> EagleTargets();
 std::vector<Target> DFlashTargets();
+std::vector<Target> HybridTargets();
 std::vector<Target> LoadTargets();
 std::vector<Target> OpenTargets();
 Target MemoryTarget();

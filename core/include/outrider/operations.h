@@ -15,6 +15,9 @@
 
 namespace outrider {
 
+struct DeltaRuleArgs;
+struct DeltaScanArgs;
+
 // As nn::Convolution, with one set. `out` may not be `in`.
 struct ConvolutionArgs {
   Matrix in;
@@ -86,8 +89,15 @@ class Operations {
   // out = curve(in) × factor, which is optional. `out` may be either.
   virtual void Squash(nn::Curve curve, const Matrix& in, const Matrix& factor,
                       const Matrix& out) = 0;
-  // The one operation in which a row reads others: the earlier ones of its run.
+  // A row reads the earlier ones of its run.
   virtual void Convolve(const ConvolutionArgs& args) = 0;
+
+  // These are for the runtime's nn::DeltaNet, and their arguments are no part of the SDK.
+
+  // One layer's pass. May be recorded.
+  virtual void DeltaRule(const DeltaRuleArgs& args) = 0;
+  // Takes logged rows into the states of `layers` layers, with the same arithmetic.
+  virtual void ReplayDeltaRule(const DeltaScanArgs& args, int layers) = 0;
 };
 
 }  // namespace outrider

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/cpu/workers.h"
+#include "runtime/delta_rule.h"
+
+namespace outrider::cpu {
+
+// As Operations::DeltaRule and Operations::ReplayDeltaRule.
+void RunDeltaRule(Workers& workers, const DeltaRuleArgs& args);
+void RunDeltaReplay(Workers& workers, const DeltaScanArgs& args, int layers);
+
+}  // namespace outrider::cpu

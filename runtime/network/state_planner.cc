@@ -1,0 +1,281 @@
+#include "runtime/network/state_planner.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <utility>
+
+#include "outrider/error.h"
+
+namespace outrider::nn {
+namespace {
+
+int SourceOf(const RaggedRows& rows, const RowGroup& group) {
+  const bool is_fresh = group.row_count == 0 || rows.rows[group.first_row].position == 0;
+  return is_fresh || group.source_state == kNoSlot ? kNowhere : group.source_state;
+}
+
+// The last entry before its own that a row sees.
+int EntryBefore(const Row& row) {
+  const int own = row.entry - row.block_start;
+  if (row.mask == 0 || own < 0 || own >= kMaxDraftNodes) return row.entry - 1;
+  const uint64_t ancestors = row.mask & ((uint64_t{1} << own) - 1);
+  return row.block_start + static_cast<int>(std::bit_width(ancestors)) - 1;
+}
+
+// As Model::Accept needs, to move its KV.
+bool CanBeKept(const Row& row) { return row.position >= 0 && row.position <= row.entry; }
+
+Error OutOfOrder(const Row& row) {
+  return Error(fmt::format(
+      "a recurrent state takes rows in order, and the one at position {} follows none before it",
+      row.position));
+}
+
+void CheckGroups(const RaggedRows& rows, const PassLimits& limits) {
+  if (std::ssize(rows.groups) > limits.requests) {
+    throw Error(
+        fmt::format("{} requests exceed the limit of {}", rows.groups.size(), limits.requests));
+  }
+  int end = 0;
+  int tentative = 0;
+  bool in_order = true;
+  for (const RowGroup& group : rows.groups) {
+    in_order &= group.first_row == end;
+    end += group.row_count;
+    if (group.tentative_rows < 0 || group.tentative_rows > group.row_count) {
+      throw Error(fmt::format("{} of a request's {} rows cannot be tentative", group.tentative_rows,
+                              group.row_count));
+    }
+    tentative += group.tentative_rows;
+  }
+  if (!in_order || end != rows.Size())
+    throw Error("a pass's groups must hold all of its rows, in order");
+  if (tentative > limits.logit_rows) {
+    throw Error(
+        fmt::format("{} tentative rows exceed the limit of {}", tentative, limits.logit_rows));
+  }
+}
+
+}  // namespace
+
+const StateWork& StatePlanner::PlanPass(const RaggedRows& rows) {
+  ClearWork();
+  nodes_.clear();
+  trees_.clear();
+  pass_rows_ = 0;
+  CheckGroups(rows, limits_);
+  CheckStates(rows);
+  for (int index = 0; index < std::ssize(rows.groups); ++index) AddGroup(rows, index);
+  if (std::ssize(work_.steps) > MostSteps(limits_)) {
+    throw Error("a pass's tentative rows branch more often than drafts can");
+  }
+  pass_rows_ = rows.Size();
+  pass_groups_ = rows.groups.size();
+  return SortedWork();
+}
+
+const StateWork& StatePlanner::PlanReplay(const RaggedRows& rows, std::span<const int32_t> kept) {
+  ClearWork();
+  if (rows.Size() != pass_rows_ || rows.groups.size() != pass_groups_ ||
+      std::ranges::adjacent_find(kept, std::greater_equal()) != kept.end() ||
+      (!kept.empty() && (kept.front() < 0 || kept.back() >= pass_rows_))) {
+    throw Error("accepted rows must be rows of the last pass, in rising order");
+  }
+  for (const Tree& tree : trees_) {
+    const int first_row = nodes_[tree.first_node].row;
+    DeltaTrack track = {tree.base, tree.base, static_cast<int>(work_.steps.size())};
+    int tip = kNowhere;
+    for (auto row = std::ranges::lower_bound(kept, first_row);
+         row != kept.end() && *row < first_row + tree.node_count; ++row) {
+      const int node = tree.first_node + *row - first_row;
+      if (nodes_[node].parent != std::exchange(tip, node)) {
+        throw Error(fmt::format("row {} is accepted, but is not next on one path", *row));
+      }
+      work_.steps.push_back(node);
+    }
+    AddStores(rows, tree.group, rows.rows[first_row].position, track);
+    Finish(track);
+  }
+  trees_.clear();
+  return SortedWork();
+}
+
+void StatePlanner::CheckStates(const RaggedRows& rows) {
+  writers_.assign(states_, kNowhere);
+  const auto shared = [](int state) {
+    return Error(fmt::format("recurrent state {} is written in a pass that uses it twice", state));
+  };
+  const auto groups = static_cast<int>(rows.groups.size());
+  for (int index = 0; index < groups; ++index) {
+    const int slot = rows.groups[index].slot;
+    if (slot != kNoSlot && std::exchange(writers_[slot], index) != kNowhere) throw shared(slot);
+  }
+  const auto order = [](const StateCopy& copy) { return std::pair(copy.group, copy.length); };
+  if (!std::ranges::is_sorted(rows.state_copies, {}, order)) {
+    throw Error("state copies must be ordered by group, and then by length");
+  }
+  for (const auto& [group, length, state] : rows.state_copies) {
+    if (group < 0 || group >= groups || rows.groups[group].slot == kNoSlot) {
+      throw Error(fmt::format("a state copy names group {}, which has no slot", group));
+    }
+    if (state < limits_.requests || state >= states_) {
+      throw Error(fmt::format("state {} is none of the {} spare ones, which begin at {}", state,
+                              states_ - limits_.requests, limits_.requests));
+    }
+    // Under another number than the group's, since that may not read it either.
+    const int other = std::exchange(writers_[state], groups + group);
+    if (other != kNowhere && other != groups + group) throw shared(state);
+  }
+  for (int index = 0; index < groups; ++index) {
+    const int named = rows.groups[index].source_state;
+    if (named < kNoSlot || named >= states_) {
+      throw Error(fmt::format("there is no recurrent state {} among {}", named, states_));
+    }
+    const int source = SourceOf(rows, rows.groups[index]);
+    if (source != kNowhere && writers_[source] != kNowhere && writers_[source] != index)
+      throw shared(source);
+  }
+}
+
+void StatePlanner::AddGroup(const RaggedRows& rows, int index) {
+  const RowGroup& group = rows.groups[index];
+  if (group.row_count == 0) return;
+  const int source = SourceOf(rows, group);
+  const int first_position = rows.rows[group.first_row].position;
+  const int certain = group.row_count - group.tentative_rows;
+  DeltaTrack track = {source, source, static_cast<int>(work_.steps.size())};
+  DeltaWindow window;
+  for (int i = 0; i < certain; ++i) {
+    const Row& row = rows.rows[group.first_row + i];
+    if (row.mask != 0) {
+      throw Error(
+          fmt::format("the row at position {} has a mask, and so must be tentative", row.position));
+    }
+    // A warm-up's rows all have one position.
+    if (!CanBeKept(row) || (group.slot != kNoSlot && row.position != first_position + i))
+      throw OutOfOrder(row);
+    work_.rows.push_back({window, source});
+    work_.steps.push_back(group.first_row + i);
+    window = window.After(group.first_row + i);
+  }
+  AddStores(rows, index, first_position, track);
+  if (track.store_count > 0) track.base = group.slot;
+
+  if (group.tentative_rows > 0) {
+    Tree tree = AddNodes(rows, index, source);
+    tree.base = track.base;
+    Walk(tree, group.first_row, track.store_count > 0 ? 0 : certain);
+    if (group.slot != kNoSlot) trees_.push_back(tree);
+  }
+  Finish(track);
+}
+
+StatePlanner::Tree StatePlanner::AddNodes(const RaggedRows& rows, int index, int source) {
+  const RowGroup& group = rows.groups[index];
+  const int end = group.first_row + group.row_count;
+  const int first = end - group.tentative_rows;
+  const int root_position = rows.rows[group.first_row].position + first - group.first_row;
+  const DeltaWindow root_window =
+      first > group.first_row ? work_.rows.back().before.After(first - 1) : DeltaWindow();
+  Tree tree = {index, static_cast<int>(nodes_.size()), group.tentative_rows};
+  for (int number = first; number < end; ++number) {
+    const Row& row = rows.rows[number];
+    const int entry = EntryBefore(row);
+    int parent = number - 1;
+    while (parent >= first && rows.rows[parent].entry != entry) --parent;
+    const bool is_root = parent < first;
+    if (!CanBeKept(row) || (is_root && entry != root_position - 1) ||
+        row.position != (is_root ? root_position : rows.rows[parent].position + 1)) {
+      throw OutOfOrder(row);
+    }
+    const auto node = static_cast<int>(nodes_.size());
+    const int above = is_root ? kNowhere : tree.first_node + parent - first;
+    const int sibling = std::exchange(is_root ? tree.first_root : nodes_[above].first_child, node);
+    nodes_.push_back({number, above, kNowhere, sibling});
+    work_.rows.push_back(
+        {is_root ? root_window : work_.rows[parent].before.After(parent), source, node});
+  }
+  return tree;
+}
+
+// Depth first. Leaves only peek, so a path is walked again only for a branch with children.
+void StatePlanner::Walk(const Tree& tree, int first_row, int prefix) {
+  std::vector<DeltaStep>& steps = work_.steps;
+  const auto open = [&](int child) {
+    for (; child != kNowhere; child = nodes_[child].next_sibling) {
+      if (nodes_[child].first_child == kNowhere) {
+        steps.push_back(nodes_[child].row | kPeeks);
+      } else {
+        waiting_.push_back(child);
+      }
+    }
+  };
+  waiting_.clear();
+  open(tree.first_root);
+  for (int tip = kNowhere; !waiting_.empty(); open(nodes_[tip].first_child)) {
+    const int node = waiting_.back();
+    waiting_.pop_back();
+    const auto start = std::ssize(steps);
+    steps.push_back(nodes_[node].row);
+    if (nodes_[node].parent == std::exchange(tip, node)) continue;
+    for (int above = nodes_[node].parent; above != kNowhere; above = nodes_[above].parent) {
+      steps.push_back(nodes_[above].row);
+    }
+    for (int row = first_row + prefix - 1; row >= first_row; --row) steps.push_back(row);
+    std::reverse(steps.begin() + start, steps.end());
+    steps[start] |= kRestarts;
+  }
+}
+
+void StatePlanner::AddStores(const RaggedRows& rows, int index, int first_position,
+                             DeltaTrack& track) {
+  const std::span<DeltaStep> line = std::span(work_.steps).subspan(track.first_step);
+  const int slot = rows.groups[index].slot;
+  std::vector<DeltaStore>& stores = work_.stores;
+  track.first_store = static_cast<int>(stores.size());
+  if (line.empty() || slot == kNoSlot) return;
+  const auto store = [&](int step, int state) {
+    DeltaWindow window;
+    for (int i = std::max(step + 1 - kWindowRows, 0); i <= step; ++i) {
+      window = window.After(static_cast<int>(line[i]));
+    }
+    // A later copy replaces an earlier one, so there are no more stores than states.
+    const auto same_state = [state](const DeltaStore& other) { return other.state == state; };
+    stores.erase(std::remove_if(stores.begin() + track.first_store, stores.end(), same_state),
+                 stores.end());
+    stores.push_back({step, state, window});
+  };
+  const auto steps = static_cast<int>(line.size());
+  for (const StateCopy& copy :
+       std::ranges::equal_range(rows.state_copies, index, {}, &StateCopy::group)) {
+    if (copy.length > first_position && copy.length <= first_position + steps)
+      store(copy.length - first_position - 1, copy.state);
+  }
+  store(steps - 1, slot);
+  track.store_count = static_cast<int>(stores.size()) - track.first_store;
+  for (const DeltaStore& one : std::span(stores).subspan(track.first_store)) {
+    line[one.step] |= kStores;
+  }
+}
+
+void StatePlanner::Finish(DeltaTrack track) {
+  track.step_count = static_cast<int>(work_.steps.size()) - track.first_step;
+  if (track.step_count > 0) work_.tracks.push_back(track);
+}
+
+void StatePlanner::ClearWork() {
+  work_.rows.clear();
+  work_.tracks.clear();
+  work_.steps.clear();
+  work_.stores.clear();
+}
+
+const StateWork& StatePlanner::SortedWork() {
+  std::ranges::sort(work_.tracks, std::greater(), &DeltaTrack::step_count);
+  return work_;
+}
+
+}  // namespace outrider::nn
