@@ -10,7 +10,7 @@ constexpr int kStoreWarps = 8;
 
 // A warp holds one head. Each lane has kPairs elements in a row, and their partners. The first
 // lanes have the pairs that turn, and the others share the rest.
-template <typename T, int kHeadDim>
+template <typename T, int kHeadDim, bool kAllTurn>
 struct HeadSlice {
   static constexpr int kPairs = LanePairs(kHeadDim);
   static_assert(2 * kPairs * kWarpSize == kHeadDim);
@@ -18,11 +18,11 @@ struct HeadSlice {
   float values[2][kPairs];
 
   __device__ static int FirstPair() { return threadIdx.x % kWarpSize * kPairs; }
-  __device__ bool Turns() const { return FirstPair() < turning_pairs; }
+  __device__ bool Turns() const { return kAllTurn || FirstPair() < turning_pairs; }
 
   __device__ int Element(int half, int pair) const {
     const int first = Turns() ? 0 : turning_pairs;
-    const int second = Turns() ? turning_pairs : kHeadDim / 2;
+    const int second = !kAllTurn && Turns() ? turning_pairs : kHeadDim / 2;
     return (half == 0 ? first : second) + FirstPair() + pair;
   }
 
@@ -79,11 +79,11 @@ struct HeadSlice {
 };
 
 // A warp takes a query, or a key with its value.
-template <typename Head>
+template <typename Head, bool kAllTurn>
 __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs args) {
   using T = typename Head::Activation;
   constexpr int kHeadDim = Head::kDim;
-  using Slice = HeadSlice<T, kHeadDim>;
+  using Slice = HeadSlice<T, kHeadDim, kAllTurn>;
   const int head = blockIdx.y * kStoreWarps + threadIdx.x / kWarpSize;
   const bool is_query = head < args.heads;
   const QkvAdjustment& adjustment = args.adjustment;
@@ -173,7 +173,10 @@ void LaunchStore(const CudaQueue& queue, const StoreArgs& args) {
   const int heads = args.heads + args.kv.kv_heads;
   const Grid grid = {dim3(args.qkv.rows, CeilDiv(heads, kStoreWarps)), kStoreWarps * kWarpSize};
   WithHeadType(args.qkv.type, args.kv, [&]<typename Head>(Head) {
-    Launch(queue, "storing KV", StoreKernel<Head>, grid, args);
+    // Places that are known when compiling save registers.
+    const auto kernel =
+        2 * args.pairs == Head::kDim ? StoreKernel<Head, true> : StoreKernel<Head, false>;
+    Launch(queue, "storing KV", kernel, grid, args);
   });
 }
 

@@ -39,7 +39,7 @@ void WriteLogits(ModelLibrary& models, const ModelConfig& config, Device& device
 
   for (int begin = 0, end = CeilDiv(length, 2); begin < length; begin = end++) {
     ForwardBatch batch;
-    batch.layout.BeginGroup(pages);
+    batch.layout.BeginGroup(pages, /*slot=*/0);
     for (int position = begin; position < end; ++position) {
       batch.logit_rows.push_back(batch.layout.Size());
       batch.layout.Add(CausalRow(position));
