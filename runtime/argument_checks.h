@@ -74,8 +74,8 @@ inline void CheckAttentionShape(const AttentionShape& shape) {
     throw Error(fmt::format("attention's scale is {}, but must be above 0", shape.scale));
   }
   if (std::ssize(shape.rope.frequencies) > shape.head_dim / 2) {
-    throw Error(fmt::format("a head_dim of {} takes at most {} rotary frequencies, not {}", shape.head_dim,
-                            shape.head_dim / 2, shape.rope.frequencies.size()));
+    throw Error(fmt::format("a head_dim of {} takes at most {} rotary frequencies, not {}",
+                            shape.head_dim, shape.head_dim / 2, shape.rope.frequencies.size()));
   }
   if (!shape.fp8_scales.empty() && std::ssize(shape.fp8_scales) != shape.Layers()) {
     throw Error(fmt::format("{} layers of KV cannot have {} pairs of FP8 scales", shape.Layers(),

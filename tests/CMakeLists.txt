@@ -62,7 +62,8 @@ outrider_add_test(engine_test EACH_DEVICE
   LINK outrider_engine_rig)
 
 outrider_add_test(ranks_test EACH_DEVICE
-  SOURCES runtime/models/family_test.cc runtime/models/ranks_test.cc LINK outrider_engine_rig)
+  SOURCES runtime/models/family_test.cc runtime/models/ranks_test.cc support/state_walk.cc
+  LINK outrider_engine_rig)
 add_dependencies(ranks_test outrider)
 
 outrider_add_test(policy_test

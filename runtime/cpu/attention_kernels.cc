@@ -126,8 +126,8 @@ HWY_INLINE void SumProducts(const float* factors, size_t stride, size_t steps,
 }
 
 template <size_t kHeads, typename Element>
-void ScoreKeys(const Sources<Element>& sources, const float* queries, size_t stride, size_t head_dim, float scale,
-               Scores* scores) {
+void ScoreKeys(const Sources<Element>& sources, const float* queries, size_t stride,
+               size_t head_dim, float scale, Scores* scores) {
   constexpr size_t kVectors = TileVectors(kHeads);
   size_t scored = 0;
   for (size_t first = 0; first < sources.strip_count; first += kVectors) {
@@ -200,7 +200,8 @@ void AttendWithHeads(const Segment& segment, const Sources<Element>& sources, si
   const size_t head_dim = segment.head_dim;
   float* partials = segment.partials + first * PartialFloats(head_dim);
   HWY_ALIGN Scores scores[kHeads];
-  ScoreKeys<kHeads>(sources, segment.queries + first * segment.query_stride, segment.query_stride, head_dim, segment.scale, scores);
+  ScoreKeys<kHeads>(sources, segment.queries + first * segment.query_stride, segment.query_stride,
+                    head_dim, segment.scale, scores);
   for (size_t head = 0; head < kHeads; ++head) {
     Exponentiate(scores[head], sources.count, partials + head * PartialFloats(head_dim) + head_dim);
   }

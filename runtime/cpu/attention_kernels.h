@@ -41,7 +41,8 @@ struct Segment {
   bool fp8 = false;
   size_t head_dim = 0;
   float scale = 0;
-  // The query heads that share the KV head, `query_stride` floats apart, and as many partial results.
+  // The query heads that share the KV head, `query_stride` floats apart, and as many partial
+  // results.
   size_t heads = 0;
   const float* queries = nullptr;
   size_t query_stride = 0;

@@ -131,7 +131,8 @@ class CpuAttention final : public PagedAttention {
 
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
     CheckLayer(layer, shape_);
-    const size_t stride = CheckQueryStride("attention's qkv", qkv, DType::kFloat32, Rows(), shape_, 2 * shape_.KvWidth());
+    const size_t stride = CheckQueryStride("attention's qkv", qkv, DType::kFloat32, Rows(), shape_,
+                                           2 * shape_.KvWidth());
     workers_.ForEach({Rows(), int64_t{Rows()} * qkv.columns}, [&](int64_t row) {
       auto* queries = qkv.Row<float>(row);
       float* keys = queries + shape_.heads * stride;
@@ -271,7 +272,7 @@ class CpuAttention final : public PagedAttention {
                        .scale = shape_.Scale() * Scales(layer).key,
                        .heads = heads,
                        .queries = queries.Row<float>(row) + kv_head * heads * QueryStride(queries),
-.query_stride = QueryStride(queries),
+                       .query_stride = QueryStride(queries),
                        .partials = Partial(wave.starts[index] + segment, kv_head * heads)});
     });
   }
@@ -303,7 +304,8 @@ class CpuAttention final : public PagedAttention {
     return {data, 0, pool_.Data() + PageOffset(layer, row.pages[next_page], next_head) - data};
   }
 
-  void JoinPartials(int layer, const Wave& wave, const Matrix& queries, const Matrix& out, const float* sinks) const {
+  void JoinPartials(int layer, const Wave& wave, const Matrix& queries, const Matrix& out,
+                    const float* sinks) const {
     const Loop loop{int64_t{wave.rows} * shape_.heads,
                     int64_t{wave.starts[wave.rows]} * shape_.QueryWidth()};
     workers_.ForEach(loop, [&](int64_t item) {
@@ -313,8 +315,7 @@ class CpuAttention final : public PagedAttention {
       float* result = out.Row<float>(row) + head * head_dim_;
       JoinSegments(Partial(wave.starts[index], head), wave.starts[index + 1] - wave.starts[index],
                    SegmentFloats(), head_dim_, Scales(layer).value,
-                   sinks != nullptr ? sinks[head] : -INFINITY,
-                   result);
+                   sinks != nullptr ? sinks[head] : -INFINITY, result);
       if (QueryStride(queries) == head_dim_) return;
       const float* gate = queries.Row<float>(row) + (2 * head + 1) * head_dim_;
       for (size_t i = 0; i < head_dim_; ++i) result[i] /= 1 + std::exp(-gate[i]);

@@ -58,9 +58,11 @@ class CudaAttention final : public PagedAttention {
   }
 
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
-    const int stride = CheckQueryStride("attention's qkv", qkv, type_, Bucket(), shape_, 2 * shape_.KvWidth());
+    const int stride =
+        CheckQueryStride("attention's qkv", qkv, type_, Bucket(), shape_, 2 * shape_.KvWidth());
     LaunchStore(queue_, {qkv, adjustment, Layer(layer), shape_.heads, stride, rows_.Data(),
-                         frequencies_.Data(), static_cast<int>(frequencies_.Size()), shape_.rope.scale, Scales(layer)});
+                         frequencies_.Data(), static_cast<int>(frequencies_.Size()),
+                         shape_.rope.scale, Scales(layer)});
   }
 
   void Attend(int layer, const Matrix& queries, const Matrix& out, const float* sinks) override {

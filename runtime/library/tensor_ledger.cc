@@ -6,10 +6,12 @@
 namespace outrider {
 
 bool HasAnyPrefix(const std::string& name, std::span<const std::string> prefixes) {
-  return std::ranges::any_of(prefixes, [&](const auto& prefix) { return name.starts_with(prefix); });
+  return std::ranges::any_of(prefixes,
+                             [&](const auto& prefix) { return name.starts_with(prefix); });
 }
 
-void TensorLedger::NoteModel(const std::string& owner, std::vector<std::string> unread, std::vector<std::string> spare) {
+void TensorLedger::NoteModel(const std::string& owner, std::vector<std::string> unread,
+                             std::vector<std::string> spare) {
   owner_ = owner;
   unread_by_model_ = std::move(unread);
   spare_ = std::move(spare);
@@ -30,9 +32,8 @@ void TensorLedger::RequireAllRead() const {
   if (unread_by_model_ && unread.size() < unread_by_model_->size()) {
     return NameUnusedTensors(owner_, unread);
   }
-  const auto others = std::ranges::stable_partition(unread, [&](const std::string& name) {
-    return HasAnyPrefix(name, unused_prefixes_);
-  });
+  const auto others = std::ranges::stable_partition(
+      unread, [&](const std::string& name) { return HasAnyPrefix(name, unused_prefixes_); });
   RefuseUnreadTensors(owner_, {others.begin(), others.end()});
   NameUnusedTensors(owner_, {unread.begin(), others.begin()});
 }

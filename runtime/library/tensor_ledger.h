@@ -22,8 +22,10 @@ class TensorLedger {
     return read_by_plugins_.Watch(std::move(checkpoint));
   }
 
-  // A whole model was loaded, and did not read these. `spare` ones are no part of it, and may stay unread.
-  void NoteModel(const std::string& owner, std::vector<std::string> unread, std::vector<std::string> spare);
+  // A whole model was loaded, and did not read these. `spare` ones are no part of it, and may stay
+  // unread.
+  void NoteModel(const std::string& owner, std::vector<std::string> unread,
+                 std::vector<std::string> spare);
   // A plugin's network was loaded from among `stored`.
   void NoteNetwork(const std::string& owner, std::vector<std::string> stored,
                    std::span<const std::string> unused_prefixes);

@@ -87,8 +87,8 @@ CommonKeys::CommonKeys(const JsonField& config, const Defaults& defaults,
   attention.heads = ReadSize(config["num_attention_heads"], kMostHeads, defaults.heads);
   attention.kv_heads = ReadKvHeads(config, defaults, attention.heads);
   attention.head_dim = ReadHeadDim(config, defaults, hidden, attention.heads);
-  RopeConfig rope =
-      ReadRopeConfig(config, {attention.head_dim, positions, defaults.rope_theta, layer_type, defaults.rotated_share});
+  RopeConfig rope = ReadRopeConfig(config, {attention.head_dim, positions, defaults.rope_theta,
+                                            layer_type, defaults.rotated_share});
   attention.rope = std::move(rope.rope);
   context = rope.context;
 }

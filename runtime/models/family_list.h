@@ -9,6 +9,6 @@ namespace outrider::models {
 // Each is a file in families/.
 extern const Family kGemma3, kGranite, kLlama, kMistral, kQwen2, kQwen3, kQwen35, kSmolLm3;
 inline constexpr std::array kFamilies = {&kGemma3, &kGranite, &kLlama,  &kMistral,
-                                         &kQwen2,  &kQwen3, &kQwen35, &kSmolLm3};
+                                         &kQwen2,  &kQwen3,   &kQwen35, &kSmolLm3};
 
 }  // namespace outrider::models

@@ -43,7 +43,8 @@ const Family& FindFamily(const JsonField& config) {
   if (const Family* family = FamilyNamed(name)) return *family;
   // The text of a multimodal model, saved alone, may keep the whole model's architecture.
   const JsonField type = config["model_type"];
-  if (name.String().ends_with("ForConditionalGeneration") && type.IsString() && type.String().ends_with("_text")) {
+  if (name.String().ends_with("ForConditionalGeneration") && type.IsString() &&
+      type.String().ends_with("_text")) {
     if (const Family* family = FamilyNamed(type)) return *family;
   }
   std::string supported;

@@ -17,7 +17,8 @@ void RequirePositive(std::string_view owner, std::string_view size, int value) {
 // Checks what a Definition asks for, which may be a plugin's, and leaves the blocks to Expand.
 class BlueprintBuilder final : public Builder {
  public:
-  BlueprintBuilder(Blueprint& net, const LayerDefinition& target_layer) : net_(net), target_layer_(target_layer) {}
+  BlueprintBuilder(Blueprint& net, const LayerDefinition& target_layer)
+      : net_(net), target_layer_(target_layer) {}
 
   Value Input(int width) override {
     RequirePositive("an input", "width", width);
@@ -51,8 +52,9 @@ class BlueprintBuilder final : public Builder {
     RequirePositive(block.module, "outputs", block.outputs);
     const size_t pairs = block.rope.frequencies.size();
     if (block.head_dim % 2 != 0 || std::cmp_greater(2 * pairs, block.head_dim)) {
-      throw Error(fmt::format("{}: a head_dim of {} must be even, and hold the {} pairs that RoPE turns",
-                              block.module, block.head_dim, pairs));
+      throw Error(
+          fmt::format("{}: a head_dim of {} must be even, and hold the {} pairs that RoPE turns",
+                      block.module, block.head_dim, pairs));
     }
     Attention adjusted = block;
     adjusted.separate_queries |= in_target_layer_;
@@ -180,7 +182,8 @@ class BlueprintBuilder final : public Builder {
 
 }  // namespace
 
-Blueprint Build(const Definition& define, const BuildSettings& settings, const LayerDefinition& target_layer) {
+Blueprint Build(const Definition& define, const BuildSettings& settings,
+                const LayerDefinition& target_layer) {
   Blueprint blueprint = {.settings = settings};
   BlueprintBuilder builder(blueprint, target_layer);
   define(builder);

@@ -10,6 +10,7 @@ namespace outrider::nn {
 using LayerDefinition = std::function<void(const Layer&)>;
 
 // Runs `define`, with no device and no weights. Throws Error for a network that cannot be run.
-Blueprint Build(const Definition& define, const BuildSettings& settings, const LayerDefinition& target_layer = {});
+Blueprint Build(const Definition& define, const BuildSettings& settings,
+                const LayerDefinition& target_layer = {});
 
 }  // namespace outrider::nn

@@ -123,8 +123,8 @@ std::string TinyConfigJson(const TinyShape& shape) {
       "intermediate_size": {}, "num_hidden_layers": {}, "max_position_embeddings": {},
       "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": {},
       "tie_word_embeddings": false, "torch_dtype": "bfloat16"}})",
-      shape.hybrid ? kHybrid : R"("architectures": ["LlamaForCausalLM"])", shape.vocabulary, shape.hidden, 2 * shape.hidden, shape.layers, shape.context,
-      shape.head_dim);
+      shape.hybrid ? kHybrid : R"("architectures": ["LlamaForCausalLM"])", shape.vocabulary,
+      shape.hidden, 2 * shape.hidden, shape.layers, shape.context, shape.head_dim);
 }
 
 EngineRig::EngineRig(const TinyShape& shape) : plugins(LoadShippedPlugins()) {

@@ -30,7 +30,8 @@ double StateSeconds(const Setting& setting) {
 
 DummyServer HybridServer(const Setting& setting, int requests, const std::string& fields = "") {
   return DummyServer(
-      setting, fmt::format("engine {{ max_num_seqs: {} max_model_len: 8192 }} {}", requests, fields),
+      setting,
+      fmt::format("engine {{ max_num_seqs: {} max_model_len: 8192 }} {}", requests, fields),
       kHybridShape);
 }
 
@@ -49,7 +50,8 @@ std::vector<Result> HybridDecode(const Setting& setting) {
   DummyServer server = HybridServer(setting, 8);
   const Result decode =
       HybridRead(setting, server, {.steps = 24, .rounds = kHybridRounds}, Goal::AtLeast(0.78));
-  const double seconds = server.Run({.prompt_tokens = 2048, .steps = 0, .rounds = 5}).prefill_seconds;
+  const double seconds =
+      server.Run({.prompt_tokens = 2048, .steps = 0, .rounds = 5}).prefill_seconds;
   return {decode,
           {"27B, prefill 2048: thousands of tok/s", 2.048 / seconds, std::nullopt,
            fmt::format("{:.1f} ms", seconds * 1e3)}};
@@ -68,8 +70,8 @@ std::vector<Result> HybridVerify(const Setting& setting) {
 
 std::vector<Result> HybridBatch(const Setting& setting) {
   DummyServer server = HybridServer(setting, kHybridStreams);
-  return {HybridRead(setting, server, {.requests = kHybridStreams, .prompt_tokens = 32, .steps = 16},
-                     std::nullopt)};
+  return {HybridRead(setting, server,
+                     {.requests = kHybridStreams, .prompt_tokens = 32, .steps = 16}, std::nullopt)};
 }
 
 // What lies between the products of every recurrent layer, alone.

@@ -125,11 +125,11 @@ __device__ void MergeHead(const AttendArgs& args, int row, int head, int first_p
   Pack<T, kOwn> result;
   if (args.query_stride == kHeadDim) {
 #pragma unroll
-  for (int i = 0; i < kOwn; ++i) result.Set(i, all.values[i] * scale);
+    for (int i = 0; i < kOwn; ++i) result.Set(i, all.values[i] * scale);
   } else {
     const auto gate = Pack<T, kOwn>::Load(QueryOf<T>(args, row, head) + kHeadDim + element);
 #pragma unroll
-  for (int i = 0; i < kOwn; ++i) result.Set(i, TimesSigmoid(all.values[i] * scale, gate.Get(i)));
+    for (int i = 0; i < kOwn; ++i) result.Set(i, TimesSigmoid(all.values[i] * scale, gate.Get(i)));
   }
   result.Store(args.out.Row<T>(row) + int64_t{head} * kHeadDim + element);
 }

@@ -8,8 +8,8 @@ namespace {
 
 constexpr int kStoreWarps = 8;
 
-// A warp holds one head. Each lane has kPairs elements in a row, and their partners. The first lanes
-// have the pairs that turn, and the others share the rest.
+// A warp holds one head. Each lane has kPairs elements in a row, and their partners. The first
+// lanes have the pairs that turn, and the others share the rest.
 template <typename T, int kHeadDim>
 struct HeadSlice {
   static constexpr int kPairs = LanePairs(kHeadDim);
@@ -122,12 +122,12 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
   }
   if (slice.Turns()) {
 #pragma unroll
-  for (int pair = 0; pair < Slice::kPairs; ++pair) {
-    const float x = slice.values[0][pair] * args.rope_scale;
-    const float y = slice.values[1][pair] * args.rope_scale;
-    slice.values[0][pair] = fmaf(x, cosines[pair], -y * sines[pair]);
-    slice.values[1][pair] = fmaf(y, cosines[pair], x * sines[pair]);
-  }
+    for (int pair = 0; pair < Slice::kPairs; ++pair) {
+      const float x = slice.values[0][pair] * args.rope_scale;
+      const float y = slice.values[1][pair] * args.rope_scale;
+      slice.values[0][pair] = fmaf(x, cosines[pair], -y * sines[pair]);
+      slice.values[1][pair] = fmaf(y, cosines[pair], x * sines[pair]);
+    }
   }
   if (is_query) {
     if (to_gate != 0) value.Store(place + to_gate);

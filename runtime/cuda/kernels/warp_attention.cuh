@@ -49,8 +49,7 @@ class WarpAttention {
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
       const auto* pairs =
-          reinterpret_cast<const uint32_t*>(queries_[q].template Elements<Head>(args_)) +
-          lane_ % 4;
+          reinterpret_cast<const uint32_t*>(queries_[q].template Elements<Head>(args_)) + lane_ % 4;
 #pragma unroll
       for (int i = 0; i < Head::kDim / 8; ++i)
         fragments_[i / 2][q + i % 2 * 2] =

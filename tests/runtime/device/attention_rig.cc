@@ -98,9 +98,9 @@ HeadSlack AttendWithHead(const AttentionShape& shape, int head, double sink,
 
 std::ostream& operator<<(std::ostream& out, const AttentionCase& setup) {
   return out << fmt::format(
-             "{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}{}{}{}", setup.heads,
-             setup.kv_heads, setup.head_dim, fmt::join(setup.windows, "/"), setup.rope_scale,
-             setup.bias ? ", bias" : "", setup.norm ? ", norm" : "",
+             "{} heads, {} KV heads, head_dim {}, windows {}, rope scale {}{}{}{}{}{}{}",
+             setup.heads, setup.kv_heads, setup.head_dim, fmt::join(setup.windows, "/"),
+             setup.rope_scale, setup.bias ? ", bias" : "", setup.norm ? ", norm" : "",
              setup.counting ? ", counting keys" : "", setup.fp8_scales.empty() ? "" : ", FP8",
              setup.sinks ? ", sinks" : "", setup.gates ? ", gates" : "");
 }
@@ -135,8 +135,10 @@ AttentionRig::AttentionRig(Device& device, const AttentionCase& setup)
     return device_vectors_.emplace_back(ToDevice(device, host)).Data();
   };
   if (setup.bias) {
-    bias_ = RandomMatrix(1, shape_.QkvWidth(), {1, 0, 0.5F}).RoundedTo(device.ActivationType()).values;
-    adjustment_.bias = device_vectors_.emplace_back(ToDevice(device, WithGates(bias_, GateBias))).Data();
+    bias_ =
+        RandomMatrix(1, shape_.QkvWidth(), {1, 0, 0.5F}).RoundedTo(device.ActivationType()).values;
+    adjustment_.bias =
+        device_vectors_.emplace_back(ToDevice(device, WithGates(bias_, GateBias))).Data();
   }
   if (setup.norm) {
     adjustment_.query_norm = make(query_norm_, shape_.head_dim, {2, 1.5F, 0.5F});
@@ -273,7 +275,9 @@ std::vector<AttentionRig::Buffers>& AttentionRig::Begin(const TestPass& pass) {
       batch.Add(row.row);
       pool_[PoolIndex(group.pages, row.row.entry)] = {row};
       for (int layer = 0; layer < Layers(); ++layer) {
-        projections[layer].AddRow(WithGates(Projection(layer, row.token), [&](int column) { return Gate(layer, row.token, column); }));
+        projections[layer].AddRow(WithGates(Projection(layer, row.token), [&](int column) {
+          return Gate(layer, row.token, column);
+        }));
       }
     }
   }
@@ -302,8 +306,8 @@ void AttentionRig::Queue(const std::vector<Buffers>& buffers, bool attend) {
     const Matrix& qkv = buffers[layer].qkv.View();
     attention_->Store(layer, qkv, adjustment_);
     if (!attend) continue;
-    attention_->Attend(layer, qkv.Columns(0, shape_.QueryWidth() + GateWidth()), buffers[layer].out.View(),
-                       device_sinks_);
+    attention_->Attend(layer, qkv.Columns(0, shape_.QueryWidth() + GateWidth()),
+                       buffers[layer].out.View(), device_sinks_);
   }
 }
 

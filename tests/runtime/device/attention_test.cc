@@ -19,14 +19,10 @@ namespace {
 constexpr int kOtherText = 10'000;
 
 std::vector<AttentionCase> FewCases() {
-  return {{.heads = 3, .kv_heads = 1, .head_dim = 64, .windows = {0, 100}, .sinks = true},
-          {.heads = 2,
-           .kv_heads = 2,
-           .head_dim = 128,
-           .windows = {300, 0},
-           .bias = true,
-           .norm = true},
- {.heads = 3, .kv_heads = 1, .head_dim = 256, .norm = true, .gates = true, .pairs = 32}};
+  return {
+      {.heads = 3, .kv_heads = 1, .head_dim = 64, .windows = {0, 100}, .sinks = true},
+      {.heads = 2, .kv_heads = 2, .head_dim = 128, .windows = {300, 0}, .bias = true, .norm = true},
+      {.heads = 3, .kv_heads = 1, .head_dim = 256, .norm = true, .gates = true, .pairs = 32}};
 }
 
 std::vector<AttentionCase> ManyCases(Device& device) {
@@ -34,7 +30,13 @@ std::vector<AttentionCase> ManyCases(Device& device) {
   cases.insert(
       cases.end(),
       {{.heads = 8, .kv_heads = 2, .head_dim = 64, .norm = true, .rope_scale = 1.125F},
-       {.heads = 6, .kv_heads = 2, .head_dim = 64, .bias = true, .rope_scale = 1.125F, .gates = true, .pairs = 7},
+       {.heads = 6,
+        .kv_heads = 2,
+        .head_dim = 64,
+        .bias = true,
+        .rope_scale = 1.125F,
+        .gates = true,
+        .pairs = 7},
        {.heads = 7, .kv_heads = 1, .head_dim = 128, .bias = true},
        {.heads = 3, .kv_heads = 1, .head_dim = 256, .windows = {0, 90}, .norm = true},
        {.heads = 2, .kv_heads = 1, .head_dim = 64, .scale = 0.03F},

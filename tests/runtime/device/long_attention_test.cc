@@ -80,7 +80,8 @@ class LongText {
   DeviceArray<int32_t> sources_;
 };
 
-void CheckEveryKindOfRow(Device& device, const AttentionShape& shape, int length, int chunk, bool gated = false) {
+void CheckEveryKindOfRow(Device& device, const AttentionShape& shape, int length, int chunk,
+                         bool gated = false) {
   BOOST_TEST_INFO_SCOPE(fmt::format("{} heads of {}, a window of {}, {} tokens{}", shape.heads,
                                     shape.head_dim, shape.windows[0], length,
                                     shape.fp8_scales.empty() ? "" : ", FP8"));

@@ -5,6 +5,7 @@
 #include "tests/support/cold_drafts.h"
 #include "tests/support/device_data.h"
 #include "tests/support/errors.h"
+#include "tests/support/state_walk.h"
 #include "tests/support/test_device.h"
 #include "tests/support/test_proposers.h"
 
@@ -24,8 +25,9 @@ std::vector<Request> ShortRequests() {
 }
 
 // Runs `use` on the target before the engine starts.
-void WithTarget(int ranks, const std::function<void(const CreateContext&)>& use) {
-  EngineRig rig;
+void WithTarget(int ranks, const std::function<void(const CreateContext&)>& use,
+                const TinyShape& shape = {}) {
+  EngineRig rig(shape);
   rig.WithRanks(ranks).WithProposer({}, [&](const CreateContext& context) {
     use(context);
     return std::make_unique<FunctionProposer>(context.device, [](auto&&...) {});
@@ -91,6 +93,22 @@ BOOST_AUTO_TEST_CASE(ARefusedCallLeavesTheRanksInStep) {
     CheckError([&] { context.target.Forward(batch); }, {"no KV page"});
     CheckError([&] { context.target.OutputHead({.rows = 1}, {}); }, {"output head"});
   });
+}
+
+BOOST_AUTO_TEST_CASE(RecurrentStatesFollowOnEveryRank) {
+  const auto walk = [](const CreateContext& context) {
+    const auto model = context.target_source.Load(context.device, kWalkOptions);
+    ForwardBatch batch = {.tokens = {0, 0}};
+    batch.layout.BeginGroup({&kNullPage, 1}, 0);
+    for (const int position : {0, 1}) batch.layout.Add(CausalRow(position));
+    batch.layout.groups[0].tentative_rows = 3;
+    CheckError([&] { model->Forward(batch); }, {"cannot be tentative"});
+    batch.layout.groups[0].tentative_rows = 2;
+    model->Forward(batch);
+    CheckError([&] { model->Accept(batch.layout, std::array{1}); }, {"one path"});
+    CheckStateWalk(context.device, *model, 8);
+  };
+  WithTarget(2, walk, {.hybrid = true});
 }
 
 BOOST_AUTO_TEST_CASE(ADraftRunsOnOneRankOrOnAll) {
