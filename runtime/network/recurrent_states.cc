@@ -31,7 +31,7 @@ RecurrentStates::Lists::Lists(const Size& size, int row_count, int track_count)
       tracks(track_count),
       tracks_at(rows * sizeof(DeltaRow)),
       stores_at(tracks_at + tracks * sizeof(DeltaTrack)),
-      steps_at(stores_at + (tracks + size.spare_states) * sizeof(DeltaStore)) {}
+      steps_at(stores_at + (size.limits.requests + size.spare_states) * sizeof(DeltaStore)) {}
 
 size_t RecurrentStates::Lists::MostBytes(const PassLimits& limits) const {
   return steps_at + StatePlanner::MostSteps(limits) * sizeof(DeltaStep);

@@ -108,6 +108,9 @@ void StatePlanner::CheckStates(const RaggedRows& rows) {
   const auto shared = [](int state) {
     return Error(fmt::format("recurrent state {} is written in a pass that uses it twice", state));
   };
+  const auto missing = [&](int state) {
+    return Error(fmt::format("there is no recurrent state {} among {}", state, states_));
+  };
   const auto groups = static_cast<int>(rows.groups.size());
   for (int index = 0; index < groups; ++index) {
     const int slot = rows.groups[index].slot;
@@ -121,19 +124,14 @@ void StatePlanner::CheckStates(const RaggedRows& rows) {
     if (group < 0 || group >= groups || rows.groups[group].slot == kNoSlot) {
       throw Error(fmt::format("a state copy names group {}, which has no slot", group));
     }
-    if (state < limits_.requests || state >= states_) {
-      throw Error(fmt::format("state {} is none of the {} spare ones, which begin at {}", state,
-                              states_ - limits_.requests, limits_.requests));
-    }
+    if (state < 0 || state >= states_) throw missing(state);
     // Under another number than the group's, since that may not read it either.
     const int other = std::exchange(writers_[state], groups + group);
     if (other != kNowhere && other != groups + group) throw shared(state);
   }
   for (int index = 0; index < groups; ++index) {
     const int named = rows.groups[index].source_state;
-    if (named < kNoSlot || named >= states_) {
-      throw Error(fmt::format("there is no recurrent state {} among {}", named, states_));
-    }
+    if (named < kNoSlot || named >= states_) throw missing(named);
     const int source = SourceOf(rows, rows.groups[index]);
     if (source != kNowhere && writers_[source] != kNowhere && writers_[source] != index)
       throw shared(source);

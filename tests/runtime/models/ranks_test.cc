@@ -5,6 +5,7 @@
 #include "tests/support/cold_drafts.h"
 #include "tests/support/device_data.h"
 #include "tests/support/errors.h"
+#include "tests/support/loaded_model.h"
 #include "tests/support/state_walk.h"
 #include "tests/support/test_device.h"
 #include "tests/support/test_proposers.h"
@@ -25,9 +26,8 @@ std::vector<Request> ShortRequests() {
 }
 
 // Runs `use` on the target before the engine starts.
-void WithTarget(int ranks, const std::function<void(const CreateContext&)>& use,
-                const TinyShape& shape = {}) {
-  EngineRig rig(shape);
+void WithTarget(int ranks, const std::function<void(const CreateContext&)>& use) {
+  EngineRig rig;
   rig.WithRanks(ranks).WithProposer({}, [&](const CreateContext& context) {
     use(context);
     return std::make_unique<FunctionProposer>(context.device, [](auto&&...) {});
@@ -96,8 +96,11 @@ BOOST_AUTO_TEST_CASE(ARefusedCallLeavesTheRanksInStep) {
 }
 
 BOOST_AUTO_TEST_CASE(RecurrentStatesFollowOnEveryRank) {
-  const auto walk = [](const CreateContext& context) {
-    const auto model = context.target_source.Load(context.device, kWalkOptions);
+  WithTarget(2, [](const CreateContext& context) {
+    const TempDir folder;
+    const auto file = folder.Write("config.json", TinyConfigJson({.hybrid = true}));
+    const auto model = context.models.Open(ModelAt(file.parent_path(), ModelConfig::DUMMY))
+                           .Load(context.device, kWalkOptions);
     ForwardBatch batch = {.tokens = {0, 0}};
     batch.layout.BeginGroup({&kNullPage, 1}, 0);
     for (const int position : {0, 1}) batch.layout.Add(CausalRow(position));
@@ -107,8 +110,7 @@ BOOST_AUTO_TEST_CASE(RecurrentStatesFollowOnEveryRank) {
     model->Forward(batch);
     CheckError([&] { model->Accept(batch.layout, std::array{1}); }, {"one path"});
     CheckStateWalk(context.device, *model, 8);
-  };
-  WithTarget(2, walk, {.hybrid = true});
+  });
 }
 
 BOOST_AUTO_TEST_CASE(ADraftRunsOnOneRankOrOnAll) {

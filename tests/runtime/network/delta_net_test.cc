@@ -200,7 +200,8 @@ BOOST_AUTO_TEST_CASE(BadLayoutsAreRefused) {
     rows.groups[1].source_state = 3;
     rows.state_copies = {{1, 5, 3}};
   });
-  refuses("none of the 3 spare", [](auto& rows) { rows.state_copies = {{0, 1, 2}}; });
+  refuses("no recurrent state 6", [](auto& rows) { rows.state_copies = {{0, 1, 6}}; });
+  refuses("uses it twice", [](auto& rows) { rows.state_copies = {{0, 1, 0}}; });
   refuses("names group 2", [](auto& rows) { rows.state_copies = {{2, 1, 3}}; });
   refuses("ordered by group", [](auto& rows) { rows.state_copies = {{1, 5, 3}, {0, 1, 4}}; });
   refuses("in order", [](auto& rows) { rows.rows[4] = CausalRow(7); });
