@@ -5,6 +5,8 @@
 #include "tests/support/cold_drafts.h"
 #include "tests/support/device_data.h"
 #include "tests/support/errors.h"
+#include "tests/support/loaded_model.h"
+#include "tests/support/state_walk.h"
 #include "tests/support/test_device.h"
 #include "tests/support/test_proposers.h"
 
@@ -90,6 +92,24 @@ BOOST_AUTO_TEST_CASE(ARefusedCallLeavesTheRanksInStep) {
     batch.layout.Add(CausalRow(0));
     CheckError([&] { context.target.Forward(batch); }, {"no KV page"});
     CheckError([&] { context.target.OutputHead({.rows = 1}, {}); }, {"output head"});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(RecurrentStatesFollowOnEveryRank) {
+  WithTarget(2, [](const CreateContext& context) {
+    const TempDir folder;
+    const auto file = folder.Write("config.json", TinyConfigJson({.hybrid = true}));
+    const auto model = context.models.Open(ModelAt(file.parent_path(), ModelConfig::DUMMY))
+                           .Load(context.device, kWalkOptions);
+    ForwardBatch batch = {.tokens = {0, 0}};
+    batch.layout.BeginGroup({&kNullPage, 1}, 0);
+    for (const int position : {0, 1}) batch.layout.Add(CausalRow(position));
+    batch.layout.groups[0].tentative_rows = 3;
+    CheckError([&] { model->Forward(batch); }, {"cannot be tentative"});
+    batch.layout.groups[0].tentative_rows = 2;
+    model->Forward(batch);
+    CheckError([&] { model->Accept(batch.layout, std::array{1}); }, {"one path"});
+    CheckStateWalk(context.device, *model, 8);
   });
 }
 
