@@ -107,7 +107,12 @@ std::string AdviseOnProposer(const Planned& planned, int index) {
   PassCost cost = {part.weights_on_one_gpu, part.weights_on_one_gpu / kBytesPerDenseWeight,
                    part.kv_per_token_on_one_gpu, part.weights > 0 ? 1 : 0,
                    HasType(planned.config.proposers(index), kDFlash)};
-  if (model && HasType(planned.config.proposers(index), kDraftModel)) {
+  if (HasType(planned.config.proposers(index), kMtp)) {
+    // Each guess also reads the target's output matrix, which is far larger than the head.
+    const double table = TableParameters(target.Shape()) / std::max(ranks, 1);
+    cost.weight_bytes += kBytesPerDenseWeight * table;
+    cost.parameters += table;
+  } else if (model && HasType(planned.config.proposers(index), kDraftModel)) {
     ModelSource& draft = planned.models.Open(*model);
     cost = CostOfModel(draft.Shape(), part, ranks);
     text += Wrap(DescribeSize(draft.Shape(), target.Shape()), "  ") +

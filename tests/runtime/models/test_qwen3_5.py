@@ -1,6 +1,7 @@
 """The hybrids' checkpoints as they are published. test_families.py has what all families do."""
 
 import json
+import re
 import subprocess
 from functools import partial
 
@@ -108,14 +109,12 @@ def test_an_eagle3_head_taps_any_layer_and_borrows_the_embedding(build_dir, tmp_
     config, tensors = tiny.eagle3_head()
     config["eagle_aux_hidden_state_layer_ids"] = [1, 3, 4]
     tensors["embed_tokens.weight"] = tiny.hybrid(layers=4)[1][tiny.EMBEDDING]
-    assert "the inputs of layers 1, 3, 4\n" in check_it_drafts(build_dir, tmp_path, config, tensors)
-    heads = tmp_path / "head"
-    sizes = []
-    for kept in tensors, {k: v for k, v in tensors.items() if k != "embed_tokens.weight"}:
-        command = [build_dir / "bin/outrider", "plan", tmp_path / "target", "--device", "cpu"]
-        command += ["--spec-model", tiny.write(heads, config, kept)]
-        sizes += [x for x in subprocess.check_output(command).splitlines() if b"Size: " in x]
-    assert len(sizes) == 2 and sizes[0] == sizes[1]
+    log = check_it_drafts(build_dir, tmp_path, config, tensors)
+    assert "the inputs of layers 1, 3, 4\n" in log
+    tensors["embed_tokens.weight"] += 1
+    with_its_own = check_it_drafts(build_dir, tmp_path, config, tensors)
+    tokens = re.compile(r"memory of eagle would hold the KV of (\d+)")
+    assert int(tokens.search(log)[1]) < int(tokens.search(with_its_own)[1])
 
 
 def test_a_block_drafter_counts_recurrent_layers(build_dir, tmp_path):
