@@ -1,4 +1,6 @@
 // What the gated delta rule does to each row by itself, before and after its scan.
+#include <bit>
+
 #include "kernel_parts/row_steps.cuh"
 #include "kernel_parts/tensor_core.cuh"
 #include "runtime/cuda/kernels/delta_rule.h"
@@ -138,7 +140,7 @@ class LaneChannels {
 
   // A lane that has none gives zeros.
   __device__ LaneChannels(const DeltaRuleArgs& args, int first, bool exists)
-      : first_(first), exists_(exists) {
+      : first_(exists ? first : 0), exists_(exists) {
     const int taps = args.scan.shape.taps;
 #pragma unroll
     for (int age = 0; age < kMostTaps; ++age) {
@@ -153,14 +155,19 @@ class LaneChannels {
   __device__ int First() const { return first_; }
   __device__ bool Exists() const { return exists_; }
 
-  // The newest row is first, and null stands for zeros.
-  __device__ void Load(const T* const (&rows)[kMostTaps]) {
-#pragma unroll
-    for (int age = 0; age < kMostTaps; ++age)
-      raw_[age] = exists_ && rows[age] != nullptr ? Raw::Load(rows[age] + first_) : Raw{};
+  // Null stands for a row of zeros.
+  __device__ uint2 Load(const T* row) const {
+    return exists_ && row != nullptr ? *reinterpret_cast<const uint2*>(row + first_) : uint2{};
   }
 
-  __device__ const Raw& Newest() const { return raw_[0]; }
+  // Moves the window on by a row.
+  __device__ void Push(uint2 newest) {
+#pragma unroll
+    for (int age = kWindowRows; age > 0; --age) window_[age] = window_[age - 1];
+    window_[0] = newest;
+  }
+
+  __device__ uint2 Newest() const { return window_[0]; }
 
   // silu(convolution).
   __device__ LaneFloats Activated() const {
@@ -170,7 +177,7 @@ class LaneChannels {
       float sum = 0;
 #pragma unroll
       for (int age = kMostTaps - 1; age >= 0; --age)
-        sum = fmaf(weights_[age][i], raw_[age].Get(i), sum);
+        sum = fmaf(weights_[age][i], std::bit_cast<Raw>(window_[age]).Get(i), sum);
       result.values[i] = __fdividef(sum, 1 + __expf(-sum));
     }
     return result;
@@ -180,7 +187,7 @@ class LaneChannels {
   int first_;
   bool exists_;
   float weights_[kMostTaps][kLaneChannels];
-  Raw raw_[kMostTaps];
+  uint2 window_[kMostTaps] = {};
 };
 
 __device__ float WarpDot(const LaneFloats& first, const LaneFloats& second) {
@@ -209,6 +216,7 @@ __device__ void RecordHead(const DeltaRuleArgs& args, int row, int logged, int h
   query.Store(args.scan.records.At<float>(row, shape.TailAt()) + at);
   const int sharing = shape.Sharing();
   auto* gates = args.scan.records.At<DeltaGates>(row, shape.GatesAt()) + head * sharing;
+#pragma unroll 1
   for (int i = lane; i < sharing; i += kWarpSize)
     gates[i].overlap = overlap * key_scale * query_scale;
 }
@@ -225,7 +233,8 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
   const int first_row = warp / ConvolvedParts(shape) * kWarpRows;
   const int end_row = min(first_row + kWarpRows, args.out.rows);
   if (first_row >= end_row) return;
-  const int within = threadIdx.x % kWarpSize * kLaneChannels;
+  const int lane = threadIdx.x % kWarpSize;
+  const int within = lane * kLaneChannels;
   const bool is_head = part < shape.key_heads;
   const auto channels_of = [&](int half) {
     const int value = ((part - shape.key_heads) * 2 + half) * kDeltaHead + within;
@@ -237,24 +246,36 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
   LaneChannels<T> halves[] = {channels_of(0), channels_of(1)};
   DeltaRow next = args.rows[first_row];
   AwaitEarlierKernelsAndHoldLater();
-  for (int row = first_row + 1; row < end_row; ++row) {
+  uint2 newest[2];
+  const auto load_newest = [&](int row) {
 #pragma unroll
-    for (const LaneChannels<T>& half : halves) {
-      if (half.Exists()) PrefetchToL2(args.scan.channels.At<T>(row) + half.First());
-    }
+    for (int half = 0; half < 2; ++half)
+      newest[half] = halves[half].Load(args.scan.channels.At<T>(row));
+  };
+  load_newest(first_row);
+  if constexpr (kWarpRows > 1) {
+    const T* later = args.scan.channels.At<T>(min(first_row + lane % kWarpRows, end_row - 1));
+#pragma unroll
+    for (const LaneChannels<T>& half : halves) PrefetchToL2(later + half.First());
   }
 
+#pragma unroll 1
   for (int row = first_row; row < end_row; ++row) {
     const DeltaRow plan = next;
-    if (row + 1 < end_row) next = args.rows[row + 1];
-    const T* rows[kMostTaps] = {args.scan.channels.At<T>(row)};
+    if (row == first_row || plan.before.rows[0] != row - 1) {
 #pragma unroll
-    for (int age = 1; age < kMostTaps; ++age) {
-      if (age < shape.taps)
-        rows[age] = args.scan.ChannelsOf<T>(plan.before.rows[age - 1], plan.source);
+      for (int age = kWindowRows - 1; age >= 0; --age) {
+        const T* older = args.scan.ChannelsOf<T>(plan.before.rows[age], plan.source);
+#pragma unroll
+        for (LaneChannels<T>& half : halves) half.Push(half.Load(older));
+      }
     }
 #pragma unroll
-    for (LaneChannels<T>& half : halves) half.Load(rows);
+    for (int half = 0; half < 2; ++half) halves[half].Push(newest[half]);
+    if (kWarpRows > 1 && row + 1 < end_row) {
+      next = args.rows[row + 1];
+      load_newest(row + 1);
+    }
     const LaneFloats activated[] = {halves[0].Activated(), halves[1].Activated()};
     if (is_head) RecordHead(args, row, plan.logged, part, activated[0], activated[1]);
 #pragma unroll
@@ -262,7 +283,8 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
       if (!halves[half].Exists()) continue;
       const int first = halves[half].First();
       if (plan.logged != kNowhere)
-        halves[half].Newest().Store(args.log.At<T>(plan.logged, shape.TailAt()) + first);
+        *args.log.At<uint2>(plan.logged, shape.TailAt() + first * sizeof(T)) =
+            halves[half].Newest();
       if (is_head) continue;
       Pack<T, kLaneChannels> values;
 #pragma unroll
