@@ -62,7 +62,8 @@ MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& l
     needs.workspace_bytes += sizes.AttentionWorkspaceBytes(cache, limits);
     const DType type =
         cache.fp8_scales.empty() ? blueprint.settings.activation_type : DType::kFloat8;
-    needs.bytes_per_token += SizeOf(type) * cache.Layers() * 2 * cache.KvWidth();
+    needs += {.bytes_per_token = SizeOf(type) * cache.Layers() * 2 * cache.KvWidth(),
+              .kv_layers = cache.Layers()};
   }
   if (const int layers = blueprint.summary.recurrent_layers; layers > 0) {
     needs += RecurrentStates::Needs({blueprint.delta_shape, layers, limits, spare_states}, sizes);
@@ -85,7 +86,8 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
   const PassLimits& limits = surroundings.limits;
   look_ahead_ = blueprint.look_ahead;
   for (const AttentionShape& cache : weights_.caches) {
-    caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count));
+    caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count,
+                                                  surroundings.kv_memory));
   }
   if (const int layers = blueprint.summary.recurrent_layers; layers > 0) {
     states_.emplace(device_, RecurrentStates::Size{blueprint.delta_shape, layers, limits,
