@@ -10,7 +10,7 @@ namespace outrider {
 
 // What happens to queries, keys and values between their projection and their rotation.
 struct QkvAdjustment {
-  // Optional, device memory, QkvWidth() long. Added first.
+  // Optional, device memory, as long as a row of `qkv`. Added first.
   const float* bias = nullptr;
   // Optional, device memory, head_dim long, both or neither: an RMS norm over each head.
   const float* query_norm = nullptr;
@@ -34,10 +34,12 @@ class PagedAttention {
 
   // `qkv` holds [queries ‖ keys ‖ values]. Adjusts them, rotates queries and keys, stores keys and
   // values in the layer's KV, and leaves the finished queries in place. May be recorded.
+  // If it is wider by QueryWidth(), a gate follows each head's query, and gets only the bias.
   virtual void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) = 0;
 
   // Writes softmax(query · keys × scale) × values for each head. `sinks` is optional device memory
   // with a logit for each head, which joins its softmax unscaled and has no value. May be recorded.
+  // If `queries` has gates, as in Store, their sigmoid multiplies the result.
   virtual void Attend(int layer, const Matrix& queries, const Matrix& out,
                       const float* sinks = nullptr) = 0;
 
