@@ -33,9 +33,6 @@ inline void CheckRows(const RaggedRows& batch, const PassLimits& limits, int poo
       throw Error(fmt::format("a request's {} pages exceed the context of {} tokens",
                               group.page_count, limits.context));
     }
-    if (group.slot < kNoSlot || group.slot >= limits.requests) {
-      throw Error(fmt::format("there is no slot {} among {}", group.slot, limits.requests));
-    }
     const int entries = group.page_count * kPageTokens;
     for (const Row& row : std::span(batch.rows).subspan(group.first_row, group.row_count)) {
       const int seen_end = row.block_start + static_cast<int>(std::bit_width(row.mask));
@@ -46,6 +43,14 @@ inline void CheckRows(const RaggedRows& batch, const PassLimits& limits, int poo
                         row.position, entries));
       }
     }
+  }
+}
+
+// `slots` counts the spare states too.
+inline void CheckSlots(const RaggedRows& batch, int slots) {
+  for (const RowGroup& group : batch.groups) {
+    if (group.slot >= kNoSlot && group.slot < slots) continue;
+    throw Error(fmt::format("there is no slot {} among {}", group.slot, slots));
   }
 }
 
@@ -68,9 +73,9 @@ inline void CheckAttentionShape(const AttentionShape& shape) {
   if (!std::isnormal(shape.Scale()) || shape.scale < 0) {
     throw Error(fmt::format("attention's scale is {}, but must be above 0", shape.scale));
   }
-  if (std::ssize(shape.rope.frequencies) != shape.head_dim / 2) {
-    throw Error(fmt::format("a head_dim of {} needs {} rotary frequencies, not {}", shape.head_dim,
-                            shape.head_dim / 2, shape.rope.frequencies.size()));
+  if (std::ssize(shape.rope.frequencies) > shape.head_dim / 2) {
+    throw Error(fmt::format("a head_dim of {} takes at most {} rotary frequencies, not {}",
+                            shape.head_dim, shape.head_dim / 2, shape.rope.frequencies.size()));
   }
   if (!shape.fp8_scales.empty() && std::ssize(shape.fp8_scales) != shape.Layers()) {
     throw Error(fmt::format("{} layers of KV cannot have {} pairs of FP8 scales", shape.Layers(),
@@ -80,6 +85,15 @@ inline void CheckAttentionShape(const AttentionShape& shape) {
     if (std::isnormal(key) && std::isnormal(value) && key > 0 && value > 0) continue;
     throw Error(fmt::format("KV's FP8 scales are {} and {}, but must be above 0", key, value));
   }
+}
+
+// The columns from one query to the next, in a matrix that has `others` after them: twice a head's
+// if gates lie between. Throws Error if it is of neither width.
+inline int CheckQueryStride(const char* what, const Matrix& matrix, DType type, int rows,
+                            const AttentionShape& shape, int others) {
+  const int stride = shape.head_dim * (matrix.columns == 2 * shape.QueryWidth() + others ? 2 : 1);
+  CheckMatrix(what, matrix, type, rows, shape.heads * stride + others);
+  return stride;
 }
 
 inline void CheckLayer(int layer, const AttentionShape& shape) {

@@ -54,6 +54,7 @@ outrider_add_test(engine_test EACH_DEVICE
     plugins/dflash/dflash_test.cc
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc
+    plugins/mtp/mtp_test.cc
     plugins/ngram_test.cc
     runtime/models/model_test.cc
     samplers/rejection_test.cc
@@ -63,7 +64,8 @@ outrider_add_test(engine_test EACH_DEVICE
   LINK outrider_engine_rig)
 
 outrider_add_test(ranks_test EACH_DEVICE
-  SOURCES runtime/models/family_test.cc runtime/models/ranks_test.cc LINK outrider_engine_rig)
+  SOURCES runtime/models/family_test.cc runtime/models/ranks_test.cc support/state_walk.cc
+  LINK outrider_engine_rig)
 add_dependencies(ranks_test outrider)
 
 outrider_add_test(policy_test
