@@ -27,6 +27,9 @@ constexpr std::string_view kReasoningProbe = R"({"messages": [
     {"role": "user", "content": "Why?"},
     {"role": "assistant", "content": "So.", "reasoning": "THOUGHT", "reasoning_content": "THOUGHT"}]})";
 
+constexpr std::string_view kThoughtInTextProbe = R"({"messages": [
+    {"role": "user", "content": "ASKED"}, {"role": "assistant", "content": "THOUGHT</think>So."}]})";
+
 constexpr std::string_view kLaterSystemProbe = R"({"add_generation_prompt": true, "messages": [
     {"role": "system", "content": "FIRST"}, {"role": "user", "content": "ASKED"},
     {"role": "system", "content": "SECOND"}, {"role": "assistant", "content": "ANSWERED"},
@@ -127,6 +130,8 @@ ChatStyle ReadChatStyle(const ServerConfig& config,
     };
     style.template_has_reasoning =
         chat_template->Quotes("reasoning_content") || shows(kReasoningProbe, "THOUGHT");
+    style.template_doubles_thoughts =
+        WritesInOrder(*chat_template, kThoughtInTextProbe, {"ASKED", kThinkEnd, "THOUGHT"});
     style.template_needs_parts = !shows(kTextProbe, "SAID") && shows(kPartsProbe, "SAID");
   }
   return style;

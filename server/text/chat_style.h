@@ -32,6 +32,8 @@ struct ChatStyle {
   bool template_moves_system = false;
   // If not, earlier thoughts are written into the text of their messages.
   bool template_has_reasoning = false;
+  // It writes an empty thought before one that is in a message's text, as Qwen3.8's does.
+  bool template_doubles_thoughts = false;
   // It reads a message's content only as a list of parts, as those of vision models may.
   bool template_needs_parts = false;
   // After a prompt that neither begins nor ends the thinking. kNone if it is not parsed.

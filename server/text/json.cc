@@ -137,6 +137,11 @@ json::value ParseJsonOrNull(std::string_view text, const JsonOptions& options) {
 
 std::string JsonString(std::string_view text) { return json::serialize(json::string_view(text)); }
 
+std::string WithinJsonString(std::string_view text) {
+  const std::string quoted = JsonString(text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
 const json::string* IfLongInteger(const json::value& value) {
   if (!value.is_object() || value.get_object().size() != 1) return nullptr;
   const json::value* digits = value.get_object().if_contains(LongIntegerKey());

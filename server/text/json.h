@@ -23,6 +23,8 @@ boost::json::value ParseJsonOrNull(std::string_view text, const JsonOptions& opt
 
 // `text` in quotes, with its escapes.
 std::string JsonString(std::string_view text);
+// The same without the quotes.
+std::string WithinJsonString(std::string_view text);
 
 // Its digits, or null if `value` is no such stand-in.
 const boost::json::string* IfLongInteger(const boost::json::value& value);

@@ -107,7 +107,13 @@ std::optional<CallOptions> ToolUse::ParserOptions(const CallForm& form) const {
   if (choice == Choice::kNone) return std::nullopt;
   auto names = std::make_shared<ToolNames>();
   for (const ToolSchema& tool : callable) names->insert(tool.name);
-  return CallOptions{&form, std::move(names), parallel};
+  CallOptions options = {&form, std::move(names), parallel};
+  if (form.Markup().tags) {
+    auto parameters = std::make_shared<json::object>();
+    for (const ToolSchema& tool : callable) parameters->emplace(tool.name, tool.parameters.schema);
+    options.parameters = std::move(parameters);
+  }
+  return options;
 }
 
 }  // namespace outrider

@@ -235,7 +235,8 @@ constexpr Flag kRequestFlags[] = {
     {"default-chat-template-kwargs", "JSON", "Template variables, which a request can override",
      SetTemplateVariables},
     {"tool-call-parser", "NAME",
-     "How the model writes tool calls: hermes, llama3_json or mistral (default: as its template)",
+     "The form of tool calls: hermes, llama3_json, mistral or qwen3_coder (default: the "
+     "template's)",
      SetToolCallParser},
     {"exclude-tools-when-tool-choice-none", "", "Keep such a request's tools out of its prompt",
      [](auto& v, auto& to) { to.Server().set_exclude_tools_when_tool_choice_none(v.Bool()); }},

@@ -30,14 +30,19 @@ void CallParser::Push(std::string_view text, TextEnd end, MessageEvents& events)
 
 bool CallParser::FindOpening() {
   if (follows_call_) held_.erase(0, CountLeading(held_, kSpaces));
-  const size_t opening = held_.find(Opening());
-  const bool opens = opening != std::string::npos;
-  const size_t end = opens ? opening : FindUnfinished(held_, Opening());
+  const auto find = [&](std::string_view opening) {
+    if (opening.empty()) return held_.size();
+    return std::min(held_.find(opening), FindUnfinished(held_, opening));
+  };
+  const std::string_view inner = options_.form->Markup().inner_opening;
+  const size_t end = std::min(find(Opening()), find(inner));
   const size_t content = std::string_view(held_).substr(0, end).find_last_not_of(kSpaces) + 1;
   Release(content);
   HoldSpaces(end - content);
+  const bool is_outer = held_.starts_with(Opening());
+  const bool opens = is_outer || (!inner.empty() && held_.starts_with(inner));
   if (opens) {
-    Open(Opening().size());
+    Open(is_outer ? Opening().size() : 0);
   } else if (IsLast()) {
     // A lone bracket after text is more likely text too.
     EndText(follows_call_ || held_.size() > 1);
@@ -125,6 +130,12 @@ Match CallParser::AtMarker() const {
 bool CallParser::BeginsATool(std::string_view name) const {
   const auto next = options_.names->lower_bound(name);
   return next != options_.names->end() && next->starts_with(name);
+}
+
+const boost::json::value& CallParser::ParametersOf(std::string_view name) const {
+  static const boost::json::value none;
+  const auto* schema = options_.parameters ? options_.parameters->if_contains(name) : nullptr;
+  return schema != nullptr ? *schema : none;
 }
 
 void CallParser::BeginCall(std::string name) {

@@ -20,6 +20,8 @@ struct CallOptions {
   bool several = true;
   // Whether a call may follow content, which a bare form never allows.
   bool after_content = true;
+  // Each tool's schema by its name, for a form with tags. Without one, values tell their own types.
+  std::shared_ptr<const boost::json::object> parameters;
 };
 
 // Finds where calls open in an answer's text, and has their form read them. A call begins once it
@@ -46,10 +48,12 @@ class CallParser final : private CallText {
 
   std::string_view Rest() const override { return std::string_view(held_).substr(next_); }
   bool IsLast() const override { return end_ != TextEnd::kNotYet; }
+  bool IsWhole() const override { return end_ == TextEnd::kWhole; }
   void Skip(size_t bytes) override;
   Match AtMarker() const override;
   bool IsTool(std::string_view name) const override { return options_.names->contains(name); }
   bool BeginsATool(std::string_view name) const override;
+  const boost::json::value& ParametersOf(std::string_view name) const override;
   void BeginCall(std::string name) override;
   void AddArguments(std::string_view text) override;
   void EndCall() override;

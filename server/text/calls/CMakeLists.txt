@@ -1,3 +1,5 @@
 outrider_add_library(outrider_calls
-  SOURCES call_form.cc hermes.cc json_readers.cc llama3_json.cc mistral.cc
-  LINK outrider_json fmt::fmt)
+  SOURCES
+    argument_types.cc bare_values.cc call_form.cc hermes.cc json_readers.cc llama3_json.cc
+    mistral.cc qwen3_coder.cc
+  LINK outrider_chat_template outrider_json fmt::fmt)

@@ -13,10 +13,7 @@ namespace outrider {
 
 std::span<const CallForm* const> CallForms() {
   static const std::array forms = {
-      &HermesForm(),
-      &MistralListForm(),
-      &MistralArgsForm(),
-      &LlamaForm(),
+      &HermesForm(), &MistralListForm(), &MistralArgsForm(), &LlamaForm(), &Qwen3CoderForm(),
   };
   return forms;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,10 +12,25 @@
 
 namespace outrider {
 
+inline constexpr std::string_view kToolCallBegin = "<tool_call>";
+inline constexpr std::string_view kToolCallEnd = "</tool_call>";
+
 // A tool's name, with its arguments as JSON or as the name of their rule.
 struct NamedArguments {
   std::string name;
   std::string arguments;
+};
+
+// What stands around each argument, in a form whose values are those of bare_values.h.
+struct ArgumentTags {
+  std::string_view before_key;
+  std::string_view after_key;
+  // The reader takes this off a value, if it is there.
+  std::string_view value_end;
+  std::string_view after_value;
+  // Regular expressions for what the reader could take as the end of either.
+  std::string_view barred_in_keys;
+  std::string_view barred_in_strings;
 };
 
 struct CallMarkup {
@@ -22,12 +38,19 @@ struct CallMarkup {
   std::vector<std::string_view> names;
   // What begins calls. Its first byte is not repeated in it.
   std::string_view opening;
+  // If not empty, what follows the opening, and begins a call where the model leaves that out. The
+  // reader gets it as text, and CallRule comes after it. Its first byte is not repeated either.
+  std::string_view inner_opening;
   // What the model writes before a second opening.
   std::string_view separator;
   // Special tokens that the reader must see. None of them is part of a call's JSON.
   std::vector<std::string_view> markers;
   // Calls stand only at the answer's start, where a brace begins one with no opening.
   bool bare = false;
+  // For the call that shows a model this form.
+  std::string_view sample_arguments = "ARGUMENTS";
+  // Absent if the arguments are one JSON object.
+  std::optional<ArgumentTags> tags;
 };
 
 // Immutable, and lives as long as the program.
@@ -45,7 +68,7 @@ class CallForm {
   virtual std::string Write(std::span<const NamedArguments> calls) const = 0;
   virtual std::unique_ptr<CallReader> NewReader() const = 0;
 
-  // EBNF for a call of one tool.
+  // EBNF for a call of one tool. Throws Error for a name that the form cannot hold.
   virtual std::string CallRule(const NamedArguments& tool) const = 0;
   // EBNF for what follows an opening, given the rule `call`.
   virtual std::string OpenedRule(bool several) const = 0;
@@ -74,6 +97,7 @@ const CallForm& HermesForm();
 const CallForm& LlamaForm();
 const CallForm& MistralListForm();
 const CallForm& MistralArgsForm();
+const CallForm& Qwen3CoderForm();
 
 // Where several have a name, the first is its default.
 std::span<const CallForm* const> CallForms();

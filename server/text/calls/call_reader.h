@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <boost/json/value.hpp>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,8 @@ class CallText {
   virtual std::string_view Rest() const = 0;
   // Whether no more text will follow.
   virtual bool IsLast() const = 0;
+  // Whether that is because the model has ended it.
+  virtual bool IsWhole() const = 0;
   virtual void Skip(size_t bytes) = 0;
   // Whether the rest begins with one of the form's markers.
   virtual Match AtMarker() const = 0;
@@ -25,6 +28,8 @@ class CallText {
   // Of the tools that the answer may call.
   virtual bool IsTool(std::string_view name) const = 0;
   virtual bool BeginsATool(std::string_view name) const = 0;
+  // Its schema, for a form with tags, or else null. Valid until the reader returns.
+  virtual const boost::json::value& ParametersOf(std::string_view name) const = 0;
 
   // The client hears of these at once, so none can be taken back.
   virtual void BeginCall(std::string name) = 0;

@@ -6,16 +6,13 @@
 namespace outrider {
 namespace {
 
-constexpr std::string_view kCallBegin = "<tool_call>";
-constexpr std::string_view kCallEnd = "</tool_call>";
-
 class HermesReader final : public CallReader {
  public:
   Reading Read(CallText& text) override {
     if (const Reading call = call_.Read(text); call != Reading::kEnded) return call;
     // Models miscount their closing braces.
     text.SkipAny(" \t\r\n}");
-    return text.Take(kCallEnd) == Match::kNotYet ? Reading::kWaiting : Reading::kEnded;
+    return text.Take(kToolCallEnd) == Match::kNotYet ? Reading::kWaiting : Reading::kEnded;
   }
 
  private:
@@ -26,18 +23,19 @@ class Hermes final : public CallForm {
  public:
   Hermes()
       : CallForm({.names = {"hermes", "qwen3_json"},
-                  .opening = kCallBegin,
+                  .opening = kToolCallBegin,
                   .separator = "\n",
-                  .markers = {kCallBegin, kCallEnd}}) {}
+                  .markers = {kToolCallBegin, kToolCallEnd}}) {}
 
   bool IsShownBy(std::string_view prompt, bool drops_calls) const override {
-    return Contains(prompt, kCallBegin) &&
+    return Contains(prompt, kToolCallBegin) &&
            Contains(prompt, drops_calls ? R"("arguments":)" : R"("arguments": {"x")");
   }
 
   std::string Write(std::span<const NamedArguments> calls) const override {
     return JoinCalls(calls, Markup().separator, [](const NamedArguments& call) {
-      return fmt::format("{}\n{}\n{}", kCallBegin, WriteJsonCall(call, "arguments"), kCallEnd);
+      return fmt::format("{}\n{}\n{}", kToolCallBegin, WriteJsonCall(call, "arguments"),
+                         kToolCallEnd);
     });
   }
 
@@ -50,7 +48,7 @@ class Hermes final : public CallForm {
   }
 
   std::string OpenedRule(bool /*several*/) const override {
-    return fmt::format(R"("\n" call "\n{}")", kCallEnd);
+    return fmt::format(R"("\n" call "\n{}")", kToolCallEnd);
   }
 };
 

@@ -48,8 +48,7 @@ bool JsonValueReader::Read(CallText& text, std::string& value) {
 
 void JsonValueReader::TakeInString(char byte, std::string& value) {
   if (static_cast<unsigned char>(byte) < ' ' && !escaped_) {
-    const std::string quoted = JsonString({&byte, 1});
-    value.append(quoted, 1, quoted.size() - 2);
+    value += WithinJsonString({&byte, 1});
     return;
   }
   value += byte;

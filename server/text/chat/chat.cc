@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "outrider/error.h"
+#include "server/text/answer/message_parser.h"
 #include "server/text/chat/marked_chat.h"
 #include "server/text/chat/repairs.h"
 #include "server/text/chat/tools_as_text.h"
@@ -77,12 +78,32 @@ void FitIds(json::object& message, const CallForm& form) {
     fit(call.as_object().if_contains("id"));
 }
 
+// With no reasoning parser, a client sends each thought back at the start of its answer's text.
+void MoveThoughtOutOfText(json::object& message) {
+  if (message["role"] != "assistant" || message.contains("reasoning_content")) return;
+  const std::string_view text = message["content"].as_string();
+  if (!Contains(text, kThinkEnd)) return;
+  std::string thought;
+  std::string answer;
+  for (const MessageEvent& event : MessageParser({Thinking::kBegun}).Push(text, TextEnd::kWhole)) {
+    (event.kind == MessageEvent::Kind::kReasoning ? thought : answer) += event.text;
+  }
+  message["content"] = answer;
+  if (!thought.empty()) message["reasoning_content"] = thought;
+}
+
 // No trial can tell these: a template may write any role, and may drop earlier thoughts on purpose.
 void UseTheTemplatesWords(Chat& chat, const ChatStyle& style) {
+  const json::value* thinks = chat.variables.if_contains("enable_thinking");
+  const bool thinks_in_text =
+      style.thinking == Thinking::kNone && (thinks == nullptr || *thinks != false);
   for (json::value& item : chat.messages) {
     json::object& message = item.as_object();
     FitIds(message, *style.call_form);
     if (message["role"] == "developer" && !style.template_has_developer) message["role"] = "system";
+    if (thinks_in_text && style.template_doubles_thoughts && style.template_has_reasoning) {
+      MoveThoughtOutOfText(message);
+    }
     if (!message.contains("reasoning_content")) continue;
     const std::string thought(message["reasoning_content"].as_string());
     if (style.template_has_reasoning) {

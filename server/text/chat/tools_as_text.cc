@@ -22,7 +22,7 @@ std::string Offer(const json::array& tools, const CallForm& form) {
   std::string text = "You can call these functions:\n";
   for (const json::value& tool : tools) text += DescribeTool(tool) + "\n";
   return text + "\nTo call one, answer in this form, and its result will follow:\n" +
-         form.Write({{{"NAME", "ARGUMENTS"}}});
+         form.Write({{{"NAME", std::string(form.Markup().sample_arguments)}}});
 }
 
 void WriteCalls(json::value& message, const CallForm& form) {

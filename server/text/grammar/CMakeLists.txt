@@ -31,6 +31,7 @@ outrider_add_library(outrider_grammar
     schema_rewriter.cc
     schema_sets.cc
     schema_strings.cc
+    schema_tags.cc
     schema_values.cc
     token_tries.cc
   LINK outrider_calls outrider_tokenizer Boost::json PkgConfig::Utf8proc spdlog::spdlog)

@@ -67,8 +67,11 @@ std::string AnyTextBut(const std::vector<std::string_view>& openings, std::strin
 std::string AnswerWithCalls(const GrammarSpec& spec) {
   const CallMarkup& markup = spec.call_form->Markup();
   if (spec.free_text && !markup.bare) {
-    return fmt::format("answer ::= TagDispatch(({}, opened), loop_after_dispatch={})",
-                       Literal(markup.opening), spec.several_calls);
+    const std::string inner = markup.inner_opening.empty()
+                                  ? ""
+                                  : fmt::format("({}, call), ", Literal(markup.inner_opening));
+    return fmt::format("answer ::= TagDispatch(({}, opened), {}loop_after_dispatch={})",
+                       Literal(markup.opening), inner, spec.several_calls);
   }
   const std::string calls = Literal(markup.bare ? "" : markup.opening) + " opened";
   const std::string more = fmt::format(" ({} {})*", Literal(markup.separator), calls);
@@ -86,10 +89,13 @@ Grammar Calls(const GrammarSpec& spec) {
   schema::Rewriter rewriter;
   std::vector<std::string> calls;
   for (const ToolSchema& tool : spec.tools) {
-    std::string arguments = For(
-        tool.parameters.field, [&] { return rewriter.AddRule(tool.parameters.schema); },
-        fmt::format(", in the tool `{}`", tool.name));
-    calls.push_back(spec.call_form->CallRule({tool.name, std::move(arguments)}));
+    const std::string where = fmt::format(", in the tool `{}`", tool.name);
+    const std::string arguments = For(
+        tool.parameters.field,
+        [&] { return rewriter.AddRule(tool.parameters.schema, spec.call_form->Markup().tags); },
+        where);
+    calls.push_back(
+        For("tools", [&] { return spec.call_form->CallRule({tool.name, arguments}); }, where));
   }
   return For("tools", [&] {
     return Grammar::FromEBNF(

@@ -27,6 +27,8 @@ namespace {
 
 // A most length may add this many states. Beyond, the matcher counts characters.
 constexpr int kLongestChain = 64;
+// Keeping tags out of a text copies each of its states for each letter of theirs.
+constexpr int kMostStatesBesideTags = 128;
 // In a rule's body, until it has a name.
 constexpr std::string_view kItself = "\x01";
 
@@ -121,6 +123,16 @@ std::optional<int64_t> FoldLastRun(Automaton& automaton, Effort& effort) {
   for (Automaton::Edge& edge : automaton.states[first].edges) edge.target = first;
   automaton = Simplified(std::move(automaton), effort);
   return (*depths)[last];
+}
+
+void FoldLastRunInto(std::optional<int64_t>& most, Automaton& automaton, Effort& effort) {
+  if (const std::optional<int64_t> longest = FoldLastRun(automaton, effort)) {
+    most = std::min(most.value_or(*longest), *longest);
+  }
+}
+
+bool HasText(const Automaton& automaton, std::optional<int64_t> most) {
+  return !automaton.IsEmpty() && ShortestText(automaton) <= most.value_or(automaton.Size());
 }
 
 // From one state, up to `most` of `characters` lead to the state `end`.
@@ -289,15 +301,27 @@ std::string Rules::Number(const Automaton& texts) { return States(texts, {false,
 std::optional<std::string> Rules::String(const Automaton& contents, std::optional<int64_t> most) {
   static const Automaton writable = OfLengths(Unescaped() | CharacterSet::Of(kEscaped), 0, {});
   Automaton written = Intersection(contents, writable, effort_);
-  if (written.IsEmpty() || ShortestText(written) > most.value_or(written.Size())) return {};
-  if (const std::optional<int64_t> longest = FoldLastRun(written, effort_)) {
-    most = std::min(most.value_or(*longest), *longest);
-  }
+  if (!HasText(written, most)) return {};
+  FoldLastRunInto(most, written, effort_);
   if (!most || LimitLength(written, *most, effort_)) {
     return Add(R"("\"" )" + States(written, {true, R"("\"")"}));
   }
   const std::string first = States(written, {true, R"("")", false});
   return Add(fmt::format(R"("\"" {} "\"")", Counted(first, *most)));
+}
+
+std::optional<std::string> Rules::BareString(Automaton contents, std::optional<int64_t> most,
+                                             const Automaton& barred) {
+  if (!HasText(contents, most)) return {};
+  FoldLastRunInto(most, contents, effort_);
+  if (contents.Size() > kMostStatesBesideTags) {
+    Automaton tagless = Intersection(contents, OfLengths(~CharacterSet('<', '<'), 0, {}), effort_);
+    if (HasText(tagless, most)) contents = std::move(tagless);
+  }
+  contents = Difference(contents, barred, effort_);
+  if (!HasText(contents, most)) return {};
+  if (!most || LimitLength(contents, *most, effort_)) return States(contents, {false, R"("")"});
+  return Counted(States(contents, {false, R"("")", false}), *most);
 }
 
 boost::json::value Rules::Reference(std::string_view name) {

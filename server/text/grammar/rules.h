@@ -24,6 +24,9 @@ class Rules {
   std::string Number(const Automaton& texts);
   // JSON strings of at most `most` characters. Nothing if there is none.
   std::optional<std::string> String(const Automaton& contents, std::optional<int64_t> most);
+  // The same with no quotes or escapes, and none of `barred`.
+  std::optional<std::string> BareString(Automaton contents, std::optional<int64_t> most,
+                                        const Automaton& barred);
   // Any number of texts, each written in one of these ways.
   std::string Loop(const std::vector<std::string>& ways);
   // The texts of at most `most` characters, of a rule that uses others only at its ends.

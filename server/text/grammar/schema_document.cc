@@ -14,15 +14,6 @@
 namespace outrider::schema {
 namespace {
 
-struct Name {
-  std::string_view text;
-  Types types;
-};
-
-constexpr Name kTypeNames[] = {{"null", kNull},       {"boolean", kBoolean}, {"number", kNumber},
-                               {"integer", kInteger}, {"string", kString},   {"array", kArray},
-                               {"object", kObject}};
-
 // With the types that each speaks of. Any other keyword is an annotation, as the standard has it.
 constexpr Name kKeywords[] = {{"type"},
                               {"enum"},
@@ -206,14 +197,6 @@ json::object Both(const json::value& first, const json::value& second) {
 const json::value& OrTrue(const json::value* schema) {
   static const json::value anything = true;
   return schema != nullptr ? *schema : anything;
-}
-
-Types TypeOf(const json::value& value) {
-  if (value.is_double())
-    return std::trunc(value.get_double()) == value.get_double() ? kInteger : kFraction;
-  if (value.is_number()) return kInteger;
-  if (value.is_structured()) return value.is_array() ? kArray : kObject;
-  return value.is_null() ? kNull : value.is_bool() ? kBoolean : kString;
 }
 
 bool Equal(const json::value& left, const json::value& right) {

@@ -8,22 +8,15 @@
 #include <vector>
 
 #include "server/text/grammar/grammar_spec.h"
+#include "server/text/json_types.h"
 
 namespace outrider::schema {
 
 namespace json = boost::json;
 
-// A set of JSON's types. kFraction is a number that is no integer.
-using Types = unsigned;
-inline constexpr Types kNull = 1, kBoolean = 2, kInteger = 4, kFraction = 8, kString = 16,
-                       kArray = 32, kObject = 64;
-inline constexpr Types kNumber = kInteger | kFraction;
-inline constexpr Types kAnyType = 127;
-
 // What `not` comes down to: values that are barred, and patterns that must not match.
 inline constexpr std::string_view kNotEnum = "not/enum", kNotPattern = "not/pattern";
 
-Types TypeOf(const json::value& value);
 json::array NamesOf(Types types);
 // It holds every double and every 64-bit integer.
 long double Exact(const json::value& number);

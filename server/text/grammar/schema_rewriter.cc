@@ -79,34 +79,45 @@ bool LimitKeyCount(const Node& node, json::object& out) {
 
 }  // namespace
 
-json::value Rewriter::Add(const json::value& schema) {
+json::value Rewriter::Add(const json::value& schema, const Notation& notation) {
   document_.emplace(schema, budget_);
   names_.clear();
-  json::value root = Rewrite(document_->Read(schema, "#", 0));
-  if (root == false) throw Error("no value can fit the schema, at " + impossible_at_);
+  const auto rewrite = [&](const Node& node, const Notation& written) {
+    json::value result = Rewrite(node, written);
+    if (result != false) return result;
+    throw Error(fmt::format("no value {}can fit the schema, at {}",
+                            notation.tagged != nullptr ? "in this model's form of call " : "",
+                            impossible_at_));
+  };
+  json::value root = rewrite(document_->Read(schema, "#", 0), notation);
   while (!pending_.empty()) {
-    const auto [name, target] = std::move(pending_.back());
+    const auto [name, target, bare] = std::move(pending_.back());
     pending_.pop_back();
-    json::value definition = Rewrite(target);
-    if (definition == false) throw Error("no value can fit the schema, at " + impossible_at_);
+    json::value definition = rewrite(target, {.bare = bare});
     definitions_[name] = std::move(definition);
   }
   std::set<std::string> open;
   std::set<std::string> checked;
-  for (const auto& [address, name] : names_) {
+  for (const auto& [target, name] : names_) {
     if (Progresses(definitions_[name], open, checked)) continue;
-    throw Error("a $ref leads back to itself, with no object or array between, at " + address);
+    throw Error("a $ref leads back to itself, with no object or array between, at " + target.first);
   }
   return root;
 }
 
-std::string Rewriter::AddRule(const json::value& schema) {
+std::string Rewriter::AddRule(const json::value& parameters,
+                              const std::optional<ArgumentTags>& tags) {
+  if (!tags) return NameRule(Add(parameters));
+  const TaggedArguments tagged(*tags, parameters, rules_, strings_);
+  return NameRule(Add(parameters, {&tagged}));
+}
+
+std::string Rewriter::NameRule(json::value rewritten) {
   // XGrammar names a reference's rule by the letters of its address.
   std::string name = "named_";
   for (const char digit : std::to_string(named_.size()))
     name += static_cast<char>(digit - '0' + 'a');
-  json::value definition = Add(schema);
-  definitions_[name] = std::move(definition);
+  definitions_[name] = std::move(rewritten);
   named_.emplace_back(json::object{{"$ref", fmt::format("{}{}", kDefinitions, name)}});
   return "defs_" + name;
 }
@@ -126,9 +137,9 @@ json::object Rewriter::Marked(json::object schema) {
   return schema;
 }
 
-json::value Rewriter::Rewrite(const Node& node) {
+json::value Rewriter::Rewrite(const Node& node, const Notation& notation) {
   try {
-    json::value result = RewriteKeywords(node);
+    json::value result = RewriteKeywords(node, notation);
     if (result != false) {
       impossible_at_.clear();
     } else if (!impossible_at_.starts_with(node.path + "/properties/")) {
@@ -145,57 +156,76 @@ json::value Rewriter::Rewrite(const Node& node) {
   }
 }
 
-json::value Rewriter::RewriteKeywords(const Node& node) {
-  if (node.Has("$ref")) return RewriteReference(node);
+json::value Rewriter::RewriteKeywords(const Node& node, const Notation& notation) {
+  if (node.Has("$ref")) {
+    return notation.tagged != nullptr ? Rewrite(document_->Resolve(node), notation)
+                                      : RewriteReference(node, notation.bare);
+  }
   if (node.Has("anyOf") || node.Has("oneOf")) {
     json::array options;
-    for (const Node& branch : Branches(*document_, node)) options.push_back(Rewrite(branch));
+    for (const Node& branch : Branches(*document_, node))
+      options.push_back(Rewrite(branch, notation));
     return AnyOf(options);
   }
-  return node.Has("enum") ? RewriteEnum(node) : RewriteTypes(node);
+  if (!node.Has("enum")) return RewriteTypes(node, notation);
+  if (notation.tagged != nullptr && !node.Array("enum").empty()) {
+    node.Refuse(
+        "enum and const cannot list whole arguments in this model's form of call: put them on the "
+        "properties");
+  }
+  return RewriteEnum(node, notation.bare);
 }
 
 json::value Rewriter::RewriteChild(const Node& parent, const json::value& schema,
-                                   std::string_view step) {
-  return Rewrite(document_->Child(parent, schema, step));
+                                   std::string_view step, const std::optional<Bare>& bare) {
+  return Rewrite(document_->Child(parent, schema, step), {.bare = bare});
 }
 
-json::value Rewriter::RewriteTypes(const Node& node) {
-  if (node.keywords.empty()) return json::object();
-  const Types types =
+json::value Rewriter::RewriteTypes(const Node& node, const Notation& notation) {
+  const std::optional<Bare>& bare = notation.bare;
+  if (node.keywords.empty()) {
+    // Whatever its reader makes of a bare text fits.
+    return bare ? strings_.Rewrite(node, Bare{kString, bare->barred}) : json::object();
+  }
+  Types types =
       node.Has("type") || node.ImpliedTypes() == 0 ? node.AllowedTypes() : node.ImpliedTypes();
+  if (bare) types &= bare->types;
   for (const json::value& value : node.Array(kNotEnum)) {
     if (!value.is_structured() || (types & TypeOf(value)) == 0) continue;
     node.Refuse("not cannot bar one array or object: list what is allowed in an anyOf");
   }
   json::array options;
-  if ((types & kObject) != 0) options.push_back(RewriteObject(node));
+  if ((types & kObject) != 0) options.push_back(RewriteObject(node, notation.tagged));
   if ((types & kArray) != 0) options.push_back(RewriteArray(node));
-  if ((types & kString) != 0) options.push_back(strings_.Rewrite(node));
+  if ((types & kString) != 0) options.push_back(strings_.Rewrite(node, bare));
   if ((types & kNumber) != 0)
     options.push_back(RewriteNumber(node, (types & kFraction) == 0, rules_));
   if ((types & (kBoolean | kNull)) != 0) {
     Node rest = node;
     rest.keywords["type"] = NamesOf(types & (kBoolean | kNull));
-    options.push_back(RewriteEnum(rest));
+    options.push_back(RewriteEnum(rest, bare));
   }
   return AnyOf(options);
 }
 
-json::value Rewriter::RewriteEnum(const Node& node) {
+json::value Rewriter::RewriteEnum(const Node& node, const std::optional<Bare>& bare) {
   budget_.SpendEnumValues(node, node.Array("enum").size());
   const json::array values = GetValues().All(node).value();
-  if (values.empty()) return false;
   std::vector<std::string> texts;
-  for (const json::value& value : values) texts.push_back(LiteralOf(node, value));
+  for (const json::value& value : values) {
+    std::ranges::move(
+        bare ? BareLiterals(node, value, *bare, strings_) : std::vector{LiteralOf(node, value)},
+        std::back_inserter(texts));
+  }
+  if (texts.empty()) return false;
   return Rules::Reference(rules_.Add(fmt::format("{}", fmt::join(texts, " | "))));
 }
 
-json::value Rewriter::RewriteReference(const Node& node) {
-  const auto [entry, is_new] = names_.try_emplace(node.String("$ref").value_or(""));
+json::value Rewriter::RewriteReference(const Node& node, const std::optional<Bare>& bare) {
+  const auto [entry, is_new] = names_.try_emplace({node.String("$ref").value_or(""), bare});
   if (is_new) {
     entry->second = fmt::format("d{}", ++marks_);
-    pending_.emplace_back(entry->second, document_->Target(node, 0));
+    pending_.emplace_back(entry->second, document_->Target(node, 0), bare);
   }
   return json::object{{"$ref", fmt::format("{}{}", kDefinitions, entry->second)}};
 }
@@ -251,17 +281,19 @@ json::value Rewriter::RewriteArray(const Node& node) {
   return out;
 }
 
-json::value Rewriter::RewriteObject(const Node& node) {
+json::value Rewriter::RewriteObject(const Node& node, const TaggedArguments* tagged) {
   json::object out = {{"type", "object"}};
   if (!CopyCounts(node, "minProperties", "maxProperties", out)) return false;
-  if (!AddProperties(node, out)) return false;
-  AddOtherKeys(node, out);
+  if (!AddProperties(node, tagged, out)) return false;
+  AddOtherKeys(node, tagged, out);
   if (!LimitKeyCount(node, out)) return false;
-  return Marked(std::move(out));
+  if (tagged == nullptr) return Marked(std::move(out));
+  return Rules::Reference(
+      tagged->Write(out, [&](json::value part) { return NameRule(std::move(part)); }));
 }
 
 // Returns whether every required property can have a value.
-bool Rewriter::AddProperties(const Node& node, json::object& out) {
+bool Rewriter::AddProperties(const Node& node, const TaggedArguments* tagged, json::object& out) {
   json::object listed = node.Object("properties");
   std::set<std::string> required;
   for (const std::string& name : node.AlwaysWritten()) {
@@ -278,7 +310,8 @@ bool Rewriter::AddProperties(const Node& node, json::object& out) {
     CheckLiteral(node, name);
     json::value property = RewriteChild(
         node, values.AllowsKey(node, name) ? values.PropertySchema(node, name) : json::value(false),
-        "properties/" + name);
+        "properties/" + name,
+        tagged != nullptr ? std::optional(tagged->ValueOf(node, name)) : std::nullopt);
     if (property == false && required.contains(name)) return false;
     if (property != false) properties[name] = std::move(property);
   }
@@ -288,7 +321,7 @@ bool Rewriter::AddProperties(const Node& node, json::object& out) {
   return true;
 }
 
-void Rewriter::AddOtherKeys(const Node& node, json::object& out) {
+void Rewriter::AddOtherKeys(const Node& node, const TaggedArguments* tagged, json::object& out) {
   out["additionalProperties"] = false;
   const json::object& patterns = node.Object("patternProperties");
   if (patterns.size() > 1) {
@@ -296,13 +329,22 @@ void Rewriter::AddOtherKeys(const Node& node, json::object& out) {
   }
   std::vector<std::string> listed = node.Texts("required");
   for (const auto& property : node.Object("properties")) listed.emplace_back(property.key());
+  std::optional<Bare> bare_key;
+  std::optional<Bare> bare_value;
+  if (tagged != nullptr) {
+    // A key that another branch lists would be read by its type there.
+    for (const auto& [name, types] : tagged->Listed()) listed.push_back(name);
+    bare_key = tagged->OtherKey();
+    bare_value = tagged->OtherValue();
+  }
   const auto too_long = [](const std::string& name) {
     return name.size() > kLongestKeyBesideOthers;
   };
   if (!node.WritesOtherKeys() || std::ranges::any_of(listed, too_long)) return;
   const std::string keyword = patterns.empty() ? "additionalProperties" : "patternProperties";
-  json::value value = RewriteChild(
-      node, patterns.empty() ? OrTrue(node.Find(keyword)) : patterns.begin()->value(), keyword);
+  json::value value =
+      RewriteChild(node, patterns.empty() ? OrTrue(node.Find(keyword)) : patterns.begin()->value(),
+                   keyword, bare_value);
   if (value == false) return;
 
   Node key = {.path = node.path + "/" + keyword, .depth = node.depth + 1};
@@ -313,7 +355,7 @@ void Rewriter::AddOtherKeys(const Node& node, json::object& out) {
   if (!listed.empty()) limits[kNotEnum] = json::array(listed.begin(), listed.end());
   if (!patterns.empty()) limits["pattern"] = json::array(1, json::string(patterns.begin()->key()));
   document_->Merge(key, {limits});
-  json::value names = Rewrite(key);
+  json::value names = Rewrite(key, {.bare = bare_key});
   if (names == false) return;
   if (names != Keyword("type", "string")) out["propertyNames"] = std::move(names);
   out["additionalProperties"] = std::move(value);

@@ -4,11 +4,13 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 
 #include "server/text/grammar/grammar_spec.h"
 #include "server/text/grammar/rules.h"
 #include "server/text/grammar/schema_document.h"
 #include "server/text/grammar/schema_strings.h"
+#include "server/text/grammar/schema_tags.h"
 #include "server/text/grammar/schema_values.h"
 
 namespace outrider::schema {
@@ -20,25 +22,37 @@ namespace outrider::schema {
 class Rewriter {
  public:
   // The result is for a part of the root. Throws Error, naming the place in `schema`.
-  json::value Add(const json::value& schema);
-  // The same, as a rule of its own, whose name it returns.
-  std::string AddRule(const json::value& schema);
+  json::value Add(const json::value& schema) { return Add(schema, Notation()); }
+  // The same for a tool's parameters, as a rule of their own, whose name it returns.
+  std::string AddRule(const json::value& parameters, const std::optional<ArgumentTags>& tags);
   // The grammar in EBNF, with the rule `root`.
   std::string Finish(json::value root);
   // The EBNF for AddRule's names. Its `root` is any of them.
   std::string FinishRules() { return Finish(json::object{{"anyOf", named_}}); }
 
  private:
-  json::value Rewrite(const Node& node);
-  json::value RewriteKeywords(const Node& node);
-  json::value RewriteChild(const Node& parent, const json::value& schema, std::string_view step);
-  json::value RewriteTypes(const Node& node);
-  json::value RewriteEnum(const Node& node);
-  json::value RewriteReference(const Node& node);
+  // How a value is written: as JSON, unless one of these is set. What is nested in a bare one is
+  // JSON.
+  struct Notation {
+    const TaggedArguments* tagged = nullptr;
+    std::optional<Bare> bare;
+  };
+  // The target of a `$ref`, which is rewritten once for each way that it is written.
+  using Target = std::pair<std::string, std::optional<Bare>>;
+
+  json::value Add(const json::value& schema, const Notation& notation);
+  std::string NameRule(json::value rewritten);
+  json::value Rewrite(const Node& node, const Notation& notation);
+  json::value RewriteKeywords(const Node& node, const Notation& notation);
+  json::value RewriteChild(const Node& parent, const json::value& schema, std::string_view step,
+                           const std::optional<Bare>& bare = {});
+  json::value RewriteTypes(const Node& node, const Notation& notation);
+  json::value RewriteEnum(const Node& node, const std::optional<Bare>& bare);
+  json::value RewriteReference(const Node& node, const std::optional<Bare>& bare);
   json::value RewriteArray(const Node& node);
-  json::value RewriteObject(const Node& node);
-  bool AddProperties(const Node& node, json::object& out);
-  void AddOtherKeys(const Node& node, json::object& out);
+  json::value RewriteObject(const Node& node, const TaggedArguments* tagged);
+  bool AddProperties(const Node& node, const TaggedArguments* tagged, json::object& out);
+  void AddOtherKeys(const Node& node, const TaggedArguments* tagged, json::object& out);
   bool Progresses(const json::value& schema, std::set<std::string>& open,
                   std::set<std::string>& checked) const;
   json::object Marked(json::object schema);
@@ -49,13 +63,13 @@ class Rewriter {
   Strings strings_{rules_};
   int marks_ = 0;
   json::object definitions_;
-  // A reference to each of AddRule's.
+  // A reference to each of NameRule's.
   json::array named_;
   // Of the schema being added: the names given to the targets of its references, and those of them
   // that are yet to be rewritten.
   std::optional<Document> document_;
-  std::map<std::string, std::string> names_;
-  std::vector<std::pair<std::string, Node>> pending_;
+  std::map<Target, std::string> names_;
+  std::vector<std::tuple<std::string, Node, std::optional<Bare>>> pending_;
   // Why the last schema that was rewritten accepts nothing, if it does not.
   std::string impossible_at_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 
+#include "server/text/calls/bare_values.h"
 #include "server/text/grammar/schema_formats.h"
 
 namespace outrider::schema {
@@ -39,22 +40,21 @@ std::vector<std::string> ExcludedStrings(const Node& node) {
 
 }  // namespace
 
-json::value Strings::Rewrite(const Node& node) {
+json::value Strings::Rewrite(const Node& node, const std::optional<Bare>& bare) {
   const bool has_format = !FormatsOf(node).empty();
-  if (!has_format && !node.Has("pattern") && !node.Has(kNotPattern) &&
-      node.Count("minLength").value_or(0) == 0 && !node.Has("maxLength") &&
-      ExcludedStrings(node).empty()) {
-    return json::object{{"type", "string"}};
-  }
-  json::value& result = rewritten_[json::serialize(node.keywords)];
+  const bool is_free = !has_format && !node.Has("pattern") && !node.Has(kNotPattern) &&
+                       node.Count("minLength").value_or(0) == 0 && !node.Has("maxLength") &&
+                       ExcludedStrings(node).empty();
+  if (is_free && !bare) return json::object{{"type", "string"}};
+  json::value& result = rewritten_[{is_free ? "" : json::serialize(node.keywords), bare}];
   if (!result.is_null()) return result;
   const bool lone_pattern = node.Array("pattern").size() == 1 && !has_format;
-  result = lone_pattern ? Write(node, Match::kAsMeant) : json::value(false);
-  if (result == false) result = Write(node, Match::kAnywhere);
+  result = lone_pattern ? Write(node, Match::kAsMeant, bare) : json::value(false);
+  if (result == false) result = Write(node, Match::kAnywhere, bare);
   return result;
 }
 
-json::value Strings::Write(const Node& node, Match match) {
+json::value Strings::Write(const Node& node, Match match, const std::optional<Bare>& bare) {
   Effort& effort = rules_.GetEffort();
   const int64_t least = node.Count("minLength").value_or(0);
   const std::optional<int64_t> most = MostLength(node);
@@ -82,8 +82,20 @@ json::value Strings::Write(const Node& node, Match match) {
   if (least > 0) {
     texts = Intersection(texts, OfLengths(CharacterSet::All(), least, std::nullopt), effort);
   }
-  const std::optional<std::string> rule = rules_.String(texts, most);
+  const std::optional<std::string> rule =
+      bare ? rules_.BareString(std::move(texts), most, Barred(*bare)) : rules_.String(texts, most);
   return rule ? Rules::Reference(*rule) : json::value(false);
+}
+
+// No rule can hold U+0000.
+const Automaton& Strings::Barred(const Bare& bare) {
+  return Pattern(
+      fmt::format(R"([^]*(\x00|{})[^]*{})", bare.barred, PatternOfOtherTypes(bare.types)),
+      Match::kWhole, Dialects::kAll);
+}
+
+bool Strings::IsBarred(std::string_view text, const Bare& bare) {
+  return Barred({kString, bare.barred}).Accepts(text, rules_.GetEffort());
 }
 
 bool Strings::Fits(const Node& node, std::string_view text) {

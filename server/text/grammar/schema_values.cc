@@ -16,24 +16,6 @@ namespace {
 // A range of more integers is not taken for a list.
 constexpr long double kLongestRange = 256;
 
-std::string Spelled(const Node& node, const json::value& value) {
-  std::vector<std::string> parts;
-  if (const json::array* items = value.if_array()) {
-    for (const json::value& item : *items) parts.push_back(Spelled(node, item));
-    return fmt::format("[{}]", fmt::join(parts, ", "));
-  }
-  if (const json::object* members = value.if_object()) {
-    for (const auto& [key, member] : *members) {
-      parts.push_back(json::serialize(key) + ": " + Spelled(node, member));
-    }
-    return fmt::format("{{{}}}", fmt::join(parts, ", "));
-  }
-  if (MayBeRounded(value)) {
-    node.Refuse("a whole number in enum or const must fit in 64 bits: write it as a string");
-  }
-  return value.is_double() ? fmt::format("{}", value.get_double()) : json::serialize(value);
-}
-
 // The same for values that are Equal.
 size_t HashOf(const json::value& value) {
   if (value.is_number()) return std::hash<long double>()(Exact(value));
@@ -163,6 +145,24 @@ bool Values::ObjectFits(const Node& node, const json::object& members) {
            return AllowsKey(node, key) &&
                   ChildFits(node, PropertySchema(node, key), "properties/" + key, member.value());
          });
+}
+
+std::string Spelled(const Node& node, const json::value& value) {
+  std::vector<std::string> parts;
+  if (const json::array* items = value.if_array()) {
+    for (const json::value& item : *items) parts.push_back(Spelled(node, item));
+    return fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  if (const json::object* members = value.if_object()) {
+    for (const auto& [key, member] : *members) {
+      parts.push_back(json::serialize(key) + ": " + Spelled(node, member));
+    }
+    return fmt::format("{{{}}}", fmt::join(parts, ", "));
+  }
+  if (MayBeRounded(value)) {
+    node.Refuse("a whole number in enum or const must fit in 64 bits: write it as a string");
+  }
+  return value.is_double() ? fmt::format("{}", value.get_double()) : json::serialize(value);
 }
 
 std::string LiteralOf(const Node& node, const json::value& value) {

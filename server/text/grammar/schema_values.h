@@ -34,7 +34,9 @@ class Values {
   Strings& strings_;
 };
 
-// The value's JSON, spaced as answers are, in EBNF.
+// The value's JSON, spaced as answers are.
+std::string Spelled(const Node& node, const json::value& value);
+// The same in EBNF.
 std::string LiteralOf(const Node& node, const json::value& value);
 void CheckLiteral(const Node& node, std::string_view text);
 

@@ -15,8 +15,9 @@ inline std::vector<TextModel> ModelsOfEveryKind() {
        {CHAT_TEMPLATES "/known-roles.jinja", CHAT_TEMPLATES "/single-calls.jinja",
         CHAT_TEMPLATES "/listed-calls.jinja", CHAT_TEMPLATES "/named-calls.jinja",
         CHAT_TEMPLATES "/only-parts.jinja", CHAT_TEMPLATES "/two-speakers.jinja",
-        TEMPLATES "/brackets.jinja", TEMPLATES "/headers.jinja", TEMPLATES "/thinking.jinja"}) {
-    for (const char* form : {"", "hermes", "llama3_json", "mistral"}) {
+        CHAT_TEMPLATES "/tagged-calls.jinja", TEMPLATES "/brackets.jinja",
+        TEMPLATES "/headers.jinja", TEMPLATES "/thinking.jinja"}) {
+    for (const char* form : {"", "hermes", "llama3_json", "mistral", "qwen3_coder"}) {
       ServerConfig config;
       config.set_tool_call_parser(form);
       config.set_reasoning_parser("qwen3");

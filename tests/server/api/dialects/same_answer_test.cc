@@ -312,6 +312,31 @@ BOOST_AUTO_TEST_CASE(AConversationGrowsAtItsEndAndAlikeInEveryApi) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(TaggedCallsHaveTheirTypesAndComeBackAsTheModelWroteThem) {
+  const std::string arguments =
+      R"({"a": "12", "b": 12, "c": " x\n</parameter>\ny\n", "d": [{"é": 1.5}, null], "e": true})";
+  const std::string text =
+      "Hm.\n</think>\n\nSo.\n\n" + Qwen3CoderForm().Write({{{"f", arguments}, {"g", "{}"}}});
+  const WholeMessage expected = WithPlainJson({.calls = {{"f", arguments}, {"g", "{}"}}});
+  TextModel model = test::ByteModel(4096);
+  model.chat_template = ChatTemplate::Load(TEMPLATES, CHAT_TEMPLATES "/tagged-calls.jinja");
+  for (const char* reasoning_parser : {"qwen3", ""}) {
+    ServerConfig config;
+    config.set_reasoning_parser(reasoning_parser);
+    model.style = ReadChatStyle(config, model.chat_template);
+    for (const Client& client : kClients) {
+      json::value body = ParseJson(std::regex_replace(
+          std::string(client.first_request), std::regex(R"(\{"type": "object"\})"),
+          R"({"properties": {"a": {"type": "string"}, "b": {"type": "integer"}}})"));
+      const std::string written = test::PromptFor(client.dialect, body, model) + text;
+      const json::value response = test::Respond(client.dialect, body, model, {{text}});
+      BOOST_TEST((WithPlainJson(client.read(response)).calls == expected.calls));
+      client.go_on(response, body.at(client.conversation_key).as_array());
+      BOOST_TEST(test::PromptFor(client.dialect, body, model).substr(0, written.size()) == written);
+    }
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

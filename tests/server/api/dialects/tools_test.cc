@@ -76,7 +76,29 @@ BOOST_AUTO_TEST_CASE(TheTemplateShowsTheForm) {
   UseTemplate(other);
   BOOST_TEST((model.style.template_has_tools && model.style.call_form == &LlamaForm()));
   config.set_tool_call_parser("pythonic");
-  test::CheckError([&] { UseTemplate(other); }, {"hermes, llama3_json, mistral, not pythonic"});
+  test::CheckError([&] { UseTemplate(other); },
+                   {"hermes, llama3_json, mistral, qwen3_coder, not pythonic"});
+}
+
+BOOST_AUTO_TEST_CASE(ATemplateWithTaggedCallsTakesWhatAgentsSend) {
+  UseTemplate(*ChatTemplate::Load(TEMPLATES, CHAT_TEMPLATES "/tagged-calls.jinja"));
+  BOOST_TEST(
+      (model.style.template_has_tools && model.style.call_form == &CallFormNamed("qwen3_xml")));
+  BOOST_TEST(PromptOf(R"("tools": [], "reasoning_effort": "high", "messages": [
+      {"role": "system", "content": "A"}, {"role": "developer", "content": "B"},
+      {"role": "user", "content": "C"}, {"role": "system", "content": "D"}])") ==
+             "(xhigh)[system]A\n\nB[user]C\n\nD[assistant]<think>\n");
+  BOOST_TEST(
+      PromptOf(
+          R"("tools": [], "enable_thinking": false, "messages": [{"role": "system", "content": "A"}])") ==
+      "[user]A[assistant]<think>\n\n</think>\n\n");
+}
+
+BOOST_AUTO_TEST_CASE(AFormWithTagsIsShownToAModelWhoseTemplateHasNoTools) {
+  config.set_tool_call_parser("qwen3_coder");
+  UseTemplate(*model.chat_template);
+  BOOST_TEST(
+      Contains(PromptOf(R"("n": 1)"), "<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n"));
 }
 
 BOOST_AUTO_TEST_CASE(ATemplateWithoutToolsGetsThemAsText) {

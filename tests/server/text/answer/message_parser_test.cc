@@ -3,61 +3,16 @@
 #include <boost/test/unit_test.hpp>
 #include <random>
 
-#include "tests/support/whole_message.h"
+#include "tests/server/text/answer/parse_every_way.h"
 
 namespace outrider {
 namespace {
 
+using test::Calls;
+using test::Check;
+using test::CheckIsContent;
+using test::ParseEveryWay;
 using test::WholeMessage;
-
-MessageOptions Calls(const CallForm& form, Thinking thinking = Thinking::kNone) {
-  return {thinking,
-          CallOptions{&form, std::make_shared<const ToolNames>(ToolNames{"f", "g", "get"})}};
-}
-
-void AddUp(const MessageEvents& events, WholeMessage& whole) {
-  using enum MessageEvent::Kind;
-  for (const auto& [kind, text] : events) {
-    if (text.empty() != (kind == kCallEnd)) BOOST_ERROR("an event is empty");
-    if (whole.ends_in_call != (kind == kArguments || kind == kCallEnd)) BOOST_FAIL("out of order");
-    whole.ends_in_call = kind == kCall || kind == kArguments;
-    if (kind == kReasoning) whole.reasoning += text;
-    if (kind == kContent) whole.content += text;
-    if (kind == kCall) whole.calls.push_back({text});
-    if (kind == kArguments) whole.calls.back().arguments += text;
-  }
-}
-
-WholeMessage Parse(const MessageOptions& options, std::string_view text, TextEnd end, size_t first,
-                   size_t rest) {
-  MessageParser parser(options);
-  WholeMessage whole;
-  for (size_t size = first;; size = rest) {
-    AddUp(parser.Push(text.substr(0, size), size > text.size() ? end : TextEnd::kNotYet), whole);
-    if (size > text.size()) return whole;
-    text.remove_prefix(size);
-  }
-}
-
-WholeMessage ParseEveryWay(const MessageOptions& options, std::string_view text, TextEnd end) {
-  BOOST_TEST_INFO_SCOPE(text);
-  WholeMessage whole = Parse(options, text, end, SIZE_MAX, 0);
-  BOOST_TEST(Parse(options, text, end, 1, 1) == whole);
-  for (size_t cut = 0; cut <= text.size(); ++cut) {
-    BOOST_TEST(Parse(options, text, end, cut, SIZE_MAX) == whole, "cut at " << cut);
-  }
-  return whole;
-}
-
-void Check(const MessageOptions& options, std::string_view text, const WholeMessage& expected,
-           TextEnd end = TextEnd::kWhole) {
-  BOOST_TEST_INFO_SCOPE(text);
-  BOOST_TEST(ParseEveryWay(options, text, end) == expected);
-}
-
-void CheckIsContent(const MessageOptions& options, const std::string& text) {
-  Check(options, text, {.content = text});
-}
 
 BOOST_AUTO_TEST_SUITE(message_parser)
 

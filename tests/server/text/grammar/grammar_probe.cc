@@ -1,8 +1,9 @@
 // For each line {"body": request, "texts": [...], "walks": N}, prints the error, or which of the
 // texts the request's grammar accepts and N answers that random tokens give under it. With
 // "closing", they are that much more eager to close things. Tokens are bytes, unless the argument
-// names a tokenizer's folder. With "along", a text, it reports on the mask before each of the
-// text's tokens, and with "check" it tests those masks too.
+// names a tokenizer's folder. With "pieces", walks often try one of those texts, and the calls in
+// each are "read" as names and arguments. With "along", a text, it reports on the mask before each
+// of the text's tokens, and with "check" it tests those masks too.
 #include <bit>
 #include <boost/json/serialize.hpp>
 #include <ctime>
@@ -51,13 +52,36 @@ json::string Spelled(const Tokenizer& tokenizer, const std::vector<TokenId>& tok
   return json::string(bytes);
 }
 
+// All of them, or none.
+bool AcceptAll(ConstraintMatcher& matcher, const std::vector<TokenId>& tokens) {
+  size_t accepted = 0;
+  while (accepted < tokens.size() && matcher.Accept(tokens[accepted])) ++accepted;
+  if (accepted == tokens.size()) return true;
+  for (; accepted > 0; --accepted) matcher.Undo();
+  return false;
+}
+
+json::array ReadBack(const MessageOptions& options, const json::value& walk) {
+  json::array texts;
+  if (walk.is_null()) return texts;
+  for (const auto& [kind, text] : MessageParser(options).Push(walk.as_string(), TextEnd::kWhole)) {
+    if (kind != MessageEvent::Kind::kCallEnd) texts.emplace_back(text);
+  }
+  return texts;
+}
+
 // Null if it does not end.
 json::value Walk(const Constraint& grammar, const Tokenizer& tokenizer,
-                 const std::vector<double>& leanings, std::mt19937& random) {
+                 const std::vector<double>& leanings, const json::array& pieces,
+                 std::mt19937& random) {
   const auto matcher = grammar.Start();
   std::vector<uint32_t> mask(MaskWords(EndOf(tokenizer) + 1));
   std::vector<TokenId> tokens;
   while (std::ssize(tokens) < kLongestWalk) {
+    if (!pieces.empty() && random() % 3 == 0) {
+      const auto piece = tokenizer.Encode(pieces[random() % pieces.size()].as_string(), false);
+      if (AcceptAll(*matcher, piece)) tokens.insert(tokens.end(), piece.begin(), piece.end());
+    }
     matcher->FillMask(mask, [] { return false; });
     std::vector<TokenId> allowed;
     std::vector<double> weights;
@@ -184,11 +208,17 @@ json::object Answer(const json::value& line, TextModel& model, GrammarCompiler& 
   const std::vector<double> leanings =
       Leanings(model.tokenizer, closing != nullptr ? closing->to_number<double>() : 12);
   std::mt19937 random(1);
+  const json::value* pieces = line.as_object().if_contains("pieces");
   json::array walks;
   while (std::ssize(walks) < line.at("walks").as_int64()) {
-    walks.push_back(Walk(*grammar, model.tokenizer, leanings, random));
+    walks.push_back(Walk(*grammar, model.tokenizer, leanings,
+                         pieces != nullptr ? pieces->as_array() : json::array(), random));
   }
-  return {{"accepted", accepted}, {"walks", walks}};
+  json::object answer = {{"accepted", accepted}, {"walks", walks}};
+  if (pieces == nullptr) return answer;
+  json::array& read = answer["read"].emplace_array();
+  for (const json::value& walk : walks) read.emplace_back(ReadBack(request.response.message, walk));
+  return answer;
 }
 
 void Main(const char* tokenizer) {

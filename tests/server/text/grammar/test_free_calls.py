@@ -7,7 +7,7 @@ import pytest
 
 from support.schemas import record
 
-FORMS = ["hermes", "llama3_json", "mistral", "mistral_args"]
+FORMS = ["hermes", "llama3_json", "mistral", "mistral_args", "qwen3_coder"]
 STRICT = {"name": "f", "strict": True, "parameters": record(x={"type": "integer"})}
 # Its schema could not be enforced, and need not be.
 LOOSE = {"name": "g", "parameters": record(x={"contains": {"type": "string"}})}
@@ -29,6 +29,11 @@ def written(form, *calls):
         "llama3_json": "; ".join(objects),
         "mistral": f"[TOOL_CALLS][{', '.join(objects)}]",
         "mistral_args": "".join(f"[TOOL_CALLS]{f}[ARGS]{json.dumps({'x': x})}" for f, x in calls),
+        "qwen3_coder": "\n".join(
+            f"<tool_call>\n<function={f}>\n<parameter=x>\n{x}\n</parameter>\n"
+            "</function>\n</tool_call>"
+            for f, x in calls
+        ),
     }[form]
 
 

@@ -15,6 +15,9 @@ LLAMA3_PATTERN = (
     + SPACE_RULES
 )
 QWEN_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
+QWEN3_5_PATTERN = QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(
+    r"\s\p{L}", r"\s\p{L}\p{M}"
+)
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 LEAD = r"[^\r\n\p{L}\p{N}]?"
 NEMO_PATTERN = (
@@ -66,10 +69,10 @@ def llama3():
     return edited(tokenizer, lambda model: model.update(merges=model["merges"][:800]))
 
 
-def qwen():
+def qwen(pattern=QWEN_PATTERN):
     specials = ["<|im_start|>", "<|im_end|>"]
     affixes = {"continuing_subword_prefix": "", "end_of_word_suffix": ""}
-    tokenizer = byte_level(split_by(QWEN_PATTERN), specials, normalizers.NFC(), **affixes)
+    tokenizer = byte_level(split_by(pattern), specials, normalizers.NFC(), **affixes)
     tokenizer.add_tokens([AddedToken(name, normalized=False) for name in ["<think>", "</think>"]])
     return tokenizer
 
@@ -132,6 +135,7 @@ FAMILIES = {
     "llama3": llama3,
     "nemo": nemo,
     "qwen": qwen,
+    "qwen3_5": lambda: qwen(QWEN3_5_PATTERN),
     "smollm": lambda: digits(individual=True, prefix_space=False),
     # Options of the same components that those families leave alone.
     "prefix_space": lambda: digits(individual=False, prefix_space=True),
