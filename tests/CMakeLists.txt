@@ -48,6 +48,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/engine/plugin_contracts_test.cc
     core/engine/prediction_test.cc
     core/engine/prefix_cache_test.cc
+    core/engine/recurrent_state_test.cc
     core/engine/same_answer_test.cc
     core/engine/sharing_test.cc
     core/engine/steps_test.cc

@@ -23,7 +23,7 @@ struct Setup {
   int tree_nodes = 0;
   // The most children of a node.
   int width = 1;
-  float noise_weight = 1;
+  float noise_weight = 0.75F;
 };
 
 }  // namespace outrider::dflash

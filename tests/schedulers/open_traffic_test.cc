@@ -22,7 +22,7 @@ constexpr int kMostRounds = 8;
 // overload.
 constexpr int kShortPause = 150;
 
-// Every server has the same KV pool, since no policy can give a proposer's memory back.
+// Every server has the same KV pool, since no policy can give back what a proposer's weights take.
 class OpenLoad {
  public:
   OpenLoad(TrafficShape shape, int percent) : shape_(shape) {
@@ -118,12 +118,13 @@ BOOST_AUTO_TEST_CASE(ItIsNeverSlowerFromAFifthOfCapacityToNearlyAll) {
   }
 }
 
-// With the benchmark's busiest rounds, and the pool that a 1B draft model leaves on an H100.
-BOOST_AUTO_TEST_CASE(ADraftModelIsAsLateAsItsSmallerPoolMakesAServerWithoutIt) {
-  Machine machine = Machine::WithDraftModel();
-  const auto serve = [&](int depth) {
+// With the benchmark's busiest rounds, and the pools that an H100 has.
+BOOST_AUTO_TEST_CASE(BorrowedPagesSpareTheChatsThatASecondPoolWouldCost) {
+  const auto serve = [](Machine machine, int depth, int pool_tokens, int pages_in_a_loan = 0) {
+    machine.pages = pool_tokens / kPageTokens;
+    machine.pages_in_a_loan = pages_in_a_loan;
     Timings timings;
-    for (uint64_t seed = 80000; seed < 80048; ++seed) {
+    for (uint64_t seed = 80000; seed < 80032; ++seed) {
       Simulation simulation(machine, depth);
       const TrafficShape shape = {
           .requests = 427, .seed = seed, .bursts = true, .acceptance = 0.3F};
@@ -131,14 +132,15 @@ BOOST_AUTO_TEST_CASE(ADraftModelIsAsLateAsItsSmallerPoolMakesAServerWithoutIt) {
     }
     return timings.Summary();
   };
-  const benchmark::Service roomy = serve(0);
-  machine.pages = 331000 / kPageTokens;
-  const benchmark::Service off = serve(0);
-  const benchmark::Service on = serve(5);
-  BOOST_TEST_MESSAGE(fmt::format("the pool alone: {:.3f}, with the draft model: {:.3f}",
-                                 off.Over(roomy).Worst(), on.Over(roomy).Worst()));
-  BOOST_TEST(off.Over(roomy).Worst() > 1.02);
-  BOOST_TEST(on.Over(off).Worst() <= kGoal);
+  const benchmark::Service off = serve({}, 0, 448000);
+  const double own = serve(Machine::WithDraftModel(), 5, 331000).Over(off).Worst();
+  const double draft = serve(Machine::WithDraftModel(), 5, 414000, 4).Over(off).Worst();
+  const double block = serve(Machine::WithBlockDrafter(), 5, 417000, 6).Over(off).Worst();
+  BOOST_TEST_MESSAGE(fmt::format("own pool {:.3f}, borrowed {:.3f}, a block drafter's {:.3f}", own,
+                                 draft, block));
+  BOOST_TEST(own > draft + 0.02);
+  BOOST_TEST(draft <= kGoal);
+  BOOST_TEST(block <= kGoal);
 }
 
 BOOST_AUTO_TEST_CASE(ItIsNeverSlowerWithOtherLengths) {

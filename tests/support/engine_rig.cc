@@ -340,11 +340,11 @@ size_t CheckPlannedMemory(EngineRig& rig) {
 }
 
 SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, const Answers& expected,
-                                      const std::function<void(EngineRig&)>& set_up) {
+                                      const std::function<void(EngineRig&)>& set_up, const TinyShape& shape) {
   Answers all;
   const auto check = [&](const char* situation, const std::string& settings, int stagger) {
     BOOST_TEST_INFO_SCOPE(situation);
-    EngineRig rig;
+    EngineRig rig(shape);
     set_up(rig.With("engine {" + settings + "}"));
     const Answers answers = stagger < 0 ? rig.RunOneByOne(requests) : rig.Run(requests, stagger);
     CheckSameTokens(answers, expected);

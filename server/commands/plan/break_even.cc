@@ -15,9 +15,11 @@ double PassSeconds(const PassCost& cost, const Card& card, const Load& load, int
   const double reading = cost.weight_bytes / bandwidth;
   const double computing =
       2 * cost.parameters * load.requests * rows_each / (kShareOfFlops * card.flops);
+  // A state is read and written, and with a draft, read again to take in the accepted path.
+  const double states = cost.state_bytes * load.requests * (rows_each > 1 ? 3 : 2);
   // The two overlap, though not fully where they are alike. A request's rows read its KV once.
   return std::hypot(reading, computing) +
-         cost.kv_bytes_per_token * load.requests * load.tokens / bandwidth +
+         (cost.kv_bytes_per_token * load.requests * load.tokens + states) / bandwidth +
          kSecondsPerLayer * cost.layers;
 }
 

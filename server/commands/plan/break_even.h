@@ -15,6 +15,8 @@ struct PassCost {
   int layers = 0;
   // Whether one pass, with a row for each, guesses all of a draft's tokens.
   bool drafts_blocks = false;
+  // A request's recurrent state.
+  double state_bytes = 0;
 };
 
 struct Load {

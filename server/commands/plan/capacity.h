@@ -21,6 +21,8 @@ struct Footprint {
   double kv_per_token_on_one_gpu = 0;
   // Whether it is on more than one.
   bool is_spread = false;
+  // One request's recurrent state, on one GPU.
+  double state = 0;
 };
 
 // What a server would make of a config.

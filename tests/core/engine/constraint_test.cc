@@ -236,6 +236,17 @@ BOOST_AUTO_TEST_CASE(LateMasksChangeNoAnswer) {
                       [](EngineRig& rig) { rig.WithEagle(kEagle3).WithAdaptive(); });
 }
 
+// A root that sits out is computed again, so it must not have entered the state.
+BOOST_AUTO_TEST_CASE(LateMasksLeaveARecurrentStateAlone) {
+  for (Request& request : requests) request.top_logprobs = 1;
+  expected = EngineRig({.hybrid = true}).RunOneByOne(requests);
+  for (Request& request : requests) {
+    if (request.constraint) request.constraint = std::make_shared<Laggard>();
+  }
+  for (const auto& [id, answer] : EngineRig({.hybrid = true}).Run(requests))
+    BOOST_TEST(SameLogprobs(answer.logprobs, expected.at(id).logprobs));
+}
+
 BOOST_AUTO_TEST_CASE(AMaskThatNeverComesCostsOnlyItsOwnRequest) {
   const auto gate = std::make_shared<Gate>();
   RequestGroup slow = RequestGroup::Of(requests[0]);

@@ -15,7 +15,7 @@ constexpr size_t kGiB = size_t{1} << 30;
 // 512 pages to a GiB.
 struct Card {
   MemoryPlan Plan(DeviceKind device = DeviceKind::kCuda) const {
-    const RankMemory rank = {memory, needs};
+    const RankMemory rank = {memory, needs, state_bytes};
     return PlanMemory(config, device, limits, {&rank, 1});
   }
 
@@ -23,6 +23,7 @@ struct Card {
   MemoryInfo memory = {.total_bytes = 80 * kGiB, .free_bytes = 79 * kGiB};
   PassLimits limits = {.rows = 2048, .logit_rows = 256, .requests = 256, .context = 131072};
   MemoryNeeds needs = {15 * kGiB, 1 * kGiB, kGiB / 256, 128 << 10};
+  size_t state_bytes = 0;
 };
 
 BOOST_FIXTURE_TEST_SUITE(memory_planning, Card)
@@ -32,6 +33,22 @@ BOOST_AUTO_TEST_CASE(KvGetsWhatTheShareLeaves) {
   config.set_gpu_memory_utilization(1);
   BOOST_TEST(Plan().page_count == (79 - 17) * 512);
   BOOST_TEST(Plan().context == 131072);
+}
+
+BOOST_AUTO_TEST_CASE(RecurrentStatesSetTheSlotsAndTheSpares) {
+  needs.bytes_per_slot = state_bytes = kGiB / 4;
+  BOOST_TEST(Plan().requests == 112);
+  BOOST_TEST(Plan().spare_states == 28);
+  BOOST_TEST(Plan().page_count == 21 * 512);
+  config.set_max_num_seqs(limits.requests = 200);
+  BOOST_TEST(Plan().requests == 200);
+  BOOST_TEST(Plan().spare_states == 6);
+  config.set_disable_prefix_caching(true);
+  BOOST_TEST(Plan().page_count == 6 * 512);
+  config.set_max_num_seqs(limits.requests = 256);
+  CheckError([&] { Plan(); }, {"does not fit", "max_num_seqs"});
+  config.set_spare_states(0);
+  CheckError([&] { Plan(); }, {"spare_states must be from 1"});
 }
 
 BOOST_AUTO_TEST_CASE(ThePoolIsNoLargerThanRequestsCanFill) {

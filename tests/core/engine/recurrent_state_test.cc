@@ -1,0 +1,194 @@
+// A model with recurrent layers gives the same logits however a request gets to a position.
+#include <boost/test/unit_test.hpp>
+
+#include "tests/support/cold_drafts.h"
+#include "tests/support/test_proposers.h"
+
+namespace outrider::test {
+namespace {
+
+constexpr TinyShape kRecurrent = {.hybrid = true};
+
+// Logprobs show the logits' bits, where tokens could agree by luck.
+std::vector<Request> WithLogprobs(std::vector<Request> requests) {
+  for (Request& request : requests) request.top_logprobs = 2;
+  return requests;
+}
+
+Answers ColdAnswers(const std::vector<Request>& requests) {
+  return EngineRig(kRecurrent)
+      .With("engine { disable_prefix_caching: true max_num_batched_tokens: 1024 }")
+      .RunOneByOne(requests);
+}
+
+void CheckSameBits(const Answers& answers, const Answers& expected) {
+  CheckSameTokens(answers, expected);
+  for (const auto& [id, answer] : answers)
+    BOOST_TEST(SameLogprobs(answer.logprobs, expected.at(id).logprobs), "request " << id);
+}
+
+struct RecurrentRequests {
+  // Returns what was drafted.
+  SpeculationCounts Check(EngineRig& rig, int stagger = 0) const {
+    const Answers answers = rig.Run(requests, stagger);
+    CheckSameBits(answers, expected);
+    return Total(answers);
+  }
+
+  std::vector<Request> requests = WithLogprobs(MixedRequests(7));
+  Answers expected = ColdAnswers(requests);
+};
+
+// Each turn's prompt ends in an open thought. The next has the answer, or drops both.
+struct RecurrentChat {
+  static constexpr int kTurnTokens = 37;
+  static constexpr int kAnswerTokens = 41;
+  static constexpr int kThoughtTokens = 4;
+
+  // Returns the most tokens that a later turn computed of its prompt.
+  int Run(EngineRig& rig, bool keeps_answers) {
+    std::vector<Request> turns;
+    Answers answers;
+    std::vector<TokenId> text;
+    int most = 0;
+    for (int turn = 0; turn < 10; ++turn) {
+      Request& request = turns.emplace_back(GreedyRequest(turn, kTurnTokens, kAnswerTokens));
+      request.top_logprobs = 2;
+      request.prompt.insert(request.prompt.begin(), text.begin(), text.end());
+      const Answer& answer = answers[turn] = rig.RunOne(request);
+      text = request.prompt;
+      if (turn > 0) most = std::max(most, static_cast<int>(text.size()) - answer.cached_tokens);
+      if (keeps_answers) {
+        text.insert(text.end(), answer.tokens.begin(), answer.tokens.end());
+      } else {
+        text.resize(text.size() - kThoughtTokens);
+      }
+    }
+    CheckSameBits(answers, ColdAnswers(turns));
+    return most;
+  }
+};
+
+BOOST_AUTO_TEST_SUITE(recurrent_state)
+
+// Each of these six is a fault that other servers have had.
+
+BOOST_FIXTURE_TEST_CASE(APlainStepFollowsAcceptedDrafts, RecurrentRequests) {
+  EngineRig rig(kRecurrent);
+  WithDrafting(rig, [&](const Request& request, auto history, DraftBuilder& draft) {
+    if (history.size() % 3 != 0) Shifted(expected, 0)(request, history, draft);
+  }).With("engine { num_speculative_tokens: 4 }");
+  BOOST_TEST(Check(rig).accepted_tokens > 100);
+}
+
+BOOST_FIXTURE_TEST_CASE(EverySourceOfDraftsCommitsTheState, RecurrentRequests) {
+  const std::vector<std::function<void(EngineRig&)>> sources = {
+      [](EngineRig& rig) { rig.WithNgram(); },
+      [](EngineRig& rig) { rig.WithDraftModel(kRecurrent); },
+      [](EngineRig& rig) { rig.WithEagle(kEagle3, "tree {}"); },
+      [](EngineRig& rig) { rig.WithMtp(); },
+      [&](EngineRig& /*rig*/) {
+        for (Request& request : requests) request.prediction = expected.at(request.id).tokens;
+      }};
+  for (const auto& add : sources) {
+    EngineRig rig(kRecurrent);
+    add(rig);
+    BOOST_TEST(Check(rig).accepted_tokens > 0);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(PlainAndDraftedRowsShareABatch, RecurrentRequests) {
+  for (Request& request : requests) {
+    if (request.id % 2 == 0) request.max_draft_tokens = 0;
+  }
+  EngineRig rig(kRecurrent);
+  WithDrafting(rig, HiddenPath(expected, 3), 32);
+  BOOST_TEST(Check(rig, /*stagger=*/1).accepted_tokens > 50);
+}
+
+BOOST_FIXTURE_TEST_CASE(RefusedDraftsLeaveNoTrace, RecurrentRequests) {
+  EngineRig rig(kRecurrent);
+  WithDrafting(rig, Shifted(expected, 1));
+  const SpeculationCounts counts = Check(rig);
+  BOOST_TEST(counts.drafted_tokens > 500);
+  BOOST_TEST(counts.accepted_tokens == 0);
+}
+
+BOOST_FIXTURE_TEST_CASE(TheOwnHeadGetsPrefixHitsAndSpoilsNoLaterRequest, RecurrentRequests) {
+  EngineRig rig(kRecurrent);
+  const Answers first = rig.WithMtp().Run(requests);
+  const Answers again = rig.Run(requests);
+  CheckSameBits(again, expected);
+  for (const Request& request : requests) {
+    const Answer& answer = again.at(request.id);
+    BOOST_TEST(answer.cached_tokens > std::ssize(request.prompt) - 2 * kPageTokens);
+    BOOST_TEST(answer.speculation.accepted_tokens ==
+               first.at(request.id).speculation.accepted_tokens);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(NoBatchChunkOrPreemptionChangesABit, RecurrentRequests) {
+  requests = WithLogprobs(MixedRequests(11));
+  expected = ColdAnswers(requests);
+  CheckEverySituation(
+      requests, expected, [&](EngineRig& rig) { WithDrafting(rig, HiddenPath(expected, 3), 16); },
+      kRecurrent);
+}
+
+BOOST_FIXTURE_TEST_CASE(AChatComputesLittleMoreThanEachNewTurn, RecurrentChat) {
+  for (const bool drafts : {false, true}) {
+    for (const bool keeps_answers : {false, true}) {
+      BOOST_TEST_INFO_SCOPE("drafts " << drafts << ", keeps answers " << keeps_answers);
+      EngineRig rig(kRecurrent);
+      if (drafts) rig.WithDraftModel(kRecurrent);
+      // Three states besides its own.
+      rig.With("engine { max_num_seqs: 1 spare_states: 3 }");
+      BOOST_TEST(Run(rig, keeps_answers) <= kTurnTokens + kPageTokens + 4);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ASharedBeginningIsResumedFromItsThirdUse) {
+  std::vector<Request> requests;
+  const std::vector<TokenId> system = GreedyRequest(99, 100, 1).prompt;
+  for (int id = 0; id < 5; ++id) {
+    Request& request = requests.emplace_back(GreedyRequest(id, 60, 5));
+    request.prompt.insert(request.prompt.begin(), system.begin(), system.end());
+  }
+  requests[4].cache_salt = "another tenant";
+  requests = WithLogprobs(requests);
+  const Answers answers = EngineRig(kRecurrent).RunOneByOne(requests);
+  CheckSameBits(answers, ColdAnswers(requests));
+  for (const auto& [id, answer] : answers)
+    BOOST_TEST(answer.cached_tokens == (id == 2 || id == 3 ? 96 : 0));
+}
+
+// With one spare, they take turns to read their copies, while each admission evicts one.
+BOOST_FIXTURE_TEST_CASE(ManyResumeAtOnceWithFewStates, RecurrentRequests) {
+  for (const char* slots : {"max_num_seqs: 2", "max_num_seqs: 7", "max_num_seqs: 16"}) {
+    EngineRig rig(kRecurrent);
+    WithDrafting(rig, HiddenPath(expected, 3), 16)
+        .With(std::string("engine { spare_states: 1 ") + slots + "}");
+    CheckPlannedMemory(rig);
+    for (int round = 0; round < 3; ++round) Check(rig);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ARecurrentDraftModelDraftsAsInAColdRun) {
+  CheckDraftsEqualAColdRuns([](EngineRig& rig) { rig.WithDraftModel(kRecurrent); });
+}
+
+BOOST_FIXTURE_TEST_CASE(ItIsAlwaysRightAsItsOwnDraftModel, RecurrentRequests) {
+  EngineRig rig(kRecurrent);
+  CheckPlannedMemory(rig.WithDraftModel(kRecurrent));
+  for (int round = 0; round < 2; ++round) {
+    const SpeculationCounts counts = Check(rig, /*stagger=*/2);
+    BOOST_TEST(counts.accepted_tokens == counts.drafted_tokens);
+    BOOST_TEST(counts.drafted_tokens > 150);
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace outrider::test
