@@ -136,8 +136,8 @@ BOOST_AUTO_TEST_CASE(BorrowedPagesSpareTheChatsThatASecondPoolWouldCost) {
   const double own = serve(Machine::WithDraftModel(), 5, 331000).Over(off).Worst();
   const double draft = serve(Machine::WithDraftModel(), 5, 414000, 4).Over(off).Worst();
   const double block = serve(Machine::WithBlockDrafter(), 5, 417000, 6).Over(off).Worst();
-  BOOST_TEST_MESSAGE(fmt::format("own pool {:.3f}, borrowed {:.3f}, a block drafter's {:.3f}", own,
-                                 draft, block));
+  BOOST_TEST_MESSAGE(
+      fmt::format("own pool {:.3f}, borrowed {:.3f}, a block drafter's {:.3f}", own, draft, block));
   BOOST_TEST(own > draft + 0.02);
   BOOST_TEST(draft <= kGoal);
   BOOST_TEST(block <= kGoal);

@@ -340,7 +340,8 @@ size_t CheckPlannedMemory(EngineRig& rig) {
 }
 
 SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, const Answers& expected,
-                                      const std::function<void(EngineRig&)>& set_up, const TinyShape& shape) {
+                                      const std::function<void(EngineRig&)>& set_up,
+                                      const TinyShape& shape) {
   Answers all;
   const auto check = [&](const char* situation, const std::string& settings, int stagger) {
     BOOST_TEST_INFO_SCOPE(situation);

@@ -131,6 +131,7 @@ size_t CheckPlannedMemory(EngineRig& rig);
 // new rig that `set_up` is given. Their tokens and logprobs must be those expected.
 // Returns the counts of all situations together.
 SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, const Answers& expected,
-                                      const std::function<void(EngineRig&)>& set_up, const TinyShape& shape = {});
+                                      const std::function<void(EngineRig&)>& set_up,
+                                      const TinyShape& shape = {});
 
 }  // namespace outrider::test

@@ -16,7 +16,8 @@ std::vector<Footprint> Footprints(const EngineFacts& facts, int ranks) {
     const size_t other = ranks > 1 ? facts.memory_of_other_ranks[i].weight_bytes : 0;
     parts.push_back({first.owner, static_cast<double>(first.weight_bytes + other * (ranks - 1)),
                      static_cast<double>(std::max(first.weight_bytes, other)),
-                     static_cast<double>(first.bytes_per_token), other > 0, static_cast<double>(first.state_bytes) / std::max(facts.states, 1)});
+                     static_cast<double>(first.bytes_per_token), other > 0,
+                     static_cast<double>(first.state_bytes) / std::max(facts.states, 1)});
   }
   parts.erase(parts.begin() + 1);  // The engine's.
   return parts;

@@ -40,7 +40,10 @@ double Parameters(const ModelShape& shape) {
 PassCost CostOfModel(const ModelShape& shape, const Footprint& part, int ranks) {
   const int gpus = part.is_spread ? ranks : 1;
   return {.weight_bytes = (part.weights - kBytesPerDenseWeight * EmbeddingParameters(shape)) / gpus,
-          .parameters = PassParameters(shape) / gpus, .kv_bytes_per_token = part.kv_per_token_on_one_gpu, .layers = shape.Layers(), .state_bytes = part.state};
+          .parameters = PassParameters(shape) / gpus,
+          .kv_bytes_per_token = part.kv_per_token_on_one_gpu,
+          .layers = shape.Layers(),
+          .state_bytes = part.state};
 }
 
 std::string DescribeSize(const ModelShape& draft, const ModelShape& target) {

@@ -111,8 +111,8 @@ std::string Report(const Settings& settings, const PluginRegistry& plugins) {
     if (variant.is_as_given) given = std::move(capacity);
   }
   table.warnings = Warnings(given, card, request_tokens);
-  table.notes = {
-      fmt::format("At most {} requests run at once, by --max-num-seqs.", given.facts.limits.pass.requests)};
+  table.notes = {fmt::format("At most {} requests run at once, by --max-num-seqs.",
+                             given.facts.limits.pass.requests)};
   if (card.name.empty()) {
     table.notes.emplace_back(
         "The size is taken as what CUDA reports, which may be up to 8% under a card's label.");

@@ -1,6 +1,7 @@
 // A model with recurrent layers gives the same logits however a request gets to a position.
 #include <boost/test/unit_test.hpp>
 
+#include "core/engine/prediction.h"
 #include "tests/support/cold_drafts.h"
 #include "tests/support/test_proposers.h"
 
@@ -88,7 +89,7 @@ BOOST_FIXTURE_TEST_CASE(EverySourceOfDraftsCommitsTheState, RecurrentRequests) {
       [](EngineRig& rig) { rig.WithEagle(kEagle3, "tree {}"); },
       [](EngineRig& rig) { rig.WithMtp(); },
       [&](EngineRig& /*rig*/) {
-        for (Request& request : requests) request.prediction = expected.at(request.id).tokens;
+        for (Request& request : requests) request.prediction = std::make_shared<Prediction>(expected.at(request.id).tokens);
       }};
   for (const auto& add : sources) {
     EngineRig rig(kRecurrent);
