@@ -119,13 +119,14 @@ void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_propos
   EngineRig warm(target);
   add_proposer(warm);
   warm.Recording(drafts).Run(earlier);
-  for (const char* situation : {"after a prefix hit", "with the whole prompt cached"}) {
+  for (const bool whole : {false, true}) {
     drafts.clear();
     const Answers answers = warm.Run(cold.requests);
     CheckSameTokens(answers, cold.answers);
-    BOOST_TEST(answers.at(1).cached_tokens >= 208);
+    // A hybrid may have no copy of its state from before the texts part.
+    if (whole || !target.hybrid) BOOST_TEST(answers.at(1).cached_tokens >= 208);
     cold.CheckFirsts(drafts);
-    cold.Check(situation, drafts);
+    cold.Check(whole ? "with the whole prompt cached" : "after a prefix hit", drafts);
   }
 }
 

@@ -361,6 +361,7 @@ void SpeculationFlags::SetPluginOptions(Config& config, Notes& notes) const {
   }
   if (!share_load_format_ && Find("model") == nullptr) return;
   for (Any* options : OptionsOf(config, {kAnyWithModel})) {
+    if (HasType(*options, kMtp) && GetModelOption(*options).path().empty()) continue;
     SetOption(*options, "model.load_format", std::to_string(config.model().load_format()));
   }
 }

@@ -73,7 +73,7 @@ BOOST_AUTO_TEST_CASE(NorOnTwoRanks) {
 }
 
 BOOST_AUTO_TEST_CASE(ItDraftsForItselfAfterAPrefixHit) {
-  const Request request = GreedyRequest(0, 70, 20);
+  const Request request = GreedyRequest(0, 75, 20);
   EngineRig plain;
   const Answer expected = WithFamily(plain).RunOne(request);
   EngineRig rig;
