@@ -146,7 +146,7 @@ struct DeltaScanArgs {
   }
 
   DeltaShape shape;
-  // Device memory, uploaded before the call. Tracks may be empty.
+  // Device memory, uploaded before the call. The last tracks may be empty.
   const DeltaTrack* tracks = nullptr;
   int track_count = 0;
   const DeltaStep* steps = nullptr;

@@ -36,6 +36,13 @@ __device__ void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// The scan's blocks would pile up on the multiprocessors that come free first. So it starts early
+// only once the product is done, and only if this kernel leaves them all room.
+__device__ void AwaitProduct(const DeltaRuleArgs& args) {
+  AwaitEarlierKernelsAndHoldLater();
+  if (args.out.rows <= kFewDeltaRows) LetLaterKernelsStart();
+}
+
 // Calls write(record) for the row's record and for its entry in the log, if it has one.
 template <typename Write>
 __device__ void ToRecordAndLog(const DeltaRuleArgs& args, int row, int logged, const Write& write) {
@@ -61,7 +68,7 @@ __device__ void MakeGates(const DeltaRuleArgs& args, int block) {
     for (int column = threadIdx.x % kWarpSize * 64; column < in.columns; column += kWarpSize * 64)
       PrefetchToL2(weights.Row<T>(first_output + warp) + column);
   }
-  AwaitEarlierKernelsAndHoldLater();
+  AwaitProduct(args);
 
   // Both operands have their inputs in the same order, which need not be the instruction's.
   const auto load = [&](const Matrix& matrix, int row, int column) {
@@ -245,7 +252,7 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
   };
   LaneChannels<T> halves[] = {channels_of(0), channels_of(1)};
   DeltaRow next = args.rows[first_row];
-  AwaitEarlierKernelsAndHoldLater();
+  AwaitProduct(args);
   uint2 newest[2];
   const auto load_newest = [&](int row) {
 #pragma unroll
@@ -297,12 +304,10 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
   }
 }
 
-// The first blocks make the gates, and the others convolve. With many rows it holds the scan back,
-// whose long blocks would otherwise pair up on the multiprocessors that come free first.
+// The first blocks make the gates, and the others convolve.
 template <typename T, typename Tiling>
 __global__ void __launch_bounds__(kRecordThreads, 2)
     DeltaRecordsKernel(const __grid_constant__ DeltaRuleArgs args, int gate_blocks) {
-  if (Tiling::kWarpRows == 1) LetLaterKernelsStart();
   const int block = blockIdx.x;
   if (block < gate_blocks) return MakeGates<T, Tiling>(args, block);
   ConvolveRows<T, Tiling::kWarpRows>(

@@ -7,6 +7,9 @@
 
 namespace outrider {
 
+// In a pass of up to this many rows, the kernels overlap each other and the next product.
+inline constexpr int kFewDeltaRows = 16;
+
 // Makes each row's record, and logs the tentative ones.
 void LaunchDeltaRecords(const CudaQueue& queue, const DeltaRuleArgs& args);
 void LaunchDeltaScan(const CudaQueue& queue, const DeltaScanArgs& args, const Matrix& out);

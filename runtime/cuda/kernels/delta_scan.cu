@@ -1,5 +1,6 @@
 // Takes recurrent states through their tracks. A block keeps in its registers the same tile of up
 // to four value heads that share a key head. Eight lanes hold a column, which fixes its arithmetic.
+#include <algorithm>
 #include <bit>
 
 #include "kernel_parts/row_steps.cuh"
@@ -292,12 +293,22 @@ __global__ void __launch_bounds__(kScanThreads, 3)
     DeltaScanKernel(const __grid_constant__ DeltaScanArgs first_layer, Matrix out, int tiles) {
   LetLaterKernelsStart();
   const DeltaScanArgs args = kHasResults ? first_layer : first_layer.OfLayer(blockIdx.z);
-  const DeltaTrack track = args.tracks[blockIdx.y];
-  if (track.step_count == 0) return;
   const int block = blockIdx.x;
-  if (block >= tiles) return StoreWindows(args, track, block - tiles);
-  ScanTiles<T, kHeads, kHasResults, kStageRows>(args, track, out);
+#pragma unroll 1
+  for (int index = blockIdx.y; index < args.track_count; index += gridDim.y) {
+    const DeltaTrack track = args.tracks[index];
+    if (track.step_count == 0) return;
+    if (block >= tiles) {
+      StoreWindows(args, track, block - tiles);
+    } else {
+      ScanTiles<T, kHeads, kHasResults, kStageRows>(args, track, out);
+      __syncthreads();
+    }
+  }
 }
+
+// A graph must allow for a track for each row, and even a block that finds none takes time.
+int TracksAtOnce(int tracks) { return std::max(std::min(tracks, 8), CeilDiv(tracks, 4)); }
 
 template <bool kHasResults, int kStageRows, int kHeads = kMostBlockHeads>
 void LaunchScanKernel(const CudaQueue& queue, const DeltaScanArgs& args, const Matrix& out,
@@ -309,7 +320,7 @@ void LaunchScanKernel(const CudaQueue& queue, const DeltaScanArgs& args, const M
   }
   const int tiles = shape.value_heads / kHeads * shape.HeadTiles();
   const dim3 blocks(tiles + CeilDiv(shape.Channels(), kScanThreads * kLoadElements),
-                    args.track_count, layers);
+                    TracksAtOnce(args.track_count), layers);
   WithElementType(shape.type, [&]<typename T>(T) {
     Launch(queue, "the delta rule", DeltaScanKernel<T, kHeads, kHasResults, kStageRows>,
            {blocks, kScanThreads}, args, out, tiles);
@@ -319,13 +330,11 @@ void LaunchScanKernel(const CudaQueue& queue, const DeltaScanArgs& args, const M
 // Short stages leave shared memory to the next product, which then starts on its weights.
 constexpr int kShortStage = 4;
 constexpr int kLongStage = 16;
-constexpr int kMostShortStageRows = 16;
 
 }  // namespace
 
 void LaunchDeltaScan(const CudaQueue& queue, const DeltaScanArgs& args, const Matrix& out) {
-  if (out.rows <= kMostShortStageRows)
-    return LaunchScanKernel<true, kShortStage>(queue, args, out, 1);
+  if (out.rows <= kFewDeltaRows) return LaunchScanKernel<true, kShortStage>(queue, args, out, 1);
   LaunchScanKernel<true, kLongStage>(queue, args, out, 1);
 }
 

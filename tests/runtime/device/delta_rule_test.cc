@@ -9,6 +9,7 @@ namespace outrider::test {
 namespace {
 
 constexpr int kDeltaRows = 190;
+constexpr int kDeltaRequests = 19;
 constexpr float kDeltaEpsilon = 1e-5F;
 
 struct DeltaInputs {
@@ -107,7 +108,8 @@ class DeltaRig {
   DeltaRig(Device& device, const DeltaInputs& in)
       : device_(device),
         in_(in),
-        states_(device, {in.shape, 2, {.rows = kDeltaRows, .logit_rows = 40, .requests = 2}}),
+        states_(device,
+                {in.shape, 2, {.rows = kDeltaRows, .logit_rows = 40, .requests = kDeltaRequests}}),
         gate_weights_(device, in.shape.type, in.gate_weights),
         convolution_(ToDevice(device, in.convolution.values)),
         decay_logs_(ToDevice(device, in.decay_logs.values)),
@@ -126,21 +128,25 @@ class DeltaRig {
     return out;
   }
 
- private:
-  HostMatrix RunPass(int first, int count, bool is_tentative) {
+  // The same rows of the text for each request.
+  HostMatrix RunPass(int first, int count, bool is_tentative, int requests = 1) {
     RaggedRows rows;
-    rows.BeginGroup({}, 1);
-    for (int row = first; row < first + count; ++row) rows.Add(CausalRow(row));
-    rows.groups[0].tentative_rows = is_tentative ? count : 0;
+    for (int request = 0; request < requests; ++request) {
+      rows.BeginGroup({}, kDeltaRequests - 1 - request);
+      for (int row = first; row < first + count; ++row) rows.Add(CausalRow(row));
+      rows.groups.back().tentative_rows = is_tentative ? count : 0;
+    }
+    const int bucket = device_.RowBucket(rows.Size());
     const auto padded = [&](const HostMatrix& whole) {
-      HostMatrix part(device_.RowBucket(count), whole.columns, NAN);
-      std::ranges::copy(whole.Rows(first, count).values, part.values.begin());
+      HostMatrix part(bucket, whole.columns, NAN);
+      for (int row = 0; row < rows.Size(); ++row)
+        std::ranges::copy(whole[rows.rows[row].position], part[row].begin());
       return FramedMatrix(device_, in_.shape.type, part, Layout::kStrided);
     };
     const FramedMatrix projected = padded(in_.projected);
     const FramedMatrix hidden = padded(in_.hidden);
-    const FramedMatrix out(device_, in_.shape.type, device_.RowBucket(count),
-                           in_.shape.ValueWidth(), Layout::kStrided);
+    const FramedMatrix out(device_, in_.shape.type, bucket, in_.shape.ValueWidth(),
+                           Layout::kStrided);
     states_.Prepare(rows);
     states_.Run(1, projected.View(),
                 {.hidden = hidden.View(),
@@ -151,12 +157,13 @@ class DeltaRig {
                  .norm = norm_.Data(),
                  .norm_epsilon = kDeltaEpsilon,
                  .out = out.View()});
-    std::vector<int32_t> kept(count);
+    std::vector<int32_t> kept(rows.Size());
     std::iota(kept.begin(), kept.end(), 0);
     states_.Accept(rows, kept);
     return out.Read();
   }
 
+ private:
   Device& device_;
   const DeltaInputs& in_;
   nn::RecurrentStates states_;
@@ -169,7 +176,7 @@ class DeltaRig {
 
 BOOST_AUTO_TEST_SUITE(delta_rule)
 
-DEVICE_TEST_CASE(ItMatchesItsDefinitionInAnyChunks) {
+DEVICE_TEST_CASE(ItMatchesItsDefinitionInAnyChunkAndBatch) {
   const DType type = device.ActivationType();
   const std::pair<DeltaShape, int> cases[] = {{{2, 6, 128, 128, 4, type}, 2312},
                                               {{3, 3, 16, 24, 3, type}, 72},
@@ -184,6 +191,11 @@ DEVICE_TEST_CASE(ItMatchesItsDefinitionInAnyChunks) {
     CheckClose("results", whole, DeltaReference(in), {3 * error, 4 * error});
     CheckIdentical("in chunks", rig.Run({1, 1, 2, 16, 33, 1, 3, 64}), whole);
     CheckIdentical("in replayed drafts", rig.Run({-1, -2, 1, -40, 130, -4}), whole);
+    for (const int first : {0, 2, 4}) {
+      const HostMatrix batch = rig.RunPass(first, 2, first == 2, kDeltaRequests);
+      for (int request = 0; request < kDeltaRequests; ++request)
+        CheckIdentical("in a batch", batch.Rows(2 * request, 2), whole.Rows(first, 2));
+    }
   }
 }
 
