@@ -28,6 +28,8 @@ struct Surroundings {
   Model* target = nullptr;
   // As in ModelOptions.
   int spare_states = 0;
+  // Null unless its one pool of KV lies over another's.
+  std::byte* kv_memory = nullptr;
 };
 
 // One rank's part of a network, on its device. With several, each makes every call, with the same
@@ -50,6 +52,8 @@ class DeviceNetwork final : public Network {
   void MoveKv(std::span<const KvMove> moves);
   // The recurrent states' part of Model::Accept.
   void AcceptIntoStates(const RaggedRows& rows, std::span<const int32_t> kept);
+  // As Model::KvPool.
+  PagedAttention* KvPool() const { return caches_.size() == 1 ? caches_.front().get() : nullptr; }
   // Runs every pass in every bucket, so that no step records a graph or loads a kernel.
   void WarmUp();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 
 #include "outrider/matrix.h"
@@ -9,7 +10,7 @@ namespace outrider {
 
 // What happens to queries, keys and values between their projection and their rotation.
 struct QkvAdjustment {
-  // Optional, device memory, QkvWidth() long. Added first.
+  // Optional, device memory, as long as a row of `qkv`. Added first.
   const float* bias = nullptr;
   // Optional, device memory, head_dim long, both or neither: an RMS norm over each head.
   const float* query_norm = nullptr;
@@ -17,7 +18,7 @@ struct QkvAdjustment {
   float norm_epsilon = 0;
 };
 
-// Attention over a pool of KV pages, which it owns, for every layer of one model.
+// Attention over a pool of KV pages, for every layer of one model.
 //
 // A row's result depends only on its query and on the keys and values that it sees, in their order:
 // not on other rows, on which pages hold them, or on what unseen entries hold.
@@ -33,15 +34,22 @@ class PagedAttention {
 
   // `qkv` holds [queries ‖ keys ‖ values]. Adjusts them, rotates queries and keys, stores keys and
   // values in the layer's KV, and leaves the finished queries in place. May be recorded.
+  // If it is wider by QueryWidth(), a gate follows each head's query, and gets only the bias.
   virtual void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) = 0;
 
   // Writes softmax(query · keys × scale) × values for each head. `sinks` is optional device memory
   // with a logit for each head, which joins its softmax unscaled and has no value. May be recorded.
+  // If `queries` has gates, as in Store, their sigmoid multiplies the result.
   virtual void Attend(int layer, const Matrix& queries, const Matrix& out,
                       const float* sinks = nullptr) = 0;
 
   // Copies KV in every layer, one move after another. At most PassLimits::rows. Cannot be recorded.
   virtual void Move(std::span<const KvMove> moves) = 0;
+
+  // The pool, in device memory, as [layer][page].
+  virtual std::byte* Memory() const = 0;
+  // Zeroes a page in every layer. Cannot be recorded.
+  virtual void ClearPage(PageId page) = 0;
 };
 
 }  // namespace outrider
