@@ -99,8 +99,8 @@ BOOST_AUTO_TEST_CASE(RecurrentStatesFollowOnEveryRank) {
   WithTarget(2, [](const CreateContext& context) {
     const TempDir folder;
     const auto file = folder.Write("config.json", TinyConfigJson({.hybrid = true}));
-    const auto model = context.models.Open(ModelAt(file.parent_path(), ModelConfig::DUMMY))
-                           .Load(context.device, kWalkOptions);
+    ModelConfig config = ModelAt(file.parent_path(), ModelConfig::DUMMY);
+    const auto model = context.models.Open(config).Load(context.device, kWalkOptions);
     ForwardBatch batch = {.tokens = {0, 0}};
     batch.layout.BeginGroup({&kNullPage, 1}, 0);
     for (const int position : {0, 1}) batch.layout.Add(CausalRow(position));
@@ -110,6 +110,14 @@ BOOST_AUTO_TEST_CASE(RecurrentStatesFollowOnEveryRank) {
     model->Forward(batch);
     CheckError([&] { model->Accept(batch.layout, std::array{1}); }, {"one path"});
     CheckStateWalk(context.device, *model, 8);
+    if (TestingOnGpu()) return;
+    for (const char* format : {"Fp8", "Int8", "Int4", "Nf4"}) {
+      BOOST_TEST_INFO_SCOPE(format);
+      config.mutable_quantizer()->set_type_url(
+          fmt::format("type.googleapis.com/outrider.quant.{}Config", format));
+      CheckStateWalk(context.device,
+                     *context.models.Open(config).Load(context.device, kWalkOptions), 8);
+    }
   });
 }
 

@@ -20,7 +20,8 @@ constexpr int kHybridTokens = 40;
 constexpr TokenId kOverflowing = kHybridTokens - 1;
 const nn::DeltaNet kSmallDelta = {"", 2, 6, 16, 24, 4};
 
-// Dummy weights, but that states fade slowly. One token's embedding may overflow a norm.
+// Dummy weights, but that states fade slowly. One token's embedding may overflow a norm, and a
+// block named "packed" has a quantized gate.
 class SlowlyFading final : public Checkpoint {
  public:
   explicit SlowlyFading(bool overflows) {
@@ -29,7 +30,7 @@ class SlowlyFading final : public Checkpoint {
     table_.emplace(DType::kFloat32, table);
   }
 
-  bool Has(const std::string& /*name*/) const override { return false; }
+  bool Has(const std::string& name) const override { return name == "0packed.in_proj_a.qweight"; }
   std::vector<std::string> Names() const override { return {}; }
   StoredTensor Get(const std::string& name) const override { return dummy_->Get(name); }
   StoredTensor GetFloats(const std::string& name,
@@ -213,7 +214,9 @@ BOOST_AUTO_TEST_CASE(BadLayoutsAreRefused) {
   CheckError([&] { model->Accept(good.layout, std::array{0, 5}); }, {"rows of the last pass"});
 }
 
-BOOST_AUTO_TEST_CASE(SizesThatNoDeviceRunsAreNamed) {
+BOOST_AUTO_TEST_CASE(WhatNoDeviceRunsIsNamed) {
+  CheckError([] { LoadHybrid(*TestDevices().front(), {"packed", 1, 1, 8, 8, 4}); },
+             {"in_proj_a is stored quantized"});
   CheckError([] { HybridBlueprint({"", 2, 3, 16, 16, 4}, {}); }, {"3 value heads"});
   CheckError([] { HybridBlueprint({"", 2, 2, 256, 16, 4}, {}); }, {"up to 128, not 256"});
   CheckError([] { HybridBlueprint({"", 2, 2, 16, 16, 5}, {}); }, {"1 to 4 taps"});
