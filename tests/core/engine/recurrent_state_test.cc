@@ -89,7 +89,8 @@ BOOST_FIXTURE_TEST_CASE(EverySourceOfDraftsCommitsTheState, RecurrentRequests) {
       [](EngineRig& rig) { rig.WithEagle(kEagle3, "tree {}"); },
       [](EngineRig& rig) { rig.WithMtp(); },
       [&](EngineRig& /*rig*/) {
-        for (Request& request : requests) request.prediction = std::make_shared<Prediction>(expected.at(request.id).tokens);
+        for (Request& request : requests)
+          request.prediction = std::make_shared<Prediction>(expected.at(request.id).tokens);
       }};
   for (const auto& add : sources) {
     EngineRig rig(kRecurrent);
