@@ -222,7 +222,7 @@ __device__ void RecordHead(const DeltaRuleArgs& args, int row, int logged, int h
                  [&](std::byte* record) { key.Store(reinterpret_cast<float*>(record) + at); });
   query.Store(args.scan.records.At<float>(row, shape.TailAt()) + at);
   const int sharing = shape.Sharing();
-  auto* gates = args.scan.records.At<DeltaGates>(row, shape.GatesAt()) + head * sharing;
+  auto* gates = args.scan.records.At<DeltaGates>(row, shape.GatesAt()) + ptrdiff_t{head} * sharing;
 #pragma unroll 1
   for (int i = lane; i < sharing; i += kWarpSize)
     gates[i].overlap = overlap * key_scale * query_scale;

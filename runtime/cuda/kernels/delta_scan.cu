@@ -50,6 +50,13 @@ __device__ void StoreIf(bool wanted, T* to, T value) {
                : "r"(uint32_t{wanted}), "l"(to), "h"(std::bit_cast<uint16_t>(value)));
 }
 
+__device__ void StoreStreaming(float4* to, const float4& value) {
+  asm volatile("st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(to), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+               : "memory");
+}
+
 struct LaneKeys {
   __device__ explicit LaneKeys(const float4* head) {
 #pragma unroll
@@ -57,13 +64,13 @@ struct LaneKeys {
   }
   LaneKeys() = default;
 
-  __device__ void Unpack(const float4& four, int load) {
+  __device__ void Unpack(const float4& four, size_t load) {
     at[4 * load] = four.x;
     at[4 * load + 1] = four.y;
     at[4 * load + 2] = four.z;
     at[4 * load + 3] = four.w;
   }
-  __device__ float4 Packed(int load) const {
+  __device__ float4 Packed(size_t load) const {
     return {at[4 * load], at[4 * load + 1], at[4 * load + 2], at[4 * load + 3]};
   }
 
@@ -77,7 +84,8 @@ class HeldTiles {
   using Staged = StagedRow<T, kHeads>;
 
   __device__ HeldTiles(const DeltaScanArgs& args, const Matrix& out, int first_head, int tile)
-      : states_(args.states.From((first_head * args.shape.HeadTiles() + tile) * kTileFloats * 4 +
+      : states_(args.states.From(sizeof(float) * kTileFloats *
+                                     (first_head * args.shape.HeadTiles() + tile) +
                                  threadIdx.x * sizeof(float4))),
         head_bytes_(args.shape.HeadTiles() * kTileFloats * 4),
         out_stride_(static_cast<uint32_t>(out.stride)) {
@@ -94,7 +102,7 @@ class HeldTiles {
   }
   __device__ void Store(int state) {
     ForEachLoad(state, [](const LaneKeys& column, int load, float4* place) {
-      __stcs(place, column.Packed(load));
+      StoreStreaming(place, column.Packed(load));
     });
   }
 
@@ -139,7 +147,7 @@ class HeldTiles {
 #pragma unroll
       for (int load = 0; load < kLaneLoads; ++load) {
         visit(columns_[head], load,
-              states_.At<float4>(state, head * head_bytes_) + load * kScanThreads);
+              states_.At<float4>(state, head * head_bytes_) + ptrdiff_t{load} * kScanThreads);
       }
     }
   }
@@ -283,7 +291,7 @@ __device__ void StoreWindows(const DeltaScanArgs& args, const DeltaTrack& track,
     }
     auto* to = args.states.At<uint4>(store.state, args.shape.WindowAt()) + piece;
 #pragma unroll
-    for (int age = 0; age < kWindowRows; ++age) to[age * row_pieces] = pieces[age];
+    for (int age = 0; age < kWindowRows; ++age) to[ptrdiff_t{age} * row_pieces] = pieces[age];
   }
 }
 

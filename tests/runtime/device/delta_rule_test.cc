@@ -128,7 +128,7 @@ class DeltaRig {
     return out;
   }
 
-  // The same rows of the text for each request.
+  // Every third request has the text, and the others have it from a later row on.
   HostMatrix RunPass(int first, int count, bool is_tentative, int requests = 1) {
     RaggedRows rows;
     for (int request = 0; request < requests; ++request) {
@@ -140,7 +140,7 @@ class DeltaRig {
     const auto padded = [&](const HostMatrix& whole) {
       HostMatrix part(bucket, whole.columns, NAN);
       for (int row = 0; row < rows.Size(); ++row)
-        std::ranges::copy(whole[rows.rows[row].position], part[row].begin());
+        std::ranges::copy(whole[rows.rows[row].position + row / count % 3], part[row].begin());
       return FramedMatrix(device_, in_.shape.type, part, Layout::kStrided);
     };
     const FramedMatrix projected = padded(in_.projected);
@@ -193,7 +193,7 @@ DEVICE_TEST_CASE(ItMatchesItsDefinitionInAnyChunkAndBatch) {
     CheckIdentical("in replayed drafts", rig.Run({-1, -2, 1, -40, 130, -4}), whole);
     for (const int first : {0, 2, 4}) {
       const HostMatrix batch = rig.RunPass(first, 2, first == 2, kDeltaRequests);
-      for (int request = 0; request < kDeltaRequests; ++request)
+      for (int request = 0; request < kDeltaRequests; request += 3)
         CheckIdentical("in a batch", batch.Rows(2 * request, 2), whole.Rows(first, 2));
     }
   }
