@@ -156,11 +156,15 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
                job != nullptr ? fmt::format("{} ranks, the first with ", placement.ranks) : "",
                parts.device->Name());
   const PassLimits& pass = context.limits.pass;
-  const int wanted_context = pass.context;
+  const PassLimits wanted = pass;
   const MemoryPlan plan = description.Plan(config.engine(), memory);
-  if (plan.context < wanted_context) {
+  if (plan.context < wanted.context) {
     spdlog::warn("Serving a context of {} tokens, which is what fits of the model's {}",
-                 plan.context, wanted_context);
+                 plan.context, wanted.context);
+  }
+  if (plan.requests < wanted.requests && config.engine().has_max_num_seqs()) {
+    spdlog::warn("Running at most {} requests at once, since the states of {} would leave too little KV",
+                 plan.requests, wanted.requests);
   }
   parts.facts = description.Facts(plan);
   parts.facts.caches_prefixes = chosen.allocator || !config.engine().disable_prefix_caching();

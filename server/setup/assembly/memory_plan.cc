@@ -17,8 +17,10 @@ namespace {
 constexpr int64_t kCpuPoolBytes = int64_t{4} << 30;
 // Advice on what would fit leaves room for this many tokens.
 constexpr int kUsefulContext = 4096;
-// Recurrent states take at most these shares of what is left: first for slots, and then for spares.
+// Recurrent states take at most these shares of what is left: first for slots, by default and if
+// the config asks for more, and then for spares.
 constexpr double kShareForSlots = 0.5;
+constexpr double kMostShareForSlots = 0.85;
 constexpr double kShareForSpares = 0.25;
 // With few slots, so many spares still pay: a paused chat has two.
 constexpr int kUsefulSpares = 64;
@@ -144,9 +146,10 @@ MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassL
                        static_cast<int64_t>(needs.bytes_per_token * kPageTokens)});
   }
   PassLimits fitted = limits;
-  if (ranks.front().state_bytes > 0 && !config.has_max_num_seqs()) {
+  if (ranks.front().state_bytes > 0) {
+    const double share = config.has_max_num_seqs() ? kMostShareForSlots : kShareForSlots;
     fitted.requests =
-        CountThatFits(ledgers, ranks, kShareForSlots, limits.requests,
+        CountThatFits(ledgers, ranks, share, limits.requests,
                       [](const RankMemory& rank) { return rank.needs.bytes_per_slot; });
   }
   for (size_t rank = 0; rank < ranks.size(); ++rank)

@@ -40,8 +40,8 @@ struct RankMemory {
 
 // Gives the KV pool what the needs leave of the device's memory, on the rank where that is the
 // fewest pages. A context that the config does not state shrinks to fit, and so does the number of
-// requests that have states. Requests can use `loan_share` more pages than their own. Throws
-// DoesNotFit, with the figures and what would help, if something does not fit.
+// requests, if they have recurrent states. A request may borrow `loan_share` as many pages again.
+// Throws DoesNotFit, with the figures and what would help, if something does not fit.
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
                       std::span<const RankMemory> ranks, double loan_share = 0);
 

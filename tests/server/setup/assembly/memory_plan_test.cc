@@ -40,13 +40,13 @@ BOOST_AUTO_TEST_CASE(RecurrentStatesSetTheSlotsAndTheSpares) {
   BOOST_TEST(Plan().requests == 112);
   BOOST_TEST(Plan().spare_states == 28);
   BOOST_TEST(Plan().page_count == 21 * 512);
-  config.set_max_num_seqs(limits.requests = 200);
-  BOOST_TEST(Plan().requests == 200);
-  BOOST_TEST(Plan().spare_states == 6);
+  config.set_max_num_seqs(256);
+  BOOST_TEST(Plan().requests == 190);
+  config.set_max_num_seqs(limits.requests = 180);
+  BOOST_TEST(Plan().requests == 180);
+  BOOST_TEST(Plan().spare_states == 11);
   config.set_disable_prefix_caching(true);
-  BOOST_TEST(Plan().page_count == 6 * 512);
-  config.set_max_num_seqs(limits.requests = 256);
-  CheckError([&] { Plan(); }, {"does not fit", "max_num_seqs"});
+  BOOST_TEST(Plan().page_count == 11 * 512);
   config.set_spare_states(0);
   CheckError([&] { Plan(); }, {"spare_states must be from 1"});
 }
