@@ -197,16 +197,17 @@ bool RequestTable::MakeRoom(int pages) {
   return loans->MakeRoom(pages);
 }
 
-// So that no loan leads to a preemption in the next step.
+// So that no loan leads to a preemption in the next step, which is offered only some of the free
+// pages.
 void RequestTable::KeepPagesOwed() {
   PageLoans* loans = proposers_.Loans();
   if (loans == nullptr) return;
   int owed = 0;
   for (const Sequence* sequence : running_) {
     const auto held = static_cast<int>(allocator_.Pages(sequence->residence->slot).size());
-    owed += std::max(PagesFor(sequence->Length()) - held, 0);
+    owed += std::max(PagesFor(sequence->Length() + 1) - held, 0);
   }
-  loans->KeepFree(owed);
+  loans->KeepFree(owed + CeilDiv(owed, loans->Layout().Parts()));
 }
 
 void RequestTable::Reserve(Task& task) {

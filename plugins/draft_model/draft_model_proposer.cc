@@ -2,7 +2,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "chain.h"
@@ -56,17 +55,13 @@ class DraftModelProposer final : public Proposer {
       draw_bytes += DeviceMatrix::Bytes(
           DType::kFloat32, 1, SharedVocabulary(source.Shape(), context.target_source.Shape()));
     }
-    // Spare states count as the slots' here, whose number may still fall.
-    ModelOptions model_options = DraftOptions(context.limits, source.Shape());
-    const bool is_recurrent = std::exchange(model_options.spare_states, 0) > 0;
-    MemoryNeeds memory = source.Needs(model_options);
-    if (is_recurrent) memory.bytes_per_slot *= 2;
+    MemoryNeeds memory = source.Needs(DraftOptions(context.limits, source.Shape()));
     memory.bytes_per_slot += sizeof(Chain) + context.limits.draft_depth * draw_bytes;
     return {
         .memory = memory,
         .context = options.has_max_model_len() ? options.max_model_len() : source.Shape().context,
         .catches_up = true,
-        .keeps_slot_state = is_recurrent,
+        .keeps_slot_state = source.Shape().recurrent_layers > 0,
         .borrows_pages = true};
   }
 

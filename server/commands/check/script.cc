@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/setup/assembly/description.h"
+
 namespace outrider::check {
 namespace {
 
@@ -76,7 +78,7 @@ class ScriptedScheduler final : public Scheduler {
 }  // namespace
 
 void UseScript(Script& script, Config& config, PluginRegistry& plugins) {
-  const std::string type = "outrider.check.Script";
+  const std::string type = kCheckScheduler;
   plugins.Add(
       SchedulerFactory{type, [](const Any&, const DescribeContext&) { return MemoryNeeds(); },
                        [&script](const Any&, const HostContext& context) {

@@ -163,8 +163,9 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
                  plan.context, wanted.context);
   }
   if (plan.requests < wanted.requests && config.engine().has_max_num_seqs()) {
-    spdlog::warn("Running at most {} requests at once, since the states of {} would leave too little KV",
-                 plan.requests, wanted.requests);
+    spdlog::warn(
+        "Running at most {} requests at once, since the states of {} would leave too little KV",
+        plan.requests, wanted.requests);
   }
   parts.facts = description.Facts(plan);
   parts.facts.caches_prefixes = chosen.allocator || !config.engine().disable_prefix_caching();

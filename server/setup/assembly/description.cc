@@ -77,9 +77,10 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
 // saved.
 void Description::PlanProposersPages(const Config& config, const ChosenPlugins& chosen) {
   if (proposers.empty()) return;
-  MemoryNeeds& target = parts_.front().on_first_rank;
+  const std::string scheduler = chosen.scheduler.Name();
+  const MemoryNeeds& target = parts_.front().on_first_rank;
   if (proposers.back().borrows_pages && ProposerList::LastRebuildsState(proposers) && ranks_ == 1 &&
-      chosen.scheduler.Name() == kDefaultScheduler && !chosen.allocator &&
+      (scheduler == kDefaultScheduler || scheduler == kCheckScheduler) && !chosen.allocator &&
       !config.engine().has_kv_pages()) {
     loans = LoanLayout::Of(target, proposers.back().memory);
   }

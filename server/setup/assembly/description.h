@@ -15,6 +15,9 @@
 
 namespace outrider {
 
+// The scheduler of `outrider check`, under which a proposer gets its pages as it does by default.
+inline constexpr const char* kCheckScheduler = "outrider.check.Script";
+
 // A plugin's factory with the options that chose it.
 template <typename FactoryT>
 struct Chosen {

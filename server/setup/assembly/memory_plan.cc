@@ -54,14 +54,24 @@ struct Ledger {
   int64_t page_bytes;
 };
 
-// How many items of `each(rank)` bytes fit in a share of what all ranks have left, from 1 to
-// `most`.
-int CountThatFits(std::span<const Ledger> ledgers, std::span<const RankMemory> ranks, double share,
-                  int most, size_t (*each)(const RankMemory&)) {
+// The KV that the config asks for, in one way or another, with the null page.
+int64_t StatedKvBytes(const EngineConfig& config, int64_t page_bytes) {
+  if (config.has_kv_pages()) return (int64_t{config.kv_pages()} + 1) * page_bytes;
+  if (config.has_kv_cache_bytes())
+    return std::min(config.kv_cache_bytes(), INT64_MAX / 2) + page_bytes;
+  return config.has_max_model_len() ? (PagesFor(config.max_model_len()) + 1) * page_bytes : 0;
+}
+
+// How many items of `each(rank)` bytes fit in a share of what all ranks have left beside the stated
+// KV, from 1 to `most`.
+int CountThatFits(const EngineConfig& config, std::span<const Ledger> ledgers,
+                  std::span<const RankMemory> ranks, double share, int most,
+                  size_t (*each)(const RankMemory&)) {
   double count = most;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const Ledger& ledger = ledgers[rank];
-    const auto left = static_cast<double>(ledger.budget - ledger.weights - ledger.buffers);
+    const auto left = static_cast<double>(ledger.budget - ledger.weights - ledger.buffers) -
+                      static_cast<double>(StatedKvBytes(config, ledger.page_bytes));
     if (const size_t bytes = each(ranks[rank]); bytes > 0)
       count = std::min(count, share * left / static_cast<double>(bytes));
   }
@@ -75,7 +85,7 @@ int SpareStates(const EngineConfig& config, std::span<const Ledger> ledgers,
   }
   if (ranks.front().state_bytes == 0 || config.disable_prefix_caching()) return 0;
   if (config.has_spare_states()) return config.spare_states();
-  return CountThatFits(ledgers, ranks, kShareForSpares, std::max(requests, kUsefulSpares),
+  return CountThatFits(config, ledgers, ranks, kShareForSpares, std::max(requests, kUsefulSpares),
                        [](const RankMemory& rank) { return rank.state_bytes; });
 }
 
@@ -149,7 +159,7 @@ MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassL
   if (ranks.front().state_bytes > 0) {
     const double share = config.has_max_num_seqs() ? kMostShareForSlots : kShareForSlots;
     fitted.requests =
-        CountThatFits(ledgers, ranks, share, limits.requests,
+        CountThatFits(config, ledgers, ranks, share, limits.requests,
                       [](const RankMemory& rank) { return rank.needs.bytes_per_slot; });
   }
   for (size_t rank = 0; rank < ranks.size(); ++rank)

@@ -51,6 +51,13 @@ BOOST_AUTO_TEST_CASE(RecurrentStatesSetTheSlotsAndTheSpares) {
   CheckError([&] { Plan(); }, {"spare_states must be from 1"});
 }
 
+BOOST_AUTO_TEST_CASE(AStatedContextComesBeforeRecurrentStates) {
+  needs.bytes_per_slot = state_bytes = kGiB / 4;
+  config.set_max_model_len(limits.context = 48 * 512 * kPageTokens);
+  BOOST_TEST(Plan().context == limits.context);
+  BOOST_TEST(Plan().requests == 15);
+}
+
 BOOST_AUTO_TEST_CASE(ThePoolIsNoLargerThanRequestsCanFill) {
   limits.context = 64;
   BOOST_TEST(Plan().page_count == 256 * 4 + 1);
