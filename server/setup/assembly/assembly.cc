@@ -30,6 +30,7 @@ void LogMemoryInUse(const MemoryInfo& before, const MemoryInfo& after, const Mem
 std::unique_ptr<Proposer> MakeProposer(const Chosen<ProposerFactory>& proposer, int spare_pages,
                                        CreateContext context, const LoanLayout* loans) {
   std::vector<PageId> spares;
+  spares.reserve(spare_pages);
   for (int i = 0; i < spare_pages; ++i) {
     spares.push_back(loans == nullptr ? context.page_count + i
                                       : loans->Part(context.page_count + i / loans->Parts(),
