@@ -168,7 +168,7 @@ std::vector<Progress> Engine::Step(const std::function<void()>& take_arrivals) {
   std::vector<Progress> progress = Commit(tasks, scores.logits);
   proposers_.Observe(tasks, scores.taps);
   PublishPages(tasks);
-  states_.Publish(tasks);
+  states_.Publish();
   Report(plan, tasks, phases.Times());
   requests_.Settle(tasks);
   return progress;

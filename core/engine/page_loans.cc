@@ -48,11 +48,12 @@ bool PageLoans::Cover(int slot, std::span<const PageId> pages) {
   return true;
 }
 
-void PageLoans::Reuse(int slot, std::span<const PageId> pages) {
+std::span<const PageId> PageLoans::Reuse(int slot, std::span<const PageId> pages) {
   for (size_t i = slots_[slot].own.size(); i < pages.size(); ++i) {
-    if (pages_[pages[i]].loan == kNullPage) return;
+    if (pages_[pages[i]].loan == kNullPage) return pages.first(i);
     Use(slot, pages[i]);
   }
+  return pages;
 }
 
 void PageLoans::CoverTrial(int slot, std::span<const PageId> pages) {

@@ -48,8 +48,8 @@ class PageLoans {
   const LoanLayout& Layout() const { return layout_; }
   // The proposer's ids for a slot's first pages.
   std::span<const PageId> Pages(int slot) const { return slots_[slot].own; }
-  // Lent, but to no running request.
-  int IdlePages() const { return idle_; }
+  // The allocator's, and those that are lent to no running request.
+  int FreePages() const { return allocator_.FreePages() + idle_; }
 
   // No loan takes the last so many free pages.
   void KeepFree(int pages) { kept_ = pages; }
@@ -57,8 +57,8 @@ class PageLoans {
   bool Affords(int slot, int count) const;
   // Extends Pages(slot) to all of `pages`, or returns false for want of room.
   bool Cover(int slot, std::span<const PageId> pages);
-  // The same, as far as they have loans already.
-  void Reuse(int slot, std::span<const PageId> pages);
+  // The same, as far as they have loans already. Returns those of them that are covered.
+  std::span<const PageId> Reuse(int slot, std::span<const PageId> pages);
   // As Cover, for a TrialStep, whose pages the allocator knows nothing of. Those may be the first
   // LoanLayout::WithState of the pool.
   void CoverTrial(int slot, std::span<const PageId> pages);
@@ -85,7 +85,7 @@ class PageLoans {
   };
 
   PageId& Owner(PageId loan, int part) { return owners_[loan * layout_.Parts() + part]; }
-  int Room() const { return allocator_.FreePages() + idle_ - kept_; }
+  int Room() const { return FreePages() - kept_; }
   PageId Borrow();
   void Use(int slot, PageId page);
   void DropState(PageId page);

@@ -68,9 +68,7 @@ void ProposerList::ReusePrefix(Sequence& sequence, std::span<const PageId> cache
 // The first of a request's pages, in which the proposer's state will stay while it runs.
 std::span<const PageId> ProposerList::PagesWithState(int index, const Sequence& sequence,
                                                      std::span<const PageId> pages) {
-  if (!Borrows(index)) return pages;
-  loans_->Reuse(sequence.residence->slot, pages);
-  return pages.first(loans_->Pages(sequence.residence->slot).size());
+  return Borrows(index) ? loans_->Reuse(sequence.residence->slot, pages) : pages;
 }
 
 void ProposerList::DropState(Sequence& sequence) {

@@ -114,7 +114,7 @@ std::span<Sequence* const> RequestTable::OfferPrefixes(std::span<Sequence* const
 
 int RequestTable::FreePages() const {
   const PageLoans* loans = proposers_.Loans();
-  return allocator_.FreePages() + (loans != nullptr ? loans->IdlePages() : 0);
+  return loans != nullptr ? loans->FreePages() : allocator_.FreePages();
 }
 
 // What a scheduler gives out leaves room for a proposer's loans. But any request can start alone.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <utility>
 
 namespace outrider {
 namespace {
@@ -55,10 +56,11 @@ void StateCache::End(const Sequence& sequence) {
 void StateCache::Describe(const Task& task, RaggedRows& rows) {
   if (!is_recurrent_) return;
   const Sequence& sequence = *task.sequence;
-  const Residence& residence = *sequence.residence;
+  Residence& residence = *task.sequence->residence;
   RowGroup& group = rows.groups.back();
   group.slot = residence.state;
-  group.source_state = residence.source_state == kNoSlot ? group.slot : residence.source_state;
+  const int source = std::exchange(residence.source_state, kNoSlot);
+  group.source_state = source == kNoSlot ? group.slot : source;
   // A root whose mask comes late is computed again.
   if (task.RootPosition() == sequence.Length() - 1 && (task.draft.size > 1 || sequence.grammar))
     group.tentative_rows = task.draft.size;
@@ -67,7 +69,7 @@ void StateCache::Describe(const Task& task, RaggedRows& rows) {
   const auto plan = [&](int length, int state) {
     if (state == kNoSlot) return;
     states_[state].busy = true;
-    planned_.push_back({&sequence, length, state});
+    planned_.push_back({&task, length, state});
     rows.state_copies.push_back({static_cast<int32_t>(rows.groups.size()) - 1, length, state});
   };
   const int prompt = static_cast<int>(sequence.request.prompt.size());
@@ -85,24 +87,17 @@ void StateCache::Describe(const Task& task, RaggedRows& rows) {
   }
 }
 
-void StateCache::Publish(std::span<const Task> tasks) {
-  if (!is_recurrent_) return;
-  for (const auto& [sequence, length, index] : planned_) {
+void StateCache::Publish() {
+  for (const auto& [task, length, index] : planned_) {
+    const Sequence& sequence = *task->sequence;
     State& state = states_[index];
-    if (sequence->Computed() < length) continue;
-    state.tokens.insert(state.tokens.end(), sequence->tokens.begin() + std::ssize(state.tokens),
-                        sequence->tokens.begin() + length);
-    state.salt = sequence->request.cache_salt;
-    state.last_used = ++clock_;
-  }
-  for (const Task& task : tasks) {
-    Sequence& sequence = *task.sequence;
-    sequence.residence->source_state = kNoSlot;
-    for (const Planned& copy : planned_) {
-      if (copy.sequence == &sequence &&
-          (task.failure || sequence.residence->first_spoilt < copy.length)) {
-        states_[copy.state] = {};
-      }
+    if (task->failure || sequence.residence->first_spoilt < length) {
+      state = {};
+    } else if (sequence.Computed() >= length) {
+      state.tokens.insert(state.tokens.end(), sequence.tokens.begin() + std::ssize(state.tokens),
+                          sequence.tokens.begin() + length);
+      state.salt = sequence.request.cache_salt;
+      state.last_used = ++clock_;
     }
   }
   for (State& state : states_) state.busy = false;

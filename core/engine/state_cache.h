@@ -32,9 +32,10 @@ class StateCache {
   void End(const Sequence& sequence);
 
   // Fills in the states of the last group of `rows`, which is the task's, and asks for copies.
+  // The task must stay in place until Publish.
   void Describe(const Task& task, RaggedRows& rows);
   // Lists the copies that a step has made. Call it after every pass.
-  void Publish(std::span<const Task> tasks);
+  void Publish();
 
  private:
   struct State {
@@ -49,7 +50,7 @@ class StateCache {
     const Sequence* writer = nullptr;
   };
   struct Planned {
-    const Sequence* sequence;
+    const Task* task;
     int length;
     int state;
   };

@@ -11,7 +11,7 @@
 
 namespace outrider::dflash {
 
-// A drafter's layers and output head on a device. Its KV lies under the target's page ids, and
+// A drafter's layers and output head on a device. Its KV lies in each request's pages, and
 // entry i comes from the target's states at position i alone. A block's own KV goes to pages past
 // the pool's, so no request needs room for it, and no shared page can be spoiled.
 class Backbone {

@@ -256,9 +256,8 @@ SchedulerView Simulation::View() {
     views_.push_back(View(one));
   }
   const std::span<const RequestView> views = views_;
-  const int pages = loans_
-                        ? loans_->Layout().WithState(allocator_.FreePages() + loans_->IdlePages())
-                        : allocator_.FreePages();
+  const int pages =
+      loans_ ? loans_->Layout().WithState(loans_->FreePages()) : allocator_.FreePages();
   return {views.first(running_.size()), views.subspan(running_.size()), pages,
           static_cast<int>(free_slots_.size())};
 }
@@ -298,9 +297,7 @@ void Simulation::Start(std::span<const Assignment> run, std::deque<Task>& tasks)
 
 std::span<const PageId> Simulation::PagesWithState(const Sequence& sequence) {
   const int slot = sequence.residence->slot;
-  if (!loans_) return allocator_.Pages(slot);
-  loans_->Reuse(slot, allocator_.Pages(slot));
-  return allocator_.Pages(slot).first(loans_->Pages(slot).size());
+  return loans_ ? loans_->Reuse(slot, allocator_.Pages(slot)) : allocator_.Pages(slot);
 }
 
 bool Simulation::Cover(const Task& task, int entries) {

@@ -269,6 +269,17 @@ Answers EngineRig::RunOneByOne(const std::vector<Request>& requests) {
   return answers;
 }
 
+EngineRig& WithBlockDrafter(EngineRig& rig, const std::string& keys, const std::string& options,
+                            const std::string& model) {
+  // Of a key that is there twice, the last counts.
+  std::string json = TinyConfigJson({});
+  json.insert(json.rfind('}'), ", " + keys);
+  return rig.With(fmt::format(
+      R"(proposers {{ [type.googleapis.com/outrider.dflash.DFlashConfig]
+      {{ model {{ path: "{}" load_format: DUMMY {} }} {} }} }})",
+      rig.Folder().Write("drafter/config.json", json).parent_path().string(), model, options));
+}
+
 Request GreedyRequest(RequestId id, int prompt_tokens, int max_tokens, int vocabulary) {
   Request request = {.id = id, .sampling = {.temperature = 0}, .max_tokens = max_tokens};
   for (int position = 0; position < prompt_tokens; ++position) {

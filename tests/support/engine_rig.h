@@ -114,6 +114,10 @@ class EngineRig {
   std::unique_ptr<Assembly> assembly_;
 };
 
+// A dummy block drafter, whose config.json is TinyConfigJson's with `keys` added.
+EngineRig& WithBlockDrafter(EngineRig& rig, const std::string& keys,
+                            const std::string& options = "", const std::string& model = "");
+
 // Greedy and seeded requests, with and without filters and penalties, from 1 to about 300 tokens
 // long.
 std::vector<Request> MixedRequests(int count, int vocabulary = 96);

@@ -35,7 +35,7 @@ class LoanBooks {
     texts_[slot].clear();
   }
 
-  int FreePages() const { return allocator_.FreePages() + loans_.IdlePages(); }
+  int FreePages() const { return loans_.FreePages(); }
 
   int reused = 0;
   int refused = 0;
@@ -128,12 +128,8 @@ class Borrowing {
  public:
   Borrowing(bool is_block_drafter, int pages, const std::string& fields = "") {
     if (is_block_drafter) {
-      std::string json = TinyConfigJson({});
-      json.insert(json.rfind('}'), R"(, "architectures": ["DFlashDraftModel"], "block_size": 8,
+      WithBlockDrafter(rig, R"("architectures": ["DFlashDraftModel"], "block_size": 8,
           "dflash_config": {"mask_token_id": 7, "target_layer_ids": [0, 2]})");
-      rig.With(fmt::format(R"(proposers {{ [type.googleapis.com/outrider.dflash.DFlashConfig]
-          {{ model {{ path: "{}" load_format: DUMMY }} }} }})",
-                           rig.Folder().Write("drafter/config.json", json).parent_path().string()));
     } else {
       rig.WithDraftModel({});
     }

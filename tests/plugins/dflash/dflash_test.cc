@@ -20,17 +20,6 @@ constexpr const char* kSelecting = R"("architectures": ["DFlash2DraftModel"], "b
     "dflash_config": {"mask_token_id": 7, "target_layer_ids": [0, 1], "selector_rank": 16})";
 constexpr const char* kInt8 = "{ [type.googleapis.com/outrider.quant.Int8Config] {} }";
 
-EngineRig& WithBlockDrafter(EngineRig& rig, const std::string& keys,
-                            const std::string& options = "", const std::string& model = "") {
-  // Of a key that is there twice, the last counts.
-  std::string json = TinyConfigJson({});
-  json.insert(json.rfind('}'), ", " + keys);
-  return rig.With(fmt::format(
-      R"(proposers {{ [type.googleapis.com/outrider.dflash.DFlashConfig]
-      {{ model {{ path: "{}" load_format: DUMMY {} }} {} }} }})",
-      rig.Folder().Write("drafter/config.json", json).parent_path().string(), model, options));
-}
-
 BOOST_AUTO_TEST_SUITE(dflash)
 
 BOOST_AUTO_TEST_CASE(DraftsEqualAColdRuns) {
