@@ -4,6 +4,7 @@
 #include <bit>
 #include <climits>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "runtime/argument_checks.h"
@@ -36,31 +37,43 @@ struct KeyPath {
     if (mask == 0) return start <= other.start;
     return start == other.start && mask == (other.mask & ~uint64_t{0} >> std::countl_zero(mask));
   }
+  // The same keys as a mask that starts earlier, if that has bits enough.
+  std::optional<uint64_t> MaskFrom(int earlier) const {
+    const int plain = start - earlier;
+    if (plain >= std::countl_zero(mask) && plain > 0) return std::nullopt;
+    return mask << plain | ((uint64_t{1} << plain) - 1);
+  }
 };
 
-// Consecutive rows that each see a prefix of `path`, and so can share tiles of keys.
+// The keys of both, unless no mask has bits enough.
+std::optional<KeyPath> Union(const KeyPath& first, const KeyPath& second) {
+  if (first.IsPrefixOf(second)) return second;
+  if (second.IsPrefixOf(first)) return first;
+  const int start = std::min(first.start, second.start);
+  const std::optional<uint64_t> masks[] = {first.MaskFrom(start), second.MaskFrom(start)};
+  if (!masks[0] || !masks[1]) return std::nullopt;
+  return KeyPath{start, *masks[0] | *masks[1]};
+}
+
+constexpr int kMostOwnKeys = 32;
+
+uint32_t OwnKeys(const KeyPath& row, const KeyPath& bundle) {
+  const uint64_t mask = row.start < bundle.start ? 0 : row.MaskFrom(bundle.start).value_or(0);
+  uint32_t own = 0;
+  int key = 0;
+  for (uint64_t rest = bundle.mask; rest != 0; rest &= rest - 1)
+    own |= static_cast<uint32_t>(mask >> std::countr_zero(rest) & 1) << key++;
+  return own;
+}
+
+// Consecutive rows that can share tiles of keys. Each sees a prefix of `path`, or in a bundle, some
+// of it.
 struct Run {
   int first_row = 0;
   int row_count = 0;
   KeyPath path;
+  bool is_bundle = false;
 };
-
-void FindRuns(const RaggedRows& batch, int first_row, int row_count, std::vector<Run>& runs) {
-  runs.clear();
-  for (int row = first_row; row < first_row + row_count; ++row) {
-    if (batch.device_masks != nullptr) {
-      runs.push_back({row, 1, {batch.rows[row].block_start, batch.rows[row].mask}});
-      continue;
-    }
-    const KeyPath path = KeyPath::Of(batch.rows[row]);
-    if (!runs.empty() && runs.back().path.IsPrefixOf(path)) {
-      runs.back().path = path;
-    } else if (runs.empty() || !path.IsPrefixOf(runs.back().path)) {
-      runs.push_back({row, 0, path});
-    }
-    ++runs.back().row_count;
-  }
-}
 
 class Planner {
  public:
@@ -111,6 +124,34 @@ class Planner {
     return most - FirstKey(most, window_);
   }
 
+  void FindRuns(int first_row, int row_count) {
+    runs_.clear();
+    for (int row = first_row; row < first_row + row_count; ++row) {
+      if (batch_.device_masks != nullptr) {
+        runs_.push_back({row, 1, {batch_.rows[row].block_start, batch_.rows[row].mask}});
+      } else if (const KeyPath path = KeyPath::Of(batch_.rows[row]);
+                 runs_.empty() || !Extend(runs_.back(), path)) {
+        runs_.push_back({row, 1, path});
+      }
+    }
+  }
+
+  // False if the next row, which has this path, cannot join the run.
+  bool Extend(Run& run, const KeyPath& path) const {
+    const bool is_bundle =
+        run.is_bundle || !(run.path.IsPrefixOf(path) || path.IsPrefixOf(run.path));
+    if (is_bundle && (run.row_count + 1) * group_size_ > kSmallQueryTile) return false;
+    const std::optional<KeyPath> both = Union(run.path, path);
+    if (!both || (is_bundle && !FitsOneTile(*both))) return false;
+    run = {run.first_row, run.row_count + 1, *both, is_bundle};
+    return true;
+  }
+
+  bool FitsOneTile(const KeyPath& bundle) const {
+    return std::popcount(bundle.mask) <=
+           std::min(kMostOwnKeys, key_tile_ - bundle.start % key_tile_);
+  }
+
   void AddGroup(const RowGroup& group) {
     group_work_ = {.first_page = group.first_page, .settled_keys = INT_MAX};
     for (const Row& row : std::span(batch_.rows).subspan(group.first_row, group.row_count))
@@ -137,7 +178,7 @@ class Planner {
     if (8 * tiles * kv_heads_ < gpu_.wide &&
         MostSeen(group.first_row, group.row_count) > 8 * kKeySegment)
       return false;
-    FindRuns(batch_, group.first_row, group.row_count, runs_);
+    FindRuns(group.first_row, group.row_count);
     return runs_.size() == 1 && runs_.front().path.mask == 0;
   }
 
@@ -157,15 +198,20 @@ class Planner {
     return work;
   }
 
-  TrackPiece PieceOf(const Run& run) const {
+  TrackPiece PieceOf(const Run& run) {
     const int queries = run.row_count * group_size_;
-    return {WorkOf(run.path, run.first_row * group_size_, queries), run.row_count,
-            CeilDiv(queries, query_tile_)};
+    TrackPiece piece = {WorkOf(run.path, run.first_row * group_size_, queries), run.row_count,
+                        CeilDiv(queries, query_tile_)};
+    if (!run.is_bundle) return piece;
+    piece.work.key_end = run.path.start + std::popcount(run.path.mask);
+    for (int row = run.first_row; row < run.first_row + run.row_count; ++row)
+      plan_.rows[row].own_keys = OwnKeys(KeyPath::Of(batch_.rows[row]), run.path);
+    return piece;
   }
 
   // The branches of a tree share the segments before it as a trunk, and read them once.
   void AddTile(int first_row, int row_count) {
-    FindRuns(batch_, first_row, row_count, runs_);
+    FindRuns(first_row, row_count);
     for (const Run& run : runs_) pieces_.push_back(PieceOf(run));
     if (runs_.size() == 1) return;
 

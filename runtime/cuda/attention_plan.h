@@ -63,10 +63,15 @@ struct AttentionRow {
   // Its partial results, in the order of their keys. It has none if one block takes all of those.
   int32_t first_partial = 0;
   int32_t partial_count = 0;
+  // In a bundle, a bit for each key of the work's path that is on the row's own. Else 0.
+  uint32_t own_keys = 0;
 };
 
 // A tile of queries against a range of keys, for each KV head. Its rows all see a prefix of one
 // sequence of keys: the entries below `block_start`, then those that `path` picks after it.
+//
+// A bundle is the exception: up to kSmallQueryTile queries from several branches of a tree. Its
+// path has the keys of them all, lies within one tile of keys, and is fetched once.
 struct alignas(16) AttentionWork {
   uint64_t path = 0;
   int32_t block_start = 0;

@@ -40,7 +40,7 @@ __device__ __forceinline__ int AttendAsTeams(const AttendArgs& args, AttentionWo
 #pragma unroll 1
     for (int key = work.key_begin; key < work.key_end;) {
       warp.WeighKeys(stream.Next(), key);
-      warp.AddValues(stream.Next());
+      warp.AddValues(stream.Next(), key);
       key = min(key + Head::kKeyTile, work.key_end);
       if (key == work.key_end || key % kKeySegment == 0)
         warp.EndSegment(key % kKeySpan == 0, key == work.key_end);

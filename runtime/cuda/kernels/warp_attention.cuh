@@ -22,12 +22,18 @@ struct TeamExchange {
 // When a block has fewer queries than warps for them, kTeam warps share the 16: each weighs some of
 // a tile's keys, and then sums some of the values' columns. No sum changes its order, so the result
 // is the same for every kTeam.
+//
+// Where the rows of a bundle part, each takes its own turn at the tensor cores, and reads its keys
+// from the tile's lines in the order of its path.
 template <typename Head, int kTeam>
 class WarpAttention {
   using Operand = typename Head::Operand;
   static constexpr int kOwnKeys = Head::kKeyTile / kTeam;
   static constexpr int kOwnQuarters = kTileQuarters / kTeam;
   static constexpr int kOwnColumns = Head::kDim / kTeam;
+  // Of the values in one load.
+  static constexpr int kStepKeys = Head::kIsFp8 ? 32 : 16;
+  static constexpr bool kTakesBundles = kTeam == kAttendWarps;
   using Scores = float[kOwnKeys / 8][4];
 
  public:
@@ -37,11 +43,14 @@ class WarpAttention {
         lane_(threadIdx.x % kWarpSize),
         exchange_(exchanges[kTeam > 1 ? Team() : 0]),
         next_partial_(work.earlier_partials),
-        stores_segments_(work.earlier_partials > 0 && work.key_begin % kKeySpan != 0) {
+        stores_segments_(work.earlier_partials > 0 && work.key_begin % kKeySpan != 0),
+        block_start_(work.block_start),
+        query_count_(work.query_count) {
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
       queries_[q] = Query::Of(args, work, kv_head, Team() * kSmallQueryTile + q * 8 + lane_ / 4);
       first_partials_[q] = args.rows[queries_[q].row].first_partial;
+      own_keys_[q] = args.rows[queries_[q].row].own_keys;
     }
   }
 
@@ -59,7 +68,11 @@ class WarpAttention {
 
   __device__ void WeighKeys(const KvTile<Head>& keys, int first_key) {
     Scores scores = {};
-    Score(keys, scores);
+    if (RowsPartIn(first_key) && block_start_ - first_key < (Member() + 1) * kOwnKeys) {
+      ScoreEachRow(keys, block_start_ - first_key, scores);
+    } else {
+      Score(keys, scores, [](int key) { return key; });
+    }
     float highest[2];
     first_key += Member() * kOwnKeys;
 #pragma unroll
@@ -88,32 +101,14 @@ class WarpAttention {
     opens_segment_ = false;
   }
 
-  // The block must have met at a barrier since WeighKeys. A load brings 16 columns: of 16 values,
-  // or in FP8, of 32.
-  __device__ void AddValues(const KvTile<Head>& tile) {
-    if constexpr (kTeam > 1) TakeWeights();
+  // The block must have met at a barrier since WeighKeys.
+  __device__ void AddValues(const KvTile<Head>& tile, int first_key) {
+    if constexpr (kTeam > 1) TakeSums();
+    if (RowsPartIn(first_key)) return AddValuesOfEachRow(tile, block_start_ - first_key);
+    if constexpr (kTeam > 1) TakeWeights(0, weights_);
 #pragma unroll
-    for (int k = 0; k < Head::kKeyTile / 16; k += Head::kIsFp8 ? 2 : 1) {
-#pragma unroll
-      for (int n = 0; n < kOwnColumns / 8; n += 2) {
-        uint32_t values[4];
-        if constexpr (Head::kIsFp8) {
-          LoadMatricesTransposed(values, &tile.lines[k * 16 + lane_][FirstColumn() / 16 + n / 2]);
-#pragma unroll
-          for (int i = 0; i < 4; i += 2) {
-            const uint2 earlier = WidenValues(values[i]);
-            const uint2 later = WidenValues(values[i + 1]);
-            Mma<Operand>(values_[n], weights_[k + i / 2], earlier.x, later.x);
-            Mma<Operand>(values_[n + 1], weights_[k + i / 2], earlier.y, later.y);
-          }
-        } else {
-          LoadMatricesTransposed(
-              values, &tile.lines[k * 16 + lane_ % 16][FirstColumn() / 8 + n + lane_ / 16]);
-          Mma<Operand>(values_[n], weights_[k], values[0], values[1]);
-          Mma<Operand>(values_[n + 1], weights_[k], values[2], values[3]);
-        }
-      }
-    }
+    for (int key = 0; key < Head::kKeyTile; key += kStepKeys)
+      AddStep(tile, key + lane_ % kStepKeys, &weights_[key / 16]);
   }
 
   __device__ void EndSegment(bool ends_span, bool ends_work) {
@@ -135,14 +130,112 @@ class WarpAttention {
   __device__ static int Member() { return threadIdx.x / kWarpSize % kTeam; }
   __device__ static int FirstColumn() { return Member() * kOwnColumns; }
 
+  // Whether this is a bundle's last tile.
+  __device__ bool RowsPartIn(int first_key) const {
+    return kTakesBundles && static_cast<unsigned>(block_start_ - first_key) < Head::kKeyTile &&
+           __any_sync(kAllLanes, (own_keys_[0] | own_keys_[1]) != 0);
+  }
+
+  // One row of a bundle.
+  struct BundledRow {
+    // Where the tile has its key number `key`. For one that it does not see, any line will do.
+    __device__ int operator()(int key) const {
+      if (key < fork || key - fork >= __popc(own_keys)) return key;
+      uint32_t rest = own_keys;
+#pragma unroll 1
+      for (int skip = key - fork; skip > 0; --skip) rest &= rest - 1;
+      return fork + __ffs(static_cast<int>(rest)) - 1;
+    }
+
+    // The tile's first key that not all rows share.
+    int fork;
+    uint32_t own_keys;
+    // Whether each of the lane's queries is the row's.
+    bool has[2];
+  };
+
+  template <typename Visit>
+  __device__ void ForEachRow(int fork, const Visit& visit) const {
+    const unsigned group = args_.heads / args_.kv.kv_heads;
+#pragma unroll 1
+    for (int first = 0; first < query_count_; first += group) {
+      const unsigned place = lane_ / 4 - first;
+      visit(
+          BundledRow{fork,
+                     __shfl_sync(kAllLanes, first < 8 ? own_keys_[0] : own_keys_[1], first % 8 * 4),
+                     {place < group, place + 8 < group}});
+    }
+  }
+
+  __device__ void ScoreEachRow(const KvTile<Head>& tile, int fork, Scores& scores) const {
+    ForEachRow(fork, [&](const BundledRow& row) {
+      Scores own = {};
+      Score(tile, own, row);
+#pragma unroll
+      for (int i = 0; i < kOwnKeys / 2; ++i) {
+        if (row.has[i % 4 / 2]) scores[i / 4][i % 4] = own[i / 4][i % 4];
+      }
+    });
+  }
+
+  // In another row's turn a query has weights of zero, which leave its sums as they are.
+  __device__ void AddValuesOfEachRow(const KvTile<Head>& tile, int fork) {
+    using Weights = uint32_t[kStepKeys / 16][4];
+    const int end =
+        fork + __reduce_max_sync(kAllLanes, max(__popc(own_keys_[0]), __popc(own_keys_[1])));
+#pragma unroll 1
+    for (int key = 0; key < end; key += kStepKeys) {
+      Weights all;
+      TakeWeights(key, all);
+      if (key + kStepKeys <= fork) {
+        AddStep(tile, key + lane_ % kStepKeys, all);
+        continue;
+      }
+      ForEachRow(fork, [&](const BundledRow& row) {
+        Weights own;
+#pragma unroll
+        for (int i = 0; i < kStepKeys / 4; ++i)
+          own[i / 4][i % 4] = row.has[i % 2] ? all[i / 4][i % 4] : 0;
+        AddStep(tile, row(key + lane_ % kStepKeys), own);
+      });
+    }
+  }
+
+  // For kStepKeys values, of which the lane names one line. A load brings 16 columns.
+  __device__ void AddStep(const KvTile<Head>& tile, int line, const uint32_t (*weights)[4]) {
+#pragma unroll
+    for (int n = 0; n < kOwnColumns / 8; n += 2) {
+      uint32_t values[4];
+      if constexpr (Head::kIsFp8) {
+        LoadMatricesTransposed(values, &tile.lines[line][FirstColumn() / 16 + n / 2]);
+#pragma unroll
+        for (int i = 0; i < 4; i += 2) {
+          const uint2 earlier = WidenValues(values[i]);
+          const uint2 later = WidenValues(values[i + 1]);
+          Mma<Operand>(values_[n], weights[i / 2], earlier.x, later.x);
+          Mma<Operand>(values_[n + 1], weights[i / 2], earlier.y, later.y);
+        }
+      } else {
+        LoadMatricesTransposed(values, &tile.lines[line][FirstColumn() / 8 + n + lane_ / 16]);
+        Mma<Operand>(values_[n], weights[0], values[0], values[1]);
+        Mma<Operand>(values_[n + 1], weights[0], values[2], values[3]);
+      }
+    }
+  }
+
   // A load brings 64 bytes of 8 keys.
-  __device__ void Score(const KvTile<Head>& tile, Scores& scores) const {
+  template <typename LineOf>
+  __device__ void Score(const KvTile<Head>& tile, Scores& scores, const LineOf& line_of) const {
+    int lines[kOwnKeys / 8];
+#pragma unroll
+    for (int n = 0; n < kOwnKeys / 8; ++n)
+      lines[n] = line_of(Member() * kOwnKeys + n * 8 + lane_ % 8);
 #pragma unroll
     for (int piece = 0; piece < KvTile<Head>::kPieces; piece += 4) {
 #pragma unroll
       for (int n = 0; n < kOwnKeys / 8; ++n) {
         uint32_t keys[4];
-        LoadMatrices(keys, &tile.lines[Member() * kOwnKeys + n * 8 + lane_ % 8][piece + lane_ / 8]);
+        LoadMatrices(keys, &tile.lines[lines[n]][piece + lane_ / 8]);
 #pragma unroll
         for (int i = 0; i < 4; i += Head::kIsFp8 ? 1 : 2) {
           if constexpr (Head::kIsFp8) {
@@ -178,16 +271,21 @@ class WarpAttention {
       exchange_.sums[Member() * kOwnQuarters + i / 2][i % 2][lane_] = sums[i % 2][i / 2];
   }
 
-  __device__ void TakeWeights() {
+  __device__ void TakeSums() {
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
       const auto& sums = exchange_.sums;
       softmax_[q].Add({sums[0][q][lane_], sums[1][q][lane_], sums[2][q][lane_], sums[3][q][lane_]});
     }
+  }
+
+  template <int kSteps>
+  __device__ void TakeWeights(int first_key, uint32_t (&weights)[kSteps][4]) const {
 #pragma unroll
-    for (int k = 0; k < Head::kKeyTile / 16; ++k) {
-      const uint4 operand = *reinterpret_cast<const uint4*>(exchange_.weights[k][lane_]);
-      memcpy(weights_[k], &operand, sizeof(operand));
+    for (int k = 0; k < kSteps; ++k) {
+      const uint4 operand =
+          *reinterpret_cast<const uint4*>(exchange_.weights[first_key / 16 + k][lane_]);
+      memcpy(weights[k], &operand, sizeof(operand));
     }
   }
 
@@ -243,11 +341,14 @@ class WarpAttention {
   // As AttentionWork::earlier_partials, which it follows once above 0.
   int next_partial_;
   bool stores_segments_;
+  int block_start_;
+  int query_count_;
   bool has_earlier_segments_ = false;
   bool has_earlier_spans_ = false;
   bool opens_segment_ = true;
   Query queries_[2];
   int first_partials_[2];
+  uint32_t own_keys_[2];
   uint32_t fragments_[Head::kDim / 16][4];
   uint32_t weights_[Head::kKeyTile / 16][4];
   SegmentSoftmax softmax_[2];

@@ -60,6 +60,12 @@ std::vector<std::vector<AttentionWork>> Follow(const AttentionPlan& plan, int tr
   return lists;
 }
 
+// The entry that the kernel takes as a row's `key`th key.
+int EntryFor(const AttentionRow& planned, const AttentionWork& work, int key) {
+  if (planned.own_keys != 0) key = EntryAt(work.block_start, planned.own_keys, key);
+  return EntryAt(work.block_start, work.path, key);
+}
+
 // A query's work, by its first key, must meet each of its keys once and fill each of its partials.
 void CheckQuery(const Row& row, const AttentionRow& planned, int window,
                 const std::map<int, AttentionWork>& parts) {
@@ -75,8 +81,7 @@ void CheckQuery(const Row& row, const AttentionRow& planned, int window,
     EntryAt(work.block_start, work.path, covered - 1);
     const int end = std::min(covered, KeyCount(row));
     for (int key = std::max(begin, end - 2 * kMaxDraftNodes); key < end; ++key)
-      BOOST_REQUIRE(EntryAt(work.block_start, work.path, key) ==
-                    EntryAt(row.block_start, row.mask, key));
+      BOOST_REQUIRE(EntryFor(planned, work, key) == EntryAt(row.block_start, row.mask, key));
     BOOST_REQUIRE(work.earlier_partials == (parts.size() == 1 ? -1 : partials));
     if (parts.size() > 1) partials += PartialsOf(begin, covered, partials == 0);
   }
@@ -99,6 +104,7 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
   int split_rows = 0;
   int whole_rows = 0;
   size_t wide = 0;
+  int bundles = 0;
   for (int round = 0; round < 60; ++round) {
     const int group_size = std::array{1, 3, 4, 7, 18}[round % 5];
     const AttentionShape shape = {
@@ -116,6 +122,13 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
     const auto note = [&](const AttentionWork& work, int most_queries) {
       BOOST_REQUIRE(work.query_count <= most_queries &&
                     work.key_begin % KeyTile(shape.head_dim) == 0);
+      const int last_row = (work.first_query + work.query_count - 1) / group_size;
+      if (plan.rows[last_row].own_keys != 0 && work.key_end > work.block_start) {
+        const int tile = KeyTile(shape.head_dim);
+        BOOST_REQUIRE(work.query_count <= kSmallQueryTile &&
+                      work.block_start / tile == (work.key_end - 1) / tile);
+        ++bundles;
+      }
       for (int i = 0; i < work.query_count; ++i)
         BOOST_REQUIRE(by_query[work.first_query + i].emplace(work.key_begin, work).second);
     };
@@ -136,6 +149,7 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
   BOOST_TEST(split_rows > 1000);
   BOOST_TEST(whole_rows > 1000);
   BOOST_TEST(wide > 10U);
+  BOOST_TEST(bundles > 100);
 }
 
 // The keys that the busiest track reads, over an even share of those that tiles of queries see. A
