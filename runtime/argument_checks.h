@@ -137,7 +137,18 @@ inline void CheckQueries(const Matrix& logits, std::span<const LogprobQuery> que
   }
 }
 
+inline void CheckExpertSum(const ExpertSum& sum, const Matrix& out, DType type) {
+  CheckMatrix("the experts' sum", out, type, out.rows, out.columns);
+  CheckMatrix("the experts' results", sum.parts, type, out.rows * sum.choices, out.columns);
+  if (sum.shared.data != nullptr)
+    CheckMatrix("the shared expert's result", sum.shared, type, out.rows, out.columns);
+}
+
 inline void CheckRmsNorm(const RmsNormArgs& args, DType type) {
+  if (args.sum.parts.data != nullptr) {
+    CheckExpertSum(args.sum, args.in, type);
+    if (args.addend.data == nullptr) throw Error("a norm of the experts' sum needs an addend");
+  }
   const Matrix& in = args.in;
   CheckMatrix("a norm's input", in, type, in.rows, in.columns);
   CheckMatrix("a norm's output", args.out, type, in.rows, in.columns);
@@ -203,6 +214,15 @@ inline StackedShape CheckStack(std::span<const StoredTensor> parts) {
     stack = {stack.outputs + static_cast<int>(part.shape[0]), static_cast<int>(part.shape[1])};
   }
   return stack;
+}
+
+// `stack` has every expert's outputs.
+inline void CheckExpertProduct(const ExpertRouting& routing, const Matrix& in, const Matrix& out,
+                               DType type, const StackedShape& stack) {
+  const int rows = std::max(out.rows / routing.choices, 1);
+  CheckMatrix("the experts' input", in, type, in.rows == out.rows ? in.rows : rows, stack.inputs);
+  CheckMatrix("the experts' output", out, type, rows * routing.choices,
+              stack.outputs / routing.experts);
 }
 
 }  // namespace outrider

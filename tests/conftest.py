@@ -43,14 +43,15 @@ def device(request, probe):
 
 
 @pytest.fixture(scope="session")
-def smollm2():
-    """Maps a size, such as "135M", to the folder of that SmolLM2 model.
+def real_model():
+    """Maps a name on the hub to that model's folder.
 
-    On a machine with no network, OUTRIDER_TEST_MODELS names a folder that holds them by name.
+    On a machine with no network, OUTRIDER_TEST_MODELS names a folder that holds them by the last
+    part of their names.
     """
 
-    def fetch(size):
-        name = f"SmolLM2-{size}-Instruct"
+    def fetch(repository):
+        name = repository.split("/")[-1]
         if folder := os.environ.get("OUTRIDER_TEST_MODELS"):
             if not (Path(folder) / name).is_dir():
                 pytest.skip(f"{name} is not in {folder}")
@@ -58,10 +59,16 @@ def smollm2():
         from huggingface_hub import hf_hub_download
 
         # File by file, since not every mirror of the hub lists a model's files.
-        files = [Path(hf_hub_download(f"HuggingFaceTB/{name}", file)) for file in MODEL_FILES]
+        files = [Path(hf_hub_download(repository, file)) for file in MODEL_FILES]
         return files[0].parent
 
     return fetch
+
+
+@pytest.fixture(scope="session")
+def smollm2(real_model):
+    """The same for a size of SmolLM2, such as "135M"."""
+    return lambda size: real_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
 
 
 @pytest.fixture

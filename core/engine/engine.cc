@@ -109,7 +109,7 @@ std::optional<StepTimes> Engine::RunTrial(std::span<const TrialRequest> requests
   const double committed = phases.Times().seconds;
   proposers_.Observe(trial.Tasks(), scores.taps);
   device_.Wait();
-  StepTimes times = phases.Times();
+  StepTimes times = phases.Times(findings_.ExpertShare());
   if (proposers_.ObservesOnDemand()) times.observe_seconds = times.seconds - committed;
   return times;
 }
@@ -169,7 +169,7 @@ std::vector<Progress> Engine::Step(const std::function<void()>& take_arrivals) {
   proposers_.Observe(tasks, scores.taps);
   PublishPages(tasks);
   states_.Publish();
-  Report(plan, tasks, phases.Times());
+  Report(plan, tasks, phases.Times(findings_.ExpertShare()));
   requests_.Settle(tasks);
   return progress;
 }
@@ -230,7 +230,7 @@ void Engine::Verify(const Matrix& logits) {
     logprobs_.Save(pass_.Verified(), batch.logits);
     verifier_->Verify(batch, findings_.DeviceVerdicts());
   }
-  findings_.QueueDownload();
+  findings_.QueueDownload(target_.ExpertShare());
 }
 
 std::vector<Progress> Engine::Commit(std::span<Task> tasks, const Matrix& logits) {

@@ -29,6 +29,11 @@ void PassFindings::QueueCheck(const Matrix& logits, const Matrix& final_states) 
   device_.Ops().ZeroNonFinite(final_states, marks + logits.rows);
 }
 
+void PassFindings::QueueDownload(const float* expert_share) {
+  device_bytes_.Download(bytes_);
+  if (expert_share != nullptr) device_.Download(&expert_share_, expert_share, sizeof(float));
+}
+
 Verdict PassFindings::VerdictOf(size_t item) const {
   Verdict verdict = {};
   std::memcpy(&verdict, &bytes_[item * sizeof(Verdict)], sizeof(Verdict));

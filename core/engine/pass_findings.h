@@ -24,13 +24,15 @@ class PassFindings {
   void QueueCheck(const Matrix& logits, const Matrix& final_states);
   // For the verifier to fill.
   Verdict* DeviceVerdicts() const { return reinterpret_cast<Verdict*>(device_bytes_.Data()); }
-  void QueueDownload() { device_bytes_.Download(bytes_); }
+  // `expert_share` is Model::ExpertShare.
+  void QueueDownload(const float* expert_share);
 
   // The rest is valid after the next wait.
   Verdict VerdictOf(size_t item) const;
   bool LogitsAreFinite(int row) const { return bytes_[first_logit_mark_ + row] == 0; }
   // True for a row that was not checked.
   bool StateIsFinite(int row) const;
+  float ExpertShare() const { return expert_share_; }
 
  private:
   Device& device_;
@@ -39,6 +41,7 @@ class PassFindings {
   size_t first_logit_mark_;
   size_t first_state_mark_ = 0;
   std::vector<uint8_t> bytes_;
+  float expert_share_ = 0;
 };
 
 }  // namespace outrider

@@ -34,9 +34,12 @@ class StepPhases {
   }
 
   // Valid once the last phase has begun and a wait has followed.
-  StepTimes Times() const {
-    return {std::chrono::duration<double>(Clock::now() - start_).count(), Seconds(kPropose),
-            Seconds(kScore), Seconds(kVerify)};
+  StepTimes Times(double expert_share = 0) const {
+    return {.seconds = std::chrono::duration<double>(Clock::now() - start_).count(),
+            .propose_seconds = Seconds(kPropose),
+            .score_seconds = Seconds(kScore),
+            .verify_seconds = Seconds(kVerify),
+            .expert_share = expert_share};
   }
 
  private:

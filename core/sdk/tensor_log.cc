@@ -53,6 +53,9 @@ class TensorLog::Watched final : public Checkpoint {
 
   bool Has(const std::string& name) const override { return stored_->Has(name); }
   std::vector<std::string> Names() const override { return stored_->Names(); }
+  std::vector<std::string> NamesUnder(const std::string& prefix) const override {
+    return stored_->NamesUnder(prefix);
+  }
   StoredTensor Get(const std::string& name) const override { return stored_->Get(Noted(name)); }
   StoredTensor GetFloats(const std::string& name,
                          const std::vector<int64_t>& shape) const override {

@@ -1,8 +1,10 @@
 #include <bit>
+#include <functional>
 
 #include "backend.h"
 #include "cpu_product.h"
 #include "fitting.h"
+#include "kernel_parts/host_experts.h"
 #include "outrider/operations.h"
 
 namespace outrider::quant {
@@ -19,24 +21,30 @@ int64_t Weights(const Source& source) { return int64_t{source.outputs} * source.
 
 class CpuLinear final : public QuantizedLinear {
  public:
-  CpuLinear(Device& device, const MatrixFormat& format, const LinearUse& use)
-      : QuantizedLinear(format, DType::kFloat32, use),
+  CpuLinear(Device& device, const MatrixFormat& format, const ExpertRouting& routing,
+            const LinearUse& use)
+      : QuantizedLinear(format, routing, DType::kFloat32, use),
         device_(device),
         layout_{format},
         words_(device, layout_.Words()) {}
 
-  void Store(const Source& source, int first_output) override {
-    ForEach(device_, source.outputs, Weights(source),
-            [&](int output) { StoreOutput(source, output, first_output + output); });
+  void Store(const Source& source, int matrix, int first_output) override {
+    ForEach(device_, source.outputs, Weights(source), [&](int output) {
+      StoreOutput(source, output, WordsOf(matrix), first_output + output);
+    });
   }
 
  private:
   static constexpr size_t kPanel = CpuLayout::kPanelOutputs;
 
-  void StoreOutput(const Source& source, int output, int place) {
+  uint32_t* WordsOf(int matrix) const {
+    return words_.Data() + layout_.CodesAt(matrix * layout_.Panels());
+  }
+
+  void StoreOutput(const Source& source, int output, uint32_t* words, int place) const {
     const int panel = place / CpuLayout::kPanelOutputs;
-    uint32_t* word = words_.Data() + layout_.CodesAt(panel) + place % kPanel;
-    uint32_t* scales = words_.Data() + layout_.ScalesAt(panel) + place % kPanel;
+    uint32_t* word = words + layout_.CodesAt(panel) + place % kPanel;
+    uint32_t* scales = words + layout_.ScalesAt(panel) + place % kPanel;
     for (int first = 0; first < layout_.inputs; first += layout_.InputsPerWord(), word += kPanel) {
       const GroupScale group = source.ScaleAt(output, first);
       scales[(first >> layout_.span_shift) * kPanel] =
@@ -48,13 +56,18 @@ class CpuLinear final : public QuantizedLinear {
   }
 
   void Multiply(const Matrix& in, const Matrix& out) override {
+    if (!HasExperts()) return MultiplyBy(0, in, out);
+    MultiplyExpertsOnHost(Routing(), in, out, std::bind_front(&CpuLinear::MultiplyBy, this));
+  }
+
+  void MultiplyBy(int matrix, const Matrix& in, const Matrix& out) const {
     const int panels = layout_.Panels();
     const int64_t blocks = CeilDiv(in.rows, CpuLayout::kBlockRows);
     ForEach(device_, blocks * panels, int64_t{in.rows} * in.columns * out.columns,
             [&](int64_t item) {
               const int first_row = static_cast<int>(item / panels) * CpuLayout::kBlockRows;
               const int rows = std::min(CpuLayout::kBlockRows, in.rows - first_row);
-              MultiplyPanel(layout_, words_.Data(), static_cast<int>(item % panels),
+              MultiplyPanel(layout_, WordsOf(matrix), static_cast<int>(item % panels),
                             in.Rows(first_row, rows), out.Rows(first_row, rows));
             });
   }
@@ -69,8 +82,9 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(const QuantizerContext& context)
       : device_(context.device), use_(context.use) {}
 
-  std::unique_ptr<QuantizedLinear> MakeLinear(const MatrixFormat& format) override {
-    return std::make_unique<CpuLinear>(device_, format, use_);
+  std::unique_ptr<QuantizedLinear> MakeLinear(const MatrixFormat& format,
+                                              const ExpertRouting& routing) override {
+    return std::make_unique<CpuLinear>(device_, format, routing, use_);
   }
 
   void Fit(const Source& source) override {
@@ -78,9 +92,10 @@ class CpuBackend final : public Backend {
     ForEach(device_, fit.Count(), Weights(source), fit);
   }
 
-  void Reorder(const Matrix& in, const int32_t* order, const Matrix& out) override {
-    ForEach(device_, in.rows, int64_t{in.rows} * in.columns, [&](int row) {
-      for (int i = 0; i < in.columns; ++i) out.Row<float>(row)[i] = in.Row<float>(row)[order[i]];
+  void Reorder(const Reordering& reordering) override {
+    const Matrix& out = reordering.out;
+    ForEach(device_, out.rows, int64_t{out.rows} * out.columns, [&](int row) {
+      for (int column = 0; column < out.columns; ++column) reordering.Move<float>(row, column);
     });
   }
 

@@ -21,6 +21,7 @@ struct CpuLayout : MatrixFormat {
   // The most rows that one pass over the weights serves.
   static constexpr int kBlockRows = 96;
 
+  // Of one matrix.
   int Panels() const { return CeilDiv(outputs, kPanelOutputs); }
   int InputsPerWord() const { return 32 / BitsOf(coding); }
   int WordsPerOutput() const { return inputs / InputsPerWord(); }
@@ -30,7 +31,7 @@ struct CpuLayout : MatrixFormat {
   size_t ScalesAt(int panel) const {
     return CodesAt(panel) + static_cast<size_t>(WordsPerOutput()) * kPanelOutputs;
   }
-  size_t Words() const { return CodesAt(Panels()); }
+  size_t Words() const { return CodesAt(matrices * Panels()); }
 };
 
 // Writes one panel's columns of in × weightsᵀ, for up to kBlockRows rows, on the calling thread.

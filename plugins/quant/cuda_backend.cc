@@ -36,19 +36,22 @@ struct Shared {
 
 class CudaLinear : public QuantizedLinear {
  public:
-  CudaLinear(Shared& shared, const MatrixFormat& format)
-      : QuantizedLinear(format, shared.device.ActivationType(), shared.use),
+  CudaLinear(Shared& shared, const MatrixFormat& format, const ExpertRouting& routing)
+      : QuantizedLinear(format, routing, shared.device.ActivationType(), shared.use),
         shared_(shared),
         memory_(shared.device, CudaLayout{format}.Bytes()),
         weights_{{format}, memory_.Data()} {}
 
-  void Store(const Source& source, int first_output) final {
-    LaunchPack(shared_.queue, source, shared_.device.ActivationType(), weights_, first_output);
+  void Store(const Source& source, int matrix, int first_output) final {
+    LaunchPack(shared_.queue, source, shared_.device.ActivationType(), weights_,
+               matrix * weights_.layout.MatrixStrips() * kStripOutputs + first_output);
   }
 
  protected:
   GemmPlan Plan(const GemmShape& shape, int rows) const {
-    return ChooseGemmPlan(shape, rows, shared_.gpu.multiprocessors);
+    const int multiprocessors = shared_.gpu.multiprocessors;
+    return HasExperts() ? ChooseExpertGemmPlan(shape, Routing(), rows, multiprocessors)
+                        : ChooseGemmPlan(shape, rows, multiprocessors);
   }
 
   Shared& shared_;
@@ -62,9 +65,10 @@ class Fp8Linear final : public CudaLinear {
   using CudaLinear::CudaLinear;
 
   bool ApplyAfterNorm(const RmsNormArgs& norm, const Matrix& out) override {
-    if (Format().inputs > kWidestNorm) return false;
+    if (Format().inputs > (norm.sum.parts.data != nullptr ? kWidestSummingNorm : kWidestNorm))
+      return false;
     CheckShapes(norm.in, out);
-    MultiplyQuantized(out, norm);
+    MultiplyQuantized(norm.in.rows, out, norm);
     return true;
   }
 
@@ -72,19 +76,22 @@ class Fp8Linear final : public CudaLinear {
                       const Matrix& out) override {
     if (Format().inputs > kWidestQuantizedGate) return false;
     CheckShapes(gate_up.Columns(0, gate_up.columns / 2), out);
-    MultiplyQuantized(out, activation, gate_up);
+    MultiplyQuantized(gate_up.rows, out, activation, gate_up);
     return true;
   }
 
  private:
-  void Multiply(const Matrix& in, const Matrix& out) override { MultiplyQuantized(out, in); }
+  void Multiply(const Matrix& in, const Matrix& out) override {
+    MultiplyQuantized(in.rows, out, in);
+  }
 
   template <typename... From>
-  void MultiplyQuantized(const Matrix& out, const From&... from) const {
+  void MultiplyQuantized(int rows, const Matrix& out, const From&... from) const {
     if (out.rows == 0) return;
-    const Fp8Input in(shared_.scratch.Data(), out.rows, Format().inputs);
+    const Fp8Input in(shared_.scratch.Data(), rows, Format().inputs);
     LaunchQuantize(shared_.queue, from..., in);
-    LaunchFp8Gemm(shared_.queue, Plan(Fp8GemmShape(weights_.layout), in.rows), weights_, in, out);
+    LaunchFp8Gemm(shared_.queue, Plan(Fp8GemmShape(weights_.layout), out.rows), weights_, Routing(),
+                  in, out);
   }
 };
 
@@ -95,8 +102,8 @@ class DecodingLinear final : public CudaLinear {
 
  private:
   void Multiply(const Matrix& in, const Matrix& out) override {
-    LaunchDecodingGemm(shared_.queue, Plan(DecodingGemmShape(weights_.layout), in.rows), weights_,
-                       in, out);
+    LaunchDecodingGemm(shared_.queue, Plan(DecodingGemmShape(weights_.layout), out.rows), weights_,
+                       Routing(), in, out);
   }
 };
 
@@ -106,7 +113,7 @@ class PortableLinear final : public CudaLinear {
   using CudaLinear::CudaLinear;
 
   void Finish() override {
-    if (shared_.use.max_rows < kExpandFromRows) return;
+    if (shared_.use.max_rows < kExpandFromRows || HasExperts()) return;
     MakeSlices();
     const auto [verdict, is_new] = shared_.expands.try_emplace({Format().outputs, Format().inputs});
     if (is_new) verdict->second = PathsAgree();
@@ -121,6 +128,7 @@ class PortableLinear final : public CudaLinear {
   };
 
   void Multiply(const Matrix& in, const Matrix& out) override {
+    if (HasExperts()) return LaunchExpertProduct(shared_.queue, weights_, Routing(), in, out);
     if (in.rows < kExpandFromRows || slices_.empty()) return MultiplyFused(in, out);
     MultiplyExpanded(in, out);
   }
@@ -187,19 +195,19 @@ class CudaBackend final : public Backend {
     shared_.scratch = DeviceArray<std::byte>(context.device, ScratchBytes(context));
   }
 
-  std::unique_ptr<QuantizedLinear> MakeLinear(const MatrixFormat& format) override {
-    if (MultipliesInFp8(shared_.queue, format)) return std::make_unique<Fp8Linear>(shared_, format);
-    // The copy engine fetches whole panels.
-    if (shared_.queue.is_hopper && format.inputs % 64 == 0)
-      return std::make_unique<DecodingLinear>(shared_, format);
-    return std::make_unique<PortableLinear>(shared_, format);
+  std::unique_ptr<QuantizedLinear> MakeLinear(const MatrixFormat& format,
+                                              const ExpertRouting& routing) override {
+    if (MultipliesInFp8(shared_.queue, format))
+      return std::make_unique<Fp8Linear>(shared_, format, routing);
+    // The copy engine fetches whole panels of a plain matrix's input.
+    if (shared_.queue.is_hopper && (format.inputs % 64 == 0 || routing.experts > 0))
+      return std::make_unique<DecodingLinear>(shared_, format, routing);
+    return std::make_unique<PortableLinear>(shared_, format, routing);
   }
 
   void Fit(const Source& source) override { LaunchFit(shared_.queue, source); }
 
-  void Reorder(const Matrix& in, const int32_t* order, const Matrix& out) override {
-    LaunchReorder(shared_.queue, in, order, out);
-  }
+  void Reorder(const Reordering& reordering) override { LaunchReorder(shared_.queue, reordering); }
 
  private:
   Shared shared_;

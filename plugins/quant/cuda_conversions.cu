@@ -98,13 +98,11 @@ struct Fill {
   Matrix to;
 };
 
-__global__ void __launch_bounds__(kThreads)
-    ReorderKernel(Matrix in, const int32_t* order, Matrix out) {
+__global__ void __launch_bounds__(kThreads) ReorderKernel(Reordering reordering) {
   LetLaterKernelsStart();
   const int column = blockIdx.y * kThreads + threadIdx.x;
-  const int from = column < in.columns ? order[column] : -1;
   AwaitEarlierKernels();
-  if (from >= 0) out.Row<uint16_t>(blockIdx.x)[column] = in.Row<uint16_t>(blockIdx.x)[from];
+  if (column < reordering.out.columns) reordering.Move<uint16_t>(blockIdx.x, column);
 }
 
 constexpr int kExpandedInputs = 64;
@@ -171,10 +169,10 @@ void LaunchFill(const CudaQueue& queue, const DummyValues& values, const Matrix&
   });
 }
 
-void LaunchReorder(const CudaQueue& queue, const Matrix& in, const int32_t* order,
-                   const Matrix& out) {
+void LaunchReorder(const CudaQueue& queue, const Reordering& reordering) {
+  const Matrix& out = reordering.out;
   Launch(queue, "reordering inputs", ReorderKernel,
-         {dim3(in.rows, CeilDiv(in.columns, kThreads)), kThreads}, in, order, out);
+         {dim3(out.rows, CeilDiv(out.columns, kThreads)), kThreads}, reordering);
 }
 
 void LaunchExpand(const CudaQueue& queue, const CudaWeights& weights, int first_output,

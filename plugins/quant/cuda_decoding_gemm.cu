@@ -23,7 +23,7 @@ struct DecodingFormat : StripLines {
   static constexpr int kBatchInputs = 16 * kBatchSteps;
   using Batch = uint32_t[kBatchSteps][4];
 
-  __device__ static void Sum(const Args& args, const GemmPlan& plan, const GemmTile& /*tile*/,
+  __device__ static void Sum(const Args& args, const GemmPlan& plan, const auto& /*tile*/,
                              GemmRing& ring, GroupSums<kRows>& sums) {
     const int lane = threadIdx.x % kWarpSize;
     int own_codes = Strip(ring) * UnitCodeBytes(kCoding) + lane * int{sizeof(uint4)};
@@ -102,17 +102,15 @@ struct DecodingFormat : StripLines {
 };
 
 void LaunchDecodingGemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
-                        const Matrix& in, const Matrix& out) {
+                        const ExpertRouting& routing, const Matrix& in, const Matrix& out) {
   const CudaLayout& layout = weights.layout;
-  const GemmOperands operands =
-      StripLines::Describe(plan, weights, DescribePanels(in, plan.lines, plan.units * kUnitPanels));
   DecodingArgs args = {layout.UnitScaleBytes()};
   for (int i = 0; i < std::ssize(args.span_offsets); ++i)
     args.span_offsets[i] = (i * kLeastGroup >> layout.span_shift) * SpanBytes(layout.coding);
   WithTypeAndCoding(in.type, layout.coding, [&]<typename T, typename Code>(T, Code) {
     WithKernel<kDecodingKernels>(plan, [&]<typename Index>(Index) {
-      LaunchWarpgroupGemm<DecodingFormat<T, Code::value, Index::value>>(
-          queue, {operands, args, out, plan});
+      StripLines::Launch<DecodingFormat<T, Code::value, Index::value>>(queue, plan, weights,
+                                                                       routing, args, in, out);
     });
   });
 }

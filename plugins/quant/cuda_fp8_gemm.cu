@@ -18,17 +18,17 @@ struct Fp8Format : StripLines {
   static constexpr int kRows = kKernel.tile_rows;
   static constexpr GemmLayout kLayout = {.fetches_scales = kGrouped};
 
-  __device__ static void Sum(const Args& args, const GemmPlan& plan, const GemmTile& tile,
+  template <typename Tile>
+  __device__ static void Sum(const Args& args, const GemmPlan& plan, const Tile& tile,
                              GemmRing& ring, GroupSums<kRows>& sums) {
     // Asked for early, since waiting for them would show. A warp's lanes share them out.
-    float2 row_scales[CeilDiv(kRows, 2 * kWarpSize)];
-    const auto* pairs = reinterpret_cast<const float2*>(args.row_scales + tile.first_row);
+    float row_scales[CeilDiv(kRows, kWarpSize)];
 #pragma unroll
-    for (size_t i = 0; i < std::size(row_scales); ++i)
-      row_scales[i] = pairs[i * kWarpSize + threadIdx.x % kWarpSize];
+    for (int i = 0; i < CeilDiv(kRows, kWarpSize); ++i)
+      row_scales[i] = args.row_scales[tile.InputRow(i)];
     float2 scales = {1, 1};
     if constexpr (kGrouped) {
-      SumGroups(plan, ring, sums);
+      SumGroups<std::clamp(128 / kRows, 1, 4)>(plan, ring, sums);
     } else {
       const int strip = tile.first_output / kStripOutputs + Strip(ring);
       scales = OwnScales(args.weights.Span(min(strip, args.weights.layout.Strips() - 1), 0));
@@ -37,9 +37,8 @@ struct Fp8Format : StripLines {
 #pragma unroll
     for (int i = 0; i < kRows / 4; ++i) {
       const int n = i / 2;
-      const float2 held = row_scales[n / 8];
       const float row_scale =
-          __shfl_sync(kAllLanes, i % 2 == 0 ? held.x : held.y, n % 8 * 4 + threadIdx.x % 4);
+          __shfl_sync(kAllLanes, row_scales[n / 4], n % 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
       sums[n][i % 2] = sums[n][i % 2] * scales.x * row_scale;
       sums[n][i % 2 + 2] = sums[n][i % 2 + 2] * scales.y * row_scale;
     }
@@ -50,37 +49,59 @@ struct Fp8Format : StripLines {
     return {__uint_as_float(bits.x), __uint_as_float(bits.y)};
   }
 
+  // Few rows wait more for each batch of products than it takes, so a batch has up to kUnits.
+  template <int kUnits>
   __device__ static void SumGroups(const GemmPlan& plan, GemmRing& ring, GroupSums<kRows>& sums) {
+    if constexpr (kUnits > 1) {
+      if (plan.units < kUnits) return SumGroups<kUnits / 2>(plan, ring, sums);
+    }
+    // The registers hold a unit's own sums for no more rows.
+    constexpr int kPartRows = std::min(kRows, 128);
     const int own_span = Strip(ring) * SpanBytes(Coding::kFp8);
-    GroupSums<kRows> part = {};
-    ring.AddSegment<kRows>(sums, [&](int unit) {
-      Pin(part);
-      BeginGroupMmas();
+    GroupSums<kPartRows> parts[kUnits] = {};
+    const auto pin_parts = [&] {
 #pragma unroll
-      for (int k = 0; k < kLineBytes; k += kDepthBytes)
-        GroupMma<Fp8>(part, ring.Weights(unit).After(k), ring.Input(unit).After(k), k > 0);
-      EndGroupMmas();
-      const float2 scales = OwnScales(Scales(plan, ring, unit) + own_span);
-      AwaitGroupMmas();
-      Pin(part);
+      for (auto& part : parts) Pin(part);
+    };
+    ring.AddFinishedUnits(kUnits, [&](int first_unit) {
+      float2 scales[kUnits];
 #pragma unroll
-      for (int i = 0; i < kRows / 2; ++i) {
-        float& sum = sums[i / 4][i % 4];
-        sum = fmaf(part[i / 4][i % 4], i % 4 < 2 ? scales.x : scales.y, sum);
+      for (int first_row = 0; first_row < kRows; first_row += kPartRows) {
+        pin_parts();
+        BeginGroupMmas();
+#pragma unroll
+        for (int i = 0; i < kUnits * kLineBytes / kDepthBytes; ++i) {
+          const int unit = first_unit + i % kUnits;
+          const int k = i / kUnits * kDepthBytes;
+          GroupMma<Fp8>(parts[i % kUnits], ring.Weights(unit).After(k),
+                        ring.Input(unit).After(first_row * kLineBytes + k), k > 0);
+        }
+        EndGroupMmas();
+#pragma unroll
+        for (int unit = 0; first_row == 0 && unit < kUnits; ++unit)
+          scales[unit] = OwnScales(Scales(plan, ring, first_unit + unit) + own_span);
+        AwaitGroupMmas();
+        pin_parts();
+#pragma unroll
+        for (int unit = 0; unit < kUnits; ++unit) {
+#pragma unroll
+          for (int i = 0; i < kPartRows / 2; ++i) {
+            float& sum = sums[first_row / 8 + i / 4][i % 4];
+            sum = fmaf(parts[unit][i / 4][i % 4], i % 4 < 2 ? scales[unit].x : scales[unit].y, sum);
+          }
+        }
+        Pin(sums);
       }
-      Pin(sums);
     });
   }
 };
 
 void LaunchFp8Gemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
-                   const Fp8Input& in, const Matrix& out) {
+                   const ExpertRouting& routing, const Fp8Input& in, const Matrix& out) {
   const Matrix as_pairs = {in.codes, DType::kFloat16, in.rows, in.row_bytes / 2, in.row_bytes / 2};
-  const GemmOperands operands =
-      StripLines::Describe(plan, weights, DescribePanels(as_pairs, plan.lines, plan.units));
   const auto launch = [&]<bool kGrouped, typename Index>(Index) {
-    LaunchWarpgroupGemm<Fp8Format<kGrouped, Index::value>>(
-        queue, {operands, {in.scales, weights}, out, plan});
+    StripLines::Launch<Fp8Format<kGrouped, Index::value>>(queue, plan, weights, routing,
+                                                          {in.scales, weights}, as_pairs, out);
   };
   if (weights.layout.HasGroups()) {
     WithKernel<kGroupedFp8Kernels>(plan,

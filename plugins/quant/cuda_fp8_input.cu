@@ -70,30 +70,49 @@ __global__ void __launch_bounds__(kPlainRowThreads) QuantizeKernel(Matrix in, Fp
   });
 }
 
-template <typename T>
-__global__ void __launch_bounds__(kMostRowThreads)
+template <typename T, typename Kind>
+__global__ void __launch_bounds__(Kind::kThreads, Kind::kBlocks)
     QuantizeNormKernel(RmsNormArgs norm, Fp8Input to) {
   LetLaterKernelsStart();
-  RowPiece<T> pieces[kNormLoads];
-  NormalizeRow(norm, pieces);
+  RowPiece<T> pieces[Kind::kLoads];
+  NormalizeRow<Kind>(norm, pieces);
   QuantizeHeldRow(to, norm.in.columns, pieces);
 }
 
-template <typename T, nn::Activation kActivation, int kLoads>
-__global__ void __launch_bounds__(kMostRowThreads) QuantizeGateKernel(Matrix gate_up, Fp8Input to) {
+// kBlocks of it fit a multiprocessor.
+template <int kBlocksT, int kLoadsT>
+struct GateKind {
+  static constexpr int kBlocks = kBlocksT;
+  static constexpr int kThreads = kMostRowThreads / kBlocks;
+  static constexpr int kLoads = kLoadsT;
+  static constexpr int kWidest = kThreads * kLoads * kLoadElements;
+};
+using LoneGate = GateKind<1, 4>;
+// With many rows, smaller blocks hide each other's waits.
+using PairedGate = GateKind<2, 6>;
+static_assert(LoneGate::kWidest == kWidestQuantizedGate);
+
+template <typename T, nn::Activation kActivation, typename Kind>
+__global__ void __launch_bounds__(Kind::kThreads, Kind::kBlocks)
+    QuantizeGateKernel(Matrix gate_up, Fp8Input to) {
+  constexpr int kLoadsAtOnce = Kind::kLoads / Kind::kBlocks;
   LetLaterKernelsStart();
   const int columns = gate_up.columns / 2;
   const T* row = gate_up.Row<T>(blockIdx.x);
-  RowPiece<T> gates[kLoads];
-  RowPiece<T> pieces[kLoads];
+  RowPiece<T> pieces[Kind::kLoads];
   AwaitEarlierKernels();
-  ForEachPiece<kLoads>(columns, [&](int load, int column) {
-    gates[load] = RowPiece<T>::Load(row + column);
-    pieces[load] = RowPiece<T>::Load(row + columns + column);
-  });
-  ForEachPiece<kLoads>(columns, [&](int load, int /*column*/) {
-    pieces[load] = Gated<kActivation>(gates[load], pieces[load]);
-  });
+#pragma unroll
+  for (int first = 0; first < Kind::kLoads; first += kLoadsAtOnce) {
+    const int before = first * blockDim.x * kLoadElements;
+    RowPiece<T> gates[kLoadsAtOnce];
+    ForEachPiece<kLoadsAtOnce>(columns - before, [&](int load, int column) {
+      gates[load] = RowPiece<T>::Load(row + before + column);
+      pieces[first + load] = RowPiece<T>::Load(row + columns + before + column);
+    });
+    ForEachPiece<kLoadsAtOnce>(columns - before, [&](int load, int /*column*/) {
+      pieces[first + load] = Gated<kActivation>(gates[load], pieces[first + load]);
+    });
+  }
   QuantizeHeldRow(to, columns, pieces);
 }
 
@@ -107,23 +126,24 @@ void LaunchQuantize(const CudaQueue& queue, const Matrix& in, const Fp8Input& to
 }
 
 void LaunchQuantize(const CudaQueue& queue, const RmsNormArgs& norm, const Fp8Input& to) {
-  WithElementType(norm.in.type, [&]<typename T>(T) {
-    Launch(queue, "quantizing a norm", QuantizeNormKernel<T>,
+  WithNormKind(norm, [&]<typename T, typename Kind>(T, Kind) {
+    Launch(queue, "quantizing a norm", QuantizeNormKernel<T, Kind>,
            {dim3(norm.in.rows), RowThreads(norm.in.columns)}, norm, to);
   });
 }
 
 void LaunchQuantize(const CudaQueue& queue, nn::Activation activation, const Matrix& gate_up,
                     const Fp8Input& to) {
-  constexpr int kLoads = kWidestQuantizedGate / kLoadElements / kMostRowThreads;
-  // With many rows, two smaller blocks on a multiprocessor hide each other's waits.
   const int columns = gate_up.columns / 2;
-  const unsigned threads =
-      RowThreads(gate_up.rows > queue.multiprocessors ? CeilDiv(columns, kLoads) : columns);
-  WithTypeAndActivation(gate_up.type, activation, [&]<typename T, typename Curve>(T, Curve) {
-    Launch(queue, "quantizing a gate", QuantizeGateKernel<T, Curve::value, kLoads>,
-           {dim3(gate_up.rows), threads}, gate_up, to);
-  });
+  const auto launch = [&]<typename Kind>(Kind, unsigned threads) {
+    WithTypeAndActivation(gate_up.type, activation, [&]<typename T, typename Curve>(T, Curve) {
+      Launch(queue, "quantizing a gate", QuantizeGateKernel<T, Curve::value, Kind>,
+             {dim3(gate_up.rows), threads}, gate_up, to);
+    });
+  };
+  if (gate_up.rows <= queue.multiprocessors || columns > PairedGate::kWidest)
+    return launch(LoneGate(), RowThreads(columns));
+  launch(PairedGate(), RowThreads(CeilDiv(columns, PairedGate::kLoads)));
 }
 
 }  // namespace outrider::quant

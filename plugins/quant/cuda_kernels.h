@@ -5,6 +5,7 @@
 #include "cuda_plan.h"
 #include "kernel_parts/queue.h"
 #include "outrider/matrix.h"
+#include "reordering.h"
 #include "source.h"
 
 namespace outrider::quant {
@@ -20,8 +21,7 @@ void LaunchFit(const CudaQueue& queue, const Source& source);
 void LaunchPack(const CudaQueue& queue, const Source& source, DType type, const CudaWeights& to,
                 int first_output);
 void LaunchFill(const CudaQueue& queue, const DummyValues& values, const Matrix& to);
-void LaunchReorder(const CudaQueue& queue, const Matrix& in, const int32_t* order,
-                   const Matrix& out);
+void LaunchReorder(const CudaQueue& queue, const Reordering& reordering);
 
 // Decodes the outputs from `first_output`, which begins a strip, into the rows of `to`.
 void LaunchExpand(const CudaQueue& queue, const CudaWeights& weights, int first_output,
@@ -32,11 +32,15 @@ void LaunchExpand(const CudaQueue& queue, const CudaWeights& weights, int first_
 // while earlier kernels run.
 void LaunchProduct(const CudaQueue& queue, const ProductPlan& plan, const CudaWeights& weights,
                    const Matrix& in, const Matrix& out);
-// The same product from Hopper's warpgroups, in segments, for a multiple of 64 inputs.
+// The same for experts.
+void LaunchExpertProduct(const CudaQueue& queue, const CudaWeights& weights,
+                         const ExpertRouting& routing, const Matrix& in, const Matrix& out);
+// Either of those from Hopper's warpgroups, by whether `routing` has experts. A plain matrix is
+// summed in segments, and needs a multiple of 64 inputs.
 void LaunchDecodingGemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
-                        const Matrix& in, const Matrix& out);
+                        const ExpertRouting& routing, const Matrix& in, const Matrix& out);
 void LaunchFp8Gemm(const CudaQueue& queue, const GemmPlan& plan, const CudaWeights& weights,
-                   const Fp8Input& in, const Matrix& out);
+                   const ExpertRouting& routing, const Fp8Input& in, const Matrix& out);
 
 // These make that input: from a matrix, or from the result of a norm or a gate.
 inline constexpr int kWidestQuantizedGate = 32768;

@@ -42,7 +42,8 @@ OUTRIDER_HOST_DEVICE constexpr int UnitCodeBytes(Coding coding) {
 // Codes as [unit][strip], so that a block fetches a unit of all its strips in one copy. Then scales
 // in the same way, where units that share a span share them.
 struct CudaLayout : MatrixFormat {
-  OUTRIDER_HOST_DEVICE int Strips() const { return CeilDiv(outputs, kStripOutputs); }
+  OUTRIDER_HOST_DEVICE int MatrixStrips() const { return CeilDiv(outputs, kStripOutputs); }
+  OUTRIDER_HOST_DEVICE int Strips() const { return matrices * MatrixStrips(); }
   // To an even number of units.
   OUTRIDER_HOST_DEVICE int PaddedInputs() const {
     return CeilDiv(inputs, 2 * kUnitInputs) * 2 * kUnitInputs;
@@ -114,8 +115,9 @@ inline size_t ScratchBytes(const QuantizerDescribeContext& context) {
   constexpr size_t kMostExpandedBytes = 256 << 20;
   size_t most = 0;
   for (const WeightStack& stack : context.stacks) {
-    most = std::max(most, Fp8Input::Bytes(context.use.max_rows, stack.inputs));
-    if (context.use.max_rows < kExpandFromRows) continue;
+    const int rows = context.use.max_rows * std::max(stack.choices, 1);
+    most = std::max(most, Fp8Input::Bytes(rows, stack.inputs));
+    if (rows < kExpandFromRows || stack.experts > 0) continue;
     size_t outputs = kStripOutputs;
     for (const WeightModule& module : stack.modules) outputs += module.outputs;
     most = std::max(most, std::min(outputs * stack.inputs * sizeof(uint16_t), kMostExpandedBytes));

@@ -65,7 +65,8 @@ ProductPlan ChoosePlan(const GpuSize& gpu, const CudaLayout& layout, int rows);
 inline constexpr GemmKernel kDecodingKernels[] = {{8, 4},   {32, 4},       {64, 4},
                                                   {128, 3}, {64, 2, true}, {128, 2, true}};
 inline constexpr GemmKernel kFp8Kernels[] = {{8}, {32}, {64}, {128}, {256}};
-inline constexpr GemmKernel kGroupedFp8Kernels[] = {{8}, {32}, {64}, {128}};
+inline constexpr GemmKernel kGroupedFp8Kernels[] = {
+    {8}, {32}, {64}, {128}, {.tile_rows = 256, .takes_registers = true}};
 
 GemmShape DecodingGemmShape(const CudaLayout& layout);
 GemmShape Fp8GemmShape(const CudaLayout& layout);

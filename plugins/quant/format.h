@@ -63,6 +63,8 @@ struct MatrixFormat {
   int inputs;
   int span_shift;
   bool fp8_activations;
+  // So many matrices of that size lie one after another, each padded as if it were alone.
+  int matrices = 1;
 };
 
 }  // namespace outrider::quant

@@ -1,5 +1,7 @@
 #include "loader.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -7,8 +9,8 @@
 
 #include "cpu_product.h"
 #include "cuda_layout.h"
-#include "kernel_parts/stored_floats.h"
 #include "outrider/operations.h"
+#include "packer.h"
 
 namespace outrider::quant {
 namespace {
@@ -35,31 +37,52 @@ class SideBySide final : public Linear {
 // A matrix whose inputs were sorted by group, behind the same sorting of its input.
 class Reordered final : public Linear {
  public:
-  Reordered(Backend& backend, DeviceArray<int32_t> order, const Matrix& scratch,
+  // The `out` of `reordering` has room for the most rows.
+  Reordered(Backend& backend, DeviceArray<int32_t> orders, const Reordering& reordering,
             std::unique_ptr<Linear> sorted)
       : backend_(backend),
-        order_(std::move(order)),
-        scratch_(scratch),
+        orders_(std::move(orders)),
+        reordering_(reordering),
         sorted_(std::move(sorted)) {}
 
   void Apply(const Matrix& in, const Matrix& out) override {
-    if (in.type != scratch_.type || in.columns != scratch_.columns || in.rows > scratch_.rows) {
+    const Matrix& scratch = reordering_.out;
+    if (in.type != scratch.type || in.columns != scratch.columns || out.rows > scratch.rows ||
+        (reordering_.pair_experts == nullptr && in.rows != out.rows)) {
       throw Error("a quantized Linear's input has the wrong type or shape");
     }
-    const Matrix reordered = scratch_.Rows(0, in.rows);
-    backend_.Reorder(in, order_.Data(), reordered);
+    const Matrix reordered = scratch.Rows(0, out.rows);
+    backend_.Reorder({in, orders_.Data(), reordering_.pair_experts, reordered});
     sorted_->Apply(reordered, out);
   }
 
  private:
   Backend& backend_;
-  DeviceArray<int32_t> order_;
-  Matrix scratch_;
+  DeviceArray<int32_t> orders_;
+  Reordering reordering_;
   std::unique_ptr<Linear> sorted_;
 };
 
-int WidestInput(const QuantizerDescribeContext& context) {
-  return std::ranges::max(context.stacks, {}, &WeightStack::inputs).inputs;
+size_t ReorderedBytes(const QuantizerDescribeContext& context) {
+  const DType type = context.device_kind == DeviceKind::kCuda ? DType::kFloat16 : DType::kFloat32;
+  size_t most = 0;
+  for (const WeightStack& stack : context.stacks) {
+    const int rows = context.use.max_rows * std::max(stack.choices, 1);
+    most = std::max(most, DeviceMatrix::Bytes(type, rows, stack.inputs));
+  }
+  return most;
+}
+
+// That of each matrix in turn, or nothing if no module has one.
+std::vector<int32_t> OrdersOf(std::span<const Module> modules, int inputs, int matrices) {
+  const auto has_order = [](const Module& module) { return !module.order.empty(); };
+  if (std::ranges::none_of(modules, has_order)) return {};
+  std::vector<int32_t> orders;
+  for (size_t index = 0; index < modules.size(); index += modules.size() / matrices) {
+    const Module& module = modules[index];
+    for (int i = 0; i < inputs; ++i) orders.push_back(has_order(module) ? module.order[i] : i);
+  }
+  return orders;
 }
 
 std::unique_ptr<Backend> MakeBackend(const QuantizerContext& context) {
@@ -75,47 +98,6 @@ size_t WeightBytes(const QuantizerDescribeContext& context, const std::optional<
   const MatrixFormat format(*grouping, outputs, inputs);
   return context.device_kind == DeviceKind::kCuda ? CudaLayout{format}.Bytes()
                                                   : CpuLayout{format}.Words() * sizeof(uint32_t);
-}
-
-// Holds tensors on the device while they are packed.
-class Uploads {
- public:
-  explicit Uploads(Device& device) : device_(device) {}
-
-  const void* Add(const StoredTensor& tensor) {
-    DeviceArray<std::byte>& copy = copies_.emplace_back(device_, tensor.bytes.size());
-    copy.Upload(tensor.bytes);
-    return copy.Data();
-  }
-
-  PackedInts Add(const StoredTensor& tensor, PackedInts packing) {
-    packing.words = static_cast<const uint32_t*>(Add(tensor));
-    return packing;
-  }
-
-  Floats Add(const StoredTensor& tensor, const Strides& strides) {
-    return {tensor.dummy ? nullptr : Add(tensor), tensor.type, strides,
-            tensor.dummy.value_or(DummyValues())};
-  }
-
- private:
-  Device& device_;
-  std::vector<DeviceArray<std::byte>> copies_;
-};
-
-// Floats go to the device a part at a time, since a drafter's are loaded once the KV pool is there.
-std::vector<Module> Slices(const Module& module) {
-  constexpr int kSliceWeights = 32 << 20;
-  if (module.packed) return {module};
-  const auto inputs = static_cast<int>(module.weights.shape[1]);
-  const int step = CeilDiv(kSliceWeights, inputs);
-  std::vector<Module> slices;
-  for (int first = 0; first < module.outputs; first += step) {
-    Module& slice = slices.emplace_back(module);
-    slice.outputs = std::min(step, module.outputs - first);
-    slice.weights = module.weights.Part({first, slice.outputs}, {0, inputs});
-  }
-  return slices;
 }
 
 }  // namespace
@@ -134,95 +116,73 @@ QuantizerNeeds Loader::Needs(const QuantizerDescribeContext& context, const Grou
         input_step = std::lcm(input_step, grouping->size);
     }
   }
-  if (!reorders) return {memory, input_step};
-  memory.workspace_bytes += DeviceMatrix::Bytes(on_gpu ? DType::kFloat16 : DType::kFloat32,
-                                                context.use.max_rows, WidestInput(context));
+  if (!reorders) return {memory, input_step, /*loads_experts=*/true};
+  memory.workspace_bytes += ReorderedBytes(context);
   // Any cut would leave each group with a few of its inputs.
-  return {memory, 0};
+  return {memory, 0, /*loads_experts=*/true};
 }
 
 Loader::Loader(const QuantizerContext& context)
     : device_(context.device),
       use_(context.use),
-      widest_input_(WidestInput(context)),
+      reordered_bytes_(ReorderedBytes(context)),
       backend_(MakeBackend(context)) {}
 
-std::unique_ptr<Linear> Loader::Load(std::span<const Module> modules, int inputs) {
-  const auto is_alike = [&](const Module& module) {
-    return module.grouping == modules[0].grouping && module.order == modules[0].order;
-  };
-  if (std::ranges::all_of(modules, is_alike)) return LoadAlike(modules, inputs);
-  auto stack = std::make_unique<SideBySide>();
-  for (const Module& module : modules) stack->Add(LoadAlike({&module, 1}, inputs), module.outputs);
-  return stack;
+std::unique_ptr<Linear> Loader::Load(const WeightRequest& request,
+                                     std::span<const Module> modules) {
+  const WeightStack& stack = request.stack;
+  const size_t parts = modules.size() / std::max(stack.experts, 1);
+  bool alike = true;
+  for (size_t index = 0; index < modules.size(); ++index) {
+    const Module& module = modules[index];
+    if (module.grouping != modules[index % parts].grouping) {
+      throw Error(fmt::format("{} is not stored as {} is, but a layer's experts must be alike",
+                              stack.modules[index].name, stack.modules[index % parts].name));
+    }
+    const Module& first = modules[index - index % parts];
+    alike &= module.grouping == first.grouping && module.order == first.order;
+  }
+  if (alike) return LoadAlike(modules, stack.inputs, request.routing);
+  auto side_by_side = std::make_unique<SideBySide>();
+  for (size_t part = 0; part < parts; ++part) {
+    std::vector<Module> of_part;
+    for (size_t index = part; index < modules.size(); index += parts)
+      of_part.push_back(modules[index]);
+    side_by_side->Add(LoadAlike(of_part, stack.inputs, request.routing), modules[part].outputs);
+  }
+  return side_by_side;
 }
 
-std::unique_ptr<Linear> Loader::LoadAlike(std::span<const Module> modules, int inputs) {
+std::unique_ptr<Linear> Loader::LoadAlike(std::span<const Module> modules, int inputs,
+                                          const ExpertRouting& routing) {
   const Module& first = modules.front();
   if (!first.grouping) {
     std::vector<StoredTensor> parts;
     for (const Module& module : modules) parts.push_back(module.weights);
+    if (routing.experts > 0) return device_.Ops().LoadExperts(parts, routing);
     return device_.Ops().LoadMatrix(parts, use_);
   }
   if (inputs % 8 != 0)
     throw Error("a quantized matrix needs a multiple of 8 inputs, not " + std::to_string(inputs));
 
-  int outputs = 0;
-  for (const Module& module : modules) outputs += module.outputs;
-  std::unique_ptr<QuantizedLinear> linear =
-      backend_->MakeLinear({*first.grouping, outputs, inputs});
-  DeviceArray<int32_t> order(device_, first.order.size());
-  if (!first.order.empty()) order.Upload(first.order);
-  int first_output = 0;
-  for (const Module& module : modules) {
-    for (const Module& slice : Slices(module)) {
-      Store(slice, inputs, order.Data(), *linear, first_output);
-      first_output += slice.outputs;
-    }
-  }
+  MatrixFormat format(*first.grouping, 0, inputs);
+  format.matrices = std::max(routing.experts, 1);
+  for (const Module& module : modules.first(modules.size() / format.matrices))
+    format.outputs += module.outputs;
+  std::unique_ptr<QuantizedLinear> linear = backend_->MakeLinear(format, routing);
+  const std::vector<int32_t> orders = OrdersOf(modules, inputs, format.matrices);
+  DeviceArray<int32_t> device_orders(device_, orders.size());
+  if (!orders.empty()) device_orders.Upload(orders);
+  PackModules(device_, *backend_, modules, inputs, format.matrices, device_orders.Data(), *linear);
   linear->Finish();
-  if (first.order.empty()) return linear;
+  if (orders.empty()) return linear;
 
-  if (reordered_.View().data == nullptr) {
-    reordered_ = DeviceMatrix(device_, device_.ActivationType(), use_.max_rows, widest_input_);
-  }
-  return std::make_unique<Reordered>(*backend_, std::move(order),
-                                     reordered_.View().Columns(0, inputs), std::move(linear));
-}
-
-void Loader::Store(const Module& module, int inputs, const int32_t* order, QuantizedLinear& linear,
-                   int first_output) {
-  Uploads uploads(device_);
-  DeviceArray<GroupScale> fitted;
-  const DeviceArray<uint8_t> device_not_finite(device_, 1);
-  Source source = {.grouping = *module.grouping,
-                   .outputs = module.outputs,
-                   .inputs = inputs,
-                   .not_finite = device_not_finite.Data(),
-                   .decoded_type = device_.ActivationType(),
-                   .order = order};
-  if (const std::optional<Module::Packed>& packed = module.packed) {
-    RequireFinite(packed->scales, source.decoded_type);
-    source.codes = uploads.Add(packed->codes, packed->code_packing);
-    source.scales = uploads.Add(packed->scales, packed->scale_strides);
-    if (packed->zeros) source.zeros = uploads.Add(*packed->zeros, packed->zero_packing);
-  } else {
-    fitted =
-        DeviceArray<GroupScale>(device_, static_cast<size_t>(module.outputs) * source.Groups());
-    source.weights = uploads.Add(module.weights, Strides{module.weights.shape[1], 1});
-    source.fitted = fitted.Data();
-    Source whole_rows = source;
-    whole_rows.inputs = static_cast<int>(module.weights.shape[1]);
-    backend_->Fit(whole_rows);
-    source.weights.first = module.first_input;
-  }
-  linear.Store(source, first_output);
-  uint8_t not_finite = 0;
-  device_not_finite.Download({&not_finite, 1});
-  device_.Wait();
-  if (not_finite == 0) return;
-  if (!module.packed) return RequireFinite(module.weights, source.decoded_type);
-  throw Error("tensor " + module.packed->codes.name + " holds NaN, so its checkpoint is damaged");
+  if (reordered_.Size() == 0) reordered_ = DeviceArray<std::byte>(device_, reordered_bytes_);
+  const Matrix scratch = {reordered_.Data(), device_.ActivationType(),
+                          use_.max_rows * std::max(routing.choices, 1), inputs, inputs};
+  return std::make_unique<Reordered>(
+      *backend_, std::move(device_orders),
+      Reordering{.pair_experts = routing.pair_experts, .out = scratch}, std::move(linear));
 }
 
 }  // namespace outrider::quant

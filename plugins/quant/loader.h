@@ -11,7 +11,7 @@
 
 namespace outrider::quant {
 
-// Brings modules to a device, one tensor at a time. It must outlive its Linears.
+// Makes Linears of modules. It must outlive its Linears.
 class Loader {
  public:
   using GroupingOf = std::function<std::optional<Grouping>(const WeightModule&)>;
@@ -22,20 +22,20 @@ class Loader {
 
   explicit Loader(const QuantizerContext& context);
 
-  // Modules become one matrix if they agree in grouping and order. Throws Error.
-  std::unique_ptr<Linear> Load(std::span<const Module> modules, int inputs);
+  // `modules` are those of the request's stack. They become one matrix, or one for each expert, if
+  // they agree in grouping and order. Throws Error.
+  std::unique_ptr<Linear> Load(const WeightRequest& request, std::span<const Module> modules);
 
  private:
-  std::unique_ptr<Linear> LoadAlike(std::span<const Module> modules, int inputs);
-  void Store(const Module& module, int inputs, const int32_t* order, QuantizedLinear& linear,
-             int first_output);
+  std::unique_ptr<Linear> LoadAlike(std::span<const Module> modules, int inputs,
+                                    const ExpertRouting& routing);
 
   Device& device_;
   LinearUse use_;
-  int widest_input_;
+  size_t reordered_bytes_;
   std::unique_ptr<Backend> backend_;
   // Empty until a module has an order.
-  DeviceMatrix reordered_;
+  DeviceArray<std::byte> reordered_;
 };
 
 }  // namespace outrider::quant

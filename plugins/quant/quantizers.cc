@@ -99,7 +99,7 @@ class RecipeQuantizer final : public Quantizer {
     for (const WeightModule& module : request.stack.modules) {
       modules.push_back(recipe_.Read(request, module));
     }
-    return loader_.Load(modules, request.stack.inputs);
+    return loader_.Load(request, modules);
   }
 
  private:

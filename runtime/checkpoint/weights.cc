@@ -49,10 +49,14 @@ class MappedCheckpoint final : public Checkpoint {
 
   bool Has(const std::string& name) const override { return tensors_.contains(name); }
 
-  std::vector<std::string> Names() const override {
+  std::vector<std::string> Names() const override { return NamesUnder(""); }
+
+  std::vector<std::string> NamesUnder(const std::string& prefix) const override {
     std::vector<std::string> names;
-    names.reserve(tensors_.size());
-    for (const auto& [name, located] : tensors_) names.push_back(name);
+    for (auto next = tensors_.lower_bound(prefix);
+         next != tensors_.end() && next->first.starts_with(prefix); ++next) {
+      names.push_back(next->first);
+    }
     return names;
   }
 

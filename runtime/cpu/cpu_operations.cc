@@ -6,6 +6,7 @@
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/cpu_attention.h"
 #include "runtime/cpu/cpu_delta_rule.h"
+#include "runtime/cpu/cpu_experts.h"
 #include "runtime/cpu/cpu_sampler.h"
 #include "runtime/cpu/non_finite.h"
 #include "runtime/cpu/packed_linear.h"
@@ -73,6 +74,7 @@ class CpuOperations final : public Operations {
     const bool adds = args.addend.data != nullptr;
     ForEachRow(args.in, [&](int row) {
       auto* in = args.in.Row<float>(row);
+      if (args.sum.parts.data != nullptr) SumRowOfExperts(args.sum, row, args.in);
       if (adds) AddTo(in, args.addend.Row<float>(row), columns);
       Normalize(in, args.weight, args.epsilon, args.out.Row<float>(row), columns);
     });
@@ -135,6 +137,18 @@ class CpuOperations final : public Operations {
 
   void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
     RunDeltaReplay(workers_, args, layers);
+  }
+
+  std::unique_ptr<Linear> LoadExperts(std::span<const StoredTensor> parts,
+                                      const ExpertRouting& routing) override {
+    return MakePackedExperts(device_, workers_, parts, routing);
+  }
+
+  void Route(const RouterArgs& args) override { RunRouter(args); }
+
+  void SumExperts(const ExpertSum& sum, const Matrix& out) override {
+    CheckExpertSum(sum, out, DType::kFloat32);
+    ForEachRow(out, [&](int row) { SumRowOfExperts(sum, row, out); });
   }
 
  private:

@@ -24,6 +24,7 @@ outrider_add_library(outrider_cuda
     kernels/kv_store.cu
     kernels/logprobs.cu
     kernels/penalties.cu
+    kernels/router.cu
     kernels/rowwise.cu
     kernels/weights.cu
     kernels/wide_attend.cu

@@ -5,6 +5,8 @@
 
 #include "kernel_parts/stored_floats.h"
 #include "runtime/argument_checks.h"
+#include "runtime/cuda/kernels/dense_gemm.h"
+#include "runtime/cuda/kernels/router.h"
 #include "runtime/cuda/kernels/rowwise.h"
 #include "runtime/cuda/kernels/weights.h"
 
@@ -31,37 +33,87 @@ class BorrowedLinear final : public Linear {
   const Matmul::Algorithms& algorithms_;
 };
 
-class CudaLinear final : public DenseLinear {
+class NarrowLinear final : public Linear {
  public:
-  CudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul, StackedShape shape,
-             const LinearUse& use)
-      : device_(device),
-        queue_(queue),
-        weights_(device, device.ActivationType(), shape.outputs, shape.inputs),
-        product_(matmul, weights_.View(), use) {}
+  NarrowLinear(const CudaQueue& queue, const Matrix& weights) : queue_(queue), weights_(weights) {}
 
-  void Import(const StoredTensor& tensor, int first_row) {
-    const Matrix to = weights_.View().Rows(first_row, static_cast<int>(tensor.shape[0]));
-    if (tensor.dummy) {
-      LaunchFillDummy(queue_, *tensor.dummy, to.data, to.type, tensor.Elements());
-    } else if (tensor.type == to.type) {
-      device_.Upload(to.data, tensor.bytes.data(), tensor.bytes.size());
-    } else {
-      Convert(tensor, to);
-    }
+  void Apply(const Matrix& in, const Matrix& out) override {
+    CheckMatrix("a Linear's input", in, weights_.type, in.rows, weights_.columns);
+    CheckMatrix("a Linear's output", out, DType::kFloat32, in.rows, weights_.rows);
+    LaunchNarrowProduct(queue_, weights_, in, out);
   }
 
-  // Waits for the device.
-  bool IsFinite() {
-    std::vector<uint8_t> found(weights_.View().rows);
+ private:
+  CudaQueue queue_;
+  Matrix weights_;
+};
+
+// Fills a device's matrix with the stacked parts of a checkpoint.
+class WeightImporter {
+ public:
+  WeightImporter(Device& device, const CudaQueue& queue) : device_(device), queue_(queue) {}
+
+  // Waits for the device. Throws Error for a part that is not finite.
+  void Import(std::span<const StoredTensor> parts, const Matrix& weights) {
+    int first_row = 0;
+    for (const StoredTensor& part : parts) {
+      const Matrix to = weights.Rows(first_row, static_cast<int>(part.shape[0]));
+      first_row += to.rows;
+      if (part.dummy) {
+        LaunchFillDummy(queue_, *part.dummy, to.data, to.type, part.Elements());
+      } else if (part.type == to.type) {
+        device_.Upload(to.data, part.bytes.data(), part.bytes.size());
+      } else {
+        Convert(part, to);
+      }
+    }
+    if (IsFinite(weights)) return;
+    for (const StoredTensor& part : parts) RequireFinite(part, weights.type);
+  }
+
+ private:
+  bool IsFinite(const Matrix& weights) {
+    std::vector<uint8_t> found(weights.rows);
     const DeviceArray<uint8_t> device_found(device_, found.size());
-    LaunchZeroNonFinite(queue_, weights_.View(), device_found.Data());
+    LaunchZeroNonFinite(queue_, weights, device_found.Data());
     device_found.Download(found);
     device_.Wait();
     return std::ranges::count(found, 1) == 0;
   }
 
-  void Apply(const Matrix& in, const Matrix& out) override { product_.Apply(in, out); }
+  // A piece at a time, so that the tensor never has to fit twice.
+  void Convert(const StoredTensor& tensor, const Matrix& to) {
+    constexpr size_t kPieceBytes = size_t{16} << 20;
+    const size_t element_bytes = SizeOf(tensor.type);
+    if (const size_t bytes = std::min(kPieceBytes, tensor.bytes.size()); piece_.Size() < bytes)
+      piece_ = DeviceArray<std::byte>(device_, bytes);
+    for (size_t done = 0; done < tensor.bytes.size(); done += kPieceBytes) {
+      const auto bytes =
+          tensor.bytes.subspan(done, std::min(kPieceBytes, tensor.bytes.size() - done));
+      piece_.Upload(bytes);
+      LaunchConvert(queue_, piece_.Data(), tensor.type, to.Row<uint16_t>(0) + done / element_bytes,
+                    to.type, static_cast<int64_t>(bytes.size() / element_bytes));
+    }
+  }
+
+  Device& device_;
+  CudaQueue queue_;
+  DeviceArray<std::byte> piece_;
+};
+
+class CudaLinear final : public DenseLinear {
+ public:
+  // The product is made first, since that overwrites the weights.
+  CudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul,
+             std::span<const StoredTensor> parts, StackedShape shape, const LinearUse& use)
+      : queue_(queue),
+        weights_(device, device.ActivationType(), shape.outputs, shape.inputs),
+        product_(use.is_narrow ? std::make_unique<NarrowLinear>(queue, weights_.View())
+                               : BorrowCudaMatrix(matmul, weights_.View(), use)) {
+    WeightImporter(device, queue).Import(parts, weights_.View());
+  }
+
+  void Apply(const Matrix& in, const Matrix& out) override { product_->Apply(in, out); }
 
   void LookUp(const TokenId* ids, const Matrix& out) override {
     const Matrix& weights = weights_.View();
@@ -70,24 +122,31 @@ class CudaLinear final : public DenseLinear {
   }
 
  private:
-  // A piece at a time, so that the tensor never has to fit twice.
-  void Convert(const StoredTensor& tensor, const Matrix& to) {
-    constexpr size_t kPieceBytes = size_t{16} << 20;
-    const size_t element_bytes = SizeOf(tensor.type);
-    DeviceArray<std::byte> piece(device_, std::min(kPieceBytes, tensor.bytes.size()));
-    for (size_t done = 0; done < tensor.bytes.size(); done += kPieceBytes) {
-      const auto bytes =
-          tensor.bytes.subspan(done, std::min(kPieceBytes, tensor.bytes.size() - done));
-      piece.Upload(bytes);
-      LaunchConvert(queue_, piece.Data(), tensor.type, to.Row<uint16_t>(0) + done / element_bytes,
-                    to.type, static_cast<int64_t>(bytes.size() / element_bytes));
-    }
-  }
-
-  Device& device_;
   CudaQueue queue_;
   DeviceMatrix weights_;
-  BorrowedLinear product_;
+  std::unique_ptr<Linear> product_;
+};
+
+class CudaExperts final : public Linear {
+ public:
+  CudaExperts(Device& device, const CudaQueue& queue, std::span<const StoredTensor> parts,
+              StackedShape shape, const ExpertRouting& routing)
+      : queue_(queue),
+        weights_(device, device.ActivationType(), shape.outputs, shape.inputs),
+        routing_(routing) {
+    WeightImporter(device, queue).Import(parts, weights_.View());
+  }
+
+  void Apply(const Matrix& in, const Matrix& out) override {
+    const Matrix& weights = weights_.View();
+    CheckExpertProduct(routing_, in, out, weights.type, {weights.rows, weights.columns});
+    LaunchDenseExperts(queue_, weights, routing_, in, out);
+  }
+
+ private:
+  CudaQueue queue_;
+  DeviceMatrix weights_;
+  ExpertRouting routing_;
 };
 
 }  // namespace
@@ -95,16 +154,13 @@ class CudaLinear final : public DenseLinear {
 std::unique_ptr<DenseLinear> MakeCudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul,
                                             std::span<const StoredTensor> parts,
                                             const LinearUse& use) {
-  auto linear = std::make_unique<CudaLinear>(device, queue, matmul, CheckStack(parts), use);
-  int first_row = 0;
-  for (const StoredTensor& part : parts) {
-    linear->Import(part, first_row);
-    first_row += static_cast<int>(part.shape[0]);
-  }
-  if (!linear->IsFinite()) {
-    for (const StoredTensor& part : parts) RequireFinite(part, device.ActivationType());
-  }
-  return linear;
+  return std::make_unique<CudaLinear>(device, queue, matmul, parts, CheckStack(parts), use);
+}
+
+std::unique_ptr<Linear> MakeCudaExperts(Device& device, const CudaQueue& queue,
+                                        std::span<const StoredTensor> parts,
+                                        const ExpertRouting& routing) {
+  return std::make_unique<CudaExperts>(device, queue, parts, CheckStack(parts), routing);
 }
 
 std::unique_ptr<Linear> BorrowCudaMatrix(Matmul& matmul, const Matrix& weights,

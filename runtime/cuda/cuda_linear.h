@@ -17,6 +17,11 @@ std::unique_ptr<DenseLinear> MakeCudaLinear(Device& device, const CudaQueue& que
                                             std::span<const StoredTensor> parts,
                                             const LinearUse& use);
 
+// As Operations::LoadExperts.
+std::unique_ptr<Linear> MakeCudaExperts(Device& device, const CudaQueue& queue,
+                                        std::span<const StoredTensor> parts,
+                                        const ExpertRouting& routing);
+
 // As Operations::BorrowMatrix. `matmul` must outlive the result.
 std::unique_ptr<Linear> BorrowCudaMatrix(Matmul& matmul, const Matrix& weights,
                                          const LinearUse& use);

@@ -7,6 +7,7 @@
 #include "runtime/cuda/cuda_linear.h"
 #include "runtime/cuda/cuda_sampler.h"
 #include "runtime/cuda/kernels/delta_rule.h"
+#include "runtime/cuda/kernels/router.h"
 #include "runtime/cuda/kernels/rowwise.h"
 #include "runtime/cuda/matmul.h"
 #include "runtime/float_formats.h"
@@ -52,7 +53,10 @@ class CudaOperations final : public Operations {
       throw Error(fmt::format("the GPU runs a hidden_size of at most {}, not {}", kWidestNorm,
                               args.in.columns));
     }
-    LaunchRmsNorm(queue_, args);
+    if (args.sum.parts.data == nullptr || args.in.columns <= kWidestSummingNorm)
+      return LaunchRmsNorm(queue_, args);
+    LaunchSumExperts(queue_, args.sum, args.in);
+    LaunchRmsNorm(queue_, {args.in, args.addend, args.weight, args.epsilon, args.out});
   }
 
   void GatedSilu(const Matrix& gate_up, const Matrix& out) override {
@@ -102,6 +106,18 @@ class CudaOperations final : public Operations {
 
   void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
     LaunchDeltaReplay(queue_, args, layers);
+  }
+
+  std::unique_ptr<Linear> LoadExperts(std::span<const StoredTensor> parts,
+                                      const ExpertRouting& routing) override {
+    return MakeCudaExperts(device_, queue_, parts, routing);
+  }
+
+  void Route(const RouterArgs& args) override { LaunchRouter(queue_, args); }
+
+  void SumExperts(const ExpertSum& sum, const Matrix& out) override {
+    CheckExpertSum(sum, out, type_);
+    LaunchSumExperts(queue_, sum, out);
   }
 
  private:

@@ -21,6 +21,7 @@
 #include "runtime/library/weight_format.h"
 #include "runtime/log/long_task.h"
 #include "runtime/models/model_blueprint.h"
+#include "runtime/network/expert_tensors.h"
 #include "runtime/network/network_model.h"
 #include "runtime/network/plugin_network.h"
 
@@ -134,7 +135,8 @@ class ModelLibrary::Source final : public ModelSource {
     const std::unique_ptr<Checkpoint> tensors = Tensors();
     const DType stored = StoredTypeOf(blueprint, *tensors);
     MemoryNeeds needs = nn::DeviceNetwork::Needs(blueprint, limits, context.sizes, stored);
-    needs += MatrixNeeds(blueprint.matrices, {context.sizes.RowBucket(limits.rows)}, stored);
+    needs +=
+        MatrixNeeds(blueprint.matrices, {context.sizes.RowBucket(limits.rows)}, stored, blueprint);
     const DType head_type = blueprint.copies_head ? TargetOf(context).Shape().stored_type : stored;
     if (blueprint.copies_head) {
       const WeightStack& head = blueprint.tables[blueprint.own_head];
@@ -188,12 +190,7 @@ class ModelLibrary::Source final : public ModelSource {
 
   MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use,
                           DType stored) override {
-    MemoryNeeds needs = format_.Needs(library_.device_, stacks, use, stored).memory;
-    if (format_.IsStored() && !IsDummy() && HasWeights(folder_)) {
-      needs.weight_bytes +=
-          format_.UnquantizedBytes(library_.device_, stacks, *OpenWeights(folder_), stored);
-    }
-    return needs;
+    return MatrixNeeds(stacks, use, stored, {});
   }
 
   std::unique_ptr<Quantizer> MatrixLoader(Device& device, std::span<const WeightStack> stacks,
@@ -204,6 +201,18 @@ class ModelLibrary::Source final : public ModelSource {
  private:
   static Source& TargetOf(const DescribeContext& context) {
     return static_cast<Source&>(context.target_source);
+  }
+
+  // `blueprint` tells which of them are experts.
+  MemoryNeeds MatrixNeeds(std::span<const WeightStack> stacks, const LinearUse& use, DType stored,
+                          const nn::Blueprint& blueprint) {
+    MemoryNeeds needs = format_.Needs(library_.device_, stacks, use, stored).memory;
+    if (format_.IsStored() && !IsDummy() && HasWeights(folder_)) {
+      const std::unique_ptr<Checkpoint> tensors = OpenWeights(folder_);
+      needs.weight_bytes += format_.UnquantizedBytes(
+          library_.device_, stacks, nn::ExpertTensors(*tensors, blueprint), stored);
+    }
+    return needs;
   }
 
   TensorLayout KnownLayout() {
@@ -280,9 +289,10 @@ class ModelLibrary::Source final : public ModelSource {
     return *planned_layout_;
   }
 
-  DType StoredTypeOf(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) const {
+  DType StoredTypeOf(const nn::Blueprint& blueprint, const Checkpoint& stored) const {
     const auto& stacks = blueprint.matrices.empty() ? blueprint.tables : blueprint.matrices;
     const std::string module = stacks.empty() ? "" : stacks.back().modules.front().name;
+    const nn::ExpertTensors checkpoint(stored, blueprint);
     const std::string name = module + ".weight";
     return checkpoint.Has(name) && !IsStoredQuantized(checkpoint, module)
                ? checkpoint.Get(name).type
@@ -324,6 +334,7 @@ class ModelLibrary::Source final : public ModelSource {
            options.taps});
     };
     if (shard.ranks > 1) {
+      shard.expert_parallel = config_.enable_expert_parallel();
       const LinearUse use = {device.RowBucket(options.limits.rows)};
       shard.input_step =
           format_.Needs(library_.device_, read({}).matrices, use, Shape().stored_type).input_step;
@@ -336,7 +347,8 @@ class ModelLibrary::Source final : public ModelSource {
     const nn::Blueprint blueprint = ModelBlueprint(PlannedLayout(), shard, device, options);
     const DType stored = Shape().stored_type;
     MemoryNeeds needs = nn::ModelNeeds(blueprint, options, device);
-    needs += MatrixNeeds(blueprint.matrices, {device.RowBucket(options.limits.rows)}, stored);
+    needs +=
+        MatrixNeeds(blueprint.matrices, {device.RowBucket(options.limits.rows)}, stored, blueprint);
     return format_.WithHead(needs, library_.device_, blueprint, options.limits,
                             PlannedLayout().head_is_quantized, stored);
   }

@@ -71,6 +71,7 @@ class SpreadModel final : public Model {
   }
 
   Matrix FinalStates() const override { return own_->FinalStates(); }
+  const float* ExpertShare() const override { return own_->ExpertShare(); }
 
  private:
   // Once the others are under way, nothing can bring the ranks back in step.

@@ -1,8 +1,10 @@
 #include "runtime/library/weight_format.h"
 
+#include <fmt/core.h>
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/message.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "outrider/error.h"
@@ -35,7 +37,12 @@ QuantizerNeeds WeightFormat::Needs(const DeviceSpec& device, std::span<const Wei
                                    const LinearUse& use, DType stored) const {
   if (!config_.has_quantizer() || stacks.empty())
     return DenseLoader::Describe(stacks, device, stored);
-  return NeedsOf(Describe(device, stacks, use, stored));
+  const QuantizerNeeds needs = NeedsOf(Describe(device, stacks, use, stored));
+  if (!needs.loads_experts && std::ranges::any_of(stacks, &WeightStack::experts)) {
+    throw Error(fmt::format("{} has experts, which the quantizer {} cannot load", config_.path(),
+                            PluginRegistry::TypeName(config_.quantizer())));
+  }
+  return needs;
 }
 
 size_t WeightFormat::UnquantizedBytes(const DeviceSpec& device, std::span<const WeightStack> stacks,
@@ -43,6 +50,7 @@ size_t WeightFormat::UnquantizedBytes(const DeviceSpec& device, std::span<const 
   if (!IsStored()) return 0;
   std::vector<WeightStack> floats(stacks.begin(), stacks.end());
   for (WeightStack& stack : floats) {
+    stack.experts = 0;  // Only some of them may be left.
     std::erase_if(stack.modules, [&](const WeightModule& module) {
       return !tensors.Has(module.name + ".weight") || IsStoredQuantized(tensors, module.name);
     });

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "runtime/checkpoint/model_config.h"
+#include "runtime/routing.h"
 
 namespace outrider::models {
 namespace {
@@ -79,7 +82,7 @@ CommonKeys::CommonKeys(const JsonField& config, const Defaults& defaults,
     : vocabulary(ReadSize(config["vocab_size"], kMostTokens, defaults.vocabulary)),
       hidden(ReadSize(config["hidden_size"], kWidest, defaults.hidden)),
       positions(ReadSize(config["max_position_embeddings"], kLongestContext, defaults.positions)),
-      norm{static_cast<float>(config["rms_norm_eps"].Number(1e-30, 1, 1e-6))},
+      norm{static_cast<float>(config["rms_norm_eps"].Number(1e-30, 1, defaults.norm_epsilon))},
       attention{.module = "self_attn", .outputs = hidden},
       mlp{"mlp", ReadSize(config["intermediate_size"], kWidest, defaults.intermediate),
           ReadActivation(config[defaults.activation_key], defaults.activation)},
@@ -110,6 +113,20 @@ void CommonKeys::ReadWindows(const JsonField& config, int window,
     return;
   }
   for (int layer = 0; layer < Layers(); ++layer) windows[layer] = slides(layer) ? window : 0;
+}
+
+nn::Experts ReadExperts(const JsonField& config, const CommonKeys& keys, std::string_view width_key,
+                        nn::Experts usual) {
+  const JsonField count = config["num_experts"];
+  const JsonField local_count = config["num_local_experts"];
+  usual.count = ReadSize(count, kMostExperts, ReadSize(local_count, kMostExperts, usual.count));
+  if (ReadSize(local_count, kMostExperts, usual.count) != usual.count)
+    local_count.FailExpecting(fmt::format("{}, as num_experts is", usual.count));
+  usual.choices =
+      ReadSize(config["num_experts_per_tok"], std::min(usual.count, kMostChoices), usual.choices);
+  usual.intermediate = ReadSize(config[width_key], kWidest, usual.intermediate);
+  usual.activation = keys.mlp.activation;
+  return usual;
 }
 
 int ReadWindow(const JsonField& config, int usual) {

@@ -30,6 +30,7 @@ struct Defaults {
   double rope_theta = 1e4;
   // partial_rotary_factor, for a family that heeds it.
   std::optional<double> rotated_share;
+  double norm_epsilon = 1e-6;
   std::string_view activation_key = "hidden_act";
   std::string_view activation = "silu";
 };
@@ -60,6 +61,11 @@ struct CommonKeys {
   nn::GatedMlp mlp;
   std::vector<int> windows;
 };
+
+// Gives `usual` the config's numbers of experts, and the width that `width_key` has. `keys` has the
+// activation.
+nn::Experts ReadExperts(const JsonField& config, const CommonKeys& keys, std::string_view width_key,
+                        nn::Experts usual);
 
 // sliding_window, or 0 if it is null.
 int ReadWindow(const JsonField& config, int usual);

@@ -32,12 +32,19 @@ nn::Value Decoder::Tap(int number) const {
   throw Error(fmt::format("cannot tap layer {} of a model with {}", number, taps_.size() - 1));
 }
 
-void PreNormDecoder(const CommonKeys& keys, Decoder& net) {
+void AddFeedForward(nn::Layer& layer, const CommonKeys& keys,
+                    const std::optional<nn::Experts>& experts, nn::Scale scale) {
+  const nn::RmsNorm norm = keys.Norm("post_attention_layernorm");
+  if (experts) return layer.Residual(norm, *experts, scale);
+  layer.Residual(norm, keys.mlp, scale);
+}
+
+void PreNormDecoder(const CommonKeys& keys, Decoder& net, const ExpertsOfLayer& experts_of) {
   net.Embedding(keys);
   for (int index = 0; index < keys.Layers(); ++index) {
     nn::Layer layer = net.NextLayer();
     layer.Residual(keys.Norm("input_layernorm"), keys.Attention(index));
-    layer.Residual(keys.Norm("post_attention_layernorm"), keys.mlp);
+    AddFeedForward(layer, keys, experts_of ? experts_of(index) : std::nullopt);
   }
   net.Head(keys);
 }

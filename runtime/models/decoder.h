@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -58,7 +59,13 @@ struct Family {
   bool overflows_float16 = false;
 };
 
-// Llama's layers, which several families have with other keys.
-void PreNormDecoder(const CommonKeys& keys, Decoder& net);
+// Llama's layers, which several families have with other keys. Those for which `experts_of` gives
+// a block have that in place of the MLP.
+using ExpertsOfLayer = std::function<std::optional<nn::Experts>(int layer)>;
+void PreNormDecoder(const CommonKeys& keys, Decoder& net, const ExpertsOfLayer& experts_of = {});
+
+// The second half of such a layer, whose result is multiplied by `scale`.
+void AddFeedForward(nn::Layer& layer, const CommonKeys& keys,
+                    const std::optional<nn::Experts>& experts, nn::Scale scale = {});
 
 }  // namespace outrider::models

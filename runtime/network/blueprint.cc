@@ -8,8 +8,14 @@
 
 namespace outrider::nn {
 
-Value Blueprint::NewValue(int width) {
-  places.push_back({width});
+int OutputsOf(const WeightStack& stack) {
+  int outputs = 0;
+  for (const WeightModule& module : stack.modules) outputs += module.outputs;
+  return outputs;
+}
+
+Value Blueprint::NewValue(int width, int lines) {
+  places.push_back({.width = width, .lines = lines});
   return {static_cast<int>(places.size()) - 1, width};
 }
 

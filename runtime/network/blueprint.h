@@ -34,6 +34,8 @@ struct WeightVector {
   std::vector<int64_t> shape;
 };
 
+int OutputsOf(const WeightStack& stack);
+
 // Where a value lies.
 struct Place {
   int width = 0;
@@ -41,14 +43,26 @@ struct Place {
   int whole = kNone;
   int first_column = 0;
   bool is_input = false;
+  // Of float32.
   bool is_logits = false;
+  // For each row of a pass: more than 1 between the products of experts.
+  int lines = 1;
+};
+
+// One Experts block.
+struct Mixture {
+  Experts block;
+  // With the shared expert's gate.
+  WeightStack router;
+  // Its gate and up, and then its down, among Blueprint::matrices.
+  int first_matrix = 0;
 };
 
 // One rank's part of a network, as its Definition gives it: all that it loads, keeps and runs. The
 // memory plan and the loader both go by this. Plain data.
 struct Blueprint {
   // These add to the lists.
-  Value NewValue(int width);
+  Value NewValue(int width, int lines = 1);
   Value Columns(Value whole, int first, int count);
   int AddVector(WeightVector vector);
   // Layers that differ only in their windows share a pool. `shape` has this layer's alone.
@@ -75,6 +89,9 @@ struct Blueprint {
   std::vector<WeightVector> vectors;
   // Each DeltaNet's in_proj_a and in_proj_b, which are never quantized.
   std::vector<WeightStack> delta_gates;
+  std::vector<Mixture> mixtures;
+  // Of each of those, the experts that this rank has a part of, or all of.
+  IndexRange own_experts;
   // A stored bias of these must be zero.
   std::vector<WeightModule> unbiased;
   // By tensor name.

@@ -70,6 +70,13 @@ class BlueprintBuilder final : public Builder {
     return Expand(net_, block, Readable(in));
   }
 
+  Value Apply(const Experts& block, Value in) override {
+    RequirePositive(block.module, "intermediate", block.intermediate);
+    if (block.shared_intermediate != 0)
+      RequirePositive(block.module, "shared_intermediate", block.shared_intermediate);
+    return Expand(net_, block, Readable(in));
+  }
+
   Value Apply(const Scale& block, Value in) override {
     return block.factor == 1 ? Readable(in) : Transform(op::ScaleAdd{block.factor}, in);
   }

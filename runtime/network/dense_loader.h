@@ -18,7 +18,7 @@ class DenseLoader final : public Quantizer {
                                  DType stored);
 
   std::unique_ptr<DenseLinear> LoadDense(const WeightRequest& request);
-  std::unique_ptr<Linear> Load(const WeightRequest& request) override { return LoadDense(request); }
+  std::unique_ptr<Linear> Load(const WeightRequest& request) override;
 
  private:
   Operations& ops_;

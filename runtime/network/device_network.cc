@@ -56,8 +56,10 @@ RaggedRows LookingAhead(RaggedRows batch) {
 
 MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& limits,
                                  const DeviceSizes& sizes, DType stored, int spare_states) {
-  MemoryNeeds needs = {.weight_bytes = NetworkWeights::Bytes(blueprint, sizes, stored),
-                       .workspace_bytes = ScratchBytes(blueprint, sizes.RowBucket(limits.rows))};
+  const int rows = sizes.RowBucket(limits.rows);
+  MemoryNeeds needs = {
+      .weight_bytes = NetworkWeights::Bytes(blueprint, sizes, stored),
+      .workspace_bytes = ScratchBytes(blueprint, rows) + ExpertLists::Bytes(blueprint, rows)};
   for (const AttentionShape& cache : blueprint.caches) {
     needs.workspace_bytes += sizes.AttentionWorkspaceBytes(cache, limits);
     const DType type =
@@ -69,8 +71,8 @@ MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& l
     needs += RecurrentStates::Needs({blueprint.delta_shape, layers, limits, spare_states}, sizes);
   }
   for (const Buffer& buffer : Compile(blueprint).buffers) {
-    needs.workspace_bytes += DeviceMatrix::Bytes(TypeOf(buffer, blueprint),
-                                                 sizes.RowBucket(buffer.rows), buffer.columns);
+    needs.workspace_bytes += DeviceMatrix::Bytes(
+        TypeOf(buffer, blueprint), sizes.RowBucket(buffer.rows) * buffer.lines, buffer.columns);
   }
   return needs;
 }
@@ -81,7 +83,8 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
       target_(surroundings.target),
       passes_(blueprint.passes),
       program_(Compile(blueprint)),
-      weights_(blueprint, device_, std::move(source), surroundings.limits.logit_rows),
+      expert_lists_(device_, blueprint, device_.RowBucket(surroundings.limits.rows)),
+      weights_(blueprint, device_, std::move(source), surroundings.limits, expert_lists_),
       slots_(surroundings.limits.requests + surroundings.spare_states) {
   const PassLimits& limits = surroundings.limits;
   look_ahead_ = blueprint.look_ahead;
@@ -94,8 +97,8 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
                                                    surroundings.spare_states});
   }
   for (const Buffer& buffer : program_.buffers) {
-    buffers_.emplace_back(device_, TypeOf(buffer, blueprint), device_.RowBucket(buffer.rows),
-                          buffer.columns);
+    buffers_.emplace_back(device_, TypeOf(buffer, blueprint),
+                          device_.RowBucket(buffer.rows) * buffer.lines, buffer.columns);
   }
   if (surroundings.exchange == nullptr) return;
   collectives_.emplace(device_, *surroundings.exchange,
@@ -126,6 +129,7 @@ void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens)
   }
   const std::vector<Operation>& steps = program_.passes[pass];
   if (states_ || std::ranges::any_of(steps, &Operation::Is<op::StoreKv>)) PrepareCaches(rows);
+  if (std::ranges::any_of(steps, &Operation::Is<op::Route>)) expert_lists_.Prepare(count);
   for (const Operation& step : steps) {
     if (!step.RunsAhead()) continue;
     if (tokens == nullptr) throw Error(fmt::format("pass {} needs tokens", pass));
@@ -183,23 +187,29 @@ void DeviceNetwork::PrepareCaches(const RaggedRows& rows) {
 Matrix DeviceNetwork::Rows(Value value, int count) const {
   if (value.id == kNone) return {};
   const Location& location = program_.locations[value.id];
-  return buffers_[location.buffer].FirstRows(count).Columns(location.first_column, value.width);
+  return buffers_[location.buffer]
+      .FirstRows(count * program_.buffers[location.buffer].lines)
+      .Columns(location.first_column, value.width);
+}
+
+RmsNormArgs DeviceNetwork::NormOf(const Operation& step, int rows) const {
+  const auto& norm = std::get<op::Normalize>(step.kind);
+  RmsNormArgs args = {Rows(step.in, rows), Rows(step.addend, rows), weights_.Vector(norm.weight),
+                      norm.epsilon, Rows(step.out, rows)};
+  if (norm.expert_parts.id != kNone)
+    args.sum = expert_lists_.SumOf(Rows(norm.expert_parts, rows), Rows(norm.shared_part, rows));
+  return args;
 }
 
 bool DeviceNetwork::ExecuteAsOne(const Operation& step, const Operation& next, int rows) {
   const auto* product = std::get_if<op::Multiply>(&next.kind);
   if (product == nullptr || next.in.id != step.out.id) return false;
   Linear& linear = *weights_.matrices[product->matrix];
-  const Matrix in = Rows(step.in, rows);
   const Matrix out = Rows(next.out, rows);
-  if (const auto* norm = std::get_if<op::Normalize>(&step.kind)) {
-    return linear.ApplyAfterNorm({in, Rows(step.addend, rows), weights_.Vector(norm->weight),
-                                  norm->epsilon, Rows(step.out, rows)},
-                                 out);
-  }
+  if (step.Is<op::Normalize>()) return linear.ApplyAfterNorm(NormOf(step, rows), out);
   // A gate's result never leaves its block, so nothing else reads it.
   const auto* gate = std::get_if<op::Gate>(&step.kind);
-  return gate != nullptr && linear.ApplyAfterGate(gate->activation, in, out);
+  return gate != nullptr && linear.ApplyAfterGate(gate->activation, Rows(step.in, rows), out);
 }
 
 void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* tokens) {
@@ -212,9 +222,7 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
         if (look_up.table == kNone) return target_->Embed(tokens, out);
         Table(look_up.table).LookUp(tokens, out);
       },
-      [&](const op::Normalize& norm) {
-        ops.RmsNorm({in, addend, weights_.Vector(norm.weight), norm.epsilon, out});
-      },
+      [&](const op::Normalize&) { ops.RmsNorm(NormOf(step, rows)); },
       [&](const op::Multiply& product) { weights_.matrices[product.matrix]->Apply(in, out); },
       [&](const op::AddBias& add) { ops.AddBias(out, weights_.Vector(add.bias)); },
       [&](const op::StoreKv& store) {
@@ -238,6 +246,11 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
                       .norm_epsilon = rule.norm_epsilon,
                       .out = out});
       },
+      [&](const op::Route& route) {
+        weights_.routers[route.mixture]->Apply(in, out);
+        ops.Route(expert_lists_.RouterOf(route, out));
+      },
+      [&](op::SumExperts) { ops.SumExperts(expert_lists_.SumOf(in, addend), out); },
       [&](const op::Gate& gate) {
         if (gate.activation == Activation::kSilu) return ops.GatedSilu(in, out);
         ops.GatedGelu(in, out);

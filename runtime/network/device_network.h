@@ -60,12 +60,14 @@ class DeviceNetwork final : public Network {
   // For a Model, which runs its output head on just some rows.
   DenseLinear& Table(int index) const { return *weights_.tables[index]; }
   Linear& Head(int table) const { return weights_.Head(table); }
+  const float* ExpertShare() const { return expert_lists_.ReadShare(); }
   // Null for one rank. It has room to join logits.
   Collectives* GetCollectives() { return collectives_ ? &*collectives_ : nullptr; }
 
  private:
   void PrepareCaches(const RaggedRows& rows);
   Matrix Rows(Value value, int count) const;
+  RmsNormArgs NormOf(const Operation& step, int rows) const;
   // False unless `next` is a product of what `step` makes, and its Linear does both.
   bool ExecuteAsOne(const Operation& step, const Operation& next, int rows);
   void Execute(const Operation& step, int rows, const TokenId* tokens);
@@ -74,6 +76,7 @@ class DeviceNetwork final : public Network {
   Model* target_;
   std::vector<Pass> passes_;
   Program program_;
+  ExpertLists expert_lists_;
   NetworkWeights weights_;
   std::vector<std::unique_ptr<PagedAttention>> caches_;
   std::vector<bool> look_ahead_;

@@ -15,6 +15,7 @@ Value Expand(Blueprint& net, const OutputHead& block, Value in);
 Value Expand(Blueprint& net, const Attention& block, Value in);
 Value Expand(Blueprint& net, const DeltaNet& block, Value in);
 Value Expand(Blueprint& net, const GatedMlp& block, Value in);
+Value Expand(Blueprint& net, const Experts& block, Value in);
 Value Expand(Blueprint& net, const Projection& block, Value in);
 
 // These are the parts that blocks share.
@@ -27,6 +28,10 @@ int BiasOf(Blueprint& net, const std::vector<WeightModule>& modules, bool has_bi
 void MultiplyInto(Blueprint& net, WeightStack stack, Value in, Value out);
 // The same into a new value, with the bias.
 Value Project(Blueprint& net, const std::vector<WeightModule>& modules, bool has_bias, Value in);
+// This rank's share of what an MLP's down_proj reads.
+Value GatedShare(Blueprint& net, const GatedMlp& block, Value in);
+// This rank's term of a product whose inputs the ranks share out, with no bias.
+Value MultiplyOwnInputs(Blueprint& net, const Projection& block, Value own);
 // Projects what the ranks have computed apart into a value that all have whole.
 Value Merge(Blueprint& net, const Projection& block, Value own);
 

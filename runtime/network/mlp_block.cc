@@ -2,7 +2,7 @@
 
 namespace outrider::nn {
 
-Value Expand(Blueprint& net, const GatedMlp& block, Value in) {
+Value GatedShare(Blueprint& net, const GatedMlp& block, Value in) {
   if (net.summary.intermediate == 0) {
     net.summary.intermediate = block.intermediate;
     net.summary.mlp_bias = block.bias;
@@ -11,9 +11,12 @@ Value Expand(Blueprint& net, const GatedMlp& block, Value in) {
                                 {OwnOutputs(net, block.module + ".gate_proj", block.intermediate),
                                  OwnOutputs(net, block.module + ".up_proj", block.intermediate)},
                                 block.bias, in);
-  const Value gated =
-      net.Emit({op::Gate{block.activation}, gate_up, net.NewValue(gate_up.width / 2)});
-  return Merge(net, {block.module + ".down_proj", in.width, block.bias}, gated);
+  return net.Emit({op::Gate{block.activation}, gate_up, net.NewValue(gate_up.width / 2)});
+}
+
+Value Expand(Blueprint& net, const GatedMlp& block, Value in) {
+  return Merge(net, {block.module + ".down_proj", in.width, block.bias},
+               GatedShare(net, block, in));
 }
 
 }  // namespace outrider::nn

@@ -90,6 +90,7 @@ class NetworkModel final : public Model {
 
   Matrix FinalStates() const override { return final_states_; }
   PagedAttention* KvPool() override { return network_.KvPool(); }
+  const float* ExpertShare() const override { return network_.ExpertShare(); }
 
  private:
   Matrix ScoreRows(std::span<const int32_t> logit_rows) {

@@ -10,6 +10,7 @@
 #include "runtime/float_formats.h"
 #include "runtime/log/long_task.h"
 #include "runtime/network/dense_loader.h"
+#include "runtime/network/expert_tensors.h"
 
 namespace outrider::nn {
 namespace {
@@ -42,22 +43,20 @@ DeviceArray<float> LoadWeightVector(Operations& ops, const Checkpoint& checkpoin
   return ops.LoadVector(parts);
 }
 
-int OutputsOf(const WeightStack& stack) {
-  int outputs = 0;
-  for (const WeightModule& module : stack.modules) outputs += module.outputs;
-  return outputs;
+void RequireFloats(const Checkpoint& checkpoint, const WeightStack& stack) {
+  for (const WeightModule& module : stack.modules) {
+    if (!IsStoredQuantized(checkpoint, module.name)) continue;
+    throw Error(module.name + " is stored quantized, but is only supported as floats");
+  }
 }
 
 // Row by row, in the activation type.
 DeviceMatrix LoadPlainMatrix(Device& device, const WeightRequest& request) {
   const DType type = device.ActivationType();
+  RequireFloats(request.checkpoint, request.stack);
   std::vector<StoredTensor> parts;
-  for (const WeightModule& module : request.stack.modules) {
-    if (IsStoredQuantized(request.checkpoint, module.name)) {
-      throw Error(module.name + " is stored quantized, but is only supported as floats");
-    }
+  for (const WeightModule& module : request.stack.modules)
     RequireFinite(parts.emplace_back(request.Weights(module)), type);
-  }
   const auto [outputs, inputs] = CheckStack(parts);
   DeviceMatrix matrix(device, type, outputs, inputs);
   const std::vector<float> values = JoinAsFloats(parts);
@@ -96,15 +95,18 @@ size_t NetworkWeights::Bytes(const Blueprint& blueprint, const DeviceSizes& size
     bytes +=
         DeviceMatrix::Bytes(blueprint.settings.activation_type, OutputsOf(stack), stack.inputs);
   }
+  for (const Mixture& mixture : blueprint.mixtures)
+    bytes += DenseLoader::Describe({&mixture.router, 1}, sizes, stored).memory.weight_bytes;
   return bytes;
 }
 
 NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source,
-                               int logit_rows)
+                               const PassLimits& limits, const ExpertLists& lists)
     : quantizer(std::move(source.quantizer)),
       head_quantizer(std::move(source.head_quantizer)),
       caches(blueprint.caches) {
-  const PaddedHeads checkpoint(source.checkpoint, blueprint.padded);
+  const ExpertTensors with_experts(source.checkpoint, blueprint);
+  const PaddedHeads checkpoint(with_experts, blueprint.padded);
   int64_t modules = std::ssize(blueprint.tables);
   for (const WeightStack& stack : blueprint.matrices) modules += std::ssize(stack.modules);
   LongTask progress(source.task, modules, "matrices");
@@ -113,7 +115,7 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
     const int index = static_cast<int>(tables.size());
     const bool is_head = index == blueprint.own_head;
     const Checkpoint& from = is_head && blueprint.copies_head ? *source.target : checkpoint;
-    const int rows = Scores(blueprint, index) ? logit_rows : 1;
+    const int rows = Scores(blueprint, index) ? limits.logit_rows : 1;
     const LinearUse use = {device.RowBucket(rows), /*float_output=*/true};
     if (is_head && head_quantizer) {
       quantized_head = head_quantizer->Load({from, table});
@@ -137,8 +139,17 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
   for (const auto& [place, module] : blueprint.fp8_layers) {
     caches[place.cache].fp8_scales[place.layer] = ReadKvScales(checkpoint, module);
   }
+  std::vector<ExpertRouting> routings(blueprint.matrices.size());
+  for (const Mixture& mixture : blueprint.mixtures) {
+    std::fill_n(&routings[mixture.first_matrix], 2,
+                lists.Routing(static_cast<int>(routers.size())));
+    RequireFloats(checkpoint, mixture.router);
+    const LinearUse use = {
+        .max_rows = device.RowBucket(limits.rows), .float_output = true, .is_narrow = true};
+    routers.push_back(DenseLoader(device.Ops(), use).Load({checkpoint, mixture.router}));
+  }
   for (const WeightStack& stack : blueprint.matrices) {
-    matrices.push_back(quantizer->Load({checkpoint, stack}));
+    matrices.push_back(quantizer->Load({checkpoint, stack, routings[matrices.size()]}));
     progress.Advance(std::ssize(stack.modules));
   }
   for (const WeightModule& module : blueprint.unbiased) RefuseBias(checkpoint, module);

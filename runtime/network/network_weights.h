@@ -10,6 +10,7 @@
 #include "outrider/linear.h"
 #include "outrider/quantizer.h"
 #include "runtime/network/blueprint.h"
+#include "runtime/network/expert_lists.h"
 
 namespace outrider::nn {
 
@@ -33,7 +34,8 @@ struct NetworkWeights {
   static size_t Bytes(const Blueprint& blueprint, const DeviceSizes& sizes, DType stored);
 
   // Throws Error for a tensor that is missing or misshapen.
-  NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source, int logit_rows);
+  NetworkWeights(const Blueprint& blueprint, Device& device, WeightSource source,
+                 const PassLimits& limits, const ExpertLists& lists);
 
   // Null for kNone.
   const float* Vector(int index) const { return index == kNone ? nullptr : vectors[index].Data(); }
@@ -50,6 +52,8 @@ struct NetworkWeights {
   std::vector<std::unique_ptr<Linear>> matrices;
   std::vector<DeviceArray<float>> vectors;
   std::vector<DeviceMatrix> delta_gates;
+  // One for each mixture.
+  std::vector<std::unique_ptr<Linear>> routers;
   // With their stored scales.
   std::vector<AttentionShape> caches;
 };

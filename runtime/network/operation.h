@@ -25,7 +25,11 @@ struct LookUp {
 struct Normalize {
   int weight = 0;
   float epsilon = 0;
+  // The operands of a SumExperts that makes `in`, once a Program has fused the two.
+  Value expert_parts;
+  Value shared_part;
 };
+// For experts, its addend is what their Route gives.
 struct Multiply {
   int matrix = 0;
 };
@@ -55,6 +59,13 @@ struct DeltaRule {
   int norm = 0;
   float norm_epsilon = 0;
 };
+// `out` is the router's logits. The lists and weights that it makes last until the next Route.
+struct Route {
+  int mixture = 0;
+  bool weighs_shared = false;
+};
+// Its addend is the shared expert's result.
+struct SumExperts {};
 struct Gate {
   Activation activation = Activation::kSilu;
 };
@@ -96,8 +107,8 @@ struct Operation {
   bool IsRecorded() const { return !RunsAhead() && !RunsBehind(); }
 
   std::variant<op::LookUp, op::Normalize, op::Multiply, op::AddBias, op::StoreKv, op::Attend,
-               op::DeltaRule, op::Gate, op::ScaleAdd, op::Squash, op::Convolve, op::Score,
-               op::Broadcast, op::SumOverRanks, op::JoinOverRanks>
+               op::DeltaRule, op::Route, op::SumExperts, op::Gate, op::ScaleAdd, op::Squash,
+               op::Convolve, op::Score, op::Broadcast, op::SumOverRanks, op::JoinOverRanks>
       kind;
   Value in;
   Value out;

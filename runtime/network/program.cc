@@ -163,7 +163,15 @@ class Compiler {
       if (step.Is<op::Normalize>() && !fused.empty() && adds_in_place(fused.back()) &&
           fused.back().out.id == step.in.id) {
         step.addend = fused.back().addend;
+        const Value update = fused.back().in;
         fused.pop_back();
+        if (!fused.empty() && fused.back().Is<op::SumExperts>() &&
+            fused.back().out.id == update.id) {
+          auto& norm = std::get<op::Normalize>(step.kind);
+          norm.expert_parts = fused.back().in;
+          norm.shared_part = fused.back().addend;
+          fused.pop_back();
+        }
       }
       fused.push_back(step);
     }
@@ -185,12 +193,12 @@ class Compiler {
       const auto suits = [&](int index) {
         const Buffer& buffer = program.buffers[index];
         return buffer.columns == place.width && buffer.is_logits == place.is_logits &&
-               busy_until[index] < lifetimes[root].first;
+               buffer.lines == place.lines && busy_until[index] < lifetimes[root].first;
       };
       int& index = buffer_of[root] = 0;
       while (index < std::ssize(busy_until) && !suits(index)) ++index;
       if (index == std::ssize(busy_until)) {
-        program.buffers.push_back({0, place.width, place.is_logits});
+        program.buffers.push_back({0, place.width, place.is_logits, place.lines});
         busy_until.emplace_back();
       }
       program.buffers[index].rows = std::max(program.buffers[index].rows, rows[root]);

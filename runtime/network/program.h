@@ -11,6 +11,8 @@ struct Buffer {
   int rows = 0;
   int columns = 0;
   bool is_logits = false;
+  // As in Place.
+  int lines = 1;
 };
 
 struct Location {
@@ -25,7 +27,7 @@ struct Program {
   std::vector<Buffer> buffers;
   // By Value::id.
   std::vector<Location> locations;
-  // For each pass, what it needs of the operations, with each sum fused into the norm after it.
+  // For each pass, what it needs of the operations, with sums fused into the norm after them.
   std::vector<std::vector<Operation>> passes;
 };
 

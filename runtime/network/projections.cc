@@ -41,20 +41,26 @@ Value Project(Blueprint& net, const std::vector<WeightModule>& modules, bool has
   return AddBiasOf(net, modules, has_bias, out);
 }
 
+Value MultiplyOwnInputs(Blueprint& net, const Projection& block, Value own) {
+  const Shard& shard = net.settings.shard;
+  const Value out = net.NewValue(block.outputs);
+  const Cut cut = CutAround(shard.rank, own.width, own.width * shard.ranks);
+  MultiplyInto(net, {{{block.module, block.outputs}}, own.width, cut}, own, out);
+  return out;
+}
+
 Value Merge(Blueprint& net, const Projection& block, Value own) {
   const Shard& shard = net.settings.shard;
-  const int inputs = own.width * shard.ranks;
-  const Value out = net.NewValue(block.outputs);
   if (!shard.CutsInputs(own.width)) {
-    const Value joined = net.Emit({op::JoinOverRanks{}, own, net.NewValue(inputs)});
+    const Value joined =
+        net.Emit({op::JoinOverRanks{}, own, net.NewValue(own.width * shard.ranks)});
     const Value part =
         Project(net, {OwnOutputs(net, block.module, block.outputs)}, block.bias, joined);
-    return net.Emit({op::JoinOverRanks{}, part, out});
+    return net.Emit({op::JoinOverRanks{}, part, net.NewValue(block.outputs)});
   }
-  const std::vector<WeightModule> whole = {{block.module, block.outputs}};
-  MultiplyInto(net, {whole, own.width, CutAround(shard.rank, own.width, inputs)}, own, out);
+  const Value out = MultiplyOwnInputs(net, block, own);
   if (shard.ranks > 1) net.Emit({op::SumOverRanks{}, out, out});
-  return AddBiasOf(net, whole, block.bias, out);
+  return AddBiasOf(net, {{block.module, block.outputs}}, block.bias, out);
 }
 
 // Every rank has all of it.

@@ -7,12 +7,6 @@
 #include "outrider/error.h"
 
 namespace outrider {
-namespace {
-
-// A matrix has a multiple of this many columns.
-constexpr int kColumnStep = 8;
-
-}  // namespace
 
 Cut CutAround(int index, int size, int stored) {
   return {index * size, std::max(stored - (index + 1) * size, 0)};
@@ -30,6 +24,8 @@ bool Divides(int ranks, const ModelShape& shape) {
          (attention.kv_heads % ranks == 0 || ranks % attention.kv_heads == 0) &&
          shape.hidden % (ranks * kColumnStep) == 0 &&
          shape.intermediate % (ranks * kColumnStep) == 0 &&
+         (shape.experts.intermediate % (ranks * kColumnStep) == 0 ||
+          shape.experts.count % ranks == 0) &&
          (ranks - 1) * Shard{.ranks = ranks}.VocabularyShare(shape.vocabulary) < shape.vocabulary;
 }
 
@@ -47,7 +43,7 @@ void RequireDivides(int ranks, const ModelShape& shape, const std::string& model
       "tensor_parallel_size {} does not divide {}, which has {} attention heads, {} KV heads, a "
       "hidden size of {}, an MLP of {} and {} tokens; sizes that work: {}",
       ranks, model, shape.attention.heads, shape.attention.kv_heads, shape.hidden,
-      shape.intermediate, shape.vocabulary,
+      shape.intermediate > 0 ? shape.intermediate : shape.experts.intermediate, shape.vocabulary,
       fmt::join(RankCountsFor(shape, shape.attention.heads), ", ")));
 }
 

@@ -8,6 +8,9 @@
 
 namespace outrider {
 
+// A matrix has a multiple of this many columns.
+inline constexpr int kColumnStep = 8;
+
 // The rank counts up to `most` that divide a model. 1 always does.
 std::vector<int> RankCountsFor(const ModelShape& shape, int most);
 bool Divides(int ranks, const ModelShape& shape);
@@ -31,6 +34,8 @@ struct Shard {
   int ranks = 1;
   // QuantizerNeeds::input_step.
   int input_step = 1;
+  // As ModelConfig::enable_expert_parallel.
+  bool expert_parallel = false;
 };
 
 // Leaves part number `index` of `stored`, where each but the last has `size`.

@@ -63,6 +63,7 @@ class AdaptiveScheduler final : public Scheduler {
     const double plain = costs.Seconds(load);
     const int depth = context_.limits.draft_depth;
     load.AddNodes(1, depth);
+    load.drafts = 1;
     load.AddPasses(1, 0, depth);
     spdlog::info("One request's step takes {:.3g} ms, and {:.3g} ms with a draft of {}",
                  plain * 1e3, costs.Seconds(load) * 1e3, depth);

@@ -1,6 +1,7 @@
 #include "calibration.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <vector>
@@ -15,6 +16,8 @@ using Points = std::map<int, double>;
 constexpr int kFewRows = 8;
 // Enough keys that they cost more than their latency.
 constexpr int kManyKeys = 1024;
+// Of a row's time, the most that is put down to experts or states.
+constexpr double kMostOfOneRow = 0.9;
 
 double Scoring(const StepTimes& times) { return times.score_seconds + times.verify_seconds; }
 
@@ -33,6 +36,7 @@ class Calibration {
         pass_(context.limits.pass),
         depth_(context.limits.draft_depth),
         pages_(context.page_count - 1),
+        has_states_(context.has_states),
         seconds_(seconds),
         model_{.sizes = context.sizes, .key_seconds = 1e-12} {}
 
@@ -44,6 +48,8 @@ class Calibration {
     MeasurePasses(kLeaders);
     MeasureContext();
     MeasureCatchUp();
+    PriceExperts();
+    if (has_states_) MeasureStates();
     MeasureSavings();
     deadline_ = seconds_;
     // Its launches weigh too much in a short prompt.
@@ -59,7 +65,7 @@ class Calibration {
         if (!target_.contains(rows) && Affords(rows)) TimeRows(rows);
       }
     }
-    model_.target = Curve(knots, target_);
+    FitTarget(knots);
     model_.host = Curve(Doublings(pass_.requests), host_);
     return std::move(model_);
   }
@@ -87,8 +93,13 @@ class Calibration {
   }
 
   // As many requests as may decode, with the other rows as their drafts.
+  StepLoad LoadOfRows(int rows) const {
+    const int requests = std::min({rows, pass_.requests, pages_});
+    return {.requests = requests, .drafts = std::min<double>(rows - requests, requests)};
+  }
+
   std::optional<StepTimes> TimeRows(int rows, TrialRequest each = {}) {
-    Trial trial(std::min({rows, pass_.requests, pages_}), each);
+    Trial trial(LoadOfRows(rows).requests, each);
     for (int i = 0; i < std::ssize(trial); ++i) trial[i].nodes = (rows + i) / trial.size();
     const std::optional<StepTimes> times = Time(trial);
     if (!times) return times;
@@ -96,6 +107,7 @@ class Calibration {
       points[count] = std::min(points.try_emplace(count, seconds).first->second, seconds);
     };
     if (model_.Bucket(rows) == rows) keep(target_, rows, Scoring(*times));
+    if (times->expert_share > 0) shares_[rows] = times->expert_share;
     keep(host_, static_cast<int>(trial.size()),
          times->seconds - Scoring(*times) - times->propose_seconds);
     return times;
@@ -176,31 +188,78 @@ class Calibration {
     costs.catch_up = Curve(Doublings(pass_.rows), points);
   }
 
-  void MeasureSavings() {
-    const int padded = kFewRows / 2 + 1;
-    if (model_.Bucket(padded) == kFewRows && target_.contains(kFewRows)) {
-      const double full = target_[kFewRows];
-      const double gap = full - Curve({padded}, target_).At(padded);
-      // A smaller gap would be lost in noise, and matters little.
-      if (const auto times = gap > 0.05 * full ? TimeRows(padded) : std::nullopt) {
-        model_.padding_share = std::clamp((full - Scoring(*times)) / gap, 0.0, 1.0);
-      }
+  // Made-up tokens choose their experts evenly, and each alone.
+  double ShareOfRows(int rows) const {
+    if (shares_.contains(rows)) return shares_.at(rows);
+    return shares_.contains(1) ? 1 - std::pow(1 - std::min(shares_.at(1), 1.0), rows) : 0;
+  }
+
+  // What a pass took besides its experts and states.
+  double Products(double scoring, const StepLoad& load, double expert_share) const {
+    return scoring - model_.expert_seconds * expert_share - model_.StateSeconds(load) +
+           model_.ReplaySeconds(load);
+  }
+
+  // A few rows cost more than one mostly by the experts that they add.
+  void PriceExperts() {
+    if (!shares_.contains(1)) return;
+    const double one = target_[1];
+    model_.expert_seconds = kMostOfOneRow * one / shares_[1];
+    for (const auto& [rows, seconds] : target_) {
+      const double added = ShareOfRows(rows) - shares_[1];
+      if (rows < std::min(kFewRows / 2, target_.rbegin()->first) || added <= 0) continue;
+      model_.expert_seconds = std::min(model_.expert_seconds, (seconds - one) / added);
     }
+    // It may not be 0, which Correct could not raise.
+    model_.expert_seconds = std::max(model_.expert_seconds, 0.01 * one);
+  }
+
+  // From the same rows in a quarter as many requests.
+  void MeasureStates() {
+    constexpr int kNodes = 4;
+    const auto [rows, alone] = *std::prev(target_.upper_bound(std::min(pass_.requests, 64)));
+    const auto times = Time(Trial(rows / kNodes, {.nodes = kNodes}));
+    if (!times) return;
+    const double saved =
+        alone - Scoring(*times) - model_.expert_seconds * (ShareOfRows(rows) - times->expert_share);
+    model_.state_seconds = std::clamp(saved / (rows - 0.5 * rows / kNodes), 1e-3 * alone / rows,
+                                      kMostOfOneRow * alone / rows);
+  }
+
+  void MeasureSavings() {
     const auto [rows, with_logits] = *target_.rbegin();
     if (const auto times = rows > kFewRows ? TimePrompt(rows) : std::nullopt) {
-      model_.logits_share = std::clamp(1 - Scoring(*times) / with_logits, 0.0, 0.9);
+      const double without = Products(Scoring(*times), {.requests = 1}, times->expert_share);
+      model_.logits_share = std::clamp(
+          1 - without / Products(with_logits, LoadOfRows(rows), ShareOfRows(rows)), 0.0, 0.9);
     }
+  }
+
+  void FitTarget(const std::vector<int>& knots) {
+    const Curve whole(knots, target_);
+    Points products;
+    Points shares;
+    for (const int rows : knots) {
+      const double share = ShareOfRows(rows);
+      if (share > 0) shares[rows] = share;
+      products[rows] = std::max(Products(whole.At(rows), LoadOfRows(rows), share),
+                                (1 - kMostOfOneRow) * whole.At(1));
+    }
+    model_.target = Curve(knots, products);
+    if (!shares.empty()) model_.experts.shares = Curve(knots, shares);
   }
 
   StepTimer& timer_;
   PassLimits pass_;
   int depth_;
   int pages_;
+  bool has_states_;
   double seconds_;
   double spent_ = 0;
   double deadline_ = 0;
   CostModel model_;
   Points target_;
+  Points shares_;
   Points host_;
 };
 

@@ -20,14 +20,14 @@ int CostModel::Bucket(double rows) const {
   return sizes != nullptr && whole > 0 ? sizes->RowBucket(whole) : whole;
 }
 
-double CostModel::TargetSeconds(const StepLoad& load) const {
+double CostModel::TargetSeconds(const StepLoad& load, double expert_share) const {
   if (load.rows <= 0) return 0;
   // A device that pads nothing runs a fraction of a row as often as that fraction says.
   const int bucket = Bucket(load.rows);
-  const double unpadded = Bucket(bucket - 1) == bucket - 1 ? 1 : padding_share;
-  const double products = target.At(std::lerp<double>(bucket, load.rows, unpadded));
+  const double products = target.At(Bucket(bucket - 1) == bucket - 1 ? load.rows : bucket);
   return pace * (products * (1 - logits_share * (1 - load.logit_rows / load.rows)) +
-                 key_seconds * load.keys + pair_seconds * load.pairs);
+                 expert_seconds * expert_share + StateSeconds(load) + key_seconds * load.keys +
+                 pair_seconds * load.pairs);
 }
 
 double CostModel::ProposingSeconds(const StepLoad& load) const {
@@ -43,7 +43,8 @@ double CostModel::ProposingSeconds(const StepLoad& load) const {
 
 // Each part takes its share of the error.
 void CostModel::Correct(const StepLoad& load, const StepTimes& times) {
-  const double scoring = times.score_seconds + times.verify_seconds;
+  // A replay runs after the timed phases.
+  const double scoring = times.score_seconds + times.verify_seconds + pace * ReplaySeconds(load);
   const double rest = times.seconds - scoring - times.propose_seconds;
   host.Adjust(load.requests, Change(rest, host.At(load.requests)));
 
@@ -57,13 +58,21 @@ void CostModel::Correct(const StepLoad& load, const StepTimes& times) {
     costs.key_seconds *= 1 + per_second * costs.key_seconds * load.draft_keys;
   }
 
-  const double predicted = TargetSeconds(load);
+  // By the experts that it really read, so that the luck of its routing teaches nothing.
+  const double predicted = TargetSeconds(load, times.expert_share);
   const double change = Change(scoring, predicted);
-  const double keys_share = pace * key_seconds * load.keys / predicted;
-  const double pairs_share = pace * pair_seconds * load.pairs / predicted;
-  target.Adjust(Bucket(load.rows), change * (1 - keys_share - pairs_share));
-  key_seconds *= 1 + change * keys_share;
-  pair_seconds *= 1 + change * pairs_share;
+  double products_share = 1;
+  const auto correct = [&](double& factor, double seconds) {
+    const double share = pace * seconds / predicted;
+    factor *= 1 + change * share;
+    products_share -= share;
+  };
+  correct(key_seconds, key_seconds * load.keys);
+  correct(pair_seconds, pair_seconds * load.pairs);
+  correct(expert_seconds, expert_seconds * times.expert_share);
+  correct(state_seconds, StateSeconds(load));
+  target.Adjust(Bucket(load.rows), change * products_share);
+  experts.Correct(load.requests, load.rows, times.expert_share);
   pace *= 1 + 2 * change;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "curve.h"
+#include "expert_use.h"
 #include "outrider/device_sizes.h"
 #include "outrider/scheduler.h"
 
@@ -45,6 +46,8 @@ struct StepLoad {
   }
 
   int requests = 0;
+  // Those of them that have a draft.
+  double drafts = 0;
   double rows = 0;
   double logit_rows = 0;
   // Attention reads keys, and scores pairs of a row and a key.
@@ -71,8 +74,18 @@ struct CostModel {
   double Seconds(const StepLoad& load) const {
     return TargetSeconds(load) + ProposingSeconds(load) + host.At(load.requests);
   }
-  // Scoring and verifying.
-  double TargetSeconds(const StepLoad& load) const;
+  // Scoring, verifying, and taking accepted paths into recurrent states.
+  double TargetSeconds(const StepLoad& load) const {
+    return TargetSeconds(load, experts.Share(load.requests, load.rows));
+  }
+  double TargetSeconds(const StepLoad& load, double expert_share) const;
+  // A state is read and written. With a draft it is only read, and then both again.
+  double StateSeconds(const StepLoad& load) const {
+    return state_seconds * (load.requests + load.drafts / 2);
+  }
+  double ReplaySeconds(const StepLoad& load) const { return state_seconds * load.drafts; }
+  // Whether all that fits the same bucket costs the same, but for its keys.
+  bool PadsForFree() const { return expert_seconds == 0 && state_seconds == 0; }
   double ProposingSeconds(const StepLoad& load) const;
   double CatchUpSeconds(int length, int tokens) const {
     StepLoad load;
@@ -85,12 +98,14 @@ struct CostModel {
   int Bucket(double rows) const;
 
   const DeviceSizes* sizes = nullptr;
-  // By rows, all with logits and with hardly any keys.
+  // By rows, all with logits, and with hardly any keys, experts or states.
   Curve target;
-  // The share of a row's cost that it saves with no logits, and that a row which only pads a bucket
-  // saves. The second is large for a mixture of experts, since padding uses none.
+  // The share of a row's cost that it saves with no logits.
   double logits_share = 0;
-  double padding_share = 0;
+  // For reading all of a mixture's experts, and for one request's recurrent state.
+  double expert_seconds = 0;
+  double state_seconds = 0;
+  ExpertUse experts;
   double key_seconds = 0;
   double pair_seconds = 0;
   std::array<ProposerCosts, kStages> proposers;

@@ -66,11 +66,13 @@ Guesses ChooseGuesses(const CostModel& costs, const StepLoad& load,
       worth += drafter.weight * gain;
       sum.AddNodes(drafter.length, drafter.offer_rate);
       if (proposer) sum.AddPasses(drafter.length, node, node + 1);
-      if (node == 0) sum.AddCatchUp(drafter.length, drafter.catch_up);
+      if (node == 0) {
+        sum.drafts += drafter.offer_rate;
+        sum.AddCatchUp(drafter.length, drafter.catch_up);
+      }
 
       const bool forced = rank == INFINITY;
-      const bool pads =
-          costs.padding_share == 0 && costs.Bucket(sum.rows + 1) == costs.Bucket(sum.rows);
+      const bool pads = costs.PadsForFree() && costs.Bucket(sum.rows + 1) == costs.Bucket(sum.rows);
       if (i + 1 < count && (forced ? guesses[i + 1].rank == INFINITY : pads)) continue;
       next.seconds = costs.Seconds(sum) - skipped * costs.ProposingSeconds(sum) - base_seconds +
                      next.rent_seconds;

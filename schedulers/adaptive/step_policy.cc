@@ -349,6 +349,7 @@ void StepPolicy::Probe(StepBudget& budget, Stage stage) {
   for (int count = 1; const size_t index : idle) {
     Member& member = members_[index];
     load.AddNodes(member.length, 1);
+    ++load.drafts;
     load.AddPasses(member.length, 0, 1);
     if (stage == kWholeList) load.AddCatchUp(member.length, std::max(member.backlog - 1, 0));
     const double cost = costs_.Seconds(load) - before + count * terms_.prompt_seconds;
@@ -470,6 +471,7 @@ double StepPolicy::Learn(const StepReport& report) {
     const Member& member = members_[index];
     RequestRecord& record = *member.record;
     load.AddNodes(member.length, outcome.verified);
+    load.drafts += outcome.verified > 0 ? 1 : 0;
     if (const int replay = member.assignment.replay; replay > 0)
       load.AddReplay(member.length - 1 - member.unobserved + replay, replay);
     accepted += outcome.accepted;

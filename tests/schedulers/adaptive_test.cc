@@ -411,9 +411,8 @@ BOOST_AUTO_TEST_CASE(ADrafterWithOnePassIsAskedForEveryDepth) {
   BOOST_TEST((step.verified >= 48 && step.verified < 48 * kDepth), step.verified);
 }
 
-BOOST_AUTO_TEST_CASE(RowsThatTouchMoreExpertsAreNotTakenForFree) {
-  const Machine machine = Machine::WithExperts();
-  for (const int streams : {1, 5, 32}) {
+void CheckAgainstFixedLengths(const Machine& machine, std::initializer_list<int> loads) {
+  for (const int streams : loads) {
     const Service off = Serve({machine, 0}, streams, All(0));
     for (const double rate : {0.15, 0.8}) {
       BOOST_TEST_INFO_SCOPE(streams << " streams at " << rate);
@@ -425,6 +424,29 @@ BOOST_AUTO_TEST_CASE(RowsThatTouchMoreExpertsAreNotTakenForFree) {
       BOOST_TEST(adaptive >= std::max(0.97 * off.rate, 0.95 * best));
     }
   }
+}
+
+BOOST_AUTO_TEST_CASE(RowsThatTouchMoreExpertsAreNotTakenForFree) {
+  CheckAgainstFixedLengths(Machine::WithExperts(), {1, 5, 32});
+}
+
+BOOST_AUTO_TEST_CASE(DraftsThatShareTheirExpertsGoDeeperThanTrialsSuggest) {
+  const auto verified = [](double novelty) {
+    Machine machine = Machine::WithExperts();
+    machine.expert_novelty = novelty;
+    CheckAgainstFixedLengths(machine, {1, 5});
+    Simulation simulation(machine, kDepth);
+    AddMany(simulation, 1, Endless(Accepting(0.6)));
+    const Stretch learning(simulation, 150);
+    int count = 0;
+    for (int step = 0; step < 50; ++step) count += simulation.Step().verified;
+    return count;
+  };
+  BOOST_TEST(verified(0.2) >= 1.4 * verified(1));
+}
+
+BOOST_AUTO_TEST_CASE(ADraftedRowIsNotPricedAsAWholeState) {
+  CheckAgainstFixedLengths(Machine::WithStates(), {1, 32, 128});
 }
 
 BOOST_AUTO_TEST_CASE(TrialStepsKeepToTheirTime) {

@@ -70,11 +70,15 @@ Machine Machine::WithExperts() {
           .pass_weights = 0.2};
 }
 
-double Machine::Target(int rows, int padded_rows, int logit_rows) const {
+Machine Machine::WithStates() {
+  return {.weights = 10, .state = 0.11, .row = 0.05, .key = 2e-5, .pass_weights = 1};
+}
+
+double Machine::Target(int padded_rows, int logit_rows, double expert_share) const {
   // A GPU works in tiles, so its cost jumps.
   if (kind == DeviceKind::kCuda && padded_rows > 128) padded_rows = CeilDiv(padded_rows, 64) * 64;
-  const double experts = 1 - std::pow(1 - 8.0 / 128, rows);
-  return Products(weights + expert_weights * experts, row * padded_rows + logit_row * logit_rows);
+  return Products(weights + expert_weights * expert_share,
+                  row * padded_rows + logit_row * logit_rows);
 }
 
 Simulation::Simulation(const Machine& the_machine, int depth, const std::string& type,
@@ -95,8 +99,9 @@ Simulation::Simulation(const Machine& the_machine, int depth, const std::string&
   google::protobuf::Any packed;
   BOOST_REQUIRE(google::protobuf::TextFormat::ParseFromString(
       "[type.googleapis.com/outrider." + type + "] {" + options + "}", &packed));
-  scheduler_ = plugins.Find<SchedulerFactory>(packed, "scheduler")
-                   .create(packed, {{machine.limits, depth}, machine.pages, 0, &device_});
+  scheduler_ =
+      plugins.Find<SchedulerFactory>(packed, "scheduler")
+          .create(packed, {{machine.limits, depth}, machine.pages, 0, &device_, machine.state > 0});
   if (depth > 0) scheduler_->Calibrate(*this);
 }
 
@@ -106,7 +111,7 @@ std::optional<StepTimes> Simulation::Time(std::span<const TrialRequest> requests
   if (leaders_only && !machine.has_leader) return std::nullopt;
   const bool leads = machine.has_leader && requests.back().depth > 0;
   const double proposing = ProposingMs(requests.first(leaders_only ? 0 : requests.size()), leads);
-  StepTimes times = TimesOf(proposing, ScoringMs(requests), requests.size());
+  StepTimes times = TimesOf(proposing, requests, /*novelty=*/1);
   int rows = 0;
   for (const TrialRequest& request : requests) rows += request.tokens;
   times.seconds += times.observe_seconds = ObservingMs(rows) / 1e3;
@@ -136,28 +141,38 @@ double Simulation::ProposingMs(std::span<const TrialRequest> work, bool leads) {
   return Noisy(ms);
 }
 
-double Simulation::ScoringMs(std::span<const TrialRequest> work) {
+StepTimes Simulation::TimesOf(double proposing, std::span<const TrialRequest> work,
+                              double novelty) {
+  const auto requests = static_cast<double>(work.size());
+  int drafts = 0;
   int rows = 0;
   int logit_rows = 0;
   double attention = 0;
   for (const TrialRequest& one : work) {
     rows += one.tokens + one.nodes - 1;
     logit_rows += one.nodes;
+    drafts += one.nodes > 1 ? 1 : 0;
     const double pairs =
         one.tokens * (one.length - one.tokens / 2.0) + (one.nodes - 1.0) * one.length;
     attention += machine.key * one.length + machine.pair * pairs;
   }
-  return Noisy(machine.Target(rows, device_.RowBucket(rows), logit_rows) + attention);
+  const double experts =
+      machine.expert_weights == 0
+          ? 0
+          : ExpertShape{128, 8}.ShareChosenBy(std::lerp(requests, rows, novelty));
+  // A draft only reads its state, and its accepted path is taken in afterwards.
+  const double scoring = Noisy(machine.Target(device_.RowBucket(rows), logit_rows, experts) +
+                               attention + machine.state * (requests - drafts / 2.0));
+  const double rest = (HostMs(work.size()) + machine.state * drafts) * machine.slowness;
+  return {.seconds = (proposing + scoring + rest) / 1e3,
+          .propose_seconds = proposing / 1e3,
+          .score_seconds = scoring / 1e3,
+          .expert_share = experts};
 }
 
 double Simulation::ObservingMs(int rows) const {
   if (depth_ == 0 || rows == 0 || machine.observed_row == 0) return 0;
   return machine.slowness * Products(machine.observing_weights, machine.observed_row * rows);
-}
-
-StepTimes Simulation::TimesOf(double proposing, double scoring, size_t requests) const {
-  const double host = HostMs(requests) * machine.slowness;
-  return {(proposing + scoring + host) / 1e3, proposing / 1e3, scoring / 1e3};
 }
 
 void Simulation::Add(const Client& client) {
@@ -444,7 +459,7 @@ const StepRecord& Simulation::Step(const std::function<void()>& take_arrivals) {
   if (tasks.empty() || planned_rows > machine.limits.rows ||
       std::ssize(work) > machine.limits.requests)
     BOOST_FAIL("the plan is invalid");
-  StepTimes times = TimesOf(proposing, ScoringMs(work), work.size());
+  StepTimes times = TimesOf(proposing, work, machine.expert_novelty);
   StepRecord& record = steps.emplace_back(StepRecord{.ms = times.seconds * 1e3});
   now_ += record.ms - proposing;
   last_tokens_.clear();

@@ -32,7 +32,10 @@ struct Machine {
   // A row uses 8 of 128 experts, and a pass reads all that its rows use.
   static Machine WithExperts();
 
-  double Target(int rows, int padded_rows, int logit_rows) const;
+  // Each request has a large state, as in a hybrid of 27B.
+  static Machine WithStates();
+
+  double Target(int padded_rows, int logit_rows, double expert_share) const;
 
   DeviceKind kind = DeviceKind::kCuda;
   PassLimits limits = {2048, 1536, 256, 20480};
@@ -42,6 +45,10 @@ struct Machine {
   int pages_in_a_loan = 0;
   double weights = 5.6;
   double expert_weights = 0;
+  // What a request's further rows count as among the experts. In a trial they count in full.
+  double expert_novelty = 1;
+  // To read and write one request's recurrent state.
+  double state = 0;
   double row = 0.0225;
   double logit_row = 0.002;
   // Attention reads a request's keys, and scores them for each of its rows.
@@ -163,9 +170,8 @@ class Simulation final : public benchmark::TrafficServer, private StepTimer {
 
   double Noisy(double ms);
   double ProposingMs(std::span<const TrialRequest> work, bool leads);
-  double ScoringMs(std::span<const TrialRequest> work);
   double ObservingMs(int rows) const;
-  StepTimes TimesOf(double proposing, double scoring, size_t requests) const;
+  StepTimes TimesOf(double proposing, std::span<const TrialRequest> work, double novelty);
   void Remove(RequestId id);
   void Vacate(Sequence& sequence);
   RequestView View(const Simulated& one) const;

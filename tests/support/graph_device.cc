@@ -10,6 +10,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_sizes.h"
 #include "runtime/delta_rule.h"
+#include "runtime/routing.h"
 
 namespace outrider::test {
 namespace {
@@ -45,6 +46,20 @@ class GraphLinear final : public DenseLinear {
   const CallQueue& queue_;
   std::unique_ptr<DenseLinear> inner_;
   LinearUse use_;
+};
+
+class GraphExperts final : public Linear {
+ public:
+  GraphExperts(const CallQueue& queue, std::unique_ptr<Linear> inner)
+      : queue_(queue), inner_(std::move(inner)) {}
+
+  void Apply(const Matrix& in, const Matrix& out) override {
+    queue_.Add([=, this] { inner_->Apply(in, out); });
+  }
+
+ private:
+  const CallQueue& queue_;
+  std::unique_ptr<Linear> inner_;
 };
 
 class GraphAttention final : public PagedAttention {
@@ -140,6 +155,14 @@ class GraphOperations final : public Operations {
   void DeltaRule(const DeltaRuleArgs& args) override { Queue(&Operations::DeltaRule, args); }
   void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
     Queue(&Operations::ReplayDeltaRule, args, layers);
+  }
+  std::unique_ptr<Linear> LoadExperts(std::span<const StoredTensor> parts,
+                                      const ExpertRouting& routing) override {
+    return std::make_unique<GraphExperts>(queue_, inner_.LoadExperts(parts, routing));
+  }
+  void Route(const RouterArgs& args) override { Queue(&Operations::Route, args); }
+  void SumExperts(const ExpertSum& sum, const Matrix& out) override {
+    Queue(&Operations::SumExperts, sum, out);
   }
 
  private:

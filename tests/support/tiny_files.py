@@ -99,7 +99,9 @@ def as_published(config, tensors):
     """A Qwen3.5's config and tensors in the hub's layout, beside a vision tower."""
     text = dict(config)
     outer = {key: text.pop(key) for key in TOP_LEVEL_KEYS if key in text}
-    outer |= {"architectures": ["Qwen3_5ForConditionalGeneration"], "model_type": "qwen3_5"}
+    kind = "Moe" if "num_experts" in text else ""
+    outer["architectures"] = [f"Qwen3_5{kind}ForConditionalGeneration"]
+    outer["model_type"] = "qwen3_5_moe" if kind else "qwen3_5"
     moved = {re.sub(r"^model\.", "model.language_model.", k): v for k, v in tensors.items()}
     vision = {"model.visual.blocks.0.norm1.weight": np.ones(8, np.float32)}
     return outer | {"text_config": text, "vision_config": {"hidden_size": 8}}, moved | vision

@@ -96,6 +96,28 @@ struct GatedMlp {
   bool bias = false;
 };
 
+// Gated MLPs under `module`.experts.N, of which a router chooses some for each row: those with the
+// highest logits, and the lowest numbers among equal ones. Their results are weighed by the logits'
+// softmax. Tensors that hold all experts are read too, as are the other families' names.
+struct Experts {
+  std::string module;
+  // At most 512, and at most 32 of them.
+  int count = 0;
+  int choices = 0;
+  int intermediate = 0;
+  Activation activation = Activation::kSilu;
+  // Whether the softmax is over the chosen alone.
+  bool renormalize = true;
+  // Unless 0, every row also has `shared_expert`, times the sigmoid of `shared_expert_gate`.
+  int shared_intermediate = 0;
+
+  // The names under `module`, and under each expert. The router is never quantized.
+  std::string router = "gate";
+  std::string gate = "gate_proj";
+  std::string up = "up_proj";
+  std::string down = "down_proj";
+};
+
 struct Scale {
   float factor = 1;
 };

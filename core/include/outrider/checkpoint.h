@@ -67,6 +67,12 @@ class Checkpoint {
   // asked.
   virtual bool Has(const std::string& name) const = 0;
   virtual std::vector<std::string> Names() const = 0;
+  // Those that begin with `prefix`.
+  virtual std::vector<std::string> NamesUnder(const std::string& prefix) const {
+    std::vector<std::string> names = Names();
+    std::erase_if(names, [&](const std::string& name) { return !name.starts_with(prefix); });
+    return names;
+  }
   // A tensor of any type and shape. Throws Error, naming it and the file, if it is missing.
   virtual StoredTensor Get(const std::string& name) const = 0;
   // A float32, float16 or bfloat16 tensor. Throws Error, naming it and the file, if it is missing

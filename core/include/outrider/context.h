@@ -56,6 +56,8 @@ struct HostContext {
   int lookahead_tokens = 0;
   // Null stands for a device that pads no rows.
   const DeviceSizes* sizes = nullptr;
+  // Whether the target has recurrent layers, whose states make each request cost time.
+  bool has_states = false;
 };
 
 }  // namespace outrider

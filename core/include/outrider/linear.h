@@ -1,6 +1,7 @@
 #pragma once
 
 #include "outrider/blocks.h"
+#include "outrider/experts.h"
 #include "outrider/matrix.h"
 #include "outrider/types.h"
 
@@ -14,6 +15,8 @@ struct RmsNormArgs {
   const float* weight = nullptr;
   float epsilon = 0;
   Matrix out;
+  // Optional. Before all else, `in` becomes this. It needs an addend.
+  ExpertSum sum;
 };
 
 // A weight matrix W of shape [outputs, inputs], which it owns, on one device.
@@ -48,6 +51,9 @@ struct LinearUse {
   int max_rows = 0;
   // Whether `out` is float32, as logits are, instead of the activation type.
   bool float_output = false;
+  // With float output: whether it has so few outputs, as a router has, that a device should share
+  // out their inputs instead.
+  bool is_narrow = false;
 };
 
 }  // namespace outrider

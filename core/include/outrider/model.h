@@ -82,6 +82,8 @@ class Model {
   virtual Matrix FinalStates() const { return {}; }
   // For the engine: its KV, if that is one pool on one device; else null.
   virtual PagedAttention* KvPool() { return nullptr; }
+  // Device memory with the share of its experts that the last Forward read; null if it has none.
+  virtual const float* ExpertShare() const { return nullptr; }
 };
 
 }  // namespace outrider

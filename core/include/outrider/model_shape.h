@@ -46,6 +46,22 @@ struct AttentionShape {
   int QkvWidth() const { return QueryWidth() + 2 * KvWidth(); }
 };
 
+// All 0 for a model with no experts.
+struct ExpertShape {
+  // In a layer, and of those, for each row.
+  int count = 0;
+  int choices = 0;
+  int intermediate = 0;
+  int layers = 0;
+  // The part of ModelShape::layer_parameters that is theirs. Shared experts do not count.
+  int64_t parameters = 0;
+
+  // The share of a layer's experts that so many rows choose, if they choose evenly and each alone.
+  double ShareChosenBy(double rows) const {
+    return count == 0 ? 0 : 1 - std::pow(1 - static_cast<double>(choices) / count, rows);
+  }
+};
+
 // A summary of a decoder-only model, which is not enough to rebuild it. Where layers differ, all
 // but the windows is the first one's. Plain data.
 struct ModelShape {
@@ -71,6 +87,7 @@ struct ModelShape {
   // Layers that keep a state for each request in place of KV. `attention` covers only the others.
   // Such a model takes a request's rows once each and in order, or from a StateCopy on.
   int recurrent_layers = 0;
+  ExpertShape experts;
 
   int Layers() const { return attention.Layers() + recurrent_layers; }
 };

@@ -50,6 +50,7 @@ class Builder {
   virtual Value Apply(const Attention& block, Value in) = 0;
   virtual Value Apply(const DeltaNet& block, Value in) = 0;
   virtual Value Apply(const GatedMlp& block, Value in) = 0;
+  virtual Value Apply(const Experts& block, Value in) = 0;
   virtual Value Apply(const Scale& block, Value in) = 0;
   virtual Value Apply(const OutputHead& block, Value in) = 0;
   // `factor` may be unset.

@@ -17,6 +17,7 @@ namespace outrider {
 
 struct DeltaRuleArgs;
 struct DeltaScanArgs;
+struct RouterArgs;
 
 // As nn::Convolution, with one set. `out` may not be `in`.
 struct ConvolutionArgs {
@@ -100,6 +101,14 @@ class Operations {
   virtual void DeltaRule(const DeltaRuleArgs& args) = 0;
   // Takes logged rows into the states of `layers` layers, with the same arithmetic.
   virtual void ReplayDeltaRule(const DeltaScanArgs& args, int layers) = 0;
+
+  // These are for nn::Experts. The first is as LoadMatrix, with the parts of each expert in turn.
+  // The others may be recorded.
+
+  virtual std::unique_ptr<Linear> LoadExperts(std::span<const StoredTensor> parts,
+                                              const ExpertRouting& routing) = 0;
+  virtual void Route(const RouterArgs& args) = 0;
+  virtual void SumExperts(const ExpertSum& sum, const Matrix& out) = 0;
 };
 
 }  // namespace outrider

@@ -34,6 +34,10 @@ struct WeightStack {
   std::vector<WeightModule> modules;
   int inputs = 0;
   Cut input_cut;
+  // Unless 0, the modules are those of so many experts in turn, and the Linear is as ExpertRouting
+  // describes it. Its rows are then `choices` times those of LinearUse.
+  int experts = 0;
+  int choices = 0;
 };
 
 struct QuantizerNeeds {
@@ -42,6 +46,8 @@ struct QuantizerNeeds {
   // Inputs may be cut at multiples of this. 0 means never, which costs more traffic between
   // devices.
   int input_step = 0;
+  // Without this, a model that has experts is refused.
+  bool loads_experts = false;
 };
 
 // It and what it views last for one call.
@@ -65,6 +71,8 @@ struct QuantizerContext : QuantizerDescribeContext {
 struct WeightRequest {
   const Checkpoint& checkpoint;
   const WeightStack& stack;
+  // For a stack of experts. Its lists outlive the Linear.
+  ExpertRouting routing = {};
 
   // A module's float weights, less what is cut: [outputs, inputs]. Throws Error, naming the tensor.
   StoredTensor Weights(const WeightModule& module) const {

@@ -137,6 +137,8 @@ struct StepTimes {
   double verify_seconds = 0;
   // Of trial steps only: what a proposer that observes on demand took of `seconds` for that.
   double observe_seconds = 0;
+  // Of the target's experts, those that its pass read, on which its time depends.
+  double expert_share = 0;
 };
 
 struct StepReport {

@@ -29,9 +29,13 @@ Matcher MatchListed(const std::string& entry) {
   if (entry.starts_with("re:")) return MatchPattern(entry.substr(3));
   const std::string parts =
       (entry.starts_with('.') ? "" : ".") + entry + (entry.ends_with('.') ? "" : ".");
-  return [entry, parts](const std::string& module) {
-    return ("." + module + ".").find(parts) != std::string::npos ||
-           fnmatch(entry.c_str(), module.c_str(), 0) == 0;
+  const std::string inner = parts.substr(1, parts.size() - 2);
+  const bool is_glob = entry.find_first_of("*?[") != std::string::npos;
+  // Hundreds of entries meet each of a mixture's many modules, so most must fail at little cost.
+  return [=](const std::string& module) {
+    return (module.find(inner) != std::string::npos &&
+            ("." + module + ".").find(parts) != std::string::npos) ||
+           (is_glob && fnmatch(entry.c_str(), module.c_str(), 0) == 0);
   };
 }
 

@@ -16,8 +16,7 @@ void RefuseOtherTensors(const Checkpoint& checkpoint, const std::string& module,
   constexpr std::string_view kOfTheModel[] = {"bias", "q_scale", "k_scale", "v_scale",
                                               "output_scale"};
   const std::string prefix = module + ".";
-  for (const std::string& name : checkpoint.Names()) {
-    if (!name.starts_with(prefix)) continue;
+  for (const std::string& name : checkpoint.NamesUnder(prefix)) {
     const std::string_view part = std::string_view(name).substr(prefix.size());
     if (std::ranges::count(kOfTheModel, part) + std::ranges::count(known, part) > 0) continue;
     throw Error(fmt::format("tensor {} is not supported in a module that is stored as {}", name,

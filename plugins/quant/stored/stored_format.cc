@@ -16,16 +16,17 @@ namespace outrider::quant {
 namespace {
 
 // A multimodal model's rules may name its modules as another version of transformers did.
-bool MatchesAnySpelling(const Matcher& matches, const std::string& module) {
+std::vector<std::string> SpellingsOf(const std::string& module) {
   if (module == "lm_head" || module == "language_model.lm_head")
-    return matches("lm_head") || matches("language_model.lm_head");
+    return {"lm_head", "language_model.lm_head"};
   constexpr std::array<std::string_view, 3> kBodies = {"model.language_model.",
                                                        "language_model.model.", "model."};
   const auto own =
       std::ranges::find_if(kBodies, [&](auto body) { return module.starts_with(body); });
-  if (own == kBodies.end()) return matches(module);
-  return std::ranges::any_of(
-      kBodies, [&](auto body) { return matches(std::string(body) + module.substr(own->size())); });
+  if (own == kBodies.end()) return {module};
+  std::vector<std::string> spellings(kBodies.begin(), kBodies.end());
+  for (std::string& spelling : spellings) spelling += module.substr(own->size());
+  return spellings;
 }
 
 }  // namespace
@@ -64,15 +65,17 @@ void StoredFormat::RequireMethod(const std::string& wanted) const {
 }
 
 std::optional<Scheme> StoredFormat::SchemeOf(const std::string& module) const {
-  const auto rule = std::ranges::find_if(
-      rules, [&](const Rule& one) { return MatchesAnySpelling(one.matches, module); });
+  const std::vector<std::string> spellings = SpellingsOf(module);
+  const auto rule = std::ranges::find_if(rules, [&](const Rule& one) {
+    return std::ranges::any_of(spellings, std::cref(one.matches));
+  });
   return rule == rules.end() ? std::nullopt : rule->scheme;
 }
 
 std::optional<Scheme> StoredFormat::Fp8SchemeOf(const std::string& module) const {
   const auto rule = std::ranges::find_if(rules, [&](const Rule& one) {
     return one.scheme && one.scheme->packing == Scheme::Packing::kFp8 &&
-           MatchesAnySpelling(one.matches, module);
+           std::ranges::any_of(SpellingsOf(module), std::cref(one.matches));
   });
   return rule == rules.end() ? std::nullopt : rule->scheme;
 }

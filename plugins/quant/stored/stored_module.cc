@@ -22,7 +22,10 @@ Module ReadStoredModule(const StoredFormat& format, const WeightRequest& request
   std::optional<Scheme> scheme = format.SchemeOf(module.name);
   if (!scheme && type == DType::kFloat8) scheme = format.Fp8SchemeOf(module.name);
   if (!scheme || holds_floats) return ReadFloatModule(request, module, std::nullopt);
-  if (checkpoint.Names().empty()) return FloatModule(request, module, scheme->grouping);
+  // Dummy weights have no names. The first test spares a mixture a list of them all for each
+  // module.
+  if (checkpoint.NamesUnder(module.name + ".").empty() && checkpoint.Names().empty())
+    return FloatModule(request, module, scheme->grouping);
 
   const ModuleTensors tensors(request, module, *scheme);
   switch (scheme->packing) {

@@ -4,37 +4,21 @@
 #include "kernel_parts/row_steps.cuh"
 #include "kernel_parts/tensor_core.cuh"
 #include "runtime/cuda/kernels/delta_rule.h"
+#include "runtime/cuda/kernels/narrow_product.cuh"
 
 namespace outrider {
 namespace {
 
-constexpr int kRecordWarps = 8;
-constexpr int kRecordThreads = kRecordWarps * kWarpSize;
 constexpr int kLaneChannels = kDeltaHead / kWarpSize;
 constexpr int kMostTaps = kWindowRows + 1;
-// Of the two tensor-core steps that one 16-byte load feeds.
-constexpr int kGateInputs = 32;
 
-// How a pass's rows are shared out, which changes no result.
-template <int kWarpRowsT, int kRowTilesT, int kOutputTilesT, int kLoadsT>
-struct RecordTiling {
-  // That one warp convolves.
-  static constexpr int kWarpRows = kWarpRowsT;
-  // A block's part of the gates' product, in tiles of 16 x 8.
-  static constexpr int kRowTiles = kRowTilesT;
-  static constexpr int kOutputTiles = kOutputTilesT;
-  static constexpr int kRows = 16 * kRowTiles;
-  static constexpr int kOutputs = 8 * kOutputTiles;
-  // In flight for each of those tiles.
-  static constexpr int kLoads = kLoadsT;
+// How a pass's rows are shared out, which changes no result. One warp convolves kWarpRows.
+struct FewRecords : NarrowTiling<1, 1, 7> {
+  static constexpr int kWarpRows = 1;
 };
-using FewRecords = RecordTiling<1, 1, 1, 7>;
-using ManyRecords = RecordTiling<8, 2, 4, 2>;
-constexpr int kMostFewRecords = 128;
-
-__device__ void PrefetchToL2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
+struct ManyRecords : ManyNarrowRows {
+  static constexpr int kWarpRows = 8;
+};
 
 // The scan's blocks would pile up on the multiprocessors that come free first. So it starts early
 // only once the product is done, and only if this kernel leaves them all room.
@@ -50,91 +34,22 @@ __device__ void ToRecordAndLog(const DeltaRuleArgs& args, int row, int logged, c
   if (logged != kNowhere) write(args.log.At<std::byte>(logged));
 }
 
-// in_proj_a and in_proj_b, which are too narrow to be worth a launch. Warp w sums every eighth run
-// of 32 inputs, and the warps' sums are added in order.
+// in_proj_a and in_proj_b, which are too narrow to be worth a launch.
 template <typename T, typename Tiling>
 __device__ void MakeGates(const DeltaRuleArgs& args, int block) {
-  constexpr int kStride = kRecordWarps * kGateInputs;
-  __shared__ float warp_sums[kRecordWarps][Tiling::kRows * Tiling::kOutputs];
-  const Matrix& in = args.hidden;
-  const Matrix& weights = args.gate_weights;
-  const int across = CeilDiv(weights.rows, Tiling::kOutputs);
-  const int first_row = block / across * Tiling::kRows;
-  const int first_output = block % across * Tiling::kOutputs;
-  const int warp = threadIdx.x / kWarpSize;
-  const int line = threadIdx.x % kWarpSize / 4;
-  const int quarter = threadIdx.x % 4;
-  if (Tiling::kWarpRows == 1 && first_output + warp < weights.rows) {
-    for (int column = threadIdx.x % kWarpSize * 64; column < in.columns; column += kWarpSize * 64)
-      PrefetchToL2(weights.Row<T>(first_output + warp) + column);
-  }
-  AwaitProduct(args);
-
-  // Both operands have their inputs in the same order, which need not be the instruction's.
-  const auto load = [&](const Matrix& matrix, int row, int column) {
-    if (row >= matrix.rows || column >= in.columns) return uint4{};
-    return *reinterpret_cast<const uint4*>(matrix.Row<T>(row) + column);
-  };
-  float sums[Tiling::kRowTiles][Tiling::kOutputTiles][4] = {};
-  for (int first = warp * kGateInputs; first < in.columns; first += Tiling::kLoads * kStride) {
-    uint4 rows[Tiling::kLoads][2 * Tiling::kRowTiles];
-    uint4 outputs[Tiling::kLoads][Tiling::kOutputTiles];
-#pragma unroll
-    for (int i = 0; i < Tiling::kLoads; ++i) {
-      const int column = first + i * kStride + quarter * kLoadElements;
-#pragma unroll
-      for (int r = 0; r < 2 * Tiling::kRowTiles; ++r)
-        rows[i][r] = load(in, first_row + 8 * r + line, column);
-#pragma unroll
-      for (int o = 0; o < Tiling::kOutputTiles; ++o)
-        outputs[i][o] = load(weights, first_output + 8 * o + line, column);
-    }
-#pragma unroll
-    for (int i = 0; i < Tiling::kLoads; ++i) {
-      if (first + i * kStride >= in.columns) break;
-#pragma unroll
-      for (int r = 0; r < Tiling::kRowTiles; ++r) {
-        const uint4 top = rows[i][2 * r];
-        const uint4 bottom = rows[i][2 * r + 1];
-#pragma unroll
-        for (int o = 0; o < Tiling::kOutputTiles; ++o) {
-          Mma<T>(sums[r][o], {top.x, bottom.x, top.y, bottom.y}, outputs[i][o].x, outputs[i][o].y);
-          Mma<T>(sums[r][o], {top.z, bottom.z, top.w, bottom.w}, outputs[i][o].z, outputs[i][o].w);
-        }
-      }
-    }
-  }
-#pragma unroll
-  for (int r = 0; r < Tiling::kRowTiles; ++r) {
-#pragma unroll
-    for (int o = 0; o < Tiling::kOutputTiles; ++o) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int row = 16 * r + i / 2 * 8 + line;
-        warp_sums[warp][row * Tiling::kOutputs + 8 * o + 2 * quarter + i % 2] = sums[r][o][i];
-      }
-    }
-  }
-  __syncthreads();
-
   const DeltaShape& shape = args.scan.shape;
-  for (int i = threadIdx.x; i < Tiling::kRows * Tiling::kOutputs; i += kRecordThreads) {
-    const int row = first_row + i / Tiling::kOutputs;
-    const int output = first_output + i % Tiling::kOutputs;
-    if (row >= in.rows || output >= weights.rows) continue;
+  const auto record_gate = [&](int row, int output, float sum) {
     const bool is_decay = output < shape.value_heads;
     const int head = is_decay ? output : output - shape.value_heads;
-    const int logged = args.rows[row].logged;
-    float sum = 0;
-#pragma unroll
-    for (const auto& of_warp : warp_sums) sum += of_warp[i];
     const float gate =
         is_decay ? DecayOf(sum + args.decay_biases[head], args.decay_logs[head]) : RateOf(sum);
-    ToRecordAndLog(args, row, logged, [&](std::byte* record) {
+    ToRecordAndLog(args, row, args.rows[row].logged, [&](std::byte* record) {
       DeltaGates& gates = reinterpret_cast<DeltaGates*>(record + shape.GatesAt())[head];
       (is_decay ? gates.decay : gates.rate) = gate;
     });
-  }
+  };
+  MultiplyNarrow<T, Tiling>(
+      args.hidden, args.gate_weights, block, [&] { AwaitProduct(args); }, record_gate);
 }
 
 using LaneFloats = Pack<float, kLaneChannels>;
@@ -150,11 +65,15 @@ class LaneChannels {
       : first_(exists ? first : 0), exists_(exists) {
     const int taps = args.scan.shape.taps;
 #pragma unroll
-    for (int age = 0; age < kMostTaps; ++age) {
+    for (int i = 0; i < kLaneChannels; ++i) {
+      const float* own = args.convolution + ptrdiff_t{first_ + i} * taps;
+      const auto all = taps == kMostTaps ? LoadFloats<kMostTaps>(own) : Pack<float, kMostTaps>{};
 #pragma unroll
-      for (int i = 0; i < kLaneChannels; ++i) {
-        weights_[age][i] =
-            exists && age < taps ? args.convolution[(first + i) * taps + taps - 1 - age] : 0;
+      for (int age = 0; age < kMostTaps; ++age) {
+        const float weight = taps == kMostTaps ? all.values[kMostTaps - 1 - age]
+                             : age < taps      ? own[taps - 1 - age]
+                                               : 0;
+        weights_[age][i] = exists ? weight : 0;
       }
     }
   }
@@ -214,8 +133,8 @@ __device__ void RecordHead(const DeltaRuleArgs& args, int row, int logged, int h
       NormScale(WarpDot(query, query), 1, kUnitEpsilon) * rsqrtf(shape.key_dim);
 #pragma unroll
   for (int i = 0; i < kLaneChannels; ++i) {
-    key.values[i] *= key_scale;
-    query.values[i] *= query_scale;
+    key.values[i] = RoundToTf32(key.values[i] * key_scale);
+    query.values[i] = RoundToTf32(query.values[i] * query_scale);
   }
   const int at = head * kDeltaHead + lane * kLaneChannels;
   ToRecordAndLog(args, row, logged,
@@ -306,12 +225,12 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
 
 // The first blocks make the gates, and the others convolve.
 template <typename T, typename Tiling>
-__global__ void __launch_bounds__(kRecordThreads, 2)
+__global__ void __launch_bounds__(kNarrowThreads, 2)
     DeltaRecordsKernel(const __grid_constant__ DeltaRuleArgs args, int gate_blocks) {
   const int block = blockIdx.x;
   if (block < gate_blocks) return MakeGates<T, Tiling>(args, block);
   ConvolveRows<T, Tiling::kWarpRows>(
-      args, (block - gate_blocks) * kRecordWarps + threadIdx.x / kWarpSize);
+      args, (block - gate_blocks) * kNarrowWarps + threadIdx.x / kWarpSize);
 }
 
 constexpr int kHeadLanes = kDeltaHead / kLoadElements;
@@ -340,8 +259,7 @@ __global__ void __launch_bounds__(kGatedHeads* kHeadLanes)
   for (int distance = kHeadLanes / 2; distance > 0; distance /= 2)
     squares += __shfl_xor_sync(kAllLanes, squares, distance);
   const float scale = NormScale(squares, shape.value_dim, args.norm_epsilon);
-#pragma unroll
-  for (int i = 0; i < kLoadElements; ++i) piece.Set(i, piece.Get(i) * scale * weights.values[i]);
+  piece = RowPiece<T>::Of([&](int i) { return piece.Get(i) * scale * weights.values[i]; });
   if (exists) Gated<nn::Activation::kSilu>(z, piece).Store(out);
 }
 
@@ -350,15 +268,14 @@ __global__ void __launch_bounds__(kGatedHeads* kHeadLanes)
 void LaunchDeltaRecords(const CudaQueue& queue, const DeltaRuleArgs& args) {
   const int rows = args.out.rows;
   const auto launch = [&]<typename Tiling>(Tiling) {
-    const int gate_blocks =
-        CeilDiv(rows, Tiling::kRows) * CeilDiv(args.gate_weights.rows, Tiling::kOutputs);
+    const int gate_blocks = Tiling::Blocks(rows, args.gate_weights.rows);
     const int warps = CeilDiv(rows, Tiling::kWarpRows) * ConvolvedParts(args.scan.shape);
     WithElementType(args.out.type, [&]<typename T>(T) {
       Launch(queue, "preparing the delta rule's rows", DeltaRecordsKernel<T, Tiling>,
-             {dim3(gate_blocks + CeilDiv(warps, kRecordWarps)), kRecordThreads}, args, gate_blocks);
+             {dim3(gate_blocks + CeilDiv(warps, kNarrowWarps)), kNarrowThreads}, args, gate_blocks);
     });
   };
-  if (rows <= kMostFewRecords) return launch(FewRecords());
+  if (rows <= kMostFewNarrowRows) return launch(FewRecords());
   launch(ManyRecords());
 }
 

@@ -1,7 +1,7 @@
-// Takes recurrent states through their tracks. A block keeps in its registers the same tile of up
-// to four value heads that share a key head. Eight lanes hold a column, which fixes its arithmetic.
+// Takes recurrent states through their tracks. A warp keeps one tile in its registers, and a team
+// the same tile of up to four value heads that share a key head. The tensor cores multiply a tile
+// by a key and a query at once, in TF32. The state itself is updated in float32.
 #include <algorithm>
-#include <bit>
 
 #include "kernel_parts/row_steps.cuh"
 #include "kernel_parts/tensor_core.cuh"
@@ -10,44 +10,44 @@
 namespace outrider {
 namespace {
 
-constexpr int kColumnLanes = 8;
-constexpr int kWarpTileColumns = kWarpSize / kColumnLanes;
-constexpr int kScanThreads = kTileColumns * kColumnLanes;
-constexpr int kScanWarps = kScanThreads / kWarpSize;
-constexpr int kLaneKeys = kDeltaHead / kColumnLanes;
-constexpr int kLaneLoads = kLaneKeys / 4;
-constexpr int kMostBlockHeads = 4;
+constexpr int kMostTeamHeads = 4;
+// The four lanes of a quad share two neighbouring columns, and each has every fourth float4 of
+// keys.
+constexpr int kQuadLanes = 4;
+constexpr int kLaneLoads = kDeltaHead / 4 / kQuadLanes;
+// Of tensor-core steps, which would otherwise wait for each other.
+constexpr int kChains = 4;
 
-// A block's part of a record, in shared memory.
-template <typename T, int kHeads>
-struct alignas(16) StagedRow {
+// A team's part of a record, in shared memory. The key and the query lie in different banks, as do
+// neighbouring rows.
+template <typename T>
+struct alignas(32) StagedRow {
   float4 key[kDeltaHead / 4];
-  DeltaGates gates[kHeads];
-  T values[kHeads][kTileColumns];
+  DeltaGates gates[kMostTeamHeads];
+  Pack<T, 2> values[kMostTeamHeads][kTileColumns / 2];
   float4 query[kDeltaHead / 4];
+  DeltaStep step;
 };
 
-// Neighbouring lanes have the same keys, which halves the cost of reading them.
-__device__ int ColumnPart() { return threadIdx.x % kWarpSize / kWarpTileColumns; }
-__device__ int TileColumn() {
-  return threadIdx.x / kWarpSize * kWarpTileColumns + threadIdx.x % kWarpTileColumns;
-}
+// Rows are copied into one stage while a team steps through the other.
+template <typename T, int kStageRows>
+struct TeamStages {
+  StagedRow<T> rows[2][kStageRows];
+  // For each thread, the step whose row it fetches next. A register would be spilled, and so
+  // awaited.
+  DeltaStep next_steps[kMostTeamHeads * kWarpSize];
+};
 
-template <int kHeads>
-__device__ void SumOverColumn(float (&sums)[kHeads]) {
-#pragma unroll
-  for (int distance = kWarpTileColumns; distance < kWarpSize; distance *= 2) {
-#pragma unroll
-    for (float& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, distance);
-  }
-}
+// A block is (lanes, a team's heads, teams).
+__device__ int OwnHead() { return threadIdx.y; }
+__device__ int ThreadOfTeam() { return threadIdx.y * kWarpSize + threadIdx.x; }
+__device__ int OwnQuad() { return threadIdx.x / kQuadLanes; }
 
 // With no branch, which would keep the compiler from mixing the work around it.
-template <typename T>
-__device__ void StoreIf(bool wanted, T* to, T value) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }"
+__device__ void StoreIf(bool wanted, void* to, uint32_t bits) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }"
                :
-               : "r"(uint32_t{wanted}), "l"(to), "h"(std::bit_cast<uint16_t>(value)));
+               : "r"(uint32_t{wanted}), "l"(to), "r"(bits));
 }
 
 __device__ void StoreStreaming(float4* to, const float4& value) {
@@ -57,268 +57,261 @@ __device__ void StoreStreaming(float4* to, const float4& value) {
                : "memory");
 }
 
-struct LaneKeys {
-  __device__ explicit LaneKeys(const float4* head) {
-#pragma unroll
-    for (int i = 0; i < kLaneLoads; ++i) Unpack(head[i * kColumnLanes + ColumnPart()], i);
-  }
-  LaneKeys() = default;
-
-  __device__ void Unpack(const float4& four, size_t load) {
-    at[4 * load] = four.x;
-    at[4 * load + 1] = four.y;
-    at[4 * load + 2] = four.z;
-    at[4 * load + 3] = four.w;
-  }
-  __device__ float4 Packed(size_t load) const {
-    return {at[4 * load], at[4 * load + 1], at[4 * load + 2], at[4 * load + 3]};
-  }
-
-  float at[kLaneKeys];
-};
-
-// A thread's part of the block's tiles.
-template <typename T, int kHeads, bool kHasResults>
-class HeldTiles {
+// A thread's part of its warp's tile. A step is Multiply, Finish and Advance:
+//   change = rate × (value − decay × Sᵀkey); S = decay × S + key × changeᵀ.
+// Its result, Sᵀquery, is had from the old S.
+template <typename T, bool kHasResults>
+class HeldTile {
  public:
-  using Staged = StagedRow<T, kHeads>;
+  using Staged = StagedRow<T>;
+  // Each is Sᵀkey and Sᵀquery of the first column, and then of the second.
+  struct Products {
+    float chains[kChains][4] = {};
+  };
+  struct Change {
+    float decay;
+    float2 columns;
+  };
 
-  __device__ HeldTiles(const DeltaScanArgs& args, const Matrix& out, int first_head, int tile)
-      : states_(args.states.From(sizeof(float) * kTileFloats *
-                                     (first_head * args.shape.HeadTiles() + tile) +
-                                 threadIdx.x * sizeof(float4))),
-        head_bytes_(args.shape.HeadTiles() * kTileFloats * 4),
+  __device__ HeldTile(const DeltaScanArgs& args, const Matrix& out, int head, int tile)
+      : states_(
+            args.states.From(sizeof(float) * kTileFloats * (head * args.shape.HeadTiles() + tile) +
+                             threadIdx.x * sizeof(float4))),
         out_stride_(static_cast<uint32_t>(out.stride)) {
-    const int column = tile * kTileColumns + TileColumn();
-    writes_ = ColumnPart() < kHeads && column < args.shape.value_dim;
-    out_ = out.Row<T>(0) + (first_head + ColumnPart()) * args.shape.value_dim + column;
+    const int column = tile * kTileColumns + 2 * OwnQuad();
+    writes_ = threadIdx.x % kQuadLanes == 0 && column < args.shape.value_dim;
+    out_ = out.Row<T>(0) + head * args.shape.value_dim + column;
   }
 
   // A state is read once in a pass, so it should not push the rest out of L2.
   __device__ void Load(int state) {
-    ForEachLoad(state, [&](LaneKeys& column, int load, const float4* place) {
-      column.Unpack(state == kNowhere ? float4{} : __ldcs(place), load);
-    });
+#pragma unroll
+    for (int i = 0; i < 2 * kLaneLoads; ++i)
+      held_[i] = state == kNowhere ? float4{} : __ldcs(Place(state, i));
   }
-  __device__ void Store(int state) {
-    ForEachLoad(state, [](const LaneKeys& column, int load, float4* place) {
-      StoreStreaming(place, column.Packed(load));
-    });
+  __device__ void Store(int state) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kLaneLoads; ++i) StoreStreaming(Place(state, i), held_[i]);
   }
 
-  // change = rate × (value − decay × Sᵀkey); S = decay × S + key × changeᵀ. The result, Sᵀquery, is
-  // had from the old S, so that its sums can fill the wait for the first ones.
-  __device__ void Step(const Staged& staged, const LaneKeys& key, uint32_t row, bool advances) {
-    float changes[kHeads];
-    float results[kHeads];
-    DeltaGates gates[kHeads];
-    Multiply(key, changes);
-    SumOverColumn(changes);
+  __device__ Products Multiply(const Staged& row) const {
+    Products products;
+#pragma unroll
+    for (int load = 0; load < kLaneLoads; ++load) MultiplyPart(row, load, products);
+    return products;
+  }
+
+  __device__ Change Finish(const Staged& row, const Products& products) const {
+    const auto sum = [&](int i) {
+      const auto& chains = products.chains;
+      return (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
+    };
+    const DeltaGates gates = row.gates[OwnHead()];
+    const Pack<T, 2> values = row.values[OwnHead()][OwnQuad()];
+    const float2 change = {gates.rate * fmaf(-gates.decay, sum(0), values.Get(0)),
+                           gates.rate * fmaf(-gates.decay, sum(2), values.Get(1))};
     if constexpr (kHasResults) {
-      Multiply(LaneKeys(staged.query), results);
-      SumOverColumn(results);
+      StoreIf(writes_, out_ + uint64_t{row.step & kStepRow} * out_stride_,
+              PackPair<T>(fmaf(gates.overlap, change.x, gates.decay * sum(1)),
+                          fmaf(gates.overlap, change.y, gates.decay * sum(3))));
     }
-    float result = 0;
+    return {gates.decay, change};
+  }
+
+  __device__ void Advance(const Staged& row, const Change& change) {
 #pragma unroll
-    for (int head = 0; head < kHeads; ++head) {
-      const DeltaGates& own = gates[head] = staged.gates[head];
-      const auto value = static_cast<float>(staged.values[head][TileColumn()]);
-      changes[head] = own.rate * fmaf(-own.decay, changes[head], value);
-      if (kHasResults && (head == 0 || head == ColumnPart()))
-        result = fmaf(own.overlap, changes[head], own.decay * results[head]);
+    for (int load = 0; load < kLaneLoads; ++load) AdvancePart(row, load, change);
+  }
+
+  // Advance and the next row's Multiply, which then fill each other's waits.
+  __device__ Products AdvanceAndMultiply(const Staged& row, const Change& change,
+                                         const Staged& next) {
+    Products products;
+#pragma unroll
+    for (int load = 0; load < kLaneLoads; ++load) {
+      AdvancePart(row, load, change);
+      MultiplyPart(next, load, products);
     }
-    if (kHasResults) StoreIf(writes_, out_ + uint64_t{row} * out_stride_, static_cast<T>(result));
-    if (!advances) return;
-#pragma unroll
-    for (int head = 0; head < kHeads; ++head) {
-#pragma unroll
-      for (int i = 0; i < kLaneKeys; ++i) {
-        float& held = columns_[head].at[i];
-        held = fmaf(key.at[i], changes[head], gates[head].decay * held);
-      }
-    }
+    return products;
   }
 
  private:
-  template <typename Visit>
-  __device__ void ForEachLoad(int state, const Visit& visit) {
-#pragma unroll
-    for (int head = 0; head < kHeads; ++head) {
-#pragma unroll
-      for (int load = 0; load < kLaneLoads; ++load) {
-        visit(columns_[head], load,
-              states_.At<float4>(state, head * head_bytes_) + ptrdiff_t{load} * kScanThreads);
-      }
-    }
+  __device__ float4* Place(int state, int index) const {
+    return states_.At<float4>(state) + ptrdiff_t{index} * kWarpSize;
+  }
+  __device__ static int KeysOf(int load) { return load * kQuadLanes + threadIdx.x % kQuadLanes; }
+
+  // Every other column of the operand is the key, so each lane gets both of its products.
+  __device__ void MultiplyPart(const Staged& row, int load, Products& products) const {
+    const float4 by = (kHasResults && OwnQuad() % 2 == 1 ? row.query : row.key)[KeysOf(load)];
+    MmaTf32(products.chains[2 * load % kChains], held_[2 * load], by.x, by.y);
+    MmaTf32(products.chains[(2 * load + 1) % kChains], held_[2 * load + 1], by.z, by.w);
   }
 
-  __device__ void Multiply(const LaneKeys& by, float (&sums)[kHeads]) const {
-#pragma unroll
-    for (int i = 0; i < kLaneKeys; ++i) {
-#pragma unroll
-      for (int head = 0; head < kHeads; ++head) {
-        const float held = columns_[head].at[i];
-        sums[head] = i == 0 ? held * by.at[0] : fmaf(held, by.at[i], sums[head]);
-      }
-    }
+  __device__ void AdvancePart(const Staged& row, int load, const Change& change) {
+    const auto advance = [&](float4& held, float first_key, float second_key) {
+      held = {fmaf(first_key, change.columns.x, change.decay * held.x),
+              fmaf(first_key, change.columns.y, change.decay * held.y),
+              fmaf(second_key, change.columns.x, change.decay * held.z),
+              fmaf(second_key, change.columns.y, change.decay * held.w)};
+    };
+    const float4 key = row.key[KeysOf(load)];
+    advance(held_[2 * load], key.x, key.y);
+    advance(held_[2 * load + 1], key.z, key.w);
   }
 
   ByteRows states_;
-  int head_bytes_;
   uint32_t out_stride_;
   bool writes_;
   T* out_;
-  LaneKeys columns_[kHeads];
+  // Each has two keys of both columns.
+  float4 held_[2 * kLaneLoads];
 };
 
-// Copies the block's part of records to shared memory, a warp for each, with no branch.
-template <typename T, int kHeads, bool kHasResults>
-class RowFetcher {
- public:
-  __device__ RowFetcher(const DeltaScanArgs& args, int first_head, int tile)
-      : stride_(static_cast<uint32_t>(args.records.stride)) {
-    const DeltaShape& shape = args.shape;
-    const int key_at = (first_head / shape.Sharing() * kWarpSize + Lane()) * sizeof(float4);
-    key_ = args.records.data + key_at;
-    query_ = key_ + shape.TailAt();
-    // A tile that ends past its head has columns that nothing reads.
-    const int piece = Lane() - kHeads;
-    const int column = (first_head + piece / kValuePieces) * shape.value_dim + tile * kTileColumns +
-                       piece % kValuePieces * kLoadElements;
-    rest_ = args.records.data + (piece < 0 ? shape.GatesAt() + (first_head + Lane()) * 16
-                                           : shape.ValuesAt() + column * int{sizeof(T)});
+// Starts to copy the team's part of a record. In each warp, kLanes neighbours share that work.
+template <typename T, int kHeads, bool kHasResults, int kLanes>
+__device__ void FetchRow(const DeltaScanArgs& args, int head, int tile, StagedRow<T>& to,
+                         uint32_t row) {
+  const DeltaShape& shape = args.shape;
+  const int lane = threadIdx.x % kLanes;
+  const int first = OwnHead() * kLanes + lane;
+  const float4* key = args.records.At<float4>(row) + head / shape.Sharing() * (kDeltaHead / 4);
+  const float4* query = key + shape.TailAt() / sizeof(float4);
+#pragma unroll
+  for (int later = 0; later < kDeltaHead / 4; later += kHeads * kLanes) {
+    if (first + later >= kDeltaHead / 4) break;
+    CopyAsync(to.key + first + later, key + first + later, true);
+    if (kHasResults) CopyAsync(to.query + first + later, query + first + later, true);
   }
+  if (lane == 0)
+    CopyAsync(to.gates + OwnHead(), args.records.At<DeltaGates>(row, shape.GatesAt()) + head, true);
+  // A tile that ends past its head has columns that nothing reads.
+  const int within = lane * kLoadElements;
+  if (within >= kTileColumns) return;
+  const int column = head * shape.value_dim + tile * kTileColumns + within;
+  CopyAsync(to.values[OwnHead()] + within / 2, args.records.At<T>(row, shape.ValuesAt()) + column,
+            true);
+}
 
-  __device__ void Fetch(uint32_t row, bool exists, StagedRow<T, kHeads>& to) const {
-    const uint64_t offset = uint64_t{row} * stride_;
-    CopyAsync(to.key + Lane(), key_ + offset, exists);
-    if (kHasResults) CopyAsync(to.query + Lane(), query_ + offset, exists);
-    // The values follow the gates.
-    if (Lane() < kHeads * (1 + kValuePieces))
-      CopyAsync(reinterpret_cast<uint4*>(to.gates) + Lane(), rest_ + offset, exists);
+__device__ void FetchStep(DeltaStep& to, const DeltaStep& from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(SharedAddress(&to)), "l"(&from)
+               : "memory");
+}
+
+// The teams of a track's tiles share its window's pieces of 16 bytes out.
+__device__ void StoreWindows(const DeltaScanArgs& args, const DeltaTrack& track) {
+  const int threads = blockDim.y * kWarpSize;
+  const int row_pieces = args.shape.Channels() / kLoadElements;
+#pragma unroll 1
+  for (int piece = blockIdx.x * threads + ThreadOfTeam(); piece < row_pieces;
+       piece += gridDim.x * threads) {
+#pragma unroll 1
+    for (int index = 0; index < track.store_count; ++index) {
+      const DeltaStore store = args.stores[track.first_store + index];
+      uint4 pieces[kWindowRows] = {};
+#pragma unroll
+      for (int age = 0; age < kWindowRows; ++age) {
+        const auto* from = args.ChannelsOf<uint4>(store.window.rows[age], track.source);
+        if (from != nullptr) pieces[age] = from[piece];
+      }
+      auto* to = args.states.At<uint4>(store.state, args.shape.WindowAt()) + piece;
+#pragma unroll
+      for (int age = 0; age < kWindowRows; ++age) to[ptrdiff_t{age} * row_pieces] = pieces[age];
+    }
   }
+}
 
- private:
-  static constexpr int kValuePieces = kTileColumns / kLoadElements;
+template <int kHeads>
+__device__ void SyncTeam() {
+  asm volatile("bar.sync %0, %1;" ::"r"(threadIdx.z), "n"(kHeads * kWarpSize) : "memory");
+}
 
-  __device__ static int Lane() { return threadIdx.x % kWarpSize; }
-
-  uint32_t stride_;
-  const std::byte* key_;
-  const std::byte* query_;
-  const std::byte* rest_;
-};
-
-// Copies a stage of rows into shared memory while it steps through the one before.
 template <typename T, int kHeads, bool kHasResults, int kStageRows>
 __device__ void ScanTiles(const DeltaScanArgs& args, const DeltaTrack& track, const Matrix& out) {
-  __shared__ StagedRow<T, kHeads> stages[2][kStageRows];
-  const int first_head = blockIdx.x / args.shape.HeadTiles() * kHeads;
+  constexpr int kRowLanes = kWarpSize / kStageRows;
+  extern __shared__ __align__(32) uint4 scan_memory[];
+  auto& stages = reinterpret_cast<TeamStages<T, kStageRows>*>(scan_memory)[threadIdx.z];
+  const int head = blockIdx.x / args.shape.HeadTiles() * kHeads + OwnHead();
   const int tile = blockIdx.x % args.shape.HeadTiles();
-  // Lane i has a stage's step i.
-  const auto steps_from = [&](int first) {
-    const int index = first + threadIdx.x % kStageRows;
-    return index < track.step_count ? args.steps[track.first_step + index] : kPeeks;
-  };
-  const RowFetcher<T, kHeads, kHasResults> fetcher(args, first_head, tile);
-  const auto fetch = [&](int first, DeltaStep steps) {
-#pragma unroll
-    for (int round = 0; round < kStageRows; round += kScanWarps) {
-      const int i = round + threadIdx.x / kWarpSize;
-      fetcher.Fetch(__shfl_sync(kAllLanes, steps, i) & kStepRow, first + i < track.step_count,
-                    stages[first / kStageRows % 2][i]);
-    }
+  const int own_row = threadIdx.x / kRowLanes;
+  const DeltaStep* steps = args.steps + track.first_step + own_row;
+  DeltaStep& next_step = stages.next_steps[ThreadOfTeam()];
+  const auto fetch = [&](int first, DeltaStep step) {
+    StagedRow<T>& row = stages.rows[first / kStageRows % 2][own_row];
+    const int later = track.step_count - first - own_row;
+    row.step = later > 0 ? step : kPeeks;
+    if (later > 0)
+      FetchRow<T, kHeads, kHasResults, kRowLanes>(args, head, tile, row, step & kStepRow);
+    if (later > kStageRows) FetchStep(next_step, steps[first + kStageRows]);
     CommitCopies();
   };
 
   // The lists' upload lies between this and whatever wrote the state.
-  DeltaStep steps = steps_from(0);
-  DeltaStep next_steps = steps_from(kStageRows);
-  const DeltaStore* store = args.stores + track.first_store;
-  const DeltaStore* const stores_end = store + track.store_count;
-  int2 due = store < stores_end ? int2{store->step, store->state} : int2{-1, 0};
-  HeldTiles<T, kHeads, kHasResults> held(args, out, first_head, tile);
+  HeldTile<T, kHasResults> held(args, out, head, tile);
   held.Load(track.source);
+  const DeltaStep first_step = own_row < track.step_count ? *steps : 0;
+  int store = 0;
+  const auto next_due = [&] {
+    const DeltaStore* due = args.stores + track.first_store + store;
+    return store < track.store_count ? int2{due->step, due->state} : int2{-1, 0};
+  };
+  int2 due = next_due();
   AwaitEarlierKernels();
-  fetch(0, steps);
+  fetch(0, first_step);
+  StoreWindows(args, track);
 
   for (int first = 0; first < track.step_count; first += kStageRows) {
-    const DeltaStep later_steps = steps_from(first + 2 * kStageRows);
     AwaitCopies<0>();
-    __syncthreads();
-    if (first + kStageRows < track.step_count) fetch(first + kStageRows, next_steps);
-    const auto* stage = stages[first / kStageRows % 2];
-    if (kStageRows >= 8 && __all_sync(kAllLanes, steps <= kStepRow)) {
-      // With no branch, a step's loads overlap the step before.
-      LaneKeys key(stage[0].key);
-#pragma unroll 2
-      for (int i = 0; i < kStageRows; ++i) {
-        const LaneKeys next_key(stage[(i + 1) % kStageRows].key);
-        held.Step(stage[i], key, __shfl_sync(kAllLanes, steps, i), true);
-        key = next_key;
-      }
-    } else {
+    SyncTeam<kHeads>();
+    if (first + kStageRows < track.step_count) fetch(first + kStageRows, next_step);
+    const auto* stage = stages.rows[first / kStageRows % 2];
+    if (kStageRows >= 8 && __all_sync(kAllLanes, stage[own_row].step <= kStepRow)) {
+      auto change = held.Finish(stage[0], held.Multiply(stage[0]));
+#pragma unroll 3
+      for (int i = 1; i < kStageRows; ++i)
+        change = held.Finish(stage[i], held.AdvanceAndMultiply(stage[i - 1], change, stage[i]));
+      held.Advance(stage[kStageRows - 1], change);
+      continue;
+    }
 #pragma unroll 1
-      for (int i = 0; i < min(kStageRows, track.step_count - first); ++i) {
-        const DeltaStep step = __shfl_sync(kAllLanes, steps, i);
-        if ((step & kRestarts) != 0) held.Load(track.base);
-        held.Step(stage[i], LaneKeys(stage[i].key), step & kStepRow, (step & kPeeks) == 0);
-        while (due.x == first + i) {
-          held.Store(due.y);
-          due = ++store < stores_end ? int2{store->step, store->state} : int2{-1, 0};
-        }
+    for (int i = 0; i < min(kStageRows, track.step_count - first); ++i) {
+      const DeltaStep step = stage[i].step;
+      if ((step & kRestarts) != 0) held.Load(track.base);
+      const auto change = held.Finish(stage[i], held.Multiply(stage[i]));
+      if ((step & kPeeks) == 0) held.Advance(stage[i], change);
+      for (; due.x == first + i; due = next_due()) {
+        held.Store(due.y);
+        ++store;
       }
     }
-    steps = next_steps;
-    next_steps = later_steps;
   }
 }
 
-// A thread for each 16 bytes of a row.
-__device__ void StoreWindows(const DeltaScanArgs& args, const DeltaTrack& track, int block) {
-  const int piece = block * kScanThreads + threadIdx.x;
-  const int row_pieces = args.shape.Channels() / kLoadElements;
-  if (piece >= row_pieces) return;
-#pragma unroll 1
-  for (int index = 0; index < track.store_count; ++index) {
-    const DeltaStore store = args.stores[track.first_store + index];
-    AwaitEarlierKernels();
-    uint4 pieces[kWindowRows] = {};
-#pragma unroll
-    for (int age = 0; age < kWindowRows; ++age) {
-      const auto* from = args.ChannelsOf<uint4>(store.window.rows[age], track.source);
-      if (from != nullptr) pieces[age] = from[piece];
-    }
-    auto* to = args.states.At<uint4>(store.state, args.shape.WindowAt()) + piece;
-#pragma unroll
-    for (int age = 0; age < kWindowRows; ++age) to[ptrdiff_t{age} * row_pieces] = pieces[age];
-  }
-}
+// Short stages leave shared memory to the next product, which then starts on its weights.
+constexpr int kShortStage = 4;
+constexpr int kLongStage = 16;
+constexpr int kMostScanWarps = 12;
 
-// The grid is (tiles and then parts of the window, tracks, layers).
+// The grid is (tiles, sets of teams, layers).
 template <typename T, int kHeads, bool kHasResults, int kStageRows>
-__global__ void __launch_bounds__(kScanThreads, 3)
-    DeltaScanKernel(const __grid_constant__ DeltaScanArgs first_layer, Matrix out, int tiles) {
+__global__ void __launch_bounds__(kMostScanWarps* kWarpSize, 1)
+    DeltaScanKernel(const __grid_constant__ DeltaScanArgs first_layer, Matrix out) {
   LetLaterKernelsStart();
   const DeltaScanArgs args = kHasResults ? first_layer : first_layer.OfLayer(blockIdx.z);
-  const int block = blockIdx.x;
 #pragma unroll 1
-  for (int index = blockIdx.y; index < args.track_count; index += gridDim.y) {
+  for (int index = threadIdx.z * gridDim.y + blockIdx.y; index < args.track_count;
+       index += gridDim.y * blockDim.z) {
     const DeltaTrack track = args.tracks[index];
-    if (track.step_count == 0) return;
-    if (block >= tiles) {
-      StoreWindows(args, track, block - tiles);
-    } else {
-      ScanTiles<T, kHeads, kHasResults, kStageRows>(args, track, out);
-      __syncthreads();
-    }
+    if (track.step_count == 0) break;
+    ScanTiles<T, kHeads, kHasResults, kStageRows>(args, track, out);
+    SyncTeam<kHeads>();
   }
+  if (blockIdx.x + blockIdx.y == 0) AwaitEarlierKernels();
 }
 
-// A graph must allow for a track for each row, and even a block that finds none takes time.
-int TracksAtOnce(int tracks) { return std::max(std::min(tracks, 8), CeilDiv(tracks, 4)); }
-
-template <bool kHasResults, int kStageRows, int kHeads = kMostBlockHeads>
+// In a large pass, a block fills a multiprocessor with teams. The tiles of a lone prompt then have
+// one each, where small blocks would crowd onto a few.
+template <bool kHasResults, int kStageRows, int kHeads = kMostTeamHeads>
 void LaunchScanKernel(const CudaQueue& queue, const DeltaScanArgs& args, const Matrix& out,
                       int layers) {
   const DeltaShape& shape = args.shape;
@@ -327,17 +320,21 @@ void LaunchScanKernel(const CudaQueue& queue, const DeltaScanArgs& args, const M
       return LaunchScanKernel<kHasResults, kStageRows, kHeads - 1>(queue, args, out, layers);
   }
   const int tiles = shape.value_heads / kHeads * shape.HeadTiles();
-  const dim3 blocks(tiles + CeilDiv(shape.Channels(), kScanThreads * kLoadElements),
-                    TracksAtOnce(args.track_count), layers);
+  // As many as shared memory allows.
+  const int most_teams = std::min(kMostScanWarps / kHeads, queue.is_hopper ? 5 : 2);
+  const int teams = kStageRows == kShortStage ? 1 : most_teams;
+  // A graph must allow for a track for each row, and even a block that finds none takes time.
+  const int sets = kStageRows == kShortStage ? std::min(args.track_count, 8)
+                                             : std::max(queue.multiprocessors / tiles, 1);
   WithElementType(shape.type, [&]<typename T>(T) {
-    Launch(queue, "the delta rule", DeltaScanKernel<T, kHeads, kHasResults, kStageRows>,
-           {blocks, kScanThreads}, args, out, tiles);
+    const auto kernel = DeltaScanKernel<T, kHeads, kHasResults, kStageRows>;
+    const size_t bytes = teams * sizeof(TeamStages<T, kStageRows>);
+    CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+              "setting up the delta rule");
+    Launch(queue, "the delta rule", kernel,
+           {dim3(tiles, sets, layers), dim3(kWarpSize, kHeads, teams), bytes}, args, out);
   });
 }
-
-// Short stages leave shared memory to the next product, which then starts on its weights.
-constexpr int kShortStage = 4;
-constexpr int kLongStage = 16;
 
 }  // namespace
 

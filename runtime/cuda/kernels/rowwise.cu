@@ -12,16 +12,17 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kScanLoads = 4;
 
-template <typename T>
-__global__ void __launch_bounds__(kMostRowThreads) RmsNormKernel(RmsNormArgs args) {
+template <typename T, typename Kind>
+__global__ void __launch_bounds__(Kind::kThreads, Kind::kBlocks) RmsNormKernel(RmsNormArgs args) {
   LetLaterKernelsStart();
-  RowPiece<T> pieces[kNormLoads];
-  NormalizeRow(args, pieces);
+  RowPiece<T> pieces[Kind::kLoads];
+  NormalizeRow<Kind>(args, pieces);
 }
 
 // A thread for each 16 bytes of a matrix.
 Grid GridOver(const Matrix& matrix) {
-  return {dim3(matrix.rows, CeilDiv(matrix.columns, kLoadElements * kThreads)), kThreads};
+  return {dim3(matrix.rows, CeilDiv(matrix.columns, kLoadElements * kThreads)),
+          std::min<unsigned>(kThreads, RowThreads(matrix.columns))};
 }
 __device__ int OwnColumn() { return (blockIdx.y * kThreads + threadIdx.x) * kLoadElements; }
 
@@ -34,6 +35,14 @@ __global__ void GateKernel(Matrix gate_up, Matrix out) {
   const T* gate = gate_up.Row<T>(blockIdx.x) + column;
   Gated<kActivation>(RowPiece<T>::Load(gate), RowPiece<T>::Load(gate + out.columns))
       .Store(out.Row<T>(blockIdx.x) + column);
+}
+
+template <typename T>
+__global__ void SumExpertsKernel(const __grid_constant__ ExpertSum sum, Matrix out) {
+  LetLaterKernelsStart();
+  AwaitEarlierKernels();
+  const int column = OwnColumn();
+  if (column < out.columns) SumOfExperts<T>(sum, column).Store(out.Row<T>(blockIdx.x) + column);
 }
 
 // A thread for each 16 bytes, of which a row's last may be cut short.
@@ -149,9 +158,9 @@ bool HasHopperCode() {
 }
 
 void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args) {
-  WithElementType(args.in.type, [&]<typename T>(T) {
-    Launch(queue, "RmsNorm", RmsNormKernel<T>, {dim3(args.in.rows), RowThreads(args.in.columns)},
-           args);
+  WithNormKind(args, [&]<typename T, typename Kind>(T, Kind) {
+    Launch(queue, "RmsNorm", RmsNormKernel<T, Kind>,
+           {dim3(args.in.rows), RowThreads(args.in.columns)}, args);
   });
 }
 
@@ -159,6 +168,12 @@ void LaunchGate(const CudaQueue& queue, nn::Activation activation, const Matrix&
                 const Matrix& out) {
   WithTypeAndActivation(out.type, activation, [&]<typename T, typename Curve>(T, Curve) {
     Launch(queue, "a gate", GateKernel<T, Curve::value>, GridOver(out), gate_up, out);
+  });
+}
+
+void LaunchSumExperts(const CudaQueue& queue, const ExpertSum& sum, const Matrix& out) {
+  WithElementType(out.type, [&]<typename T>(T) {
+    Launch(queue, "summing experts", SumExpertsKernel<T>, GridOver(out), sum, out);
   });
 }
 

@@ -12,6 +12,7 @@ bool HasHopperCode();
 void LaunchRmsNorm(const CudaQueue& queue, const RmsNormArgs& args);
 void LaunchGate(const CudaQueue& queue, nn::Activation activation, const Matrix& gate_up,
                 const Matrix& out);
+void LaunchSumExperts(const CudaQueue& queue, const ExpertSum& sum, const Matrix& out);
 // As Operations::ScaleAdd, so also for float32 of any width.
 void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, const Matrix& addend,
                     const Matrix& out);

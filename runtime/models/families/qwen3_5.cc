@@ -1,4 +1,4 @@
-// Qwen3.5, 3.6 and 3.8 without experts: mostly Gated DeltaNet, and gated attention in between.
+// Qwen3.5, 3.6 and 3.8: mostly Gated DeltaNet, and gated attention in between.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,14 +9,6 @@
 
 namespace outrider::models {
 namespace {
-
-constexpr Defaults kQwen35Defaults = {.vocabulary = 248320,
-                                      .intermediate = 12288,
-                                      .heads = 16,
-                                      .kv_heads = 4,
-                                      .head_dim = 256,
-                                      .positions = 32768,
-                                      .rotated_share = 0.25};
 
 nn::DeltaNet ReadDeltaNet(const JsonField& config, float epsilon) {
   const auto size = [&](const char* key, int usual) {
@@ -65,12 +57,30 @@ std::vector<bool> ReadAttendingLayers(const JsonField& config, int layers) {
 }
 
 void Qwen35(const JsonField& config, Decoder& net) {
-  RefuseKeys(config, {"num_experts", "layer_scale", "dual_chunk_attention_config"});
-  CommonKeys keys(config, kQwen35Defaults);
+  RefuseKeys(config, {"num_experts"});
+  Qwen35Decoder(config, ReadQwen35Keys(config, {.intermediate = 12288, .kv_heads = 4}),
+                std::nullopt, net);
+}
+
+}  // namespace
+
+CommonKeys ReadQwen35Keys(const JsonField& config, Defaults defaults) {
+  RefuseKeys(config, {"layer_scale", "dual_chunk_attention_config"});
+  defaults.vocabulary = 248320;
+  defaults.heads = 16;
+  defaults.head_dim = 256;
+  defaults.positions = 32768;
+  defaults.rotated_share = 0.25;
+  CommonKeys keys(config, defaults);
   keys.norm.weight_offset = 1;
   keys.ReadAttentionBias(config);
   keys.attention.qk_norm = keys.norm;
   keys.attention.output_gate = config["attn_output_gate"].Boolean(true);
+  return keys;
+}
+
+void Qwen35Decoder(const JsonField& config, const CommonKeys& keys,
+                   const std::optional<nn::Experts>& experts, Decoder& net) {
   const nn::DeltaNet delta_net = ReadDeltaNet(config, keys.norm.epsilon);
 
   net.Embedding(keys);
@@ -81,13 +91,11 @@ void Qwen35(const JsonField& config, Decoder& net) {
     } else {
       layer.Residual(keys.Norm("input_layernorm"), delta_net);
     }
-    layer.Residual(keys.Norm("post_attention_layernorm"), keys.mlp);
+    AddFeedForward(layer, keys, experts);
   }
   net.Head(keys);
   for (const char* part : {"mtp.", "model.visual."}) net.LeaveUnused(part);
 }
-
-}  // namespace
 
 const Family kQwen35 = {"Qwen3_5ForCausalLM", "qwen3_5_text", Qwen35};
 

@@ -12,9 +12,12 @@ constexpr double kSecondsPerLayer = 16e-6;
 
 double PassSeconds(const PassCost& cost, const Card& card, const Load& load, int rows_each) {
   const double bandwidth = kShareOfBandwidth * card.bytes_per_second;
-  const double reading = cost.weight_bytes / bandwidth;
-  const double computing =
-      2 * cost.parameters * load.requests * rows_each / (kShareOfFlops * card.flops);
+  const int rows = load.requests * rows_each;
+  const double reading =
+      (cost.weight_bytes - cost.expert_bytes * (1 - cost.experts.ShareChosenBy(rows))) / bandwidth;
+  const double active =
+      cost.parameters - cost.expert_parameters * (1 - cost.experts.ShareChosenBy(1));
+  const double computing = 2 * active * rows / (kShareOfFlops * card.flops);
   // A state is read and written, and with a draft, read again to take in the accepted path.
   const double states = cost.state_bytes * load.requests * (rows_each > 1 ? 3 : 2);
   // The two overlap, though not fully where they are alike. A request's rows read its KV once.

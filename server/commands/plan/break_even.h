@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "outrider/model_shape.h"
 #include "server/commands/plan/cards.h"
 
 namespace outrider::plan {
@@ -17,6 +18,10 @@ struct PassCost {
   bool drafts_blocks = false;
   // A request's recurrent state.
   double state_bytes = 0;
+  // The part of the first two that is a mixture's experts, of which a pass uses just some.
+  double expert_bytes = 0;
+  double expert_parameters = 0;
+  ExpertShape experts;
 };
 
 struct Load {

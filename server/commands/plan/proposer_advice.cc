@@ -24,26 +24,40 @@ double TableParameters(const ModelShape& shape) {
   return static_cast<double>(shape.vocabulary) * shape.hidden;
 }
 
-// Of the layers' matrices and the output head, which every pass reads.
-double PassParameters(const ModelShape& shape) {
-  return TableParameters(shape) + static_cast<double>(shape.layer_parameters);
-}
-
 double EmbeddingParameters(const ModelShape& shape) {
   return shape.tied_embedding ? 0 : TableParameters(shape);
 }
 
 double Parameters(const ModelShape& shape) {
-  return PassParameters(shape) + EmbeddingParameters(shape);
+  return TableParameters(shape) + EmbeddingParameters(shape) +
+         static_cast<double>(shape.layer_parameters);
+}
+
+// `cost` has layers like those of `shape` and nothing else, all in one format.
+PassCost WithExperts(PassCost cost, const ModelShape& shape) {
+  const double share =
+      static_cast<double>(shape.experts.parameters) / static_cast<double>(shape.layer_parameters);
+  cost.expert_bytes = share * cost.weight_bytes;
+  cost.expert_parameters = share * cost.parameters;
+  cost.experts = shape.experts;
+  return cost;
+}
+
+PassCost WithOutputHead(PassCost cost, const ModelShape& shape, int gpus) {
+  cost.weight_bytes += kBytesPerDenseWeight * TableParameters(shape) / gpus;
+  cost.parameters += TableParameters(shape) / gpus;
+  return cost;
 }
 
 PassCost CostOfModel(const ModelShape& shape, const Footprint& part, int ranks) {
   const int gpus = part.is_spread ? ranks : 1;
-  return {.weight_bytes = (part.weights - kBytesPerDenseWeight * EmbeddingParameters(shape)) / gpus,
-          .parameters = PassParameters(shape) / gpus,
-          .kv_bytes_per_token = part.kv_per_token_on_one_gpu,
-          .layers = shape.Layers(),
-          .state_bytes = part.state};
+  const double tables = TableParameters(shape) + EmbeddingParameters(shape);
+  const PassCost layers = {.weight_bytes = (part.weights - kBytesPerDenseWeight * tables) / gpus,
+                           .parameters = static_cast<double>(shape.layer_parameters) / gpus,
+                           .kv_bytes_per_token = part.kv_per_token_on_one_gpu,
+                           .layers = shape.Layers(),
+                           .state_bytes = part.state};
+  return WithOutputHead(WithExperts(layers, shape), shape, gpus);
 }
 
 std::string DescribeSize(const ModelShape& draft, const ModelShape& target) {
@@ -100,6 +114,19 @@ Table BreakEvenTable(const Planned& planned, const PassCost& target, const PassC
 
 }  // namespace
 
+std::string DescribeExperts(const ModelShape& shape, const Footprint& part) {
+  const ExpertShape& experts = shape.experts;
+  const double idle = 1 - experts.ShareChosenBy(1);
+  const PassCost cost = CostOfModel(shape, part, /*ranks=*/1);
+  return fmt::format(
+      "A token has {} of each layer's {} experts: {:.1f}B of the {:.1f}B parameters are active, "
+      "and "
+      "one row reads about {:.1f} GB. More rows read more, drafts too.",
+      experts.choices, experts.count,
+      (Parameters(shape) - idle * static_cast<double>(experts.parameters)) / 1e9,
+      Parameters(shape) / 1e9, (cost.weight_bytes - idle * cost.expert_bytes) / 1e9);
+}
+
 std::string AdviseOnProposer(const Planned& planned, int index) {
   const int ranks = planned.config.model().tensor_parallel_size();
   ModelSource& target = planned.models.Open(planned.config.model());
@@ -112,9 +139,7 @@ std::string AdviseOnProposer(const Planned& planned, int index) {
                    HasType(planned.config.proposers(index), kDFlash)};
   if (HasType(planned.config.proposers(index), kMtp)) {
     // Each guess also reads the target's output matrix, which is far larger than the head.
-    const double table = TableParameters(target.Shape()) / std::max(ranks, 1);
-    cost.weight_bytes += kBytesPerDenseWeight * table;
-    cost.parameters += table;
+    cost = WithOutputHead(WithExperts(cost, target.Shape()), target.Shape(), std::max(ranks, 1));
   } else if (model && HasType(planned.config.proposers(index), kDraftModel)) {
     ModelSource& draft = planned.models.Open(*model);
     cost = CostOfModel(draft.Shape(), part, ranks);

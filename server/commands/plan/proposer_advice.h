@@ -19,4 +19,7 @@ struct Planned {
 // Lines on one of the config's proposers: its size, its tokenizer and its break-even acceptance.
 std::string AdviseOnProposer(const Planned& planned, int index);
 
+// The total and the active weights of a mixture.
+std::string DescribeExperts(const ModelShape& shape, const Footprint& part);
+
 }  // namespace outrider::plan

@@ -113,6 +113,7 @@ std::string Report(const Settings& settings, const PluginRegistry& plugins) {
   table.warnings = Warnings(given, card, request_tokens);
   table.notes = {fmt::format("At most {} requests run at once, by --max-num-seqs.",
                              given.facts.limits.pass.requests)};
+  if (shape.experts.count > 0) table.notes.push_back(DescribeExperts(shape, given.parts.front()));
   if (card.name.empty()) {
     table.notes.emplace_back(
         "The size is taken as what CUDA reports, which may be up to 8% under a card's label.");

@@ -82,7 +82,6 @@ std::span<const AbsentFeature> AbsentFlags() {
         {"data-parallel-size", "1", Arity::kOne, "-dp"},
         {"decode-context-parallel-size", "1", Arity::kOne, "-dcp"},
         {"prefill-context-parallel-size", "1", Arity::kOne, "-pcp"},
-        {"enable-expert-parallel", kAnyValue, Arity::kSwitch, "-ep"},
         Never("kv-transfer-config")}},
       {"ranks exchange through NCCL", {OnOrOff("disable-custom-all-reduce")}},
       {"CUDA_VISIBLE_DEVICES chooses the GPUs", {Never("device-ids")}},

@@ -295,6 +295,8 @@ constexpr Flag kRankFlags[] = {
      "GPUs to spread the model over, with a process for each (default: 1, or as many as a launcher "
      "starts)",
      [](auto& v, auto& to) { to.Model().set_tensor_parallel_size(v.Int(1)); }, "-tp"},
+    {"enable-expert-parallel", "", "Give each GPU whole experts, instead of a part of every one",
+     [](auto& v, auto& to) { to.Model().set_enable_expert_parallel(v.Bool()); }, "-ep"},
     {"speculative-draft-tensor-parallel-size", "N",
      "The same for a draft model: 1, or the target's (the default)",
      [](auto& v, auto& to) { to.speculation.Set("draft_tensor_parallel_size", v); },

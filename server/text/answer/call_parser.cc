@@ -34,15 +34,16 @@ bool CallParser::FindOpening() {
     if (opening.empty()) return held_.size();
     return std::min(held_.find(opening), FindUnfinished(held_, opening));
   };
-  const std::string_view inner = options_.form->Markup().inner_opening;
-  const size_t end = std::min(find(Opening()), find(inner));
+  const CallMarkup& markup = options_.form->Markup();
+  const std::string_view inner = markup.inner_opening;
+  const size_t end = std::min({find(markup.opening), find(markup.other_opening), find(inner)});
   const size_t content = std::string_view(held_).substr(0, end).find_last_not_of(kSpaces) + 1;
   Release(content);
   HoldSpaces(end - content);
-  const bool is_outer = held_.starts_with(Opening());
-  const bool opens = is_outer || (!inner.empty() && held_.starts_with(inner));
+  const size_t opening = OpeningBytes();
+  const bool opens = opening > 0 || (!inner.empty() && held_.starts_with(inner));
   if (opens) {
-    Open(is_outer ? Opening().size() : 0);
+    Open(opening);
   } else if (IsLast()) {
     // A lone bracket after text is more likely text too.
     EndText(follows_call_ || held_.size() > 1);
@@ -55,17 +56,23 @@ bool CallParser::FindLeadingOpening() {
     if (follows_call_) held_.erase(0, CountLeading(held_, " \t\r\n;,"));
     HoldSpaces(CountLeading(held_, kSpaces));
     const bool bare = options_.form->Markup().bare && held_.starts_with('{');
-    if (bare || held_.starts_with(Opening())) {
-      Open(bare ? 0 : Opening().size());
+    if (bare || OpeningBytes() > 0) {
+      Open(OpeningBytes());
       return true;
     }
-    if (Opening().starts_with(held_)) {
+    if (Opening().starts_with(held_) || options_.form->Markup().other_opening.starts_with(held_)) {
       if (IsLast()) EndText(!held_.empty());
       return false;
     }
   }
   Release(held_.size());
   return false;
+}
+
+size_t CallParser::OpeningBytes() const {
+  const std::string_view other = options_.form->Markup().other_opening;
+  if (held_.starts_with(Opening())) return Opening().size();
+  return held_.starts_with(other) ? other.size() : 0;
 }
 
 void CallParser::Open(size_t opening_bytes) {

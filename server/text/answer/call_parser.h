@@ -41,6 +41,8 @@ class CallParser final : private CallText {
   bool FindOpening();
   bool FindLeadingOpening();
   bool ReadCalls();
+  // Of the opening that the held text begins with, or 0.
+  size_t OpeningBytes() const;
   void Open(size_t opening_bytes);
   void Release(size_t bytes);
   void HoldSpaces(size_t bytes);

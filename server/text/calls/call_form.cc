@@ -13,7 +13,8 @@ namespace outrider {
 
 std::span<const CallForm* const> CallForms() {
   static const std::array forms = {
-      &HermesForm(), &MistralListForm(), &MistralArgsForm(), &LlamaForm(), &Qwen3CoderForm(),
+      &HermesForm(), &MistralListForm(), &MistralArgsForm(),
+      &LlamaForm(),  &Qwen3CoderForm(),  &GraniteForm(),
   };
   return forms;
 }

@@ -38,6 +38,8 @@ struct CallMarkup {
   std::vector<std::string_view> names;
   // What begins calls. Its first byte is not repeated in it.
   std::string_view opening;
+  // If not empty, another spelling of that, which is read in an answer but never written.
+  std::string_view other_opening;
   // If not empty, what follows the opening, and begins a call where the model leaves that out. The
   // reader gets it as text, and CallRule comes after it. Its first byte is not repeated either.
   std::string_view inner_opening;
@@ -93,6 +95,7 @@ std::string JoinCalls(std::span<const NamedArguments> calls, std::string_view se
   return text;
 }
 
+const CallForm& GraniteForm();
 const CallForm& HermesForm();
 const CallForm& LlamaForm();
 const CallForm& MistralListForm();

@@ -130,6 +130,25 @@ void JsonCallReader::Tell(CallText& text) {
   text.AddArguments(std::exchange(arguments_, {}));
 }
 
+Reading JsonListReader::Read(CallText& text) {
+  for (;; call_ = JsonCallReader()) {
+    if (const Reading call = call_.Read(text); call != Reading::kEnded) return call;
+    if (!text.SkipAny(kSpaces)) return Reading::kWaiting;
+    if (text.Take(",") == Match::kYes) continue;
+    text.Take("]");
+    return Reading::kEnded;
+  }
+}
+
+std::string WriteJsonList(std::span<const NamedArguments> calls) {
+  const auto write = [](const NamedArguments& call) { return WriteJsonCall(call, "arguments"); };
+  return fmt::format("[{}]", JoinCalls(calls, ", ", write));
+}
+
+std::string JsonListRule(bool several) {
+  return fmt::format(R"(" "? "[" call {} "]")", several ? R"((", " call)*)" : "");
+}
+
 std::string WriteJsonCall(const NamedArguments& call, std::string_view key) {
   return BeforeArguments(call.name, key) + call.arguments + "}";
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -58,9 +59,22 @@ class JsonCallReader final : public CallReader {
   bool begun_ = false;
 };
 
+// Reads such calls with commas between them, after a list's opening bracket and to its end.
+class JsonListReader final : public CallReader {
+ public:
+  Reading Read(CallText& text) override;
+
+ private:
+  JsonCallReader call_;
+};
+
 // Such a call as text, with the arguments under `key`.
 std::string WriteJsonCall(const NamedArguments& call, std::string_view key);
-// The same in EBNF. `more` is for any further members.
+// A list of them, with "arguments".
+std::string WriteJsonList(std::span<const NamedArguments> calls);
+// EBNF for a list of the rule `call`.
+std::string JsonListRule(bool several);
+// One call in EBNF. `more` is for any further members.
 std::string JsonCallRule(const NamedArguments& tool, std::string_view key,
                          std::string_view more = "");
 

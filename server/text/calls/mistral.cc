@@ -25,21 +25,11 @@ class MistralReader final : public CallReader {
       if (!text.SkipAny(kSpaces)) return Reading::kWaiting;
       place_ = text.Take("[") == Match::kYes ? Place::kList : Place::kName;
     }
-    return place_ == Place::kList ? ReadList(text) : ReadNamed(text);
+    return place_ == Place::kList ? list_.Read(text) : ReadNamed(text);
   }
 
  private:
   enum class Place { kStart, kList, kName, kId, kArguments };
-
-  Reading ReadList(CallText& text) {
-    for (;; call_ = JsonCallReader()) {
-      if (const Reading call = call_.Read(text); call != Reading::kEnded) return call;
-      if (!text.SkipAny(kSpaces)) return Reading::kWaiting;
-      if (text.Take(",") == Match::kYes) continue;
-      text.Take("]");
-      return Reading::kEnded;
-    }
-  }
 
   Reading ReadNamed(CallText& text) {
     if (place_ == Place::kName) {
@@ -65,7 +55,7 @@ class MistralReader final : public CallReader {
   }
 
   Place place_ = Place::kStart;
-  JsonCallReader call_;
+  JsonListReader list_;
   JsonValueReader arguments_;
 };
 
@@ -98,17 +88,14 @@ class MistralList final : public Mistral {
   }
 
   std::string Write(std::span<const NamedArguments> calls) const override {
-    const auto write = [](const NamedArguments& call) { return WriteJsonCall(call, "arguments"); };
-    return fmt::format("{}[{}]", kToolCalls, JoinCalls(calls, ", ", write));
+    return std::string(kToolCalls) + WriteJsonList(calls);
   }
 
   std::string CallRule(const NamedArguments& tool) const override {
     return JsonCallRule(tool, "arguments", fmt::format(R"((", \"id\": \"" {} "\"")?)", kIdRule));
   }
 
-  std::string OpenedRule(bool several) const override {
-    return fmt::format(R"(" "? "[" call {} "]")", several ? R"((", " call)*)" : "");
-  }
+  std::string OpenedRule(bool several) const override { return JsonListRule(several); }
 };
 
 class MistralArgs final : public Mistral {

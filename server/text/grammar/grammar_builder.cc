@@ -67,11 +67,13 @@ std::string AnyTextBut(const std::vector<std::string_view>& openings, std::strin
 std::string AnswerWithCalls(const GrammarSpec& spec) {
   const CallMarkup& markup = spec.call_form->Markup();
   if (spec.free_text && !markup.bare) {
-    const std::string inner = markup.inner_opening.empty()
-                                  ? ""
-                                  : fmt::format("({}, call), ", Literal(markup.inner_opening));
+    const auto also = [](std::string_view opening, std::string_view rule) {
+      return opening.empty() ? "" : fmt::format("({}, {}), ", Literal(opening), rule);
+    };
+    const std::string others =
+        also(markup.other_opening, "opened") + also(markup.inner_opening, "call");
     return fmt::format("answer ::= TagDispatch(({}, opened), {}loop_after_dispatch={})",
-                       Literal(markup.opening), inner, spec.several_calls);
+                       Literal(markup.opening), others, spec.several_calls);
   }
   const std::string calls = Literal(markup.bare ? "" : markup.opening) + " opened";
   const std::string more = fmt::format(" ({} {})*", Literal(markup.separator), calls);

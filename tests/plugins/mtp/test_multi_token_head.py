@@ -80,6 +80,14 @@ def test_it_is_read_as_stored(run, tmp_path, device, in_format):
     assert worst_error(run(), model, Reference(model)) < tolerance
 
 
+@pytest.mark.parametrize("in_format", [published.in_bfloat16, published.in_gptq])
+def test_a_mixtures_head_has_experts_too(run, tmp_path, device, in_format):
+    sizes = published.WHOLE_BLOCKS | {"moe_intermediate_size": 128}
+    model = published.make_hybrid("qwen3_5_moe", **sizes)
+    published.publish(model, tmp_path, in_format)
+    assert worst_error(run(), model, Reference(model)) < TOLERANCES[precisions(device)[-1]]
+
+
 def test_it_is_quantized_with_the_target(run, tmp_path):
     model = published.make_hybrid()
     published.publish(model, tmp_path)

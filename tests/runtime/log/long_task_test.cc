@@ -94,8 +94,9 @@ BOOST_AUTO_TEST_CASE(ALoadCountsItsMatrices) {
   const int tables = shape.tied_embedding ? 1 : 2;
   auto loader =
       std::make_unique<WatchedLoader>(*device, *this, tables, 7 * shape.Layers() + tables);
-  const nn::NetworkWeights weights(
-      blueprint, *device, {*OpenWeights(TINY_MODEL), std::move(loader), "Quantizing m"}, 4);
+  const nn::NetworkWeights weights(blueprint, *device,
+                                   {*OpenWeights(TINY_MODEL), std::move(loader), "Quantizing m"},
+                                   {4, 4}, nn::ExpertLists(*device, blueprint, 4));
   BOOST_TEST(Count("Quantizing m: ") >= 4 * shape.Layers());
 }
 

@@ -2,7 +2,8 @@
 // float32. The first half of the text is one prefill, and the rest is decoded a token at a time.
 // OUTRIDER_TEST_QUANTIZER may name a quantizer's options, such as "outrider.quant.Nf4Config", and
 // OUTRIDER_TEST_QUANTIZER_FIELDS set them, as in "group_size: 32".
-// Under a launcher, the model is spread over its processes.
+// Under a launcher, the model is spread over its processes, with whole experts on each if
+// OUTRIDER_TEST_EXPERT_PARALLEL is set.
 #include <fmt/core.h>
 #include <google/protobuf/text_format.h>
 #include <spdlog/sinks/stdout_sinks.h>
@@ -63,6 +64,7 @@ void Main(const std::vector<std::string>& arguments) {
   Config config;
   ModelConfig& model = *config.mutable_model();
   model.set_path(arguments.at(0));
+  model.set_enable_expert_parallel(std::getenv("OUTRIDER_TEST_EXPERT_PARALLEL") != nullptr);
   if (const char* quantizer = std::getenv("OUTRIDER_TEST_QUANTIZER")) {
     const char* fields = std::getenv("OUTRIDER_TEST_QUANTIZER_FIELDS");
     const std::string text = fmt::format("[type.googleapis.com/{}] {{ {} }}", quantizer,

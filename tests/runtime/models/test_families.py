@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from support import families
-from support.families import FAMILIES, TOKENS, TOLERANCES, precisions, run_probe, worst_error
+from support.families import FAMILIES, TOLERANCES, precisions, run_probe, worst_error
 from support.paths import ROOT
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
@@ -34,9 +34,8 @@ def test_logits_match_transformers(probe, tmp_path, device, model):
 
 @each_family
 def test_and_on_two_ranks(probe, tmp_path, device, model):
-    precision, text = precisions(device)[-1], TOKENS[:44]
-    actual = families.spread_logits(probe, tmp_path, precision, 2, text)
-    assert families.relative_error(actual, families.logits_of(model, text)) < TOLERANCES[precision]
+    precision = precisions(device)[-1]
+    assert families.spread_error(probe, tmp_path, precision, 2, model) < TOLERANCES[precision]
 
 
 @each_family
@@ -45,7 +44,10 @@ def test_and_in_int4(probe, tmp_path, device, model, monkeypatch):
         with monkeypatch.context() as settings:
             settings.setenv("OUTRIDER_TEST_QUANTIZER", "outrider.quant.Int4Config")
             quantized = families.probe_logits(probe, tmp_path, precision)
-        return families.relative_error(quantized, families.probe_logits(probe, tmp_path, precision))
+        floats = families.probe_logits(probe, tmp_path, precision)
+        return families.relative_error(
+            quantized, floats, families.judged_quantile(model, precision)
+        )
 
     precision = precisions(device)[-1]
     assert change_from_int4() > TOLERANCES["float16"]

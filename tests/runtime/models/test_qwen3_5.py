@@ -12,7 +12,7 @@ from plugins.quant.test_fp8 import check_fp8_logits, quantize_with
 from support import families
 from support import published_hybrids as published
 from support import tiny_files as tiny
-from support.families import TOKENS, TOLERANCES, precisions, worst_error
+from support.families import TOLERANCES, precisions, worst_error
 
 FORMATS = {
     "bfloat16": published.in_bfloat16,
@@ -29,10 +29,9 @@ def test_published_formats_on_one_rank_and_two(probe, tmp_path, device, monkeypa
     if name == "fp8":
         check_fp8_logits(probe, tmp_path, device, model)
         quantize_with(monkeypatch, "weights_only: true")
-    precision, text = precisions(device)[-1], TOKENS[:44]
+    precision = precisions(device)[-1]
     for ranks in 1, 2:
-        actual = families.spread_logits(probe, tmp_path, precision, ranks, text)
-        error = families.relative_error(actual, families.logits_of(model, text))
+        error = families.spread_error(probe, tmp_path, precision, ranks, model)
         assert error < TOLERANCES[precision], ranks
 
 
@@ -73,8 +72,8 @@ def test_its_end_tokens_are_those_of_both_files(probe, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"model_type": "qwen3_5_moe_text"}, "qwen3_5_moe_text"),
-        ({"architectures": ["Qwen3_5MoeForCausalLM"]}, "Qwen3_5MoeForCausalLM"),
+        ({"model_type": "qwen3_next"}, "qwen3_next"),
+        ({"model_type": "qwen3_5_moe_text", "norm_topk_prob": False}, "norm_topk_prob"),
         ({"architectures": ["Qwen3_5ForSequenceClassification"]}, "ForSequenceClassification"),
         ({"num_experts": 8}, "num_experts"),
         ({"layer_scale": True}, "layer_scale"),

@@ -1,5 +1,6 @@
-"""SmolLM2 with its real weights, served over HTTP, against transformers in float32."""
+"""Models with their real weights, served over HTTP, against transformers in float32."""
 
+import json
 import os
 import subprocess
 
@@ -12,6 +13,7 @@ from support.server import Server
 
 # Set OUTRIDER_TEST_SIZES=135M,360M,1.7B to compare them all.
 SIZES = os.environ.get("OUTRIDER_TEST_SIZES", "135M").split(",")
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PROMPTS = [
     "Explain in a few sentences why the sky is blue.",
     "Write a Python function that reverses a linked list.",
@@ -26,9 +28,9 @@ def chat(prompt):
     return [{"role": "user", "content": prompt}]
 
 
-@pytest.mark.parametrize("size", SIZES)
-def test_greedy_text_matches_transformers(build_dir, smollm2, device, size):
-    folder = smollm2(size)
+@pytest.mark.parametrize("name", [GRANITE, *(f"HuggingFaceTB/SmolLM2-{s}-Instruct" for s in SIZES)])
+def test_greedy_text_matches_transformers(build_dir, real_model, device, name):
+    folder = real_model(name)
     with Server(build_dir, folder, "--device", device, "--max-model-len", 512) as server:
         answers = [ask(server, chat(prompt), max_tokens=MAX_TOKENS) for prompt in PROMPTS]
 
@@ -43,6 +45,24 @@ def test_greedy_text_matches_transformers(build_dir, smollm2, device, size):
         assert len(answer.tokens) > 10
         assert (logits.max(dim=1).values - chosen).max() <= NEAR_TIE[device]
         assert answer.text == tokenizer.decode(answer.tokens, skip_special_tokens=True)
+
+
+def test_granite_calls_a_tool_in_its_own_form(build_dir, real_model, device):
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tool = {"name": "get_weather", "description": "Gives a city's weather.", "parameters": city}
+    with Server(
+        build_dir, real_model(GRANITE), "--device", device, "--max-model-len", 512
+    ) as server:
+        reply = server.client.chat.completions.create(
+            model=server.model,
+            messages=chat("What is the weather in Paris?"),
+            tools=[{"type": "function", "function": tool}],
+            temperature=0,
+            max_tokens=MAX_TOKENS,
+        )
+    [call] = reply.choices[0].message.tool_calls
+    assert call.function.name == "get_weather"
+    assert json.loads(call.function.arguments) == {"city": "Paris"}
 
 
 @pytest.mark.parametrize("size", ["135M", "360M"])

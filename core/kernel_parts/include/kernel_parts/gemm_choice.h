@@ -7,6 +7,8 @@
 
 #include "kernel_parts/gemm_plan.h"
 #include "outrider/error.h"
+#include "outrider/experts.h"
+#include "outrider/model_shape.h"
 
 namespace outrider {
 
@@ -53,8 +55,8 @@ inline std::optional<GemmPlan> StageGemm(const GemmShape& shape, int rows, const
 }
 
 // The narrowest tile that needs no more waves than one of `whole` outputs, where each has `parts`.
-// A short product keeps the whole one: it would gain less than the attention beside it does from
-// finding multiprocessors free.
+// A short product is spread over at most half of the card: it would gain less from more than the
+// attention beside it does from finding multiprocessors free.
 inline int EvenTileOutputs(const GemmShape& shape, int rows, int whole, int parts,
                            int multiprocessors) {
   constexpr int64_t kShortBytes = 540 << 10;
@@ -62,11 +64,13 @@ inline int EvenTileOutputs(const GemmShape& shape, int rows, int whole, int part
   const int waves = CeilDiv(blocks, multiprocessors);
   const int unit_bytes = whole / kStripOutputs * shape.weight_bytes +
                          CeilDiv(rows, parts) * kUnitInputs * shape.input_bytes;
-  if (int64_t{waves} * shape.units * unit_bytes < kShortBytes && blocks > multiprocessors / 8)
-    return whole;
-  const int across = std::max(waves * multiprocessors / parts, 1);
+  const bool is_short =
+      int64_t{waves} * shape.units * unit_bytes < kShortBytes && blocks > multiprocessors / 8;
+  if (is_short && blocks > multiprocessors / 2) return whole;
+  const int across =
+      std::max((is_short ? multiprocessors / 2 : waves * multiprocessors) / parts, 1);
   const int even = CeilDiv(shape.outputs, across * kStripOutputs) * kStripOutputs;
-  return even > whole - kGemmGroupOutputs ? even : whole;
+  return even > whole - kGemmGroupOutputs ? std::min(even, whole) : whole;
 }
 
 inline GemmPlan ChooseGemmPlan(const GemmShape& shape, int rows, int multiprocessors) {
@@ -96,6 +100,38 @@ inline GemmPlan ChooseGemmPlan(const GemmShape& shape, int rows, int multiproces
     }
   }
   if (!best) throw Error("no GEMM kernel has room for that matrix");
+  return *best;
+}
+
+// For one tile of one expert, whose matrix `shape` describes. The width is the one that spreads the
+// tiles that even routing would give most evenly.
+inline GemmPlan ChooseExpertGemmPlan(GemmShape shape, const ExpertRouting& routing, int pairs,
+                                     int multiprocessors) {
+  const int rows = routing.TileRows(pairs);
+  const GemmKernel& kernel = *std::ranges::find_if(shape.kernels, [&](const GemmKernel& one) {
+    return ServesExperts(one) && one.tile_rows == rows;
+  });
+  const double share = ExpertShape{routing.all_experts, routing.choices}.ShareChosenBy(
+      static_cast<double>(pairs) / routing.choices);
+  const double tiles =
+      routing.experts * std::max(share, static_cast<double>(pairs) / routing.all_experts / rows);
+  shape.segments = 1;
+  std::optional<GemmPlan> best;
+  double least = INFINITY;
+  for (int outputs = kStripOutputs; outputs <= kernel.most_groups * kGemmGroupOutputs;
+       outputs += kStripOutputs) {
+    for (const int units : {4, 2, 1}) {
+      const GemmPlan plan(shape, rows, kernel, outputs, Pairing::kNone, units);
+      if (shape.units % units != 0 || plan.stages < (units > 1 ? 4 : 3)) continue;
+      const double waves = std::ceil(tiles * plan.parts / multiprocessors - 1e-6);
+      // A tile's time goes to its weights, and to its rows.
+      const double time = waves * (outputs + kStripOutputs + rows / 2.0);
+      if (time < least) best = plan;
+      least = std::min(least, time);
+      break;
+    }
+  }
+  if (!best) throw Error("no GEMM kernel has room for those experts");
   return *best;
 }
 

@@ -30,7 +30,15 @@ struct GemmKernel {
   int most_groups = 2;
   // Whether one warpgroup sums an output's segments in turn. Otherwise each has its own.
   bool in_turn = false;
+  // Whether the warps that sum take registers from those that fetch, who are then a whole group.
+  bool takes_registers = false;
 };
+
+// Whether it has one of ExpertRouting's heights of tile.
+constexpr bool ServesExperts(const GemmKernel& kernel) {
+  return !kernel.in_turn &&
+         (kernel.tile_rows == 8 || kernel.tile_rows == 32 || kernel.tile_rows == 128);
+}
 
 // What a plan needs to know of a matrix and its format.
 struct GemmShape {

@@ -40,18 +40,30 @@ __device__ void AddLeftSums(GroupSums<kRows>& sums, int segments, const std::byt
   }
 }
 
-// `out` is a group's part of a tile, which may have fewer columns or none.
-template <int kRows>
-__device__ void WriteEachSum(const GroupSums<kRows>& sums, const Matrix& out) {
+// Says where a tile's rows go. A whole warp asks for row base + offset, with the same `base`: a
+// constant, which is a multiple of the next power of two above its offsets, up to 32.
+struct RowsInOrder {
+  // Negative for a row that the tile lacks.
+  __device__ int OutputRow(int base, int offset) const {
+    return base + offset < count ? base + offset : -1;
+  }
+
+  int count;
+};
+
+// `out` has a group's columns of a tile, which may be fewer than 64 or none.
+template <int kRows, typename Rows>
+__device__ void WriteEachSum(const GroupSums<kRows>& sums, const Matrix& out, const Rows& rows) {
   const int lane = threadIdx.x % kWarpSize;
   const int first = threadIdx.x % kGroupThreads / kWarpSize * 16 + lane / 4;
   const auto write = [&]<typename Out>(Out* data) {
 #pragma unroll
     for (int i = 0; i < kRows / 2; ++i) {
-      const int row = i / 4 * 8 + lane % 4 * 2 + i % 2;
+      const int row = rows.OutputRow(i / 4 * 8, lane % 4 * 2 + i % 2);
       const int column = first + i / 2 % 2 * 8;
-      if (row < out.rows && column < out.columns)
-        data[row * static_cast<int>(out.stride) + column] = static_cast<Out>(sums[i / 4][i % 4]);
+      if (row >= 0 && column < out.columns)
+        data[int64_t{row} * static_cast<int>(out.stride) + column] =
+            static_cast<Out>(sums[i / 4][i % 4]);
     }
   };
   if (out.type == DType::kFloat32) return write(static_cast<float*>(out.data));
@@ -60,9 +72,9 @@ __device__ void WriteEachSum(const GroupSums<kRows>& sums, const Matrix& out) {
 }
 
 // The same in pieces of 16 bytes, for aligned 16-bit columns.
-template <typename T, int kRows>
-__device__ void WriteTurnedSums(const GroupSums<kRows>& sums, const Matrix& out, int group,
-                                std::byte* spare) {
+template <typename T, int kRows, typename Rows>
+__device__ void WriteTurnedSums(const GroupSums<kRows>& sums, const Matrix& out, const Rows& rows,
+                                int group, std::byte* spare) {
   constexpr int kPart = std::min(kRows, int{kTurnedRows});
   const int thread = threadIdx.x % kGroupThreads;
 #pragma unroll
@@ -82,26 +94,26 @@ __device__ void WriteTurnedSums(const GroupSums<kRows>& sums, const Matrix& out,
     SyncGroups(group, 1, 0);
 #pragma unroll
     for (int i = 0; i < kPart / 16; ++i) {
-      const int row = i * 16 + thread / 8;
-      if (first + row >= out.rows || thread % 8 * 8 >= out.columns) continue;
-      reinterpret_cast<uint4*>(out.Row<T>(first + row))[thread % 8] =
-          *reinterpret_cast<const uint4*>(spare + SwizzledAt(row, thread % 8));
+      const int row = rows.OutputRow(first + i * 16, thread / 8);
+      if (row < 0 || thread % 8 * 8 >= out.columns) continue;
+      reinterpret_cast<uint4*>(out.Row<T>(row))[thread % 8] =
+          *reinterpret_cast<const uint4*>(spare + SwizzledAt(i * 16 + thread / 8, thread % 8));
     }
   }
 }
 
-template <int kRows>
-__device__ void WriteSums(const GroupSums<kRows>& sums, const Matrix& out, int group,
-                          std::byte* spare) {
+template <int kRows, typename Rows>
+__device__ void WriteSums(const GroupSums<kRows>& sums, const Matrix& out, const Rows& rows,
+                          int group, std::byte* spare) {
   if constexpr (kRows >= 32) {
     const bool in_lines = out.columns % 8 == 0 && out.stride % 8 == 0 &&
                           reinterpret_cast<uintptr_t>(out.data) % 16 == 0;
     if (in_lines && out.type == DType::kFloat16)
-      return WriteTurnedSums<__half, kRows>(sums, out, group, spare);
+      return WriteTurnedSums<__half, kRows>(sums, out, rows, group, spare);
     if (in_lines && out.type == DType::kBFloat16)
-      return WriteTurnedSums<__nv_bfloat16, kRows>(sums, out, group, spare);
+      return WriteTurnedSums<__nv_bfloat16, kRows>(sums, out, rows, group, spare);
   }
-  WriteEachSum<kRows>(sums, out);
+  WriteEachSum<kRows>(sums, out, rows);
 }
 
 }  // namespace outrider

@@ -14,5 +14,7 @@ struct CudaQueue {
 
 // A norm's kernel holds a row in its registers.
 inline constexpr int kWidestNorm = 16384;
+// With a sum of experts, it holds their parts too.
+inline constexpr int kWidestSummingNorm = 4096;
 
 }  // namespace outrider

@@ -28,6 +28,22 @@ __device__ inline void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0
 #undef OUTRIDER_MMA
 }
 
+// sums (16 x 8) += a (16 x 8) times b (8 x 8), of which only TF32's bits count. Lane l has columns
+// l % 4 of a in x and y, and the one 4 further on in z and w; and those rows of b's column l / 4.
+__device__ inline void MmaTf32(float (&sums)[4], const float4& a, float b0, float b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.z)),
+        "r"(__float_as_uint(a.w)), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+
+__device__ inline float RoundToTf32(float value) {
+  uint32_t bits = 0;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+
 template <typename T>
 __device__ inline uint32_t PackPair(float low, float high) {
   uint32_t bits;

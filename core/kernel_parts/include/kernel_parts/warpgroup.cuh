@@ -156,6 +156,10 @@ __device__ void AwaitGroupMmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
+// For whole groups of a block that starts with 168 registers a thread: one gives, and two take.
+__device__ inline void GiveRegisters() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
+__device__ inline void TakeRegisters() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+
 // The thread's group. The shuffle shows the compiler that a warp agrees, which keeps operands in
 // its uniform registers.
 __device__ inline int GroupIndex() {

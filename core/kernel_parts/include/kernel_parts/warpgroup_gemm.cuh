@@ -9,7 +9,7 @@
 //   kKernel   GemmPlan::kernel.
 //   kLayout   A GemmLayout.
 //   Args      What else the kernel is told.
-//   Sum       For a warpgroup: adds a segment, which it takes from a GemmRing.
+//   Sum       For a warpgroup: adds a segment of a tile, which it takes from a GemmRing.
 #pragma once
 
 #include <utility>
@@ -20,7 +20,9 @@
 namespace outrider {
 
 // A warp for the weights, and one for the input.
-inline constexpr int kGemmFetchingThreads = 2 * kWarpSize;
+constexpr int GemmFetchingThreads(const GemmKernel& kernel) {
+  return kernel.takes_registers ? kGroupThreads : 2 * kWarpSize;
+}
 
 // Of 16-bit inputs.
 inline constexpr int kUnitPanels = kUnitInputs / kPanelColumns;
@@ -63,6 +65,11 @@ struct GemmTile {
     first_segment = plan.pairing == Pairing::kTile ? half * plan.splits : 0;
   }
 
+  // The input's row for the lane's among the tile's `part`th 32. It may lie past the last.
+  __device__ int InputRow(int part) const {
+    return first_row + part * kWarpSize + threadIdx.x % kWarpSize;
+  }
+
   int first_row;
   int first_output;
   int first_segment;
@@ -76,6 +83,8 @@ struct alignas(kGemmBarrierBytes) GemmShared {
   }
 
   StageBarriers<kMostGemmStages> barriers;
+  // For experts.
+  int listed_tiles;
 };
 static_assert(sizeof(GemmShared) == kGemmBarrierBytes);
 
@@ -118,6 +127,20 @@ class GemmRing {
     AwaitGroupMmas();
     Pin(sums);
     Release(held);
+  }
+
+  // The same for every `count`th unit, where add(unit) leaves none running, so that a stage is free
+  // at once.
+  template <typename Add>
+  __device__ void AddFinishedUnits(int count, const Add& add) {
+#pragma unroll 1
+    for (int step = 0; step < plan_.steps; ++step) {
+      shared_.barriers.AwaitFilled(turn_);
+#pragma unroll 1
+      for (int unit = 0; unit < plan_.units; unit += count) add(unit);
+      Release(turn_.stage);
+      turn_.Advance(plan_.stages, plan_.splits);
+    }
   }
 
   // The same for weights that the tensor cores read as they lie, in kPanels for each unit.
@@ -168,23 +191,31 @@ __device__ void ForEachStage(const GemmPlan& plan, const Visit& visit) {
   }
 }
 
-// These two are each for one thread.
+// These are each for one thread. The stage is filled once `bytes` have come.
+template <typename Format>
+__device__ void FetchStageWeights(const GemmArgs<Format>& args, GemmShared& shared,
+                                  const Turn& turn, int first_output, int unit, int bytes,
+                                  uint64_t eviction) {
+  const GemmPlan& plan = args.plan;
+  std::byte* stage = shared.Stage(plan, turn.stage);
+  SharedBarrier& filled = shared.barriers.Filled(turn);
+  shared.barriers.AwaitRoom(turn);
+  filled.ArriveExpecting(bytes);
+  CopyBox(stage, args.operands.weights, first_output / Format::kLayout.line_outputs,
+          unit * Format::kLayout.weight_panels, filled, eviction);
+  if constexpr (Format::kLayout.fetches_scales) {
+    CopyBox(stage + plan.scales_at, args.operands.scales, first_output / kStripOutputs,
+            unit >> plan.scale_shift, filled, eviction);
+  }
+}
+
 template <typename Format>
 __device__ void FetchGemmWeights(const GemmArgs<Format>& args, GemmShared& shared) {
   const GemmPlan& plan = args.plan;
   // Tiles of other rows read the same weights.
   const uint64_t eviction = plan.row_tiles == 1 ? EarlyEviction() : NormalEviction();
   ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int /*step*/) {
-    std::byte* stage = shared.Stage(plan, turn.stage);
-    SharedBarrier& filled = shared.barriers.Filled(turn);
-    shared.barriers.AwaitRoom(turn);
-    filled.ArriveExpecting(plan.copied_bytes);
-    CopyBox(stage, args.operands.weights, tile.first_output / Format::kLayout.line_outputs,
-            unit * Format::kLayout.weight_panels, filled, eviction);
-    if constexpr (Format::kLayout.fetches_scales) {
-      CopyBox(stage + plan.scales_at, args.operands.scales, tile.first_output / kStripOutputs,
-              unit >> plan.scale_shift, filled, eviction);
-    }
+    FetchStageWeights(args, shared, turn, tile.first_output, unit, plan.copied_bytes, eviction);
   });
 }
 
@@ -257,12 +288,13 @@ __device__ void SumGemmTiles(const GemmArgs<Format>& args, GemmShared& shared, i
                (tile.first_row * out.stride + first) * (out.type == DType::kFloat32 ? 4 : 2);
     out.rows = min(plan.lines, out.rows - tile.first_row);
     out.columns = min(plan.tile_outputs - before, out.columns - first);
-    WriteSums<kRows>(sums, out, group, spare);
+    WriteSums<kRows>(sums, out, RowsInOrder{out.rows}, group, spare);
   }
 }
 
 template <typename Format>
-__global__ void __launch_bounds__(Format::kKernel.most_groups* kGroupThreads + kGemmFetchingThreads,
+__global__ void __launch_bounds__(Format::kKernel.most_groups* kGroupThreads +
+                                      GemmFetchingThreads(Format::kKernel),
                                   1)
     WarpgroupGemmKernel([[maybe_unused]] const __grid_constant__ GemmArgs<Format> args) {
 #ifdef OUTRIDER_HAS_WARPGROUPS
@@ -273,12 +305,14 @@ __global__ void __launch_bounds__(Format::kKernel.most_groups* kGroupThreads + k
   if (plan.pairing != Pairing::kNone) SyncPair();
   const int group = GroupIndex();
   if (group < plan.groups) {
+    if constexpr (Format::kKernel.takes_registers) TakeRegisters();
     SumGemmTiles(args, shared, group);
   } else {
-    const bool is_first = __shfl_sync(kAllLanes, threadIdx.x % kGroupThreads, 0) == 0;
-    if (is_first) {
+    if constexpr (Format::kKernel.takes_registers) GiveRegisters();
+    const int first_thread = __shfl_sync(kAllLanes, threadIdx.x % kGroupThreads, 0);
+    if (first_thread == 0) {
       if (IsElected()) FetchGemmWeights(args, shared);
-    } else if (IsElected()) {
+    } else if (first_thread == kWarpSize && IsElected()) {
       FetchGemmInput(args, shared);
     }
     if (plan.pairing == Pairing::kTile) SyncPairAndMemory();
@@ -303,7 +337,7 @@ void LaunchWarpgroupGemm(const CudaQueue& queue, const GemmArgs<Format>& args) {
                          ? plan.parts
                          : std::min(plan.parts, queue.multiprocessors / together * together);
   Launch(queue, "a GEMM", WarpgroupGemmKernel<Format>,
-         {dim3(blocks), dim3(plan.groups * kGroupThreads + kGemmFetchingThreads),
+         {dim3(blocks), dim3(plan.groups * kGroupThreads + GemmFetchingThreads(plan.kernel)),
           static_cast<size_t>(plan.SharedBytes()), static_cast<unsigned>(together)},
          args);
 }

@@ -17,7 +17,7 @@ inline std::vector<TextModel> ModelsOfEveryKind() {
         CHAT_TEMPLATES "/only-parts.jinja", CHAT_TEMPLATES "/two-speakers.jinja",
         CHAT_TEMPLATES "/tagged-calls.jinja", TEMPLATES "/brackets.jinja",
         TEMPLATES "/headers.jinja", TEMPLATES "/thinking.jinja"}) {
-    for (const char* form : {"", "hermes", "llama3_json", "mistral", "qwen3_coder"}) {
+    for (const char* form : {"", "granite", "hermes", "llama3_json", "mistral", "qwen3_coder"}) {
       ServerConfig config;
       config.set_tool_call_parser(form);
       config.set_reasoning_parser("qwen3");

@@ -88,6 +88,16 @@ BOOST_AUTO_TEST_CASE(MistralCalls) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(GraniteCalls) {
+  const std::string list = R"([{"name": "f", "arguments": {"a": 1}}, {"name": "get"}])";
+  const WholeMessage two = {"", "", {{"f", R"({"a": 1})"}, {"get", "{}"}}};
+  for (const char* opening : {"<|tool_call|>", "<|tool_call|> ", "<tool_call>", " <tool_call>\n"})
+    Check(Calls(GraniteForm()), opening + list, two);
+  Check(Calls(GraniteForm()), R"(So. <tool_call>{"name": "f"})", {"", "So.", {{"f", "{}"}}});
+  for (const char* text : {"<|tool_call|>[1]", "Use <tool_call> tags.", "a <|tool"})
+    CheckIsContent(Calls(GraniteForm()), text);
+}
+
 BOOST_AUTO_TEST_CASE(ACallThatHasBegunKeepsWhatTheModelWrote) {
   const auto check = [](const std::string& after_name, const std::string& arguments) {
     Check(Calls(HermesForm()),

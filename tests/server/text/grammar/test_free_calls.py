@@ -7,7 +7,7 @@ import pytest
 
 from support.schemas import record
 
-FORMS = ["hermes", "llama3_json", "mistral", "mistral_args", "qwen3_coder"]
+FORMS = ["granite", "hermes", "llama3_json", "mistral", "mistral_args", "qwen3_coder"]
 STRICT = {"name": "f", "strict": True, "parameters": record(x={"type": "integer"})}
 # Its schema could not be enforced, and need not be.
 LOOSE = {"name": "g", "parameters": record(x={"contains": {"type": "string"}})}
@@ -27,6 +27,7 @@ def written(form, *calls):
     return {
         "hermes": "\n".join(f"<tool_call>\n{one}\n</tool_call>" for one in objects),
         "llama3_json": "; ".join(objects),
+        "granite": f"<|tool_call|>[{', '.join(objects)}]",
         "mistral": f"[TOOL_CALLS][{', '.join(objects)}]",
         "mistral_args": "".join(f"[TOOL_CALLS]{f}[ARGS]{json.dumps({'x': x})}" for f, x in calls),
         "qwen3_coder": "\n".join(
