@@ -24,9 +24,20 @@ from typing import Any
 import aiohttp
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-SETUPS = ["bf16", "fp8", "int4", "eagle3", "fp8-dflash"]
+# For each: its shape, the GiB of KV and states that vLLM gets, and whether it has long prompts too.
+SETUPS = {
+    "bf16": ("8b", 10, True),
+    "fp8": ("8b", 10, True),
+    "int4": ("8b", 10, False),
+    "eagle3": ("8b", 10, False),
+    "fp8-dflash": ("8b", 10, False),
+    "hybrid-fp8": ("27b-fp8", 42, True),
+    "hybrid-fp8-mtp": ("27b-fp8", 42, False),
+    "moe-fp8": ("30b-a3b-fp8", 10, True),
+    "hybrid-moe-fp8": ("35b-a3b-fp8", 24, True),
+}
 # By the end of a setup's name, which is the method: drafted tokens, and tokens a step.
-IMPOSED = {"eagle3": (5, 3.55), "dflash": (7, 4.5)}
+IMPOSED = {"eagle3": (5, 3.55), "dflash": (7, 4.5), "mtp": (3, 3.0)}
 # vLLM cannot make INT4 at load, so it gets dummies in this form.
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": False, "sym": True}
 
@@ -34,6 +45,11 @@ GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": False,
 def write_model(shape: Path, folder: Path, **keys: Any) -> dict[str, Any]:
     """Writes a config, and a tokenizer of made-up words. Returns the config."""
     config: dict[str, Any] = json.loads((shape / "config.json").read_text()) | keys
+    # vLLM matches only whole names.
+    unquantized = config.get("quantization_config", {}).get("modules_to_not_convert", [])
+    for gate in [name for name in unquantized if name.startswith("in_proj")]:
+        layers = range(config["num_hidden_layers"])
+        unquantized += [f"model.layers.{layer}.linear_attn.{gate}" for layer in layers]
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))
     words = sorted(pre_tokenizers.ByteLevel.alphabet())
@@ -46,10 +62,13 @@ def write_model(shape: Path, folder: Path, **keys: Any) -> dict[str, Any]:
     return config
 
 
-def make_command(args: argparse.Namespace, setup: str, folder: Path) -> tuple[list[str], int]:
-    """Returns the size of the vocabulary too."""
+def make_command(
+    args: argparse.Namespace, setup: str, folder: Path
+) -> tuple[list[str], dict[str, Any]]:
+    """Returns the target's config too."""
+    shape, kv_gib, _ = SETUPS[setup]
     stored = {"quantization_config": GPTQ} if (args.engine, setup) == ("vllm", "int4") else {}
-    config = write_model(args.shape, folder / "target", **stored)
+    config = write_model(args.shapes / shape, folder / "target", **stored)
     command = [args.program or args.engine, "serve", str(folder / "target")]
     command += ["--load-format", "dummy", "--served-model-name", "m", "--host", "127.0.0.1"]
     command += ["--max-model-len", str(max([4096, *args.prompts]) + 1000), "--max-num-seqs", "256"]
@@ -57,21 +76,21 @@ def make_command(args: argparse.Namespace, setup: str, folder: Path) -> tuple[li
     if weights in ("fp8", "int4") and not stored:
         command += ["--quantization", weights]
     if method in IMPOSED:
-        context = config["max_position_embeddings"]
-        write_model(
-            Path(f"{args.shape}-{method}"), folder / method, max_position_embeddings=context
-        )
         speculation = {
             "method": method,
-            "model": str(folder / method),
             "num_speculative_tokens": IMPOSED[method][0],
             "rejection_sample_method": "synthetic",
             "synthetic_acceptance_length": IMPOSED[method][1],
         }
+        if method != "mtp":
+            context = config["max_position_embeddings"]
+            drafter = folder / method
+            write_model(args.shapes / f"{shape}-{method}", drafter, max_position_embeddings=context)
+            speculation["model"] = str(drafter)
         command += ["--speculative-config", json.dumps(speculation)]
     if args.engine == "vllm":
-        command += ["--kv-cache-memory-bytes", str(10 << 30), "--disable-uvicorn-access-log"]
-    return command, config["vocab_size"]
+        command += ["--kv-cache-memory-bytes", str(kv_gib << 30), "--disable-uvicorn-access-log"]
+    return command, config
 
 
 @contextmanager
@@ -100,21 +119,21 @@ def start(command: list[str], log: Path) -> Iterator[str]:
 
 
 async def measure(
-    args: argparse.Namespace, url: str, vocabulary: int, long: bool
+    args: argparse.Namespace, url: str, config: dict[str, Any], long: bool
 ) -> dict[str, int]:
     """In tokens a second."""
     rng = random.Random(1)
+    # Greedy dummy models repeat one token, which would send every stream to the same experts.
+    sampling = {"ignore_eos": True, "temperature": 1 if "num_experts" in config else 0}
     # vLLM closes idle connections after 5 s, and a request sent just then would be lost.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3)
     async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as http:
 
         async def ask(tokens_in: int, tokens_out: int) -> float:
-            prompt = [rng.randrange(min(vocabulary, 100000)) for _ in range(tokens_in)]
+            prompt = [rng.randrange(min(config["vocab_size"], 100000)) for _ in range(tokens_in)]
             body = {"model": "m", "prompt": prompt, "max_tokens": tokens_out}
             began = time.perf_counter()
-            async with http.post(
-                url + "/v1/completions", json=body | {"ignore_eos": True, "temperature": 0}
-            ) as reply:
+            async with http.post(url + "/v1/completions", json=body | sampling) as reply:
                 usage = (await reply.json())["usage"]
             if usage["completion_tokens"] != tokens_out:
                 raise RuntimeError(f"{tokens_out} tokens were asked for, but the usage is {usage}")
@@ -147,24 +166,24 @@ def main() -> None:
     parser.add_argument("setups", nargs="+", choices=SETUPS)
     parser.add_argument("--program", help="default: the engine's name, on the PATH")
     parser.add_argument(
-        "--shape",
+        "--shapes",
         type=Path,
-        default=Path(__file__).parent / "shapes" / "8b",
-        help="a folder with a config.json; drafters lie beside it, as NAME-eagle3 and NAME-dflash",
+        default=Path(__file__).parent / "shapes",
+        help="holds a folder with a config.json for each shape and drafter",
     )
     parser.add_argument("--streams", type=int, nargs="+", default=[8, 32, 128, 256])
     parser.add_argument(
-        "--prompts", type=int, nargs="*", default=[2048, 8192, 32000], help="for bf16 and fp8"
+        "--prompts", type=int, nargs="*", default=[2048, 8192, 32000], help="with no proposer"
     )
     args = parser.parse_args()
     # So that no server outlives this, to hold the GPU's memory.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
     for setup in args.setups:
         with tempfile.TemporaryDirectory() as folder:
-            command, vocabulary = make_command(args, setup, Path(folder))
+            command, config = make_command(args, setup, Path(folder))
             with start(command, Path(folder) / "log") as url:
-                long = bool(args.prompts) and setup in ("bf16", "fp8")
-                figures = asyncio.run(measure(args, url, vocabulary, long))
+                long = bool(args.prompts) and SETUPS[setup][2]
+                figures = asyncio.run(measure(args, url, config, long))
         print(json.dumps({"engine": args.engine, "setup": setup, **figures}), flush=True)
 
 

@@ -13,8 +13,10 @@ DummyServer::DummyServer(const Setting& setting, const std::string& fields, cons
   if (!google::protobuf::TextFormat::MergeFromString(fields, &config)) {
     throw Error("invalid config: " + fields);
   }
-  config.mutable_model()->set_path(setting.ShapeFolder(size));
-  config.mutable_model()->set_load_format(ModelConfig::DUMMY);
+  if (config.model().path().empty()) {
+    config.mutable_model()->set_path(setting.ShapeFolder(size));
+    config.mutable_model()->set_load_format(ModelConfig::DUMMY);
+  }
   config.mutable_engine()->set_device(EngineConfig::CUDA);
   config.mutable_engine()->set_seed(0);
   if (!config.has_scheduler()) {
@@ -63,10 +65,11 @@ std::string DraftModelOptions(const Setting& setting, const std::string& size,
                      setting.ShapeFolder(size).string(), model_fields);
 }
 
-std::string EagleOptions(const Setting& setting, const std::string& fields) {
+std::string EagleOptions(const Setting& setting, const std::string& fields,
+                         const std::string& size) {
   return fmt::format(R"([type.googleapis.com/outrider.eagle.EagleConfig] {{
       model {{ path: {:?} load_format: DUMMY }} {} }})",
-                     setting.ShapeFolder("8b-eagle3").string(), fields);
+                     setting.ShapeFolder(size + "-eagle3").string(), fields);
 }
 
 std::string DFlashOptions(const Setting& setting, const std::string& fields,

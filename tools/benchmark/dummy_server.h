@@ -10,8 +10,8 @@
 
 namespace outrider::benchmark {
 
-// An engine on the GPU with dummy weights, and `fields` in text format. The rest is as in the
-// server, but that the scheduler is fcfs.
+// An engine on the GPU with `fields` in text format, and dummy weights unless those name a model.
+// The rest is as in the server, but that the scheduler is fcfs.
 class DummyServer {
  public:
   explicit DummyServer(const Setting& setting, const std::string& fields = "",
@@ -40,7 +40,8 @@ std::string VerifyingFields(int rows);
 std::string ImposedFields(const std::string& proposer, int depth, int repeat_period = 0);
 std::string DraftModelOptions(const Setting& setting, const std::string& size,
                               const std::string& model_fields = "");
-std::string EagleOptions(const Setting& setting, const std::string& fields = "");
+std::string EagleOptions(const Setting& setting, const std::string& fields = "",
+                         const std::string& size = "8b");
 std::string DFlashOptions(const Setting& setting, const std::string& fields = "",
                           const std::string& model_fields = "");
 

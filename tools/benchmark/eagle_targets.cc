@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <map>
+
 #include "tools/benchmark/dummy_server.h"
 #include "tools/benchmark/targets.h"
 
@@ -45,8 +47,35 @@ std::vector<Result> Trees(const Setting& setting) {
   return results;
 }
 
+// A scheduler can trim a tree's rows, but not the time that it took to grow. So that much is lost
+// on text that a chain would have guessed.
+std::vector<Result> TreeDrafting(const Setting& setting) {
+  const auto measure = [&](const std::string& proposer) {
+    DummyServer server(setting, fmt::format("proposers {{ {} }}", proposer));
+    return std::map<int, Timing>{{1, server.Run({.steps = 24, .rounds = 3})},
+                                 {8, server.Run({.requests = 8, .steps = 24, .rounds = 3})}};
+  };
+  std::vector<Result> results;
+  const auto compare = [&](const char* name, const std::string& chains, const std::string& trees) {
+    const std::map<int, Timing> with_trees = measure(trees);
+    for (const auto& [requests, chain] : measure(chains)) {
+      const double tree_seconds = with_trees.at(requests).median_propose_seconds;
+      results.push_back(
+          {fmt::format("{}, {} at once: growing trees / a step with chains", name, requests),
+           (tree_seconds - chain.median_propose_seconds) / chain.median_step_seconds, std::nullopt,
+           fmt::format("drafting takes {:.3f} and {:.3f} ms", tree_seconds * 1e3,
+                       chain.median_propose_seconds * 1e3)});
+    }
+  };
+  compare("EAGLE-3", EagleOptions(setting), EagleOptions(setting, "tree {}"));
+  compare("DFlash", DFlashOptions(setting), DFlashOptions(setting, "tree {}"));
+  return results;
+}
+
 }  // namespace
 
-std::vector<Target> EagleTargets() { return {{"eagle", Chains}, {"trees", Trees}}; }
+std::vector<Target> EagleTargets() {
+  return {{"eagle", Chains}, {"trees", Trees}, {"tree-drafting", TreeDrafting}};
+}
 
 }  // namespace outrider::benchmark

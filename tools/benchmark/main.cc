@@ -28,10 +28,12 @@ std::vector<Target> Select(const std::vector<std::string>& names, const Setting&
   std::ranges::copy(DFlashTargets(), std::back_inserter(all));
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
   std::ranges::copy(HybridTargets(), std::back_inserter(all));
+  std::ranges::copy(MixtureTargets(), std::back_inserter(all));
   std::ranges::copy(LoadTargets(), std::back_inserter(all));
   std::ranges::copy(OpenTargets(), std::back_inserter(all));
   all.push_back(MemoryTarget());
   if (!names.empty() || !setting.tokenizer.empty()) all.push_back(MaskTarget());
+  if (!names.empty() || !setting.mixture.empty()) all.push_back(RoutingTarget());
   if (names.empty()) return all;
   all.push_back(CpuTarget());
   std::vector<Target> chosen;
@@ -133,6 +135,9 @@ void Main(int argc, char** argv) {
   add("open-seed", po::value(&setting.open.seed), "open: of the traffic. Default: 1000.");
   add("tokenizer", po::value(&setting.tokenizer),
       "masks: a folder or hub name with Llama 3's tokenizer. Without it, that target is left out.");
+  add("mixture", po::value(&setting.mixture),
+      "routing: a folder or hub name with a mixture of experts. Without it, that target is left "
+      "out.");
   add("cpu-model", po::value(&setting.cpu.model),
       "cpu: the model. Default: SmolLM2-135M-Instruct.");
   add("gguf", po::value(&setting.cpu.gguf), "cpu: the same model as a 16-bit GGUF file.");

@@ -122,6 +122,8 @@ struct OpenCell {
 
 class OpenRuns {
  public:
+  explicit OpenRuns(std::string size) : size_(std::move(size)) {}
+
   // All proposers and acceptances are compared with the same runs of a server with none.
   std::vector<Result> Measure(const Setting& setting, const std::string& name,
                               const std::string& proposer) {
@@ -182,7 +184,7 @@ class OpenRuns {
     const auto start = [&](const std::string& label, const std::string& options) {
       if (server) return;
       const int pages =
-          server.emplace(setting, OpenFields(grid, options)).GetAssembly().Facts().pages;
+          server.emplace(setting, OpenFields(grid, options), size_).GetAssembly().Facts().pages;
       if (round == 0) Show(label, {"KV pool, thousands of tokens", pages * kPageTokens / 1e3});
     };
     for (const OpenCell& cell : cells) {
@@ -248,6 +250,7 @@ class OpenRuns {
     return result;
   }
 
+  std::string size_;
   double capacity_ = 0;
   std::vector<OpenLoad> loads_;
 };
@@ -255,7 +258,7 @@ class OpenRuns {
 }  // namespace
 
 std::vector<Target> OpenTargets() {
-  const auto runs = std::make_shared<OpenRuns>();
+  const auto runs = std::make_shared<OpenRuns>("8b");
   return {{"open-draft",
            [runs](const Setting& setting) {
              return runs->Measure(setting, "draft", DraftModelOptions(setting, "1b"));
@@ -264,8 +267,13 @@ std::vector<Target> OpenTargets() {
            [runs](const Setting& setting) {
              return runs->Measure(setting, "eagle", EagleOptions(setting));
            }},
-          {"open-dflash", [runs](const Setting& setting) {
+          {"open-dflash",
+           [runs](const Setting& setting) {
              return runs->Measure(setting, "dflash", DFlashOptions(setting));
+           }},
+          {"open-moe", [](const Setting& setting) {
+             return OpenRuns("30b-a3b").Measure(setting, "eagle",
+                                                EagleOptions(setting, "", "30b-a3b"));
            }}};
 }
 

@@ -79,6 +79,8 @@ struct Setting {
   OpenGrid open;
   // A folder or a hub name with the 8B's tokenizer, for the target that needs real tokens.
   std::string tokenizer;
+  // The same of a mixture with real weights, for the target that needs real routing.
+  std::string mixture;
   // Of the 8B, and only if a target on the GPU was chosen.
   ModelShape shape;
   CardLimits limits;
@@ -101,6 +103,8 @@ std::vector<Target> ContextTargets();
 std::vector<Target> EagleTargets();
 std::vector<Target> DFlashTargets();
 std::vector<Target> HybridTargets();
+std::vector<Target> MixtureTargets();
+Target RoutingTarget();
 std::vector<Target> LoadTargets();
 std::vector<Target> OpenTargets();
 Target MemoryTarget();

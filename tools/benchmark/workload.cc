@@ -31,7 +31,9 @@ struct Samples {
   std::vector<double> prefill_seconds;
   std::vector<double> step_seconds;
   std::vector<double> score_seconds;
+  std::vector<double> propose_seconds;
   // Summed over the timed steps.
+  double expert_share = 0;
   int64_t tokens = 0;
   int64_t context_tokens = 0;
 };
@@ -60,7 +62,9 @@ void RunRound(Engine& engine, const Workload& workload, RequestId first_id, Samp
     const double before = Now();
     step();
     samples.step_seconds.push_back(Now() - before);
+    samples.propose_seconds.push_back(engine.LastStep().times.propose_seconds);
     samples.score_seconds.push_back(engine.LastStep().times.score_seconds);
+    samples.expert_share += engine.LastStep().times.expert_share;
   }
   samples.tokens += context - first_context;
   for (int i = 0; i < workload.requests; ++i) engine.Cancel(first_id + i);
@@ -80,6 +84,8 @@ Timing Run(Engine& engine, const Workload& workload) {
   return {.prefill_seconds = Median(samples.prefill_seconds),
           .median_step_seconds = Median(seconds),
           .median_score_seconds = Median(samples.score_seconds),
+          .median_propose_seconds = Median(samples.propose_seconds),
+          .expert_share = samples.expert_share / steps,
           .tokens_per_second = tokens / std::reduce(seconds.begin(), seconds.end()),
           .tokens_per_step = tokens / steps,
           .mean_context_tokens = static_cast<double>(samples.context_tokens) / steps};

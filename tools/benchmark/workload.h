@@ -30,6 +30,9 @@ struct Timing {
   double median_step_seconds = 0;
   // Of the target's pass alone, on the device.
   double median_score_seconds = 0;
+  double median_propose_seconds = 0;
+  // Of a mixture's experts, those that a pass read: the mean.
+  double expert_share = 0;
   double tokens_per_second = 0;
   double tokens_per_step = 0;
   // Over the timed steps: the mean of all requests' lengths added up.

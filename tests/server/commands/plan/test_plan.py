@@ -177,6 +177,18 @@ def test_break_even_rises_with_cost_and_load(plan):
     assert estimate(SHAPES / "8b")[1] == [1, 1, 1]
 
 
+def test_a_mixtures_drafts_pay_for_the_experts_that_they_wake(plan):
+    mixture = plan(SHAPES / "30b-a3b", "--spec-model", "ngram", "--request-tokens", 320)
+    # As Qwen gives them for Qwen3-30B-A3B.
+    assert "8 of each layer's 128 experts: 3.4B of the 30.5B parameters" in mixture.text
+    assert mixture.rows["16-bit", "with"]["gb"] == pytest.approx(61.1, abs=0.1)
+    dense = plan(SHAPES / "8b", "--spec-model", "ngram", "--request-tokens", 320)
+    assert "experts" not in dense.text
+    assert dense.break_even[1][-1] < 0.1 < 0.4 < mixture.break_even[1][-1]
+    # Many requests wake every expert by themselves.
+    assert mixture.break_even[64][-1] < mixture.break_even[1][-1] / 2
+
+
 def test_tokenizers_are_compared(plan, smollm2, tmp_path):
     assert "Tokenizers: not checked" in plan(*SMALL_PAIR).text
     target = smollm2("135M")
