@@ -9,8 +9,12 @@ outrider_add_library(outrider_text
   SOURCES
     answer/answer_decoder.cc
     answer/call_parser.cc
+    answer/harmony_header.cc
+    answer/harmony_reader.cc
     answer/message_parser.cc
     answer/stop_strings.cc
+    answer/stretch_reader.cc
+    answer/thought_tag_reader.cc
     chat/chat.cc
     chat/marked_chat.cc
     chat/repairs.cc

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "server/text/answer/markup.h"
+#include "server/text/answer/thought_form.h"
 #include "server/text/calls/call_form.h"
 #include "server/text/chat_template/chat_template.h"
 
@@ -32,13 +32,20 @@ struct ChatStyle {
   bool template_moves_system = false;
   // If not, earlier thoughts are written into the text of their messages.
   bool template_has_reasoning = false;
+  // It reads them from `thinking`, as gpt-oss's does.
+  bool template_reads_thinking = false;
   // It writes an empty thought before one that is in a message's text, as Qwen3.8's does.
   bool template_doubles_thoughts = false;
   // It reads a message's content only as a list of parts, as those of vision models may.
   bool template_needs_parts = false;
+  // It refuses a tool with no description.
+  bool template_needs_descriptions = false;
+  // It writes the text of a message with calls after their results, as Gemma 4's does.
+  bool template_moves_text = false;
+  const ThoughtForm* thought_form = &kThinkTags;
   // After a prompt that neither begins nor ends the thinking. kNone if it is not parsed.
   Thinking thinking = Thinking::kNone;
-  // For each of kEfforts that the template refuses, the nearest that it takes.
+  // For each of kEfforts that the template or the model does not take, the nearest that they do.
   std::map<std::string_view, std::string_view> effort_substitutes;
 };
 

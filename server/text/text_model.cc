@@ -26,7 +26,7 @@ std::optional<ChatTemplate> LoadTemplate(const ServerConfig& config,
 
 // A fine-tune often names its new end token in only one of its files.
 std::vector<TokenId> GatherEndTokens(const ServerConfig& config, const TextModelSource& source,
-                                     const Tokenizer& tokenizer) {
+                                     const Tokenizer& tokenizer, const ThoughtForm& form) {
   std::set<TokenId> tokens;
   const auto add = [&](const std::vector<TokenId>& more) {
     tokens.insert(more.begin(), more.end());
@@ -36,6 +36,9 @@ std::vector<TokenId> GatherEndTokens(const ServerConfig& config, const TextModel
   const std::string& named = config.generation_config();
   if (!named.empty() && named != "none") add(ReadEndTokens(named));
   if (const std::optional<TokenId> token = tokenizer.EndToken()) tokens.insert(*token);
+  for (const std::string_view text : form.end_tokens) {
+    if (const std::optional<TokenId> token = tokenizer.Find(text)) tokens.insert(*token);
+  }
   // The model can never produce the rest, and a request that named them would be refused.
   return {tokens.begin(), tokens.lower_bound(source.vocabulary)};
 }
@@ -55,7 +58,7 @@ TextModel LoadTextModel(const ServerConfig& config, const TextModelSource& sourc
   if (reads_bytes && !model.chat_template) model.chat_template.emplace(kPlainTemplate);
   model.style = ReadChatStyle(config, model.chat_template);
   model.special_tokens = TokenizerSettings(folder).TextsByRole();
-  model.end_tokens = GatherEndTokens(config, source, model.tokenizer);
+  model.end_tokens = GatherEndTokens(config, source, model.tokenizer, *model.style.thought_form);
   return model;
 }
 

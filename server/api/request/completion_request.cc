@@ -91,13 +91,20 @@ std::optional<GrammarSpec> ReadGrammar(const Field& body, const std::optional<Fi
 }
 
 // Makes the grammar, the decoder and the parser agree on what the answer's text is.
-void SetUpMessage(const Field& body, CompletionRequest& request) {
+void SetUpMessage(const Field& body, const ThoughtForm& form, CompletionRequest& request) {
   const Thinking thinking = request.prompts.front().thinking;
   MessageOptions& message = request.response.message;
   message.thinking = thinking;
+  message.thought_form = &form;
+  message.has_grammar = request.answer.has_grammar = request.grammar.has_value();
   // A completion's client gets its text whole, thoughts and all.
-  if (request.response.endpoint == Endpoint::kChat) request.answer.thinking = thinking;
-  if (request.grammar || message.calls || request.answer.thinking != Thinking::kNone) {
+  const bool chat = request.response.endpoint == Endpoint::kChat;
+  if (chat) {
+    request.answer.thinking = thinking;
+    request.answer.thought_form = &form;
+  }
+  const bool parses_thoughts = chat && (thinking != Thinking::kNone || form.is_always_parsed);
+  if (request.grammar || message.calls || parses_thoughts) {
     request.answer.decoding.kept = Markers();
   }
   if (!request.grammar) return;
@@ -106,6 +113,7 @@ void SetUpMessage(const Field& body, CompletionRequest& request) {
     body.Require("prompt").Refuse("cannot have a format if only some of its texts begin a thought");
   }
   request.grammar->thinking = thinking;
+  request.grammar->thought_form = &form;
   if (request.grammar->free_text) return;
   request.answer.decoding.continues_text = true;
   if (message.calls) message.calls->after_content = false;
@@ -164,7 +172,7 @@ CompletionRequest MakeCompletionRequest(Question question, const Field& body,
     result.prompts = ReadCompletionPrompts(body, model, length);
   }
   Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
-  SetUpMessage(body, result);
+  SetUpMessage(body, *model.style.thought_form, result);
   common.prediction = ReadPrediction(body, model);
   result.choices = {.common = std::move(common), .n = question.n};
   for (Prompt& prompt : result.prompts) {

@@ -88,13 +88,15 @@ std::string RenderOpenEnded(const ChatTemplate& chat_template, json::object vari
 
 // A template may begin the thinking, or end it at once. Only the prompt's end is looked at, since
 // a user's text may hold the markers too.
-Thinking ThinkingAfter(std::string_view prompt, std::string_view continued, Thinking usual) {
-  if (usual == Thinking::kNone) return usual;
-  if (EndsWith(prompt, kThinkBegin)) return Thinking::kBegun;
-  if (EndsWith(prompt, kThinkEnd) || continued.find(kThinkEnd) != std::string::npos)
+Thinking ThinkingAfter(std::string_view prompt, std::string_view continued,
+                       const ChatStyle& style) {
+  if (style.thinking == Thinking::kNone) return Thinking::kNone;
+  const ThoughtForm& form = *style.thought_form;
+  if (EndsWith(prompt, form.opening)) return Thinking::kBegun;
+  if (EndsWith(prompt, form.BeforeContent()) || Contains(continued, form.end))
     return Thinking::kNone;
-  if (continued.empty()) return usual;
-  return continued.find(kThinkBegin) != std::string::npos ? Thinking::kBegun : Thinking::kNone;
+  if (continued.empty()) return style.thinking;
+  return Contains(continued, form.begin) ? Thinking::kBegun : Thinking::kNone;
 }
 
 std::string RenderChat(Chat chat, bool continues, const std::string& field,
@@ -111,12 +113,14 @@ std::string RenderChat(Chat chat, bool continues, const std::string& field,
 }
 
 // For a template that has no switch, with a model that always thinks.
-void EndThinking(std::string& prompt, Thinking usual) {
-  if (!EndsWith(prompt, kThinkBegin)) {
-    if (usual != Thinking::kBegun || EndsWith(prompt, kThinkEnd)) return;
-    prompt += fmt::format("{}\n", kThinkBegin);
+void EndThinking(std::string& prompt, const ChatStyle& style) {
+  const ThoughtForm& form = *style.thought_form;
+  if (!EndsWith(prompt, form.opening)) {
+    const bool always_thinks = style.thinking == Thinking::kBegun || form.HasHeaders();
+    if (!always_thinks || EndsWith(prompt, form.BeforeContent())) return;
+    prompt += form.opening;
   }
-  prompt += fmt::format("\n{}\n\n", kThinkEnd);
+  prompt += form.closing;
 }
 
 [[noreturn]] void RefuseAsTooLong(const std::string& tokens, int context) {
@@ -147,7 +151,8 @@ Prompt ReadCompletionPrompt(const Field& prompt, const TextModel& model, bool ad
   std::vector<TokenId> tokens = EncodePrompt(text, add_special_tokens, model, length);
   // As at OpenAI, the model then begins a new document.
   if (tokens.empty() && !model.end_tokens.empty()) tokens = {model.end_tokens.front()};
-  const bool thinks = model.style.thinking != Thinking::kNone && EndsWith(text, kThinkBegin);
+  const bool thinks =
+      model.style.thinking != Thinking::kNone && EndsWith(text, model.style.thought_form->opening);
   return {std::move(tokens), std::move(text), thinks ? Thinking::kBegun : Thinking::kNone};
 }
 
@@ -174,8 +179,8 @@ Prompt ReadChatPrompt(Conversation conversation, const Field& body, const TextMo
   const json::value* thinks = chat.variables.if_contains("enable_thinking");
   const bool skips_thinking = opens_turn && thinks != nullptr && *thinks == false;
   std::string text = RenderChat(std::move(chat), continues, conversation.field, model);
-  if (skips_thinking) EndThinking(text, model.style.thinking);
-  const Thinking thinking = ThinkingAfter(text, continues ? echo : "", model.style.thinking);
+  if (skips_thinking) EndThinking(text, model.style);
+  const Thinking thinking = ThinkingAfter(text, continues ? echo : "", model.style);
   // A template writes its own BOS.
   return {EncodePrompt(text, body.BoolOr("add_special_tokens", false), model, length),
           std::move(echo), thinking};

@@ -235,12 +235,13 @@ constexpr Flag kRequestFlags[] = {
     {"default-chat-template-kwargs", "JSON", "Template variables, which a request can override",
      SetTemplateVariables},
     {"tool-call-parser", "NAME",
-     "The form of tool calls: hermes, llama3_json, mistral or qwen3_coder (default: the "
-     "template's)",
+     "The form of tool calls: gemma4, granite, hermes, llama3_json, mistral, openai or qwen3_coder "
+     "(default: the template's)",
      SetToolCallParser},
     {"exclude-tools-when-tool-choice-none", "", "Keep such a request's tools out of its prompt",
      [](auto& v, auto& to) { to.Server().set_exclude_tools_when_tool_choice_none(v.Bool()); }},
-    {"reasoning-parser", "NAME", "Part the model's thinking from its answer: qwen3 or deepseek_r1",
+    {"reasoning-parser", "NAME",
+     "Part the model's thinking from its answer: deepseek_r1, gemma4, openai_gptoss or qwen3",
      [](auto& v, auto& to) { to.dependent.reasoning_parser = v; }},
     {"structured-outputs-config", "JSON", R"(The same, as {"reasoning_parser": "qwen3"})",
      [](auto& v, auto& to) { to.dependent.structured_outputs = v; }},

@@ -22,24 +22,26 @@ AnswerDecoder::AnswerDecoder(const Tokenizer& tokenizer, const AnswerOptions& op
     : options_(options),
       decoder_(tokenizer, options.decoding),
       stop_strings_(options.stop_strings),
-      thoughts_({options.thinking}),
+      stretches_(NewStretchReader({options.thought_form, options.thinking, options.has_grammar})),
       stops_in_thoughts_(options.stop_strings &&
-                         std::ranges::any_of(*options.stop_strings, [](const std::string& stop) {
-                           return stop.find(kThinkEnd) != std::string::npos;
+                         std::ranges::any_of(*options.stop_strings, [&](const std::string& stop) {
+                           return stop.find(options.thought_form->end) != std::string::npos;
                          })) {}
 
 std::string AnswerDecoder::Settle(const std::string& text, bool may_stop, bool last) {
-  const bool was_thinking = thoughts_.IsThinking();
-  const MessageEvents events = thoughts_.Push(text, last ? TextEnd::kWhole : TextEnd::kNotYet);
-  if (!last && (was_thinking || thoughts_.IsThinking())) ++counts_.reasoning_tokens;
+  const bool was_thinking = stretches_->IsThinking();
+  const auto stretches = stretches_->Push(text, last ? TextEnd::kWhole : TextEnd::kNotYet);
+  if (!last && (was_thinking || stretches_->IsThinking())) ++counts_.reasoning_tokens;
   if (stops_in_thoughts_) return stop_strings_.Push(text, may_stop);
-  unsettled_ += text;
-  if (events.empty() && !last) return "";
-  const bool answers = !events.empty() && events.back().kind == MessageEvent::Kind::kContent;
-  const std::string_view answer = answers ? events.back().text : std::string_view();
-  // The answer is the end of the text.
-  unsettled_.resize(unsettled_.size() - answer.size());
-  return std::exchange(unsettled_, {}) + stop_strings_.Push(answer, may_stop);
+  std::string settled;
+  for (const Stretch& stretch : stretches) {
+    if (stretch.kind == Stretch::Kind::kAnswer) {
+      settled += stop_strings_.Push(stretch.text, may_stop);
+    } else if (stretch.kind != Stretch::Kind::kRecipient && !stop_strings_.Match()) {
+      settled += stop_strings_.Finish() + stretch.text;
+    }
+  }
+  return settled;
 }
 
 AnswerPiece AnswerDecoder::Push(const Progress& progress) {

@@ -1,22 +1,25 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/engine/progress.h"
-#include "server/text/answer/message_parser.h"
 #include "server/text/answer/stop_strings.h"
+#include "server/text/answer/stretch_reader.h"
 #include "server/text/tokenizer/stream_decoder.h"
 
 namespace outrider {
 
 struct AnswerOptions {
   StreamDecoderOptions decoding;
-  // They apply to what follows any thought, unless one of them has the end of a thought in it.
+  // They apply outside thoughts and their markup, unless one has the end of a thought in it.
   StopList stop_strings;
   Thinking thinking = Thinking::kNone;
+  const ThoughtForm* thought_form = &kThinkTags;
+  bool has_grammar = false;
   // A stop string that one of this many first tokens completes is passed over.
   int min_tokens = 0;
   // Whether the stop string or token that ends the answer stays in its text.
@@ -73,10 +76,8 @@ class AnswerDecoder {
   AnswerOptions options_;
   StreamDecoder decoder_;
   StopStrings stop_strings_;
-  MessageParser thoughts_;
+  std::unique_ptr<StretchReader> stretches_;
   bool stops_in_thoughts_;
-  // What may yet turn out to be the answer, or a thought's markup.
-  std::string unsettled_;
   AnswerCounts counts_;
 };
 

@@ -28,6 +28,14 @@ void CallParser::Push(std::string_view text, TextEnd end, MessageEvents& events)
   }
 }
 
+bool CallParser::OpenCall(std::string_view name, MessageEvents& events) {
+  if (!IsTool(name)) return false;
+  events_ = &events;
+  Open(0);
+  BeginCall(std::string(name));
+  return true;
+}
+
 bool CallParser::FindOpening() {
   if (follows_call_) held_.erase(0, CountLeading(held_, kSpaces));
   const auto find = [&](std::string_view opening) {
@@ -88,6 +96,8 @@ bool CallParser::ReadCalls() {
   if (reading == Reading::kWaiting && IsLast() && (has_calls || end_ == TextEnd::kCutOff)) {
     if (in_call_ && end_ == TextEnd::kWhole) EndCall();
     held_.clear();
+    settled_ = 0;
+    reader_.reset();
     return false;
   }
   held_.erase(0, settled_);
@@ -126,12 +136,7 @@ void CallParser::Skip(size_t bytes) {
 }
 
 Match CallParser::AtMarker() const {
-  Match match = Match::kNo;
-  for (const std::string_view marker : options_.form->Markup().markers) {
-    if (Rest().starts_with(marker)) return Match::kYes;
-    if (marker.starts_with(Rest())) match = Match::kNotYet;
-  }
-  return match;
+  return BeginsWithAny(Rest(), options_.form->Markup().markers);
 }
 
 bool CallParser::BeginsATool(std::string_view name) const {

@@ -32,7 +32,10 @@ class CallParser final : private CallText {
  public:
   explicit CallParser(CallOptions options) : options_(std::move(options)) {}
 
+  // After one whole text, another may follow, as the next part of the same answer.
   void Push(std::string_view text, TextEnd end, MessageEvents& events);
+  // Before a text whose header has named a tool. Returns false if there is no such tool.
+  bool OpenCall(std::string_view name, MessageEvents& events);
 
   std::string_view Opening() const { return options_.form->Markup().opening; }
 

@@ -1,20 +1,25 @@
-// How models mark their thinking.
+// Finds markers in an answer's text, which comes in pieces.
 #pragma once
 
+#include <algorithm>
+#include <span>
 #include <string_view>
 
 namespace outrider {
 
-inline constexpr std::string_view kThinkBegin = "<think>";
-inline constexpr std::string_view kThinkEnd = "</think>";
-// So many newlines may part the thinking from the answer.
-inline constexpr int kNewlinesAfterThinking = 2;
-
 inline constexpr std::string_view kSpaces = " \t\r\n";
 
-// But for space after it.
+constexpr std::string_view WithoutLeadingSpace(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
+}
+
+constexpr std::string_view WithoutTrailingSpace(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
+// But for space after either.
 constexpr bool EndsWith(std::string_view text, std::string_view marker) {
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1).ends_with(marker);
+  return WithoutTrailingSpace(text).ends_with(WithoutTrailingSpace(marker));
 }
 
 // Where a beginning of `marker` ends `text`, or else its size. Its first byte is not repeated.
@@ -24,12 +29,16 @@ constexpr size_t FindUnfinished(std::string_view text, std::string_view marker) 
                                                                                  : text.size();
 }
 
-// Where a prompt leaves the model.
-enum class Thinking {
-  kNone,
-  // It thinks if its answer begins with kThinkBegin.
-  kOptional,
-  kBegun,
-};
+enum class Match { kYes, kNo, kNotYet };
+
+// Whether `text` begins with one of `markers`.
+constexpr Match BeginsWithAny(std::string_view text, std::span<const std::string_view> markers) {
+  Match match = Match::kNo;
+  for (const std::string_view marker : markers) {
+    if (text.starts_with(marker)) return Match::kYes;
+    if (marker.starts_with(text)) match = Match::kNotYet;
+  }
+  return match;
+}
 
 }  // namespace outrider

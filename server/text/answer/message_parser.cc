@@ -3,82 +3,99 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/text/answer/markup.h"
+
 namespace outrider {
+namespace {
+
+std::vector<std::string_view> OpeningsOf(const std::optional<CallOptions>& calls) {
+  if (!calls) return {};
+  const CallMarkup& markup = calls->form->Markup();
+  std::vector<std::string_view> openings = {markup.opening, markup.other_opening,
+                                            markup.inner_opening, markup.bare ? "{" : ""};
+  std::erase(openings, "");
+  return openings;
+}
+
+}  // namespace
 
 MessageParser::MessageParser(const MessageOptions& options)
-    : thinking_(options.thinking),
-      place_(thinking_ == Thinking::kNone ? Place::kAnswer : Place::kStart) {
+    : stretches_(NewStretchReader({options.thought_form, options.thinking, options.has_grammar,
+                                   OpeningsOf(options.calls)})),
+      has_headers_(options.thought_form->HasHeaders()) {
   if (options.calls) calls_.emplace(*options.calls);
 }
 
 MessageEvents MessageParser::Push(std::string_view text, TextEnd end) {
   MessageEvents events;
-  held_ += text;
-  if (place_ == Place::kStart && !ReadStart(end != TextEnd::kNotYet)) return events;
-  if (place_ == Place::kThinking && !ReadThinking(end, events)) return events;
-  if (place_ == Place::kAfterThinking && !ReadNewlines()) return events;
-  if (calls_) {
-    calls_->Push(held_, end, events);
-  } else {
-    AddText(MessageEvent::Kind::kContent, held_, events);
+  for (const Stretch& stretch : stretches_->Push(text, end)) {
+    switch (stretch.kind) {
+      case Stretch::Kind::kMarkup:
+        AddMarkup(events);
+        break;
+      case Stretch::Kind::kCutMarkup:
+        break;
+      case Stretch::Kind::kThought:
+        AddThought(stretch.text, events);
+        break;
+      case Stretch::Kind::kAnswer:
+        AddAnswer(stretch.text, events);
+        break;
+      case Stretch::Kind::kRecipient:
+        AddRecipient(stretch.text, events);
+        break;
+    }
   }
-  held_.clear();
+  if (end == TextEnd::kNotYet) return events;
+  if (in_thought_) EndOpenThought(end, events);
+  if (in_answer_ && calls_) calls_->Push("", end, events);
   return events;
 }
 
-bool MessageParser::ReadStart(bool last) {
-  const size_t first = std::min(held_.find_first_not_of(kSpaces), held_.size());
-  const std::string_view text = std::string_view(held_).substr(first);
-  const bool begins = text.starts_with(kThinkBegin);
-  if (!begins && !last && kThinkBegin.starts_with(text)) return false;
-  if (begins) held_.erase(0, first + kThinkBegin.size());
-  place_ = begins || thinking_ == Thinking::kBegun ? Place::kThinking : Place::kAnswer;
-  return true;
+void MessageParser::AddThought(std::string_view text, MessageEvents& events) {
+  if (!std::exchange(in_thought_, true) && std::exchange(has_thought_, true)) held_ += '\n';
+  held_ += text;
+  size_t settled = held_.size();
+  if (calls_ && !calls_->Opening().empty()) {
+    settled = held_.find(calls_->Opening());
+    if (settled == std::string::npos) settled = FindUnfinished(held_, calls_->Opening());
+  }
+  AddText(MessageEvent::Kind::kReasoning, std::string_view(held_).substr(0, settled), events);
+  held_.erase(0, settled);
 }
 
-bool MessageParser::ReadThinking(TextEnd end, MessageEvents& events) {
-  const size_t closing = held_.find(kThinkEnd, searched_);
-  if (closing == std::string::npos) {
-    if (end != TextEnd::kNotYet) {
-      EndOpenThought(end, events);
-      return false;
-    }
-    size_t settled = calls_ ? held_.find(calls_->Opening()) : std::string::npos;
-    if (settled == std::string::npos) {
-      settled = FindUnfinished(held_, kThinkEnd);
-      if (calls_) settled = std::min(settled, FindUnfinished(held_, calls_->Opening()));
-    }
-    AddText(MessageEvent::Kind::kReasoning, std::string_view(held_).substr(0, settled), events);
-    held_.erase(0, settled);
-    searched_ = held_.size() - std::min(held_.size(), kThinkEnd.size());
-    return false;
+void MessageParser::AddAnswer(std::string_view text, MessageEvents& events) {
+  if (!std::exchange(in_answer_, true) && std::exchange(has_answer_, true) && has_headers_) {
+    AddAnswer("\n", events);
   }
-  AddText(MessageEvent::Kind::kReasoning, std::string_view(held_).substr(0, closing), events);
-  held_.erase(0, closing + kThinkEnd.size());
-  place_ = Place::kAfterThinking;
-  return true;
+  if (calls_) return calls_->Push(text, TextEnd::kNotYet, events);
+  AddText(MessageEvent::Kind::kContent, text, events);
+}
+
+void MessageParser::AddRecipient(std::string_view recipient, MessageEvents& events) {
+  const size_t prefix =
+      recipient.starts_with(harmony::kToolPrefix) ? harmony::kToolPrefix.size() : 0;
+  in_answer_ = calls_ && calls_->OpenCall(recipient.substr(prefix), events);
+  if (!in_answer_) AddAnswer(std::string("to=").append(recipient).append(" "), events);
+}
+
+void MessageParser::AddMarkup(MessageEvents& events) {
+  in_thought_ = false;
+  AddText(MessageEvent::Kind::kReasoning, std::exchange(held_, {}), events);
+  if (std::exchange(in_answer_, false) && calls_) calls_->Push("", TextEnd::kWhole, events);
 }
 
 // A model may go from thinking to calls without closing the thought.
 void MessageParser::EndOpenThought(TextEnd end, MessageEvents& events) {
   using enum MessageEvent::Kind;
-  const size_t opening = calls_ ? held_.find(calls_->Opening()) : std::string::npos;
   MessageEvents calls;
-  if (calls_ && opening != std::string::npos) calls_->Push(held_.substr(opening), end, calls);
+  if (calls_ && !held_.empty()) calls_->Push(held_, end, calls);
   if (calls.empty() || calls.back().kind != kCallEnd) return AddText(kReasoning, held_, events);
-  held_.resize(opening);
-  for (const MessageEvent& event : calls) held_ += event.kind == kContent ? event.text : "";
-  AddText(kReasoning, held_, events);
+  for (const MessageEvent& event : calls) {
+    if (event.kind == kContent) AddText(kReasoning, event.text, events);
+  }
   std::ranges::copy_if(calls, std::back_inserter(events),
                        [](const MessageEvent& event) { return event.kind != kContent; });
-}
-
-bool MessageParser::ReadNewlines() {
-  for (; newlines_ < kNewlinesAfterThinking && held_.starts_with('\n'); ++newlines_)
-    held_.erase(0, 1);
-  if (held_.empty()) return false;
-  place_ = Place::kAnswer;
-  return true;
 }
 
 }  // namespace outrider

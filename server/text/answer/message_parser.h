@@ -1,12 +1,13 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "server/text/answer/call_parser.h"
-#include "server/text/answer/markup.h"
 #include "server/text/answer/message_event.h"
+#include "server/text/answer/stretch_reader.h"
 
 namespace outrider {
 
@@ -14,6 +15,8 @@ struct MessageOptions {
   Thinking thinking = Thinking::kNone;
   // Absent if the answer may call no tool.
   std::optional<CallOptions> calls;
+  const ThoughtForm* thought_form = &kThinkTags;
+  bool has_grammar = false;
 };
 
 // Parts a chat answer's text into thinking, content and tool calls. The events add up to the same
@@ -25,25 +28,24 @@ class MessageParser {
   // Holds back what may yet turn out to be a marker or a call, until the end.
   MessageEvents Push(std::string_view text, TextEnd end);
 
-  // Whether the text so far ends within a thought.
-  bool IsThinking() const { return place_ == Place::kThinking; }
-
  private:
-  enum class Place { kStart, kThinking, kAfterThinking, kAnswer };
-
-  // Each returns whether it has moved on to the next place.
-  bool ReadStart(bool last);
-  bool ReadThinking(TextEnd end, MessageEvents& events);
-  bool ReadNewlines();
+  void AddThought(std::string_view text, MessageEvents& events);
+  void AddAnswer(std::string_view text, MessageEvents& events);
+  void AddRecipient(std::string_view recipient, MessageEvents& events);
+  void AddMarkup(MessageEvents& events);
   void EndOpenThought(TextEnd end, MessageEvents& events);
 
-  Thinking thinking_;
-  Place place_;
-  int newlines_ = 0;
-  std::string held_;
-  // The thought's end is not before this byte of it.
-  size_t searched_ = 0;
+  std::unique_ptr<StretchReader> stretches_;
   std::optional<CallParser> calls_;
+  bool has_headers_;
+  // Of the thought under way, from where a call may open.
+  std::string held_;
+  // Since the last markup.
+  bool in_thought_ = false;
+  bool in_answer_ = false;
+  // Before it. A newline parts the next from these.
+  bool has_thought_ = false;
+  bool has_answer_ = false;
 };
 
 }  // namespace outrider

@@ -75,8 +75,7 @@ schema::Types TypeSpelledBy(std::string_view json) {
 
 std::optional<std::string> JsonUnlessString(std::string_view text, schema::Types types) {
   if (MustBeString(text, types)) return std::nullopt;
-  std::string_view trimmed = text.substr(0, text.find_last_not_of(kSpaces) + 1);
-  trimmed.remove_prefix(std::min(trimmed.find_first_not_of(kSpaces), trimmed.size()));
+  const std::string_view trimmed = WithoutLeadingSpace(WithoutTrailingSpace(text));
   if ((types & schema::kString) == 0) {
     // Models leave empty what they have no value for.
     if (trimmed.empty() && (types & schema::kNull) != 0) return "null";

@@ -7,14 +7,13 @@
 #include <set>
 
 #include "outrider/error.h"
-#include "server/text/answer/markup.h"
 
 namespace outrider {
 
 std::span<const CallForm* const> CallForms() {
   static const std::array forms = {
-      &HermesForm(), &MistralListForm(), &MistralArgsForm(),
-      &LlamaForm(),  &Qwen3CoderForm(),  &GraniteForm(),
+      &HermesForm(),     &MistralListForm(), &MistralArgsForm(), &LlamaForm(),
+      &Qwen3CoderForm(), &GraniteForm(),     &Gemma4Form(),      &HarmonyForm(),
   };
   return forms;
 }
@@ -31,7 +30,10 @@ const CallForm& CallFormNamed(std::string_view tool_call_parser) {
 
 std::span<const std::string_view> Markers() {
   static const std::vector<std::string_view> markers = [] {
-    std::vector all = {kThinkBegin, kThinkEnd};
+    std::vector<std::string_view> all;
+    for (const ThoughtForm* form : kThoughtForms) {
+      std::ranges::copy(form->markers, std::back_inserter(all));
+    }
     for (const CallForm* form : CallForms()) {
       std::ranges::copy(form->Markup().markers, std::back_inserter(all));
     }

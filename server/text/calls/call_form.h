@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "server/text/answer/thought_form.h"
 #include "server/text/calls/call_reader.h"
 
 namespace outrider {
@@ -36,7 +37,7 @@ struct ArgumentTags {
 struct CallMarkup {
   // For --tool-call-parser: its own, and then vLLM's others.
   std::vector<std::string_view> names;
-  // What begins calls. Its first byte is not repeated in it.
+  // What begins calls, unless a header does. Its first byte is not repeated in it.
   std::string_view opening;
   // If not empty, another spelling of that, which is read in an answer but never written.
   std::string_view other_opening;
@@ -51,8 +52,12 @@ struct CallMarkup {
   bool bare = false;
   // For the call that shows a model this form.
   std::string_view sample_arguments = "ARGUMENTS";
-  // Absent if the arguments are one JSON object.
+  // Absent if the arguments are one object.
   std::optional<ArgumentTags> tags;
+  // The arguments are one object, but in the notation of quoted_values.h.
+  bool has_quoted_values = false;
+  // Set if the models that write this form have their own form of thought.
+  const ThoughtForm* thoughts = nullptr;
 };
 
 // Immutable, and lives as long as the program.
@@ -74,6 +79,9 @@ class CallForm {
   virtual std::string CallRule(const NamedArguments& tool) const = 0;
   // EBNF for what follows an opening, given the rule `call`.
   virtual std::string OpenedRule(bool several) const = 0;
+  // For a form with no opening: EBNF with the rule `answer` for all after any thought, given the
+  // rule `opened`. With `free_text`, it may be any content instead.
+  virtual std::string AnswerRules(bool /*free_text*/, Thinking /*thinking*/) const { return ""; }
 
   // An id that its templates take, always the same for the same `id`.
   virtual std::string FitId(std::string id) const { return id; }
@@ -95,7 +103,9 @@ std::string JoinCalls(std::span<const NamedArguments> calls, std::string_view se
   return text;
 }
 
+const CallForm& Gemma4Form();
 const CallForm& GraniteForm();
+const CallForm& HarmonyForm();
 const CallForm& HermesForm();
 const CallForm& LlamaForm();
 const CallForm& MistralListForm();

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace outrider {
+#include "server/text/answer/markup.h"
 
-enum class Match { kYes, kNo, kNotYet };
+namespace outrider {
 
 // The text that a reader has yet to take, and where it tells of the calls that it finds.
 class CallText {

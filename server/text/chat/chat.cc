@@ -29,6 +29,7 @@ enum Repair : size_t {
   kSystemAfterResultAsText,
   kOneSystemMessage,
   kNamesAsText,
+  kDefaultsAsText,
   kRepairCount
 };
 using Repairs = std::bitset<kRepairCount>;
@@ -52,7 +53,14 @@ json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
     if (style.template_drops_calls) {
       messages = WithCallsAsText(std::move(messages), *style.call_form);
     }
+    if (repairs[kDefaultsAsText]) chat.tools = WithDefaultsAsText(std::move(chat.tools));
     if (!chat.tools.empty()) chat.variables["tools"] = std::move(chat.tools);
+  }
+  if (style.template_moves_text) repairs.set(kTextApartFromCalls);
+  if (repairs[kTextApartFromCalls] && style.template_reads_thinking &&
+      style.thought_form->HasHeaders()) {
+    messages = WithTextInThinking(
+        std::move(messages), fmt::format("{}{}", harmony::kNextMessage, harmony::kPreambleHeader));
   }
   apply(kTextApartFromCalls, WithTextApartFromCalls);
   apply(kOneCallInATurn, WithOneCallInATurn);
@@ -92,11 +100,24 @@ void MoveThoughtOutOfText(json::object& message) {
   if (!thought.empty()) message["reasoning_content"] = thought;
 }
 
+// No header can stand within a message.
+std::string ThoughtAsText(std::string_view thought, const ThoughtForm& own) {
+  const ThoughtForm& form = own.HasHeaders() ? kThinkTags : own;
+  return fmt::format("{}{}{}{}", form.label.empty() ? form.begin : form.opening, thought, form.end,
+                     std::string(form.newlines_after, '\n'));
+}
+
 // No trial can tell these: a template may write any role, and may drop earlier thoughts on purpose.
 void UseTheTemplatesWords(Chat& chat, const ChatStyle& style) {
   const json::value* thinks = chat.variables.if_contains("enable_thinking");
   const bool thinks_in_text =
       style.thinking == Thinking::kNone && (thinks == nullptr || *thinks != false);
+  if (style.template_needs_descriptions) {
+    for (json::value& tool : chat.tools) {
+      json::value& description = tool.at("function").as_object()["description"];
+      if (description.is_null()) description = "";
+    }
+  }
   for (json::value& item : chat.messages) {
     json::object& message = item.as_object();
     FitIds(message, *style.call_form);
@@ -107,10 +128,9 @@ void UseTheTemplatesWords(Chat& chat, const ChatStyle& style) {
     if (!message.contains("reasoning_content")) continue;
     const std::string thought(message["reasoning_content"].as_string());
     if (style.template_has_reasoning) {
-      message["reasoning"] = thought;
+      message[style.template_reads_thinking ? "thinking" : "reasoning"] = thought;
     } else {
-      message["content"].as_string().insert(
-          0, fmt::format("{}{}{}\n\n", kThinkBegin, thought, kThinkEnd));
+      message["content"].as_string().insert(0, ThoughtAsText(thought, *style.thought_form));
       message.erase("reasoning_content");
     }
   }

@@ -1,7 +1,9 @@
 #include "server/text/chat/repairs.h"
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
+#include <ranges>
 
 namespace outrider {
 namespace {
@@ -106,6 +108,19 @@ json::array WithTextApartFromCalls(json::array messages) {
   return out;
 }
 
+json::array WithTextInThinking(json::array messages, std::string_view separator) {
+  for (json::value& message : std::views::reverse(messages)) {
+    if (!HasRole(message, "assistant")) continue;
+    if (!HasCalls(message)) break;
+    if (TextOf(message).empty()) continue;
+    json::value& thinking = message.as_object()["thinking"];
+    json::string& text = thinking.is_string() ? thinking.get_string() : thinking.emplace_string();
+    text.append(text.empty() ? "" : separator).append(TextOf(message));
+    message.at("content") = "";
+  }
+  return messages;
+}
+
 json::array WithOneCallInATurn(json::array messages) {
   json::array out;
   for (auto next = messages.begin(); next != messages.end();) {
@@ -153,6 +168,21 @@ json::array WithAlternatingTurns(json::array messages) {
     }
   }
   return out;
+}
+
+json::array WithDefaultsAsText(json::array tools) {
+  for (json::value& tool : tools) {
+    boost::system::error_code absent;
+    json::value* properties = tool.find_pointer("/function/parameters/properties", absent);
+    if (properties == nullptr || !properties->is_object()) continue;
+    for (auto& property : properties->get_object()) {
+      json::object* schema = property.value().if_object();
+      if (schema == nullptr || !(schema->contains("enum") || schema->contains("oneOf"))) continue;
+      json::value* value = schema->if_contains("default");
+      if (value != nullptr && !value->is_string()) *value = json::serialize(*value);
+    }
+  }
+  return tools;
 }
 
 }  // namespace outrider

@@ -22,12 +22,19 @@ boost::json::array WithSystemAfterResultAsText(boost::json::array messages);
 boost::json::array WithOneSystemMessage(boost::json::array messages);
 // Text beside calls gets a turn of its own, before them.
 boost::json::array WithTextApartFromCalls(boost::json::array messages);
+// Since the assistant's last message with no calls, text beside calls ends their `thinking`, after
+// `separator`. In a turn of its own it would end the work, and the template would drop the
+// thoughts.
+boost::json::array WithTextInThinking(boost::json::array messages, std::string_view separator);
 // Each call gets a turn of its own, with its result after it.
 boost::json::array WithOneCallInATurn(boost::json::array messages);
 // A system message begins the user's next one.
 boost::json::array WithSystemAsUser(boost::json::array messages);
 // The user speaks first, and one speaker's messages in a row become one.
 boost::json::array WithAlternatingTurns(boost::json::array messages);
+
+// For Chat::tools. A parameter's `default` beside `enum` or `oneOf` becomes a string.
+boost::json::array WithDefaultsAsText(boost::json::array tools);
 
 // Adds a paragraph to a message's content.
 void AppendText(boost::json::value& message, std::string_view text,

@@ -27,7 +27,9 @@ outrider_add_library(outrider_grammar
     schema_conditions.cc
     schema_document.cc
     schema_formats.cc
+    schema_members.cc
     schema_numbers.cc
+    schema_quoted.cc
     schema_rewriter.cc
     schema_sets.cc
     schema_strings.cc

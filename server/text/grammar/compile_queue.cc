@@ -17,9 +17,9 @@ namespace json = boost::json;
 
 // Has all of the spec but its tenant, since an error that is shared names its fields too.
 std::string KeyOf(const GrammarSpec& spec) {
-  std::string key = fmt::format("{} {} {} {} {} ", static_cast<int>(spec.thinking),
-                                static_cast<const void*>(spec.call_form), spec.several_calls,
-                                spec.free_text, spec.content_field);
+  std::string key = fmt::format("{} {} {} {} {} {} ", static_cast<int>(spec.thinking),
+                                spec.thought_form->begin, static_cast<const void*>(spec.call_form),
+                                spec.several_calls, spec.free_text, spec.content_field);
   if (spec.json) key += "json" + json::serialize(*spec.json);
   if (spec.regex) key += "regex" + JsonString(*spec.regex);
   if (spec.ebnf) key += fmt::format("ebnf{} {}", spec.ebnf->size(), *spec.ebnf);

@@ -66,6 +66,7 @@ std::string AnyTextBut(const std::vector<std::string_view>& openings, std::strin
 // EBNF with the rule `answer`, given the rule `opened` for what follows an opening of calls.
 std::string AnswerWithCalls(const GrammarSpec& spec) {
   const CallMarkup& markup = spec.call_form->Markup();
+  if (markup.opening.empty()) return spec.call_form->AnswerRules(spec.free_text, spec.thinking);
   if (spec.free_text && !markup.bare) {
     const auto also = [](std::string_view opening, std::string_view rule) {
       return opening.empty() ? "" : fmt::format("({}, {}), ", Literal(opening), rule);
@@ -81,14 +82,14 @@ std::string AnswerWithCalls(const GrammarSpec& spec) {
   if (!spec.free_text) return answer;
   // Neither a call, nor a thought with a call after it, may pass as text.
   std::vector<std::string_view> openings = {"{", markup.opening};
-  if (spec.thinking == Thinking::kOptional) openings.push_back(kThinkBegin);
+  if (spec.thinking == Thinking::kOptional) openings.push_back(spec.thought_form->begin);
   return fmt::format(R"({} | [ \t\r\n]* {})"
                      "\nany_text ::= TagDispatch(loop_after_dispatch=false)",
                      answer, AnyTextBut(openings, R"( \t\r\n)"));
 }
 
 Grammar Calls(const GrammarSpec& spec) {
-  schema::Rewriter rewriter;
+  schema::Rewriter rewriter(spec.call_form->Markup().has_quoted_values);
   std::vector<std::string> calls;
   for (const ToolSchema& tool : spec.tools) {
     const std::string where = fmt::format(", in the tool `{}`", tool.name);
@@ -108,24 +109,40 @@ Grammar Calls(const GrammarSpec& spec) {
   });
 }
 
-Grammar Thoughts(Thinking thinking) {
-  const std::string rest =
-      fmt::format(R"(text {} "\n"{{0,{}}})", Literal(kThinkEnd), kNewlinesAfterThinking);
-  return Grammar::FromEBNF(fmt::format(
-      "root ::= {}\ntext ::= TagDispatch(excludes=({}), loop_after_dispatch=false)",
-      thinking == Thinking::kBegun ? rest : fmt::format("({} {})?", Literal(kThinkBegin), rest),
-      Literal(kThinkEnd)));
+Grammar Thoughts(const ThoughtForm& form, Thinking thinking) {
+  std::string rest = "text " + Literal(form.end);
+  if (form.newlines_after > 0) rest += fmt::format(R"( "\n"{{0,{}}})", form.newlines_after);
+  const std::string opening = Literal(WithoutTrailingSpace(form.opening));
+  // Whatever could end the thought for its reader.
+  std::vector<std::string> barred = {Literal(form.end)};
+  if (form.HasHeaders()) {
+    barred.clear();
+    std::ranges::transform(form.markers, std::back_inserter(barred), Literal);
+  }
+  return Grammar::FromEBNF(
+      fmt::format("root ::= {}\ntext ::= TagDispatch(excludes=({}), loop_after_dispatch=false)",
+                  thinking == Thinking::kBegun ? rest : fmt::format("({} {})?", opening, rest),
+                  fmt::join(barred, ", ")));
+}
+
+Grammar AfterHeader(const Grammar& content, const GrammarSpec& spec) {
+  if (spec.thinking == Thinking::kNone || !spec.thought_form->HasHeaders()) return content;
+  const Grammar header =
+      Grammar::FromEBNF("root ::= " + Literal(spec.thought_form->content_header));
+  return Grammar::Concat({header, content});
 }
 
 }  // namespace
 
 Grammar BuildGrammar(const GrammarSpec& spec) {
   std::vector<Grammar> answers;
-  if (spec.HasContent()) answers.push_back(For(spec.content_field, [&] { return Content(spec); }));
+  if (spec.HasContent()) {
+    answers.push_back(AfterHeader(For(spec.content_field, [&] { return Content(spec); }), spec));
+  }
   if (!spec.tools.empty()) answers.push_back(Calls(spec));
   Grammar answer = answers.size() == 1 ? answers.front() : Grammar::Union(answers);
   if (spec.thinking == Thinking::kNone) return answer;
-  return Grammar::Concat({Thoughts(spec.thinking), answer});
+  return Grammar::Concat({Thoughts(*spec.thought_form, spec.thinking), answer});
 }
 
 }  // namespace outrider

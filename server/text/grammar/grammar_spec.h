@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "outrider/error.h"
-#include "server/text/answer/markup.h"
+#include "server/text/answer/thought_form.h"
 #include "server/text/calls/call_form.h"
 
 namespace outrider {
@@ -72,6 +72,7 @@ struct GrammarSpec {
   const CallForm* call_form = &HermesForm();
   bool several_calls = false;
   Thinking thinking = Thinking::kNone;
+  const ThoughtForm* thought_form = &kThinkTags;
 
   // Tenants share no compiled grammar, so that none can time another's.
   std::string tenant;

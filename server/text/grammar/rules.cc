@@ -29,8 +29,6 @@ namespace {
 constexpr int kLongestChain = 64;
 // Keeping tags out of a text copies each of its states for each letter of theirs.
 constexpr int kMostStatesBesideTags = 128;
-// In a rule's body, until it has a name.
-constexpr std::string_view kItself = "\x01";
 
 constexpr std::u32string_view kEscaped = U"\"\\\b\f\n\r\t";
 constexpr std::u32string_view kEscapeLetters = U"\"\\bfnrt";
@@ -326,6 +324,10 @@ std::optional<std::string> Rules::BareString(Automaton contents, std::optional<i
 
 boost::json::value Rules::Reference(std::string_view name) {
   return boost::json::object{{"const", Placeholder() + std::string(name)}};
+}
+
+std::string Rules::NameIn(const boost::json::value& reference) {
+  return std::string(reference.at("const").as_string().subview(Placeholder().size()));
 }
 
 std::string Rules::Complete(std::string_view ebnf) const {

@@ -16,6 +16,9 @@ namespace outrider::schema {
 // Equal rules are shared.
 class Rules {
  public:
+  // In a rule's body, until it has a name.
+  static constexpr std::string_view kItself = "\x01";
+
   Effort& GetEffort() { return effort_; }
 
   std::string Add(const std::string& body);
@@ -34,6 +37,7 @@ class Rules {
 
   // A schema for XGrammar's converter that stands for a rule.
   static boost::json::value Reference(std::string_view name);
+  static std::string NameIn(const boost::json::value& reference);
   // Resolves such references in what the converter has written, and appends the rules.
   std::string Complete(std::string_view ebnf) const;
 

@@ -79,15 +79,21 @@ bool LimitKeyCount(const Node& node, json::object& out) {
 
 }  // namespace
 
+Rewriter::Rewriter(bool has_quoted_values) {
+  if (!has_quoted_values) return;
+  quoted_.emplace(rules_, strings_, [this](json::value part) { return NameRule(std::move(part)); });
+}
+
 json::value Rewriter::Add(const json::value& schema, const Notation& notation) {
   document_.emplace(schema, budget_);
   names_.clear();
   const auto rewrite = [&](const Node& node, const Notation& written) {
     json::value result = Rewrite(node, written);
     if (result != false) return result;
-    throw Error(fmt::format("no value {}can fit the schema, at {}",
-                            notation.tagged != nullptr ? "in this model's form of call " : "",
-                            impossible_at_));
+    throw Error(
+        fmt::format("no value {}can fit the schema, at {}",
+                    notation.tagged != nullptr || quoted_ ? "in this model's form of call " : "",
+                    impossible_at_));
   };
   json::value root = rewrite(document_->Read(schema, "#", 0), notation);
   while (!pending_.empty()) {
@@ -126,7 +132,7 @@ std::string Rewriter::Finish(json::value root) {
   root.as_object()["$defs"] = definitions_;
   return rules_.Complete(WithWholeEscapes(
       xgrammar::Grammar::FromJSONSchema(json::serialize(root), /*any_whitespace=*/false,
-                                        /*indent=*/std::nullopt, std::pair{", ", ": "})
+                                        /*indent=*/std::nullopt, std::pair{Comma(), ": "})
           .ToString()));
 }
 
@@ -185,7 +191,8 @@ json::value Rewriter::RewriteTypes(const Node& node, const Notation& notation) {
   const std::optional<Bare>& bare = notation.bare;
   if (node.keywords.empty()) {
     // Whatever its reader makes of a bare text fits.
-    return bare ? strings_.Rewrite(node, Bare{kString, bare->barred}) : json::object();
+    if (bare) return strings_.Rewrite(node, Bare{kString, bare->barred});
+    return quoted_ ? quoted_->Any() : json::object();
   }
   Types types =
       node.Has("type") || node.ImpliedTypes() == 0 ? node.AllowedTypes() : node.ImpliedTypes();
@@ -197,7 +204,9 @@ json::value Rewriter::RewriteTypes(const Node& node, const Notation& notation) {
   json::array options;
   if ((types & kObject) != 0) options.push_back(RewriteObject(node, notation.tagged));
   if ((types & kArray) != 0) options.push_back(RewriteArray(node));
-  if ((types & kString) != 0) options.push_back(strings_.Rewrite(node, bare));
+  if ((types & kString) != 0) {
+    options.push_back(quoted_ && !bare ? quoted_->String(node) : strings_.Rewrite(node, bare));
+  }
   if ((types & kNumber) != 0)
     options.push_back(RewriteNumber(node, (types & kFraction) == 0, rules_));
   if ((types & (kBoolean | kNull)) != 0) {
@@ -210,15 +219,24 @@ json::value Rewriter::RewriteTypes(const Node& node, const Notation& notation) {
 
 json::value Rewriter::RewriteEnum(const Node& node, const std::optional<Bare>& bare) {
   budget_.SpendEnumValues(node, node.Array("enum").size());
-  const json::array values = GetValues().All(node).value();
-  std::vector<std::string> texts;
-  for (const json::value& value : values) {
-    std::ranges::move(
-        bare ? BareLiterals(node, value, *bare, strings_) : std::vector{LiteralOf(node, value)},
-        std::back_inserter(texts));
-  }
+  const std::vector<std::string> texts = Literals(node, GetValues().All(node).value(), bare);
   if (texts.empty()) return false;
   return Rules::Reference(rules_.Add(fmt::format("{}", fmt::join(texts, " | "))));
+}
+
+std::vector<std::string> Rewriter::Literals(const Node& node, const json::array& values,
+                                            const std::optional<Bare>& bare) {
+  std::vector<std::string> texts;
+  for (const json::value& value : values) {
+    if (bare) {
+      std::ranges::move(BareLiterals(node, value, *bare, strings_), std::back_inserter(texts));
+    } else if (!quoted_) {
+      texts.push_back(LiteralOf(node, value));
+    } else if (std::optional<std::string> text = quoted_->LiteralOf(node, value)) {
+      texts.push_back(std::move(*text));
+    }
+  }
+  return texts;
 }
 
 json::value Rewriter::RewriteReference(const Node& node, const std::optional<Bare>& bare) {
@@ -262,7 +280,7 @@ json::value Rewriter::RewriteArray(const Node& node) {
           "afterwards");
     }
     budget_.SpendEnumValues(node, values->size());
-    return RewriteSet(node, *values, rules_);
+    return RewriteSet(node, Literals(node, *values, std::nullopt), Comma(), rules_);
   }
 
   json::value rest = RewriteChild(node, OrTrue(node.Find("items")), "items");
@@ -287,6 +305,7 @@ json::value Rewriter::RewriteObject(const Node& node, const TaggedArguments* tag
   if (!AddProperties(node, tagged, out)) return false;
   AddOtherKeys(node, tagged, out);
   if (!LimitKeyCount(node, out)) return false;
+  if (quoted_) return quoted_->Object(std::move(out));
   if (tagged == nullptr) return Marked(std::move(out));
   return Rules::Reference(
       tagged->Write(out, [&](json::value part) { return NameRule(std::move(part)); }));
@@ -308,10 +327,12 @@ bool Rewriter::AddProperties(const Node& node, const TaggedArguments* tagged, js
   for (const auto& member : listed) {
     const std::string name(member.key());
     CheckLiteral(node, name);
-    json::value property = RewriteChild(
-        node, values.AllowsKey(node, name) ? values.PropertySchema(node, name) : json::value(false),
-        "properties/" + name,
-        tagged != nullptr ? std::optional(tagged->ValueOf(node, name)) : std::nullopt);
+    const bool is_allowed =
+        values.AllowsKey(node, name) && (!quoted_ || quoted_->CanWrite(json::string(name)));
+    json::value property =
+        RewriteChild(node, is_allowed ? values.PropertySchema(node, name) : json::value(false),
+                     "properties/" + name,
+                     tagged != nullptr ? std::optional(tagged->ValueOf(node, name)) : std::nullopt);
     if (property == false && required.contains(name)) return false;
     if (property != false) properties[name] = std::move(property);
   }
@@ -337,6 +358,7 @@ void Rewriter::AddOtherKeys(const Node& node, const TaggedArguments* tagged, jso
     bare_key = tagged->OtherKey();
     bare_value = tagged->OtherValue();
   }
+  if (quoted_) bare_key = QuotedValues::OtherKey();
   const auto too_long = [](const std::string& name) {
     return name.size() > kLongestKeyBesideOthers;
   };
@@ -351,7 +373,8 @@ void Rewriter::AddOtherKeys(const Node& node, const TaggedArguments* tagged, jso
   if (const json::value* names = node.Find("propertyNames")) {
     key = document_->Resolve(document_->Child(node, *names, "propertyNames"));
   }
-  json::object limits = {{"type", "string"}};
+  json::object limits = quoted_ ? QuotedValues::OtherKeyLimits() : json::object();
+  limits["type"] = "string";
   if (!listed.empty()) limits[kNotEnum] = json::array(listed.begin(), listed.end());
   if (!patterns.empty()) limits["pattern"] = json::array(1, json::string(patterns.begin()->key()));
   document_->Merge(key, {limits});

@@ -9,6 +9,7 @@
 #include "server/text/grammar/grammar_spec.h"
 #include "server/text/grammar/rules.h"
 #include "server/text/grammar/schema_document.h"
+#include "server/text/grammar/schema_quoted.h"
 #include "server/text/grammar/schema_strings.h"
 #include "server/text/grammar/schema_tags.h"
 #include "server/text/grammar/schema_values.h"
@@ -21,6 +22,11 @@ namespace outrider::schema {
 // together.
 class Rewriter {
  public:
+  // With `has_quoted_values`, all is written as quoted_values.h says, in place of JSON.
+  explicit Rewriter(bool has_quoted_values = false);
+  Rewriter(const Rewriter&) = delete;
+  Rewriter& operator=(const Rewriter&) = delete;
+
   // The result is for a part of the root. Throws Error, naming the place in `schema`.
   json::value Add(const json::value& schema) { return Add(schema, Notation()); }
   // The same for a tool's parameters, as a rule of their own, whose name it returns.
@@ -48,6 +54,9 @@ class Rewriter {
                            const std::optional<Bare>& bare = {});
   json::value RewriteTypes(const Node& node, const Notation& notation);
   json::value RewriteEnum(const Node& node, const std::optional<Bare>& bare);
+  // EBNF for each way to write each of them.
+  std::vector<std::string> Literals(const Node& node, const json::array& values,
+                                    const std::optional<Bare>& bare);
   json::value RewriteReference(const Node& node, const std::optional<Bare>& bare);
   json::value RewriteArray(const Node& node);
   json::value RewriteObject(const Node& node, const TaggedArguments* tagged);
@@ -56,11 +65,13 @@ class Rewriter {
   bool Progresses(const json::value& schema, std::set<std::string>& open,
                   std::set<std::string>& checked) const;
   json::object Marked(json::object schema);
+  std::string Comma() const { return quoted_ ? "," : ", "; }
   Values GetValues() { return {*document_, strings_}; }
 
   Budget budget_;
   Rules rules_;
   Strings strings_{rules_};
+  std::optional<QuotedValues> quoted_;
   int marks_ = 0;
   json::object definitions_;
   // A reference to each of NameRule's.

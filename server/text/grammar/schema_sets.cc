@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "server/text/grammar/schema_values.h"
-
 namespace outrider::schema {
 namespace {
 
@@ -14,11 +12,14 @@ constexpr double kMostSubsets = 512;
 
 class SetWriter {
  public:
-  SetWriter(const Node& node, const json::array& values, Rules& rules)
+  SetWriter(const Node& node, const std::vector<std::string>& literals, std::string_view comma,
+            Rules& rules)
       : rules_(rules),
+        comma_(Literal(comma) + " "),
         least_(node.Count("minItems").value_or(0)),
-        most_(std::min(node.Count("maxItems").value_or(std::ssize(values)), std::ssize(values))) {
-    for (const json::value& value : values) items_.push_back(rules.Add(LiteralOf(node, value)));
+        most_(
+            std::min(node.Count("maxItems").value_or(std::ssize(literals)), std::ssize(literals))) {
+    for (const std::string& literal : literals) items_.push_back(rules.Add(literal));
   }
 
   json::value Write() {
@@ -43,7 +44,7 @@ class SetWriter {
   std::string After(int64_t count, const std::string& next) {
     std::vector<std::string> options;
     if (count >= least_) options.emplace_back(R"("]")");
-    if (!next.empty()) options.push_back((count > 0 ? R"(", " )" : "") + next);
+    if (!next.empty()) options.push_back((count > 0 ? comma_ : "") + next);
     return options.empty() ? "" : rules_.Add(fmt::format("{}", fmt::join(options, " | ")));
   }
 
@@ -82,6 +83,7 @@ class SetWriter {
   }
 
   Rules& rules_;
+  const std::string comma_;
   const int64_t least_;
   const int64_t most_;
   std::vector<std::string> items_;
@@ -90,8 +92,9 @@ class SetWriter {
 
 }  // namespace
 
-json::value RewriteSet(const Node& node, const json::array& values, Rules& rules) {
-  return SetWriter(node, values, rules).Write();
+json::value RewriteSet(const Node& node, const std::vector<std::string>& literals,
+                       std::string_view comma, Rules& rules) {
+  return SetWriter(node, literals, comma, rules).Write();
 }
 
 }  // namespace outrider::schema

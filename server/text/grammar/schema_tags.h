@@ -1,11 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <string_view>
 
 #include "server/text/calls/argument_types.h"
 #include "server/text/grammar/rules.h"
+#include "server/text/grammar/schema_members.h"
 #include "server/text/grammar/schema_strings.h"
 
 namespace outrider::schema {
@@ -14,9 +14,6 @@ namespace outrider::schema {
 // form's reader takes for the same value. The tags, the rules and the strings must outlive it.
 class TaggedArguments {
  public:
-  // Gives a rewritten schema a rule, and returns its name.
-  using NameRule = std::function<std::string(json::value)>;
-
   TaggedArguments(const ArgumentTags& tags, const json::value& parameters, Rules& rules,
                   Strings& strings)
       : tags_(tags), types_(parameters), rules_(rules), strings_(strings) {}

@@ -8,9 +8,18 @@
 
 namespace outrider::test {
 
+// With no flag.
+inline TextModel ModelWithTemplate(const std::string& file) {
+  TextModel model = ByteModel(1 << 16);
+  model.chat_template = ChatTemplate::Load(TEMPLATES, CHAT_TEMPLATES "/" + file);
+  model.style = ReadChatStyle({}, model.chat_template);
+  return model;
+}
+
 // Each kind of chat template, with each form of call.
 inline std::vector<TextModel> ModelsOfEveryKind() {
-  std::vector<TextModel> models = {ByteModel(1 << 16)};
+  std::vector<TextModel> models = {ByteModel(1 << 16), ModelWithTemplate("channels.jinja"),
+                                   ModelWithTemplate("quoted-calls.jinja")};
   for (const char* file :
        {CHAT_TEMPLATES "/known-roles.jinja", CHAT_TEMPLATES "/single-calls.jinja",
         CHAT_TEMPLATES "/listed-calls.jinja", CHAT_TEMPLATES "/named-calls.jinja",

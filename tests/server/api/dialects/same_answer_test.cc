@@ -219,7 +219,7 @@ json::value HowItEnded(const json::value& response) {
   return ends;
 }
 
-std::string RandomAnswer(const CallForm& form, std::mt19937& random) {
+std::string RandomAnswer(const CallForm& form, const ThoughtForm& thoughts, std::mt19937& random) {
   const std::string parts[] = {"So.",
                                "\n",
                                "<",
@@ -228,7 +228,8 @@ std::string RandomAnswer(const CallForm& form, std::mt19937& random) {
                                form.Write({{{"f", R"({"a": ["\"}", 1.5]})"}}}),
                                form.Write({{{"g", "{}"}, {"f", "{'a'}"}}}),
                                form.Write({{{"unknown", "{}"}}})};
-  std::string text = random() % 2 == 0 ? "<think>Hm.</think>" : "";
+  std::string text;
+  if (random() % 2 == 0) text = fmt::format("{}Hm.{}", thoughts.begin, thoughts.end);
   for (auto count = random() % 4; count > 0; --count) text += parts[random() % std::size(parts)];
   return text;
 }
@@ -242,7 +243,8 @@ BOOST_AUTO_TEST_CASE(StreamedPiecesJoinToTheWholeAnswerForEverySplit) {
     TextModel model = test::ByteModel(4096);
     model.style = {.call_form = CallForms()[round % CallForms().size()],
                    .thinking = Thinking::kOptional};
-    std::string text = RandomAnswer(*model.style.call_form, random);
+    if (const auto* own = model.style.call_form->Markup().thoughts) model.style.thought_form = own;
+    std::string text = RandomAnswer(*model.style.call_form, *model.style.thought_form, random);
     const FinishReason finish = round % 3 == 0 ? FinishReason::kLength : FinishReason::kStop;
     if (finish == FinishReason::kLength) text.resize(random() % (text.size() + 1));
     BOOST_TEST_INFO_SCOPE(text);
@@ -333,6 +335,33 @@ BOOST_AUTO_TEST_CASE(TaggedCallsHaveTheirTypesAndComeBackAsTheModelWroteThem) {
       BOOST_TEST((WithPlainJson(client.read(response)).calls == expected.calls));
       client.go_on(response, body.at(client.conversation_key).as_array());
       BOOST_TEST(test::PromptFor(client.dialect, body, model).substr(0, written.size()) == written);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(AThoughtATextAndACallComeBackAsTheModelWroteThem) {
+  for (const auto& [file, text] :
+       {std::pair{"channels.jinja",
+                  "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary"
+                  "<|message|>So.<|end|><|start|>assistant to=functions.f<|channel|>commentary json"
+                  R"(<|message|>{"a": "b"})"},
+        {"quoted-calls.jinja",
+         "<|channel>thought\nHm.\n<channel|>So."
+         R"(<|tool_call>call:f{a:<|"|>b<|"|>}<tool_call|>)"}}) {
+    const TextModel model = test::ModelWithTemplate(file);
+    for (const Client& client : kClients) {
+      json::value body = ParseJson(client.first_request);
+      body.as_object()["enable_thinking"] = true;
+      const std::string written = test::PromptFor(client.dialect, body, model) + text;
+      const json::value response = test::Respond(client.dialect, body, model, {{text}});
+      BOOST_TEST(WithPlainJson(client.read(response)) ==
+                 (WholeMessage{"Hm.", "So.", {{"f", R"({"a":"b"})"}}}));
+      // The second turn must not make the template drop the first one's thought.
+      for (int turn = 0; turn < 2; ++turn) {
+        client.go_on(response, body.at(client.conversation_key).as_array());
+        const std::string prompt = test::PromptFor(client.dialect, body, model);
+        BOOST_TEST(prompt.substr(0, written.size()) == written);
+      }
     }
   }
 }

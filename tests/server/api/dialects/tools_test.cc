@@ -77,7 +77,7 @@ BOOST_AUTO_TEST_CASE(TheTemplateShowsTheForm) {
   BOOST_TEST((model.style.template_has_tools && model.style.call_form == &LlamaForm()));
   config.set_tool_call_parser("pythonic");
   test::CheckError([&] { UseTemplate(other); },
-                   {"granite, hermes, llama3_json, mistral, qwen3_coder, not pythonic"});
+                   {"mistral, openai, qwen3_coder, not pythonic"});
 }
 
 BOOST_AUTO_TEST_CASE(ATemplateWithTaggedCallsTakesWhatAgentsSend) {

@@ -73,6 +73,14 @@ BOOST_AUTO_TEST_CASE(StopStringsApplyToWhatFollowsTheThought) {
   BOOST_TEST(text_of(Thinking::kBegun, "</think>", "a</think>b") == "a");
 }
 
+BOOST_AUTO_TEST_CASE(StopStringsPassOverHeaders) {
+  const std::string before =
+      "<|channel|>analysis<|message|>a<|end|><|start|>assistant to=f<|channel|>final<|message|>b<";
+  AnswerDecoder decoder =
+      MakeDecoder({"a"}, {.thinking = Thinking::kOptional, .thought_form = &kHarmony});
+  BOOST_TEST(decoder.Push({.tokens = Bytes(before + "ac<|end|>")}).text == before);
+}
+
 BOOST_AUTO_TEST_CASE(TheTokensOfAThoughtAreCounted) {
   AnswerDecoder decoder = MakeDecoder({}, {.thinking = Thinking::kBegun});
   decoder.Push({.tokens = Bytes("ab</think>cde"), .end = EndReason::kLength});

@@ -9,8 +9,10 @@
 namespace outrider::test {
 
 inline MessageOptions Calls(const CallForm& form, Thinking thinking = Thinking::kNone) {
+  const ThoughtForm* own = form.Markup().thoughts;
   return {thinking,
-          CallOptions{&form, std::make_shared<const ToolNames>(ToolNames{"f", "g", "get"})}};
+          CallOptions{&form, std::make_shared<const ToolNames>(ToolNames{"f", "g", "get"})},
+          own != nullptr ? own : &kThinkTags};
 }
 
 inline void AddUp(const MessageEvents& events, WholeMessage& whole) {

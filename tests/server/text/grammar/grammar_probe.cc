@@ -181,6 +181,8 @@ json::object Answer(const json::value& line, TextModel& model, GrammarCompiler& 
   model.style.call_form = form == nullptr           ? &HermesForm()
                           : *form == "mistral_args" ? &MistralArgsForm()
                                                     : &CallFormNamed(form->as_string());
+  const ThoughtForm* own_thoughts = model.style.call_form->Markup().thoughts;
+  model.style.thought_form = own_thoughts != nullptr ? own_thoughts : &kThinkTags;
   const auto request = ReadCompletionRequest(Endpoint::kChat, Field(line.at("body")), model);
   const double start = CpuMilliseconds();
   double last_ask = start;

@@ -26,6 +26,12 @@ NEMO_PATTERN = (
     + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
     + SPACE_RULES
 )
+ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K_PATTERN = (
+    f"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}"
+    + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
+    + SPACE_RULES
+)
 
 
 def edited(tokenizer, edit):
@@ -131,6 +137,7 @@ def gemma():
 
 FAMILIES = {
     "gemma": gemma,
+    "gpt_oss": lambda: byte_level(split_by(O200K_PATTERN), ["<|start|>"], ignore_merges=True),
     "llama2": sentencepiece,
     "mistral": lambda: sentencepiece(pre.Metaspace(prepend_scheme="first", split=False)),
     "llama3": llama3,
