@@ -38,8 +38,9 @@ constexpr std::string_view kUndescribedToolProbe = R"({
 
 constexpr std::string_view kTextBesideCallProbe = R"({"messages": [
     {"role": "user", "content": "Call it."},
-    {"role": "assistant", "content": "SAID", "tool_calls": [{"id": "123456789", "type": "function",
-      "function": {"name": "probe", "arguments": {}}}]},
+    {"role": "assistant", "content": "SAID", "reasoning": "THOUGHT", "reasoning_content": "THOUGHT",
+     "tool_calls": [{"id": "123456789", "type": "function",
+                     "function": {"name": "probe", "arguments": {}}}]},
     {"role": "tool", "tool_call_id": "123456789", "name": "probe", "content": "RESULT"}]})";
 
 constexpr std::string_view kThoughtInTextProbe = R"({"messages": [
@@ -198,9 +199,10 @@ ChatStyle ReadChatStyle(const ServerConfig& config,
       return Contains(RenderProbe(*chat_template, chat), text);
     };
     style.template_reads_thinking = shows(kThinkingProbe, "THOUGHT");
-    style.template_has_reasoning = style.template_reads_thinking ||
-                                   chat_template->Quotes("reasoning_content") ||
-                                   shows(kReasoningProbe, "THOUGHT");
+    const bool shows_thoughts = style.template_reads_thinking || shows(kReasoningProbe, "THOUGHT");
+    style.template_has_reasoning = shows_thoughts || chat_template->Quotes("reasoning_content");
+    style.template_ties_thoughts_to_calls =
+        !shows_thoughts && shows(kTextBesideCallProbe, "THOUGHT");
     style.template_doubles_thoughts =
         WritesInOrder(*chat_template, kThoughtInTextProbe, {"ASKED", kThinkEnd, "THOUGHT"});
     style.template_needs_parts = !shows(kTextProbe, "SAID") && shows(kPartsProbe, "SAID");

@@ -34,6 +34,8 @@ struct ChatStyle {
   bool template_has_reasoning = false;
   // It reads them from `thinking`, as gpt-oss's does.
   bool template_reads_thinking = false;
+  // It writes them only in messages with calls, as Gemma 4's first ones do.
+  bool template_ties_thoughts_to_calls = false;
   // It writes an empty thought before one that is in a message's text, as Qwen3.8's does.
   bool template_doubles_thoughts = false;
   // It reads a message's content only as a list of parts, as those of vision models may.

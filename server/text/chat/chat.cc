@@ -34,6 +34,14 @@ enum Repair : size_t {
 };
 using Repairs = std::bitset<kRepairCount>;
 
+json::array WithoutTextBesideCalls(json::array messages, const ChatStyle& style) {
+  if (style.template_reads_thinking && style.thought_form->HasHeaders()) {
+    messages = WithTextInThinking(
+        std::move(messages), fmt::format("{}{}", harmony::kNextMessage, harmony::kPreambleHeader));
+  }
+  return WithTextApartFromCalls(std::move(messages), style.template_ties_thoughts_to_calls);
+}
+
 json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
   json::array& messages = chat.messages;
   const auto apply = [&](Repair repair, json::array (*function)(json::array)) {
@@ -56,13 +64,9 @@ json::object Repaired(Chat chat, Repairs repairs, const ChatStyle& style) {
     if (repairs[kDefaultsAsText]) chat.tools = WithDefaultsAsText(std::move(chat.tools));
     if (!chat.tools.empty()) chat.variables["tools"] = std::move(chat.tools);
   }
-  if (style.template_moves_text) repairs.set(kTextApartFromCalls);
-  if (repairs[kTextApartFromCalls] && style.template_reads_thinking &&
-      style.thought_form->HasHeaders()) {
-    messages = WithTextInThinking(
-        std::move(messages), fmt::format("{}{}", harmony::kNextMessage, harmony::kPreambleHeader));
+  if (repairs[kTextApartFromCalls] || style.template_moves_text) {
+    messages = WithoutTextBesideCalls(std::move(messages), style);
   }
-  apply(kTextApartFromCalls, WithTextApartFromCalls);
   apply(kOneCallInATurn, WithOneCallInATurn);
   apply(kSystemAsUser, WithSystemAsUser);
   apply(kAlternatingTurns, WithAlternatingTurns);

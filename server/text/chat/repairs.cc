@@ -92,7 +92,7 @@ json::array WithOneSystemMessage(json::array messages) {
   return messages;
 }
 
-json::array WithTextApartFromCalls(json::array messages) {
+json::array WithTextApartFromCalls(json::array messages, bool thought_stays) {
   json::array out;
   for (json::value& message : messages) {
     if (!HasCalls(message) || TextOf(message).empty()) {
@@ -100,8 +100,12 @@ json::array WithTextApartFromCalls(json::array messages) {
       continue;
     }
     json::value calls = Silent("assistant");
-    calls.as_object()["tool_calls"] = std::move(message.at("tool_calls"));
-    message.as_object().erase("tool_calls");
+    for (const std::string_view key : {"tool_calls", "reasoning", "reasoning_content"}) {
+      json::value* member = message.as_object().if_contains(key);
+      if (member == nullptr || (key != "tool_calls" && !thought_stays)) continue;
+      calls.as_object()[key] = std::move(*member);
+      message.as_object().erase(key);
+    }
     out.push_back(std::move(message));
     out.push_back(std::move(calls));
   }

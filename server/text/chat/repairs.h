@@ -20,8 +20,8 @@ boost::json::array WithLaterSystemAsText(boost::json::array messages);
 boost::json::array WithSystemAfterResultAsText(boost::json::array messages);
 // The system and developer messages at the start become one.
 boost::json::array WithOneSystemMessage(boost::json::array messages);
-// Text beside calls gets a turn of its own, before them.
-boost::json::array WithTextApartFromCalls(boost::json::array messages);
+// Text beside calls gets a turn of its own, before them. So does the thought, unless it must stay.
+boost::json::array WithTextApartFromCalls(boost::json::array messages, bool thought_stays);
 // Since the assistant's last message with no calls, text beside calls ends their `thinking`, after
 // `separator`. In a turn of its own it would end the work, and the template would drop the
 // thoughts.

@@ -39,6 +39,10 @@ def test_with_no_flag_and_no_listed_end_token(build_dir, dummy_flags, template, 
             assert answer([end]).usage.completion_tokens == 1
         assert answer(markers[-1:]).choices[0].finish_reason == "length"
         # The letter c chooses the commentary channel, so that no thought runs on.
-        forced = answer([*markers, "c"], tools=[TOOL], tool_choice={"type": "function", "function": {"name": "f"}})
+        forced = answer(
+            [*markers, "c"],
+            tools=[TOOL],
+            tool_choice={"type": "function", "function": {"name": "f"}},
+        )
     [call] = forced.choices[0].message.tool_calls
     assert json.loads(call.function.arguments) == {"a": "b"}

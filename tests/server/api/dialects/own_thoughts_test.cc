@@ -1,4 +1,5 @@
 // Models whose thoughts are parsed with no flag: gpt-oss and Gemma 4.
+#include <boost/algorithm/string/replace.hpp>
 #include <boost/test/unit_test.hpp>
 
 #include "tests/server/api/dialects/exchange.h"
@@ -62,6 +63,19 @@ BOOST_AUTO_TEST_CASE(ToolsThatTheTemplateWouldRefuseAreStillItsToWrite) {
   const std::string prompt = HarmonyPrompt(kOneQuestion + R"(, "tools": [{"function": {"name": "f",
       "parameters": {"properties": {"n": {"enum": [1, 2], "default": 1}}}}}])");
   BOOST_TEST(prompt.starts_with("<|start|>system<|message|>Effort medium. f  n=1<|end|>"), prompt);
+}
+
+BOOST_AUTO_TEST_CASE(AThoughtStaysWithItsCallsIfTheTemplateWritesItOnlyThere) {
+  TextModel model = test::ModelWithTemplate("quoted-calls.jinja");
+  model.chat_template.emplace(
+      boost::replace_all_copy(model.chat_template->Source(), "if m.reasoning",
+                              "if m['reasoning_content'] and m.tool_calls"));
+  model.style = ReadChatStyle({}, model.chat_template);
+  const boost::json::value body = ParseJson(R"({"messages": [
+      {"role": "assistant", "content": "So.", "reasoning": "Hm.",
+       "tool_calls": [{"function": {"name": "f"}}]}, {"role": "tool", "content": "ok"}]})");
+  const std::string prompt = test::PromptFor(kChatDialect, body, model);
+  BOOST_TEST(Contains(prompt, "So.<|channel>thought\nHm.\n<channel|><|tool_call>"), prompt);
 }
 
 BOOST_AUTO_TEST_CASE(ThePromptsEndSaysWhereTheAnswerBegins) {

@@ -76,8 +76,7 @@ BOOST_AUTO_TEST_CASE(TheTemplateShowsTheForm) {
   UseTemplate(other);
   BOOST_TEST((model.style.template_has_tools && model.style.call_form == &LlamaForm()));
   config.set_tool_call_parser("pythonic");
-  test::CheckError([&] { UseTemplate(other); },
-                   {"mistral, openai, qwen3_coder, not pythonic"});
+  test::CheckError([&] { UseTemplate(other); }, {"mistral, openai, qwen3_coder, not pythonic"});
 }
 
 BOOST_AUTO_TEST_CASE(ATemplateWithTaggedCallsTakesWhatAgentsSend) {

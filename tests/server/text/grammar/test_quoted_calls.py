@@ -30,7 +30,10 @@ def fitting_walks(grammar, parameters, walks=8):
     assert ", at #" in answer.get("error", ", at #"), json.dumps(parameters)
     calls = [call for call in answer.get("read", []) if call]
     for call in calls:
-        assert len(call) == 2 and judge(parameters).is_valid(json.loads(call[1])), (call, parameters)
+        assert len(call) == 2 and judge(parameters).is_valid(json.loads(call[1])), (
+            call,
+            parameters,
+        )
     return len(calls)
 
 
