@@ -66,9 +66,9 @@ class Harmony final : public CallForm {
     if (thinking == Thinking::kNone) {
       answer = fmt::format(fmt::runtime(free_text ? "unmarked ({} opened)?" : "{} opened"), next);
     } else if (free_text) {
-      answer =
-          fmt::format("{} unmarked | ({} unmarked {})? opened", JsonString(kHarmony.content_header),
-                      JsonString(harmony::kPreambleHeader), next);
+      answer = fmt::format(
+          "(({} | {}) unmarked {})* ({} unmarked | opened)", JsonString(harmony::kThoughtHeader),
+          JsonString(harmony::kPreambleHeader), next, JsonString(kHarmony.content_header));
     }
     return fmt::format(R"(answer ::= {}
 call_channel ::= "<|channel|>" ("commentary" | "analysis")

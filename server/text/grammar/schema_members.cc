@@ -12,7 +12,7 @@ namespace {
 std::string RepeatedMember(const std::string& member, const std::string& separator, bool is_first,
                            int64_t least, std::optional<int64_t> most) {
   const int64_t alone = is_first && !separator.empty() ? 1 : 0;
-  const std::string rest =
+  std::string rest =
       fmt::format("({} {}){{{},{}}}", separator, member, std::max<int64_t>(least - alone, 0),
                   most ? std::to_string(*most - alone) : "");
   if (alone == 0) return rest;

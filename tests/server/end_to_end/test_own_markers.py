@@ -1,4 +1,4 @@
-"""gpt-oss's and Gemma 4's markers are special tokens, which a served model must write and end at."""
+"""gpt-oss's and Gemma 4's markers are special tokens, which a model must write and end at."""
 
 import json
 

@@ -32,6 +32,7 @@ BOOST_AUTO_TEST_CASE(ChannelsPartThoughtsFromContent) {
 }
 
 BOOST_AUTO_TEST_CASE(ARecipientMakesACallWhereverItStands) {
+  const std::string thought = kAnalysis + "a" + kNext;
   for (const std::string header :
        {"<|channel|>commentary to=functions.f <|constrain|>json", "<|channel|>commentary to=f",
         " to=functions.f<|channel|>commentary json", "<|channel|>analysis to=functions.f code",
@@ -39,8 +40,7 @@ BOOST_AUTO_TEST_CASE(ARecipientMakesACallWhereverItStands) {
         "<|channel|>commentary to=functions.f<|channel|>commentary"}) {
     const std::string call = header + R"(<|message|>{"a": "<"})";
     Check(HarmonyOptions(), call, {.calls = {{"f", R"({"a": "<"})"}}});
-    Check(HarmonyOptions(), kAnalysis + "a" + kNext + call + "<|call|>",
-          {"a", "", {{"f", R"({"a": "<"})"}}});
+    Check(HarmonyOptions(), thought + call + "<|call|>", {"a", "", {{"f", R"({"a": "<"})"}}});
   }
   Check(HarmonyOptions(), "<|channel|>commentary<|message|>Wait." + kNext + kCallOfF,
         {"", "Wait.", {{"f", "{}"}}});

@@ -34,7 +34,7 @@ PIECES = [NEXT, NEXT, FINAL, CALL, "<|end|>", "<|call|>", '"}']
         ),
         (
             {"tools": TOOLS},
-            [THOUGHT + FINAL + "Any <text>.", THOUGHT + PREAMBLE + CALL + GOOD],
+            [THOUGHT * 2 + PREAMBLE + FINAL + "Any <text>.", THOUGHT + PREAMBLE + CALL + GOOD],
             [CALL + BAD, CALL.replace(".f", ".g") + GOOD, FINAL + NEXT + CALL + BAD],
         ),
         ({"tools": TOOLS, "guided_json": SCHEMA}, [FINAL + GOOD, CALL + GOOD], [FINAL + "So."]),
