@@ -30,6 +30,7 @@ add_library(outrider_core SHARED
   engine/target_pass.cc
   engine/token_masks.cc
   engine/trial_step.cc
+  engine/window_allocator.cc
   loader/config_reader.cc
   loader/plugin_registry.cc
   sdk/checkpoint.cc

@@ -96,6 +96,12 @@ inline int CheckQueryStride(const char* what, const Matrix& matrix, DType type, 
   return stride;
 }
 
+// The columns that follow the queries.
+inline int KvColumns(const AttentionShape& shape, KvSource source) {
+  if (source == KvSource::kNone) return 0;
+  return shape.KvWidth() * (source == KvSource::kKeys ? 1 : 2);
+}
+
 inline void CheckLayer(int layer, const AttentionShape& shape) {
   if (layer < 0 || layer >= shape.Layers()) {
     throw Error(fmt::format("there is no layer {} among {}", layer, shape.Layers()));

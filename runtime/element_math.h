@@ -21,6 +21,26 @@ struct SquashedElements {
   Matrix factor;
 };
 
+// As Operations::CapLogits.
+struct CappedLogits {
+  OUTRIDER_HOST_DEVICE float operator()(int row, int column) const {
+    const float logit = logits.Row<float>(row)[column];
+    return fabsf(logit) < INFINITY ? cap * tanhf(logit / cap) : NAN;
+  }
+
+  Matrix logits;
+  float cap;
+};
+
+// As nn::Experts::clamped_swiglu. An overflow must reach the logits, so it is not clamped.
+OUTRIDER_HOST_DEVICE inline float ClampedSwigluOf(float gate, float up) {
+  constexpr float kLimit = 7;
+  constexpr float kSlope = 1.702F;
+  if (!(fabsf(gate) + fabsf(up) < INFINITY)) return NAN;
+  gate = fminf(gate, kLimit);
+  return gate / (1 + expf(-kSlope * gate)) * (fmaxf(fminf(up, kLimit), -kLimit) + 1);
+}
+
 template <typename T>
 struct ConvolvedElements {
   OUTRIDER_HOST_DEVICE float operator()(int row, int column) const {

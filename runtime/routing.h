@@ -14,7 +14,8 @@ inline constexpr int kMostChoices = 32;
 // Makes the lists of `routing` and the weights of an ExpertSum. NaN counts as the highest logit,
 // and makes the row's weights NaN. All pointers are device memory.
 struct RouterArgs {
-  // Float32: one for each expert of any rank, and then the shared expert's, if it has one.
+  // Float32: one for each expert of any rank, and then the shared expert's, if it has one. They
+  // may be overwritten.
   Matrix logits;
   ExpertRouting routing;
   // The number among all of this rank's expert 0. Choices of other ranks' experts get no weight.
@@ -29,6 +30,21 @@ struct RouterArgs {
   // It gains `share_of_expert` for each expert that has a pair.
   float* read_share = nullptr;
   float share_of_expert = 0;
+  // Optional, one for each expert of any rank: added to its logit, and multiplying its weight.
+  const float* bias = nullptr;
+  const float* scales = nullptr;
+};
+
+// A bias for each of this rank's experts, for a matrix with a row for each pair. Device memory.
+struct ExpertBias {
+  // Null if the pair has no expert, or there are no biases.
+  OUTRIDER_HOST_DEVICE const float* Of(int pair, int columns) const {
+    if (biases == nullptr || pair_experts[pair] < 0) return nullptr;
+    return biases + int64_t{pair_experts[pair]} * columns;
+  }
+
+  const float* biases = nullptr;
+  const int32_t* pair_experts = nullptr;
 };
 
 }  // namespace outrider

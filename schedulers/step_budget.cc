@@ -13,7 +13,7 @@ bool Prefills(const RequestView& request) { return request.computed + 1 < reques
 
 // The pages that a request lacks for all the tokens that it knows, and for a draft's nodes.
 int PagesOwed(const RequestView& request, int nodes = 1) {
-  return std::max(0, PagesFor(request.length + nodes - 1) - request.pages);
+  return std::max(0, PagesFor(request.length + nodes - 1) - request.pages - request.returned_pages);
 }
 
 }  // namespace

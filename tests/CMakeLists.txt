@@ -52,6 +52,7 @@ outrider_add_test(engine_test EACH_DEVICE
     core/engine/same_answer_test.cc
     core/engine/sharing_test.cc
     core/engine/steps_test.cc
+    core/engine/windows_test.cc
     plugins/dflash/dflash_test.cc
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc

@@ -45,11 +45,12 @@ Engine::Engine(EngineParts parts)
       verifier_(std::move(parts.verifier)),
       scheduler_(std::move(parts.scheduler)),
       allocator_(std::move(parts.allocator)),
+      windows_(dynamic_cast<WindowAllocator*>(allocator_.get())),
       history_(device_, limits_.pass),
       proposers_(std::move(parts.proposers), device_, history_, limits_, target_.Shape().vocabulary,
                  parts.page_count),
       states_(target_.Shape().recurrent_layers > 0, limits_.pass.requests, parts.spare_states),
-      requests_(limits_, std::move(parts.load_limits), *allocator_, proposers_, states_),
+      requests_(limits_, std::move(parts.load_limits), *allocator_, windows_, proposers_, states_),
       pass_(history_, states_),
       masks_(device_, limits_.pass, target_.Shape().vocabulary),
       logprobs_(device_, parts.sampler, limits_.pass, target_.Shape().vocabulary),
@@ -59,8 +60,10 @@ Engine::Engine(EngineParts parts)
     proposers_.Borrow(dynamic_cast<PagedAllocator&>(*allocator_), *parts.loans,
                       [pool = target_.KvPool()](PageId page) { pool->ClearPage(page); });
   }
+  if (windows_ != nullptr) target_.MapWindows(windows_->TrialPages());
   WarmUp();
   if (!proposers_.Empty()) scheduler_->Calibrate(*this);
+  MapWindows();
   proposers_.ForgetFaults();
   device_.Wait();
 }
@@ -80,6 +83,12 @@ void Engine::WarmUp() {
   const KvMove within_null_page;
   target_.MoveKv({&within_null_page, 1});
   if (proposers_.Loans() != nullptr) target_.KvPool()->ClearPage(kNullPage);
+}
+
+void Engine::MapWindows() {
+  if (windows_ == nullptr) return;
+  if (const std::vector<WindowPage> changes = windows_->TakeChanges(); !changes.empty())
+    target_.MapWindows(changes);
 }
 
 std::optional<StepTimes> Engine::Time(std::span<const TrialRequest> requests) {
@@ -149,6 +158,7 @@ std::vector<Progress> Engine::Step(const std::function<void()>& take_arrivals) {
     TokenMasks::AwaitLaggard(requests_.RunningSequences());
     return {};
   }
+  MapWindows();
 
   phases.Begin(StepPhases::kPropose);
   const auto is_confident = [&](Task& task) { return scheduler_->IsConfident(Assess(task)); };
@@ -182,6 +192,7 @@ void Engine::AdmitLate(const std::function<void()>& take_arrivals, StepPlan& pla
   if (requests_.Waiting() == waiting) return;
   const std::vector<Assignment> late = scheduler_->AdmitLate(requests_.View(), plan);
   std::ranges::move(requests_.ApplyLate(plan, late), std::back_inserter(tasks));
+  MapWindows();
   plan.run.insert(plan.run.end(), late.begin(), late.end());
 }
 

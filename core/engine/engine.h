@@ -44,9 +44,13 @@ struct EngineParts {
   int spare_states = 0;
   // Set if the last proposer borrows its pages. `allocator` must then be a PagedAllocator.
   std::optional<LoanLayout> loans;
+  // If it has parts, `allocator` must be a WindowAllocator.
+  WindowLayout windows;
 
-  // As `page_count`, of those that requests can hold while every proposer follows them.
-  int PagesWithState() const { return loans ? 1 + loans->WithState(page_count - 1) : page_count; }
+  // As `page_count`, of those that requests can hold with all their KV, and every proposer's.
+  int PagesWithState() const {
+    return 1 + (loans ? loans->WithState(page_count - 1) : (page_count - 1) / (windows.parts + 1));
+  }
 };
 
 // Runs requests, a step at a time. For one thread at a time.
@@ -86,6 +90,7 @@ class Engine final : private StepTimer {
 
  private:
   void WarmUp();
+  void MapWindows();
   std::optional<StepTimes> Time(std::span<const TrialRequest> requests) override;
   std::optional<StepTimes> RunTrial(std::span<const TrialRequest> requests, const Request& model);
   void AdmitLate(const std::function<void()>& take_arrivals, StepPlan& plan,
@@ -112,6 +117,8 @@ class Engine final : private StepTimer {
   std::unique_ptr<Verifier> verifier_;
   std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<KVAllocator> allocator_;
+  // Null, or the allocator.
+  WindowAllocator* windows_;
   DeviceHistory history_;
   ProposerList proposers_;
   StateCache states_;

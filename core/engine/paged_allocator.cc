@@ -48,15 +48,21 @@ void PagedAllocator::ForEachMatch(const Request& request, std::span<const TokenI
   }
 }
 
-PrefixMatch PagedAllocator::FindPrefix(const Request& request,
-                                       std::span<const TokenId> tokens) const {
-  PrefixMatch match;
+std::vector<PageId> PagedAllocator::CachedPrefix(const Request& request,
+                                                 std::span<const TokenId> tokens) const {
+  std::vector<PageId> cached;
   ForEachMatch(request, tokens, [&](PageId page, const PageHash& /*hash*/) {
-    match.tokens += kPageTokens;
-    if (pages_[page].holders > 0) ++match.pages_in_use;
+    cached.push_back(page);
     return true;
   });
-  return match;
+  return cached;
+}
+
+PrefixMatch PagedAllocator::FindPrefix(const Request& request,
+                                       std::span<const TokenId> tokens) const {
+  const std::vector<PageId> cached = CachedPrefix(request, tokens);
+  const auto held = std::ranges::count_if(cached, [&](PageId page) { return IsHeld(page); });
+  return {static_cast<int>(cached.size()) * kPageTokens, static_cast<int>(held)};
 }
 
 void PagedAllocator::ReusePrefix(int slot, const Request& request, std::span<const TokenId> tokens,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/intrusive/list.hpp>
+#include <optional>
 #include <vector>
 
 #include "core/engine/prefix_index.h"
@@ -30,6 +31,13 @@ class PagedAllocator final : public KVAllocator {
   // Takes a page out of the pool until it is given back. One must be free.
   PageId Lend() { return TakeFreePage(); }
   void TakeBack(PageId page) { blank_.push_back(page); }
+  // Whether a page can be taken with nothing evicted.
+  bool HasBlankPage() const { return !blank_.empty(); }
+  bool IsHeld(PageId page) const { return pages_[page].holders > 0; }
+  // The pages that FindPrefix counts.
+  std::vector<PageId> CachedPrefix(const Request& request, std::span<const TokenId> tokens) const;
+  // The page that hits get for this one's text, or nothing if that is not published.
+  std::optional<PageId> Listed(PageId page) { return index_.List(page); }
 
  private:
   struct Page : boost::intrusive::list_base_hook<> {

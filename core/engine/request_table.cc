@@ -34,10 +34,12 @@ void CheckAssignment(const RequestView& view, const Assignment& assignment) {
 }  // namespace
 
 RequestTable::RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits,
-                           KVAllocator& allocator, ProposerList& proposers, StateCache& states)
+                           KVAllocator& allocator, WindowAllocator* windows,
+                           ProposerList& proposers, StateCache& states)
     : limits_(limits),
       load_limits_(std::move(load_limits)),
       allocator_(allocator),
+      windows_(windows),
       proposers_(proposers),
       states_(states),
       queue_(limits.pass, allocator) {
@@ -53,6 +55,7 @@ void RequestTable::Remove(RequestId id, EndReason why) {
 void RequestTable::Settle(std::span<const Task> tasks) {
   for (const Task& task : tasks) {
     queue_.Served(task);
+    if (windows_ != nullptr) windows_->MoveWindow(task.State().slot, task.sequence->Computed());
     if (task.end) Remove(task.assignment.id, *task.end);
     if (task.failure) Remove(task.assignment.id, EndReason::kCancelled);
   }
@@ -76,7 +79,13 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
     view.computed = sequence.offered.tokens;
     view.pages = view.shared_pages = sequence.offered.pages_in_use;
   }
+  view.returned_pages = ReturnedPages(view.computed, view.length);
   return view;
+}
+
+int RequestTable::ReturnedPages(int computed, int length) const {
+  if (windows_ == nullptr) return 0;
+  return PagesFor(length) - PagesFor(computed) - windows_->Layout().PagesToReach(computed, length);
 }
 
 // A look-up takes time, so only those at the front that one step could admit get one. Cached rows
@@ -107,7 +116,8 @@ std::span<Sequence* const> RequestTable::OfferPrefixes(std::span<Sequence* const
       if (sequence->offered.tokens != cached) sequence->offered = {};
     }
     rows -= sequence->Length() - cached;
-    pages -= PagesFor(sequence->Length()) - sequence->offered.pages_in_use;
+    pages -= PagesFor(sequence->Length()) - sequence->offered.pages_in_use -
+             ReturnedPages(cached, sequence->Length());
   }
   return line;
 }

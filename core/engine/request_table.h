@@ -6,6 +6,7 @@
 #include "core/engine/request_queue.h"
 #include "core/engine/sequence.h"
 #include "core/engine/state_cache.h"
+#include "core/engine/window_allocator.h"
 #include "outrider/context.h"
 #include "outrider/kv_allocator.h"
 #include "outrider/scheduler.h"
@@ -21,9 +22,9 @@ struct LoadLimit {
 // Shows the requests to the scheduler, and is the one place where slots and pages change hands.
 class RequestTable {
  public:
-  // The references must outlive it.
+  // The references must outlive it. `windows` is null, or is the allocator.
   RequestTable(const Limits& limits, std::vector<LoadLimit> load_limits, KVAllocator& allocator,
-               ProposerList& proposers, StateCache& states);
+               WindowAllocator* windows, ProposerList& proposers, StateCache& states);
 
   bool Empty() const { return queue_.Size() == 0; }
   int Running() const { return static_cast<int>(running_.size()); }
@@ -55,6 +56,7 @@ class RequestTable {
   void Preempt(Sequence& sequence);
   std::span<Sequence* const> OfferPrefixes(std::span<Sequence* const> line);
   int PagesOnOffer() const;
+  int ReturnedPages(int computed, int length) const;
   void Admit(Sequence& sequence);
   void Reserve(Task& task);
   bool MakeRoom(int pages);
@@ -68,6 +70,7 @@ class RequestTable {
   // As of the last View, so that a plan is checked against what its scheduler saw.
   int depth_under_load_ = kMaxDraftNodes;
   KVAllocator& allocator_;
+  WindowAllocator* windows_;
   ProposerList& proposers_;
   StateCache& states_;
   RequestQueue queue_;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "assistant.h"
 #include "head_files.h"
 #include "mtp.pb.h"
 #include "outrider/plugin.h"
@@ -73,6 +74,7 @@ heads::Ports BuildHead(const ModelShape& target, nn::Builder& net) {
 heads::HeadDesign DesignOf(const MtpConfig& options, const DescribeContext& context) {
   const auto drafts = heads::DraftOptions::Of("mtp", options);
   ModelSource& source = SourceOf(options, context);
+  if (IsAssistant(source)) return DesignAssistant(source, context.target_source, drafts);
   RequireOneHead(source);
   const ModelShape& target = context.target_source.Shape();
   const bool is_elsewhere =
@@ -92,13 +94,17 @@ class MtpProposer final : public heads::StepwiseProposer {
   using Options = MtpConfig;
   static constexpr const char* kMethod = "mtp";
 
+  static bool Recognizes(ModelSource& draft, ModelSource& /*target*/) { return IsAssistant(draft); }
+
   static ProposerNeeds Describe(const Options& options, const DescribeContext& context) {
     return Needs(DesignOf(options, context), context);
   }
 
   MtpProposer(const Options& options, const CreateContext& context)
       : StepwiseProposer(DesignOf(options, context), context) {
-    spdlog::info("The multi-token head of {} drafts", SourceOf(options, context).Name());
+    ModelSource& source = SourceOf(options, context);
+    spdlog::info("The {} {} drafts", IsAssistant(source) ? "assistant" : "multi-token head of",
+                 source.Name());
   }
 };
 

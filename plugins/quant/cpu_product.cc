@@ -1,6 +1,7 @@
 #include "cpu_product.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #undef HWY_TARGET_INCLUDE
@@ -29,21 +30,22 @@ constexpr int kSliceInputs = 2 * kLeastGroup;
 constexpr size_t kPrefetchWords = 512;
 using Slice = float[kSliceInputs][kPanel];
 
-HWY_ALIGN_MAX constexpr float kNf4[] = {Nf4Value(0),  Nf4Value(1),  Nf4Value(2),  Nf4Value(3),
-                                        Nf4Value(4),  Nf4Value(5),  Nf4Value(6),  Nf4Value(7),
-                                        Nf4Value(8),  Nf4Value(9),  Nf4Value(10), Nf4Value(11),
-                                        Nf4Value(12), Nf4Value(13), Nf4Value(14), Nf4Value(15)};
-
-HWY_INLINE Floats LookUpNf4(Ints codes) {
+template <float (*kValue)(int)>
+HWY_INLINE Floats LookUp(Ints codes) {
+  HWY_ALIGN_MAX static constexpr std::array<float, 16> kTable = [] {
+    std::array<float, 16> table = {};
+    for (int code = 0; code < 16; ++code) table[code] = kValue(code);
+    return table;
+  }();
 #if HWY_TARGET == HWY_AVX3
-  return hn::TableLookupLanes(hn::Load(kFloats, kNf4), hn::IndicesFromVec(kFloats, codes));
+  return hn::TableLookupLanes(hn::Load(kFloats, kTable.data()), hn::IndicesFromVec(kFloats, codes));
 #elif HWY_TARGET == HWY_AVX2
   const auto places = hn::IndicesFromVec(kFloats, hn::And(codes, hn::Set(kInts, 7)));
   return hn::IfThenElse(hn::RebindMask(kFloats, hn::Gt(codes, hn::Set(kInts, 7))),
-                        hn::TableLookupLanes(hn::Load(kFloats, kNf4 + 8), places),
-                        hn::TableLookupLanes(hn::Load(kFloats, kNf4), places));
+                        hn::TableLookupLanes(hn::Load(kFloats, &kTable[8]), places),
+                        hn::TableLookupLanes(hn::Load(kFloats, kTable.data()), places));
 #else
-  return hn::GatherIndex(kFloats, kNf4, codes);
+  return hn::GatherIndex(kFloats, kTable.data(), codes);
 #endif
 }
 
@@ -60,7 +62,8 @@ HWY_INLINE Floats DecodeE4m3(Ints codes) {
 template <Coding kCoding>
 HWY_INLINE Floats DecodeCodes(Ints codes, Floats scale, Floats offset) {
   if constexpr (kCoding == Coding::kFp8) return hn::Mul(DecodeE4m3(codes), scale);
-  if constexpr (kCoding == Coding::kNf4) return hn::Mul(LookUpNf4(codes), scale);
+  if constexpr (kCoding == Coding::kNf4) return hn::Mul(LookUp<Nf4Value>(codes), scale);
+  if constexpr (IsFp4(kCoding)) return hn::Mul(LookUp<Fp4Value>(codes), scale);
   return hn::MulSub(hn::ConvertTo(kFloats, codes), scale, offset);
 }
 
@@ -148,6 +151,7 @@ void MultiplyPanel(const CpuLayout& layout, const uint32_t* weights, int panel, 
   if (layout.coding == Coding::kInt8) multiply = MultiplyPanelOf<Coding::kInt8>;
   if (layout.coding == Coding::kNf4) multiply = MultiplyPanelOf<Coding::kNf4>;
   if (layout.coding == Coding::kFp8) multiply = MultiplyPanelOf<Coding::kFp8>;
+  if (IsFp4(layout.coding)) multiply = MultiplyPanelOf<Coding::kMxFp4>;
   multiply(layout, reinterpret_cast<const int32_t*>(weights), panel, in, out);
 }
 

@@ -10,9 +10,8 @@
 
 namespace outrider::quant {
 
-// A scale is a float with the zero point in its lowest byte, which 16-bit scales leave free. FP8
-// has no zero point, and scales of 32 bits.
-constexpr int32_t ZeroPointBits(Coding coding) { return coding == Coding::kFp8 ? 0 : 0xFF; }
+// A scale is a float with any zero point in its lowest byte, which 16-bit scales leave free.
+constexpr int32_t ZeroPointBits(Coding coding) { return HasZeroPoints(coding) ? 0xFF : 0; }
 
 // Panel by panel: words of codes as [word][output], and then scales as [span][output]. A word holds
 // consecutive inputs, the first lowest.

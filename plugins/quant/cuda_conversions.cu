@@ -38,10 +38,13 @@ struct PackWords {
     const int quad_lane = static_cast<int>(index % 4);
     const int first = stretch * WordInputs(coding);
     const GroupScale group = source.ScaleAt(output, first);
+    const GroupScale later =
+        coding == Coding::kNvFp4 ? source.ScaleAt(output, first + kLeastGroup / 2) : group;
     uint32_t word = 0;
     for (int i = 0; i < 32 / BitsOf(coding); ++i) {
-      word |= source.CodeAt(output, first + i / 2 * 8 + quad_lane * 2 + i % 2, group)
-              << BitOf(coding, i / 2, i % 2);
+      const uint32_t code =
+          source.CodeAt(output, first + i / 2 * 8 + quad_lane * 2 + i % 2, i < 4 ? group : later);
+      word |= IsFp4(coding) ? PlaceFp4(code, i / 2, i % 2) : code << BitOf(coding, i / 2, i % 2);
     }
 
     const int place = first_output + output;
@@ -53,6 +56,12 @@ struct PackWords {
     const int entry = place % 8 * 2 + upper;
     if (coding == Coding::kNf4) {
       reinterpret_cast<T*>(to.Span(strip, first))[entry] = static_cast<T>(group.scale);
+    } else if (coding == Coding::kMxFp4) {
+      to.Span(strip, first)[entry] = static_cast<std::byte>(__float_as_uint(group.scale) >> 23);
+    } else if (coding == Coding::kNvFp4) {
+      T* own = reinterpret_cast<T*>(to.Span(strip, first)) + place % 8 * 4 + upper;
+      own[0] = static_cast<T>(group.scale);
+      own[2] = static_cast<T>(later.scale);
     } else if (coding == Coding::kFp8) {
       reinterpret_cast<float*>(to.Span(strip, first))[entry] = group.scale;
     } else {

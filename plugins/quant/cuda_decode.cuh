@@ -107,9 +107,22 @@ __device__ PairOf<T> Nf4Pair(uint32_t word, int pair) {
                              pair % 2 == 0 ? 0x5140 : 0x7362));
 }
 
-// A lane's scales for one span: those of its two outputs.
+// Undoes PlaceFp4, which leaves the values too small by a power of two.
+template <typename T>
+__device__ PairOf<T> Fp4Pair(uint32_t word, int pair) {
+  const uint32_t bits =
+      pair < 3 ? word << 3 * pair & 0x81C081C0
+               : (word << 1 & 0x80008000) | (word >> 3 & 0x01800180) | (word >> 7 & 0x00400040);
+  if constexpr (kIsHalf<T>)
+    return __hmul2_rn(AsPair<T>((bits & 0x80008000) | (bits << 3 & 0x0E000E00)),
+                      AsPair<T>(0x74007400));
+  return __hmul2_rn(AsPair<T>(bits), AsPair<T>(0x7E807E80));
+}
+
+// A lane's scales for kLeastGroup inputs: those of its two outputs.
 template <Coding kCoding>
-using LaneScales = std::conditional_t<kCoding == Coding::kNf4, uint32_t, uint2>;
+using LaneScales = std::conditional_t<kCoding == Coding::kMxFp4, uint16_t,
+                                      std::conditional_t<kCoding == Coding::kNf4, uint32_t, uint2>>;
 
 template <Coding kCoding>
 __device__ LaneScales<kCoding> LoadScales(const std::byte* span) {
@@ -124,6 +137,14 @@ __device__ uint32_t DecodePair(uint32_t word, int pair, const LaneScales<kCoding
   if constexpr (kCoding == Coding::kNf4) {
     return AsBits(__hmul2_rn(Nf4Pair<T>(word, pair),
                              both(upper ? AsPair<T>(scales).y : AsPair<T>(scales).x)));
+  } else if constexpr (kCoding == Coding::kMxFp4) {
+    const uint32_t exponents = PickBytes(scales, 0, upper ? 0x4141 : 0x4040) << 7;
+    const PairOf<T> scale =
+        kIsHalf<T> ? both(static_cast<T>(__uint_as_float(exponents << 16))) : AsPair<T>(exponents);
+    return AsBits(__hmul2_rn(Fp4Pair<T>(word, pair), scale));
+  } else if constexpr (kCoding == Coding::kNvFp4) {
+    const PairOf<T> of_span = AsPair<T>(pair < 2 ? scales.x : scales.y);
+    return AsBits(__hmul2_rn(Fp4Pair<T>(word, pair), both(upper ? of_span.y : of_span.x)));
   } else if constexpr (kCoding == Coding::kFp8) {
     // Moved into a float16, a code is worth 1/256 of its value.
     const uint32_t codes = word >> BitOf(kCoding, pair, 0);
@@ -160,6 +181,8 @@ void WithTypeAndCoding(DType type, Coding coding, const Action& action) {
     if (coding == Coding::kInt8) action(element, std::integral_constant<Coding, Coding::kInt8>());
     if (coding == Coding::kNf4) action(element, std::integral_constant<Coding, Coding::kNf4>());
     if (coding == Coding::kFp8) action(element, std::integral_constant<Coding, Coding::kFp8>());
+    if (coding == Coding::kMxFp4) action(element, std::integral_constant<Coding, Coding::kMxFp4>());
+    if (coding == Coding::kNvFp4) action(element, std::integral_constant<Coding, Coding::kNvFp4>());
   });
 }
 

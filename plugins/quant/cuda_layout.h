@@ -28,11 +28,21 @@ OUTRIDER_HOST_DEVICE constexpr int BitOf(Coding coding, int pair, int element) {
   return coding == Coding::kNf4 ? 8 * pair + 4 * element : BitsOf(coding) * pair + 16 * element;
 }
 
+// The same for FP4. Each half of a word has four codes, of which a shift and a mask bring three
+// into the sign and the lowest exponents of a bfloat16. The last fills the bits between them.
+OUTRIDER_HOST_DEVICE constexpr uint32_t PlaceFp4(uint32_t code, int pair, int element) {
+  const uint32_t sign = code >> 3;
+  const uint32_t half = pair < 3 ? (sign << 15 | (code & 7) << 6) >> 3 * pair
+                                 : sign << 14 | (code & 6) << 9 | (code & 1) << 13;
+  return half << 16 * element;
+}
+
 // A strip's scales for one span, as [output % 8][output / 8]. Each is a scale in the activation
 // type, and for integers also a zero point, both in the form that decoding wants. FP8's are
-// float32.
+// float32, and MXFP4's E8M0. Two spans of NVFP4 lie together, as [output % 8][span][output / 8].
 OUTRIDER_HOST_DEVICE constexpr int SpanBytes(Coding coding) {
-  return kStripOutputs * (coding == Coding::kNf4 ? 2 : 4);
+  if (coding == Coding::kMxFp4) return kStripOutputs;
+  return kStripOutputs * (coding == Coding::kNf4 || coding == Coding::kNvFp4 ? 2 : 4);
 }
 
 OUTRIDER_HOST_DEVICE constexpr int UnitCodeBytes(Coding coding) {

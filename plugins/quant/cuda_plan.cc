@@ -83,7 +83,9 @@ GemmShape DecodingGemmShape(const CudaLayout& layout) {
       .weight_bytes = UnitCodeBytes(layout.coding),
       .scale_bytes = layout.UnitScaleBytes(),
       .scale_shift = layout.ScaleShift(),
-      .decode_time = layout.coding == Coding::kNf4 ? 214 : 98,
+      .decode_time = layout.coding == Coding::kNf4 ? 214
+                     : IsFp4(layout.coding)        ? 140
+                                                   : 98,
       // Four bits are bound by decoding, so they gain more from room for the kernels around them.
       .few_row_bytes = BitsOf(layout.coding) == 4 ? 160 << 10 : kGemmSharedBytes,
       .kernels = kDecodingKernels};

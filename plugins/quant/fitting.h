@@ -37,6 +37,9 @@ class WeightGroup {
     if (source_.grouping.coding == Coding::kFp8)
       return {std::max(largest / kLargestE4m3, 0x1p-64F)};
     if (source_.grouping.coding == Coding::kNf4) return {largest};
+    if (source_.grouping.coding == Coding::kNvFp4) return {Representable(largest / kLargestFp4)};
+    if (source_.grouping.coding == Coding::kMxFp4)
+      return {exp2f(ceilf(log2f(Representable(largest / kLargestFp4))))};
     if (source_.grouping.coding == Coding::kInt8) return {Representable(largest / 127), 128};
     return SearchClipping();
   }

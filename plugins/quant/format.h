@@ -9,9 +9,17 @@
 
 namespace outrider::quant {
 
-// An integer code stands for (code - zero) × scale, an NF4 code for Nf4Value(code) × scale, and an
-// FP8 code for FromE4m3(code) × scale.
-enum class Coding { kInt4, kInt8, kNf4, kFp8 };
+// An integer code stands for (code - zero) × scale, an NF4 code for Nf4Value(code) × scale, an FP8
+// code for FromE4m3(code) × scale, and an FP4 code for Fp4Value(code) × scale. MXFP4's scales are
+// powers of two.
+enum class Coding { kInt4, kInt8, kNf4, kFp8, kMxFp4, kNvFp4 };
+
+OUTRIDER_HOST_DEVICE constexpr bool IsFp4(Coding coding) {
+  return coding == Coding::kMxFp4 || coding == Coding::kNvFp4;
+}
+OUTRIDER_HOST_DEVICE constexpr bool HasZeroPoints(Coding coding) {
+  return coding == Coding::kInt4 || coding == Coding::kInt8;
+}
 
 OUTRIDER_HOST_DEVICE constexpr int BitsOf(Coding coding) {
   return coding == Coding::kInt8 || coding == Coding::kFp8 ? 8 : 4;
@@ -24,12 +32,19 @@ OUTRIDER_HOST_DEVICE constexpr float Nf4Value(int code) {
   return kValues[code];
 }
 
+// E2M1.
+inline constexpr float kLargestFp4 = 6;
+OUTRIDER_HOST_DEVICE constexpr float Fp4Value(int code) {
+  constexpr float kSizes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, kLargestFp4};
+  return code < 8 ? kSizes[code] : -kSizes[code - 8];
+}
+
 struct GroupScale {
   float scale = 0;
   int zero = 0;
 };
 
-// A group's size is a multiple of this, or else a whole row.
+// A group's size is a multiple of this, or else a whole row. NVFP4's alone is half of it.
 inline constexpr int kLeastGroup = 32;
 inline constexpr int kLeastFp8Group = 128;
 inline constexpr int kWholeRow = 1 << 30;
@@ -45,12 +60,16 @@ struct Grouping {
   bool fp8_activations = false;
 };
 
+inline constexpr Grouping kMxFp4 = {Coding::kMxFp4, kLeastGroup};
+inline constexpr Grouping kNvFp4 = {Coding::kNvFp4, kLeastGroup / 2};
+
 struct MatrixFormat {
   MatrixFormat(const Grouping& grouping, int output_count, int input_count)
       : coding(grouping.coding),
         outputs(output_count),
         inputs(input_count),
-        span_shift(std::countr_zero<unsigned>(grouping.size >= inputs ? kWholeRow : grouping.size)),
+        span_shift(std::countr_zero<unsigned>(
+            grouping.size >= inputs && !IsFp4(coding) ? kWholeRow : grouping.size)),
         fp8_activations(grouping.fp8_activations) {}
 
   // Scales are stored for spans of a power of two inputs, of which a group may have several.

@@ -19,6 +19,8 @@ struct Module {
     PackedInts code_packing;
     Strides scale_strides;
     PackedInts zero_packing;
+    // As in Source.
+    float global_scale = 1;
   };
 
   int outputs = 0;

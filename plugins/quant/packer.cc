@@ -64,7 +64,9 @@ class SourceMaker {
   // Queues what `source` needs of the module. It is valid until the next call.
   void Fill(const Module& module, Source& source) {
     if (const std::optional<Module::Packed>& packed = module.packed) {
-      RequireFinite(packed->scales, source.decoded_type);
+      // FP4 has so many that the device checks them.
+      if (!IsFp4(source.grouping.coding)) RequireFinite(packed->scales, source.decoded_type);
+      source.global_scale = packed->global_scale;
       source.codes = weights_.Hold(packed->codes, packed->code_packing);
       source.scales = scales_.Hold(packed->scales, packed->scale_strides);
       if (packed->zeros) source.zeros = zeros_.Hold(*packed->zeros, packed->zero_packing);
@@ -115,6 +117,11 @@ void PackModules(Device& device, Backend& backend, std::span<const Module> modul
   for (size_t index = 0; index < modules.size(); ++index) {
     if (not_finite[index] == 0) continue;
     const Module& module = modules[index];
+    if (module.packed && IsFp4(module.grouping->coding)) {
+      throw Error("tensor " + module.packed->scales.name + " gives weights that are not finite" +
+                  (device.ActivationType() == DType::kFloat16 ? " in float16: try --dtype bfloat16"
+                                                              : ", so its checkpoint is damaged"));
+    }
     if (module.packed)
       throw Error("tensor " + module.packed->codes.name +
                   " holds NaN, so its checkpoint is damaged");

@@ -22,6 +22,8 @@ struct Floats {
     const int64_t at = first + output * strides.output + index * strides.index;
     if (data == nullptr) return dummy.At(at);
     if (type == DType::kFloat32) return static_cast<const float*>(data)[at];
+    if (type == DType::kFloat8) return FromE4m3(static_cast<const uint8_t*>(data)[at]);
+    if (type == DType::kExponent8) return FromE8m0(static_cast<const uint8_t*>(data)[at]);
     const uint16_t bits = static_cast<const uint16_t*>(data)[at];
     return type == DType::kBFloat16 ? FromBFloat16(bits) : FromFloat16(bits);
   }
@@ -74,6 +76,13 @@ OUTRIDER_HOST_DEVICE inline int NearestNf4Code(float ratio) {
   return code;
 }
 
+OUTRIDER_HOST_DEVICE inline int NearestFp4Code(float ratio) {
+  int code = ratio < 0 ? 8 : 0;
+  for (int next = 1; next < 8; ++next)
+    code += fabsf(ratio) > (Fp4Value(next - 1) + Fp4Value(next)) / 2 ? 1 : 0;
+  return code;
+}
+
 // One module: either `weights` with `fitted` scales, or `codes` with `scales` and maybe `zeros`.
 struct Source {
   OUTRIDER_HOST_DEVICE int Groups() const { return CeilDiv(inputs, grouping.size); }
@@ -83,6 +92,11 @@ struct Source {
     const int group = std::min(input, inputs - 1) / grouping.size;
     if (fitted != nullptr) return fitted[int64_t{output} * Groups() + group];
     if (grouping.coding == Coding::kFp8) return {scales.At(output, group)};
+    if (IsFp4(grouping.coding)) {
+      const float scale = scales.At(output, group) * global_scale;
+      if (!IsFiniteAs(decoded_type, scale * kLargestFp4)) *not_finite = 1;
+      return {scale};
+    }
     return {scales.At(output, group),
             zeros.words != nullptr ? zeros.At(output, group) : 1 << (codes.bits - 1)};
   }
@@ -94,6 +108,7 @@ struct Source {
     if (fitted == nullptr) return codes.At(output, order != nullptr ? order[input] : input);
     const float steps = weights.At(output, input) / group.scale;
     if (grouping.coding == Coding::kNf4) return NearestNf4Code(steps);
+    if (IsFp4(grouping.coding)) return NearestFp4Code(steps);
     return static_cast<uint32_t>(
         NearestCode(steps, group.zero, (1 << BitsOf(grouping.coding)) - 1));
   }
@@ -114,13 +129,15 @@ struct Source {
   Floats weights;
   // [output][group].
   GroupScale* fitted = nullptr;
-  // Fitting sets it to 1 if a weight is not finite in the type that it will be decoded to, and
-  // CodeAt if a stored FP8 code is NaN.
+  // Fitting sets it to 1 if a weight is not finite in the type that it will be decoded to, ScaleAt
+  // if a stored FP4 weight may not be, and CodeAt if a stored FP8 code is NaN.
   uint8_t* not_finite = nullptr;
   DType decoded_type = DType::kFloat32;
 
   PackedInts codes;
   Floats scales;
+  // For FP4: multiplies them all.
+  float global_scale = 1;
   PackedInts zeros;
   // If not null, the stored input that comes at each place, so that groups are contiguous.
   const int32_t* order = nullptr;

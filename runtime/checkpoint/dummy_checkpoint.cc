@@ -9,6 +9,11 @@
 namespace outrider {
 namespace {
 
+bool IsNearOne(std::string_view name) {
+  return name.ends_with("norm.weight") || name.find("layernorm_") != std::string_view::npos ||
+         name.ends_with("scale") || name.ends_with("scalar");
+}
+
 class DummyCheckpoint final : public Checkpoint {
  public:
   DummyCheckpoint(DType type, uint64_t seed) : type_(type), seed_(seed) {}
@@ -24,7 +29,7 @@ class DummyCheckpoint final : public Checkpoint {
                          const std::vector<int64_t>& shape) const override {
     DummyValues values{.seed = seed_};
     for (const unsigned char letter : name) values.seed = RandomBits(values.seed, letter);
-    if (name.ends_with("norm.weight")) {
+    if (IsNearOne(name)) {
       values.mean = 1;
       values.spread = 0.1F;
     } else if (shape.size() < 2) {

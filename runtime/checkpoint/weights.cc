@@ -160,7 +160,8 @@ bool HasWeights(const std::filesystem::path& folder) {
 bool IsStoredQuantized(const Checkpoint& checkpoint, const std::string& module) {
   const std::string weight = module + ".weight";
   if (checkpoint.Has(weight)) return !IsPlainFloat(checkpoint.Get(weight).type);
-  return checkpoint.Has(module + ".qweight") || checkpoint.Has(module + ".weight_packed");
+  return checkpoint.Has(module + ".qweight") || checkpoint.Has(module + ".weight_packed") ||
+         checkpoint.Has(module + ".weight_blocks");
 }
 
 }  // namespace outrider

@@ -4,6 +4,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 #include <type_traits>
 #include <vector>
 
@@ -13,6 +15,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/host_memory.h"
 #include "runtime/cpu/row_kernels.h"
+#include "runtime/kv_placement.h"
 #include "runtime/row_masks.h"
 
 namespace outrider::cpu {
@@ -94,18 +97,21 @@ template <typename Element>
 class CpuAttention final : public PagedAttention {
  public:
   CpuAttention(Device& device, Workers& workers, const AttentionShape& shape,
-               const PassLimits& limits, int page_count, std::byte* memory)
+               const PassLimits& limits, int page_count, const KvPlacement* placement)
       : workers_(workers),
         shape_(Checked(shape)),
         limits_(limits),
         page_count_(page_count),
         head_dim_(shape.head_dim),
-        own_pool_(device, memory == nullptr ? PoolBytes() + kPoolSlack * sizeof(float) : 0),
-        pool_(reinterpret_cast<Element*>(memory == nullptr ? own_pool_.Data() : memory)),
+        own_pool_(device, placement == nullptr ? PoolBytes() + kPoolSlack * sizeof(float) : 0),
+        placement_(placement != nullptr
+                       ? *placement
+                       : KvPlacement::LayerByLayer(own_pool_.Data(), shape.Layers(), page_count,
+                                                   PageBytes())),
         partials_(device, PartialsSize(shape, limits)),
         turns_(device, TurnsSize(shape, limits)) {
     // Scattered reads would otherwise spend much of their time translating addresses.
-    PreferHugePages(pool_, PoolBytes());
+    if (placement == nullptr) PreferHugePages(own_pool_.Data(), PoolBytes());
     rows_.reserve(limits.rows);
     pages_.reserve(MaxPassPages(limits));
   }
@@ -133,7 +139,7 @@ class CpuAttention final : public PagedAttention {
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
     CheckLayer(layer, shape_);
     const size_t stride = CheckQueryStride("attention's qkv", qkv, DType::kFloat32, Rows(), shape_,
-                                           2 * shape_.KvWidth());
+                                           KvColumns(shape_, adjustment.source));
     workers_.ForEach({Rows(), int64_t{Rows()} * qkv.columns}, [&](int64_t row) {
       auto* queries = qkv.Row<float>(row);
       float* keys = queries + shape_.heads * stride;
@@ -144,9 +150,15 @@ class CpuAttention final : public PagedAttention {
       };
       for (int head = 0; head < shape_.heads; ++head)
         finish(queries + head * stride, adjustment.query_norm);
-      for (int head = 0; head < shape_.kv_heads; ++head)
-        finish(keys + head * head_dim_, adjustment.key_norm);
-      StoreRow(layer, rows_[row], keys);
+      if (adjustment.source == KvSource::kNone) return;
+      const size_t to_value = KvColumns(shape_, adjustment.source) - shape_.KvWidth();
+      for (int head = 0; head < shape_.kv_heads; ++head) {
+        const Slot slot = SlotAt(layer, PoolIndex(rows_[row].pages, rows_[row].row.entry), head);
+        float* key = keys + head * head_dim_;
+        StoreValue(slot, key + to_value, adjustment, Scales(layer).value);
+        finish(key, adjustment.key_norm);
+        StoreKey(slot, key, Scales(layer).key);
+      }
     });
   }
 
@@ -170,11 +182,11 @@ class CpuAttention final : public PagedAttention {
     });
   }
 
-  std::byte* Memory() const override { return reinterpret_cast<std::byte*>(pool_); }
+  const KvPlacement& Placement() const override { return placement_; }
 
   void ClearPage(PageId page) override {
     for (int layer = 0; layer < shape_.Layers(); ++layer)
-      std::fill_n(pool_ + PageOffset(layer, page, 0), PageOffset(0, 1, 0), Element());
+      std::memset(PageOf(layer, page, 0), 0, PageBytes());
   }
 
  private:
@@ -195,12 +207,15 @@ class CpuAttention final : public PagedAttention {
   float* Partial(size_t segment, size_t head) const {
     return partials_.Data() + segment * SegmentFloats() + head * PartialFloats(head_dim_);
   }
-  size_t PageOffset(size_t layer, size_t page, size_t kv_head) const {
-    return ((layer * page_count_ + page) * shape_.kv_heads + kv_head) * 2 * kPageTokens * head_dim_;
+  size_t PageBytes() const { return sizeof(Element) * 2 * kPageTokens * shape_.KvWidth(); }
+  size_t PoolBytes() const { return PageBytes() * page_count_ * shape_.Layers(); }
+  Element* PageOf(size_t layer, PageId page, size_t kv_head) const {
+    const KvPlace& place = placement_.layers[layer];
+    return reinterpret_cast<Element*>(place.data + place.Find(page) * placement_.page_stride) +
+           kv_head * 2 * kPageTokens * head_dim_;
   }
-  size_t PoolBytes() const { return PageOffset(shape_.Layers(), 0, 0) * sizeof(Element); }
   Slot SlotAt(size_t layer, int pool_index, size_t kv_head) const {
-    Element* page = pool_ + PageOffset(layer, pool_index / kPageTokens, kv_head);
+    Element* page = PageOf(layer, pool_index / kPageTokens, kv_head);
     const size_t token = pool_index % kPageTokens;
     return {page + token, page + (kPageTokens + token) * head_dim_};
   }
@@ -224,18 +239,24 @@ class CpuAttention final : public PagedAttention {
       return x;
   }
 
-  void StoreRow(int layer, const PagedRow& row, const float* keys_and_values) {
-    const KvScales scales = Scales(layer);
-    for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
-      const Slot slot = SlotAt(layer, PoolIndex(row.pages, row.row.entry), kv_head);
-      const float* key = keys_and_values + kv_head * head_dim_;
-      const float* value = key + shape_.KvWidth();
-      for (size_t i = 0; i < head_dim_; ++i) slot.key[i * kPageTokens] = Encode(key[i], scales.key);
-      for (size_t i = 0; i < head_dim_; ++i) slot.value[i] = Encode(value[i], scales.value);
-      // The softmax may give such a key no weight, which would hide the overflow.
-      if (!std::all_of(key, key + head_dim_, [](float x) { return std::isfinite(x); })) {
-        slot.value[0] = Encode(NAN, 1);
-      }
+  void StoreValue(const Slot& slot, const float* value, const QkvAdjustment& adjustment,
+                  float scale) const {
+    float factor = 1;
+    if (adjustment.norms_values) {
+      const float squares = std::inner_product(value, value + head_dim_, value, 0.0F);
+      factor =
+          std::isfinite(squares)
+              ? 1 / std::sqrt(squares / static_cast<float>(head_dim_) + adjustment.norm_epsilon)
+              : NAN;
+    }
+    for (size_t i = 0; i < head_dim_; ++i) slot.value[i] = Encode(value[i] * factor, scale);
+  }
+
+  void StoreKey(const Slot& slot, const float* key, float scale) const {
+    for (size_t i = 0; i < head_dim_; ++i) slot.key[i * kPageTokens] = Encode(key[i], scale);
+    // The softmax may give such a key no weight, which would hide the overflow.
+    if (!std::all_of(key, key + head_dim_, [](float x) { return std::isfinite(x); })) {
+      slot.value[0] = Encode(NAN, 1);
     }
   }
 
@@ -306,11 +327,11 @@ class CpuAttention final : public PagedAttention {
   // The KV heads take turns at a segment, and then the next segment follows. Only a request's last
   // row prefetches, since its other rows read the same pages.
   SeenPage PageAt(int layer, const PagedRow& row, size_t page, int kv_head) const {
-    const Element* data = pool_ + PageOffset(layer, row.pages[page], kv_head);
+    const Element* data = PageOf(layer, row.pages[page], kv_head);
     const size_t next_head = (kv_head + 1) % shape_.kv_heads;
     const size_t next_page = next_head == 0 ? page + kSegmentKeys / kPageTokens : page;
     if (!row.last || next_page >= row.pages.size()) return {data, 0, 0};
-    return {data, 0, pool_ + PageOffset(layer, row.pages[next_page], next_head) - data};
+    return {data, 0, PageOf(layer, row.pages[next_page], next_head) - data};
   }
 
   void JoinPartials(int layer, const Wave& wave, const Matrix& queries, const Matrix& out,
@@ -337,8 +358,8 @@ class CpuAttention final : public PagedAttention {
   int page_count_;
   size_t head_dim_;
   DeviceArray<std::byte> own_pool_;
-  // [layer][page][KV head], each laid out as a SeenPage.
-  Element* pool_;
+  // A layer's page has its KV heads in turn, each laid out as a SeenPage.
+  KvPlacement placement_;
   // [segment of the wave][head].
   DeviceArray<float> partials_;
   // Each row's cosines and sines.
@@ -352,13 +373,13 @@ class CpuAttention final : public PagedAttention {
 std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                  const AttentionShape& shape,
                                                  const PassLimits& limits, int page_count,
-                                                 std::byte* memory) {
+                                                 const KvPlacement* placement) {
   if (shape.fp8_scales.empty()) {
     return std::make_unique<CpuAttention<float>>(device, workers, shape, limits, page_count,
-                                                 memory);
+                                                 placement);
   }
   return std::make_unique<CpuAttention<uint8_t>>(device, workers, shape, limits, page_count,
-                                                 memory);
+                                                 placement);
 }
 
 }  // namespace outrider::cpu

@@ -13,6 +13,6 @@ namespace outrider::cpu {
 std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                  const AttentionShape& shape,
                                                  const PassLimits& limits, int page_count,
-                                                 std::byte* memory);
+                                                 const KvPlacement* placement);
 
 }  // namespace outrider::cpu

@@ -40,7 +40,8 @@ class PackedExperts final : public Linear {
 
 void ChooseExperts(const RouterArgs& args, int row) {
   const ExpertRouting& routing = args.routing;
-  const float* logits = args.logits.Row<float>(row);
+  auto* logits = args.logits.Row<float>(row);
+  if (args.bias != nullptr) AddTo(logits, args.bias, routing.all_experts);
   std::array<int, kMostExperts> numbers;
   const auto order = std::span(numbers).first(routing.all_experts);
   std::iota(order.begin(), order.end(), 0);
@@ -58,7 +59,8 @@ void ChooseExperts(const RouterArgs& args, int row) {
   for (int choice = 0; choice < routing.choices; ++choice) {
     const int expert = order[choice] - args.first_expert;
     const bool is_here = is_real && expert >= 0 && expert < routing.experts;
-    weights[choice] = is_here ? weight_of(order[choice]) / total : 0;
+    const float scale = args.scales != nullptr ? args.scales[order[choice]] : 1;
+    weights[choice] = is_here ? weight_of(order[choice]) / total * scale : 0;
     routing.pair_experts[row * routing.choices + choice] = is_here ? expert : -1;
   }
   weights[routing.choices] =

@@ -60,8 +60,8 @@ class CpuOperations final : public Operations {
 
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
                                                 const PassLimits& limits, int page_count,
-                                                std::byte* memory) override {
-    return MakeCpuAttention(device_, workers_, shape, limits, page_count, memory);
+                                                const KvPlacement* placement) override {
+    return MakeCpuAttention(device_, workers_, shape, limits, page_count, placement);
   }
 
   std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {
@@ -149,6 +149,35 @@ class CpuOperations final : public Operations {
   void SumExperts(const ExpertSum& sum, const Matrix& out) override {
     CheckExpertSum(sum, out, DType::kFloat32);
     ForEachRow(out, [&](int row) { SumRowOfExperts(sum, row, out); });
+  }
+
+  void AddExpertBias(const Matrix& pairs, const ExpertBias& bias) override {
+    CheckMatrix("a biased matrix", pairs, DType::kFloat32, pairs.rows, pairs.columns);
+    ForEachRow(pairs, [&](int pair) {
+      if (const float* own = bias.Of(pair, pairs.columns))
+        AddTo(pairs.Row<float>(pair), own, pairs.columns);
+    });
+  }
+
+  void ClampedSwiglu(const Matrix& gate_up, const ExpertBias& bias, const Matrix& out) override {
+    CheckGate(gate_up, out, DType::kFloat32);
+    Fill(out, [&](int pair, int column) {
+      const float* own = bias.Of(pair, gate_up.columns);
+      const auto at = [&](int i) {
+        return gate_up.Row<float>(pair)[i] + (own != nullptr ? own[i] : 0);
+      };
+      return ClampedSwigluOf(at(2 * column), at(2 * column + 1));
+    });
+  }
+
+  void CapLogits(const Matrix& logits, float cap) override {
+    CheckMatrix("the matrix of logits", logits, DType::kFloat32, logits.rows, logits.columns);
+    Fill(logits, CappedLogits{logits, cap});
+  }
+
+  void ClearPages(std::byte* pool, size_t page_bytes, const PageId* pages, int count) override {
+    for (const PageId page : std::span(pages, count))
+      std::memset(pool + page * page_bytes, 0, page_bytes);
   }
 
  private:

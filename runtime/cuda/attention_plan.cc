@@ -10,6 +10,7 @@
 #include "runtime/argument_checks.h"
 #include "runtime/cuda/attention_tracks.h"
 #include "runtime/cuda/cuda_sizes.h"
+#include "runtime/kv_placement.h"
 
 namespace outrider {
 namespace {
@@ -317,12 +318,13 @@ AttentionCapacity::AttentionCapacity(const AttentionShape& shape, const PassLimi
       // A row has at most a trunk and a branch, and a track two cuts and an empty entry.
       work((2 * rows + size_t{3} * kMostAttendBlocks) *
            CeilDiv(shape.heads / shape.kv_heads, kSmallQueryTile)),
-      pages(static_cast<size_t>(limits.requests) * PagesFor(limits.context)) {}
+      pages(static_cast<size_t>(limits.requests) * PagesFor(limits.context)),
+      layers(shape.Layers()) {}
 
 size_t AttentionCapacity::Bytes() const {
   return plans * (rows * sizeof(AttentionRow) + (work + 1) * sizeof(AttentionWork)) +
          (partial_floats + kept_floats) * sizeof(float) + rows * sizeof(KvMove) +
-         pages * sizeof(PageId);
+         pages * sizeof(PageId) + layers * sizeof(KvPlace);
 }
 
 void PlanAttention(const RaggedRows& batch, const AttentionShape& shape, int window,

@@ -127,6 +127,7 @@ struct AttentionCapacity {
   size_t kept_floats;
   size_t work;
   size_t pages;
+  size_t layers;
 };
 
 // For each head: the sums of its values, their reference, the total weight, and whether a span

@@ -13,21 +13,36 @@
 namespace outrider {
 namespace {
 
+KvLayer DescribeLayers(const AttentionShape& shape, int page_count, const KvPlacement* placement) {
+  KvLayer kv = {
+      .kv_heads = shape.kv_heads, .head_dim = shape.head_dim, .is_fp8 = !shape.fp8_scales.empty()};
+  const size_t stride = placement != nullptr ? placement->page_stride : kv.PageBytes();
+  const size_t lines = ((page_count - 1) * stride + kv.PageBytes()) / kv.LineBytes();
+  if (lines > INT32_MAX) throw Error(fmt::format("the GPU cannot count {} keys and values", lines));
+  kv.lines = static_cast<int>(lines);
+  kv.page_lines = static_cast<int>(stride / kv.LineBytes());
+  return kv;
+}
+
 class CudaAttention final : public PagedAttention {
  public:
   CudaAttention(Device& device, const CudaQueue& queue, const AttentionShape& shape,
-                const PassLimits& limits, int page_count, std::byte* memory)
+                const PassLimits& limits, int page_count, const KvPlacement* placement)
       : queue_(queue),
         type_(device.ActivationType()),
         shape_(shape),
         limits_(limits),
         page_count_(page_count),
         capacity_(shape, limits),
-        layer_{nullptr, page_count * kPageTokens * 2 * shape.kv_heads, shape.kv_heads,
-               shape.head_dim, !shape.fp8_scales.empty()},
+        layer_(DescribeLayers(shape, page_count, placement)),
         setup_(SetUpAttend(queue, type_, layer_)),
-        own_kv_(device, memory == nullptr ? layer_.Bytes() * shape.Layers() : 0),
-        kv_(memory == nullptr ? own_kv_.Data() : memory),
+        own_kv_(device,
+                placement == nullptr ? layer_.PageBytes() * page_count * shape.Layers() : 0),
+        placement_(placement != nullptr
+                       ? *placement
+                       : KvPlacement::LayerByLayer(own_kv_.Data(), shape.Layers(), page_count,
+                                                   layer_.PageBytes())),
+        places_(device, shape.Layers()),
         frequencies_(device, shape.rope.frequencies.size()),
         windows_(PlannedWindows(shape)),
         rows_(device, capacity_.plans * capacity_.rows),
@@ -35,6 +50,7 @@ class CudaAttention final : public PagedAttention {
         pages_(device, capacity_.pages),
         sums_(device, capacity_.partial_floats + capacity_.kept_floats),
         moves_(device, limits.rows) {
+    places_.Upload(placement_.layers);
     frequencies_.Upload(shape.rope.frequencies);
   }
 
@@ -59,8 +75,8 @@ class CudaAttention final : public PagedAttention {
   }
 
   void Store(int layer, const Matrix& qkv, const QkvAdjustment& adjustment) override {
-    const int stride =
-        CheckQueryStride("attention's qkv", qkv, type_, Bucket(), shape_, 2 * shape_.KvWidth());
+    const int stride = CheckQueryStride("attention's qkv", qkv, type_, Bucket(), shape_,
+                                        KvColumns(shape_, adjustment.source));
     LaunchStore(queue_, {qkv, adjustment, Layer(layer), shape_.heads, stride, rows_.Data(),
                          frequencies_.Data(), static_cast<int>(frequencies_.Size()),
                          shape_.rope.scale, Scales(layer)});
@@ -96,11 +112,14 @@ class CudaAttention final : public PagedAttention {
   void Move(std::span<const KvMove> moves) override {
     CheckMoves(moves, limits_, page_count_);
     moves_.Upload(moves);
-    LaunchMoveKv(queue_, Layer(0), shape_.Layers(), moves_.Data(), static_cast<int>(moves.size()));
+    LaunchMoveKv(queue_, layer_, places_.Data(), shape_.Layers(), moves_.Data(),
+                 static_cast<int>(moves.size()));
   }
 
-  std::byte* Memory() const override { return kv_; }
-  void ClearPage(PageId page) override { LaunchClearPage(queue_, Layer(0), shape_.Layers(), page); }
+  const KvPlacement& Placement() const override { return placement_; }
+  void ClearPage(PageId page) override {
+    LaunchClearPage(queue_, layer_, places_.Data(), shape_.Layers(), page);
+  }
 
  private:
   int Bucket() const { return static_cast<int>(plan_.rows.size()); }
@@ -109,7 +128,7 @@ class CudaAttention final : public PagedAttention {
   KvLayer Layer(int layer) const {
     CheckLayer(layer, shape_);
     KvLayer one = layer_;
-    one.data = kv_ + layer * layer_.Bytes();
+    one.place = placement_.layers[layer];
     return one;
   }
 
@@ -123,11 +142,12 @@ class CudaAttention final : public PagedAttention {
   PassLimits limits_;
   int page_count_;
   AttentionCapacity capacity_;
-  // With no address.
+  // With no place.
   KvLayer layer_;
   AttendSetup setup_;
   DeviceArray<std::byte> own_kv_;
-  std::byte* kv_;
+  KvPlacement placement_;
+  DeviceArray<KvPlace> places_;
   DeviceArray<float> frequencies_;
   // These three have a part for each window's plan.
   std::vector<int> windows_;
@@ -144,7 +164,7 @@ class CudaAttention final : public PagedAttention {
 std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
                                                   const AttentionShape& shape,
                                                   const PassLimits& limits, int page_count,
-                                                  std::byte* memory) {
+                                                  const KvPlacement* placement) {
   CheckAttentionShape(shape);
   if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256 &&
       shape.head_dim != 512) {
@@ -157,7 +177,7 @@ std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueu
         "the GPU rotates a multiple of {} elements of a head of {}, not {}; use --device cpu",
         2 * step, shape.head_dim, 2 * shape.rope.frequencies.size()));
   }
-  return std::make_unique<CudaAttention>(device, queue, shape, limits, page_count, memory);
+  return std::make_unique<CudaAttention>(device, queue, shape, limits, page_count, placement);
 }
 
 }  // namespace outrider

@@ -13,6 +13,6 @@ namespace outrider {
 std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
                                                   const AttentionShape& shape,
                                                   const PassLimits& limits, int page_count,
-                                                  std::byte* memory);
+                                                  const KvPlacement* placement);
 
 }  // namespace outrider

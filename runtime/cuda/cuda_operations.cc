@@ -6,6 +6,7 @@
 #include "runtime/cuda/cuda_attention.h"
 #include "runtime/cuda/cuda_linear.h"
 #include "runtime/cuda/cuda_sampler.h"
+#include "runtime/cuda/kernels/attention.h"
 #include "runtime/cuda/kernels/delta_rule.h"
 #include "runtime/cuda/kernels/router.h"
 #include "runtime/cuda/kernels/rowwise.h"
@@ -39,8 +40,8 @@ class CudaOperations final : public Operations {
 
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
                                                 const PassLimits& limits, int page_count,
-                                                std::byte* memory) override {
-    return MakeCudaAttention(device_, queue_, shape, limits, page_count, memory);
+                                                const KvPlacement* placement) override {
+    return MakeCudaAttention(device_, queue_, shape, limits, page_count, placement);
   }
 
   std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {
@@ -76,7 +77,7 @@ class CudaOperations final : public Operations {
 
   void AddBias(const Matrix& matrix, const float* bias) override {
     CheckMatrix("a biased matrix", matrix, type_, matrix.rows, matrix.columns);
-    LaunchAddBias(queue_, matrix, bias);
+    LaunchAddBias(queue_, matrix, {bias});
   }
 
   void CopyRows(const Matrix& in, const int32_t* rows, const Matrix& out) override {
@@ -118,6 +119,25 @@ class CudaOperations final : public Operations {
   void SumExperts(const ExpertSum& sum, const Matrix& out) override {
     CheckExpertSum(sum, out, type_);
     LaunchSumExperts(queue_, sum, out);
+  }
+
+  void AddExpertBias(const Matrix& pairs, const ExpertBias& bias) override {
+    CheckMatrix("a biased matrix", pairs, type_, pairs.rows, pairs.columns);
+    LaunchAddBias(queue_, pairs, bias);
+  }
+
+  void ClampedSwiglu(const Matrix& gate_up, const ExpertBias& bias, const Matrix& out) override {
+    CheckGate(gate_up, out, type_);
+    LaunchClampedSwiglu(queue_, gate_up, bias, out);
+  }
+
+  void CapLogits(const Matrix& logits, float cap) override {
+    CheckMatrix("the matrix of logits", logits, DType::kFloat32, logits.rows, logits.columns);
+    LaunchCapLogits(queue_, logits, cap);
+  }
+
+  void ClearPages(std::byte* pool, size_t page_bytes, const PageId* pages, int count) override {
+    LaunchClearPages(queue_, pool, page_bytes, pages, count);
   }
 
  private:

@@ -37,6 +37,9 @@ class Follower {
                      UnpackArray<int32_t>(command.accept()));
       case Command::kMoveKv:
         return models_.at(command.model())->MoveKv(UnpackArray<KvMove>(command.move_kv()));
+      case Command::kMapWindows:
+        return models_.at(command.model())
+            ->MapWindows(UnpackArray<WindowPage>(command.map_windows()));
       case Command::kOutputHeadRows:
         return models_.at(command.model())->OutputHead({.rows = command.output_head_rows()}, {});
       case Command::ACTION_NOT_SET:
@@ -74,8 +77,10 @@ class Follower {
     if (library_.Open(load.model()).ConfigJson() != load.config_json()) {
       throw Error(load.model().path() + ": its config.json is not the one that rank 0 has");
     }
-    const ModelOptions options = {
-        UnpackArray<PassLimits>(load.limits()).at(0), load.page_count(), {}, load.spare_states()};
+    const ModelOptions options = {.limits = UnpackArray<PassLimits>(load.limits()).at(0),
+                                  .page_count = load.page_count(),
+                                  .spare_states = load.spare_states(),
+                                  .windows = UnpackArray<WindowOptions>(load.windows()).at(0)};
     LoadedShard shard = library_.LoadShard(load.model(), *device_, *exchange_, options);
     models_.push_back(std::move(shard.model));
     last_passes_.emplace_back();

@@ -64,8 +64,9 @@ class ModelLibrary::Source final : public ModelSource {
   MemoryNeeds Needs(const ModelOptions& options) override {
     const int ranks = Ranks();
     if (ranks > 1)
-      library_.other_ranks_ +=
-          ShardNeeds({1, ranks}, {.limits = options.limits, .spare_states = options.spare_states});
+      library_.other_ranks_ += ShardNeeds({1, ranks}, {.limits = options.limits,
+                                                       .spare_states = options.spare_states,
+                                                       .windows = options.windows});
     return ShardNeeds({0, ranks}, options);
   }
 
@@ -226,9 +227,11 @@ class ModelLibrary::Source final : public ModelSource {
     nn::KvFormat kv = KvFormat();
     // The target's numbers are for its own layers, and not for a head in its files.
     if (&target == this) kv.skipped_layers.clear();
-    nn::PluginNetwork network(define, context, kv, [&](const nn::Layer& layer) {
-      BuildLikeLastLayer(target.folder_, target.ModelOverrides(), layer);
-    });
+    const auto layer = [&](const nn::Layer& like) {
+      BuildLikeLastLayer(target.folder_, target.ModelOverrides(), like);
+    };
+    const auto attention = [&](bool has_window) { return target.LastAttention(has_window); };
+    nn::PluginNetwork network(define, context, kv, {layer, attention});
     if (!network.blueprint.copies_head) return network;
     const TensorLayout layout = target.KnownLayout();
     if (layout.head_is_quantized) {
@@ -239,6 +242,19 @@ class ModelLibrary::Source final : public ModelSource {
     network.blueprint.NameCopiedHead(
         ReadModelBlueprint(target.folder_, target.ModelOverrides(), {layout}));
     return network;
+  }
+
+  AttentionShape LastAttention(bool has_window) {
+    if (Ranks() > 1)
+      throw Error(Name() + " is spread over ranks, so a drafter on one cannot read its KV");
+    const nn::Blueprint whole =
+        ReadModelBlueprint(folder_, ModelOverrides(), {.settings = {.kv = KvFormat()}});
+    const std::optional<nn::CacheLayer>& last = whole.last_cache_layers.Of(has_window);
+    if (!last) {
+      throw Error(fmt::format("{} has no layer {} a window, whose KV its drafter reads", Name(),
+                              has_window ? "with" : "without"));
+    }
+    return whole.caches[last->cache].OnlyLayer(last->layer);
   }
 
   bool IsTarget() const {
@@ -326,12 +342,14 @@ class ModelLibrary::Source final : public ModelSource {
     const nn::KvFormat kv = KvFormat();
     CheckSkippedLayers(kv, Name(), Shape().Layers());
     const auto read = [&](const Shard& part) {
-      return ReadModelBlueprint(
-          folder_, ModelOverrides(),
-          {layout,
-           {.shard = part, .activation_type = device.activation_type, .kv = kv},
-           options.limits.rows,
-           options.taps});
+      return ReadModelBlueprint(folder_, ModelOverrides(),
+                                {layout,
+                                 {.shard = part,
+                                  .activation_type = device.activation_type,
+                                  .kv = kv,
+                                  .windows = options.windows},
+                                 options.limits.rows,
+                                 options.taps});
     };
     if (shard.ranks > 1) {
       shard.expert_parallel = config_.enable_expert_parallel();

@@ -58,6 +58,11 @@ class SpreadModel final : public Model {
     OnAllRanks([&] { own_->MoveKv(moves); });
   }
 
+  void MapWindows(std::span<const WindowPage> pages) override {
+    command_.set_map_windows(PackArray(pages));
+    OnAllRanks([&] { own_->MapWindows(pages); });
+  }
+
   void Embed(const TokenId* tokens, const Matrix& out) override { own_->Embed(tokens, out); }
 
   void OutputHead(const Matrix& hidden, const Matrix& logits) override {
@@ -119,6 +124,7 @@ std::unique_ptr<Model> LoadSpreadModel(RankGroup& group, Device& device, const M
   load.set_limits(PackArray<PassLimits>({&options.limits, 1}));
   load.set_page_count(options.page_count);
   load.set_spare_states(options.spare_states);
+  load.set_windows(PackArray<WindowOptions>({&options.windows, 1}));
   const int number = group.NumberModel();
   group.Send(command);
   LoadedShard own;

@@ -90,8 +90,9 @@ CommonKeys::CommonKeys(const JsonField& config, const Defaults& defaults,
   attention.heads = ReadSize(config["num_attention_heads"], kMostHeads, defaults.heads);
   attention.kv_heads = ReadKvHeads(config, defaults, attention.heads);
   attention.head_dim = ReadHeadDim(config, defaults, hidden, attention.heads);
-  RopeConfig rope = ReadRopeConfig(config, {attention.head_dim, positions, defaults.rope_theta,
-                                            layer_type, defaults.rotated_share});
+  RopeConfig rope =
+      ReadRopeConfig(config, {attention.head_dim, positions, defaults.rope_theta, layer_type,
+                              defaults.rotated_share, defaults.rope_parameters});
   attention.rope = std::move(rope.rope);
   context = rope.context;
 }
@@ -116,14 +117,13 @@ void CommonKeys::ReadWindows(const JsonField& config, int window,
 }
 
 nn::Experts ReadExperts(const JsonField& config, const CommonKeys& keys, std::string_view width_key,
-                        nn::Experts usual) {
+                        nn::Experts usual, std::string_view choices_key) {
   const JsonField count = config["num_experts"];
   const JsonField local_count = config["num_local_experts"];
   usual.count = ReadSize(count, kMostExperts, ReadSize(local_count, kMostExperts, usual.count));
   if (ReadSize(local_count, kMostExperts, usual.count) != usual.count)
     local_count.FailExpecting(fmt::format("{}, as num_experts is", usual.count));
-  usual.choices =
-      ReadSize(config["num_experts_per_tok"], std::min(usual.count, kMostChoices), usual.choices);
+  usual.choices = ReadSize(config[choices_key], std::min(usual.count, kMostChoices), usual.choices);
   usual.intermediate = ReadSize(config[width_key], kWidest, usual.intermediate);
   usual.activation = keys.mlp.activation;
   return usual;

@@ -30,6 +30,8 @@ struct Defaults {
   double rope_theta = 1e4;
   // partial_rotary_factor, for a family that heeds it.
   std::optional<double> rotated_share;
+  // As JSON.
+  std::string_view rope_parameters = "null";
   double norm_epsilon = 1e-6;
   std::string_view activation_key = "hidden_act";
   std::string_view activation = "silu";
@@ -65,7 +67,7 @@ struct CommonKeys {
 // Gives `usual` the config's numbers of experts, and the width that `width_key` has. `keys` has the
 // activation.
 nn::Experts ReadExperts(const JsonField& config, const CommonKeys& keys, std::string_view width_key,
-                        nn::Experts usual);
+                        nn::Experts usual, std::string_view choices_key = "num_experts_per_tok");
 
 // sliding_window, or 0 if it is null.
 int ReadWindow(const JsonField& config, int usual);

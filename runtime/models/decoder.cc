@@ -19,10 +19,14 @@ nn::Layer Decoder::NextLayer() {
   return {net_, fmt::format("{}layers.{}.", layout_.body, index), stream_};
 }
 
-void Decoder::Head(const CommonKeys& keys, float logit_scale) {
+void Decoder::Head(const CommonKeys& keys, float logit_scale, float soft_cap) {
   taps_.push_back(stream_);
   final_state_ = net_.Apply(keys.Norm(layout_.body + "norm"), stream_);
-  net_.Apply(nn::OutputHead{layout_.head, keys.vocabulary, layout_.tied, logit_scale},
+  net_.Apply(nn::OutputHead{.module = layout_.head,
+                            .vocabulary = keys.vocabulary,
+                            .tied = layout_.tied,
+                            .scale = logit_scale,
+                            .soft_cap = soft_cap},
              final_state_);
 }
 

@@ -23,7 +23,7 @@ class Decoder {
   void Embedding(const CommonKeys& keys, float scale = 1);
   // Its blocks' modules lie under "layers.N.".
   nn::Layer NextLayer();
-  void Head(const CommonKeys& keys, float logit_scale = 1);
+  void Head(const CommonKeys& keys, float logit_scale = 1, float soft_cap = 0);
   // For a part of the checkpoint that the model does without, such as a head for drafts.
   void LeaveUnused(std::string prefix) { net_.LeaveUnused(std::move(prefix)); }
 

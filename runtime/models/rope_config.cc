@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/parse.hpp>
 #include <cmath>
 #include <numbers>
 
@@ -77,6 +78,13 @@ void ApplyYarn(const JsonField& parameters, double theta, double trained_context
   rope.scale = static_cast<float>(YarnScale(parameters, factor));
 }
 
+// Pairs span the whole head, and only the first `share` of them turn.
+void ApplyProportional(double share, double factor, Rope& rope) {
+  const auto turning = static_cast<size_t>(share * static_cast<double>(rope.frequencies.size()));
+  for (size_t i = 0; i < rope.frequencies.size(); ++i)
+    rope.frequencies[i] = i < turning ? Slow(rope.frequencies[i], factor, 1) : 0;
+}
+
 // The part of rope_scaling or rope_parameters that is for these layers. One that names no type of
 // layer is for those with full attention.
 JsonField PartFor(const JsonField& section, std::optional<LayerType> layer_type) {
@@ -105,13 +113,19 @@ int RotatedWidth(const JsonField& share, const RopeQuery& query) {
 }  // namespace
 
 RopeConfig ReadRopeConfig(const JsonField& config, const RopeQuery& query) {
-  const auto& [head_dim, positions, usual_theta, layer_type, usual_share] = query;
+  const auto& [head_dim, positions, usual_theta, layer_type, usual_share, usual_parameters] = query;
+  const boost::json::value usual = boost::json::parse(usual_parameters);
   // A rope_scaling that says anything wins, so that one added by hand to a newer file takes effect.
   const JsonField older = PartFor(config["rope_scaling"], layer_type);
   const JsonField newer = PartFor(config["rope_parameters"], layer_type);
-  const JsonField parameters = older.IsSet() && !older.Keys().empty() ? older : newer;
+  const JsonField parameters = older.IsSet() && !older.Keys().empty()
+                                   ? older
+                                   : newer.Or(JsonField(usual, "the default rope_parameters"));
+  const JsonField type_field = parameters["rope_type"].Or(parameters["type"]);
+  const std::string_view type = type_field.String("default");
   constexpr std::string_view kShare = "partial_rotary_factor";
-  const int width = RotatedWidth(parameters[kShare].Or(config[kShare]).Or(newer[kShare]), query);
+  const JsonField share = parameters[kShare].Or(config[kShare]).Or(newer[kShare]);
+  const int width = type == "proportional" ? head_dim : RotatedWidth(share, query);
   const double theta =
       parameters["rope_theta"]
           .Or(config[layer_type == LayerType::kSliding ? "rope_local_base_freq" : "rope_theta"])
@@ -124,8 +138,6 @@ RopeConfig ReadRopeConfig(const JsonField& config, const RopeQuery& query) {
 
   Rope rope{.frequencies = BaseFrequencies(theta, width)};
   double stretched_context = 0;
-  const JsonField type_field = parameters["rope_type"].Or(parameters["type"]);
-  const std::string_view type = type_field.String("default");
   if (type == "linear") {
     const double factor = ReadFactor(parameters["factor"]);
     for (float& frequency : rope.frequencies) frequency = Slow(frequency, factor, 1);
@@ -138,8 +150,11 @@ RopeConfig ReadRopeConfig(const JsonField& config, const RopeQuery& query) {
         given.IsAbsent() ? ReadFactor(given) : ReadFactor(given, positions / trained_context);
     ApplyYarn(parameters, theta, trained_context, factor, rope);
     stretched_context = trained_context * factor;
+  } else if (type == "proportional") {
+    ApplyProportional(share.Number(0, 1, 1), ReadFactor(parameters["factor"], 1), rope);
   } else if (type != "default") {
-    type_field.FailExpecting("a supported RoPE type (default, linear, llama3 or yarn)");
+    type_field.FailExpecting(
+        "a supported RoPE type (default, linear, llama3, yarn or proportional)");
   } else if (!type_field.IsSet() && parameters["factor"].IsSet()) {
     parameters.Fail("has a factor but no rope_type");
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 
 #include "outrider/model_shape.h"
 #include "runtime/checkpoint/json_field.h"
@@ -27,10 +28,12 @@ struct RopeQuery {
   std::optional<LayerType> layer_type;
   // The default of partial_rotary_factor. Without one, only whole heads are rotated.
   std::optional<double> usual_share;
+  // The family's rope_parameters as JSON, for a config that has none.
+  std::string_view usual_parameters = "null";
 };
 
 // Reads the RoPE keys of a whole config, in the layout of transformers 4 or 5. Throws Error for a
-// type other than default, linear, llama3 and yarn.
+// type other than default, linear, llama3, yarn and proportional.
 RopeConfig ReadRopeConfig(const JsonField& config, const RopeQuery& query);
 
 }  // namespace outrider::models

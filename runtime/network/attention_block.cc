@@ -27,6 +27,10 @@ void Summarize(const Attention& block, ModelShape& summary) {
 Attention WithPaddedHeads(Blueprint& net, Attention block) {
   const HeadPadding padding = {block.head_dim, PaddedHeadDim(block.head_dim)};
   if (padding.padded == padding.stored) return block;
+  if (block.value_norm) {
+    throw Error(fmt::format("{}: a head_dim of {} cannot be padded to {} if values have a norm",
+                            block.module, padding.stored, padding.padded));
+  }
   for (const char* tensor : {"q_proj.weight", "q_proj.bias", "k_proj.weight", "k_proj.bias",
                              "v_proj.weight", "v_proj.bias", "q_norm.weight", "k_norm.weight"}) {
     net.padded[block.module + "." + tensor] = padding;
@@ -64,9 +68,14 @@ AttentionShape OwnShape(const Attention& block, const Shard& shard) {
 
 CacheLayer AddToCache(Blueprint& net, const Attention& block, AttentionShape own) {
   const int layer = net.last_attention_layer;
-  if (!net.settings.kv.IsFp8(layer, block.window)) return net.AddCacheLayer(own, block.looks_ahead);
+  const CacheKind kind = block.looks_ahead ? CacheKind::kLooksAhead : CacheKind::kPlain;
+  if (!net.settings.kv.IsFp8(layer, block.window)) return net.AddCacheLayer(own, kind);
   own.fp8_scales.resize(1);
-  return net.fp8_layers.emplace_back(net.AddCacheLayer(own, block.looks_ahead), block.module).first;
+  return net.fp8_layers.emplace_back(net.AddCacheLayer(own, kind), block.module).first;
+}
+
+int HeadNorm(Blueprint& net, const std::string& module, int head_dim, const NormStyle& style) {
+  return net.AddVector({{{module, head_dim}}, ".weight", style.weight_offset});
 }
 
 Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
@@ -79,27 +88,25 @@ Value EmitAttention(Blueprint& net, const Attention& block, Value in) {
   };
   const int query_stride = block.head_dim * (block.output_gate ? 2 : 1);
   const WeightModule q = OwnOutputs(net, block.module + ".q_proj", block.heads * query_stride);
-  const WeightModule k = own_kv(".k_proj");
-  const WeightModule v = own_kv(".v_proj");
+  std::vector<WeightModule> all = {q, own_kv(".k_proj")};
+  if (!block.keys_as_values) all.push_back(own_kv(".v_proj"));
 
-  const Value qkv = net.NewValue(q.outputs + 2 * own.KvWidth());
+  const Value qkv = net.NewValue(OutputsOf({all}));
   const Value queries = net.Columns(qkv, 0, q.outputs);
-  const Value keys_and_values = net.Columns(qkv, q.outputs, 2 * own.KvWidth());
+  const Value keys_and_values = net.Columns(qkv, q.outputs, qkv.width - q.outputs);
   if (block.separate_queries) {
     MultiplyInto(net, {{q}, in.width}, in, queries);
-    MultiplyInto(net, {{k, v}, in.width}, in, keys_and_values);
+    MultiplyInto(net, {{all.begin() + 1, all.end()}, in.width}, in, keys_and_values);
   } else {
-    MultiplyInto(net, {{q, k, v}, in.width}, in, qkv);
+    MultiplyInto(net, {all, in.width}, in, qkv);
   }
 
-  op::StoreKv store = {AddToCache(net, block, own), qkv, BiasOf(net, {q, k, v}, block.qkv_bias)};
+  op::StoreKv store = {AddToCache(net, block, own), qkv, BiasOf(net, all, block.qkv_bias)};
+  if (block.keys_as_values) store.source = KvSource::kKeys;
   if (const std::optional<NormStyle>& style = block.qk_norm) {
-    const auto weight = [&](const char* name) {
-      return net.AddVector(
-          {{{block.module + name, block.head_dim}}, ".weight", style->weight_offset});
-    };
-    store.query_norm = weight(".q_norm");
-    store.key_norm = weight(".k_norm");
+    store.query_norm = HeadNorm(net, block.module + ".q_norm", block.head_dim, *style);
+    store.key_norm = HeadNorm(net, block.module + ".k_norm", block.head_dim, *style);
+    store.norms_values = block.value_norm;
     store.norm_epsilon = style->epsilon;
   }
   net.Emit({store, keys_and_values, queries});
@@ -116,6 +123,27 @@ Value Expand(Blueprint& net, const Attention& block, Value in) {
   net.last_attention_layer = net.summary.Layers();
   Summarize(block, net.summary);
   return EmitAttention(net, net.settings.pads_heads ? WithPaddedHeads(net, block) : block, in);
+}
+
+Value Expand(Blueprint& net, const TargetAttention& block, AttentionShape shape, Value in) {
+  if (block.heads % shape.kv_heads != 0) {
+    throw Error(fmt::format("{}: {} heads cannot share the target's {} KV heads evenly",
+                            block.module, block.heads, shape.kv_heads));
+  }
+  shape.heads = block.heads;
+  shape.scale = block.scale;
+  const Value queries =
+      Project(net, {{block.module + ".q_proj", shape.QueryWidth()}}, /*has_bias=*/false, in);
+  op::StoreKv finish = {.place = net.AddCacheLayer(shape, CacheKind::kTargets),
+                        .qkv = queries,
+                        .source = KvSource::kNone};
+  if (const std::optional<NormStyle>& style = block.query_norm) {
+    finish.query_norm = HeadNorm(net, block.module + ".q_norm", shape.head_dim, *style);
+    finish.norm_epsilon = style->epsilon;
+  }
+  net.Emit({finish, queries, queries});
+  const Value attended = net.Emit({op::Attend{finish.place}, queries, net.NewValue(queries.width)});
+  return Merge(net, {block.module + ".o_proj", block.outputs}, attended);
 }
 
 }  // namespace outrider::nn

@@ -31,22 +31,24 @@ int Blueprint::AddVector(WeightVector vector) {
   return static_cast<int>(vectors.size()) - 1;
 }
 
-CacheLayer Blueprint::AddCacheLayer(const AttentionShape& shape, bool looks_ahead) {
+CacheLayer Blueprint::AddCacheLayer(const AttentionShape& shape, CacheKind kind) {
   const auto traits = [](const AttentionShape& of) {
     return std::make_tuple(of.heads, of.kv_heads, of.head_dim, std::cref(of.rope), of.scale,
                            of.fp8_scales.empty());
   };
   auto cache = std::ranges::find_if(caches, [&](const AttentionShape& other) {
-    return traits(other) == traits(shape) && look_ahead[&other - caches.data()] == looks_ahead;
+    return traits(other) == traits(shape) && cache_kinds[&other - caches.data()] == kind;
   });
   if (cache == caches.end()) {
-    look_ahead.push_back(looks_ahead);
+    cache_kinds.push_back(kind);
     cache = caches.insert(cache, shape);
   } else {
     cache->windows.push_back(shape.windows.front());
     std::ranges::copy(shape.fp8_scales, std::back_inserter(cache->fp8_scales));
   }
-  return {static_cast<int>(cache - caches.begin()), cache->Layers() - 1};
+  const CacheLayer added = {static_cast<int>(cache - caches.begin()), cache->Layers() - 1};
+  (shape.windows.front() > 0 ? last_cache_layers.with_window : last_cache_layers.without) = added;
+  return added;
 }
 
 Value Blueprint::Emit(const Operation& operation) { return operations.emplace_back(operation).out; }
@@ -56,7 +58,9 @@ void Blueprint::NameCopiedHead(const Blueprint& target) {
   tables[own_head].modules.front().name = target.tables[theirs.table].modules.front().name;
   for (Operation& step : operations) {
     auto* score = std::get_if<op::Score>(&step.kind);
-    if (score != nullptr && score->table == own_head) score->scale *= theirs.scale;
+    if (score == nullptr || score->table != own_head) continue;
+    score->scale *= theirs.scale;
+    if (score->soft_cap == 0) score->soft_cap = theirs.soft_cap;
   }
 }
 

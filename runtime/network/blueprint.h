@@ -1,10 +1,12 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "outrider/model.h"
 #include "outrider/model_shape.h"
 #include "outrider/quantizer.h"
 #include "runtime/delta_rule.h"
@@ -22,6 +24,7 @@ struct BuildSettings {
   // Whether attention heads are widened to what the GPU runs, which needs float weights.
   bool pads_heads = false;
   KvFormat kv;
+  WindowOptions windows;
 };
 
 // Norm weights or biases: the tensor with this ending of each module, end to end.
@@ -32,6 +35,8 @@ struct WeightVector {
   float offset = 0;
   // Set for a tensor with more dimensions, whose elements the modules count as outputs.
   std::vector<int64_t> shape;
+  // Multiplies every element, after the offset.
+  float factor = 1;
 };
 
 int OutputsOf(const WeightStack& stack);
@@ -47,6 +52,18 @@ struct Place {
   bool is_logits = false;
   // For each row of a pass: more than 1 between the products of experts.
   int lines = 1;
+};
+
+// Of Attention blocks, of those that look ahead, and of TargetAttention blocks.
+enum class CacheKind { kPlain, kLooksAhead, kTargets };
+
+struct LastCacheLayers {
+  const std::optional<CacheLayer>& Of(bool has_window) const {
+    return has_window ? with_window : without;
+  }
+
+  std::optional<CacheLayer> with_window;
+  std::optional<CacheLayer> without;
 };
 
 // One Experts block.
@@ -66,11 +83,12 @@ struct Blueprint {
   Value Columns(Value whole, int first, int count);
   int AddVector(WeightVector vector);
   // Layers that differ only in their windows share a pool. `shape` has this layer's alone.
-  CacheLayer AddCacheLayer(const AttentionShape& shape, bool looks_ahead);
+  CacheLayer AddCacheLayer(const AttentionShape& shape, CacheKind kind);
   // Returns its `out`.
   Value Emit(const Operation& operation);
 
-  // Gives a head that it copies the name and the scale that it has in the `target`'s blueprint.
+  // Gives a head that it copies the name, the scale and the cap that it has in the `target`'s
+  // blueprint.
   void NameCopiedHead(const Blueprint& target);
 
   BuildSettings settings;
@@ -87,6 +105,8 @@ struct Blueprint {
   bool copies_head = false;
   bool quantizes_head = false;
   std::vector<WeightVector> vectors;
+  // The tensors of StoredScale blocks.
+  std::vector<std::string> scalars;
   // Each DeltaNet's in_proj_a and in_proj_b, which are never quantized.
   std::vector<WeightStack> delta_gates;
   std::vector<Mixture> mixtures;
@@ -101,8 +121,8 @@ struct Blueprint {
 
   // Their FP8 scales are all 1 here, and are read with the weights.
   std::vector<AttentionShape> caches;
-  // For each of those, as in Attention.
-  std::vector<bool> look_ahead;
+  std::vector<CacheKind> cache_kinds;
+  LastCacheLayers last_cache_layers;
   // The attention module of each layer that is kept in FP8.
   std::vector<std::pair<CacheLayer, std::string>> fp8_layers;
   // Of every recurrent layer.

@@ -17,8 +17,7 @@ void RequirePositive(std::string_view owner, std::string_view size, int value) {
 // Checks what a Definition asks for, which may be a plugin's, and leaves the blocks to Expand.
 class BlueprintBuilder final : public Builder {
  public:
-  BlueprintBuilder(Blueprint& net, const LayerDefinition& target_layer)
-      : net_(net), target_layer_(target_layer) {}
+  BlueprintBuilder(Blueprint& net, const TargetLayers& target) : net_(net), target_(target) {}
 
   Value Input(int width) override {
     RequirePositive("an input", "width", width);
@@ -35,8 +34,10 @@ class BlueprintBuilder final : public Builder {
 
   Value Apply(const RmsNorm& block, Value in) override {
     if (net_.summary.norm_epsilon == 0) net_.summary.norm_epsilon = block.style.epsilon;
-    const int weight =
-        net_.AddVector({{{block.module, in.width}}, ".weight", block.style.weight_offset});
+    const int weight = net_.AddVector({.modules = {{block.module, in.width}},
+                                       .ending = "." + block.tensor,
+                                       .offset = block.style.weight_offset,
+                                       .factor = block.factor});
     return Transform(op::Normalize{weight, block.style.epsilon}, in);
   }
 
@@ -56,9 +57,19 @@ class BlueprintBuilder final : public Builder {
           fmt::format("{}: a head_dim of {} must be even, and hold the {} pairs that RoPE turns",
                       block.module, block.head_dim, pairs));
     }
+    if (block.value_norm && !block.qk_norm)
+      throw Error(block.module + ": value_norm needs qk_norm");
     Attention adjusted = block;
     adjusted.separate_queries |= in_target_layer_;
     return Expand(net_, adjusted, Readable(in));
+  }
+
+  Value Apply(const TargetAttention& block, Value in) override {
+    RequirePositive(block.module, "heads", block.heads);
+    RequirePositive(block.module, "outputs", block.outputs);
+    if (!target_.last_attention)
+      throw Error(block.module + " cannot read a target's KV, with no target");
+    return Expand(net_, block, target_.last_attention(block.has_window), Readable(in));
   }
 
   Value Apply(const DeltaNet& block, Value in) override {
@@ -70,15 +81,20 @@ class BlueprintBuilder final : public Builder {
     return Expand(net_, block, Readable(in));
   }
 
-  Value Apply(const Experts& block, Value in) override {
+  Value Apply(const Experts& block, Value in, Value routed) override {
     RequirePositive(block.module, "intermediate", block.intermediate);
     if (block.shared_intermediate != 0)
       RequirePositive(block.module, "shared_intermediate", block.shared_intermediate);
-    return Expand(net_, block, Readable(in));
+    return Expand(net_, block, Readable(in), Readable(routed));
   }
 
   Value Apply(const Scale& block, Value in) override {
     return block.factor == 1 ? Readable(in) : Transform(op::ScaleAdd{block.factor}, in);
+  }
+
+  Value Apply(const StoredScale& block, Value in) override {
+    net_.scalars.push_back(block.module);
+    return Transform(op::ScaleAdd{.stored = static_cast<int>(net_.scalars.size()) - 1}, in);
   }
 
   Value Apply(const OutputHead& block, Value in) override {
@@ -157,9 +173,10 @@ class BlueprintBuilder final : public Builder {
   }
 
   Value TargetLayer(const std::string& prefix, Value stream) override {
-    if (!target_layer_) throw Error(prefix + " cannot be like a target's layer, with no target");
+    if (!target_.build_last)
+      throw Error(prefix + " cannot be like a target's layer, with no target");
     in_target_layer_ = true;
-    target_layer_(Layer(*this, prefix, stream));
+    target_.build_last(Layer(*this, prefix, stream));
     in_target_layer_ = false;
     return stream;
   }
@@ -183,16 +200,16 @@ class BlueprintBuilder final : public Builder {
   }
 
   Blueprint& net_;
-  const LayerDefinition& target_layer_;
+  const TargetLayers& target_;
   bool in_target_layer_ = false;
 };
 
 }  // namespace
 
 Blueprint Build(const Definition& define, const BuildSettings& settings,
-                const LayerDefinition& target_layer) {
+                const TargetLayers& target) {
   Blueprint blueprint = {.settings = settings};
-  BlueprintBuilder builder(blueprint, target_layer);
+  BlueprintBuilder builder(blueprint, target);
   define(builder);
   return blueprint;
 }

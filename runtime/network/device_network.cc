@@ -44,14 +44,6 @@ size_t ScratchBytes(const Blueprint& blueprint, int rows) {
   return most;
 }
 
-RaggedRows LookingAhead(RaggedRows batch) {
-  for (const RowGroup& group : batch.groups) {
-    const auto rows = std::span(batch.rows).subspan(group.first_row, group.row_count);
-    for (Row& row : rows) row.mask |= row.mask != 0 ? rows.back().mask : 0;
-  }
-  return batch;
-}
-
 }  // namespace
 
 MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& limits,
@@ -60,13 +52,7 @@ MemoryNeeds DeviceNetwork::Needs(const Blueprint& blueprint, const PassLimits& l
   MemoryNeeds needs = {
       .weight_bytes = NetworkWeights::Bytes(blueprint, sizes, stored),
       .workspace_bytes = ScratchBytes(blueprint, rows) + ExpertLists::Bytes(blueprint, rows)};
-  for (const AttentionShape& cache : blueprint.caches) {
-    needs.workspace_bytes += sizes.AttentionWorkspaceBytes(cache, limits);
-    const DType type =
-        cache.fp8_scales.empty() ? blueprint.settings.activation_type : DType::kFloat8;
-    needs += {.bytes_per_token = SizeOf(type) * cache.Layers() * 2 * cache.KvWidth(),
-              .kv_layers = cache.Layers()};
-  }
+  needs += KvCaches::Needs(blueprint, limits, sizes);
   if (const int layers = blueprint.summary.recurrent_layers; layers > 0) {
     needs += RecurrentStates::Needs({blueprint.delta_shape, layers, limits, spare_states}, sizes);
   }
@@ -85,13 +71,9 @@ DeviceNetwork::DeviceNetwork(const Blueprint& blueprint, WeightSource source,
       program_(Compile(blueprint)),
       expert_lists_(device_, blueprint, device_.RowBucket(surroundings.limits.rows)),
       weights_(blueprint, device_, std::move(source), surroundings.limits, expert_lists_),
+      caches_(blueprint, weights_.caches, surroundings),
       slots_(surroundings.limits.requests + surroundings.spare_states) {
   const PassLimits& limits = surroundings.limits;
-  look_ahead_ = blueprint.look_ahead;
-  for (const AttentionShape& cache : weights_.caches) {
-    caches_.push_back(device_.Ops().MakeAttention(cache, limits, surroundings.page_count,
-                                                  surroundings.kv_memory));
-  }
   if (const int layers = blueprint.summary.recurrent_layers; layers > 0) {
     states_.emplace(device_, RecurrentStates::Size{blueprint.delta_shape, layers, limits,
                                                    surroundings.spare_states});
@@ -152,8 +134,9 @@ void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens)
   }
 }
 
-void DeviceNetwork::MoveKv(std::span<const KvMove> moves) {
-  for (const auto& cache : caches_) cache->Move(moves);
+void DeviceNetwork::FinishLogits(const op::Score& head, const Matrix& logits) const {
+  if (head.scale != 1) device_.Ops().ScaleAdd(logits, head.scale, {}, logits);
+  if (head.soft_cap != 0) device_.Ops().CapLogits(logits, head.soft_cap);
 }
 
 void DeviceNetwork::AcceptIntoStates(const RaggedRows& rows, std::span<const int32_t> kept) {
@@ -171,13 +154,7 @@ void DeviceNetwork::WarmUp() {
 
 void DeviceNetwork::PrepareCaches(const RaggedRows& rows) {
   CheckSlots(rows, slots_);
-  for (size_t cache = 0; cache < caches_.size(); ++cache) {
-    if (look_ahead_[cache]) {
-      caches_[cache]->Prepare(LookingAhead(rows));
-    } else {
-      caches_[cache]->Prepare(rows);
-    }
-  }
+  caches_.Prepare(rows);
   if (!states_) return;
   // The host plans the walk through a tree.
   if (rows.device_masks != nullptr) return states_->Prepare(WithMasksOnHost(device_, rows));
@@ -226,14 +203,15 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
       [&](const op::Multiply& product) { weights_.matrices[product.matrix]->Apply(in, out); },
       [&](const op::AddBias& add) { ops.AddBias(out, weights_.Vector(add.bias)); },
       [&](const op::StoreKv& store) {
-        caches_[store.place.cache]->Store(
+        caches_[store.place.cache].Store(
             store.place.layer, Rows(store.qkv, rows),
             {weights_.Vector(store.bias), weights_.Vector(store.query_norm),
-             weights_.Vector(store.key_norm), store.norm_epsilon});
+             weights_.Vector(store.key_norm), store.norm_epsilon, store.norms_values,
+             store.source});
       },
       [&](const op::Attend& attend) {
-        caches_[attend.place.cache]->Attend(attend.place.layer, in, out,
-                                            weights_.Vector(attend.sinks));
+        caches_[attend.place.cache].Attend(attend.place.layer, in, out,
+                                           weights_.Vector(attend.sinks));
       },
       [&](const op::DeltaRule& rule) {
         states_->Run(rule.layer, in,
@@ -248,14 +226,26 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
       },
       [&](const op::Route& route) {
         weights_.routers[route.mixture]->Apply(in, out);
-        ops.Route(expert_lists_.RouterOf(route, out));
+        RouterArgs args = expert_lists_.RouterOf(route, out);
+        args.bias = weights_.Vector(route.bias);
+        args.scales = weights_.Vector(route.scales);
+        ops.Route(args);
+      },
+      [&](const op::AddExpertBias& add) {
+        ops.AddExpertBias(out, expert_lists_.BiasOf(weights_.Vector(add.bias)));
+      },
+      [&](const op::ClampedSwiglu& gate) {
+        ops.ClampedSwiglu(in, expert_lists_.BiasOf(weights_.Vector(gate.bias)), out);
       },
       [&](op::SumExperts) { ops.SumExperts(expert_lists_.SumOf(in, addend), out); },
       [&](const op::Gate& gate) {
         if (gate.activation == Activation::kSilu) return ops.GatedSilu(in, out);
         ops.GatedGelu(in, out);
       },
-      [&](const op::ScaleAdd& sum) { ops.ScaleAdd(in, sum.factor, addend, out); },
+      [&](const op::ScaleAdd& sum) {
+        ops.ScaleAdd(in, sum.stored == kNone ? sum.factor : weights_.scalars[sum.stored], addend,
+                     out);
+      },
       [&](const op::Squash& squash) { ops.Squash(squash.curve, in, addend, out); },
       [&](const op::Convolve& mix) {
         const int weights = mix.taps * in.columns;
@@ -270,7 +260,7 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
         } else {
           Head(score.table).Apply(in, out);
         }
-        if (score.scale != 1) ops.ScaleAdd(out, score.scale, {}, out);
+        FinishLogits(score, out);
       },
       [&](op::Broadcast) { GetCollectives()->Broadcast(out); },
       [&](op::SumOverRanks) { GetCollectives()->Sum(out); },

@@ -6,31 +6,15 @@
 #include <span>
 #include <vector>
 
-#include "outrider/attention.h"
 #include "outrider/memory_needs.h"
 #include "outrider/model.h"
+#include "runtime/network/kv_caches.h"
 #include "runtime/network/network_weights.h"
 #include "runtime/network/program.h"
 #include "runtime/network/recurrent_states.h"
 #include "runtime/parallel/collectives.h"
 
 namespace outrider::nn {
-
-// What a network runs with. All of it must outlive the network.
-struct Surroundings {
-  Device& device;
-  PassLimits limits;
-  // Pages in the pool, kNullPage included.
-  int page_count = 0;
-  // Null for one rank.
-  Exchange* exchange = nullptr;
-  // Null unless the network borrows a table.
-  Model* target = nullptr;
-  // As in ModelOptions.
-  int spare_states = 0;
-  // Null unless its one pool of KV lies over another's.
-  std::byte* kv_memory = nullptr;
-};
 
 // One rank's part of a network, on its device. With several, each makes every call, with the same
 // rows; tokens count only on rank 0.
@@ -49,17 +33,18 @@ class DeviceNetwork final : public Network {
   Matrix View(Value value, int rows) const override;
   void Run(int pass, const RaggedRows& rows, const TokenId* tokens) override;
 
-  void MoveKv(std::span<const KvMove> moves);
+  KvCaches& Caches() { return caches_; }
+  const KvCaches& Caches() const { return caches_; }
   // The recurrent states' part of Model::Accept.
   void AcceptIntoStates(const RaggedRows& rows, std::span<const int32_t> kept);
-  // As Model::KvPool.
-  PagedAttention* KvPool() const { return caches_.size() == 1 ? caches_.front().get() : nullptr; }
   // Runs every pass in every bucket, so that no step records a graph or loads a kernel.
   void WarmUp();
 
   // For a Model, which runs its output head on just some rows.
   DenseLinear& Table(int index) const { return *weights_.tables[index]; }
   Linear& Head(int table) const { return weights_.Head(table); }
+  // Scales and caps what a head gives.
+  void FinishLogits(const op::Score& head, const Matrix& logits) const;
   const float* ExpertShare() const { return expert_lists_.ReadShare(); }
   // Null for one rank. It has room to join logits.
   Collectives* GetCollectives() { return collectives_ ? &*collectives_ : nullptr; }
@@ -78,8 +63,7 @@ class DeviceNetwork final : public Network {
   Program program_;
   ExpertLists expert_lists_;
   NetworkWeights weights_;
-  std::vector<std::unique_ptr<PagedAttention>> caches_;
-  std::vector<bool> look_ahead_;
+  KvCaches caches_;
   // Those that rows may name.
   int slots_;
   std::optional<RecurrentStates> states_;

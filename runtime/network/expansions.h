@@ -13,9 +13,11 @@ namespace outrider::nn {
 Value Expand(Blueprint& net, const Embedding& block);
 Value Expand(Blueprint& net, const OutputHead& block, Value in);
 Value Expand(Blueprint& net, const Attention& block, Value in);
+// `shape` is that of the target's layer.
+Value Expand(Blueprint& net, const TargetAttention& block, AttentionShape shape, Value in);
 Value Expand(Blueprint& net, const DeltaNet& block, Value in);
 Value Expand(Blueprint& net, const GatedMlp& block, Value in);
-Value Expand(Blueprint& net, const Experts& block, Value in);
+Value Expand(Blueprint& net, const Experts& block, Value in, Value routed);
 Value Expand(Blueprint& net, const Projection& block, Value in);
 
 // These are the parts that blocks share.

@@ -24,6 +24,9 @@ class ExpertLists {
   ExpertRouting Routing(int mixture) const;
   RouterArgs RouterOf(const op::Route& route, const Matrix& logits) const;
   ExpertSum SumOf(const Matrix& parts, const Matrix& shared) const;
+  ExpertBias BiasOf(const float* biases) const {
+    return {biases, words_.Data() + layout_.pair_experts};
+  }
   // As Model::ExpertShare.
   float* ReadShare() const;
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <charconv>
 #include <optional>
@@ -9,6 +11,7 @@
 #include <span>
 
 #include "outrider/error.h"
+#include "runtime/checkpoint/strided_view.h"
 
 namespace outrider::nn {
 namespace {
@@ -34,7 +37,16 @@ std::optional<std::string_view> After(std::string_view name,
 std::string EndingOfFused(std::string_view rest) {
   if (rest.empty()) return "weight";
   const std::string ending(rest.substr(1));
-  return ending.starts_with("scale") ? "weight_" + ending : ending;
+  return ending.starts_with("scale") || ending == "blocks" ? "weight_" + ending : ending;
+}
+
+StoredTensor Transposed(StoredTensor matrix) {
+  const std::array<int64_t, 2> strides = {1, matrix.shape[1]};
+  std::ranges::reverse(matrix.shape);
+  const auto element = static_cast<int64_t>(SizeOf(matrix.type));
+  matrix.copy = StridedView(matrix.bytes, element, 0, matrix.shape, strides).Copy();
+  matrix.bytes = {matrix.copy.get(), matrix.bytes.size()};
+  return matrix;
 }
 
 }  // namespace
@@ -65,14 +77,15 @@ void ExpertTensors::AddAliases(const Experts& block, IndexRange own, const std::
   const auto gate_up = After(within, kFusedGateUpNames);
   if (const auto rest = gate_up ? gate_up : After(within, kFusedDownNames)) {
     const std::string ending = EndingOfFused(*rest);
+    std::vector<std::string> modules = {block.down};
+    if (gate_up && block.clamped_swiglu) modules = {kInterleavedGateUp};
+    if (gate_up && !block.clamped_swiglu) modules = {block.gate, block.up};
+    const auto parts = static_cast<int>(modules.size());
     for (int expert = own.first; expert < own.first + own.count; ++expert) {
-      for (int part = 0; part < (gate_up ? 2 : 1); ++part) {
-        Add(name_of(expert,
-                    !gate_up    ? block.down
-                    : part == 0 ? block.gate
-                                : block.up,
-                    ending),
-            {stored, expert, block.count, part, gate_up ? 2 : 1, block.intermediate});
+      for (int part = 0; part < parts; ++part) {
+        Add(name_of(expert, modules[part], ending),
+            {stored, expert, block.count, part, parts, block.intermediate,
+             block.clamped_swiglu && ending == "weight"});
       }
     }
     return;
@@ -143,7 +156,7 @@ StoredTensor ExpertTensors::Get(const std::string& name) const {
   tensor.bytes = tensor.bytes.subspan((alias.expert * parts + alias.part % parts) * bytes, bytes);
   tensor.shape.assign(shape.begin() + 1, shape.end());
   tensor.shape.front() /= parts;
-  return tensor;
+  return alias.is_transposed && tensor.shape.size() == 2 ? Transposed(std::move(tensor)) : tensor;
 }
 
 StoredTensor ExpertTensors::GetFloats(const std::string& name,
@@ -157,6 +170,7 @@ StoredTensor ExpertTensors::GetFloats(const std::string& name,
   if (tensor.shape == shape) {
     whole = stored_.Get(alias.stored).shape;
   } else if (alias.experts > 0 && !shape.empty()) {
+    if (alias.is_transposed) std::ranges::reverse(whole);
     whole.front() *= alias.parts;
     whole.insert(whole.begin(), alias.experts);
   }

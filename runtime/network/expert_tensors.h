@@ -11,9 +11,12 @@
 
 namespace outrider::nn {
 
+// Under each expert of a block with `clamped_swiglu`.
+inline constexpr const char* kInterleavedGateUp = "gate_up_proj";
+
 // Shows a checkpoint's experts and routers one by one, under the names that a Blueprint asks for,
-// and copies nothing. Other ranks' experts count as read. `stored` must outlive it. Throws Error,
-// naming the tensor, for one that does not divide into the experts.
+// and copies only to transpose. Other ranks' experts count as read. `stored` must outlive it.
+// Throws Error, naming the tensor, for one that does not divide into the experts.
 class ExpertTensors final : public Checkpoint {
  public:
   ExpertTensors(const Checkpoint& stored, const Blueprint& blueprint);
@@ -34,6 +37,8 @@ class ExpertTensors final : public Checkpoint {
     int parts = 1;
     // Of one such matrix.
     int outputs = 0;
+    // Whether it is stored as [inputs, outputs].
+    bool is_transposed = false;
   };
 
   void AddAliases(const Experts& block, IndexRange own, const std::string& stored,

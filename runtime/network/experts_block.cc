@@ -5,6 +5,7 @@
 
 #include "outrider/error.h"
 #include "runtime/network/expansions.h"
+#include "runtime/network/expert_tensors.h"
 #include "runtime/routing.h"
 
 namespace outrider::nn {
@@ -46,20 +47,45 @@ std::pair<WeightStack, WeightStack> OwnExperts(Blueprint& net, const Experts& bl
   for (int expert = 0; expert < count; ++expert) {
     const std::string prefix =
         fmt::format("{}.experts.{}.", block.module, net.own_experts.first + expert);
-    gate_up.modules.push_back({prefix + block.gate, own, cut});
-    gate_up.modules.push_back({prefix + block.up, own, cut});
+    if (block.clamped_swiglu) {
+      gate_up.modules.push_back(
+          {prefix + kInterleavedGateUp, 2 * own, {2 * cut.before, 2 * cut.after}});
+    } else {
+      gate_up.modules.push_back({prefix + block.gate, own, cut});
+      gate_up.modules.push_back({prefix + block.up, own, cut});
+    }
     down.modules.push_back({prefix + block.down, width});
   }
   return {std::move(gate_up), std::move(down)};
 }
 
 Value MultiplyRouted(Blueprint& net, WeightStack stack, Value in, Value logits) {
-  BiasOf(net, stack.modules, /*has_bias=*/false);
   const int outputs = OutputsOf(stack) / stack.experts;
   const Value out = net.Emit({op::Multiply{static_cast<int>(net.matrices.size())}, in,
                               net.NewValue(outputs, stack.choices), logits});
   net.matrices.push_back(std::move(stack));
   return out;
+}
+
+Value WithExpertBias(Blueprint& net, int bias, Value pairs) {
+  return bias == kNone ? pairs : net.Emit({op::AddExpertBias{bias}, pairs, pairs});
+}
+
+// Returns each pair's result, or this rank's term of it.
+Value ApplyExperts(Blueprint& net, const Experts& block, Value in, Value logits) {
+  auto [gate_up, down] = OwnExperts(net, block, in.width);
+  const int first_bias = BiasOf(net, gate_up.modules, block.bias);
+  // Of the ranks that cut an expert, the first adds it.
+  const int last_bias =
+      block.bias && down.input_cut.before > 0 ? kNone : BiasOf(net, down.modules, block.bias);
+  const Value both = MultiplyRouted(net, std::move(gate_up), in, logits);
+  const Value gated = net.NewValue(down.inputs, block.choices);
+  if (block.clamped_swiglu) {
+    net.Emit({op::ClampedSwiglu{first_bias}, both, gated});
+  } else {
+    net.Emit({op::Gate{block.activation}, WithExpertBias(net, first_bias, both), gated});
+  }
+  return WithExpertBias(net, last_bias, MultiplyRouted(net, std::move(down), gated, logits));
 }
 
 struct SharedExpert {
@@ -82,32 +108,32 @@ SharedExpert AddSharedExpert(Blueprint& net, const Experts& block, Value in) {
 
 }  // namespace
 
-Value Expand(Blueprint& net, const Experts& block, Value in) {
+Value Expand(Blueprint& net, const Experts& block, Value in, Value routed) {
   ExpertShape& shape = net.summary.experts;
   CheckExpertSizes(block, shape);
   const SharedExpert shared = AddSharedExpert(net, block, in);
 
-  WeightStack router = {{{block.module + "." + block.router, block.count}}, in.width};
-  if (block.shared_intermediate > 0)
+  WeightStack router = {{{block.module + "." + block.router, block.count}}, routed.width};
+  op::Route route = {shape.layers, shared.counts_here, BiasOf(net, router.modules, block.bias)};
+  if (!block.scales.empty())
+    route.scales = net.AddVector({{{block.module, block.count}}, "." + block.scales});
+  if (block.shared_intermediate > 0) {
     router.modules.push_back({block.module + ".shared_expert_gate", 1});
-  BiasOf(net, router.modules, /*has_bias=*/false);
+    BiasOf(net, {router.modules.back()}, /*has_bias=*/false);
+  }
   const Value logits = net.NewValue(OutputsOf(router));
   net.places.back().is_logits = true;
-  net.Emit({op::Route{shape.layers, shared.counts_here}, in, logits});
+  net.Emit({route, routed, logits});
   net.mixtures.push_back({block, std::move(router), static_cast<int>(net.matrices.size())});
 
-  auto [gate_up, down] = OwnExperts(net, block, in.width);
-  const Value both = MultiplyRouted(net, std::move(gate_up), in, logits);
-  const Value gated =
-      net.Emit({op::Gate{block.activation}, both, net.NewValue(down.inputs, block.choices)});
-  const Value parts = MultiplyRouted(net, std::move(down), gated, logits);
+  const Value parts = ApplyExperts(net, block, in, logits);
   const Value out = net.Emit({op::SumExperts{}, parts, net.NewValue(in.width), shared.result});
   if (net.settings.shard.ranks > 1) net.Emit({op::SumOverRanks{}, out, out});
 
   const int64_t parameters = int64_t{3} * block.count * block.intermediate * in.width;
   shape = {block.count, block.choices, block.intermediate, shape.layers + 1,
            shape.parameters + parameters};
-  net.summary.layer_parameters += parameters + int64_t{logits.width} * in.width;
+  net.summary.layer_parameters += parameters + int64_t{logits.width} * routed.width;
   return out;
 }
 

@@ -73,7 +73,10 @@ class NetworkModel final : public Model {
     Model::Accept(rows, kept);
   }
 
-  void MoveKv(std::span<const KvMove> moves) override { network_.MoveKv(moves); }
+  void MoveKv(std::span<const KvMove> moves) override { network_.Caches().Move(moves); }
+  void MapWindows(std::span<const WindowPage> pages) override {
+    network_.Caches().MapWindows(pages);
+  }
 
   void Embed(const TokenId* tokens, const Matrix& out) override {
     network_.Table(0).LookUp(tokens, out);
@@ -89,7 +92,8 @@ class NetworkModel final : public Model {
   }
 
   Matrix FinalStates() const override { return final_states_; }
-  PagedAttention* KvPool() override { return network_.KvPool(); }
+  PagedAttention* KvPool() override { return network_.Caches().OnlyPool(); }
+  const KvCaches* Caches() const override { return &network_.Caches(); }
   const float* ExpertShare() const override { return network_.ExpertShare(); }
 
  private:
@@ -120,7 +124,7 @@ class NetworkModel final : public Model {
     } else {
       table.Apply(hidden, logits);
     }
-    if (leads_ && head_.scale != 1) device_.Ops().ScaleAdd(wanted, head_.scale, {}, wanted);
+    if (leads_) network_.FinishLogits(head_, wanted);
   }
 
   Device& device_;

@@ -25,9 +25,9 @@ StoredTensor VectorOf(const Checkpoint& checkpoint, const WeightModule& module,
 }
 
 // In float32, in which a small weight survives the sum.
-StoredTensor WithOffset(const StoredTensor& tensor, float offset) {
+StoredTensor Adjusted(const StoredTensor& tensor, const WeightVector& vector) {
   const auto values = std::make_shared<std::vector<float>>(JoinAsFloats({&tensor, 1}));
-  for (float& value : *values) value += offset;
+  for (float& value : *values) value = (value + vector.offset) * vector.factor;
   const auto bytes = std::as_bytes(std::span(*values));
   return {tensor.name, DType::kFloat32, tensor.shape, bytes, {}, {values, bytes.data()}};
 }
@@ -38,7 +38,7 @@ DeviceArray<float> LoadWeightVector(Operations& ops, const Checkpoint& checkpoin
   for (const WeightModule& module : vector.modules) {
     StoredTensor& part =
         parts.emplace_back(VectorOf(checkpoint, module, vector.ending, vector.shape));
-    if (vector.offset != 0) part = WithOffset(part, vector.offset);
+    if (vector.offset != 0 || vector.factor != 1) part = Adjusted(part, vector);
   }
   return ops.LoadVector(parts);
 }
@@ -132,6 +132,11 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
   // These are quick, so a mismatch in them shows before the long part.
   for (const WeightVector& vector : blueprint.vectors) {
     vectors.push_back(LoadWeightVector(device.Ops(), checkpoint, vector));
+  }
+  for (const std::string& name : blueprint.scalars) {
+    const StoredTensor scalar = checkpoint.GetFloats(name, {1});
+    RequireFinite(scalar, device.ActivationType());
+    scalars.push_back(FloatAt(scalar, 0));
   }
   for (const WeightStack& stack : blueprint.delta_gates) {
     delta_gates.push_back(LoadPlainMatrix(device, {checkpoint, stack}));

@@ -51,6 +51,7 @@ struct NetworkWeights {
   std::unique_ptr<Linear> quantized_head;
   std::vector<std::unique_ptr<Linear>> matrices;
   std::vector<DeviceArray<float>> vectors;
+  std::vector<float> scalars;
   std::vector<DeviceMatrix> delta_gates;
   // One for each mixture.
   std::vector<std::unique_ptr<Linear>> routers;

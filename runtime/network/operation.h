@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "outrider/attention.h"
 #include "outrider/network.h"
 
 namespace outrider::nn {
@@ -36,7 +37,8 @@ struct Multiply {
 struct AddBias {
   int bias = 0;
 };
-// `in` is the keys and values of `qkv`, and `out` its queries, which it finishes in place.
+// `in` is the keys and values of `qkv`, and `out` its queries, which it finishes in place. With no
+// keys, `in` is the queries too.
 struct StoreKv {
   CacheLayer place;
   Value qkv;
@@ -44,6 +46,8 @@ struct StoreKv {
   int query_norm = kNone;
   int key_norm = kNone;
   float norm_epsilon = 0;
+  bool norms_values = false;
+  KvSource source = KvSource::kKeysAndValues;
 };
 struct Attend {
   CacheLayer place;
@@ -63,6 +67,14 @@ struct DeltaRule {
 struct Route {
   int mixture = 0;
   bool weighs_shared = false;
+  int bias = kNone;
+  int scales = kNone;
+};
+struct AddExpertBias {
+  int bias = 0;
+};
+struct ClampedSwiglu {
+  int bias = kNone;
 };
 // Its addend is the shared expert's result.
 struct SumExperts {};
@@ -71,6 +83,8 @@ struct Gate {
 };
 struct ScaleAdd {
   float factor = 1;
+  // Among the scalars, in the place of `factor`.
+  int stored = kNone;
 };
 // Its addend is the factor.
 struct Squash {
@@ -87,6 +101,7 @@ struct Convolve {
 struct Score {
   int table = kNone;
   float scale = 1;
+  float soft_cap = 0;
 };
 // As the methods of Collectives.
 struct Broadcast {};
@@ -101,14 +116,18 @@ struct Operation {
   bool Is() const {
     return std::holds_alternative<Kind>(kind);
   }
+  bool StoresKv() const {
+    return Is<op::StoreKv>() && std::get<op::StoreKv>(kind).source != KvSource::kNone;
+  }
   // Whether it needs the caller's tokens or the target, and so runs outside the recorded graph.
   bool RunsAhead() const { return Is<op::LookUp>(); }
   bool RunsBehind() const { return Is<op::Score>() && std::get<op::Score>(kind).table == kNone; }
   bool IsRecorded() const { return !RunsAhead() && !RunsBehind(); }
 
   std::variant<op::LookUp, op::Normalize, op::Multiply, op::AddBias, op::StoreKv, op::Attend,
-               op::DeltaRule, op::Route, op::SumExperts, op::Gate, op::ScaleAdd, op::Squash,
-               op::Convolve, op::Score, op::Broadcast, op::SumOverRanks, op::JoinOverRanks>
+               op::DeltaRule, op::Route, op::AddExpertBias, op::ClampedSwiglu, op::SumExperts,
+               op::Gate, op::ScaleAdd, op::Squash, op::Convolve, op::Score, op::Broadcast,
+               op::SumOverRanks, op::JoinOverRanks>
       kind;
   Value in;
   Value out;

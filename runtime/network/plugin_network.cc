@@ -9,10 +9,10 @@
 namespace outrider::nn {
 
 PluginNetwork::PluginNetwork(const Definition& define, const DescribeContext& context,
-                             const KvFormat& kv, const LayerDefinition& target_layer)
+                             const KvFormat& kv, const TargetLayers& target)
     : blueprint(Build(define,
                       {.activation_type = context.activation_type, .pads_heads = true, .kv = kv},
-                      target_layer)),
+                      target)),
       limits{0, 0, context.limits.pass.requests, context.limits.pass.context} {
   if (blueprint.passes.empty()) throw Error("a network needs a pass");
   if (blueprint.summary.recurrent_layers > 0)

@@ -9,7 +9,7 @@ namespace outrider::nn {
 struct PluginNetwork {
   // Throws Error for a network that cannot be run.
   PluginNetwork(const Definition& define, const DescribeContext& context, const KvFormat& kv,
-                const LayerDefinition& target_layer = {});
+                const TargetLayers& target = {});
 
   Blueprint blueprint;
   PassLimits limits;

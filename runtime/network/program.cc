@@ -126,9 +126,9 @@ class Compiler {
     std::ranges::for_each(pass.wanted, need);
     std::vector<Operation> steps;
     for (Operation step : std::views::reverse(net_.operations)) {
-      if (!(pass.stores_kv && step.Is<op::StoreKv>()) && !must_come(step.out.id)) continue;
+      if (!(pass.stores_kv && step.StoresKv()) && !must_come(step.out.id)) continue;
       // The product for a block's keys and values comes just before their storing.
-      if (pass.kv_source.id != kNone && !steps.empty() && steps.back().Is<op::StoreKv>()) {
+      if (pass.kv_source.id != kNone && !steps.empty() && steps.back().StoresKv()) {
         if (step.in.width != pass.kv_source.width) {
           throw Error(fmt::format("pass {} has a kv_source of {} columns, for attention over {}",
                                   number, pass.kv_source.width, step.in.width));
@@ -155,7 +155,7 @@ class Compiler {
 
   std::vector<Operation> FuseSums(const std::vector<Operation>& steps) const {
     const auto adds_in_place = [&](const Operation& step) {
-      return step.Is<op::ScaleAdd>() && std::get<op::ScaleAdd>(step.kind).factor == 1 &&
+      return step.Is<op::ScaleAdd>() && step.addend.id != kNone &&
              places_[step.in.id].whole == step.out.id;
     };
     std::vector<Operation> fused;

@@ -77,7 +77,8 @@ Value Expand(Blueprint& net, const OutputHead& block, Value in) {
   net.summary.tied_embedding = block.tied;
   const Value logits = net.NewValue(block.vocabulary);
   net.places.back().is_logits = true;
-  return net.Emit({op::Score{OutputTable(net, block, in.width), block.scale}, in, logits});
+  return net.Emit(
+      {op::Score{OutputTable(net, block, in.width), block.scale, block.soft_cap}, in, logits});
 }
 
 }  // namespace outrider::nn

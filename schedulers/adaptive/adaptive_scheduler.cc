@@ -44,6 +44,7 @@ struct Settings {
 class AdaptiveScheduler final : public Scheduler {
  public:
   using Options = AdaptiveConfig;
+  static constexpr bool kCountsReturnedPages = true;
 
   static MemoryNeeds Describe(const Options& options, const DescribeContext& /*context*/) {
     const Settings settings(options);  // Refuses bad options before any weights are loaded.

@@ -8,6 +8,7 @@ namespace {
 class FcfsScheduler final : public Scheduler {
  public:
   using Options = FcfsConfig;
+  static constexpr bool kCountsReturnedPages = true;
 
   FcfsScheduler(const Options& /*options*/, const HostContext& context)
       : limits_(context.limits.pass) {}

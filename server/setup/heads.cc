@@ -61,7 +61,9 @@ Config RecognizeHeads(Config config, const PluginRegistry& plugins) {
     ModelSource& draft = models.Open(GetModelOption(options));
     const std::vector<std::string> types = Claimants(plugins, draft, target);
     if (is_head) {
-      if (std::ranges::count(types, kDFlash) > 0) options = ConvertOptions(options, kDFlash);
+      for (const std::string_view other : {kDFlash, kMtp}) {
+        if (std::ranges::count(types, other) > 0) options = ConvertOptions(options, other);
+      }
       continue;
     }
     if (types.size() > 1) {

@@ -18,4 +18,5 @@ add_unfit_plugin(other_toolchain outrider_plugin 0 "\"another compiler\"")
 add_unfit_plugin(no_entry_point OtherFunction 0 outrider::kToolchain)
 add_unfit_plugin(same_options outrider_plugin 0 outrider::kToolchain)
 
-outrider_add_test(paged_allocator_test SOURCES engine/paged_allocator_test.cc LINK outrider_core)
+outrider_add_test(paged_allocator_test
+  SOURCES engine/paged_allocator_test.cc engine/window_allocator_test.cc LINK outrider_core)

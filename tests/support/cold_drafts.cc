@@ -95,7 +95,10 @@ void CheckDraftsEqualAColdRuns(const std::function<void(EngineRig&)>& add_propos
   }
 
   EngineRig preempted(target);
-  cold.Check("preempted", run(preempted, "kv_pages: 24", 0));
+  cold.Check(
+      "preempted",
+      run(preempted, target.window > 0 ? "kv_pages: 15 max_num_batched_tokens: 64" : "kv_pages: 24",
+          0));
   BOOST_TEST(preempted.Start().Stats().preemptions > 0);
 
   const auto is_paused = [](size_t length) { return length / 10 % 2 == 0; };

@@ -26,12 +26,13 @@ Any OptionsOfType(const std::string& type) {
 template <typename FactoryT, typename Wrap>
 Any AddWrapped(PluginRegistry& plugins, const Any& options, const Wrap& wrap) {
   const FactoryT inner = plugins.Find<FactoryT>(options, "test");
-  const FactoryT outer = {
+  FactoryT outer = {
       "test.Wrapped." + inner.options_type,
       [=](const Any&, const auto& context) { return inner.describe(options, context); },
       [=](const Any&, const auto& context) {
         return wrap(inner.create(options, context), context);
       }};
+  outer.counts_returned_pages = inner.counts_returned_pages;
   plugins.Add(outer, "the test");
   return OptionsOfType(outer.options_type);
 }
@@ -118,13 +119,20 @@ std::string TinyConfigJson(const TinyShape& shape) {
   constexpr const char* kHybrid = R"("architectures": ["Qwen3_5ForCausalLM"],
       "full_attention_interval": 2, "linear_num_key_heads": 2, "linear_num_value_heads": 4,
       "mtp_num_hidden_layers": 1)";
+  std::string family = shape.hybrid ? kHybrid : R"("architectures": ["LlamaForCausalLM"])";
+  if (shape.window > 0) {
+    family = fmt::format(R"("architectures": ["Gemma4ForCausalLM"], "sliding_window": {},
+        "hidden_size_per_layer_input": 0, "attention_k_eq_v": true, "global_head_dim": 128,
+        "num_global_key_value_heads": 1)",
+                         shape.window);
+  }
   return fmt::format(
       R"({{{}, "vocab_size": {}, "hidden_size": {},
       "intermediate_size": {}, "num_hidden_layers": {}, "max_position_embeddings": {},
       "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": {},
       "tie_word_embeddings": false, "torch_dtype": "bfloat16"}})",
-      shape.hybrid ? kHybrid : R"("architectures": ["LlamaForCausalLM"])", shape.vocabulary,
-      shape.hidden, 2 * shape.hidden, shape.layers, shape.context, shape.head_dim);
+      family, shape.vocabulary, shape.hidden, 2 * shape.hidden, shape.layers, shape.context,
+      shape.head_dim);
 }
 
 EngineRig::EngineRig(const TinyShape& shape) : plugins(LoadShippedPlugins()) {
@@ -173,6 +181,17 @@ EngineRig& EngineRig::WithEagle(const std::string& keys, const std::string& opti
 
 EngineRig& EngineRig::WithMtp(const std::string& options) {
   return With("proposers { [type.googleapis.com/outrider.mtp.MtpConfig] {" + options + "} }");
+}
+
+EngineRig& EngineRig::WithAssistant(const TinyShape& target, const std::string& options) {
+  const auto file =
+      folder_.Write(fmt::format("model{}/config.json", models_++),
+                    fmt::format(R"({{"model_type": "gemma4_assistant", "backbone_hidden_size": {},
+          "text_config": {{"vocab_size": {}, "hidden_size": 64, "intermediate_size": 128,
+          "num_hidden_layers": 3, "num_attention_heads": 2}}}})",
+                                target.hidden, target.vocabulary));
+  return WithMtp(fmt::format(R"(model {{ path: "{}" load_format: DUMMY }} {})",
+                             file.parent_path().string(), options));
 }
 
 EngineRig& EngineRig::WithProposer(
@@ -354,6 +373,7 @@ SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, cons
                                       const std::function<void(EngineRig&)>& set_up,
                                       const TinyShape& shape) {
   Answers all;
+  bool has_windows = false;
   const auto check = [&](const char* situation, const std::string& settings, int stagger) {
     BOOST_TEST_INFO_SCOPE(situation);
     EngineRig rig(shape);
@@ -367,6 +387,7 @@ SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, cons
       BOOST_TEST(SameLogprobs(answer.prompt_logprobs, expected.at(id).prompt_logprobs));
       all[all.size()] = answer;
     }
+    has_windows = rig.Facts().windows.parts > 0;
     return rig.Start().Stats();
   };
   check("alone", "", -1);
@@ -376,7 +397,11 @@ SpeculationCounts CheckEverySituation(const std::vector<Request>& requests, cons
   // Where masks are late, the clock decides who needs pages at the same time.
   bool preempted = false;
   for (int tries = 0; tries < 20 && !preempted; ++tries) {
-    preempted = check("preempted", "kv_pages: 24 num_speculative_tokens: 2", 0).preemptions > 0;
+    // Requests whose windows give pages back need a smaller pool to outgrow.
+    const std::string pool =
+        has_windows ? fmt::format("kv_pages: {} max_num_batched_tokens: 48", 18 - tries)
+                    : "kv_pages: 24";
+    preempted = check("preempted", pool + " num_speculative_tokens: 2", 0).preemptions > 0;
   }
   BOOST_TEST(preempted);
   return Total(all);

@@ -22,6 +22,8 @@ struct TinyShape {
   int head_dim = 64;
   // A Qwen3.5, whose even layers are recurrent, and which has a multi-token head.
   bool hybrid = false;
+  // Unless 0, a Gemma 4 with this window in all of its layers but the last.
+  int window = 0;
 };
 
 inline constexpr int kVocabulary = TinyShape().vocabulary;
@@ -29,7 +31,7 @@ inline constexpr int kVocabulary = TinyShape().vocabulary;
 inline constexpr const char* kEagle3 =
     R"("draft_vocab_size": 64, "eagle_aux_hidden_state_layer_ids": [1])";
 
-// The config.json of a Llama or a hybrid, with 4 heads and 2 KV heads.
+// The config.json of a Llama, a hybrid or a Gemma, with 4 heads and 2 KV heads.
 std::string TinyConfigJson(const TinyShape& shape);
 
 struct Answer {
@@ -75,6 +77,8 @@ class EngineRig {
                        const TinyShape& shape = {});
   // A hybrid's own head.
   EngineRig& WithMtp(const std::string& options = "");
+  // A dummy assistant for a Gemma of this shape.
+  EngineRig& WithAssistant(const TinyShape& target, const std::string& options = "");
   EngineRig& WithProposer(
       const ProposerNeeds& needs,
       const std::function<std::unique_ptr<Proposer>(const CreateContext&)>& make);

@@ -1,9 +1,11 @@
 """Tiny models of each family, made by transformers, and their logits from Outrider."""
 
 import copy
+import json
 import subprocess
 
 import numpy as np
+import safetensors.torch
 import torch
 import transformers
 
@@ -55,9 +57,21 @@ HYBRID = {
     "mtp_num_hidden_layers": 1,
 }
 EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 64}
+GEMMA4 = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention"] * 3 + ["full_attention"],
+    "sliding_window": 20,
+    "global_head_dim": 128,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 3.0,
+}
 # The class of each family's config, and keys that turn on what is particular to it.
 FAMILIES = {
     "gemma3": ("Gemma3Text", TIED | WINDOW | HALF_LOCAL | {"query_pre_attn_scalar": 90}),
+    "gemma4": ("Gemma4Text", TIED | GEMMA4),
+    "gpt_oss": ("GptOss", {"num_local_experts": 6, "num_experts_per_tok": 3, "sliding_window": 20}),
     "granite": ("Granite", TIED | BIASES | MULTIPLIERS),
     "granite_moe": ("GraniteMoe", TIED | MULTIPLIERS | EXPERTS | {"num_local_experts": 6}),
     "llama": ("Llama", BIASES | {"rope_parameters": LLAMA3_ROPE}),
@@ -96,11 +110,30 @@ def randomize(model):
             )
         else:
             parameter.data += 0.3 * torch.randn_like(parameter)
+        if name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
+            # Its scores have no other scale.
+            parameter.data /= len(parameter) ** 0.5
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.5, 1.5)
     return model.eval()
 
 
 def make_model(family, **changes):
     return randomize(transformers.AutoModelForCausalLM.from_config(make_config(family, **changes)))
+
+
+def edit_tensors(folder, edit):
+    file = folder / "model.safetensors"
+    tensors = safetensors.torch.load(file.read_bytes())
+    edit(tensors)
+    safetensors.torch.save_file({k: v.contiguous() for k, v in tensors.items()}, file)
+
+
+def edit_config(folder, drop=(), **keys):
+    file = folder / "config.json"
+    config = json.loads(file.read_text()) | keys
+    file.write_text(json.dumps({key: config[key] for key in config if key not in drop}))
 
 
 def precisions(device):
@@ -110,6 +143,12 @@ def precisions(device):
 def run_probe(probe, folder, precision="cpu"):
     command = [probe("logits_probe"), folder, precision, *map(str, TOKENS)]
     return subprocess.run(command, capture_output=True)
+
+
+def refusal(probe, folder):
+    result = run_probe(probe, folder)
+    assert result.returncode == 1
+    return result.stderr.decode()
 
 
 def spread_logits(probe, folder, precision, ranks, tokens):
@@ -139,7 +178,8 @@ def relative_error(actual, expected, quantile=1):
 
 def judged_quantile(model, precision):
     """In 16 bits, a near tie in a router gives some positions another expert."""
-    return 0.6 if precision != "cpu" and hasattr(model.config, "num_experts_per_tok") else 1
+    has_experts = any("expert" in name for name, _ in model.named_modules())
+    return 0.6 if precision != "cpu" and has_experts else 1
 
 
 def spread_error(probe, folder, precision, ranks, model):

@@ -87,7 +87,7 @@ class GraphAttention final : public PagedAttention {
     queue_.RequireNotRecording();
     inner_->Move(moves);
   }
-  std::byte* Memory() const override { return inner_->Memory(); }
+  const KvPlacement& Placement() const override { return inner_->Placement(); }
   void ClearPage(PageId page) override {
     queue_.RequireNotRecording();
     inner_->ClearPage(page);
@@ -121,9 +121,9 @@ class GraphOperations final : public Operations {
   }
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
                                                 const PassLimits& limits, int page_count,
-                                                std::byte* memory) override {
+                                                const KvPlacement* placement) override {
     return std::make_unique<GraphAttention>(
-        queue_, inner_.MakeAttention(shape, limits, page_count, memory));
+        queue_, inner_.MakeAttention(shape, limits, page_count, placement));
   }
   std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {
     return inner_.MakeSampler(max_rows, vocabulary);
@@ -163,6 +163,18 @@ class GraphOperations final : public Operations {
   void Route(const RouterArgs& args) override { Queue(&Operations::Route, args); }
   void SumExperts(const ExpertSum& sum, const Matrix& out) override {
     Queue(&Operations::SumExperts, sum, out);
+  }
+  void AddExpertBias(const Matrix& pairs, const ExpertBias& bias) override {
+    Queue(&Operations::AddExpertBias, pairs, bias);
+  }
+  void ClampedSwiglu(const Matrix& gate_up, const ExpertBias& bias, const Matrix& out) override {
+    Queue(&Operations::ClampedSwiglu, gate_up, bias, out);
+  }
+  void CapLogits(const Matrix& logits, float cap) override {
+    Queue(&Operations::CapLogits, logits, cap);
+  }
+  void ClearPages(std::byte* pool, size_t page_bytes, const PageId* pages, int count) override {
+    Queue(&Operations::ClearPages, pool, page_bytes, pages, count);
   }
 
  private:

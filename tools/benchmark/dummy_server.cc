@@ -30,7 +30,9 @@ double DummyServer::ReadShare(const Timing& timing, const CardLimits& limits) co
   const MemoryUse& target = facts.memory.front();
   const ModelShape& shape = assembly_->Shape();
   const double embedding = shape.tied_embedding ? 0 : 2.0 * shape.vocabulary * shape.hidden;
-  const double share_of_pool = timing.mean_context_tokens / ((facts.pages + 1.0) * kPageTokens);
+  const double share_of_pool = timing.mean_context_tokens *
+                               facts.windows.KeptShare(timing.mean_context_tokens) /
+                               ((facts.pages + 1.0) * kPageTokens);
   const double bytes = static_cast<double>(target.weight_bytes) - embedding +
                        share_of_pool * static_cast<double>(target.kv_bytes);
   return bytes / timing.median_step_seconds / limits.read_bytes_per_second;

@@ -29,6 +29,7 @@ std::vector<Target> Select(const std::vector<std::string>& names, const Setting&
   std::ranges::copy(QuantTargets(), std::back_inserter(all));
   std::ranges::copy(HybridTargets(), std::back_inserter(all));
   std::ranges::copy(MixtureTargets(), std::back_inserter(all));
+  std::ranges::copy(WindowTargets(), std::back_inserter(all));
   std::ranges::copy(LoadTargets(), std::back_inserter(all));
   std::ranges::copy(OpenTargets(), std::back_inserter(all));
   all.push_back(MemoryTarget());

@@ -1,4 +1,4 @@
-// Mixtures of experts: Qwen3-30B-A3B's and Qwen3.5-35B-A3B's shapes, and a real model's routing.
+// Mixtures of experts: the shapes of published ones, and a real model's routing.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -111,7 +111,8 @@ std::vector<Target> MixtureTargets() {
   };
   return {decoding("moe-bf16", "30b-a3b", Goal::AtLeast(330)),
           decoding("moe-fp8", "30b-a3b-fp8", Goal::AtLeast(420)),
-          decoding("moe-hybrid", "35b-a3b-fp8", std::nullopt)};
+          decoding("moe-hybrid", "35b-a3b-fp8", std::nullopt),
+          decoding("gpt-oss", "gpt-oss-20b", Goal::AtLeast(350))};
 }
 
 Target RoutingTarget() { return {"routing", RealRouting}; }

@@ -105,6 +105,7 @@ std::vector<Target> DFlashTargets();
 std::vector<Target> HybridTargets();
 std::vector<Target> MixtureTargets();
 Target RoutingTarget();
+std::vector<Target> WindowTargets();
 std::vector<Target> LoadTargets();
 std::vector<Target> OpenTargets();
 Target MemoryTarget();

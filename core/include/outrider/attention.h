@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <span>
 
 #include "outrider/matrix.h"
@@ -8,14 +7,29 @@
 
 namespace outrider {
 
+struct KvPlacement;
+
+// What follows the queries in a row of `qkv`.
+enum class KvSource {
+  kKeysAndValues,
+  // Before their norm and rotation, they are the values too.
+  kKeys,
+  // Nothing is stored, so rows see only what another has.
+  kNone
+};
+
 // What happens to queries, keys and values between their projection and their rotation.
 struct QkvAdjustment {
   // Optional, device memory, as long as a row of `qkv`. Added first.
   const float* bias = nullptr;
-  // Optional, device memory, head_dim long, both or neither: an RMS norm over each head.
+  // Optional, device memory, head_dim long, both or neither: an RMS norm over each head. With no
+  // keys, the first is enough.
   const float* query_norm = nullptr;
   const float* key_norm = nullptr;
   float norm_epsilon = 0;
+  // Whether values get such a norm too, with no weight.
+  bool norms_values = false;
+  KvSource source = KvSource::kKeysAndValues;
 };
 
 // Attention over a pool of KV pages, for every layer of one model.
@@ -46,8 +60,8 @@ class PagedAttention {
   // Copies KV in every layer, one move after another. At most PassLimits::rows. Cannot be recorded.
   virtual void Move(std::span<const KvMove> moves) = 0;
 
-  // The pool, in device memory, as [layer][page].
-  virtual std::byte* Memory() const = 0;
+  // For the runtime: where its layers lie.
+  virtual const KvPlacement& Placement() const = 0;
   // Zeroes a page in every layer. Cannot be recorded.
   virtual void ClearPage(PageId page) = 0;
 };

@@ -32,6 +32,9 @@ struct NormStyle {
 struct RmsNorm {
   std::string module;
   NormStyle style;
+  // The weight's name under `module`, and what multiplies it.
+  std::string tensor = "weight";
+  float factor = 1;
 };
 
 // A product with one matrix, which may be quantized.
@@ -69,6 +72,24 @@ struct Attention {
   // Whether q_proj gives each head a gate after its query. The gate's sigmoid multiplies the head's
   // result.
   bool output_gate = false;
+  // Whether it has no v_proj, and k_proj gives the values too.
+  bool keys_as_values = false;
+  // Whether values get `qk_norm` too, with no weight.
+  bool value_norm = false;
+};
+
+// Attention from q_proj to o_proj, with no KV of its own. It reads that of the target's last layer
+// with a window, or without one, and has that layer's window, RoPE and head_dim. Its rows store
+// nothing, and may see only the entries of tokens that the target has computed, as far back as the
+// window of the last of those. Only for a plugin's network, and a target on one rank.
+struct TargetAttention {
+  std::string module;
+  int heads = 0;
+  int outputs = 0;
+  bool has_window = false;
+  // As in Attention.
+  float scale = 0;
+  std::optional<NormStyle> query_norm;
 };
 
 // Gated DeltaNet, from in_proj_qkv, in_proj_z, in_proj_a and in_proj_b to out_proj, and as wide as
@@ -110,6 +131,14 @@ struct Experts {
   bool renormalize = true;
   // Unless 0, every row also has `shared_expert`, times the sigmoid of `shared_expert_gate`.
   int shared_intermediate = 0;
+  // Whether the router and the experts' matrices have biases.
+  bool bias = false;
+  // As in gpt-oss, in place of `activation`: gate and up are the even and the odd outputs of one
+  // gate_up_proj, and give g × sigmoid(1.702 g) × (u + 1), where g is at most 7 and u from -7 to 7.
+  // Float tensors that hold all experts are then [experts, inputs, outputs].
+  bool clamped_swiglu = false;
+  // If not empty, the tensor under `module` with a factor for each expert's weight in the sum.
+  std::string scales;
 
   // The names under `module`, and under each expert. The router is never quantized.
   std::string router = "gate";
@@ -120,6 +149,11 @@ struct Experts {
 
 struct Scale {
   float factor = 1;
+};
+
+// Multiplies by the one number in the tensor whose whole name is `module`.
+struct StoredScale {
+  std::string module;
 };
 
 enum class Curve { kSigmoid, kTanh };
@@ -144,7 +178,7 @@ struct Convolution {
 
 // Gives float32 logits, which no block can read. A tied matrix is never quantized.
 struct OutputHead {
-  // Empty to borrow the target's, with the target's scale.
+  // Empty to borrow the target's, with the target's scale and cap.
   std::string module;
   int vocabulary = 0;
   // Whether the network's Embedding serves as the matrix.
@@ -158,6 +192,9 @@ struct OutputHead {
   int dropped_rows = 0;
   // Whether the network's quantizer gets it, even without `quantize_output_head`.
   bool quantized = false;
+
+  // Unless 0, logits then become soft_cap × tanh(logit / soft_cap).
+  float soft_cap = 0;
 };
 
 }  // namespace outrider::nn

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -12,6 +13,9 @@
 namespace outrider {
 
 class PagedAttention;
+namespace nn {
+class KvCaches;
+}
 
 // The input of one pass. Flat and copyable.
 struct ForwardBatch {
@@ -42,6 +46,26 @@ struct ForwardResult {
 // The tap for what the output head reads: the last residual stream, after the final norm.
 inline constexpr int kFinalStateTap = -1;
 
+// For a target with sliding windows.
+struct WindowOptions {
+  // Whether layers with a window may keep their KV in WindowPages.
+  bool gives_back = false;
+  // What proposers keep for each token of the pool, which decides how large its pages should be.
+  int64_t other_bytes_per_token = 0;
+};
+
+inline constexpr int kMostWindowParts = 15;
+
+// Says which other pages of the pool hold what layers with a window keep of a page's tokens. Rows
+// and moves name only `page`. A row may see it in such a layer only while it has them.
+struct WindowPage {
+  PageId page = kNullPage;
+  // Whether all of them must first be zeroed, since they held something else.
+  bool is_new = false;
+  // The first MemoryNeeds::window_parts count. They are kNullPage once they are given back.
+  std::array<PageId, kMostWindowParts> parts = {};
+};
+
 struct ModelOptions {
   PassLimits limits;
   // Pages in the pool, kNullPage included.
@@ -53,6 +77,7 @@ struct ModelOptions {
   int spare_states = 0;
   // For a proposer's model: CreateContext::kv_memory.
   std::byte* kv_memory = nullptr;
+  WindowOptions windows = {};
 };
 
 // A transformer on a device, with its weights, buffers and KV. Calls queue work, and cannot be
@@ -82,6 +107,10 @@ class Model {
   virtual Matrix FinalStates() const { return {}; }
   // For the engine: its KV, if that is one pool on one device; else null.
   virtual PagedAttention* KvPool() { return nullptr; }
+  // For the runtime: its KV, if all of that is on one device; else null.
+  virtual const nn::KvCaches* Caches() const { return nullptr; }
+  // For the engine, which names a page at most once in a call.
+  virtual void MapWindows(std::span<const WindowPage> /*pages*/) {}
   // Device memory with the share of its experts that the last Forward read; null if it has none.
   virtual const float* ExpertShare() const { return nullptr; }
 };

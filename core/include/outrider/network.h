@@ -48,10 +48,14 @@ class Builder {
   virtual Value Apply(const RmsNorm& block, Value in) = 0;
   virtual Value Apply(const Projection& block, Value in) = 0;
   virtual Value Apply(const Attention& block, Value in) = 0;
+  virtual Value Apply(const TargetAttention& block, Value in) = 0;
   virtual Value Apply(const DeltaNet& block, Value in) = 0;
   virtual Value Apply(const GatedMlp& block, Value in) = 0;
-  virtual Value Apply(const Experts& block, Value in) = 0;
+  // The router reads `routed`.
+  virtual Value Apply(const Experts& block, Value in, Value routed) = 0;
+  Value Apply(const Experts& block, Value in) { return Apply(block, in, in); }
   virtual Value Apply(const Scale& block, Value in) = 0;
+  virtual Value Apply(const StoredScale& block, Value in) = 0;
   virtual Value Apply(const OutputHead& block, Value in) = 0;
   // `factor` may be unset.
   virtual Value Apply(const Squash& block, Value in, Value factor) = 0;
@@ -77,7 +81,7 @@ class Builder {
 using Definition = std::function<void(Builder&)>;
 
 // Applies blocks whose modules lie under one prefix, such as "model.layers.3.", to a residual
-// stream. `net` and `stream` must outlive it.
+// stream. An empty module is the layer itself. `net` and `stream` must outlive it.
 class Layer {
  public:
   Layer(Builder& net, std::string prefix, Value& stream)
@@ -85,7 +89,10 @@ class Layer {
 
   template <typename Block, typename... Others>
   Value Apply(Block block, Value in, Others... others) {
-    if constexpr (requires { block.module; }) block.module.insert(0, prefix_);
+    if constexpr (requires { block.module; }) {
+      block.module.insert(0, prefix_);
+      if (block.module.ends_with('.')) block.module.pop_back();
+    }
     return net_.Apply(block, in, others...);
   }
 
@@ -94,8 +101,12 @@ class Layer {
   void Residual(const Blocks&... blocks) {
     Value update = stream_;
     ((update = Apply(blocks, update)), ...);
-    stream_ = net_.Add(stream_, update);
+    stream_ = Add(stream_, update);
   }
+
+  // For layers of other forms.
+  Value& Stream() { return stream_; }
+  Value Add(Value first, Value second) { return net_.Add(first, second); }
 
  private:
   Builder& net_;

@@ -17,6 +17,7 @@ namespace outrider {
 
 struct DeltaRuleArgs;
 struct DeltaScanArgs;
+struct ExpertBias;
 struct RouterArgs;
 
 // As nn::Convolution, with one set. `out` may not be `in`.
@@ -49,12 +50,11 @@ class Operations {
   // The product with `weights`, which the caller owns and may rewrite between calls. Making it may
   // overwrite them. A kernel that writes them must not let later ones start early.
   virtual std::unique_ptr<Linear> BorrowMatrix(const Matrix& weights, const LinearUse& use) = 0;
-  // With room for pages 0 to page_count - 1, where page 0 is kNullPage. It owns them, unless it is
-  // given `memory`: another's pool, which must outlive it. A page must then be cleared whenever it
-  // passes between the two.
+  // With room for pages 0 to page_count - 1, where page 0 is kNullPage. It owns them, unless the
+  // runtime gives it a `placement` in other memory.
   virtual std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
                                                         const PassLimits& limits, int page_count,
-                                                        std::byte* memory = nullptr) = 0;
+                                                        const KvPlacement* placement = nullptr) = 0;
   // For up to `max_rows` rows of up to `vocabulary` logits.
   virtual std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) = 0;
 
@@ -109,6 +109,16 @@ class Operations {
                                               const ExpertRouting& routing) = 0;
   virtual void Route(const RouterArgs& args) = 0;
   virtual void SumExperts(const ExpertSum& sum, const Matrix& out) = 0;
+  virtual void AddExpertBias(const Matrix& pairs, const ExpertBias& bias) = 0;
+  // As nn::Experts::clamped_swiglu, once `gate_up` has its bias, if there is one.
+  virtual void ClampedSwiglu(const Matrix& gate_up, const ExpertBias& bias, const Matrix& out) = 0;
+
+  // Queues logits = cap × tanh(logits / cap), for float32 of any width. Infinity gives NaN. May be
+  // recorded.
+  virtual void CapLogits(const Matrix& logits, float cap) = 0;
+  // Queues the zeroing of the pages of `pool` that `pages` lists. Both are device memory, and
+  // `page_bytes` is a multiple of 16.
+  virtual void ClearPages(std::byte* pool, size_t page_bytes, const PageId* pages, int count) = 0;
 };
 
 }  // namespace outrider

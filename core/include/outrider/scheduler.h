@@ -46,6 +46,10 @@ struct RequestView {
   // seen by a proposer that observes on demand, which cannot draft until they are replayed. Always
   // 0 for a scheduler that never clears Assignment::observed.
   int unobserved = 0;
+  // Of the pages that it lacks for its known tokens, how many its sliding windows will give back on
+  // the way. The rest cover any one pass. Windows keep all, unless the scheduler's class says that
+  // it counts on these, with `static constexpr bool kCountsReturnedPages = true`.
+  int returned_pages = 0;
 
   // What a chunk of `tokens` and a draft of `nodes` take of PassLimits::logit_rows.
   int LogitRows(int tokens, int nodes) const {

@@ -62,6 +62,9 @@ struct HeadDesign {
   std::vector<int> taps;
   // For each column of the logits, as ReadTargetIds gives them.
   std::vector<TokenId> target_ids;
+  // Whether its attention is all nn::TargetAttention. Every guess then has the newest token's
+  // position, and sees the text before that.
+  bool reads_target_kv = false;
 };
 
 }  // namespace outrider::heads

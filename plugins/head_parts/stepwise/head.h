@@ -10,7 +10,7 @@
 
 namespace outrider::heads {
 
-// A head on a device, with its KV, which lies under the target's page ids. Entry i comes
+// A head on a device, with any KV of its own, which lies under the target's page ids. Entry i comes
 // from the target's state at position i and from token i + 1. Calls queue work.
 class Head {
  public:

@@ -43,15 +43,15 @@ ProposerNeeds StepwiseProposer::Needs(const HeadDesign& design, const DescribeCo
           .max_tree_nodes = design.options.tree_nodes,
           .context = design.options.max_model_len,
           .taps = design.taps,
-          .lookahead_tokens = 1,
-          .observes_on_demand = true};
+          .lookahead_tokens = design.reads_target_kv ? 0 : 1,
+          .observes_on_demand = !design.reads_target_kv};
 }
 
 StepwiseProposer::StepwiseProposer(const HeadDesign& design, const CreateContext& context)
     : limits_(LimitsOf(design, context.limits.pass)),
       kernels_(MakeKernels(context.device, limits_)),
       head_(design, limits_.rows, context, *kernels_),
-      trees_(head_, *kernels_, limits_, design.target_ids, context) {
+      trees_(head_, *kernels_, limits_, design, context) {
   if (const int nodes = design.options.tree_nodes; nodes > 0)
     spdlog::info("The head drafts trees of up to {} nodes, {} wide", nodes, limits_.width);
 }

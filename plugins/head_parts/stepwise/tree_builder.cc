@@ -22,23 +22,24 @@ MemoryNeeds TreeBuilder::Needs(const KernelLimits& limits, int vocabulary) {
 }
 
 TreeBuilder::TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limits,
-                         std::span<const TokenId> target_ids, const CreateContext& context)
+                         const HeadDesign& design, const CreateContext& context)
     : head_(head),
       kernels_(kernels),
       sampler_(context.sampler),
       limits_(limits),
-      target_ids_(context.device, target_ids.size()),
+      reads_target_kv_(design.reads_target_kv),
+      target_ids_(context.device, design.target_ids.size()),
       device_plans_(context.device, context.limits.pass.requests),
       expansions_(context.device, device_plans_.Size() * kMaxDraftNodes),
       candidates_(context.device, expansions_.Size() * limits.width),
       masks_(context.device, limits.rows),
       paths_(context.device, masks_.Size() * kMaxDraftNodes),
       drawn_(context.device, limits.rows) {
-  target_ids_.Upload(target_ids);
+  target_ids_.Upload(design.target_ids);
   const int vocabulary = context.target.Shape().vocabulary;
   if (limits.draft_vocabulary == vocabulary) return;
   columns_ = DeviceArray<int32_t>(context.device, vocabulary);
-  columns_.Upload(RowsOfTokens(target_ids, vocabulary));
+  columns_.Upload(RowsOfTokens(design.target_ids, vocabulary));
   spread_ = DeviceMatrix(context.device, DType::kFloat32, limits.rows, vocabulary);
 }
 
@@ -106,10 +107,12 @@ const RaggedRows& TreeBuilder::LayOut(std::span<const ProposeItem> items, int pa
       // Right for a chain, and else a stand-in with as many ancestors.
       const int own = plan.Expanded(pass, lane);
       const uint64_t mask = ((uint64_t{1} << pass) - 1) | uint64_t{1} << own;
-      rows_.Add({root + pass, root + own, root, mask});
+      rows_.Add(reads_target_kv_ ? Row{root + 1, root, root + 1}
+                                 : Row{root + pass, root + own, root, mask});
     }
   }
-  if (rows_.Size() > std::ssize(rows_.groups)) rows_.device_masks = masks_.Data();
+  if (!reads_target_kv_ && rows_.Size() > std::ssize(rows_.groups))
+    rows_.device_masks = masks_.Data();
   return rows_;
 }
 

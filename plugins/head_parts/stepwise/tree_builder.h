@@ -16,9 +16,9 @@ class TreeBuilder {
  public:
   static MemoryNeeds Needs(const KernelLimits& limits, int vocabulary);
 
-  // `head` and `kernels` must outlive it. `target_ids` are as ReadTargetIds gives them.
-  TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limits,
-              std::span<const TokenId> target_ids, const CreateContext& context);
+  // `head` and `kernels` must outlive it.
+  TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limits, const HeadDesign& design,
+              const CreateContext& context);
 
   void Build(std::span<const ProposeItem> items, Draft* drafts);
 
@@ -33,6 +33,7 @@ class TreeBuilder {
   Kernels& kernels_;
   Sampler& sampler_;
   KernelLimits limits_;
+  bool reads_target_kv_;
   DeviceArray<TokenId> target_ids_;
   // The inverse, with -1 for a token that the head lacks. Empty if it lacks none.
   DeviceArray<int32_t> columns_;

@@ -52,11 +52,23 @@ void RequireFp8(const Setting& arguments) {
   if (!arguments["symmetric"].Bool(true)) arguments["symmetric"].Refuse("true");
 }
 
+// Whatever its activations were made for, they stay in 16 bits.
+Scheme ReadFp4Group(const Setting& weights, const Setting& packing) {
+  const bool is_mx =
+      packing.Choice({"nvfp4-pack-quantized", "mxfp4-pack-quantized"}).starts_with("mx");
+  const Grouping grouping = is_mx ? kMxFp4 : kNvFp4;
+  if (weights["group_size"].WholeNumber() != grouping.size)
+    weights["group_size"].Refuse(fmt::to_string(grouping.size));
+  if (!weights["symmetric"].Bool(true)) weights["symmetric"].Refuse("true");
+  return {Scheme::Packing::kCompressedFp4, grouping};
+}
+
 Scheme ReadFloatGroup(const Setting& group, const Setting& packing) {
-  packing.Choice({"float-quantized", "naive-quantized"});
   const Setting weights = group["weights"];
-  RequireFp8(weights);
   if (IsScattered(weights["actorder"])) weights["actorder"].Refuse("weight");
+  if (weights["num_bits"].WholeNumber() == 4) return ReadFp4Group(weights, packing);
+  packing.Choice({"float-quantized", "naive-quantized"});
+  RequireFp8(weights);
   const bool activations = group["input_activations"].IsOn();
   if (activations) RequireFp8(group["input_activations"]);
   const std::string strategy =

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <memory>
 
 #include "kernel_parts/stored_floats.h"
@@ -18,8 +17,7 @@ bool HoldsExponents(const StoredTensor& scales) {
 
 float StoredScaleAt(const StoredTensor& scales, int64_t index) {
   if (!HoldsExponents(scales)) return FloatAt(scales, index);
-  const int exponent = std::to_integer<int>(scales.bytes[index]);
-  return exponent == 255 ? NAN : std::ldexp(1.0F, exponent - 127);
+  return FromE8m0(std::to_integer<uint8_t>(scales.bytes[index]));
 }
 
 // Libraries add and leave out extents of 1 as it suits them.

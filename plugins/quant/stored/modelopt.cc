@@ -5,7 +5,8 @@
 namespace outrider::quant {
 namespace {
 
-Scheme ReadModelOptAlgorithm(const Setting& algorithm) {
+Scheme ReadModelOptAlgorithm(const Setting& settings) {
+  const Setting algorithm = settings["quant_algo"];
   constexpr std::pair kBlock = {128, 128};
   const std::string name = algorithm.Name();
   if (name == "fp8" || name == "fp8_per_channel_per_token") return Fp8Scheme(true);
@@ -13,7 +14,15 @@ Scheme ReadModelOptAlgorithm(const Setting& algorithm) {
   // "Per block, weights only".
   if (name == "fp8_pb_wo") return Fp8Scheme(false, kBlock);
   if (name == "fp8_block_scales") return Fp8Scheme(true, kBlock);
-  algorithm.Refuse("FP8, W8A16_FP8, FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO or FP8_BLOCK_SCALES");
+  if (name == "nvfp4" || name == "w4a16_nvfp4") {
+    if (const Setting size = settings["group_size"];
+        size.IsOn() && size.WholeNumber() != kNvFp4.size)
+      size.Refuse("16");
+    return {Scheme::Packing::kModelOptFp4, kNvFp4};
+  }
+  algorithm.Refuse(
+      "FP8, W8A16_FP8, FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO, FP8_BLOCK_SCALES, NVFP4 or "
+      "W4A16_NVFP4");
 }
 
 }  // namespace
@@ -34,14 +43,14 @@ Rules ModelOptRules(const Setting& config) {
     for (const std::string& entry : settings[key].Texts()) rules.push_back({MatchListed(entry)});
   }
   if (algorithm.Name() != "mixed_precision") {
-    rules.push_back({MatchesAll, ReadModelOptAlgorithm(algorithm)});
+    rules.push_back({MatchesAll, ReadModelOptAlgorithm(settings)});
     return rules;
   }
   const Setting layers = settings["quantized_layers"];
   if (!layers.IsOn()) layers.Refuse("an object with at least one module");
   for (const std::string& layer : layers.Keys()) {
     rules.push_back({[layer](const std::string& module) { return module == layer; },
-                     ReadModelOptAlgorithm(layers[layer]["quant_algo"])});
+                     ReadModelOptAlgorithm(layers[layer])});
   }
   return rules;
 }

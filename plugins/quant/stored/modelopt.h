@@ -9,7 +9,7 @@ namespace outrider::quant {
 // Some versions write no quant_method.
 bool IsModelOpt(const Setting& config);
 
-// Throws Error, naming the key, for anything but FP8.
+// Throws Error, naming the key, for anything but FP8 and NVFP4.
 Rules ModelOptRules(const Setting& config);
 
 }  // namespace outrider::quant

@@ -46,10 +46,11 @@ std::string ModuleTensors::Name(std::string_view ending) const {
 StoredTensor ModuleTensors::Whole(std::string_view ending, DType type, const Extents& shape) const {
   StoredTensor tensor = Get(ending);
   if (tensor.type != type) {
-    throw Error(fmt::format("tensor {} must be of type {}", tensor.name,
-                            type == DType::kFloat8
-                                ? "float8_e4m3fn: E5M2, the fnuz types and FP4 are not supported"
-                                : fmt::format("int{}", 8 * SizeOf(type))));
+    throw Error(fmt::format(
+        "tensor {} must be of type {}", tensor.name,
+        type == DType::kFloat8
+            ? "float8_e4m3fn: E5M2 and the fnuz types are not supported"
+            : fmt::format("{}int{}", type == DType::kUInt8 ? "u" : "", 8 * SizeOf(type))));
   }
   if (tensor.shape != shape) {
     throw Error(fmt::format("tensor {} has the shape [{}], but config.json implies [{}]",

@@ -10,7 +10,17 @@ namespace outrider::quant {
 
 // How one module's tensors are laid out.
 struct Scheme {
-  enum class Packing { kAwq, kGptq, kGptqV2, kCompressedWords, kCompressedBytes, kFp8 };
+  enum class Packing {
+    kAwq,
+    kGptq,
+    kGptqV2,
+    kCompressedWords,
+    kCompressedBytes,
+    kFp8,
+    kFp4Blocks,
+    kCompressedFp4,
+    kModelOptFp4
+  };
 
   Packing packing = Packing::kAwq;
   Grouping grouping;

@@ -9,6 +9,7 @@
 #include "outrider/error.h"
 #include "stored/awq_gptq.h"
 #include "stored/compressed_tensors.h"
+#include "stored/fp4.h"
 #include "stored/fp8.h"
 #include "stored/modelopt.h"
 
@@ -36,10 +37,9 @@ StoredFormat::StoredFormat(std::string_view text) {
   const boost::json::value document = boost::json::parse(text, error);
   if (error) throw Error("quantization_config cannot be read: " + error.message());
   const Setting config(&document, "quantization_config");
-  method =
-      IsModelOpt(config)
-          ? "modelopt"
-          : config["quant_method"].Choice({"awq", "gptq", "compressed-tensors", "fp8", "modelopt"});
+  method = IsModelOpt(config) ? "modelopt"
+                              : config["quant_method"].Choice({"awq", "gptq", "compressed-tensors",
+                                                               "fp8", "modelopt", "mxfp4"});
   // GPTQModel writes these for AWQ too.
   config["activation"].RequireOff("quantized activations");
   config["adapter"].RequireOff("an adapter");
@@ -49,6 +49,7 @@ StoredFormat::StoredFormat(std::string_view text) {
   if (method == "gptq") rules = GptqRules(config);
   if (method == "compressed-tensors") rules = CompressedRules(config);
   if (method == "fp8") rules = Fp8Rules(config);
+  if (method == "mxfp4") rules = MxFp4Rules();
   if (method == "modelopt") {
     rules = ModelOptRules({&document, "hf_quant_config.json or quantization_config"});
   }

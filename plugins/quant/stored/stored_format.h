@@ -22,7 +22,7 @@ struct StoredFormat {
   // Whether groups may be scattered over the inputs.
   bool Reorders() const;
 
-  // "awq", "gptq", "compressed-tensors", "fp8" or "modelopt".
+  // "awq", "gptq", "compressed-tensors", "fp8", "modelopt" or "mxfp4".
   std::string method;
   Rules rules;
 };

@@ -2,6 +2,7 @@
 
 #include "stored/awq_gptq.h"
 #include "stored/compressed_tensors.h"
+#include "stored/fp4.h"
 #include "stored/fp8.h"
 
 namespace outrider::quant {
@@ -34,6 +35,10 @@ Module ReadStoredModule(const StoredFormat& format, const WeightRequest& request
     case Scheme::Packing::kCompressedWords:
     case Scheme::Packing::kCompressedBytes:
       return ReadCompressedModule(tensors);
+    case Scheme::Packing::kFp4Blocks:
+    case Scheme::Packing::kCompressedFp4:
+    case Scheme::Packing::kModelOptFp4:
+      return ReadFp4Module(tensors);
     default:
       return ReadAwqOrGptqModule(tensors);
   }

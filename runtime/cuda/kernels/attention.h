@@ -8,30 +8,32 @@
 #include "outrider/attention.h"
 #include "outrider/matrix.h"
 #include "runtime/cuda/attention_plan.h"
+#include "runtime/kv_placement.h"
 
 namespace outrider {
 
-// One layer's KV, laid out as [page][KV head][key or value][token][element].
+// One layer's KV. Its share of a page is laid out as [KV head][key or value][token][element].
 struct KvLayer {
-  void* data;
-  // A line is one key or one value.
+  KvPlace place;
+  // A line is one key or one value. These count them to the layer's end, and to the next page.
   int lines;
+  int page_lines;
   int kv_heads;
   int head_dim;
   // Or else 16-bit.
   bool is_fp8;
 
+  // Of a head's first key in a page of the pool.
+  OUTRIDER_HOST_DEVICE int FirstLine(PageId pool_page, int kv_head) const {
+    return pool_page * page_lines + kv_head * 2 * kPageTokens;
+  }
   OUTRIDER_HOST_DEVICE int64_t KeyLine(int pool_index, int kv_head) const {
-    const int64_t block = int64_t{pool_index / kPageTokens} * kv_heads + kv_head;
-    return block * 2 * kPageTokens + pool_index % kPageTokens;
+    return FirstLine(place.Find(pool_index / kPageTokens), kv_head) + pool_index % kPageTokens;
   }
-  // Where a key starts, in elements. Its value follows after ValueOffset.
-  OUTRIDER_HOST_DEVICE int64_t KeyOffset(int pool_index, int kv_head) const {
-    return KeyLine(pool_index, kv_head) * head_dim;
-  }
+  // In elements, from a key to its value.
   OUTRIDER_HOST_DEVICE int ValueOffset() const { return kPageTokens * head_dim; }
   size_t LineBytes() const { return head_dim * (is_fp8 ? sizeof(uint8_t) : sizeof(uint16_t)); }
-  size_t Bytes() const { return lines * LineBytes(); }
+  size_t PageBytes() const { return LineBytes() * FirstLine(0, kv_heads); }
 };
 
 // The pairs of a head's elements that each lane of a warp stores.
@@ -83,10 +85,14 @@ struct AttendArgs {
 void LaunchSetPaths(const CudaQueue& queue, AttentionWork* work, int count, const uint64_t* masks,
                     int row_queries);
 void LaunchStore(const CudaQueue& queue, const StoreArgs& args);
-// `first` is layer 0, and the others follow it.
-void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, const KvMove* moves,
-                  int count);
-void LaunchClearPage(const CudaQueue& queue, const KvLayer& first, int layers, PageId page);
+// For layers like `kv`, at each of `places`.
+void LaunchMoveKv(const CudaQueue& queue, const KvLayer& kv, const KvPlace* places, int layers,
+                  const KvMove* moves, int count);
+void LaunchClearPage(const CudaQueue& queue, const KvLayer& kv, const KvPlace* places, int layers,
+                     PageId page);
+// As Operations::ClearPages.
+void LaunchClearPages(const CudaQueue& queue, std::byte* pool, size_t page_bytes,
+                      const PageId* pages, int count);
 
 // How attention runs on this GPU.
 struct AttendSetup {

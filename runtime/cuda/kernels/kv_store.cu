@@ -54,11 +54,15 @@ struct HeadSlice {
     }
   }
 
-  __device__ void Normalize(const float* weight, float epsilon) {
+  __device__ void Normalize(float epsilon) {
     float squares = 0;
     ForEach([&](float& value, int) { squares = fmaf(value, value, squares); });
     const float scale = NormScale(WarpSum(squares), kHeadDim, epsilon);
-    ForEach([&](float& value, int element) { value = value * scale * weight[element]; });
+    ForEach([&](float& value, int) { value *= scale; });
+  }
+
+  __device__ void Weigh(const float* weight) {
+    ForEach([&](float& value, int element) { value *= weight[element]; });
   }
 
   __device__ void Add(const float* bias) {
@@ -91,7 +95,10 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
   // A gate with a bias stands in for a value. Any other query is read twice, since a branch between
   // the loads would make one wait for the other.
   const int to_gate = adjustment.bias != nullptr ? args.query_stride - kHeadDim : 0;
-  const int to_value = is_query ? to_gate : args.kv.kv_heads * kHeadDim;
+  const int kv_heads = adjustment.source == KvSource::kNone ? 0 : args.kv.kv_heads;
+  const int to_value = is_query                               ? to_gate
+                       : adjustment.source == KvSource::kKeys ? 0
+                                                              : kv_heads * kHeadDim;
   Slice slice = {args.pairs};
   Slice value = {args.pairs};
 
@@ -105,8 +112,9 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     const float frequency = slice.Turns() ? args.frequencies[Slice::FirstPair() + pair] : 0;
     sincosf(row.position * frequency, &sines[pair], &cosines[pair]);
   }
+  const int64_t line = args.kv.KeyLine(row.pool_index, head - args.heads);
   AwaitEarlierKernels();
-  if (row.key_count == 0 || head >= args.heads + args.kv.kv_heads) return;
+  if (row.key_count == 0 || head >= args.heads + kv_heads) return;
 
   T* place = args.qkv.Row<T>(blockIdx.x) + column;
   slice.Load(place);
@@ -117,8 +125,8 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     value.Add(bias + to_value);
   }
   if (adjustment.query_norm != nullptr) {
-    slice.Normalize(is_query ? adjustment.query_norm : adjustment.key_norm,
-                    adjustment.norm_epsilon);
+    slice.Normalize(adjustment.norm_epsilon);
+    slice.Weigh(is_query ? adjustment.query_norm : adjustment.key_norm);
   }
   if (slice.Turns()) {
 #pragma unroll
@@ -133,6 +141,7 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     if (to_gate != 0) value.Store(place + to_gate);
     return slice.Store(place);
   }
+  if (adjustment.norms_values) value.Normalize(adjustment.norm_epsilon);
 
   // A row that masks an entry still multiplies its value by zero, so that must be finite. A NaN in
   // the key shows the overflow to just the rows that see it. FP8 saturates instead of overflowing.
@@ -141,8 +150,7 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     slice.values[0][0] = NAN;
     value = {args.pairs};
   }
-  auto* to = static_cast<typename Head::Stored*>(args.kv.data) +
-             args.kv.KeyOffset(row.pool_index, head - args.heads);
+  auto* to = reinterpret_cast<typename Head::Stored*>(args.kv.place.data) + line * kHeadDim;
   if constexpr (Head::kIsFp8) {
     slice.template StoreFp8<Fp8KeyPlace>(to, args.scales.key);
     value.template StoreFp8<Fp8ValuePlace>(to + args.kv.ValueOffset(), args.scales.value);
@@ -153,25 +161,35 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
 }
 
 // Each thread takes the same 16 bytes of every move, in order, so one move may feed the next.
-__global__ void MoveKvKernel(KvLayer first, const KvMove* moves, int count) {
+__global__ void MoveKvKernel(KvLayer kv, const KvPlace* places, const KvMove* moves, int count) {
+  kv.place = places[blockIdx.x];
   AwaitEarlierKernels();
   const int line_pieces = static_cast<int>(blockDim.x) / 2;
-  uint4* layer =
-      static_cast<uint4*>(first.data) +
-      (int64_t{blockIdx.x} * first.lines + int64_t{threadIdx.x / line_pieces} * kPageTokens) *
-          line_pieces +
-      threadIdx.x % line_pieces;
+  uint4* layer = reinterpret_cast<uint4*>(kv.place.data) +
+                 threadIdx.x / line_pieces * kPageTokens * line_pieces + threadIdx.x % line_pieces;
   for (int i = 0; i < count; ++i) {
-    layer[first.KeyLine(moves[i].to, blockIdx.y) * line_pieces] =
-        layer[first.KeyLine(moves[i].from, blockIdx.y) * line_pieces];
+    layer[kv.KeyLine(moves[i].to, blockIdx.y) * line_pieces] =
+        layer[kv.KeyLine(moves[i].from, blockIdx.y) * line_pieces];
   }
 }
 
-// A block for each layer.
-__global__ void ClearPageKernel(uint4* first, int64_t layer_pieces, int page_pieces) {
+constexpr int kClearingThreads = 512;
+
+// For all blocks with the same blockIdx.x.
+__device__ void ClearBytes(std::byte* memory, size_t bytes) {
   AwaitEarlierKernels();
-  uint4* page = first + blockIdx.x * layer_pieces;
-  for (int i = threadIdx.x; i < page_pieces; i += blockDim.x) page[i] = {};
+  for (size_t i = blockIdx.y * kClearingThreads + threadIdx.x; i < bytes / sizeof(uint4);
+       i += size_t{gridDim.y} * kClearingThreads)
+    reinterpret_cast<uint4*>(memory)[i] = {};
+}
+
+__global__ void ClearLayersKernel(const KvPlace* places, PageId page, size_t stride, size_t bytes) {
+  const KvPlace place = places[blockIdx.x];
+  ClearBytes(place.data + place.Find(page) * stride, bytes);
+}
+
+__global__ void ClearPagesKernel(std::byte* pool, size_t page_bytes, const PageId* pages) {
+  ClearBytes(pool + pages[blockIdx.x] * page_bytes, page_bytes);
 }
 
 }  // namespace
@@ -187,17 +205,24 @@ void LaunchStore(const CudaQueue& queue, const StoreArgs& args) {
   });
 }
 
-void LaunchMoveKv(const CudaQueue& queue, const KvLayer& first, int layers, const KvMove* moves,
-                  int count) {
-  const Grid grid = {dim3(layers, first.kv_heads), dim3(2 * first.LineBytes() / 16)};
-  Launch(queue, "moving KV", MoveKvKernel, grid, first, moves, count);
+void LaunchMoveKv(const CudaQueue& queue, const KvLayer& kv, const KvPlace* places, int layers,
+                  const KvMove* moves, int count) {
+  const Grid grid = {dim3(layers, kv.kv_heads), dim3(2 * kv.LineBytes() / 16)};
+  Launch(queue, "moving KV", MoveKvKernel, grid, kv, places, moves, count);
 }
 
-void LaunchClearPage(const CudaQueue& queue, const KvLayer& first, int layers, PageId page) {
-  const int page_pieces = static_cast<int>(first.KeyLine(kPageTokens, 0) * first.LineBytes() / 16);
-  Launch(queue, "clearing a page", ClearPageKernel, {dim3(layers), dim3(512)},
-         static_cast<uint4*>(first.data) + int64_t{page} * page_pieces,
-         static_cast<int64_t>(first.Bytes() / 16), page_pieces);
+void LaunchClearPage(const CudaQueue& queue, const KvLayer& kv, const KvPlace* places, int layers,
+                     PageId page) {
+  Launch(queue, "clearing a page", ClearLayersKernel, {dim3(layers), kClearingThreads}, places,
+         page, kv.page_lines * kv.LineBytes(), kv.PageBytes());
+}
+
+void LaunchClearPages(const CudaQueue& queue, std::byte* pool, size_t page_bytes,
+                      const PageId* pages, int count) {
+  constexpr size_t kBlockBytes = 64 << 10;
+  Launch(queue, "clearing pages", ClearPagesKernel,
+         {dim3(count, CeilDiv(page_bytes, kBlockBytes)), kClearingThreads}, pool, page_bytes,
+         pages);
 }
 
 }  // namespace outrider

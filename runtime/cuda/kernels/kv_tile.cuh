@@ -71,7 +71,7 @@ class KvStream {
     const int position =
         work_.key_begin + threadIdx.x / kWarpSize * kWarpKeys + threadIdx.x % kWarpKeys;
     entry_ = position < work_.key_end ? EntryOf(work_, position) : -1;
-    page_ = args_.pages[work_.first_page + max(entry_, 0) / kPageTokens];
+    page_ = args_.kv.place.Find(args_.pages[work_.first_page + max(entry_, 0) / kPageTokens]);
   }
 
   __device__ void Fetch(int stage) {
@@ -91,10 +91,9 @@ class KvStream {
   __device__ void Copy(Tile& tile) const {
     constexpr int kLineLanes = std::min(Tile::kPieces, 8);
     const int lane = threadIdx.x % kWarpSize;
-    const int own_line =
-        entry_ < 0 ? -1
-                   : ((page_ * args_.kv.kv_heads + kv_head_) * 2 + at_values_) * kPageTokens +
-                         entry_ % kPageTokens;
+    const int own_line = entry_ < 0 ? -1
+                                    : args_.kv.FirstLine(page_, kv_head_) +
+                                          at_values_ * kPageTokens + entry_ % kPageTokens;
     // Few queries mean that the keys are read once.
     const uint64_t eviction = kTeam > 1 ? EarlyEviction() : NormalEviction();
     // Short passes run this too seldom for its code to be cached, so it stays a loop.
@@ -102,7 +101,7 @@ class KvStream {
     for (int first = 0; first < kWarpKeys; first += kWarpSize / kLineLanes) {
       const int key = first + lane / kLineLanes;
       const int line = __shfl_sync(kAllLanes, own_line, key);
-      const uint4* from = static_cast<const uint4*>(args_.kv.data) +
+      const uint4* from = reinterpret_cast<const uint4*>(args_.kv.place.data) +
                           int64_t{max(line, 0)} * Tile::kPieces + lane % kLineLanes;
       uint4* to = &tile.lines[threadIdx.x / kWarpSize * kWarpKeys + key][lane % kLineLanes];
 #pragma unroll

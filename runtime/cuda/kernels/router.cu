@@ -46,6 +46,7 @@ __device__ int ChooseExperts(const RouterArgs& args, int row, bool is_real) {
   for (int i = 0; i < kOwn; ++i) {
     const bool exists = i * kWarpSize + lane < routing.all_experts;
     own_logits[i] = exists ? logits[i * kWarpSize + lane] : -INFINITY;
+    if (exists && args.bias != nullptr) own_logits[i] += args.bias[i * kWarpSize + lane];
     ranks[i] = exists ? RankOf(own_logits[i]) : 0;
   }
   const float shared_logit =
@@ -83,7 +84,9 @@ __device__ int ChooseExperts(const RouterArgs& args, int row, bool is_real) {
   const bool is_here = is_real && lane < routing.choices && expert >= 0 && expert < routing.experts;
   float* weights = args.weights + ptrdiff_t{row} * (routing.choices + 1);
   if (lane < routing.choices) {
-    weights[lane] = is_here ? weight / total : 0;
+    const float scale =
+        is_here && args.scales != nullptr ? args.scales[expert + args.first_expert] : 1;
+    weights[lane] = is_here ? weight / total * scale : 0;
     routing.pair_experts[row * routing.choices + lane] = is_here ? expert : -1;
   }
   if (lane == 0) weights[routing.choices] = 1 / (1 + expf(-shared_logit));

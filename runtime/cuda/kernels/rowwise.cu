@@ -68,15 +68,39 @@ __global__ void ScaleAddKernel(Matrix in, float factor, Matrix addend, Matrix ou
 }
 
 template <typename T>
-__global__ void AddBiasKernel(Matrix matrix, const float* bias) {
+__global__ void AddBiasKernel(Matrix matrix, ExpertBias bias) {
+  LetLaterKernelsStart();
   AwaitEarlierKernels();
   const int column = OwnColumn();
-  if (column >= matrix.columns) return;
+  const float* own =
+      bias.pair_experts != nullptr ? bias.Of(blockIdx.x, matrix.columns) : bias.biases;
+  if (column >= matrix.columns || own == nullptr) return;
   T* place = matrix.Row<T>(blockIdx.x) + column;
-  auto values = Pack<T, kLoadElements>::Load(place);
-#pragma unroll
-  for (int i = 0; i < kLoadElements; ++i) values.Set(i, values.Get(i) + bias[column + i]);
-  values.Store(place);
+  const auto piece = RowPiece<T>::Load(place);
+  const auto added = LoadFloats<kLoadElements>(own + column);
+  RowPiece<T>::Of([&](int i) { return piece.Get(i) + added.values[i]; }).Store(place);
+}
+
+template <typename T>
+__global__ void ClampedSwigluKernel(Matrix gate_up, ExpertBias bias, Matrix out) {
+  LetLaterKernelsStart();
+  AwaitEarlierKernels();
+  const int column = OwnColumn();
+  if (column >= out.columns) return;
+  const T* from = gate_up.Row<T>(blockIdx.x) + 2 * column;
+  const RowPiece<T> pieces[] = {RowPiece<T>::Load(from), RowPiece<T>::Load(from + kLoadElements)};
+  Pack<float, kLoadElements> added[2] = {};
+  if (const float* own = bias.Of(blockIdx.x, gate_up.columns)) {
+    added[0] = LoadFloats<kLoadElements>(own + 2 * column);
+    added[1] = LoadFloats<kLoadElements>(own + 2 * column + kLoadElements);
+  }
+  const auto at = [&](int i) {
+    return pieces[i / kLoadElements].Get(i % kLoadElements) +
+           added[i / kLoadElements].values[i % kLoadElements];
+  };
+  RowPiece<T>::Of([&](int i) {
+    return ClampedSwigluOf(at(2 * i), at(2 * i + 1));
+  }).Store(out.Row<T>(blockIdx.x) + column);
 }
 
 // A thread for each element.
@@ -188,10 +212,23 @@ void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, cons
   WithElementType(out.type, launch);
 }
 
-void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias) {
+void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const ExpertBias& bias) {
   WithElementType(matrix.type, [&]<typename T>(T) {
     Launch(queue, "AddBias", AddBiasKernel<T>, GridOver(matrix), matrix, bias);
   });
+}
+
+void LaunchClampedSwiglu(const CudaQueue& queue, const Matrix& gate_up, const ExpertBias& bias,
+                         const Matrix& out) {
+  WithElementType(out.type, [&]<typename T>(T) {
+    Launch(queue, "a clamped gate", ClampedSwigluKernel<T>, GridOver(out), gate_up, bias, out);
+  });
+}
+
+void LaunchCapLogits(const CudaQueue& queue, const Matrix& logits, float cap) {
+  Launch(queue, "capping logits", FillKernel<float, CappedLogits>,
+         {dim3(logits.rows, CeilDiv(logits.columns, kThreads)), kThreads}, logits,
+         CappedLogits{logits, cap});
 }
 
 void LaunchSquash(const CudaQueue& queue, nn::Curve curve, const Matrix& in, const Matrix& factor,

@@ -3,6 +3,7 @@
 
 #include "kernel_parts/queue.h"
 #include "outrider/operations.h"
+#include "runtime/routing.h"
 
 namespace outrider {
 
@@ -16,7 +17,12 @@ void LaunchSumExperts(const CudaQueue& queue, const ExpertSum& sum, const Matrix
 // As Operations::ScaleAdd, so also for float32 of any width.
 void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, const Matrix& addend,
                     const Matrix& out);
-void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const float* bias);
+// With no pair_experts, every row gets the first bias.
+void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const ExpertBias& bias);
+void LaunchClampedSwiglu(const CudaQueue& queue, const Matrix& gate_up, const ExpertBias& bias,
+                         const Matrix& out);
+// As Operations::CapLogits.
+void LaunchCapLogits(const CudaQueue& queue, const Matrix& logits, float cap);
 void LaunchSquash(const CudaQueue& queue, nn::Curve curve, const Matrix& in, const Matrix& factor,
                   const Matrix& out);
 void LaunchConvolve(const CudaQueue& queue, const ConvolutionArgs& args);

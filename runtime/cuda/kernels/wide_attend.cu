@@ -295,7 +295,7 @@ void LaunchWideAttend(const CudaQueue& queue, const AttendArgs& args, int blocks
   const KvLayer& kv = args.kv;
   WideArgs wide = {.attend = args};
   if (!kv.is_fp8) {
-    wide.lines = DescribePanels({kv.data, args.out.type, kv.lines, kv.head_dim, kv.head_dim},
+    wide.lines = DescribePanels({kv.place.data, args.out.type, kv.lines, kv.head_dim, kv.head_dim},
                                 kPageTokens, 1);
   }
   WithHeadType(args.out.type, kv, [&]<typename Head>(Head) {

@@ -150,8 +150,8 @@ class WideFeed {
     for (int i = 0; i < kWarpPages; ++i) {
       const int page =
           min(key / kPageTokens + warp_ * kWarpPages + i, (task_.work.key_end - 1) / kPageTokens);
-      lines_[i] = (args.pages[task_.work.first_page + page] * args.kv.kv_heads + task_.kv_head) *
-                  2 * kPageTokens;
+      lines_[i] = args.kv.FirstLine(args.kv.place.Find(args.pages[task_.work.first_page + page]),
+                                    task_.kv_head);
     }
   }
 
@@ -226,7 +226,7 @@ class WideFeed {
     constexpr int kLinePieces = Head::kDim / 16;
 #pragma unroll
     for (int page = 0; page < kWarpPages; ++page) {
-      const uint4* from = static_cast<const uint4*>(args_.attend.kv.data) +
+      const uint4* from = reinterpret_cast<const uint4*>(args_.attend.kv.place.data) +
                           int64_t{lines_[page] + first_line + Lane() / 4} * kLinePieces +
                           first_column / 16 + Lane() % 4;
 #pragma unroll

@@ -79,12 +79,16 @@ class ScriptedScheduler final : public Scheduler {
 
 void UseScript(Script& script, Config& config, PluginRegistry& plugins) {
   const std::string type = kCheckScheduler;
-  plugins.Add(
-      SchedulerFactory{type, [](const Any&, const DescribeContext&) { return MemoryNeeds(); },
-                       [&script](const Any&, const HostContext& context) {
-                         return std::make_unique<ScriptedScheduler>(script, context.limits.pass);
-                       }},
-      "outrider check");
+  // Its requests fit the pool with all their KV, so it has no need to count.
+  plugins.Add(SchedulerFactory{
+                  .options_type = type,
+                  .describe = [](const Any&, const DescribeContext&) { return MemoryNeeds(); },
+                  .create =
+                      [&script](const Any&, const HostContext& context) {
+                        return std::make_unique<ScriptedScheduler>(script, context.limits.pass);
+                      },
+                  .counts_returned_pages = true},
+              "outrider check");
   config.clear_scheduler();
   config.mutable_scheduler()->set_type_url("type.googleapis.com/" + type);
   config.clear_verifier();

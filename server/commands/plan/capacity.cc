@@ -32,7 +32,7 @@ double Capacity::Weights() const {
 }
 
 int Capacity::Requests(int tokens) const {
-  return tokens > facts.limits.pass.context ? 0 : facts.pages / PagesFor(tokens);
+  return tokens > facts.limits.pass.context ? 0 : facts.pages / facts.windows.PagesToServe(tokens);
 }
 
 Capacity PlanCapacity(const Config& config, const PluginRegistry& plugins, ModelLibrary& models,

@@ -137,7 +137,8 @@ std::string AdviseOnProposer(const Planned& planned, int index) {
   PassCost cost = {part.weights_on_one_gpu, part.weights_on_one_gpu / kBytesPerDenseWeight,
                    part.kv_per_token_on_one_gpu, part.weights > 0 ? 1 : 0,
                    HasType(planned.config.proposers(index), kDFlash)};
-  if (HasType(planned.config.proposers(index), kMtp)) {
+  // An assistant has no KV, and an output matrix of its own.
+  if (HasType(planned.config.proposers(index), kMtp) && part.kv_per_token_on_one_gpu > 0) {
     // Each guess also reads the target's output matrix, which is far larger than the head.
     cost = WithOutputHead(WithExperts(cost, target.Shape()), target.Shape(), std::max(ranks, 1));
   } else if (model && HasType(planned.config.proposers(index), kDraftModel)) {
@@ -158,9 +159,9 @@ std::string AdviseOnProposer(const Planned& planned, int index) {
                "  ");
     }
   }
-  return text + '\n' +
-         ToText(BreakEvenTable(
-             planned, CostOfModel(target.Shape(), planned.capacity.parts.front(), ranks), cost));
+  PassCost of_target = CostOfModel(target.Shape(), planned.capacity.parts.front(), ranks);
+  of_target.kv_bytes_per_token *= planned.capacity.facts.windows.KeptShare(planned.request_tokens);
+  return text + '\n' + ToText(BreakEvenTable(planned, of_target, cost));
 }
 
 }  // namespace outrider::plan

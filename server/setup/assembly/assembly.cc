@@ -6,8 +6,10 @@
 
 #include "core/engine/paged_allocator.h"
 #include "core/engine/random_seed.h"
+#include "core/engine/window_allocator.h"
 #include "outrider/attention.h"
 #include "outrider/operations.h"
+#include "runtime/kv_placement.h"
 #include "runtime/library/rank_group.h"
 #include "runtime/log/long_task.h"
 #include "server/setup/assembly/description.h"
@@ -40,7 +42,7 @@ std::unique_ptr<Proposer> MakeProposer(const Chosen<ProposerFactory>& proposer, 
   context.page_count += spare_pages;
   if (loans != nullptr) {
     context.page_count = loans->pool_pages * loans->Parts();
-    context.kv_memory = context.target.KvPool()->Memory();
+    context.kv_memory = context.target.KvPool()->Placement().layers.front().data;
   }
   return proposer.Create(context);
 }
@@ -56,7 +58,8 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
                        .seed = config.has_seed() ? config.seed() : RandomSeed(),
                        .load_limits = std::move(load_limits),
                        .spare_states = spare_states,
-                       .loans = description.loans};
+                       .loans = description.loans,
+                       .windows = description.windows};
   for (size_t i = 0; i < chosen.proposers.size(); ++i) {
     const auto& proposer = chosen.proposers[i];
     spdlog::info("Speculating up to {} tokens ahead with {}", context.limits.draft_depth,
@@ -77,9 +80,14 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
   HostContext for_scheduler = host;
   for_scheduler.page_count = parts.PagesWithState();
   parts.scheduler = chosen.scheduler.Create(for_scheduler);
-  parts.allocator = chosen.allocator
-                        ? chosen.allocator->Create(host)
-                        : std::make_unique<PagedAllocator>(host, !config.disable_prefix_caching());
+  const bool caches = !config.disable_prefix_caching();
+  if (chosen.allocator) {
+    parts.allocator = chosen.allocator->Create(host);
+  } else if (parts.windows.parts > 0) {
+    parts.allocator = std::make_unique<WindowAllocator>(host, parts.windows, caches);
+  } else {
+    parts.allocator = std::make_unique<PagedAllocator>(host, caches);
+  }
   const LongTask task("Running trial steps");
   return std::make_unique<Engine>(std::move(parts));
 }
@@ -173,12 +181,17 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   for (const std::string& line : DescribeMemory(parts.facts, plan)) spdlog::info("{}", line);
   parts.folder = source.Folder();
 
-  parts.target = source.Load(*parts.device, {pass, plan.page_count + description.pages_for_spares,
-                                             description.taps, plan.spare_states});
+  const int pool_pages = description.windows.PoolPages(plan.page_count);
+  parts.target =
+      source.Load(*parts.device, {.limits = pass,
+                                  .page_count = pool_pages + description.pages_for_spares,
+                                  .taps = description.taps,
+                                  .spare_states = plan.spare_states,
+                                  .windows = description.window_options});
   parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
-  parts.engine = MakeEngine(
-      chosen, description, {context, *parts.device, *parts.target, *parts.sampler, plan.page_count},
-      config.engine(), std::move(load_limits), plan.spare_states);
+  parts.engine = MakeEngine(chosen, description,
+                            {context, *parts.device, *parts.target, *parts.sampler, pool_pages},
+                            config.engine(), std::move(load_limits), plan.spare_states);
   parts.models.RequireTensorsRead();
   if (spec.kind == DeviceKind::kCuda) LogMemoryInUse(memory.front(), parts.device->Memory(), plan);
 }

@@ -51,16 +51,13 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
       parts_(2) {
   models.PlanFor(spec, ranks);
   for (const auto& proposer : chosen.proposers) {
-    ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
-    // A recurrent state cannot go back for a replay.
-    needs.observes_on_demand &= context.target_source.Shape().recurrent_layers == 0;
+    const ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
     parts_.push_back({ShortName(proposer.Name()), needs.memory, models.TakeNeedsOfOtherRanks()});
     taps.insert(taps.end(), needs.taps.begin(), needs.taps.end());
     lookahead_tokens = std::max(lookahead_tokens, needs.lookahead_tokens);
   }
   const PassLimits& pass = context.limits.pass;
-  parts_[0] = {"target", context.target_source.Needs({pass, 0, taps}),
-               models.TakeNeedsOfOtherRanks()};
+  PlanTarget(chosen, models);
   PlanProposersPages(config, chosen);
 
   const int vocabulary = context.target_source.Shape().vocabulary;
@@ -71,6 +68,26 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
   if (chosen.allocator) engine += chosen.allocator->Describe(context);
   engine.workspace_bytes += spec.SamplerBytes(pass.logit_rows, vocabulary);
   parts_[1] = {"engine", engine += reserve, models.TakeNeedsOfOtherRanks() += reserve};
+}
+
+// A scheduler that does not count on what windows give back could not start a long prompt, in a
+// pool that is made for that.
+void Description::PlanTarget(const ChosenPlugins& chosen, ModelLibrary& models) {
+  const ModelShape& shape = context.target_source.Shape();
+  const PassLimits& pass = context.limits.pass;
+  const int window = std::ranges::max(shape.attention.windows);
+  window_options.gives_back = window > 0 && window <= pass.context / 2 && !chosen.allocator &&
+                              chosen.scheduler.factory.counts_returned_pages;
+  for (const ProposerNeeds& needs : proposers)
+    window_options.other_bytes_per_token += static_cast<int64_t>(needs.memory.bytes_per_token);
+  parts_[0] = {
+      "target",
+      context.target_source.Needs({.limits = pass, .taps = taps, .windows = window_options}),
+      models.TakeNeedsOfOtherRanks()};
+  windows = {parts_[0].on_first_rank.window_parts, window, pass.rows};
+  // A replay needs a recurrent state, or a window, as it was.
+  for (ProposerNeeds& needs : proposers)
+    needs.observes_on_demand &= shape.recurrent_layers == 0 && windows.parts == 0;
 }
 
 // Only the default scheduler leaves requests without state, so under another nothing would be
@@ -107,10 +124,11 @@ MemoryPlan Description::Plan(const EngineConfig& config, std::span<const MemoryI
     const auto on_rank = ranks.empty() ? &Part::on_first_rank : &Part::on_other_ranks;
     MemoryNeeds needs;
     for (const Part& part : parts_) needs += part.*on_rank;
+    needs.bytes_per_token *= windows.parts + 1;
     ranks.push_back({info, needs, StateBytes(parts_.front().*on_rank)});
   }
   MemoryPlan plan = PlanMemory(config, context.device_kind, context.limits.pass, ranks,
-                               loans ? 1.0 / loans->Parts() : 0);
+                               loans ? 1.0 / loans->Parts() : 0, windows);
   context.limits.pass.context = plan.context;
   context.limits.pass.requests = plan.requests;
   if (loans) loans->pool_pages = plan.page_count + pages_for_spares;
@@ -119,6 +137,7 @@ MemoryPlan Description::Plan(const EngineConfig& config, std::span<const MemoryI
 
 EngineFacts Description::Facts(const MemoryPlan& plan) const {
   EngineFacts facts = {context.device_kind, context.limits, plan.page_count - 1};
+  facts.windows = windows;
   facts.kv_type = fp8_kv_ ? DType::kFloat8 : context.activation_type;
   const int requests = context.limits.pass.requests;
   if (StateBytes(parts_.front().on_first_rank) > 0) facts.states = requests + plan.spare_states;
@@ -126,10 +145,10 @@ EngineFacts Description::Facts(const MemoryPlan& plan) const {
     const size_t state = &part == &parts_.front() ? StateBytes(needs) : 0;
     return MemoryUse{part.owner,
                      needs.weight_bytes,
-                     needs.bytes_per_token * kPageTokens * plan.page_count,
+                     needs.bytes_per_token * kPageTokens * windows.PoolPages(plan.page_count),
                      needs.workspace_bytes + (needs.bytes_per_slot - state) * requests,
                      state * facts.states,
-                     needs.bytes_per_token};
+                     needs.bytes_per_token * (needs.window_parts + 1)};
   };
   for (const Part& part : parts_) {
     facts.memory.push_back(use(part, part.on_first_rank));

@@ -61,6 +61,9 @@ class Description {
   std::optional<LoanLayout> loans;
   // The target's pages past the pool, which hold that proposer's spare ones.
   int pages_for_spares = 0;
+  // What the target is asked, and what it makes of that.
+  WindowOptions window_options;
+  WindowLayout windows;
 
  private:
   struct Part {
@@ -69,6 +72,7 @@ class Description {
     MemoryNeeds on_other_ranks;
   };
 
+  void PlanTarget(const ChosenPlugins& chosen, ModelLibrary& models);
   void PlanProposersPages(const Config& config, const ChosenPlugins& chosen);
   size_t StateBytes(const MemoryNeeds& target) const;
 

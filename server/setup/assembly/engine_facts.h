@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/engine/window_layout.h"
 #include "outrider/context.h"
 
 namespace outrider {
@@ -17,7 +18,7 @@ struct MemoryUse {
   size_t buffer_bytes = 0;
   // Recurrent states, spare ones included.
   size_t state_bytes = 0;
-  // Of KV, even if that is borrowed.
+  // Of KV in all layers, even if that is borrowed.
   size_t bytes_per_token = 0;
 };
 
@@ -49,6 +50,7 @@ struct EngineFacts {
   DType kv_type = DType::kFloat32;
   // How many recurrent states it has, or 0.
   int states = 0;
+  WindowLayout windows;
 };
 
 }  // namespace outrider

@@ -41,6 +41,17 @@ void CheckDtypes(const EngineConfig& config, const ModelShape& target) {
                           name(in_use), name(kv)));
 }
 
+// A chunk has KV in the layers with a window too, until its pass is over. Where that is large, so
+// is the model, and a shorter chunk keeps the GPU as busy.
+int RowsOnGpu(const ModelShape& target) {
+  constexpr int kUsualRows = 2048;
+  constexpr int64_t kMostWindowBytes = 1 << 30;
+  const AttentionShape& attention = target.attention;
+  const int64_t sliding = attention.Layers() - std::ranges::count(attention.windows, 0);
+  const int64_t row_bytes = sliding * attention.KvWidth() * 2 * int64_t{sizeof(uint16_t)};
+  return row_bytes * kUsualRows > kMostWindowBytes ? kUsualRows / 2 : kUsualRows;
+}
+
 }  // namespace
 
 DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target) {
@@ -90,7 +101,7 @@ Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& t
   if (engine.has_max_num_seqs()) {
     pass.requests = InRange("max_num_seqs", engine.max_num_seqs(), 1, 16384);
   }
-  pass.rows = std::max(gpu ? 2048 : 512, pass.requests);
+  pass.rows = std::max(gpu ? RowsOnGpu(target) : 512, pass.requests);
   if (engine.has_max_num_batched_tokens()) {
     // Every running request must be able to decode.
     const int least = engine.has_max_num_seqs() ? pass.requests : 1;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <ranges>
 #include <string>
 #include <utility>
 
@@ -52,14 +53,31 @@ struct Ledger {
   int64_t weights;
   int64_t buffers;
   int64_t page_bytes;
+  WindowLayout windows;
 };
 
+// Kernels count a pool's tokens, and in a pool with windows its lines of 64 bytes, in 31 bits.
+int64_t MostPages(const Ledger& ledger) {
+  const int parts = ledger.windows.parts;
+  const int64_t by_tokens = INT32_MAX / kPageTokens / (parts + 1);
+  return parts == 0 ? by_tokens : std::min(by_tokens, int64_t{INT32_MAX} * 64 / ledger.page_bytes);
+}
+
+// In tokens, up to `context`.
+int LongestRequest(const WindowLayout& windows, int64_t pages, int context) {
+  const auto fits = [&](int tokens) { return windows.PagesToServe(tokens) <= pages; };
+  return *std::ranges::partition_point(std::views::iota(1, context + 1), fits) - 1;
+}
+
 // The KV that the config asks for, in one way or another, with the null page.
-int64_t StatedKvBytes(const EngineConfig& config, int64_t page_bytes) {
+int64_t StatedKvBytes(const EngineConfig& config, const Ledger& ledger) {
+  const int64_t page_bytes = ledger.page_bytes;
   if (config.has_kv_pages()) return (int64_t{config.kv_pages()} + 1) * page_bytes;
   if (config.has_kv_cache_bytes())
     return std::min(config.kv_cache_bytes(), INT64_MAX / 2) + page_bytes;
-  return config.has_max_model_len() ? (PagesFor(config.max_model_len()) + 1) * page_bytes : 0;
+  return config.has_max_model_len()
+             ? (ledger.windows.PagesToServe(config.max_model_len()) + 1) * page_bytes
+             : 0;
 }
 
 // How many items of `each(rank)` bytes fit in a share of what all ranks have left beside the stated
@@ -71,7 +89,7 @@ int CountThatFits(const EngineConfig& config, std::span<const Ledger> ledgers,
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const Ledger& ledger = ledgers[rank];
     const auto left = static_cast<double>(ledger.budget - ledger.weights - ledger.buffers) -
-                      static_cast<double>(StatedKvBytes(config, ledger.page_bytes));
+                      static_cast<double>(StatedKvBytes(config, ledger));
     if (const size_t bytes = each(ranks[rank]); bytes > 0)
       count = std::min(count, share * left / static_cast<double>(bytes));
   }
@@ -91,11 +109,12 @@ int SpareStates(const EngineConfig& config, std::span<const Ledger> ledgers,
 
 MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
                     const Ledger& ledger, double loan_share) {
-  const auto& [memory, budget, weights, buffers, page_bytes] = ledger;
-  // Less the null page. A token's index in the pool has 31 bits.
-  const int64_t fitting = std::min<int64_t>(ledger.Room(), INT32_MAX / kPageTokens) - 1;
+  const auto& [memory, budget, weights, buffers, page_bytes, windows] = ledger;
+  // Less the null page.
+  const int64_t fitting = std::min(ledger.Room(), MostPages(ledger)) - 1;
   if (fitting < 1) {
-    const int64_t least_kv = (PagesFor(std::min(limits.context, kUsefulContext)) + 1) * page_bytes;
+    const int64_t least_kv =
+        (windows.PagesToServe(std::min(limits.context, kUsefulContext)) + 1) * page_bytes;
     throw DoesNotFit(fmt::format(
         "the model does not fit: {:.2f} GiB of weights and {:.2f} GiB of buffers leave no room for "
         "KV in the {:.2f} GiB that may be used; {}{}use weights of at most {:.2f} GiB: a smaller "
@@ -107,10 +126,10 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
         device == DeviceKind::kCuda ? "more GPUs with --tensor-parallel-size, " : ""));
   }
 
-  const int64_t request_pages = PagesFor(limits.context);
+  const int64_t request_pages = windows.PagesToServe(limits.context);
   const auto loans =
       static_cast<int64_t>(std::ceil(loan_share * static_cast<double>(request_pages)));
-  int64_t pages = std::min(fitting, (request_pages + loans) * limits.requests);
+  int64_t pages = std::min(fitting, (PagesFor(limits.context) + loans) * limits.requests);
   if (config.has_kv_pages()) {
     pages = config.kv_pages();
     if (pages < 1 || pages > fitting) {
@@ -129,7 +148,7 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
         std::min(pages, std::max(modest, config.has_max_model_len() ? request_pages + loans : 0));
   }
 
-  const int64_t tokens = pages * kPageTokens;
+  const int tokens = LongestRequest(windows, pages, limits.context);
   if (config.has_max_model_len() && tokens < limits.context) {
     throw DoesNotFit(fmt::format(
         "max_model_len {} does not fit: the KV pool holds {} tokens ({:.2f} GiB); {}lower "
@@ -141,19 +160,20 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
             : AdviseShare(device, memory, weights + buffers + (request_pages + 1) * page_bytes),
         tokens));
   }
-  return {static_cast<int>(pages) + 1, static_cast<int>(std::min<int64_t>(limits.context, tokens))};
+  return {static_cast<int>(pages) + 1, tokens};
 }
 
 }  // namespace
 
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
-                      std::span<const RankMemory> ranks, double loan_share) {
+                      std::span<const RankMemory> ranks, double loan_share,
+                      const WindowLayout& windows) {
   std::vector<Ledger> ledgers;
   for (const auto& [memory, needs, state_bytes] : ranks) {
     ledgers.push_back({memory, Budget(config, device, memory),
                        static_cast<int64_t>(needs.weight_bytes),
                        static_cast<int64_t>(needs.workspace_bytes),
-                       static_cast<int64_t>(needs.bytes_per_token * kPageTokens)});
+                       static_cast<int64_t>(needs.bytes_per_token * kPageTokens), windows});
   }
   PassLimits fitted = limits;
   if (ranks.front().state_bytes > 0) {

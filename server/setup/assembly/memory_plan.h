@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "core/engine/window_layout.h"
 #include "outrider/config.pb.h"
 #include "outrider/context.h"
 #include "outrider/device.h"
@@ -21,7 +22,8 @@ class DoesNotFit : public Error {
 };
 
 struct MemoryPlan {
-  // Pages in the pool, kNullPage included. They hold at least one request of the full context.
+  // Pages in the pool, kNullPage included, as WindowLayout counts them. They hold at least one
+  // request of the full context.
   int page_count = 0;
   int context = 0;
   // What each rank may take.
@@ -43,6 +45,7 @@ struct RankMemory {
 // requests, if they have recurrent states. A request may borrow `loan_share` as many pages again.
 // Throws DoesNotFit, with the figures and what would help, if something does not fit.
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
-                      std::span<const RankMemory> ranks, double loan_share = 0);
+                      std::span<const RankMemory> ranks, double loan_share = 0,
+                      const WindowLayout& windows = {});
 
 }  // namespace outrider

@@ -50,6 +50,16 @@ std::vector<std::string> DescribeMemory(const EngineFacts& facts, const MemoryPl
   }
   lines.push_back(fmt::format("The KV pool holds {} tokens{}", int64_t{facts.pages} * kPageTokens,
                               facts.kv_type == DType::kFloat8 ? ", in FP8" : ""));
+  if (const WindowLayout& windows = facts.windows; windows.parts > 0) {
+    const int context = facts.limits.pass.context;
+    const double page_gib = GiB(static_cast<int64_t>(Total(facts.memory).kv_bytes)) / facts.pages;
+    const double all = page_gib * PagesFor(context);
+    lines.push_back(fmt::format(
+        "Windows give back what is over {} tokens old, so a request of {} tokens takes {:.2f} GiB "
+        "of it and not {:.2f}, and up to {:.2f} while its prompt is read",
+        windows.window, context, all * windows.KeptShare(context), all,
+        page_gib * windows.PagesToServe(context)));
+  }
   if (facts.states > 0) {
     const int requests = facts.limits.pass.requests;
     lines.push_back(

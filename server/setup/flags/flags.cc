@@ -210,8 +210,9 @@ constexpr Flag kModelFlags[] = {
      "draft model too",
      SetLoadFormat},
     {"quantization", "METHOD",
-     "fp8, int8, int4, or nf4 (also bitsandbytes) to quantize at load; an fp8, modelopt, awq, gptq "
-     "or compressed-tensors checkpoint is recognized without it",
+     "fp8, int8, int4, or nf4 (also bitsandbytes) to quantize at load; an fp8, modelopt, awq, "
+     "gptq, "
+     "mxfp4 or compressed-tensors checkpoint is recognized without it",
      [](auto& v, auto& to) { to.quantization.method = v; }, "-q"},
     {"hf-overrides", "JSON", "Keys that replace those of the model's config.json",
      [](auto& v, auto& to) { AddHfOverrides(v.Object(), to); }},

@@ -38,6 +38,7 @@ constexpr QuantizationMethod kQuantizationMethods[] = {
     {"gptq", kCheckpoint, "method", "gptq"},
     {"compressed-tensors", kCheckpoint, "method", "compressed-tensors"},
     {"modelopt", kCheckpoint, "method", "modelopt"},
+    {"mxfp4", kCheckpoint, "method", "mxfp4"},
     {"none"},
 };
 
@@ -46,6 +47,8 @@ constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
     {"fp8_per_tensor", "fp8"},
     {"fp8_per_channel", "fp8"},
     {"modelopt_mixed", "modelopt"},
+    {"modelopt_fp4", "modelopt"},
+    {"gpt_oss_mxfp4", "mxfp4"},
     {"awq_marlin", "awq"},
     {"auto_awq", "awq"},
     {"gptq_marlin", "gptq"},

@@ -3,6 +3,7 @@
 
 #include "core/engine/prediction.h"
 #include "tests/support/cold_drafts.h"
+#include "tests/support/same_bits.h"
 #include "tests/support/test_proposers.h"
 
 namespace outrider::test {
@@ -10,64 +11,8 @@ namespace {
 
 constexpr TinyShape kRecurrent = {.hybrid = true};
 
-// Logprobs show the logits' bits, where tokens could agree by luck.
-std::vector<Request> WithLogprobs(std::vector<Request> requests) {
-  for (Request& request : requests) request.top_logprobs = 2;
-  return requests;
-}
-
-Answers ColdAnswers(const std::vector<Request>& requests) {
-  return EngineRig(kRecurrent)
-      .With("engine { disable_prefix_caching: true max_num_batched_tokens: 1024 }")
-      .RunOneByOne(requests);
-}
-
-void CheckSameBits(const Answers& answers, const Answers& expected) {
-  CheckSameTokens(answers, expected);
-  for (const auto& [id, answer] : answers)
-    BOOST_TEST(SameLogprobs(answer.logprobs, expected.at(id).logprobs), "request " << id);
-}
-
-struct RecurrentRequests {
-  // Returns what was drafted.
-  SpeculationCounts Check(EngineRig& rig, int stagger = 0) const {
-    const Answers answers = rig.Run(requests, stagger);
-    CheckSameBits(answers, expected);
-    return Total(answers);
-  }
-
-  std::vector<Request> requests = WithLogprobs(MixedRequests(7));
-  Answers expected = ColdAnswers(requests);
-};
-
-// Each turn's prompt ends in an open thought. The next has the answer, or drops both.
-struct RecurrentChat {
-  static constexpr int kTurnTokens = 37;
-  static constexpr int kAnswerTokens = 41;
-  static constexpr int kThoughtTokens = 4;
-
-  // Returns the most tokens that a later turn computed of its prompt.
-  int Run(EngineRig& rig, bool keeps_answers) {
-    std::vector<Request> turns;
-    Answers answers;
-    std::vector<TokenId> text;
-    int most = 0;
-    for (int turn = 0; turn < 10; ++turn) {
-      Request& request = turns.emplace_back(GreedyRequest(turn, kTurnTokens, kAnswerTokens));
-      request.top_logprobs = 2;
-      request.prompt.insert(request.prompt.begin(), text.begin(), text.end());
-      const Answer& answer = answers[turn] = rig.RunOne(request);
-      text = request.prompt;
-      if (turn > 0) most = std::max(most, static_cast<int>(text.size()) - answer.cached_tokens);
-      if (keeps_answers) {
-        text.insert(text.end(), answer.tokens.begin(), answer.tokens.end());
-      } else {
-        text.resize(text.size() - kThoughtTokens);
-      }
-    }
-    CheckSameBits(answers, ColdAnswers(turns));
-    return most;
-  }
+struct RecurrentRequests : KnownRequests {
+  RecurrentRequests() : KnownRequests(kRecurrent) {}
 };
 
 BOOST_AUTO_TEST_SUITE(recurrent_state)
@@ -131,13 +76,13 @@ BOOST_FIXTURE_TEST_CASE(TheOwnHeadGetsPrefixHitsAndSpoilsNoLaterRequest, Recurre
 
 BOOST_FIXTURE_TEST_CASE(NoBatchChunkOrPreemptionChangesABit, RecurrentRequests) {
   requests = WithLogprobs(MixedRequests(11));
-  expected = ColdAnswers(requests);
+  expected = ColdAnswers(kRecurrent, requests);
   CheckEverySituation(
       requests, expected, [&](EngineRig& rig) { WithDrafting(rig, HiddenPath(expected, 3), 16); },
       kRecurrent);
 }
 
-BOOST_FIXTURE_TEST_CASE(AChatComputesLittleMoreThanEachNewTurn, RecurrentChat) {
+BOOST_AUTO_TEST_CASE(AChatComputesLittleMoreThanEachNewTurn) {
   for (const bool drafts : {false, true}) {
     for (const bool keeps_answers : {false, true}) {
       BOOST_TEST_INFO_SCOPE("drafts " << drafts << ", keeps answers " << keeps_answers);
@@ -145,7 +90,8 @@ BOOST_FIXTURE_TEST_CASE(AChatComputesLittleMoreThanEachNewTurn, RecurrentChat) {
       if (drafts) rig.WithDraftModel(kRecurrent);
       // Three states besides its own.
       rig.With("engine { max_num_seqs: 1 spare_states: 3 }");
-      BOOST_TEST(Run(rig, keeps_answers) <= kTurnTokens + kPageTokens + 4);
+      BOOST_TEST(TenTurnChat{kRecurrent}.Run(rig, keeps_answers) <=
+                 TenTurnChat::kTurnTokens + kPageTokens + 4);
     }
   }
 }
@@ -160,7 +106,7 @@ BOOST_AUTO_TEST_CASE(ASharedBeginningIsResumedFromItsThirdUse) {
   requests[4].cache_salt = "another tenant";
   requests = WithLogprobs(requests);
   const Answers answers = EngineRig(kRecurrent).RunOneByOne(requests);
-  CheckSameBits(answers, ColdAnswers(requests));
+  CheckSameBits(answers, ColdAnswers(kRecurrent, requests));
   for (const auto& [id, answer] : answers)
     BOOST_TEST(answer.cached_tokens == (id == 2 || id == 3 ? 96 : 0));
 }

@@ -346,7 +346,7 @@ DEVICE_TEST_CASE(OtherFormatsAreRefusedByName) {
       {Compressed(R"(, "num_bits": 8)", R"(, "format": "int-quantized")",
                   R"(, "input_activations": {"num_bits": 8})"),
        "quantized activations"},
-      {Compressed(R"(, "type": "float")"), "float-quantized"},
+      {Compressed(R"(, "type": "float")"), "nvfp4-pack-quantized"},
       {Compressed(R"(, "strategy": "block")"), "block"},
       {Compressed("", R"(, "format": "marlin-24")"), "marlin-24"},
       {Compressed("", R"(, "sparsity_config": {"format": "sparse-24-bitmask"})"), "sparse-24"},

@@ -24,8 +24,8 @@ EngineRig& WithFamily(EngineRig& rig, const std::string& fields = "") {
 
 std::vector<Request> FamilyRequests() {
   // Together they outgrow the pool in which they are preempted.
-  std::vector<Request> requests = {GreedyRequest(0, 150, 50), GreedyRequest(1, 150, 50),
-                                   GreedyRequest(2, 1, 50)};
+  std::vector<Request> requests = {GreedyRequest(0, 150, 50), GreedyRequest(1, 30, 180),
+                                   GreedyRequest(2, 1, 200)};
   requests[1].sampling = {.temperature = 1, .seed = 1};
   requests[1].seeded = true;
   for (Request& request : requests) request.top_logprobs = 2;

@@ -39,7 +39,7 @@ def test_and_on_two_ranks(probe, tmp_path, device, model):
 
 
 @each_family
-def test_and_in_int4(probe, tmp_path, device, model, monkeypatch):
+def test_and_in_int4(probe, tmp_path, device, family, model, monkeypatch):
     def change_from_int4():
         with monkeypatch.context() as settings:
             settings.setenv("OUTRIDER_TEST_QUANTIZER", "outrider.quant.Int4Config")
@@ -55,7 +55,9 @@ def test_and_in_int4(probe, tmp_path, device, model, monkeypatch):
     for name, weights in model.named_parameters():
         if ".layers." in name and weights.dim() > 1:
             weights.data = (weights.data * 64).round().clamp(-8, 7) / 128
-            weights.data[..., 0::32], weights.data[..., 1::32] = -8 / 128, 7 / 128
+            is_transposed = family == "gpt_oss" and weights.dim() == 3
+            by_input = weights.data.mT if is_transposed else weights.data
+            by_input[..., 0::32], by_input[..., 1::32] = -8 / 128, 7 / 128
     model.save_pretrained(tmp_path)
     assert change_from_int4() < TOLERANCES[precision]
 

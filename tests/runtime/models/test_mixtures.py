@@ -12,19 +12,12 @@ import torch
 from plugins.quant.test_fp8 import check_fp8_logits, quantize_with
 from support import families
 from support import published_hybrids as published
-from support.families import TOLERANCES, precisions, run_probe
+from support.families import TOLERANCES, edit_tensors, precisions, refusal
 
 MIXTURES = ["granite_moe", "mixtral", "qwen3_5_moe", "qwen3_moe"]
 # Each of two ranks can have a whole block of every expert.
 WHOLE_BLOCKS = published.WHOLE_BLOCKS | {"moe_intermediate_size": 256, "num_experts": 4}
 EXPERTS = "model.language_model.layers.0.mlp.experts."
-
-
-def edit_tensors(folder, edit):
-    file = folder / "model.safetensors"
-    tensors = safetensors.torch.load(file.read_bytes())
-    edit(tensors)
-    safetensors.torch.save_file({k: v.contiguous() for k, v in tensors.items()}, file)
 
 
 def fuse(tensors, ending, fused_ending):
@@ -38,12 +31,6 @@ def fuse(tensors, ending, fused_ending):
 
     tensors[f"{EXPERTS}gate_up_proj{fused_ending}"] = stacked("gate_proj", "up_proj")
     tensors[f"{EXPERTS}down_proj{fused_ending}"] = stacked("down_proj")
-
-
-def refusal(probe, folder):
-    result = run_probe(probe, folder)
-    assert result.returncode == 1
-    return result.stderr.decode()
 
 
 @pytest.mark.parametrize("family", MIXTURES)

@@ -125,9 +125,11 @@ def test_rope(check, tmp_path, theta, head_dim, scaling):
 
 @pytest.mark.parametrize("family", families.FAMILIES)
 def test_absent_keys_have_transformers_defaults(probe, tmp_path, family):
-    config = getattr(transformers, f"{families.FAMILIES[family][0]}Config")()
+    # By default, a Gemma 4 is of a size that is refused.
+    keys = {"hidden_size_per_layer_input": 0} if family == "gemma4" else {}
+    config = getattr(transformers, f"{families.FAMILIES[family][0]}Config")(**keys)
     config.save_pretrained(tmp_path / "saved")
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": config.model_type}))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": config.model_type} | keys))
     lines = subprocess.check_output([probe("config_probe"), tmp_path, tmp_path / "saved"])
     bare, saved = (json.loads(line) | {"end_tokens": None} for line in lines.splitlines())
     assert bare == saved

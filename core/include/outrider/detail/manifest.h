@@ -35,6 +35,8 @@ struct Factory {
   std::string method;
   // Null if it recognizes no checkpoint.
   bool (*recognizes)(ModelSource& draft, ModelSource& target) = nullptr;
+  // Of a scheduler. See RequestView::returned_pages.
+  bool counts_returned_pages = false;
 
   template <std::derived_from<Product> Plugin>
   static Factory For() {
@@ -48,6 +50,8 @@ struct Factory {
     if constexpr (requires { Plugin::kMethod; }) method = Plugin::kMethod;
     decltype(recognizes) recognizer = nullptr;
     if constexpr (requires { recognizer = &Plugin::Recognizes; }) recognizer = &Plugin::Recognizes;
+    bool counts = false;
+    if constexpr (requires { Plugin::kCountsReturnedPages; }) counts = Plugin::kCountsReturnedPages;
     return {std::string(Options::descriptor()->full_name()),
             [unpack](const google::protobuf::Any& options, const Describing& context) -> Needs {
               if constexpr (requires { &Plugin::Describe; }) {
@@ -59,7 +63,9 @@ struct Factory {
             [unpack](const google::protobuf::Any& options, const Creating& context) {
               return std::make_unique<Plugin>(unpack(options), context);
             },
-            method, recognizer};
+            method,
+            recognizer,
+            counts};
   }
 };
 

@@ -46,6 +46,12 @@ OUTRIDER_HOST_DEVICE inline uint8_t ToE4m3(float value) {
   return sign | (((bits + 0x7FFFF + (bits >> 20 & 1)) >> 20) - (120 << 3));
 }
 
+// 2 to the power of bits - 127, where 255 is NaN.
+OUTRIDER_HOST_DEVICE inline float FromE8m0(uint8_t bits) {
+  if (bits == 0) return 0x1p-127F;
+  return bits == 255 ? NAN : std::bit_cast<float>(uint32_t{bits} << 23);
+}
+
 // Whether `value` is finite once it is rounded to a float `type`.
 OUTRIDER_HOST_DEVICE inline bool IsFiniteAs(DType type, float value) {
   if (type == DType::kFloat16) return fabsf(value) < 65520;

@@ -63,6 +63,23 @@ def test_fp8_kv_doubles_the_pool(plan):
     assert "tokens, in FP8" in fp8.text and "tokens, in FP8" not in wide.text
 
 
+def test_windows_give_their_memory_back(plan):
+    found = plan(SHAPES / "gemma-31b", "--max-model-len", 32768)
+    pattern = r"takes (\S+) GiB of it and not (\S+), and up to (\S+) while"
+    held, whole, most = map(float, re.search(pattern, found.text).groups())
+    # 80 KiB for each token, and 800 for each in the window.
+    assert (held, whole) == pytest.approx((2.5 + 800 / 1024, 27.5), rel=0.01)
+    assert held < most <= 4.5
+    with_assistant = plan(SHAPES / "gemma-31b", "--spec-model", SHAPES / "gemma-31b-assistant")
+    assert with_assistant.rows[with_assistant.given]["tokens"] > 8000
+
+
+def test_gpt_oss_120b_fits_one_h100(plan, tmp_path):
+    folder = copy_of("gpt-oss-20b", tmp_path / "120b", num_hidden_layers=36, num_local_experts=128)
+    found = plan(folder, "--gpu", "h100")
+    assert found.rows[found.given]["gb"] < 70 and found.rows[found.given]["tokens"] > 60000
+
+
 def test_the_70b_with_an_8b_draft(plan):
     h100 = plan(*PAIR, "--gpu", "h100", "--gpu-count", 2)
     assert h100.given == ("16-bit", "with") and len(h100.rows) == 6

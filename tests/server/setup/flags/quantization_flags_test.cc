@@ -86,11 +86,11 @@ BOOST_AUTO_TEST_CASE(TheDraftsFlagIsNotedWhenThereIsNoDraftModel) {
 
 BOOST_AUTO_TEST_CASE(OtherMethodsAndConflictsAreRefusedByName) {
   CheckRefusals({
-      {"serve m -q mxfp4", "-q is 'mxfp4', which is not supported"},
+      {"serve m -q quark", "-q is 'quark', which is not supported"},
       {"serve m --quantization gguf", "--quantization is 'gguf', which is not supported"},
       {"serve m -q gptq_marlin_24", "'gptq_marlin_24', which is not supported"},
-      {"serve m --speculative-model-quantization modelopt_fp4",
-       "'modelopt_fp4', which is not supported"},
+      {"serve m --speculative-model-quantization modelopt_mxfp8",
+       "'modelopt_mxfp8', which is not supported"},
       {"serve m -q int8 --load-format bitsandbytes", "cannot go with -q int8"},
       {"serve m --load-format bitsandbytes -q none", "cannot go with -q none"},
       {"serve m --spec-model d --speculative-model-quantization int4 -sc.quantization int8",
