@@ -25,6 +25,12 @@ DummyServer::DummyServer(const Setting& setting, const std::string& fields, cons
   assembly_ = std::make_unique<Assembly>(config, plugins);
 }
 
+Timing DummyServer::Run(const Workload& workload) {
+  if (const int slots = assembly_->Facts().limits.pass.requests; workload.requests > slots)
+    throw Error(fmt::format("{} requests do not fit in {} slots", workload.requests, slots));
+  return benchmark::Run(GetEngine(), workload);
+}
+
 double DummyServer::ReadShare(const Timing& timing, const CardLimits& limits) const {
   const EngineFacts& facts = assembly_->Facts();
   const MemoryUse& target = facts.memory.front();

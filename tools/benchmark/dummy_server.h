@@ -20,7 +20,8 @@ class DummyServer {
 
   Assembly& GetAssembly() { return *assembly_; }
   Engine& GetEngine() { return assembly_->GetEngine(); }
-  Timing Run(const Workload& workload) { return benchmark::Run(GetEngine(), workload); }
+  // Throws Error if its requests could not all run at once.
+  Timing Run(const Workload& workload);
   // The target's weights and KV that a step must read, over what the card could in that time.
   double ReadShare(const Timing& timing, const CardLimits& limits) const;
 

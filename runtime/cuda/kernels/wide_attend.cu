@@ -267,8 +267,8 @@ __global__ void __launch_bounds__(kQueryThreads + kGroupThreads, 1)
     });
     if (group == 0) AwaitTensorCores(group);
   }
-  // The other block may still signal to this one.
-  if constexpr (Shared::kSharesKv) SyncPair();
+  // The other block's signals must have reached this one before it ends.
+  if constexpr (Shared::kSharesKv) SyncPairAndMemory();
 #else
   AwaitEarlierKernels();
 #endif

@@ -174,9 +174,9 @@ class GemmRing {
 };
 
 // Calls visit(tile, first unit, turn, step of the tile) for each stage that the block sums. Every
-// instruction here shows in the pace of few rows.
+// instruction here shows in the pace of few rows. Returns the turn after the last.
 template <typename Visit>
-__device__ void ForEachStage(const GemmPlan& plan, const Visit& visit) {
+__device__ Turn ForEachStage(const GemmPlan& plan, const Visit& visit) {
   const int count = plan.steps * plan.segments / plan.BlocksOfTile();
   const int split_shift = __ffs(plan.splits) - 1;
   Turn turn;
@@ -189,6 +189,7 @@ __device__ void ForEachStage(const GemmPlan& plan, const Visit& visit) {
       visit(tile, (segment * plan.steps + (step >> split_shift)) * plan.units, turn, step);
     }
   }
+  return turn;
 }
 
 // These are each for one thread. The stage is filled once `bytes` have come.
@@ -214,9 +215,14 @@ __device__ void FetchGemmWeights(const GemmArgs<Format>& args, GemmShared& share
   const GemmPlan& plan = args.plan;
   // Tiles of other rows read the same weights.
   const uint64_t eviction = plan.row_tiles == 1 ? EarlyEviction() : NormalEviction();
-  ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int /*step*/) {
+  Turn end = ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int) {
     FetchStageWeights(args, shared, turn, tile.first_output, unit, plan.copied_bytes, eviction);
   });
+  // A block must outlast the other's releases of its stages, which SyncPair would not wait for.
+  if (plan.pairing != Pairing::kInput) return;
+#pragma unroll 1
+  for (int stage = 0; stage < plan.stages; ++stage, end.Advance(plan.stages))
+    shared.barriers.AwaitRoom(end);
 }
 
 template <typename Format>
@@ -317,8 +323,6 @@ __global__ void __launch_bounds__(Format::kKernel.most_groups* kGroupThreads +
     }
     if (plan.pairing == Pairing::kTile) SyncPairAndMemory();
   }
-  // Neither may end while the other can still reach into it.
-  if (plan.pairing == Pairing::kInput) SyncPair();
 #else
   AwaitEarlierKernels();
 #endif
