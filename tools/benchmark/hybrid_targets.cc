@@ -71,8 +71,8 @@ std::vector<Result> HybridVerify(const Setting& setting) {
 std::vector<Result> HybridBatch(const Setting& setting) {
   DummyServer server = HybridServer(setting, kHybridStreams);
   const int slots = server.GetAssembly().Facts().limits.pass.requests;
-  return {HybridRead(setting, server,
-                     {.requests = slots, .prompt_tokens = 32, .steps = 16}, std::nullopt)};
+  return {HybridRead(setting, server, {.requests = slots, .prompt_tokens = 32, .steps = 16},
+                     std::nullopt)};
 }
 
 // What lies between the products of every recurrent layer, alone.

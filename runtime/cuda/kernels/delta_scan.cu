@@ -144,8 +144,9 @@ class HeldTile {
   // Every other column of the operand is the key, so each lane gets both of its products.
   __device__ void MultiplyPart(const Staged& row, int load, Products& products) const {
     const float4 by = (kHasResults && OwnQuad() % 2 == 1 ? row.query : row.key)[KeysOf(load)];
-    MmaTf32(products.chains[2 * load % kChains], held_[2 * load], by.x, by.y);
-    MmaTf32(products.chains[(2 * load + 1) % kChains], held_[2 * load + 1], by.z, by.w);
+    const int first = 2 * load;
+    MmaTf32(products.chains[first % kChains], held_[first], by.x, by.y);
+    MmaTf32(products.chains[(first + 1) % kChains], held_[first + 1], by.z, by.w);
   }
 
   __device__ void AdvancePart(const Staged& row, int load, const Change& change) {
@@ -156,8 +157,9 @@ class HeldTile {
               fmaf(second_key, change.columns.y, change.decay * held.w)};
     };
     const float4 key = row.key[KeysOf(load)];
-    advance(held_[2 * load], key.x, key.y);
-    advance(held_[2 * load + 1], key.z, key.w);
+    const int first = 2 * load;
+    advance(held_[first], key.x, key.y);
+    advance(held_[first + 1], key.z, key.w);
   }
 
   ByteRows states_;
@@ -175,8 +177,10 @@ __device__ void FetchRow(const DeltaScanArgs& args, int head, int tile, StagedRo
   const DeltaShape& shape = args.shape;
   const int lane = threadIdx.x % kLanes;
   const int first = OwnHead() * kLanes + lane;
-  const float4* key = args.records.At<float4>(row) + head / shape.Sharing() * (kDeltaHead / 4);
-  const float4* query = key + shape.TailAt() / sizeof(float4);
+  const int key_at = head / shape.Sharing() * (kDeltaHead / 4);
+  const size_t key_to_query = shape.TailAt() / sizeof(float4);
+  const float4* key = args.records.At<float4>(row) + key_at;
+  const float4* query = key + key_to_query;
 #pragma unroll
   for (int later = 0; later < kDeltaHead / 4; later += kHeads * kLanes) {
     if (first + later >= kDeltaHead / 4) break;

@@ -165,8 +165,9 @@ __global__ void MoveKvKernel(KvLayer kv, const KvPlace* places, const KvMove* mo
   kv.place = places[blockIdx.x];
   AwaitEarlierKernels();
   const int line_pieces = static_cast<int>(blockDim.x) / 2;
-  uint4* layer = reinterpret_cast<uint4*>(kv.place.data) +
-                 threadIdx.x / line_pieces * kPageTokens * line_pieces + threadIdx.x % line_pieces;
+  const unsigned piece =
+      threadIdx.x / line_pieces * kPageTokens * line_pieces + threadIdx.x % line_pieces;
+  uint4* layer = reinterpret_cast<uint4*>(kv.place.data) + piece;
   for (int i = 0; i < count; ++i) {
     layer[kv.KeyLine(moves[i].to, blockIdx.y) * line_pieces] =
         layer[kv.KeyLine(moves[i].from, blockIdx.y) * line_pieces];

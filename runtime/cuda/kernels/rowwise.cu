@@ -91,8 +91,9 @@ __global__ void ClampedSwigluKernel(Matrix gate_up, ExpertBias bias, Matrix out)
   const RowPiece<T> pieces[] = {RowPiece<T>::Load(from), RowPiece<T>::Load(from + kLoadElements)};
   Pack<float, kLoadElements> added[2] = {};
   if (const float* own = bias.Of(blockIdx.x, gate_up.columns)) {
-    added[0] = LoadFloats<kLoadElements>(own + 2 * column);
-    added[1] = LoadFloats<kLoadElements>(own + 2 * column + kLoadElements);
+    const int first = 2 * column;
+    added[0] = LoadFloats<kLoadElements>(own + first);
+    added[1] = LoadFloats<kLoadElements>(own + first + kLoadElements);
   }
   const auto at = [&](int i) {
     return pieces[i / kLoadElements].Get(i % kLoadElements) +

@@ -29,14 +29,14 @@ void GptOss(const JsonField& config, Decoder& net) {
   keys.attention.qkv_bias = keys.attention.output_bias = config["attention_bias"].Boolean(true);
   keys.attention.sinks = true;
   keys.ReadWindows(config, ReadWindow(config, 128), [](int layer) { return layer % 2 == 0; });
-  const nn::Experts experts = ReadExperts(config, keys, "intermediate_size",
-                                          {.module = "mlp",
-                                           .count = 128,
-                                           .choices = 4,
-                                           .intermediate = keys.mlp.intermediate,
-                                           .bias = true,
-                                           .clamped_swiglu = true,
-                                           .router = "router"});
+  nn::Experts experts = ReadExperts(config, keys, "intermediate_size",
+                                    {.module = "mlp",
+                                     .count = 128,
+                                     .choices = 4,
+                                     .intermediate = keys.mlp.intermediate,
+                                     .bias = true,
+                                     .clamped_swiglu = true,
+                                     .router = "router"});
   PreNormDecoder(keys, net, [&](int /*layer*/) { return experts; });
 }
 

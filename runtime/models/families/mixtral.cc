@@ -11,14 +11,14 @@ void Mixtral(const JsonField& config, Decoder& net) {
                            .rope_theta = 1e6,
                            .norm_epsilon = 1e-5});
   keys.ReadWindows(config, ReadWindow(config, 0), [](int /*layer*/) { return true; });
-  const nn::Experts experts = ReadExperts(config, keys, "intermediate_size",
-                                          {.module = "block_sparse_moe",
-                                           .count = 8,
-                                           .choices = 2,
-                                           .intermediate = keys.mlp.intermediate,
-                                           .gate = "w1",
-                                           .up = "w3",
-                                           .down = "w2"});
+  nn::Experts experts = ReadExperts(config, keys, "intermediate_size",
+                                    {.module = "block_sparse_moe",
+                                     .count = 8,
+                                     .choices = 2,
+                                     .intermediate = keys.mlp.intermediate,
+                                     .gate = "w1",
+                                     .up = "w3",
+                                     .down = "w2"});
   PreNormDecoder(keys, net, [&](int /*layer*/) { return experts; });
 }
 

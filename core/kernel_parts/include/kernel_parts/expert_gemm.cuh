@@ -45,7 +45,8 @@ struct ExpertTile {
 #pragma unroll
     for (int part = 0; part < kParts; ++part) {
       const int row = part * kWarpSize + threadIdx.x % kWarpSize;
-      pairs[part] = row < kRows ? __ldcg(args.routing.tile_pairs + tile * kRows + row) : -1;
+      const int at = tile * kRows + row;
+      pairs[part] = row < kRows ? __ldcg(args.routing.tile_pairs + at) : -1;
     }
   }
 
@@ -102,6 +103,7 @@ __device__ void GatherExpertInput(const GemmPlan& plan, const ExpertGemmArgs& ex
   constexpr int kRows = Format::kKernel.tile_rows;
   constexpr int kLinePieces = kLineBytes / sizeof(uint4);
   constexpr int kLinesAtOnce = kGatheringThreads / kLinePieces;
+  constexpr int kPanelBytes = kRows * kLineBytes;
   const int line = thread / kLinePieces;
   const int piece = thread % kLinePieces;
   const int panels = plan.units * Format::kLayout.input_panels;
@@ -121,14 +123,14 @@ __device__ void GatherExpertInput(const GemmPlan& plan, const ExpertGemmArgs& ex
       std::byte* to = shared.Stage(plan, turn.stage) + plan.input_at + SwizzledAt(line, piece);
       shared.barriers.AwaitRoom(turn);
 #pragma unroll 1
-      for (int panel = 0; panel < panels; ++panel, byte += kLineBytes, to += kRows * kLineBytes) {
+      for (int panel = 0; panel < panels; ++panel, byte += kLineBytes, to += kPanelBytes) {
         const bool exists = byte < experts.row_bytes;
         const std::byte* from = experts.in + (exists ? byte : 0);
 #pragma unroll
         for (int i = 0; i < kRows / kLinesAtOnce; ++i) {
+          const int offset = i * kLinesAtOnce * kLineBytes;
           if (rows[i] >= 0)
-            CopyAsync(to + i * kLinesAtOnce * kLineBytes,
-                      from + int64_t{rows[i]} * experts.in_stride, exists);
+            CopyAsync(to + offset, from + int64_t{rows[i]} * experts.in_stride, exists);
         }
       }
       shared.barriers.Filled(turn).ArriveAfterCopies();
@@ -160,14 +162,15 @@ __device__ void SumExpertTiles(const GemmArgs<Format>& args, const ExpertGemmArg
   });
 }
 
+__device__ inline int LoadAcquiring(const int* from) {
+  int value = 0;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+  return value;
+}
+
 __device__ inline int AwaitTiles(const ExpertRouting& routing) {
   int tiles_and_one = 0;
-  while (tiles_and_one == 0) {
-    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];"
-                 : "=r"(tiles_and_one)
-                 : "l"(routing.tiles_and_one)
-                 : "memory");
-  }
+  while (tiles_and_one == 0) tiles_and_one = LoadAcquiring(routing.tiles_and_one);
   return tiles_and_one - 1;
 }
 
