@@ -89,6 +89,8 @@ class AdaptiveScheduler final : public Scheduler {
     DropRecords();
     const bool rests = !experience_.drafting && ++rested_ * kRequestsForARest < budget.Decoding();
     if (!rests) rested_ = 0;
+    if (context_.lends_pages)
+      experience_.crowding = 1 - static_cast<double>(view.free_pages) / context_.page_count;
     policy_.emplace(experience_, budget, rests);
     return budget.Plan();
   }

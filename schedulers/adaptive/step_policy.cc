@@ -25,6 +25,9 @@ constexpr double kNegligibleShare = 0.01;
 // times its loss, since they get little of the steps that have prompts.
 constexpr double kMarginForObserving = 0.75;
 constexpr double kReturnOnObserving = 2;
+// Borrowed pages keep prompts waiting, and push chats out of the cache. In a full pool that adds so
+// many times the loss.
+constexpr double kLossByBorrowing = 4;
 // Where they do not, one in so many running requests is observed, for probes.
 constexpr int kRequestsForAnObserved = 32;
 // The promise takes a search of its own, in plans with prompts and in one of so many others.
@@ -258,7 +261,8 @@ void StepPolicy::Foresee() {
   // A load that makes tokens come so many times slower multiplies any further work as much.
   StepLoad lone;
   lone.AddChunk(1, 1, 1);
-  const double loss = costs_.observing_share * terms_.token_seconds / costs_.Seconds(lone);
+  const double loss = costs_.observing_share * (1 + kLossByBorrowing * experience_.crowding) *
+                      terms_.token_seconds / costs_.Seconds(lone);
   experience_.observing = loss <= kMarginForObserving * experience_.margin ||
                           experience_.promise - 1 >= kReturnOnObserving * loss;
 }

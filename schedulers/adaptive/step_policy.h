@@ -52,6 +52,8 @@ struct Experience {
   int plans_since_promise = 0;
   bool observing = true;
   double replay_seconds = 0;
+  // If it borrows pages: the share of the pool that running requests hold.
+  double crowding = 0;
 };
 
 // One step's choices, from its plan to its report, as docs/scheduling.md describes them.

@@ -118,19 +118,34 @@ BOOST_AUTO_TEST_CASE(ItIsNeverSlowerFromAFifthOfCapacityToNearlyAll) {
   }
 }
 
-// With the benchmark's busiest rounds, and the pools that an H100 has.
+// The benchmark's busiest rounds, with one of the pools that an H100 has.
+benchmark::Service ServeBursts(Machine machine, int depth, int pool_tokens, int pages_in_a_loan,
+                               float acceptance, double per_second) {
+  machine.pages = pool_tokens / kPageTokens;
+  machine.pages_in_a_loan = pages_in_a_loan;
+  Timings timings;
+  for (uint64_t seed = 80000; seed < 80032; ++seed) {
+    Simulation simulation(machine, depth);
+    const TrafficShape shape = {
+        .requests = 427, .seed = seed, .bursts = true, .acceptance = acceptance};
+    timings.Add(ReplayTraffic(simulation, MakeTraffic(shape), per_second));
+  }
+  return timings.Summary();
+}
+
+BOOST_AUTO_TEST_CASE(ADrafterThatPaysLeavesACrowdedPoolToThePrompts) {
+  const benchmark::Service service =
+      ServeBursts(Machine::WithBlockDrafter(), 5, 417000, 6, 0.7F, 22.8)
+          .Over(ServeBursts({}, 0, 448000, 0, 0.7F, 22.8));
+  BOOST_TEST_MESSAGE(fmt::format("{:.3f} {:.3f}", service.Worst(), service.token_p50));
+  BOOST_TEST(service.Worst() <= 1.01);
+  BOOST_TEST(service.token_p50 < 0.95);
+}
+
 BOOST_AUTO_TEST_CASE(BorrowedPagesSpareTheChatsThatASecondPoolWouldCost) {
-  const auto serve = [](Machine machine, int depth, int pool_tokens, int pages_in_a_loan = 0) {
-    machine.pages = pool_tokens / kPageTokens;
-    machine.pages_in_a_loan = pages_in_a_loan;
-    Timings timings;
-    for (uint64_t seed = 80000; seed < 80032; ++seed) {
-      Simulation simulation(machine, depth);
-      const TrafficShape shape = {
-          .requests = 427, .seed = seed, .bursts = true, .acceptance = 0.3F};
-      timings.Add(ReplayTraffic(simulation, MakeTraffic(shape), 21.5));
-    }
-    return timings.Summary();
+  const auto serve = [](const Machine& machine, int depth, int pool_tokens,
+                        int pages_in_a_loan = 0) {
+    return ServeBursts(machine, depth, pool_tokens, pages_in_a_loan, 0.3F, 21.5);
   };
   const benchmark::Service off = serve({}, 0, 448000);
   const double own = serve(Machine::WithDraftModel(), 5, 331000).Over(off).Worst();

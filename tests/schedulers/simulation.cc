@@ -99,9 +99,12 @@ Simulation::Simulation(const Machine& the_machine, int depth, const std::string&
   google::protobuf::Any packed;
   BOOST_REQUIRE(google::protobuf::TextFormat::ParseFromString(
       "[type.googleapis.com/outrider." + type + "] {" + options + "}", &packed));
+  const int pages = loans_ ? loans_->Layout().WithState(machine.pages) : machine.pages;
   scheduler_ =
       plugins.Find<SchedulerFactory>(packed, "scheduler")
-          .create(packed, {{machine.limits, depth}, machine.pages, 0, &device_, machine.state > 0});
+          .create(
+              packed,
+              {{machine.limits, depth}, pages, 0, &device_, machine.state > 0, loans_.has_value()});
   if (depth > 0) scheduler_->Calibrate(*this);
 }
 

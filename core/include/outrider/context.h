@@ -58,6 +58,8 @@ struct HostContext {
   const DeviceSizes* sizes = nullptr;
   // Whether the target has recurrent layers, whose states make each request cost time.
   bool has_states = false;
+  // Whether a proposer's KV takes pages of this pool: see ProposerNeeds::borrows_pages.
+  bool lends_pages = false;
 };
 
 }  // namespace outrider

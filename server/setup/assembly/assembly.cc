@@ -74,8 +74,12 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
   if (const VerifierTraits traits = parts.verifier->Traits(); !traits.exact) {
     spdlog::warn("The verifier {} is not exact: {}", chosen.verifier.Name(), traits.caveat);
   }
-  const HostContext host = {context.limits, context.page_count, description.lookahead_tokens,
-                            &context.sizes, context.target.Shape().recurrent_layers > 0};
+  const HostContext host = {context.limits,
+                            context.page_count,
+                            description.lookahead_tokens,
+                            &context.sizes,
+                            context.target.Shape().recurrent_layers > 0,
+                            parts.loans.has_value()};
   // A scheduler sizes its trial steps by the pages.
   HostContext for_scheduler = host;
   for_scheduler.page_count = parts.PagesWithState();
