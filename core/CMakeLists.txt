@@ -34,6 +34,7 @@ add_library(outrider_core SHARED
   loader/config_reader.cc
   loader/plugin_registry.cc
   sdk/checkpoint.cc
+  sdk/counters.cc
   sdk/host_proposer.cc
   sdk/model.cc
   sdk/tensor_log.cc)

@@ -188,11 +188,11 @@ void StepBudget::GrowDraft(size_t index, int depth, int nodes) {
   assignment.catch_up = std::min(request.backlog, std::max(assignment.catch_up, 1) + added);
 }
 
-void StepBudget::GrowLeadDraft(size_t index, int depth) {
+void StepBudget::GrowLeadDraft(size_t index, int depth, int nodes) {
   const RequestView& request = ViewOf(index);
   Assignment& assignment = plan_.run[index];
   depth = std::min(depth, request.lead_depth);
-  GrowNodes(index, std::min(depth + 1, request.max_nodes));
+  GrowNodes(index, std::min(nodes, request.max_nodes));
   assignment.lead_depth = std::max(assignment.lead_depth, std::min(depth, assignment.nodes - 1));
 }
 

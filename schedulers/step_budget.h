@@ -36,7 +36,7 @@ class StepBudget {
   // Raises a draft toward this size, as far as spare pages go. The request keeps them.
   void GrowDraft(size_t index, int depth, int nodes);
   // Lets the leading proposers draft this far.
-  void GrowLeadDraft(size_t index, int depth);
+  void GrowLeadDraft(size_t index, int depth, int nodes);
   // Grants up to `most` more rows of the backlog.
   void AddCatchUp(size_t index, int most);
   void LeaveUnobserved(size_t index) { plan_.run[index].observed = false; }

@@ -52,12 +52,14 @@ outrider_add_test(engine_test EACH_DEVICE
     core/engine/same_answer_test.cc
     core/engine/sharing_test.cc
     core/engine/steps_test.cc
+    core/engine/top_tokens_test.cc
     core/engine/windows_test.cc
     plugins/dflash/dflash_test.cc
     plugins/draft_model_test.cc
     plugins/eagle/eagle_test.cc
     plugins/mtp/mtp_test.cc
     plugins/ngram_test.cc
+    plugins/suffix/suffix_test.cc
     runtime/models/model_test.cc
     samplers/rejection_test.cc
     samplers/synthetic_test.cc
@@ -80,6 +82,8 @@ outrider_add_test(policy_test
     server/setup/assembly/rank_plan_test.cc
   LINK outrider_assembly outrider_flags outrider_traffic)
 target_compile_definitions(policy_test PRIVATE SHAPES="${PROJECT_SOURCE_DIR}/tools/benchmark/shapes")
+
+outrider_add_test(suffix_test SOURCES plugins/suffix/parts_test.cc LINK outrider_suffix_parts outrider_core)
 
 outrider_add_probe(draft_probe SOURCES plugins/draft_probe.cc LINK outrider_assembly)
 

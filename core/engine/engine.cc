@@ -165,7 +165,7 @@ std::vector<Progress> Engine::Step(const std::function<void()>& take_arrivals) {
   if (proposers_.Propose(tasks, is_confident) && take_arrivals)
     AdmitLate(take_arrivals, plan, tasks);
   Trim(tasks);
-  for (Task& task : tasks) UseFreeDraft(task, limits_.draft_depth);
+  for (Task& task : tasks) UseFreeDraft(task, limits_.DeepestDraft());
 
   phases.Begin(StepPhases::kScore);
   const ForwardResult scores = Score(tasks);
@@ -239,6 +239,7 @@ void Engine::Verify(const Matrix& logits) {
     masks_.Apply(pass_.Verified(), pass_.Sampling());
     const VerifyBatch batch = pass_.ForVerifier(logits);
     logprobs_.Save(pass_.Verified(), batch.logits);
+    logprobs_.QueueTopTokens(pass_.Verified(), batch.logits, proposers_.TopTokens());
     verifier_->Verify(batch, findings_.DeviceVerdicts());
   }
   findings_.QueueDownload(target_.ExpertShare());
@@ -334,7 +335,7 @@ Progress Engine::CommitPath(Task& task, Verdict verdict) const {
   const auto accepted = std::span(sequence.tokens).subspan(root + 1, task.report.accepted);
   const auto predicted = std::span(sequence.free_draft).first(task.predicted);
   const auto predicted_rightly = std::ranges::mismatch(accepted, predicted).in1 - accepted.begin();
-  if (!task.end && !task.failure) FindFreeDraft(sequence, limits_.draft_depth);
+  if (!task.end && !task.failure) FindFreeDraft(sequence, limits_.DeepestDraft());
   if (sequence.Length() > root + 1) task.report.first_token = sequence.tokens[root + 1];
 
   sequence.speculation.steps += task.report.verified > 0 ? 1 : 0;

@@ -45,6 +45,24 @@ void LogprobReader::Save(std::span<Task* const> tasks, const Matrix& logits) {
   }
 }
 
+// Requests that only decode are left out, so that they cost what they would with no proposer.
+void LogprobReader::QueueTopTokens(std::span<Task* const> tasks, const Matrix& logits, int count) {
+  if (count == 0) return;
+  top_tokens_.resize(results_.Size());
+  std::vector<LogprobQuery> queries;
+  for (Task* task : tasks) {
+    const Draft& draft = task->draft;
+    if (draft.size == 1 && task->report.planned_depth == 0 && !task->sequence->request.warm_start)
+      continue;
+    task->top_tokens = std::span(top_tokens_).subspan(queries.size(), draft.size);
+    for (int node = 0; node < draft.size; ++node)
+      queries.push_back({task->first_logit_row + node, draft.token[node], count});
+  }
+  if (queries.empty()) return;
+  sampler_.Logprobs(logits, queries, results_.Data());
+  results_.Download(std::span(top_tokens_).first(queries.size()));
+}
+
 void LogprobReader::Fill(std::span<Task* const> tasks, std::span<Progress> progress) {
   std::vector<LogprobQuery> queries;
   for (size_t i = 0; i < tasks.size(); ++i) {

@@ -30,6 +30,9 @@ class LogprobReader {
   void ScorePrompts(std::span<const PromptQuery> queries, const Matrix& logits);
   // Copies the rows that Fill may need, before the verifier overwrites them.
   void Save(std::span<Task* const> tasks, const Matrix& logits);
+  // Likewise before the verifier, and with no wait of its own. Sets Task::top_tokens, with `count`
+  // tokens each, which last until the next call.
+  void QueueTopTokens(std::span<Task* const> tasks, const Matrix& logits, int count);
   // After the commit. progress[i] belongs to tasks[i].
   void Fill(std::span<Task* const> tasks, std::span<Progress> progress);
 
@@ -40,6 +43,7 @@ class LogprobReader {
   Sampler& sampler_;
   DeviceMatrix raw_;
   DeviceArray<TokenLogprobs> results_;
+  std::vector<TokenLogprobs> top_tokens_;
 };
 
 }  // namespace outrider

@@ -1,5 +1,6 @@
 #include "core/engine/proposer_list.h"
 
+#include <fmt/core.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -11,6 +12,21 @@
 #include "outrider/error.h"
 
 namespace outrider {
+namespace {
+
+int DepthLeft(const ProposerNeeds& needs, const Sequence& sequence) {
+  if (!sequence.Decoding()) return 0;
+  int depth = std::min(needs.max_depth, sequence.DraftRoom());
+  if (needs.context > 0) depth = std::min(depth, needs.context - sequence.Length());
+  return std::max(depth, 0);
+}
+
+ObservedItem MakeObserved(const Task& task, int first_position, std::span<const int32_t> rows) {
+  const Draft* draft = task.top_tokens.empty() ? nullptr : &task.draft;
+  return {task.State(), first_position, rows, draft, task.RootPosition(), task.top_tokens};
+}
+
+}  // namespace
 
 ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
                            DeviceHistory& history, const Limits& limits, int vocabulary,
@@ -26,6 +42,22 @@ ProposerList::ProposerList(std::vector<ProposerEntry> entries, Device& device,
       filled_(entries_.size(), FilledPages(page_count)) {
   while (leaders_ + 1 < std::ssize(entries_) && !entries_[leaders_].needs.catches_up) ++leaders_;
   on_demand_ = leaders_ + 1 == std::ssize(entries_) && entries_.back().needs.observes_on_demand;
+  for (const auto& [name, needs, proposer] : entries_) {
+    if (needs.top_tokens < 0 || needs.top_tokens > kMaxTopLogprobs) {
+      throw Error(fmt::format("{} needs {} top tokens, but the most is {}", name, needs.top_tokens,
+                              kMaxTopLogprobs));
+    }
+    top_tokens_ = std::max(top_tokens_, needs.top_tokens);
+  }
+}
+
+// No download may outlast the proposer whose memory it fills.
+ProposerList::~ProposerList() {
+  try {
+    if (device_.HasDownloads()) device_.Wait();
+  } catch (const DeviceError& error) {
+    spdlog::debug("The last downloads are lost: {}", error.what());
+  }
 }
 
 bool ProposerList::LastRebuildsState(std::span<const ProposerNeeds> needs) {
@@ -90,10 +122,14 @@ bool ProposerList::GivePages(int index, const Task& task, int entries, RequestSt
 }
 
 int ProposerList::MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const {
-  if (!sequence.Decoding()) return 0;
-  int depth = std::min({needs.max_depth, limits_.draft_depth, sequence.DraftRoom()});
-  if (needs.context > 0) depth = std::min(depth, needs.context - sequence.Length());
-  return std::max(depth, 0);
+  return std::min(DepthLeft(needs, sequence), limits_.draft_depth);
+}
+
+// A scheduler prices such a draft by its nodes, so `depth` says only whether there is to be one.
+int ProposerList::DeepDepth(const ProposerNeeds& needs, const Sequence& sequence, int depth) const {
+  if (!needs.drafts_deep || depth == 0) return depth;
+  return std::min(
+      {DepthLeft(needs, sequence), limits_.DeepestDraft(), sequence.residence->depth_under_load});
 }
 
 int ProposerList::MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const {
@@ -155,7 +191,7 @@ ProposeItem ProposerList::MakeItem(int index, const Task& task) const {
   const int lead_depth = Leads(index) ? task.assignment.lead_depth : 0;
   const int depth = std::min(max_depth, std::max(task.assignment.depth, lead_depth));
   item.nodes = std::min(task.assignment.nodes, MaxNodes(needs, sequence, depth));
-  item.depth = std::min(depth, item.nodes - 1);
+  item.depth = std::min(DeepDepth(needs, sequence, depth), item.nodes - 1);
   return item;
 }
 
@@ -178,6 +214,7 @@ bool ProposerList::ProposeWith(int index, std::span<Task* const> tasks) {
   std::vector<DraftProbabilities> probabilities(items.size());
   std::vector<std::exception_ptr> failures(items.size());
   const bool succeeded = Guard(entries_[index], [&] {
+    Deliver(*entries_[index].proposer);
     entries_[index].proposer->Propose({items}, {device_drafts_.Data(), probabilities, failures});
   });
   if (!succeeded) return true;
@@ -222,7 +259,7 @@ DraftExtent ProposerList::FullExtent(const ProposerNeeds& needs, const ProposeIt
   const Sequence& sequence = *task.sequence;
   const int max_depth = std::min(MaxDepth(needs, sequence), sequence.residence->max_depth);
   const int nodes = MaxNodes(needs, sequence, max_depth);
-  const int depth = std::min(max_depth, nodes - 1);
+  const int depth = std::min(DeepDepth(needs, sequence, max_depth), nodes - 1);
   const bool kept_short = (item.depth < depth && task.proposed_depth == item.depth) ||
                           (item.nodes < nodes && task.draft.size == item.nodes);
   if (kept_short && !sequence.request.fixed_drafts) return {depth, nodes - 1};
@@ -235,13 +272,12 @@ void ProposerList::Observe(std::span<const Task> tasks, std::span<const Matrix> 
   items.reserve(tasks.size());
   for (const Task& task : tasks) {
     if (task.failure || task.kept_rows.empty()) continue;
-    items.push_back({task.State(), task.first_position, task.kept_rows});
+    items.push_back(MakeObserved(task, task.first_position, task.kept_rows));
   }
   for (const ProposerEntry& entry :
        std::span(entries_).first(entries_.size() - (on_demand_ ? 1 : 0))) {
     const size_t tap_count = entry.needs.taps.size();
-    if (!items.empty())
-      Guard(entry, [&] { entry.proposer->Observe({items, taps.first(tap_count)}); });
+    Show(entry, {items, taps.first(tap_count)});
     taps = taps.subspan(tap_count);
   }
   if (on_demand_) ObserveOnDemand(tasks, taps);
@@ -263,13 +299,25 @@ void ProposerList::ObserveOnDemand(std::span<const Task> tasks, std::span<const 
       rows = all;
     }
     if (task.failure || rows.empty()) continue;
-    ObservedItem item = {task.State(), observed, rows};
+    ObservedItem item = MakeObserved(task, observed, rows);
     if (!GivePages(leaders_, task, observed + static_cast<int>(rows.size()), item)) continue;
     items.push_back(item);
     filled_.back().Extend(task.pages, observed, static_cast<int>(rows.size()));
   }
-  const ProposerEntry& entry = entries_.back();
-  if (!items.empty()) Guard(entry, [&] { entry.proposer->Observe({items, taps}); });
+  Show(entries_.back(), {items, taps});
+}
+
+void ProposerList::Show(const ProposerEntry& entry, const ObservedBatch& batch) {
+  if (batch.items.empty()) return;
+  Guard(entry, [&] {
+    Deliver(*entry.proposer);
+    entry.proposer->Observe(batch);
+  });
+}
+
+void ProposerList::Deliver(Proposer& proposer) {
+  if (device_.HasDownloads()) device_.Wait();
+  proposer.Downloaded();
 }
 
 void ProposerList::End(const Sequence& sequence, EndReason why) {

@@ -31,6 +31,8 @@ class ProposerList {
   ProposerList(std::vector<ProposerEntry> entries, Device& device, DeviceHistory& history,
                const Limits& limits, int vocabulary, int page_count);
 
+  ~ProposerList();
+
   ProposerList(const ProposerList&) = delete;
   ProposerList& operator=(const ProposerList&) = delete;
 
@@ -48,6 +50,8 @@ class ProposerList {
   void Describe(const Sequence& sequence, int max_depth, RequestView& view) const;
 
   bool Empty() const { return entries_.empty(); }
+  // The most ProposerNeeds::top_tokens.
+  int TopTokens() const { return suspended_ ? 0 : top_tokens_; }
   // See RequestView::lead_depth.
   bool Leads(int index) const { return index < leaders_; }
   // Whether the last is one that ProposerNeeds::observes_on_demand holds for.
@@ -84,6 +88,7 @@ class ProposerList {
 
  private:
   int MaxDepth(const ProposerNeeds& needs, const Sequence& sequence) const;
+  int DeepDepth(const ProposerNeeds& needs, const Sequence& sequence, int depth) const;
   int MaxNodes(const ProposerNeeds& needs, const Sequence& sequence, int depth) const;
   bool Borrows(int index) const { return loans_ && index + 1 == std::ssize(entries_); }
   std::span<const PageId> PagesWithState(int index, const Sequence& sequence,
@@ -94,6 +99,8 @@ class ProposerList {
   bool ProposeWith(int index, std::span<Task* const> tasks);
   void Adopt(int index, const ProposeItem& item, Draft& draft,
              const DraftProbabilities& probabilities, Task& task);
+  void Show(const ProposerEntry& entry, const ObservedBatch& batch);
+  void Deliver(Proposer& proposer);
   void ObserveOnDemand(std::span<const Task> tasks, std::span<const Matrix> taps);
   DraftExtent FullExtent(const ProposerNeeds& needs, const ProposeItem& item,
                          const Task& task) const;
@@ -104,6 +111,7 @@ class ProposerList {
   std::vector<ProposerEntry> entries_;
   int leaders_ = 0;
   bool on_demand_ = false;
+  int top_tokens_ = 0;
   Device& device_;
   DeviceHistory& history_;
   Limits limits_;

@@ -71,8 +71,8 @@ RequestView RequestTable::Describe(const Sequence& sequence) const {
     view.pages = static_cast<int>(allocator_.Pages(sequence.residence->slot).size());
     view.shared_pages = allocator_.SharedPages(sequence.residence->slot);
     view.unobserved = proposers_.Unobserved(sequence);
-    view.free_tokens = FreeDepth(sequence, std::min(depth_under_load_, limits_.draft_depth));
-    // No proposer could go further.
+    view.free_tokens = FreeDepth(sequence, std::min(depth_under_load_, limits_.DeepestDraft()));
+    // No pass of a proposer's could go further.
     if (view.free_tokens < limits_.draft_depth)
       proposers_.Describe(sequence, depth_under_load_, view);
   } else {
@@ -145,6 +145,7 @@ SchedulerView RequestTable::View() {
   }
   views_.clear();
   for (Sequence* sequence : running_) {
+    sequence->residence->depth_under_load = depth_under_load_;
     sequence->residence->max_depth = views_.emplace_back(Describe(*sequence)).max_depth;
   }
   if (!std::ranges::is_sorted(views_, {}, &RequestView::tier)) {

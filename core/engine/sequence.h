@@ -38,6 +38,8 @@ struct Residence {
   bool affords_state = true;
   // RequestView::max_depth, as the scheduler was last told.
   int max_depth = 0;
+  // What the operator's limits allowed then.
+  int depth_under_load = kMaxDraftNodes;
   // For a recurrent model: the number of its state, and of the copy that its first rows follow.
   int state = kNoSlot;
   int source_state = kNoSlot;
@@ -127,6 +129,8 @@ struct Task {
   uint64_t dead_ends = 0;
   // A bit for each node whose mask was not ready in time. No token is taken from its row.
   uint64_t late = 0;
+  // For proposers: one for each node, after the pass's wait.
+  std::span<const TokenLogprobs> top_tokens;
   // The rows whose KV stays: those of known tokens, then the accepted path.
   std::vector<int32_t> kept_rows;
   // At most one of these two.

@@ -29,6 +29,10 @@ class PluginRegistry {
   // Adds one factory, as if `library` had offered it.
   void Add(const AnyFactory& factory, const std::filesystem::path& library,
            std::string_view proto = {});
+  // Puts `factory` in the place of the one for its options type, which must be there.
+  void Replace(const ProposerFactory& factory) {
+    entries_.at(factory.options_type).factory = factory;
+  }
 
   // By the type of their options.
   const std::map<std::string, Entry>& Entries() const { return entries_; }

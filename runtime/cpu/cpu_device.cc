@@ -5,6 +5,7 @@
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <vector>
 
 #include "outrider/error.h"
 #include "runtime/cpu/cpu_operations.h"
@@ -51,12 +52,20 @@ class CpuDevice final : public Device {
   void Scatter(int32_t* to, std::span<const IndexedValue> values) override {
     for (const IndexedValue& element : values) to[element.index] = element.value;
   }
-  void Download(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
+  // Late, so that code which reads too early fails here as it would on a GPU.
+  void Download(void* to, const void* from, size_t bytes) override {
+    const auto* first = static_cast<const std::byte*>(from);
+    if (bytes > 0) downloads_.push_back({to, {first, first + bytes}});
+  }
   void Copy(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
   void Clear(void* memory, size_t bytes) override {
     if (bytes > 0) std::memset(memory, 0, bytes);
   }
-  void Wait() override {}
+  void Wait() override {
+    for (const auto& [to, bytes] : downloads_) std::memcpy(to, bytes.data(), bytes.size());
+    downloads_.clear();
+  }
+  bool HasDownloads() const override { return !downloads_.empty(); }
 
   void Replay(ReplayKey /*key*/, const std::function<void()>& work) override { work(); }
   void Forget(const void* /*owner*/) noexcept override {}
@@ -68,11 +77,17 @@ class CpuDevice final : public Device {
   }
 
  private:
+  struct Delivery {
+    void* to;
+    std::vector<std::byte> bytes;
+  };
+
   cpu::Workers workers_;
   cpu::HostMemory memory_;
   std::unique_ptr<Operations> operations_;
   std::array<std::chrono::steady_clock::time_point, kTimeMarks> marks_;
   int64_t allocations_ = 0;
+  std::vector<Delivery> downloads_;
 };
 
 }  // namespace

@@ -157,6 +157,8 @@ class CudaDevice final : public Device {
     staged_bytes_ = 0;
   }
 
+  bool HasDownloads() const override { return !deliveries_.empty(); }
+
   void Replay(ReplayKey key, const std::function<void()>& work) override {
     if (!options_.use_graphs) {
       work();

@@ -46,13 +46,17 @@ AcceptanceRates::AcceptanceRates(const SyntheticConfig& options, int depth) {
 
 std::vector<float> AcceptanceRates::Of(const Request& request) const {
   const auto& options = request.plugin_options;
-  if (const auto alpha = options.find("synthetic.alpha"); alpha != options.end()) {
-    Acceptance own;
-    own.set_alpha(std::stof(alpha->second));
-    return RatesOf(own, static_cast<int>(bands_.back().second.size()) - 1);
-  }
   const auto takes = [&](const auto& band) { return request.sampling.temperature <= band.first; };
-  return std::ranges::find_if(bands_, takes)->second;
+  std::vector<float> rates = std::ranges::find_if(bands_, takes)->second;
+  if (const auto given = options.find("synthetic.alpha"); given != options.end()) {
+    // It is a client's text, and an exception here would stop the engine.
+    Acceptance own;
+    own.set_alpha(std::fmin(std::fmax(std::strtof(given->second.c_str(), nullptr), 0.0F), 1.0F));
+    rates = RatesOf(own, static_cast<int>(rates.size()) - 1);
+  }
+  // For drafts that go deeper than the usual limit.
+  rates.resize(kMaxDraftNodes);
+  return rates;
 }
 
 }  // namespace outrider::synthetic

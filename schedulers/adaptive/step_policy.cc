@@ -39,7 +39,7 @@ int MostDepth(const RequestView& view, Stage stage) {
 
 // With less than all of the backlog, it only catches up.
 void Ask(StepBudget& budget, size_t index, Stage stage, int depth, int catch_up) {
-  if (stage == kLeaders) return budget.GrowLeadDraft(index, depth);
+  if (stage == kLeaders) return budget.GrowLeadDraft(index, depth, depth + 1);
   if (catch_up == budget.ViewOf(index).backlog) budget.GrowDraft(index, depth, depth + 1);
   budget.AddCatchUp(index, catch_up - budget.Plan().run[index].catch_up);
 }
@@ -382,11 +382,14 @@ void StepPolicy::Widen(StepBudget& budget) const {
     const RequestView& view = budget.ViewOf(drafter.index);
     if (assignment.nodes == 1) continue;
     const int most = assignment.nodes + static_cast<int>(budget.SpareRows() / drafting--);
-    if (is_free[kLeaders]) budget.GrowLeadDraft(drafter.index, most - 1);
+    const bool branches = view.max_nodes > view.max_depth + 1;
+    if (is_free[kLeaders] && view.lead_depth > 0) {
+      budget.GrowLeadDraft(drafter.index, view.lead_depth,
+                           branches ? most : std::min(most, view.lead_depth + 1));
+    }
     if (assignment.depth == 0) continue;
     const int depth = is_free[kWholeList] ? view.max_depth : assignment.depth;
-    budget.GrowDraft(drafter.index, depth,
-                     view.max_nodes > view.max_depth + 1 ? most : std::min(most, depth + 1));
+    budget.GrowDraft(drafter.index, depth, branches ? most : std::min(most, depth + 1));
   }
 }
 

@@ -15,8 +15,10 @@ bool Check(Config config, PluginRegistry& plugins, Job* job) {
   }
   check::Script script;
   check::UseScript(script, config, plugins);
+  check::Conduct conduct;
+  check::WatchProposers(conduct, plugins);
   LoadedModel model(config, plugins, job);
-  return check::RunConformance(model.assembly, model.text, script, std::cout);
+  return check::RunConformance(model.assembly, model.text, script, conduct, std::cout);
 }
 
 }  // namespace outrider

@@ -6,7 +6,10 @@
 #include "runtime/parallel/job.h"
 #include "server/api/service.h"
 #include "server/commands/commands.h"
+#include "server/setup/assembly/engine_settings.h"
+#include "server/setup/default_proposers.h"
 #include "server/setup/loaded_model.h"
+#include "server/setup/warm_start.h"
 
 namespace outrider {
 namespace {
@@ -39,6 +42,19 @@ EngineCalls EngineCallsFor(Engine& engine, Job* job) {
   return calls;
 }
 
+// Other ranks are taken to have as much memory as this one.
+void ChooseProposers(Config& config, const PluginRegistry& plugins, const Job* job) {
+  const DeviceSpec spec =
+      ChooseDevice(config.engine(), LibraryFor(config, plugins).Open(config.model()).Shape());
+  const Placement placement = job != nullptr ? job->GetPlacement() : Placement();
+  const auto memory = [&] {
+    return spec.Open(ChooseDeviceOptions(config.engine(), placement))->Memory();
+  };
+  const std::string choice =
+      ChooseDefaultProposers(config, plugins, {spec, placement.ranks, memory});
+  if (!choice.empty()) spdlog::info("{}", choice);
+}
+
 // Lets the other ranks stop a service, for as long as it lives.
 class JobHandlers {
  public:
@@ -57,12 +73,15 @@ class JobHandlers {
 
 }  // namespace
 
-bool Serve(const Config& config, const PluginRegistry& plugins, Job* job) {
+bool Serve(Config config, const PluginRegistry& plugins, Job* job) {
   // First, so that a bad setting or a port in use is reported before the long wait for the model.
   const ServerSettings settings = ReadServerSettings(config);
   HttpServer server(settings.http);
-  LoadedModel model(config, plugins, job);
+  const Proposers proposers = config.proposers().empty() ? Proposers::kDefault : Proposers::kNamed;
+  ChooseProposers(config, plugins, job);
+  LoadedModel model(config, plugins, job, proposers);
   if (config.model().load_format() != ModelConfig::DUMMY) TestHeads(model.assembly, model.text);
+  WarmStart(model.assembly, model.text);
   Service service(settings, server, EngineCallsFor(model.assembly.GetEngine(), job),
                   model.assembly.Facts(), model.text);
 

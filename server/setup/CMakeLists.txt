@@ -2,4 +2,5 @@ add_subdirectory(assembly)
 add_subdirectory(flags)
 
 outrider_add_library(outrider_setup
-  SOURCES heads.cc named_target.cc LINK outrider_assembly outrider_flags)
+  SOURCES default_proposers.cc heads.cc named_target.cc warm_start.cc
+  LINK outrider_assembly outrider_flags)

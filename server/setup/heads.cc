@@ -32,6 +32,11 @@ std::vector<std::string> Claimants(const PluginRegistry& plugins, ModelSource& d
   return types;
 }
 
+// Others may read hidden states too, as to look them up, and need no training to fit.
+bool IsHead(const ProposerFacts& proposer) {
+  return proposer.reads_hidden_states && proposer.has_weights;
+}
+
 std::vector<TokenId> TestPrompt(const TextModel& text) {
   constexpr std::string_view kQuestion = "Explain how a bicycle works.";
   if (text.chat_template) {
@@ -86,14 +91,15 @@ Config RecognizeHeads(Config config, const PluginRegistry& plugins) {
 
 void TestHeads(Assembly& assembly, const TextModel& text) {
   const std::vector<ProposerFacts>& proposers = assembly.Facts().proposers;
-  if (std::ranges::none_of(proposers, &ProposerFacts::reads_hidden_states)) return;
+  if (std::ranges::none_of(proposers, IsHead)) return;
   const Request request = {.prompt = TestPrompt(text),
                            .sampling = {.temperature = 0},
                            .seeded = true,
                            .max_tokens = kTestTokens,
                            .stop_tokens = text.end_tokens,
                            .min_tokens = kTestTokens,
-                           .fixed_drafts = true};
+                           .fixed_drafts = true,
+                           .trial = true};
   if (std::ssize(request.prompt) + kTestTokens > text.context) return;
 
   std::vector<int> drafts(proposers.size());
@@ -109,7 +115,7 @@ void TestHeads(Assembly& assembly, const TextModel& text) {
     }
   }
   for (size_t i = 0; i < proposers.size(); ++i) {
-    if (!proposers[i].reads_hidden_states || drafts[i] == 0) continue;
+    if (!IsHead(proposers[i]) || drafts[i] == 0) continue;
     const std::string result = fmt::format("In a short test, {} of {} drafts by {} began right",
                                            hits[i], drafts[i], proposers[i].name);
     if (hits[i] >= kLeastAcceptance * drafts[i]) {

@@ -8,8 +8,9 @@ namespace outrider {
 
 // All that a command needs to answer prompts. Throws Error if any of it fails to load.
 struct LoadedModel {
-  LoadedModel(const Config& config, const PluginRegistry& plugins, Job* job)
-      : assembly(RecognizeHeads(config, plugins), plugins, job),
+  LoadedModel(const Config& config, const PluginRegistry& plugins, Job* job,
+              Proposers proposers = Proposers::kNamed)
+      : assembly(RecognizeHeads(config, plugins), plugins, job, proposers),
         text(LoadTextModel(config.server(),
                            {.folder = assembly.ModelFolder(),
                             .hf_overrides = config.hf_overrides(),

@@ -4,7 +4,10 @@ import json
 import shutil
 import subprocess
 
+import openai
 import pytest
+
+from support.server import Server
 
 
 @pytest.fixture
@@ -33,6 +36,11 @@ def verdicts(result, verdict):
         {"method": "draft_model", "model": "model"},
         {"method": "eagle3", "model": "head", "taps": [0, 1, 2]},
         {"method": "eagle3", "model": "head", "taps": [0, 1, 2], "tree_nodes": 16},
+        {"method": "suffix"},
+        {"method": "suffix", "suffix_decoding_max_cached_requests": 99, "warm_start_seconds": 0.1},
+        {"method": "learner"},
+        {"method": "neighbour"},
+        {"method": "runner_up"},
         {"method": "recall", "match": 1},
         {"method": "successor"},
         {"method": "state_head", "model": "model"},
@@ -45,7 +53,7 @@ def test_sound_proposers_pass(outrider, tiny, tmp_path, speculation):
     if "model" in speculation:
         speculation = speculation | {"model": tmp_path / speculation["model"]}
     result = outrider("check", *tiny, **speculation)
-    assert (result.returncode, len(verdicts(result, "passed"))) == (0, 12), (
+    assert (result.returncode, len(verdicts(result, "passed"))) == (0, 16), (
         result.stdout + result.stderr
     )
     untrained = speculation["method"] in ("eagle3", "medusa", "state_head")
@@ -53,9 +61,44 @@ def test_sound_proposers_pass(outrider, tiny, tmp_path, speculation):
         assert ("accepts almost nothing" in result.stdout) == untrained
 
 
-def test_one_that_learns_is_not_held_to_the_same_drafts(outrider, tiny):
-    result = outrider("check", *tiny, method="learner")
-    assert (result.returncode, len(verdicts(result, "skipped"))) == (0, 7), result.stdout
+def test_learning_across_salts_is_found(outrider, tiny):
+    result = outrider("check", *tiny, method="learner", ignores_salts=True)
+    first = verdicts(result, "FAILED")[0]
+    assert result.returncode == 1 and "other salts" in first and "cache_salt" in first
+
+
+def test_a_download_that_is_read_early_is_found(outrider, tiny):
+    result = outrider("check", *tiny, method="neighbour", reads_early=True)
+    assert result.returncode == 1 and "FAILED   No download read early" in result.stdout
+
+
+def test_a_crash_names_the_plugin_and_the_test(outrider, tiny):
+    result = outrider("check", *tiny, method="careless", mistake="CRASHES")
+    assert result.returncode == 1
+    assert result.stdout.endswith(
+        "FAILED   Same drafts after a prompt in chunks: "
+        "outsiders.CarelessConfig crashed in Observe, with SIGSEGV\n"
+    )
+
+
+def test_a_request_has_options_for_a_plugin_which_has_counters(build_dir, tiny):
+    plugin = f"--plugin={build_dir}/tests/libraries/liboutsiders.so"
+    with Server(build_dir, *tiny, plugin, "--spec-method=runner_up", "--scheduler=fcfs") as server:
+
+        def accepted(**fields):
+            request = {"prompt": "a", "max_tokens": 9, "logit_bias": {7: 100}, "temperature": 0}
+            usage = server.post("/v1/completions", **request, **fields)["usage"]
+            return usage["speculation"]["accepted_tokens"]
+
+        assert accepted(vllm_xargs={"runner_up.token": 8, "other": [1, "x"], "none": None}) == 0
+        assert server.metric("outrider_plugin_runner_up_named_total") == 7
+        assert accepted(vllm_xargs={"runner_up.token": "7"}) == 4
+        assert server.metric("outrider_plugin_runner_up_named_total") == 11
+        # The plugin throws, which costs only the drafts.
+        assert accepted(vllm_xargs={"runner_up.token": "seven"}) == 0
+        for refused in ("text", {str(key): 1 for key in range(65)}, {"key": "x" * 70000}):
+            with pytest.raises(openai.BadRequestError, match="vllm_xargs"):
+                accepted(vllm_xargs=refused)
 
 
 @pytest.mark.parametrize(
@@ -69,11 +112,14 @@ def test_one_that_learns_is_not_held_to_the_same_drafts(outrider, tiny):
         ("NEVER_PAUSED", "Same drafts after a pause", "not called at every step"),
         ("SAME_SLOT", "Same drafts after preemption", "in any slot"),
         ("ALLOCATES", "No device memory allocated in a step", "in the constructor"),
+        ("WAITS", "No wait in a step", "outsiders.CarelessConfig calls Device::Wait in Propose"),
+        ("OVERDRAWS", "No more device memory than declared", "but its Describe declares 0"),
     ],
 )
 def test_mistakes_are_named(outrider, tiny, mistake, what, advice):
     result = outrider("check", *tiny, method="careless", mistake=mistake)
-    first = verdicts(result, "FAILED")[0]
+    # A slot that is never reset also carries one salt's text to another.
+    first = verdicts(result, "FAILED")[mistake == "STALE_SLOT"]
     assert result.returncode == 1 and what in first and advice in first
     assert ("FAILED   Valid trees" in result.stdout) == (mistake == "INVALID_TOKEN")
     assert "passed   Same output as plain decoding" in result.stdout
@@ -81,7 +127,7 @@ def test_mistakes_are_named(outrider, tiny, mistake, what, advice):
 
 def test_damage_to_the_target_is_found(outrider, tiny):
     result = outrider("check", *tiny, method="careless", mistake="WRITES_TARGET")
-    assert "FAILED   Same output as plain decoding: it differs in the first run" in result.stdout
+    assert 'FAILED   Same output as plain decoding: it differs in "Offers drafts"' in result.stdout
 
 
 def test_a_list_passes(outrider, tiny, tmp_path):

@@ -209,14 +209,21 @@ class RecordingDevice final : public GraphDevice {
     queue_.RequireNotRecording();
     cpu_->Scatter(to, values);
   }
-  void Download(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
+  void Download(void* to, const void* from, size_t bytes) override {
+    queue_.RequireNotRecording();
+    cpu_->Download(to, from, bytes);
+  }
   void Copy(void* to, const void* from, size_t bytes) override {
     queue_.Add([=, this] { cpu_->Copy(to, from, bytes); });
   }
   void Clear(void* memory, size_t bytes) override {
     queue_.Add([=, this] { cpu_->Clear(memory, bytes); });
   }
-  void Wait() override { queue_.RequireNotRecording(); }
+  void Wait() override {
+    queue_.RequireNotRecording();
+    cpu_->Wait();
+  }
+  bool HasDownloads() const override { return cpu_->HasDownloads(); }
 
   void Replay(ReplayKey key, const std::function<void()>& work) override {
     queue_.RequireNotRecording();

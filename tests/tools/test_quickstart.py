@@ -65,10 +65,9 @@ def served(quickstart):
     return run
 
 
-def test_the_default_is_a_model_with_speculation(served):
-    model, *flags = served()
+def test_the_default_is_one_model(served):
+    (model,) = served()
     assert model.startswith("HuggingFaceTB/SmolLM2")
-    assert flags[::2] == ["--speculative-model", "--num-speculative-tokens"]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,7 @@ def test_the_default_is_a_model_with_speculation(served):
         "--config server.textproto",
     ],
 )
-def test_a_model_replaces_every_default(served, line):
+def test_a_model_replaces_the_default(served, line):
     assert served(*shlex.split(line)) == shlex.split(line)
 
 
@@ -101,31 +100,12 @@ def test_a_model_replaces_every_default(served, line):
         "--speculative-max-model-len 300",
         "-tp 2 -q int8",
         "--pipeline-parallel-size 1",
-    ],
-)
-def test_other_flags_keep_the_defaults(served, line):
-    assert served(*line.split()) == served() + line.split()
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
         "--speculative-model draft",
-        "--speculative_config={}",
-        "--port 0 -sc {}",
-        "-sc.method ngram",
-        "--spec-method ngram",
-        "--spec-model draft",
+        "--no-speculation",
     ],
 )
-def test_own_speculation_keeps_only_the_model(served, line):
-    assert served(*line.split()) == served()[:1] + line.split()
-
-
-@pytest.mark.parametrize("flag", ["--num-speculative-tokens", "--spec-tokens"])
-def test_own_draft_length_keeps_the_proposer(served, flag):
-    flags = [flag, "9"]
-    assert served(*flags) == served()[:3] + flags
+def test_other_flags_keep_the_default(served, line):
+    assert served(*line.split()) == served() + line.split()
 
 
 @pytest.mark.parametrize("gpu", [False, True])

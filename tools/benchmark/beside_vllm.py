@@ -88,6 +88,8 @@ def make_command(
             write_model(args.shapes / f"{shape}-{method}", drafter, max_position_embeddings=context)
             speculation["model"] = str(drafter)
         command += ["--speculative-config", json.dumps(speculation)]
+    elif args.engine == "outrider":
+        command += ["--no-speculation"]
     if args.engine == "vllm":
         command += ["--kv-cache-memory-bytes", str(kv_gib << 30), "--disable-uvicorn-access-log"]
     return command, config

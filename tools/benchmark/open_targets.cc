@@ -64,12 +64,13 @@ class EngineServer final : public TrafficServer {
 };
 
 // The scheduler is told confidences that are too high, and noisy.
-std::string OpenFields(const OpenGrid& grid, const std::string& proposer = "") {
-  return fmt::format(R"({} {} engine {{ max_model_len: 20480 {} }}
+std::string OpenFields(const OpenGrid& grid, const std::string& proposer = "",
+                       const std::string& engine = "") {
+  return fmt::format(R"({} {} engine {{ max_model_len: 20480 {} {} }}
       verifier {{ [type.googleapis.com/outrider.synthetic.SyntheticConfig] {{
         acceptance {{ alpha: 0 }} confidence_bias: 0.7 confidence_noise: 1 }} }})",
                      kAdaptiveFields, proposer.empty() ? "" : "proposers {" + proposer + "}",
-                     grid.pages > 0 ? fmt::format("kv_pages: {}", grid.pages) : "");
+                     grid.pages > 0 ? fmt::format("kv_pages: {}", grid.pages) : "", engine);
 }
 
 // At once, so that a run that is cut short has shown what it measured.
@@ -97,7 +98,7 @@ struct OpenLoad {
 
 std::optional<float> AcceptanceNamed(const std::string& name) {
   if (name == "mix") return std::nullopt;
-  for (const float rate : {0.3F, 0.5F, 0.7F, 0.9F}) {
+  for (const float rate : {0.0F, 0.3F, 0.5F, 0.7F, 0.9F}) {
     if (name == fmt::to_string(rate)) return rate;
   }
   throw Error("there is no acceptance " + name);
@@ -126,7 +127,7 @@ class OpenRuns {
 
   // All proposers and acceptances are compared with the same runs of a server with none.
   std::vector<Result> Measure(const Setting& setting, const std::string& name,
-                              const std::string& proposer) {
+                              const std::string& proposer, const std::string& engine = "") {
     const OpenGrid& grid = setting.open;
     std::ranges::for_each(grid.acceptance, AcceptanceNamed);
     if (grid.rounds < 1) throw Error("--open-rounds must be at least 1");
@@ -142,7 +143,7 @@ class OpenRuns {
       for (OpenLoad& load : loads_) cells.push_back({&load, acceptance});
     }
     for (int round = 0; round < grid.rounds; ++round)
-      MeasureRound(setting, name, proposer, round, cells);
+      MeasureRound(setting, name, OpenFields(grid, proposer, engine), round, cells);
 
     std::vector<Result> results = is_first ? DescribeOff() : std::vector<Result>();
     double least = INFINITY;
@@ -177,19 +178,18 @@ class OpenRuns {
 
   // One round is noisy, so the cells that miss get more traffic, and are judged on all that they
   // had.
-  void MeasureRound(const Setting& setting, const std::string& name, const std::string& proposer,
+  void MeasureRound(const Setting& setting, const std::string& name, const std::string& fields,
                     int round, std::vector<OpenCell>& cells) {
     const OpenGrid& grid = setting.open;
     std::optional<DummyServer> server;
     const auto start = [&](const std::string& label, const std::string& options) {
       if (server) return;
-      const int pages =
-          server.emplace(setting, OpenFields(grid, options), size_).GetAssembly().Facts().pages;
+      const int pages = server.emplace(setting, options, size_).GetAssembly().Facts().pages;
       if (round == 0) Show(label, {"KV pool, thousands of tokens", pages * kPageTokens / 1e3});
     };
     for (const OpenCell& cell : cells) {
       if (cell.IsMet() || std::ssize(cell.load->off) > round) continue;
-      start("off", "");
+      start("off", OpenFields(grid));
       if (capacity_ == 0) {
         EngineServer saturated(*server);
         capacity_ =
@@ -201,7 +201,7 @@ class OpenRuns {
     server.reset();
     for (OpenCell& cell : cells) {
       if (cell.IsMet()) continue;
-      start(name, proposer);
+      start(name, fields);
       const std::optional<float> acceptance = AcceptanceNamed(cell.acceptance);
       cell.adaptive.Add(Run(*server, grid, *cell.load, round, acceptance));
       ++cell.rounds;
@@ -270,6 +270,14 @@ std::vector<Target> OpenTargets() {
           {"open-dflash",
            [runs](const Setting& setting) {
              return runs->Measure(setting, "dflash", DFlashOptions(setting));
+           }},
+          {"open-default",
+           [runs](Setting setting) {
+             // The verifier then draws every token at random, so the text never repeats.
+             setting.open.acceptance = {"0"};
+             return runs->Measure(setting, "suffix",
+                                  "[type.googleapis.com/outrider.suffix.SuffixConfig] {}",
+                                  "max_logit_rows: 256");
            }},
           {"open-moe", [](const Setting& setting) {
              return OpenRuns("30b-a3b").Measure(setting, "eagle",

@@ -55,7 +55,8 @@ def main() -> None:
     for model in [args.draft, args.target]:
         values = []
         for method in formats:
-            with serve(args.program, model, *LIMITS, "--quantization", method) as (port, _):
+            plain = [*LIMITS, "--no-speculation"]
+            with serve(args.program, model, *plain, "--quantization", method) as (port, _):
                 values.append(perplexity(port, articles))
             print(
                 f"{model}, {method}: perplexity {values[-1]:.3f}, x {values[-1] / values[0]:.3f}",

@@ -24,8 +24,9 @@ struct ServerProcess::Child {
 ServerProcess::ServerProcess(const std::filesystem::path& program,
                              const std::filesystem::path& model)
     : child_(std::make_unique<Child>()) {
-  const std::vector<std::string> arguments = {"serve",    model,  "--load-format", "dummy",
-                                              "--device", "cuda", "--port",        "0"};
+  const std::vector<std::string> arguments = {"serve",  model,      "--load-format",
+                                              "dummy",  "--device", "cuda",
+                                              "--port", "0",        "--no-speculation"};
   child_->process =
       process::child(program.string(), process::args = arguments, process::std_err > child_->log);
   std::string log;

@@ -123,7 +123,7 @@ def compare(variants: dict[str, str], temperature: float, args: argparse.Namespa
     categories["all"] = list(range(len(questions)))
 
     prompts = [question["turns"][0] for question in questions]
-    settings = ["", *variants.values()]
+    settings = ["--no-speculation", *variants.values()]
     groups = [settings] if args.interleave else [[flags] for flags in settings]
     runs = (run for group in groups for run in answer_all(group, prompts, temperature, args))
     plain = next(runs).answers
@@ -166,10 +166,10 @@ def require_same_text(differing: int) -> None:
 def main() -> None:
     parser = common_parser(__doc__)
     add = parser.add_argument
-    add("variants", nargs="+", metavar="FLAGS", help="a server's speculation flags, as one word")
+    add("variants", nargs="+", metavar="FLAGS", help="a server's flags as one word, or ''")
     add("--temperature", type=float, nargs="+", default=[0.0])
     args = parser.parse_args()
-    variants = {flags: flags for flags in args.variants}
+    variants = {flags or "no flag": flags for flags in args.variants}
     require_same_text(sum(compare(variants, one, args) for one in args.temperature))
 
 

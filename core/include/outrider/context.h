@@ -2,9 +2,12 @@
 // plugin.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <span>
 
+#include "outrider/counters.h"
 #include "outrider/device.h"
 #include "outrider/device_sizes.h"
 #include "outrider/model.h"
@@ -19,6 +22,11 @@ struct Limits {
   PassLimits pass;
   // The most tokens that a draft may run ahead of its root. At least 1, even with no proposer.
   int draft_depth = 0;
+  // If it is more, the same for drafts whose depth costs no pass: those from predictions, from
+  // grammars, and from a proposer with ProposerNeeds::drafts_deep.
+  int deep_draft_depth = 0;
+
+  int DeepestDraft() const { return std::max(draft_depth, deep_draft_depth); }
 };
 
 // For saying what a plugin needs, with no device and no weights. The limits on the context and on
@@ -44,6 +52,7 @@ struct CreateContext : DescribeContext {
   std::span<const PageId> spare_pages = {};
   // Where the pool lies, if it is borrowed: see ProposerNeeds::borrows_pages.
   std::byte* kv_memory = nullptr;
+  std::shared_ptr<Counters> counters = std::make_shared<Counters>();
 };
 
 // For plugins that only keep books on the host.
@@ -60,6 +69,7 @@ struct HostContext {
   bool has_states = false;
   // Whether a proposer's KV takes pages of this pool: see ProposerNeeds::borrows_pages.
   bool lends_pages = false;
+  std::shared_ptr<Counters> counters = std::make_shared<Counters>();
 };
 
 }  // namespace outrider

@@ -65,7 +65,8 @@ class Device {
   virtual void Upload(void* to, const void* from, size_t bytes) = 0;
   // Queues to[index] = value for each of `values`, host data, whose indexes all differ.
   virtual void Scatter(int32_t* to, std::span<const IndexedValue> values) = 0;
-  // Queues a copy to the host. `to` must stay valid until the next Wait, which fills it.
+  // Queues a copy to the host. `to` must stay valid until the next Wait, which fills it, on
+  // the CPU too. In a step, see Proposer::Downloaded.
   virtual void Download(void* to, const void* from, size_t bytes) = 0;
   // Queues a copy between parts of device memory that do not overlap.
   virtual void Copy(void* to, const void* from, size_t bytes) = 0;
@@ -73,6 +74,8 @@ class Device {
   virtual void Clear(void* memory, size_t bytes) = 0;
   // Returns once all queued work is done. Inside a step only the engine calls it.
   virtual void Wait() = 0;
+  // Whether a Download has yet to be filled.
+  virtual bool HasDownloads() const = 0;
 
   // Queues `work`. A GPU records it as a CUDA graph on the first call with `key`, which belongs at
   // start, and replays that from then on. So `work` must queue the same launches with the same

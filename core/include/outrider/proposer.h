@@ -47,6 +47,14 @@ struct ProposerNeeds {
   bool borrows_pages = false;
   // Pages for KV that belongs to no request.
   int spare_pages = 0;
+  // How many of the target's likeliest tokens Observe needs for each verified row, up to
+  // kMaxTopLogprobs. See ObservedItem::top_tokens.
+  int top_tokens = 0;
+  // For trees whose depth costs it nothing. Whenever it is asked, it may then go as deep as its
+  // nodes and Limits::DeepestDraft allow.
+  bool drafts_deep = false;
+  // For so long at start, the server shows it the model's own text. See Request::warm_start.
+  double warm_start_seconds = 0;
 };
 
 struct ProposeItem : RequestState {
@@ -85,6 +93,13 @@ struct ObservedItem : RequestState {
   // rows[i] is the row of the taps for position first_position + i. `tokens` has the next one too.
   int first_position = 0;
   std::span<const int32_t> rows;
+  // Host memory, and set only with ProposerNeeds::top_tokens, where the request was to draft or is
+  // for a warm start. `draft` is what was verified, whoever made it, and its root is
+  // tokens[root_position]. For each of its nodes, rejected ones too, `top` of these is what the
+  // target's raw logits put after it.
+  const Draft* draft = nullptr;
+  int root_position = 0;
+  std::span<const TokenLogprobs> top_tokens;
 };
 
 struct ObservedBatch {
@@ -102,7 +117,8 @@ class Proposer {
  public:
   virtual ~Proposer() = default;
 
-  // A request takes a slot: at first, and again after preemption, with no state kept.
+  // A request takes a slot: at first, and again after preemption, with no state kept. It stays
+  // valid through End.
   virtual void Begin(int /*slot*/, const Request& /*request*/) {}
   // A draft lives for one step.
   virtual void Propose(const ProposeBatch& batch, const ProposeOutput& out) = 0;
@@ -110,6 +126,9 @@ class Proposer {
   // rows: what was stored in its pages is still there. But see ProposerNeeds::observes_on_demand.
   virtual void Observe(const ObservedBatch& /*batch*/) {}
   virtual void End(int /*slot*/, std::span<const TokenId> /*tokens*/, EndReason /*why*/) {}
+  // Comes just before each Propose and Observe. All that earlier calls gave to Device::Download has
+  // now arrived.
+  virtual void Downloaded() {}
 };
 
 }  // namespace outrider

@@ -82,14 +82,16 @@ struct Request {
   std::optional<int> max_draft_tokens;
   // Its drafts have the full length at every step, whether or not that pays.
   bool fixed_drafts = false;
-  // Made up by the engine at start, to time a step or to load kernels. Its text means nothing.
+  // Made up at start, to time a step, to load kernels or to test a head. Its text means nothing.
   bool trial = false;
   // Requests with different salts must not share cached state.
   std::string cache_salt;
-  // Passed through to plugins.
+  // The client's `vllm_xargs`. A string is as it was given, and any other value is JSON.
   std::map<std::string, std::string> plugin_options;
   // Lower comes first. It is part of RequestView::tier.
   int32_t priority = 0;
+  // Sampled by the server at start, with no client's text in it. So it may shape anybody's drafts.
+  bool warm_start = false;
 };
 
 // A running request, as a plugin sees it. Valid during the call that it is passed to.

@@ -6,6 +6,7 @@
 #include "server/api/metrics/engine_metrics.h"
 #include "server/api/metrics/memory_metrics.h"
 #include "server/api/metrics/metric_set.h"
+#include "server/api/metrics/plugin_metrics.h"
 #include "server/api/metrics/request_metrics.h"
 #include "server/api/metrics/speculation_metrics.h"
 
@@ -19,11 +20,13 @@ struct Metrics {
         requests(set, facts),
         speculation(set, facts),
         cache(set, facts),
-        memory(set) {}
+        memory(set),
+        plugins(set, facts.counters) {}
 
   // In Prometheus's text format.
   std::string Render() const {
     memory.Refresh();
+    plugins.Refresh();
     return set.Render();
   }
 
@@ -33,6 +36,7 @@ struct Metrics {
   SpeculationMetrics speculation;
   CacheMetrics cache;
   MemoryMetrics memory;
+  PluginMetrics plugins;
 };
 
 }  // namespace outrider

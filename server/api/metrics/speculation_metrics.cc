@@ -50,7 +50,9 @@ prometheus::Counter& FullDrafts(MetricSet& set, const std::string& first_token) 
 
 // Scripts find vLLM's metrics by substring, so no other name or help text may contain one of them.
 SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
-    : draft_depth_(facts.limits.draft_depth),
+    : draft_depth_(std::ranges::any_of(facts.proposers, &ProposerFacts::drafts_deep)
+                       ? facts.limits.DeepestDraft()
+                       : facts.limits.draft_depth),
       drafts_(set.Counter("vllm:spec_decode_num_drafts_total", "Drafts that were verified.")),
       proposed_(set.Counter("vllm:spec_decode_num_draft_tokens_total", "Drafted tokens.")),
       verified_(set.Counter("vllm:spec_decode_num_verified_tokens_total",
@@ -72,7 +74,7 @@ SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
                             "could, in the latest answers.")),
       planned_depth_(set.Histogram("outrider_planned_draft_depth",
                                    "The depth that the scheduler chose, for each answer and step.",
-                                   DepthBuckets(draft_depth_))),
+                                   DepthBuckets(facts.limits.draft_depth))),
       windows_(facts.proposers.size()) {
   for (int position = 0; position < draft_depth_; ++position) {
     accepted_by_position_.push_back(&set.Counter(
@@ -128,7 +130,7 @@ void SpeculationMetrics::AddTokens(AnswerDrafts& answer, const Progress& progres
   drafts_.Increment();
   verified_.Increment(draft.verified);
   accepted_.Increment(accepted);
-  for (int position = 0; position < accepted; ++position) {
+  for (int position = 0; position < std::min(accepted, draft_depth_); ++position) {
     accepted_by_position_.at(position)->Increment();
   }
   if (draft.source != DraftSource::kProposer) {

@@ -13,6 +13,9 @@ inline constexpr size_t kMaxStopTokenIds = 1024;
 inline constexpr size_t kMaxStopStringBytes = 4096;
 // Of a model's or a tool's name, a request's id and a cache salt.
 inline constexpr size_t kMaxNameBytes = 1024;
+// Of vllm_xargs: its members, and its bytes as JSON.
+inline constexpr size_t kMaxPluginOptions = 64;
+inline constexpr size_t kMaxPluginOptionBytes = 64 << 10;
 
 inline constexpr int kMaxChoicesPerPrompt = 128;
 // Prompts times n.

@@ -78,7 +78,10 @@ size_t PromptBytes(const CompletionRequest& request) {
   if (const auto& calls = request.response.message.calls; calls && calls->names) {
     for (const std::string& name : *calls->names) bytes += name.size();
   }
-  return bytes + kBytesOfAChoice * request.choices.Size();
+  size_t of_a_choice = kBytesOfAChoice;
+  for (const auto& option : common.plugin_options)
+    of_a_choice += sizeof(option) + option.first.size() + option.second.size();
+  return bytes + of_a_choice * request.choices.Size();
 }
 
 size_t DescriptionBytes(const CompletionRequest& request, const Tokenizer& tokenizer) {

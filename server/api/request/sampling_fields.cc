@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <charconv>
 #include <set>
@@ -66,6 +67,24 @@ std::vector<TokenId> ReadStopTokens(const Field& body, const TextModel& model, b
   return {tokens.begin(), tokens.end()};
 }
 
+std::map<std::string, std::string> ReadPluginOptions(const Field& field) {
+  const boost::json::object& members = field.Object();
+  if (members.size() > kMaxPluginOptions ||
+      boost::json::serialize(members).size() > kMaxPluginOptionBytes) {
+    field.Refuse(fmt::format("may have at most {} members, in {} bytes", kMaxPluginOptions,
+                             kMaxPluginOptionBytes));
+  }
+  std::map<std::string, std::string> options;
+  for (const auto& member : members) {
+    if (const std::optional<Field> value = field.Find(member.key())) {
+      options.emplace(member.key(), member.value().is_string()
+                                        ? value->String()
+                                        : boost::json::serialize(member.value()));
+    }
+  }
+  return options;
+}
+
 std::optional<int> ReadMaxDraftTokens(const Field& speculation) {
   for (const auto& member : speculation.Object()) {
     if (member.key() != "max_draft_tokens" && member.key() != "fixed") {
@@ -93,6 +112,8 @@ void ReadSamplingFields(const Field& body, const TextModel& model, bool has_gram
   std::ranges::set_union(request.logit_bias, model.defaults.logit_bias, std::back_inserter(biases),
                          {}, &TokenBias::token, &TokenBias::token);
   request.logit_bias = std::move(biases);
+  if (const auto options = body.Find("vllm_xargs"))
+    request.plugin_options = ReadPluginOptions(*options);
   request.stop_tokens = ReadStopTokens(body, model, has_grammar);
   if (const auto speculation = body.Find("speculation")) {
     request.max_draft_tokens = ReadMaxDraftTokens(*speculation);

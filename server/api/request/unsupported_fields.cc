@@ -57,7 +57,6 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"typical_p", "1"},
     {"use_beam_search", "false"},
     {"verbosity", R"("medium")"},
-    {"vllm_xargs", "{}"},
     {"watermarking", "false"},
     {"web_search_options"},
     {"xtc_probability", "0"},

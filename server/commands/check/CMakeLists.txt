@@ -1,3 +1,3 @@
 outrider_add_library(outrider_check
-  SOURCES conformance.cc script.cc
-  LINK outrider_assembly outrider_text)
+  SOURCES conformance.cc crash_report.cc script.cc watch.cc
+  LINK outrider_setup outrider_text)

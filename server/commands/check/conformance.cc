@@ -7,6 +7,8 @@
 
 #include "core/engine/draft_tree.h"
 #include "outrider/error.h"
+#include "server/commands/check/crash_report.h"
+#include "server/setup/warm_start.h"
 
 namespace outrider::check {
 namespace {
@@ -28,6 +30,7 @@ constexpr std::string_view kPrompts[kMostTogether] = {
 struct Run {
   std::vector<std::vector<TokenId>> answers = std::vector<std::vector<TokenId>>(kMostTogether);
   std::map<DraftPlace, Draft> drafts;
+  std::array<int, kMostTogether> preempt_lengths = {};
   std::map<int, SpeculationCounts> by_proposer;
   int64_t cached_tokens = 0;
   // Of the steps that decode one request.
@@ -38,11 +41,13 @@ struct Run {
 
 class Suite {
  public:
-  Suite(Assembly& assembly, const TextModel& text, Script& script, std::ostream& out)
+  Suite(Assembly& assembly, const TextModel& text, Script& script, Conduct& conduct,
+        std::ostream& out)
       : assembly_(assembly),
         engine_(assembly.GetEngine()),
         text_(text),
         script_(script),
+        conduct_(conduct),
         out_(out) {
     int pages = 0;
     for (const std::string_view prompt : kPrompts) {
@@ -65,37 +70,20 @@ class Suite {
   bool RunAll() {
     const int free_pages = engine_.Stats().free_pages;
     engine_.SuspendProposers(true);
-    plain_ = Play({}, "plain", 0);
+    plain_ = Answer({}, "plain", {.max_draft_tokens = 0});
     engine_.SuspendProposers(false);
+    Begin("Offers drafts");
+    WarmStart(assembly_, text_);
+    const Run untaught = Answer({}, "untaught");
     first_ = Play({}, "first");
-    CompareAnswers("in the first run", first_);
-    const auto offered = std::ranges::count_if(
-        first_.drafts, [](const auto& entry) { return entry.second.size > 1; });
-    Say("Offers drafts", offered > 0 ? "" : "it offered none, so there is nothing to compare");
+    CompareAnswers(first_);
+    const bool offered =
+        std::ranges::any_of(first_.drafts, [](const auto& entry) { return entry.second.size > 1; });
+    Judge(offered ? "" : "it offered none, so there is nothing to compare");
 
-    // First, since what it would find is in every later situation too.
-    Compare("in a slot that another request has used", Play({}, "again"),
-            "Begin must reset all that is kept for a slot");
-    const Run verified = Play({.verifies = true}, "verified");
-    Compare("after accepted and rejected drafts", verified,
-            "state must follow the tokens, and not the last draft");
-    Compare("in a batch", Play({.together = kMostTogether, .verifies = true}, "batch"),
-            "state must be kept by slot or by page, and not by place in the batch");
-    Compare("after a prompt in chunks", Play({.chunk = 7}, "chunks"),
-            "Observe and catching up get a prompt in any number of parts");
-    Compare("after a pause", Play({.pauses = true}, "pauses"),
-            "Propose is not called at every step");
-    Play({}, "cached");
-    const Run cached = Play({}, "cached");
-    if (cached.cached_tokens > 0) {
-      Compare("after a prefix hit", cached,
-              "Observe never sees a cached prefix, so its state must lie in its pages");
-    } else {
-      out_ << "skipped  Same drafts after a prefix hit: the allocator found nothing cached\n";
-    }
-    // After that, since a request that comes back finds its prefix cached.
-    Compare("after preemption", Play({.together = kMostTogether, .preempt_at = 9}, "preempted"),
-            "a request comes back to Begin, in any slot, with its answer so far");
+    // First, since what these would find is in every later situation too.
+    TestIsolation(untaught);
+    const Run verified = TestSituations();
 
     Say("Same output as plain decoding", wrong_output_);
     const int64_t faults = engine_.Stats().proposer_faults;
@@ -106,31 +94,107 @@ class Suite {
     Say("No leaked pages", leaked == 0 ? "" : fmt::format("{} are still held", leaked));
     Say("No device memory allocated in a step",
         engine_.LateAllocations() == 0 ? "" : "allocate in the constructor");
+    Say("No more device memory than declared", conduct_.overdrew);
+    Say("No wait in a step", conduct_.waited);
     ReportSpeed(verified);
     return passed_;
   }
 
  private:
-  // The first prompt is sampled, and the others are greedy.
-  Run Play(const Staging& staging, const std::string& salt, std::optional<int> most_drafted = {}) {
+  bool Any(bool ProposerFacts::* trait) const {
+    return std::ranges::any_of(assembly_.Facts().proposers, trait);
+  }
+
+  void TestIsolation(const Run& untaught) {
+    Begin("Same drafts whatever other salts have asked");
+    Run later = Answer({}, "later");
+    // The others follow the same request in their slot as they did then.
+    Run after_the_same = later;
+    std::erase_if(after_the_same.drafts, [](const auto& entry) { return entry.first.first == 0; });
+    Compare(after_the_same, untaught, "what it learns must be kept by Request::cache_salt");
+
+    Begin("Same drafts in a slot that another request has used");
+    Compare(Any(&ProposerFacts::learns_across_requests) ? Play({}, "again") : later,
+            Any(&ProposerFacts::learns_across_requests) ? first_ : untaught,
+            "Begin must reset all that is kept for a slot");
+
+    Begin("No download read early");
+    if (!conduct_.downloads) return Judge("");
+    conduct_.spoils_downloads = true;
+    const Run spoilt = Play({}, "spoilt");
+    conduct_.spoils_downloads = false;
+    Compare(spoilt, first_, "a download has arrived only when Proposer::Downloaded is called");
+  }
+
+  // Returns the run whose drafts were verified. What a proposer has learned may depend on the
+  // situation, so there it is held to its drafts in the same one, alone or among others.
+  Run TestSituations() {
+    const bool recycles = Any(&ProposerFacts::reads_top_tokens);
+    const auto expected = [&](Staging staging, const std::string& salt) {
+      staging.together = kMostTogether;
+      return recycles ? Play(staging, salt + " together") : first_;
+    };
+    Begin("Same drafts after accepted and rejected drafts");
+    Run verified = Play({.verifies = true}, "verified");
+    Compare(verified, expected({.verifies = true}, "verified"),
+            "state must follow the tokens, and not the last draft");
+    Begin("Same drafts in a batch");
+    Compare(Play({.together = kMostTogether, .verifies = !recycles}, "batch"), first_,
+            "state must be kept by slot or by page, and not by place in the batch");
+    Begin("Same drafts after a prompt in chunks");
+    Compare(Play({.chunk = 7}, "chunks"), first_,
+            "Observe and catching up get a prompt in any number of parts");
+    Begin("Same drafts after a pause");
+    Compare(Play({.pauses = true}, "pauses"), expected({.pauses = true}, "pauses"),
+            "Propose is not called at every step");
+
+    Begin("Same drafts after a prefix hit");
+    Answer({}, "cached");
+    if (const Run cached = Answer({}, "cached"); cached.cached_tokens > 0) {
+      Compare(cached, first_,
+              "Observe never sees a cached prefix, so its state must lie in its pages");
+    } else {
+      out_ << "skipped  " << test_ << ": the allocator found nothing cached\n";
+    }
+    // After that, since a request that comes back finds its prefix cached.
+    Begin("Same drafts after preemption");
+    const Run preempted = Play({.together = kMostTogether, .preempt_at = 9}, "preempted");
+    const bool learns = recycles || Any(&ProposerFacts::learns_across_requests);
+    Compare(
+        preempted,
+        learns ? Play({.preempt_lengths = preempted.preempt_lengths}, "preempted alone") : first_,
+        "a request comes back to Begin, in any slot, with its answer so far");
+    return verified;
+  }
+
+  // A proposer that learns across requests first gets something to learn. A prompt that is scored
+  // takes no prefix hit from that.
+  Run Play(const Staging& staging, const std::string& salt) {
+    if (!Any(&ProposerFacts::learns_across_requests)) return Answer(staging, salt);
+    Answer({}, salt);
+    return Answer(staging, salt, {.prompt_logprobs = 0});
+  }
+
+  // The first prompt is sampled, and the others are greedy. Each has a salt of its own, so that
+  // their order cannot matter.
+  Run Answer(const Staging& staging, const std::string& salt, Request request = {}) {
     script_ = {staging};
-    const RequestId first_id = std::exchange(next_id_, next_id_ + kMostTogether);
+    request.seeded = true;
+    request.max_tokens = kAnswerTokens;
     for (size_t i = 0; i < prompts_.size(); ++i) {
-      engine_.Add({.id = first_id + i,
-                   .prompt = prompts_[i],
-                   .sampling = {.temperature = i == 0 ? 0.7F : 0, .seed = 1},
-                   .seeded = true,
-                   .max_tokens = kAnswerTokens,
-                   .max_draft_tokens = most_drafted,
-                   .cache_salt = salt});
+      request.id = next_id_++;
+      request.prompt = prompts_[i];
+      request.sampling = {.temperature = i == 0 ? 0.7F : 0, .seed = 1};
+      request.cache_salt = fmt::format("{} {}", salt, i);
+      engine_.Add(request);
     }
     Run run;
     while (engine_.HasWork()) {
       for (const Progress& progress : engine_.Step())
-        Record(progress, run.answers[progress.id - first_id], run);
+        Record(progress, run.answers[PromptOf(progress.id)], run);
     }
-    for (const auto& [place, draft] : script_.drafts)
-      run.drafts[{place.first - first_id, place.second}] = draft;
+    run.drafts = script_.drafts;
+    run.preempt_lengths = script_.preempt_lengths;
     return run;
   }
 
@@ -151,31 +215,28 @@ class Suite {
     counts.accepted_tokens += progress.draft.accepted;
   }
 
-  void CompareAnswers(std::string_view situation, const Run& run) {
+  void Begin(std::string test) { NameTest(test_ = std::move(test)); }
+  void Judge(const std::string& fault) { Say(test_, fault); }
+
+  void CompareAnswers(const Run& run) {
     if (!wrong_output_.empty() || run.answers == plain_.answers) return;
     wrong_output_ = fmt::format(
-        "it differs {}, so something wrote to the target's memory or to the request", situation);
+        "it differs in \"{}\", so something wrote to the target's memory or to the request", test_);
   }
 
-  void Compare(std::string_view situation, const Run& run, std::string_view advice) {
-    CompareAnswers(situation, run);
-    const std::string what = fmt::format("Same drafts {}", situation);
-    if (std::ranges::any_of(assembly_.Facts().proposers, &ProposerFacts::learns_across_requests)) {
-      out_ << "skipped  " << what << ": it learns across requests\n";
-      return;
-    }
+  void Compare(const Run& run, const Run& reference, std::string_view advice) {
+    CompareAnswers(run);
     int compared = 0;
     for (const auto& [place, draft] : run.drafts) {
-      const auto expected = first_.drafts.find(place);
-      if (expected == first_.drafts.end()) continue;
+      const auto expected = reference.drafts.find(place);
+      if (expected == reference.drafts.end()) continue;
       ++compared;
       if (SameGuesses(draft, expected->second)) continue;
-      return Say(
-          what, fmt::format(
-                    "for prompt {} at {} tokens it drafted {}, but the first time {}. Note that {}",
-                    place.first + 1, place.second, Spell(draft), Spell(expected->second), advice));
+      return Judge(fmt::format(
+          "for prompt {} at {} tokens it drafted {}, but another time {}. Note that {}",
+          place.first + 1, place.second, Spell(draft), Spell(expected->second), advice));
     }
-    Say(what, compared > 0 ? "" : "it was never asked for one");
+    Judge(compared > 0 ? "" : "it was never asked for one");
   }
 
   std::string Spell(const Draft& draft) const {
@@ -218,6 +279,8 @@ class Suite {
   Engine& engine_;
   const TextModel& text_;
   Script& script_;
+  Conduct& conduct_;
+  std::string test_;
   std::ostream& out_;
   std::vector<std::vector<TokenId>> prompts_;
   RequestId next_id_ = 0;
@@ -230,8 +293,9 @@ class Suite {
 
 }  // namespace
 
-bool RunConformance(Assembly& assembly, const TextModel& text, Script& script, std::ostream& out) {
-  return Suite(assembly, text, script, out).RunAll();
+bool RunConformance(Assembly& assembly, const TextModel& text, Script& script, Conduct& conduct,
+                    std::ostream& out) {
+  return Suite(assembly, text, script, conduct, out).RunAll();
 }
 
 }  // namespace outrider::check

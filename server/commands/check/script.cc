@@ -23,7 +23,10 @@ class ScriptedScheduler final : public Scheduler {
       const auto answered = request.length - std::ssize(request.request->prompt);
       const bool due = staging.preempt_at > 0 && answered >= staging.preempt_at &&
                        plan.preempt.empty() && view.running.size() > 1;
-      if (due && preempted_.emplace(request.request->id, preempted_.size()).second) {
+      const int prompt = PromptOf(request.request->id);
+      if ((due || request.length == staging.preempt_lengths[prompt]) &&
+          preempted_.emplace(request.request->id, preempted_.size()).second) {
+        script_.preempt_lengths[prompt] = request.length;
         plan.preempt.push_back(request.request->id);
       } else {
         plan.run.push_back(Assign(request));
@@ -47,7 +50,7 @@ class ScriptedScheduler final : public Scheduler {
 
   void Trim(std::span<DraftChoice> drafts) override {
     for (DraftChoice& choice : drafts) {
-      script_.drafts[{choice.id, lengths_.at(choice.id)}] = *choice.draft;
+      script_.drafts[{PromptOf(choice.id), lengths_.at(choice.id)}] = *choice.draft;
       if (!script_.staging.verifies) choice.keep = 1;
     }
   }
@@ -64,7 +67,7 @@ class ScriptedScheduler final : public Scheduler {
     assignment.nodes = std::min(share_, request.max_nodes);
     assignment.depth = std::min(request.max_depth, assignment.nodes - 1);
     lengths_[assignment.id] = request.length;
-    script_.drafts[{assignment.id, request.length}] = {.size = 1};
+    script_.drafts[{PromptOf(assignment.id), request.length}] = {.size = 1};
     return assignment;
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <utility>
 
@@ -7,6 +8,8 @@
 #include "outrider/config.pb.h"
 
 namespace outrider::check {
+
+inline constexpr int kMostTogether = 3;
 
 // How the scheduler brings one situation about.
 struct Staging {
@@ -20,17 +23,21 @@ struct Staging {
   bool pauses = false;
   // If not, every draft is dropped, so that the next is asked for one token later.
   bool verifies = false;
+  // By prompt: the length at which it is preempted, as in an earlier run, or 0.
+  std::array<int, kMostTogether> preempt_lengths = {};
 };
 
-inline constexpr int kMostTogether = 3;
+// A request's id tells its prompt.
+constexpr int PromptOf(RequestId id) { return static_cast<int>(id % kMostTogether); }
 
-// A request's id, and its length when a draft was asked for.
-using DraftPlace = std::pair<RequestId, int>;
+// A prompt, and its request's length when a draft was asked for.
+using DraftPlace = std::pair<int, int>;
 
 struct Script {
   Staging staging;
   // Of size 1 where none was offered.
   std::map<DraftPlace, Draft> drafts;
+  std::array<int, kMostTogether> preempt_lengths = {};
 };
 
 // Changes `config` to an exact verifier and a scheduler that follows `script` and records in it.

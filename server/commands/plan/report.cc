@@ -12,6 +12,7 @@
 #include "server/commands/text_table.h"
 #include "server/setup/assembly/assembly.h"
 #include "server/setup/assembly/engine_settings.h"
+#include "server/setup/default_proposers.h"
 
 namespace outrider::plan {
 namespace {
@@ -90,6 +91,8 @@ std::string Report(const Settings& settings, const PluginRegistry& plugins) {
   config = WithWeightsAtHand(config, plugins, models);
   const ModelShape& shape = models.Open(config.model()).Shape();
   RequireDivides(ranks, shape, config.model().path());
+  const std::string choice = ChooseDefaultProposers(
+      config, plugins, {GpuSpec(config.engine(), shape), ranks, [&] { return card.Memory(); }});
   const PassLimits limits = ChooseLimits(config, DeviceKind::kCuda, shape).pass;
   const int request_tokens =
       settings.plan.request_tokens.value_or(std::min(kUsualRequestTokens, limits.context));
@@ -113,6 +116,7 @@ std::string Report(const Settings& settings, const PluginRegistry& plugins) {
   table.warnings = Warnings(given, card, request_tokens);
   table.notes = {fmt::format("At most {} requests run at once, by --max-num-seqs.",
                              given.facts.limits.pass.requests)};
+  if (!choice.empty()) table.notes.push_back(choice + '.');
   if (shape.experts.count > 0) table.notes.push_back(DescribeExperts(shape, given.parts.front()));
   if (card.name.empty()) {
     table.notes.emplace_back(

@@ -47,29 +47,48 @@ std::unique_ptr<Proposer> MakeProposer(const Chosen<ProposerFactory>& proposer, 
   return proposer.Create(context);
 }
 
+std::vector<ProposerEntry> MakeProposers(const ChosenPlugins& chosen,
+                                         const Description& description,
+                                         const CreateContext& context, Proposers origin) {
+  std::vector<ProposerEntry> entries;
+  for (size_t i = 0; i < chosen.proposers.size(); ++i) {
+    const auto& proposer = chosen.proposers[i];
+    const ProposerNeeds& needs = description.proposers[i];
+    const bool is_last = i + 1 == chosen.proposers.size();
+    const LoanLayout* loans = description.loans && is_last ? &*description.loans : nullptr;
+    try {
+      entries.push_back(
+          {proposer.Name(), needs, MakeProposer(proposer, needs.spare_pages, context, loans)});
+    } catch (const DeviceError&) {
+      throw;
+    } catch (const Error& error) {
+      if (origin == Proposers::kNamed || !is_last) throw;
+      spdlog::warn("Serving without {}: {}", proposer.Name(), error.what());
+      break;
+    }
+    const Limits& limits = context.limits;
+    const int depth = needs.drafts_deep ? limits.DeepestDraft() : limits.draft_depth;
+    spdlog::info("Speculating up to {} tokens ahead with {}", std::min(depth, needs.max_depth),
+                 proposer.Name());
+  }
+  return entries;
+}
+
 std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Description& description,
                                    const CreateContext& context, const EngineConfig& config,
+                                   std::vector<ProposerEntry> proposers,
                                    std::vector<LoadLimit> load_limits, int spare_states) {
   EngineParts parts = {.device = context.device,
                        .target = context.target,
                        .sampler = context.sampler,
                        .limits = context.limits,
                        .page_count = context.page_count,
+                       .proposers = std::move(proposers),
                        .seed = config.has_seed() ? config.seed() : RandomSeed(),
                        .load_limits = std::move(load_limits),
                        .spare_states = spare_states,
                        .loans = description.loans,
                        .windows = description.windows};
-  for (size_t i = 0; i < chosen.proposers.size(); ++i) {
-    const auto& proposer = chosen.proposers[i];
-    spdlog::info("Speculating up to {} tokens ahead with {}", context.limits.draft_depth,
-                 proposer.Name());
-    const ProposerNeeds& needs = description.proposers[i];
-    const LoanLayout* loans =
-        parts.loans && i + 1 == chosen.proposers.size() ? &*parts.loans : nullptr;
-    parts.proposers.push_back(
-        {proposer.Name(), needs, MakeProposer(proposer, needs.spare_pages, context, loans)});
-  }
   parts.verifier = chosen.verifier.Create(context);
   if (const VerifierTraits traits = parts.verifier->Traits(); !traits.exact) {
     spdlog::warn("The verifier {} is not exact: {}", chosen.verifier.Name(), traits.caveat);
@@ -79,7 +98,8 @@ std::unique_ptr<Engine> MakeEngine(const ChosenPlugins& chosen, const Descriptio
                             description.lookahead_tokens,
                             &context.sizes,
                             context.target.Shape().recurrent_layers > 0,
-                            parts.loans.has_value()};
+                            parts.loans.has_value(),
+                            context.counters};
   // A scheduler sizes its trial steps by the pages.
   HostContext for_scheduler = host;
   for_scheduler.page_count = parts.PagesWithState();
@@ -144,7 +164,8 @@ struct Assembly::Parts {
   std::unique_ptr<Engine> engine;
 };
 
-Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job)
+Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job,
+                   Proposers proposers)
     : parts_(std::make_unique<Parts>(config, plugins)) {
   const LongTask task("Preparing " + config.model().path());
   Parts& parts = *parts_;
@@ -153,6 +174,7 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   ModelSource& source = parts.models.Open(config.model());
   const ModelShape& shape = source.Shape();
   const DeviceSpec& spec = parts.spec = ChooseDevice(config.engine(), shape);
+  if (spec.kind == DeviceKind::kCpu) ExplainUseOfCpu(config.engine());
   const Placement placement = job != nullptr ? job->GetPlacement() : Placement();
   parts.models.FetchForExactPlan(config.model());
   Description description(config, chosen, parts.models, spec, placement.ranks);
@@ -193,9 +215,16 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
                                   .spare_states = plan.spare_states,
                                   .windows = description.window_options});
   parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
-  parts.engine = MakeEngine(chosen, description,
-                            {context, *parts.device, *parts.target, *parts.sampler, pool_pages},
-                            config.engine(), std::move(load_limits), plan.spare_states);
+  const CreateContext creating = {context, *parts.device, *parts.target, *parts.sampler,
+                                  pool_pages};
+  parts.facts.counters = creating.counters;
+  std::vector<ProposerEntry> entries = MakeProposers(chosen, description, creating, proposers);
+  if (entries.size() < chosen.proposers.size()) {
+    parts.facts.proposers.pop_back();
+    description.loans.reset();
+  }
+  parts.engine = MakeEngine(chosen, description, creating, config.engine(), std::move(entries),
+                            std::move(load_limits), plan.spare_states);
   parts.models.RequireTensorsRead();
   if (spec.kind == DeviceKind::kCuda) LogMemoryInUse(memory.front(), parts.device->Memory(), plan);
 }

@@ -29,6 +29,9 @@ HubSettings HubSettingsFor(const Config& config);
 // plugin.
 ModelLibrary LibraryFor(const Config& config, const PluginRegistry& plugins);
 
+// Nobody has asked for default ones, so the last is left out if it fails to load.
+enum class Proposers { kNamed, kDefault };
+
 // A device, a model, plugins and an engine, wired together as a Config says.
 class Assembly {
  public:
@@ -36,7 +39,8 @@ class Assembly {
   // that `config` uses. With no verifier or scheduler there, it takes `rejection` and `adaptive`.
   // `job` has the other ranks, if there are any, and must outlive it. Throws Error with one message
   // that names the cause.
-  Assembly(const Config& config, const PluginRegistry& plugins, Job* job = nullptr);
+  Assembly(const Config& config, const PluginRegistry& plugins, Job* job = nullptr,
+           Proposers proposers = Proposers::kNamed);
   ~Assembly();
 
   // For one thread at a time.

@@ -10,8 +10,6 @@ namespace {
 
 using google::protobuf::Any;
 
-constexpr const char* kDefaultScheduler = "outrider.adaptive.AdaptiveConfig";
-
 Any OrDefault(const Any& options, const std::string& type) {
   if (!options.type_url().empty()) return options;
   Any empty;
@@ -30,8 +28,7 @@ std::string ShortName(const std::string& type) {
 }  // namespace
 
 ChosenPlugins::ChosenPlugins(const Config& config, const PluginRegistry& plugins)
-    : verifier(plugins, OrDefault(config.verifier(), "outrider.rejection.RejectionConfig"),
-               "verifier"),
+    : verifier(plugins, OrDefault(config.verifier(), kDefaultVerifier), "verifier"),
       scheduler(plugins, OrDefault(config.scheduler(), kDefaultScheduler), "scheduler") {
   for (const Any& options : config.proposers())
     proposers.emplace_back(plugins, options, "proposers");
@@ -156,8 +153,15 @@ EngineFacts Description::Facts(const MemoryPlan& plan) const {
   }
   const auto proposer_parts = std::span(parts_).last(proposers.size());
   for (size_t i = 0; i < proposers.size(); ++i) {
-    facts.proposers.push_back({proposer_parts[i].owner, proposers[i].context,
-                               !proposers[i].taps.empty(), proposers[i].learns_across_requests});
+    const ProposerNeeds& needs = proposers[i];
+    facts.proposers.push_back({.name = proposer_parts[i].owner,
+                               .context = needs.context,
+                               .reads_hidden_states = !needs.taps.empty(),
+                               .learns_across_requests = needs.learns_across_requests,
+                               .has_weights = needs.memory.weight_bytes > 0,
+                               .reads_top_tokens = needs.top_tokens > 0,
+                               .drafts_deep = needs.drafts_deep,
+                               .warm_start_seconds = needs.warm_start_seconds});
   }
   if (loans) {
     facts.proposers.back().pages_in_a_loan = loans->Parts();

@@ -15,6 +15,8 @@
 
 namespace outrider {
 
+inline constexpr const char* kDefaultScheduler = "outrider.adaptive.AdaptiveConfig";
+inline constexpr const char* kDefaultVerifier = "outrider.rejection.RejectionConfig";
 // The scheduler of `outrider check`, under which a proposer gets its pages as it does by default.
 inline constexpr const char* kCheckScheduler = "outrider.check.Script";
 

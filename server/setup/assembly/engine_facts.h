@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,10 @@ struct ProposerFacts {
   bool learns_across_requests = false;
   // If it borrows the target's pages, how many of its own each one holds; else 0.
   int pages_in_a_loan = 0;
+  bool has_weights = false;
+  bool reads_top_tokens = false;
+  bool drafts_deep = false;
+  double warm_start_seconds = 0;
 };
 
 // What is settled about an engine once it is assembled.
@@ -51,6 +56,7 @@ struct EngineFacts {
   // How many recurrent states it has, or 0.
   int states = 0;
   WindowLayout windows;
+  std::shared_ptr<Counters> counters = std::make_shared<Counters>();
 };
 
 }  // namespace outrider

@@ -13,6 +13,8 @@
 namespace outrider {
 namespace {
 
+constexpr int kDeepDraftDepth = 32;
+
 int InRange(const char* field, int value, int least, int most) {
   if (value < least || value > most) {
     throw Error(fmt::format("{} must be from {} to {}, not {}", field, least, most, value));
@@ -71,13 +73,17 @@ DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
     const auto obstacle = WhyNoCuda();
     if (!obstacle) return GpuSpec(config, target);
     if (config.device() == EngineConfig::CUDA) throw Error("cannot use the GPU: " + *obstacle);
-    spdlog::info("Using the CPU: {}", *obstacle);
   }
   CheckDtypes(config, target);
+  return {DeviceKind::kCpu, DType::kFloat32};
+}
+
+void ExplainUseOfCpu(const EngineConfig& config) {
+  if (config.device() != EngineConfig::CPU)
+    spdlog::info("Using the CPU: {}", WhyNoCuda().value_or(""));
   if (config.dtype() == EngineConfig::BFLOAT16 || config.dtype() == EngineConfig::FLOAT16) {
     spdlog::info("dtype has no effect on the CPU, which computes in float32");
   }
-  return {DeviceKind::kCpu, DType::kFloat32};
 }
 
 DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& placement) {
@@ -112,10 +118,15 @@ Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& t
   const int depth = engine.has_num_speculative_tokens() ? engine.num_speculative_tokens() : 5;
   InRange("num_speculative_tokens", depth, 1, kMaxDraftNodes - 1);
   limits.draft_depth = depth;
+  if (!engine.has_num_speculative_tokens()) limits.deep_draft_depth = kDeepDraftDepth;
   const int chain = config.proposers().empty() ? 1 : depth + 1;
   // Room for every request's chain, or for a few large trees or a chunk of a prompt that is scored.
   // Logits are the largest buffer.
   pass.logit_rows = std::min(pass.rows, std::max(pass.requests * chain, 4 * kMaxDraftNodes));
+  if (engine.has_max_logit_rows()) {
+    const int rows = InRange("max_logit_rows", engine.max_logit_rows(), 1, 1 << 18);
+    pass.logit_rows = std::clamp(rows, pass.requests, pass.rows);
+  }
   return limits;
 }
 

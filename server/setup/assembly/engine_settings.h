@@ -16,6 +16,8 @@ namespace outrider {
 DeviceSpec GpuSpec(const EngineConfig& config, const ModelShape& target);
 // Throws Error if the device that the config insists on is not there or cannot use its dtype.
 DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target);
+// Logs why it came to the CPU, and what has no effect there.
+void ExplainUseOfCpu(const EngineConfig& config);
 DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& placement);
 
 // The context is the most that was asked for; the memory plan may still lower it.

@@ -72,6 +72,7 @@ std::vector<std::string> DescribeMemory(const EngineFacts& facts, const MemoryPl
   for (const MemoryUse& proposer : std::span(facts.memory).last(facts.proposers.size())) {
     const auto page_bytes =
         static_cast<int64_t>((Total(facts.memory).kv_bytes - proposer.kv_bytes) / plan.page_count);
+    if (Bytes(proposer) == 0) continue;
     lines.push_back(fmt::format("The memory of {}{} would hold the KV of {} more", proposer.owner,
                                 others.empty() ? "" : " on rank 0",
                                 Bytes(proposer) / page_bytes * kPageTokens));

@@ -261,9 +261,7 @@ std::span<const AbsentFeature> AbsentSpeculationKeys() {
       {"--scheduler says whether drafts are trimmed, as by default they are",
        {AnyValue("enable_adaptive_verification")}},
       {"it is for a method that Outrider lacks",
-       {Never("suffix_decoding_max_tree_depth"), Never("suffix_decoding_max_cached_requests"),
-        Never("suffix_decoding_max_spec_factor"), Never("suffix_decoding_min_token_prob"),
-        Never("suffix_decoding_corpus_tokens"), Never("dspark_draft_topk"),
+       {Never("suffix_decoding_corpus_tokens"), Never("dspark_draft_topk"),
         Never("speculator_options"), Never("fly_window_size"), Never("fly_entropy_threshold"),
         Never("fly_entropy_top_k")}},
   };

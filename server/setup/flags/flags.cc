@@ -321,16 +321,20 @@ constexpr Flag kRankFlags[] = {
 
 constexpr Flag kSpeculationFlags[] = {
     {"plugin", "FILE", "A plugin library to load. Give the flag once for each", nullptr},
+    {"speculation", "",
+     "Speculate, with suffix and the checkpoint's own head if no proposer is named (the default)",
+     [](auto& v, auto& to) { to.settings.config.set_disable_speculation(!v.Bool()); }},
     {"speculative-model", "MODEL",
      "A draft model, a trained head, or [ngram] to draft from the request's own text",
      [](auto& v, auto& to) { to.speculation.Set("model", v); }, "--spec-model"},
     {"speculative-model-quantization", "METHOD", "As --quantization, for the draft model",
      [](auto& v, auto& to) { to.speculation.Set("quantization", v); }},
     {"spec-method", "METHOD",
-     "ngram, draft_model, eagle, eagle3, dflash, dflash2, dspark, mtp or a plugin's method "
+     "suffix, ngram, draft_model, eagle, eagle3, dflash, dflash2, dspark, mtp or a plugin's method "
      "(default: what fits the model)",
      [](auto& v, auto& to) { to.speculation.Set("method", v); }},
-    {"num-speculative-tokens", "N", "Most tokens that a draft runs ahead (default: 5)",
+    {"num-speculative-tokens", "N",
+     "Most tokens that a draft runs ahead (default: 5, or 32 for suffix and predictions)",
      [](auto& v, auto& to) { to.speculation.Set("num_speculative_tokens", v); }, "--spec-tokens"},
     {"scheduler", "NAME",
      "adaptive drafts only as far as it pays (the default); fcfs always drafts in full",

@@ -38,7 +38,7 @@ constexpr Method kDraftMethods[] = {
     {"eagle3", kEagle},   {"eagle", kEagle},     {"dflash", kDFlash},
     {"dflash2", kDFlash}, {"dspark", kDFlash},   {"dfly"},
     {"medusa"},           {"mlp_speculator"},    {"mtp", kMtp},
-    {"suffix"},           {"custom_class"},      {"extract_hidden_states"},
+    {"suffix", kSuffix},  {"custom_class"},      {"extract_hidden_states"},
 };
 constexpr Method kAcceptanceMethods[] = {{"rejection_sampler", kRejection},
                                          {"typical_acceptance_sampler", kTypical}};
@@ -46,6 +46,7 @@ constexpr Method kRejectionMethods[] = {
     {"standard", kRejection}, {"synthetic", kSynthetic}, {"block"}, {"fly"}};
 
 std::string ReadCount(const FlagValue& value) { return std::to_string(value.Int(1)); }
+std::string ReadWhole(const FlagValue& value) { return std::to_string(value.Int(0)); }
 std::string ReadSize(const FlagValue& value) { return std::to_string(value.Size()); }
 std::string ReadText(const FlagValue& value) { return value.Text(); }
 std::string ReadReal(const FlagValue& value) { return fmt::to_string(value.NonNegative()); }
@@ -73,8 +74,25 @@ std::span<const OptionKey> OptionKeys() {
       {"max_model_len",
        "max_model_len",
        ReadSize,
-       {kNgram, kDraftModel, kEagle, kDFlash, kMtp},
+       {kNgram, kDraftModel, kEagle, kDFlash, kMtp, kSuffix},
        "speculation"},
+      {"suffix_decoding_max_tree_depth", "max_depth", ReadCount, {kSuffix}, "the method suffix"},
+      {"suffix_decoding_max_cached_requests",
+       "max_cached_requests",
+       ReadWhole,
+       {kSuffix},
+       "the method suffix"},
+      {"suffix_decoding_max_spec_factor",
+       "max_spec_factor",
+       ReadReal,
+       {kSuffix},
+       "the method suffix"},
+      {"suffix_decoding_min_token_prob",
+       "min_token_prob",
+       ReadReal,
+       {kSuffix},
+       "the method suffix"},
+      {"warm_start_seconds", "warm_start_seconds", ReadReal, {kSuffix}, "the method suffix"},
       {"revision", "model.revision", ReadText, {kAnyWithModel}, "a draft model"},
       {"kv_cache_dtype", "model.kv_cache_dtype", ReadKv, {kAnyWithModel}, "a draft model"},
       {"draft_tensor_parallel_size",
@@ -82,7 +100,7 @@ std::span<const OptionKey> OptionKeys() {
        ReadCount,
        {kDraftModel},
        "a draft model"},
-      {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash, kMtp}, "a trained head"},
+      {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash, kMtp, kSuffix}, "a trained head"},
       {"tree_width", "tree.width", ReadCount, {kEagle, kDFlash, kMtp}, "a trained head"},
       {"draft_vocab_size", "output_tokens", ReadCount, {kDFlash}, "a block drafter"},
       {"draft_sample_method", "sampling", ReadSampling, {kDraftModel}, "a draft model"},
@@ -150,9 +168,10 @@ std::string_view ChooseProposerType(const FlagValue* method, const FlagValue* mo
   // Another proposer may recognize the checkpoint, at start.
   if (method == nullptr) return NamesNgram(*model) ? kNgram : kDraftModel;
   const std::string_view type = TypeOfMethod(*method, kDraftMethods);
-  if (model == nullptr && type != kNgram && type != kMtp)
+  if (model == nullptr && type != kNgram && type != kMtp && type != kSuffix)
     throw Error(method->source + " needs a model");
-  if (model != nullptr && NamesNgram(*model) != (type == kNgram)) {
+  if (model != nullptr && (NamesNgram(*model) != (type == kNgram) ||
+                           (model->Text() == "suffix") != (type == kSuffix))) {
     throw Error(fmt::format("{} is {}, which does not fit the model '{}'", method->source,
                             method->Text(), model->Text()));
   }
@@ -199,6 +218,10 @@ void SpeculationFlags::ApplyTo(Config& config, Notes& notes) {
   SetTaps(config, notes);
   SetDraftQuantizers(config, notes);
   SetDraftLengths(config, notes);
+  if (config.disable_speculation() && !config.proposers().empty()) {
+    notes.emplace_back("Speculation is off, so the proposers that are named go unused");
+    config.clear_proposers();
+  }
 }
 
 const FlagValue* SpeculationFlags::Find(const std::string& key) const {
@@ -280,7 +303,7 @@ void SpeculationFlags::ChooseProposer(Config& config) {
   if (type == kMtp && (model == nullptr || model->Text() == config.model().path())) {
     if (Find("quantization") || Find("kv_cache_dtype") || Find("revision"))
       StartFromTarget(config.model(), options);
-  } else if (type != kNgram) {
+  } else if (type != kNgram && type != kSuffix) {
     SetOption(options, "model.path", model->Text());
   }
   for (const OptionKey& key : OptionKeys()) {
@@ -402,10 +425,9 @@ void SpeculationFlags::SetDraftQuantizers(Config& config, Notes& notes) const {
 
 void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {
   if (const FlagValue* tokens = Find("num_speculative_tokens")) {
-    if (config.proposers().empty()) {
+    if (config.disable_speculation()) {
       notes.push_back(tokens->source +
-                      " bounds only drafts from predictions and grammars: there is no "
-                      "--speculative-model");
+                      " bounds only drafts from predictions and grammars: speculation is off");
     }
     config.mutable_engine()->set_num_speculative_tokens(tokens->Int(1));
   }
@@ -415,7 +437,7 @@ void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {
     const FlagValue* value = Find(key);
     if (value == nullptr) continue;
     set(*value, *config.mutable_engine());
-    if (config.proposers().empty()) NoteNoEffect(*value, "speculation is not in use", notes);
+    if (config.disable_speculation()) NoteNoEffect(*value, "speculation is off", notes);
   }
 }
 

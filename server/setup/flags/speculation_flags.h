@@ -15,6 +15,7 @@ inline constexpr std::string_view kDraftModel = "outrider.draft_model.DraftModel
 inline constexpr std::string_view kDFlash = "outrider.dflash.DFlashConfig";
 inline constexpr std::string_view kEagle = "outrider.eagle.EagleConfig";
 inline constexpr std::string_view kMtp = "outrider.mtp.MtpConfig";
+inline constexpr std::string_view kSuffix = "outrider.suffix.SuffixConfig";
 
 // Gathers what the command line says about speculation, under the keys of vLLM's
 // --speculative-config, and turns it into proposers, a verifier and draft limits. Every method

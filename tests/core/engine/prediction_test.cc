@@ -80,6 +80,22 @@ BOOST_AUTO_TEST_CASE(MatchesThatSoonBreakAreNoLongerTrustedUntilOneHolds) {
   BOOST_TEST(Follow(Run(0, 300), Join({answer, Run(0, 100), {1000}, Run(101, 99)})).right >= 188);
 }
 
+BOOST_AUTO_TEST_CASE(OneThatHoldsDraftsDeepUnlessALengthIsSet) {
+  Request request = GreedyRequest(0, 10, 150);
+  const Answers expected = EngineRig().Run({request});
+  request.prediction = std::make_shared<Prediction>(expected.at(0).tokens);
+  for (const auto& [fields, depth] :
+       {std::pair{"", 32}, {"engine { num_speculative_tokens: 5 }", 5}}) {
+    EngineRig rig;
+    int deepest = 0;
+    rig.after_step = [&](Engine& /*engine*/, std::span<const Progress> progress) {
+      for (const Progress& one : progress) deepest = std::max(deepest, one.draft.accepted);
+    };
+    CheckSameTokens(rig.With(fields).Run({request}), expected);
+    BOOST_TEST(deepest == depth);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(PredictedTokensCountEvenIfAProposerDraftsThemToo) {
   Request request = GreedyRequest(0, 10, 24);
   const Answers expected = EngineRig().Run({request});

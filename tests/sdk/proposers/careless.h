@@ -1,6 +1,7 @@
 // A proposer that makes one mistake, for `outrider check` to find.
 #pragma once
 
+#include <csignal>
 #include <map>
 #include <utility>
 
@@ -17,7 +18,9 @@ class Careless final : public outrider::Proposer {
       : mistake_(options.mistake()),
         device_(context.device),
         target_(context.target),
-        slots_(context.limits.pass.requests) {}
+        slots_(context.limits.pass.requests) {
+    if (mistake_ == Options::OVERDRAWS) lazy_ = {device_, 1 << 20};
+  }
 
   void Begin(int slot, const outrider::Request& request) override {
     if (mistake_ != Options::STALE_SLOT) slots_[slot] = {};
@@ -33,6 +36,8 @@ class Careless final : public outrider::Proposer {
       const bool rows_alone =
           mistake_ == Options::MISSED_PREFIX || mistake_ == Options::WHOLE_PROMPT;
       Note(item.tokens.subspan(rows_alone ? item.first_position : 0), slot.table);
+      if (mistake_ == Options::CRASHES && item.first_position == 7 && !item.request->trial)
+        std::raise(SIGSEGV);
       if (mistake_ == Options::WRITES_TARGET) {
         for (int entry = 1; entry < item.first_position; ++entry) {
           const outrider::KvMove move = {outrider::PoolIndex(item.pages, 0),
@@ -45,6 +50,7 @@ class Careless final : public outrider::Proposer {
 
   void Propose(const outrider::ProposeBatch& batch, const outrider::ProposeOutput& out) override {
     if (mistake_ == Options::ALLOCATES && lazy_.Size() == 0) lazy_ = {device_, 1};
+    if (mistake_ == Options::WAITS) device_.Wait();
     std::vector<outrider::Draft> drafts(batch.items.size());
     for (size_t i = 0; i < drafts.size(); ++i) {
       const outrider::ProposeItem& item = batch.items[i];

@@ -29,17 +29,19 @@ class Learner final : public outrider::HostProposer {
     return {.learns_across_requests = true};
   }
 
-  Learner(const Options& /*options*/, const outrider::CreateContext& context)
-      : HostProposer(context.device), tables_(context.limits.pass.requests) {}
+  Learner(const Options& options, const outrider::CreateContext& context)
+      : HostProposer(context.device),
+        ignores_salts_(options.ignores_salts()),
+        tables_(context.limits.pass.requests) {}
 
   void Begin(int slot, const outrider::Request& request) override {
-    tables_[slot] = request.trial ? nullptr : &by_salt_[request.cache_salt];
+    tables_[slot] = request.trial ? nullptr : &TableOf(request);
   }
 
   using HostProposer::Propose;
   void Propose(const outrider::Request& request, std::span<const outrider::TokenId> history,
                outrider::DraftBuilder& draft) override {
-    Follow(by_salt_[request.cache_salt], history.back(), draft);
+    Follow(TableOf(request), history.back(), draft);
   }
 
   void End(int slot, std::span<const outrider::TokenId> tokens,
@@ -48,6 +50,11 @@ class Learner final : public outrider::HostProposer {
   }
 
  private:
+  Table& TableOf(const outrider::Request& request) {
+    return by_salt_[ignores_salts_ ? "" : request.cache_salt];
+  }
+
+  bool ignores_salts_;
   std::map<std::string, Table> by_salt_;
   // By slot.
   std::vector<Table*> tables_;

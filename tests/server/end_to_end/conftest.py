@@ -19,7 +19,7 @@ def model_flags(smollm2, device):
 
 @pytest.fixture(scope="session")
 def plain(build_dir, model_flags):
-    with Server(build_dir, *model_flags) as server:
+    with Server(build_dir, *model_flags, "--no-speculation") as server:
         yield server
 
 

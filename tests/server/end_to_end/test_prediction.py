@@ -14,7 +14,7 @@ FILE = "".join(FUNCTION.format(name, 3 + 7 * i % 11) for i, name in enumerate(NA
 
 @pytest.fixture(scope="module")
 def server(build_dir, model_flags):
-    with Server(build_dir, *model_flags, "--max-model-len", 1024) as server:
+    with Server(build_dir, *model_flags, "--max-model-len", 1024, "--no-speculation") as server:
         yield server
 
 

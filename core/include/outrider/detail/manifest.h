@@ -95,7 +95,7 @@ void AddFactories(std::vector<AnyFactory>& factories) {
 }
 
 // Rises whenever compiled plugins must be rebuilt.
-inline constexpr uint32_t kSdkVersion = 3;
+inline constexpr uint32_t kSdkVersion = 4;
 
 #define OUTRIDER_QUOTE(text) #text
 #define OUTRIDER_QUOTE_VALUE(macro) OUTRIDER_QUOTE(macro)

@@ -293,9 +293,10 @@ def test_real_weights_against_a_baseline(bench, build_dir, smollm2, prompts, mon
     ]
     flags = ["--max-tokens", 12, "--repeats", 1, "--concurrency", 3, "--num-requests", 3, "--fixed"]
     flags += ["--temperature", 0, 1, *prompts("Name a fruit.", {"prompt": "One day"}, "x " * 200)]
+    plain = ["--no-speculation", "--num-gpu-blocks-override", 40]
     with (
         Server(build_dir, *model, *draft, "--num-gpu-blocks-override", 30, api_key="key") as on,
-        Server(build_dir, *model, "--num-gpu-blocks-override", 40, api_key="key") as off,
+        Server(build_dir, *model, *plain, api_key="key") as off,
     ):
         bench(on.url, exit_code=1)
         assert "HTTP 401" in bench.log and "give --api-key" in bench.log

@@ -30,6 +30,22 @@ BOOST_AUTO_TEST_CASE(TheFlagsOf2024MakeAProposer) {
       DraftModel("model { path: 'd' tensor_parallel_size: 1 }"), {"v2", "mqa", "logprobs"});
 }
 
+BOOST_AUTO_TEST_CASE(SuffixTakesTheKeysOfVllm) {
+  const std::string suffix = "proposers { [type.googleapis.com/outrider.suffix.SuffixConfig] {";
+  CheckFlags("--spec-method suffix --spec-model suffix", suffix + "}}");
+  CheckFlags(Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 24, "tree_nodes": 9,
+      "suffix_decoding_max_cached_requests": 10000, "suffix_decoding_max_spec_factor": 1.5,
+      "suffix_decoding_min_token_prob": 0.1, "warm_start_seconds": 0)"),
+             suffix +
+                 "max_depth: 24 tree { nodes: 9 } max_spec_factor: 1.5 min_token_prob: 0.1 "
+                 "max_cached_requests: 10000 warm_start_seconds: 0 }}");
+}
+
+BOOST_AUTO_TEST_CASE(NoSpeculationWinsOverANamedProposer) {
+  CheckFlags("--no-speculation", "disable_speculation: true");
+  CheckFlags("--no-speculation --spec-method ngram", "disable_speculation: true", {"go unused"});
+}
+
 BOOST_AUTO_TEST_CASE(SpeculativeConfigMakesAProposer) {
   CheckFlags(Json(R"("method": "ngram", "model": null)"), Ngram(""));
   CheckFlags(Json(R"("model": "ngram", "prompt_lookup_max": 4)"),
@@ -163,7 +179,8 @@ BOOST_AUTO_TEST_CASE(SyntheticAcceptanceTakesVllmsKeys) {
 BOOST_AUTO_TEST_CASE(WhatOutriderLacksIsRefusedByName) {
   CheckRefusals({
       {"serve m --spec-method medusa --spec-model d", "'medusa', which is not supported"},
-      {"serve m" + Json(R"("method": "suffix", "suffix_decoding_max_tree_depth": 4)"), "'suffix'"},
+      {"serve m" + Json(R"("method": "fly", "fly_window_size": 4)"), "'fly'"},
+      {"serve m --spec-method suffix --spec-model d", "does not fit the model 'd'"},
       {"serve m --spec-model d -sc.quantization gguf", "quantization in --speculative-config"},
       {"serve m --spec-model d -sc.draft_decode_context_parallel_size 2", "only as 1, not '2'"},
       {"serve m --spec-model d -sc.parallel_drafting true", "parallel_drafting"},

@@ -1,0 +1,80 @@
+#include "server/setup/default_proposers.h"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include "server/setup/assembly/assembly.h"
+#include "server/setup/assembly/description.h"
+#include "server/setup/assembly/engine_settings.h"
+#include "server/setup/flags/plugin_options.h"
+#include "server/setup/flags/speculation_flags.h"
+
+namespace outrider {
+namespace {
+
+// Of the KV pool. A busy server would miss more.
+constexpr double kMostForAHead = 0.1;
+
+bool IsDefault(const google::protobuf::Any& options, const char* type) {
+  return options.type_url().empty() || HasType(options, type);
+}
+
+// Adds the checkpoint's own head if it costs little, and says what came of that.
+std::string WeighOwnHead(Config& config, const PluginRegistry& plugins, ModelLibrary& models,
+                         const Hardware& hardware) {
+  Config with_head = config;
+  *with_head.add_proposers() = MakeOptions(kMtp);
+  std::optional<Description> headed;
+  try {
+    headed.emplace(with_head, ChosenPlugins(with_head, plugins), models, hardware.spec,
+                   hardware.ranks);
+  } catch (const Error& error) {
+    spdlog::debug("No head of its own: {}", error.what());
+    return "The checkpoint has no multi-token head to use";
+  }
+  const std::vector memory(hardware.ranks, hardware.memory());
+  MemoryPlan with;
+  try {
+    with = headed->Plan(config.engine(), memory);
+  } catch (const DoesNotFit&) {
+    return "The checkpoint's own head does not fit";
+  }
+  const MemoryPlan without =
+      Description(config, {config, plugins}, models, hardware.spec, hardware.ranks)
+          .Plan(config.engine(), memory);
+  const double cost = std::max(1 - static_cast<double>(with.page_count) / without.page_count, 0.0);
+  if (cost > kMostForAHead) {
+    return fmt::format(
+        "The checkpoint's own head would take {:.0f}% of the KV pool, so it needs --spec-method "
+        "mtp",
+        100 * cost);
+  }
+  config = std::move(with_head);
+  return fmt::format("The checkpoint's own head drafts too, for {:.0f}% of the KV pool",
+                     100 * cost);
+}
+
+}  // namespace
+
+std::string ChooseDefaultProposers(Config& config, const PluginRegistry& plugins,
+                                   const Hardware& hardware) {
+  if (!config.proposers().empty()) return "";
+  if (config.disable_speculation()) return "Speculation is off";
+  if (!IsDefault(config.scheduler(), kDefaultScheduler))
+    return "No proposer is chosen, since only the adaptive scheduler keeps one from being slower";
+  if (!IsDefault(config.verifier(), kDefaultVerifier))
+    return "No proposer is chosen, since this verifier's drafts may change answers";
+
+  ModelLibrary models = LibraryFor(config, plugins);
+  // Drafts make do with the rows that are there anyway, and so take nothing from the KV pool.
+  const Limits plain =
+      ChooseLimits(config, hardware.spec.kind, models.Open(config.model()).Shape());
+  config.mutable_engine()->set_max_logit_rows(plain.pass.logit_rows);
+  *config.add_proposers() = MakeOptions(kSuffix);
+  return fmt::format(
+      "No proposer is named, so suffix drafts, which takes none of the KV pool. {}. "
+      "--no-speculation turns this off",
+      WeighOwnHead(config, plugins, models, hardware));
+}
+
+}  // namespace outrider

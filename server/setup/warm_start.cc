@@ -1,0 +1,77 @@
+#include "server/setup/warm_start.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <boost/json/object.hpp>
+#include <chrono>
+#include <set>
+
+#include "outrider/error.h"
+#include "runtime/log/long_task.h"
+
+namespace outrider {
+namespace {
+
+// A question and most of an answer.
+constexpr int kChatTokens = 256;
+// More would teach little.
+constexpr int64_t kMostTokens = 400'000;
+
+// A chat model that is left at the start of a user's turn writes a question, and then its answer.
+std::vector<TokenId> ChatOpening(const TextModel& text) {
+  constexpr std::string_view kMark = "QUESTIONMARK";
+  if (text.chat_template) {
+    boost::json::object chat;
+    chat["messages"].emplace_array().emplace_back(
+        boost::json::object{{"role", "user"}, {"content", kMark}});
+    try {
+      const std::string rendered = text.chat_template->Render(chat);
+      const std::string opening = rendered.substr(0, rendered.find(kMark));
+      if (!opening.empty()) return text.tokenizer.Encode(opening, false);
+    } catch (const Error& error) {
+      spdlog::debug("The warm start does without the chat template: {}", error.what());
+    }
+  }
+  return text.tokenizer.Encode("The", true);
+}
+
+}  // namespace
+
+void WarmStart(Assembly& assembly, const TextModel& text) {
+  const EngineFacts& facts = assembly.Facts();
+  double seconds = 0;
+  for (const ProposerFacts& proposer : facts.proposers)
+    seconds = std::max(seconds, proposer.warm_start_seconds);
+  if (seconds == 0) return;
+  Request request = {.prompt = ChatOpening(text),
+                     .seeded = true,
+                     .max_tokens = kChatTokens,
+                     .max_draft_tokens = 0,
+                     .cache_salt = "warm start",
+                     .warm_start = true};
+  const int length = static_cast<int>(request.prompt.size()) + kChatTokens;
+  if (request.prompt.empty() || length > text.context) return;
+  // So that none is preempted, even with a proposer's loans.
+  const int streams = std::clamp(facts.pages / 2 / PagesFor(length), 1, facts.limits.pass.requests);
+
+  const LongTask task("Sampling the model's own text");
+  Engine& engine = assembly.GetEngine();
+  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  std::set<RequestId> running;
+  int64_t tokens = 0;
+  while (std::chrono::steady_clock::now() < end && tokens < kMostTokens) {
+    for (; std::ssize(running) < streams; request.sampling.seed = ++request.id) {
+      running.insert(request.id);
+      engine.Add(request);
+    }
+    for (const Progress& progress : engine.Step()) {
+      tokens += std::ssize(progress.tokens);
+      if (progress.end || progress.failure) running.erase(progress.id);
+    }
+  }
+  for (const RequestId id : running) engine.Cancel(id);
+  spdlog::info("The proposers start warm, from {} tokens that the model wrote", tokens);
+}
+
+}  // namespace outrider
