@@ -105,7 +105,7 @@ def test_a_chosen_generation_config_caps_max_tokens(serve, tmp_path):
         assert len(answer(server).tokens) == 3
 
 
-@pytest.mark.parametrize("algorithm", ["W4A16_AWQ", "NVFP4", None])
+@pytest.mark.parametrize("algorithm", ["W4A16_AWQ", "W4A8_AWQ", None])
 def test_modelopt_settings_are_read(build_dir, tmp_path, algorithm):
     settings = {"quantization": {"quant_algo": algorithm, "kv_cache_quant_algo": "FP8"}}
     config, tensors = tiny.model()

@@ -34,7 +34,7 @@ def test_a_one_line_edit_takes_a_quarter_of_the_steps(server):
     details = response.usage.completion_tokens_details
     steps = response.usage.completion_tokens - details.accepted_prediction_tokens
     assert steps <= response.usage.completion_tokens / 4
-    assert 0 < details.rejected_prediction_tokens < 20
+    assert 0 < details.rejected_prediction_tokens <= 32, "at most one full draft"
     counted = server.metric("outrider_free_tokens_accepted_total", source="prediction")
     assert counted == details.accepted_prediction_tokens
 

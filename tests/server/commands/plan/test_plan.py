@@ -140,7 +140,7 @@ def test_a_quantized_checkpoint_has_one_precision(plan, tmp_path):
         "zero_point": True,
     }
     rows = plan(copy_of("8b", tmp_path / "awq", quantization_config=awq)).rows
-    assert list(rows) == [("as stored", "without")]
+    assert list(rows) == [("as stored", "without"), ("as stored", "with")]
     assert rows["as stored", "without"]["gb"] == pytest.approx(5.8, abs=0.2)
 
 
