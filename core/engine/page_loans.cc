@@ -1,8 +1,16 @@
 #include "core/engine/page_loans.h"
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace outrider {
+namespace {
+
+constexpr int kRequestsInACrowd = 32;
+constexpr double kFreeShareInACrowd = 2.0 / 3;
+
+}  // namespace
 
 std::optional<LoanLayout> LoanLayout::Of(const MemoryNeeds& target, const MemoryNeeds& proposer) {
   if (target.kv_layers == 0 || proposer.kv_layers == 0) return std::nullopt;
@@ -70,14 +78,24 @@ void PageLoans::Release(int slot) {
   slots_[slot] = {};
 }
 
-// Idle loans end with the cached pages that they are for, so few are left when none is free.
+// In a burst, prompts and paused chats need the pages more than drafts do. A few long requests are
+// no burst, and would take long to replay.
+bool PageLoans::IsCrowded() const {
+  if (FreePages() >= kFreeShareInACrowd * static_cast<double>(pages_.size())) return false;
+  const auto runs = [&](int slot) { return !allocator_.Pages(slot).empty(); };
+  return std::ranges::count_if(std::views::iota(0, static_cast<int>(slots_.size())), runs) >=
+         kRequestsInACrowd;
+}
+
 bool PageLoans::MakeRoom(int pages) {
-  for (PageId loan = 0; allocator_.FreePages() < pages; ++loan) {
-    if (idle_ == 0) return false;
+  if (allocator_.BlankPages() >= pages) return true;
+  const auto free = IsCrowded() ? &PagedAllocator::BlankPages : &PagedAllocator::FreePages;
+  while (idle_ > 0 && (allocator_.*free)() < pages) {
+    const PageId loan = next_to_end_ = (next_to_end_ + 1) % static_cast<PageId>(pages_.size());
     if (pages_[loan].users > 0) continue;
     for (int part = 0; pages_[loan].parts > 0; ++part) DropState(Owner(loan, part));
   }
-  return true;
+  return allocator_.FreePages() >= pages;
 }
 
 void PageLoans::Reassign(std::span<const PageId> pages) {

@@ -51,6 +51,9 @@ class PageLoans {
   // The allocator's, and those that are lent to no running request.
   int FreePages() const { return allocator_.FreePages() + idle_; }
 
+  // What a scheduler may give out of them. That leaves room for loans, unless the pool is crowded.
+  int PagesOnOffer() const { return IsCrowded() ? FreePages() : layout_.WithState(FreePages()); }
+
   // No loan takes the last so many free pages.
   void KeepFree(int pages) { kept_ = pages; }
   // Whether there is room for the state of a slot's first `count` pages.
@@ -64,7 +67,8 @@ class PageLoans {
   void CoverTrial(int slot, std::span<const PageId> pages);
   void Release(int slot);
 
-  // Ends idle loans until the allocator has so many pages free, or returns false.
+  // Ends idle loans until the allocator has so many pages free, or returns false. In a crowded
+  // pool they also end before any cached page is evicted.
   bool MakeRoom(int pages);
   // Call it for the pages that the allocator has just given to a request.
   void Reassign(std::span<const PageId> pages);
@@ -86,6 +90,7 @@ class PageLoans {
 
   PageId& Owner(PageId loan, int part) { return owners_[loan * layout_.Parts() + part]; }
   int Room() const { return FreePages() - kept_; }
+  bool IsCrowded() const;
   PageId Borrow();
   void Use(int slot, PageId page);
   void DropState(PageId page);
@@ -101,6 +106,8 @@ class PageLoans {
   std::vector<Slot> slots_;
   int idle_ = 0;
   int kept_ = 0;
+  // Where the search for an idle loan goes on.
+  PageId next_to_end_ = 0;
 };
 
 }  // namespace outrider

@@ -31,8 +31,8 @@ class PagedAllocator final : public KVAllocator {
   // Takes a page out of the pool until it is given back. One must be free.
   PageId Lend() { return TakeFreePage(); }
   void TakeBack(PageId page) { blank_.push_back(page); }
-  // Whether a page can be taken with nothing evicted.
-  bool HasBlankPage() const { return !blank_.empty(); }
+  // How many can be taken with nothing evicted.
+  int BlankPages() const { return static_cast<int>(blank_.size()); }
   bool IsHeld(PageId page) const { return pages_[page].holders > 0; }
   // The pages that FindPrefix counts.
   std::vector<PageId> CachedPrefix(const Request& request, std::span<const TokenId> tokens) const;

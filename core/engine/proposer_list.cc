@@ -112,7 +112,7 @@ void ProposerList::DropState(Sequence& sequence) {
 bool ProposerList::GivePages(int index, const Task& task, int entries, RequestState& state) {
   if (!Borrows(index)) return true;
   const std::span<const PageId> pages = task.pages.first(PagesFor(entries));
-  if (state.request->trial) {
+  if (task.sequence->residence->is_made_up) {
     loans_->CoverTrial(state.slot, pages);
   } else if (!loans_->Cover(state.slot, pages)) {
     return false;

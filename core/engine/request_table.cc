@@ -127,11 +127,10 @@ int RequestTable::FreePages() const {
   return loans != nullptr ? loans->FreePages() : allocator_.FreePages();
 }
 
-// What a scheduler gives out leaves room for a proposer's loans. But any request can start alone.
+// Any request can start alone.
 int RequestTable::PagesOnOffer() const {
   const PageLoans* loans = proposers_.Loans();
-  return loans == nullptr || running_.empty() ? FreePages()
-                                              : loans->Layout().WithState(FreePages());
+  return loans == nullptr || running_.empty() ? FreePages() : loans->PagesOnOffer();
 }
 
 SchedulerView RequestTable::View() {

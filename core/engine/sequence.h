@@ -43,6 +43,8 @@ struct Residence {
   // For a recurrent model: the number of its state, and of the copy that its first rows follow.
   int state = kNoSlot;
   int source_state = kNoSlot;
+  // In a TrialStep, of whose pages the allocator knows nothing.
+  bool is_made_up = false;
 };
 
 // The engine's record of one request.

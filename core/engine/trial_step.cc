@@ -68,7 +68,8 @@ TrialStep::TrialStep(std::span<const TrialRequest> requests, const Request& mode
     sequence.residence = Residence{.slot = slot,
                                    .computed = request.length - request.tokens,
                                    .mirrored = request.length - 1,
-                                   .state = slot};
+                                   .state = slot,
+                                   .is_made_up = true};
     proposers_.Begin(sequence);
     sequence.residence->observed = sequence.Computed();
     std::ranges::fill(sequence.residence->caught_up, request.length - request.catch_up);

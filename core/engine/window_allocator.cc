@@ -176,7 +176,7 @@ void WindowAllocator::Idle(Window& window, bool is_valued) {
 
 // Valued parts otherwise go with their page, when that is the least recently used.
 void WindowAllocator::MakeRoomForOne() {
-  if (pages_.HasBlankPage()) return;
+  if (pages_.BlankPages() > 0) return;
   if (!passed_.empty()) return Drop(PageOf(passed_.front()));
   if (pages_.FreePages() == 0) Drop(PageOf(valued_.front()));
 }

@@ -15,6 +15,7 @@ constexpr int kMostVisits = 24;
 }  // namespace
 
 int MatchIndex::Extend(std::span<const TokenId> text, int most) {
+  if (most == 0) return 0;
   const size_t count = std::max(kFewestChains, std::bit_ceil(text.size() / kPlacesInAChain));
   if (count > chains_.front().newest.size()) {
     for (Chains& chains : chains_) chains.newest.assign(count, 0);

@@ -99,7 +99,9 @@ void TestHeads(Assembly& assembly, const TextModel& text) {
                            .stop_tokens = text.end_tokens,
                            .min_tokens = kTestTokens,
                            .fixed_drafts = true,
-                           .trial = true};
+                           .trial = true,
+                           // A proposer may keep no state for it, so nobody must find it cached.
+                           .cache_salt = "test of heads"};
   if (std::ssize(request.prompt) + kTestTokens > text.context) return;
 
   std::vector<int> drafts(proposers.size());

@@ -274,8 +274,7 @@ SchedulerView Simulation::View() {
     views_.push_back(View(one));
   }
   const std::span<const RequestView> views = views_;
-  const int pages =
-      loans_ ? loans_->Layout().WithState(loans_->FreePages()) : allocator_.FreePages();
+  const int pages = loans_ ? loans_->PagesOnOffer() : allocator_.FreePages();
   return {views.first(running_.size()), views.subspan(running_.size()), pages,
           static_cast<int>(free_slots_.size())};
 }

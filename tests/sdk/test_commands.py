@@ -7,6 +7,7 @@ import subprocess
 import openai
 import pytest
 
+from support import tiny_files
 from support.server import Server
 
 
@@ -70,6 +71,14 @@ def test_learning_across_salts_is_found(outrider, tiny):
 def test_a_download_that_is_read_early_is_found(outrider, tiny):
     result = outrider("check", *tiny, method="neighbour", reads_early=True)
     assert result.returncode == 1 and "FAILED   No download read early" in result.stdout
+
+
+def test_one_that_only_reads_hidden_states_is_not_tested_as_a_head(build_dir, tiny, tmp_path):
+    # With weights that are read, since dummy ones are never tested.
+    model = tiny_files.write(tmp_path / "real", *tiny_files.model())
+    plugin = f"--plugin={build_dir}/tests/libraries/liboutsiders.so"
+    with Server(build_dir, model, *tiny[3:], plugin, "--spec-method=neighbour") as server:
+        assert "In a short test" not in server.log
 
 
 def test_a_crash_names_the_plugin_and_the_test(outrider, tiny):

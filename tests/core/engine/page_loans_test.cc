@@ -224,6 +224,46 @@ BOOST_AUTO_TEST_CASE(AnswersAreTheSameWhenRequestsOutgrowThePool) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(AnswersAreTheSameWhenACrowdFillsThePool) {
+  std::vector<Request> requests;
+  for (int id = 0; id < 120; ++id) {
+    requests.push_back(GreedyRequest(id, 5 + id % 30, 20 + id % 17));
+    requests.back().fixed_drafts = true;
+  }
+  const std::string crowd = "engine { max_num_seqs: 64 }";
+  const Answers expected = EngineRig(kLender).With(crowd).Run(requests);
+  for (const bool is_block_drafter : {false, true}) {
+    Borrowing borrowing(is_block_drafter, 150, crowd);
+    int most_running = 0;
+    borrowing.rig.after_step = [&](Engine& engine, std::span<const Progress> /*progress*/) {
+      most_running = std::max(most_running, engine.Stats().running);
+    };
+    CheckSameTokens(borrowing.rig.Run(requests), expected);
+    BOOST_TEST(most_running > 32);
+    BOOST_TEST(borrowing.drafts.size() > 100U);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(InACrowdAnIdleLoanEndsBeforeACachedPageIsEvicted) {
+  for (const int running : {4, 32}) {
+    constexpr int kPages = 1 + 4 + 1 + 32;
+    PagedAllocator allocator({{{.requests = 33}}, kPages}, true);
+    FilledPages filled(kPages);
+    PageLoans loans(allocator, filled, {2, 2, kPages}, kPages, 33, [](PageId /*page*/) {});
+    const std::vector<TokenId> chat(4 * kPageTokens + 1, 1);
+    allocator.Reserve(0, 4 * kPageTokens);
+    BOOST_REQUIRE(loans.Cover(0, allocator.Pages(0)));
+    allocator.Publish(0, {}, chat, 4 * kPageTokens);
+    loans.Release(0);
+    allocator.Release(0);
+    for (int slot = 1; slot <= running; ++slot) allocator.Reserve(slot, 32 / running * kPageTokens);
+
+    BOOST_REQUIRE(loans.MakeRoom(1));
+    allocator.Reserve(0, 1);
+    BOOST_TEST((allocator.FindPrefix({}, chat).tokens == 4 * kPageTokens) == (running == 32));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(ARequestAloneTakesItsProposersPagesToFillThePool) {
   Request request = GreedyRequest(0, 100, 92);
   request.fixed_drafts = true;
