@@ -7,6 +7,7 @@ groups:
         expr: |
           avg_over_time(outrider_estimated_speedup[10m]) < 1.02
             and rate(outrider_steps_total[10m]) > 0.1
+            and on (instance) outrider_device_memory_bytes{owner!~"target|engine|suffix"}
         for: 1h
         labels:
           severity: info
@@ -20,6 +21,7 @@ groups:
           rate(outrider_full_drafts_total{first_token="right"}[10m])
             / ignoring (first_token) (sum without (first_token) (rate(outrider_full_drafts_total[10m])) > 0.1) < 0.5
             unless avg_over_time(outrider_estimated_speedup[10m]) > 1.1
+            and on (instance) outrider_device_memory_bytes{owner!~"target|engine|suffix"}
         for: 30m
         labels:
           severity: warning

@@ -23,7 +23,7 @@ bool IsDefault(const google::protobuf::Any& options, const char* type) {
 std::string WeighOwnHead(Config& config, const PluginRegistry& plugins, ModelLibrary& models,
                          const Hardware& hardware) {
   Config with_head = config;
-  *with_head.add_proposers() = MakeOptions(kMtp);
+  *with_head.add_proposers() = ConvertOptions(config.proposers(0), kMtp);
   std::optional<Description> headed;
   try {
     headed.emplace(with_head, ChosenPlugins(with_head, plugins), models, hardware.spec,
@@ -42,7 +42,9 @@ std::string WeighOwnHead(Config& config, const PluginRegistry& plugins, ModelLib
   const MemoryPlan without =
       Description(config, {config, plugins}, models, hardware.spec, hardware.ranks)
           .Plan(config.engine(), memory);
-  const double cost = std::max(1 - static_cast<double>(with.page_count) / without.page_count, 0.0);
+  // Recurrent states come out of the same memory, and may run short first.
+  const double cost = 1 - std::min({static_cast<double>(with.page_count) / without.page_count,
+                                    static_cast<double>(with.requests) / without.requests, 1.0});
   if (cost > kMostForAHead) {
     return fmt::format(
         "The checkpoint's own head would take {:.0f}% of the KV pool, so it needs --spec-method "
@@ -50,8 +52,12 @@ std::string WeighOwnHead(Config& config, const PluginRegistry& plugins, ModelLib
         100 * cost);
   }
   config = std::move(with_head);
-  return fmt::format("The checkpoint's own head drafts too, for {:.0f}% of the KV pool",
-                     100 * cost);
+  const std::string shorter =
+      with.context < without.context
+          ? fmt::format(" and {} tokens of the context", without.context - with.context)
+          : "";
+  return fmt::format("The checkpoint's own head drafts too, for {:.0f}% of the KV pool{}",
+                     100 * cost, shorter);
 }
 
 }  // namespace
@@ -70,7 +76,8 @@ std::string ChooseDefaultProposers(Config& config, const PluginRegistry& plugins
   const Limits plain =
       ChooseLimits(config, hardware.spec.kind, models.Open(config.model()).Shape());
   config.mutable_engine()->set_max_logit_rows(plain.pass.logit_rows);
-  *config.add_proposers() = MakeOptions(kSuffix);
+  *config.add_proposers() =
+      config.has_default_proposer() ? config.default_proposer() : MakeOptions(kSuffix);
   return fmt::format(
       "No proposer is named, so suffix drafts, which takes none of the KV pool. {}. "
       "--no-speculation turns this off",

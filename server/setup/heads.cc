@@ -102,7 +102,7 @@ void TestHeads(Assembly& assembly, const TextModel& text) {
                            .trial = true,
                            // A proposer may keep no state for it, so nobody must find it cached.
                            .cache_salt = "test of heads"};
-  if (std::ssize(request.prompt) + kTestTokens > text.context) return;
+  if (!assembly.CanAnswerInFull(request)) return;
 
   std::vector<int> drafts(proposers.size());
   std::vector<int> hits(proposers.size());

@@ -51,7 +51,7 @@ void WarmStart(Assembly& assembly, const TextModel& text) {
                      .cache_salt = "warm start",
                      .warm_start = true};
   const int length = static_cast<int>(request.prompt.size()) + kChatTokens;
-  if (request.prompt.empty() || length > text.context) return;
+  if (!assembly.CanAnswerInFull(request)) return;
   // So that none is preempted, even with a proposer's loans.
   const int streams = std::clamp(facts.pages / 2 / PagesFor(length), 1, facts.limits.pass.requests);
 

@@ -19,6 +19,18 @@ tests:
         values: 1+0x80
       - series: 'outrider_steps_total{instance="idle"}'
         values: 0+0x80
+      - series: 'outrider_estimated_speedup{instance="default"}'
+        values: 1+0x80
+      - series: 'outrider_steps_total{instance="default"}'
+        values: 0+600x80
+      - series: 'outrider_device_memory_bytes{instance="default", owner="suffix"}'
+        values: 0+0x80
+      - series: 'outrider_device_memory_bytes{instance="flat", owner="eagle"}'
+        values: 0+0x80
+      - series: 'outrider_device_memory_bytes{instance="gaining", owner="eagle"}'
+        values: 0+0x80
+      - series: 'outrider_device_memory_bytes{instance="idle", owner="eagle"}'
+        values: 0+0x80
     alert_rule_test:
       - {alertname: OutriderNoEstimatedGain, eval_time: 30m, exp_alerts: []}
       - alertname: OutriderNoEstimatedGain
@@ -50,6 +62,20 @@ tests:
         values: 0+0x60
       - series: 'outrider_full_drafts_total{instance="quiet", first_token="wrong"}'
         values: 0+1x60
+      - series: 'outrider_full_drafts_total{instance="default", first_token="right"}'
+        values: 0+180x60
+      - series: 'outrider_full_drafts_total{instance="default", first_token="wrong"}'
+        values: 0+420x60
+      - series: 'outrider_device_memory_bytes{instance="default", owner="suffix"}'
+        values: 0+0x80
+      - series: 'outrider_device_memory_bytes{instance="low", owner="eagle"}'
+        values: 0+0x80
+      - series: 'outrider_device_memory_bytes{instance="good", owner="eagle"}'
+        values: 0+0x80
+      - series: 'outrider_device_memory_bytes{instance="pays", owner="eagle"}'
+        values: 0+0x80
+      - series: 'outrider_device_memory_bytes{instance="quiet", owner="eagle"}'
+        values: 0+0x80
     alert_rule_test:
       - {alertname: OutriderLowAcceptance, eval_time: 15m, exp_alerts: []}
       - alertname: OutriderLowAcceptance

@@ -40,6 +40,14 @@ MetricSet::Buckets DepthBuckets(int most) {
   return buckets;
 }
 
+int DeepestOfProposers(const EngineFacts& facts) {
+  int deepest = facts.proposers.empty() ? facts.limits.draft_depth : 0;
+  for (const ProposerFacts& proposer : facts.proposers)
+    deepest =
+        std::max(deepest, proposer.deep_depth > 0 ? proposer.deep_depth : facts.limits.draft_depth);
+  return deepest;
+}
+
 prometheus::Counter& FullDrafts(MetricSet& set, const std::string& first_token) {
   return set.Counter("outrider_full_drafts_total",
                      "Drafts that were scored at full length, verified or not.",
@@ -50,9 +58,7 @@ prometheus::Counter& FullDrafts(MetricSet& set, const std::string& first_token) 
 
 // Scripts find vLLM's metrics by substring, so no other name or help text may contain one of them.
 SpeculationMetrics::SpeculationMetrics(MetricSet& set, const EngineFacts& facts)
-    : draft_depth_(std::ranges::any_of(facts.proposers, &ProposerFacts::drafts_deep)
-                       ? facts.limits.DeepestDraft()
-                       : facts.limits.draft_depth),
+    : draft_depth_(DeepestOfProposers(facts)),
       drafts_(set.Counter("vllm:spec_decode_num_drafts_total", "Drafts that were verified.")),
       proposed_(set.Counter("vllm:spec_decode_num_draft_tokens_total", "Drafted tokens.")),
       verified_(set.Counter("vllm:spec_decode_num_verified_tokens_total",

@@ -6,6 +6,7 @@
 
 #include "core/engine/paged_allocator.h"
 #include "core/engine/random_seed.h"
+#include "core/engine/request_validation.h"
 #include "core/engine/window_allocator.h"
 #include "outrider/attention.h"
 #include "outrider/operations.h"
@@ -221,6 +222,7 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   std::vector<ProposerEntry> entries = MakeProposers(chosen, description, creating, proposers);
   if (entries.size() < chosen.proposers.size()) {
     parts.facts.proposers.pop_back();
+    parts.facts.memory.pop_back();
     description.loans.reset();
   }
   parts.engine = MakeEngine(chosen, description, creating, config.engine(), std::move(entries),
@@ -237,5 +239,15 @@ Model& Assembly::GetTarget() { return *parts_->target; }
 const std::filesystem::path& Assembly::ModelFolder() const { return parts_->folder; }
 const ModelShape& Assembly::Shape() const { return parts_->target->Shape(); }
 const EngineFacts& Assembly::Facts() const { return parts_->facts; }
+
+bool Assembly::CanAnswerInFull(const Request& request) const {
+  try {
+    ValidateRequest(RequestGroup::Of(request), Shape().vocabulary, Context());
+  } catch (const InvalidRequest& error) {
+    spdlog::debug("A request of the server's own is left out: {}", error.what());
+    return false;
+  }
+  return std::ssize(request.prompt) + request.max_tokens <= Context();
+}
 
 }  // namespace outrider

@@ -56,6 +56,8 @@ class Assembly {
   const EngineFacts& Facts() const;
   // Most tokens of prompt and answer together.
   int Context() const { return Facts().limits.pass.context; }
+  // Whether a made-up request fits the context and the vocabulary, which a tokenizer may exceed.
+  bool CanAnswerInFull(const Request& request) const;
 
  private:
   struct Parts;

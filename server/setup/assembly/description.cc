@@ -154,14 +154,17 @@ EngineFacts Description::Facts(const MemoryPlan& plan) const {
   const auto proposer_parts = std::span(parts_).last(proposers.size());
   for (size_t i = 0; i < proposers.size(); ++i) {
     const ProposerNeeds& needs = proposers[i];
-    facts.proposers.push_back({.name = proposer_parts[i].owner,
-                               .context = needs.context,
-                               .reads_hidden_states = !needs.taps.empty(),
-                               .learns_across_requests = needs.learns_across_requests,
-                               .has_weights = needs.memory.weight_bytes > 0,
-                               .reads_top_tokens = needs.top_tokens > 0,
-                               .drafts_deep = needs.drafts_deep,
-                               .warm_start_seconds = needs.warm_start_seconds});
+    facts.proposers.push_back(
+        {.name = proposer_parts[i].owner,
+         .context = needs.context,
+         .reads_hidden_states = !needs.taps.empty(),
+         .learns_across_requests = needs.learns_across_requests,
+         .has_weights = needs.memory.weight_bytes > 0,
+         .reads_top_tokens = needs.top_tokens > 0,
+         .deep_depth = needs.drafts_deep ? std::min({context.limits.DeepestDraft(), needs.max_depth,
+                                                     needs.max_tree_nodes - 1})
+                                         : 0,
+         .warm_start_seconds = needs.warm_start_seconds});
   }
   if (loans) {
     facts.proposers.back().pages_in_a_loan = loans->Parts();

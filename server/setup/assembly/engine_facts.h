@@ -34,7 +34,8 @@ struct ProposerFacts {
   int pages_in_a_loan = 0;
   bool has_weights = false;
   bool reads_top_tokens = false;
-  bool drafts_deep = false;
+  // With ProposerNeeds::drafts_deep, its deepest draft; else 0.
+  int deep_depth = 0;
   double warm_start_seconds = 0;
 };
 

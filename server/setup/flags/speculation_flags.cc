@@ -373,7 +373,12 @@ void SpeculationFlags::SetPluginOptions(Config& config, Notes& notes) const {
     const FlagValue* value = Find(std::string(key.name));
     if (value == nullptr) continue;
     const std::string text = key.read(*value);
-    const std::vector<Any*> users = OptionsOf(config, key.types);
+    std::vector<Any*> users = OptionsOf(config, key.types);
+    if (config.proposers().empty() && !config.disable_speculation() &&
+        std::ranges::count(key.types, kSuffix) > 0) {
+      if (!config.has_default_proposer()) *config.mutable_default_proposer() = MakeOptions(kSuffix);
+      users.push_back(config.mutable_default_proposer());
+    }
     for (Any* options : users) SetOption(*options, key.field, text);
     if (users.empty()) {
       NoteNoEffect(*value, fmt::format("it is for {}, which is not in use", key.users), notes);

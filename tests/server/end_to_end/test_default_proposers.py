@@ -44,6 +44,20 @@ def test_a_warm_start_guesses_text_that_the_request_lacks(build_dir, tiny):
     assert accepted(0.5) > accepted(0) + 20
 
 
+def test_flags_bound_the_default(build_dir, tiny):
+    with Server(build_dir, *tiny, "--speculative-tree-nodes", 2) as server:
+        fields = {"max_tokens": 21, "logit_bias": {7: 100}, "speculation": {"fixed": True}}
+        assert ask(server, [7, 7], **fields).speculation["accepted_tokens"] == 10
+        assert server.metric("vllm:spec_decode_efficiency") == 1
+
+
+def test_a_tokenizer_past_the_vocabulary_only_skips_the_warm_start(build_dir, tiny):
+    config = tiny[0] / "config.json"
+    config.write_text(config.read_text().replace('"vocab_size": 256', '"vocab_size": 64'))
+    with Server(build_dir, *tiny, "-sc.warm_start_seconds", 0.1) as server:
+        assert len(ask(server, [1, 2], max_tokens=3, ignore_eos=True).tokens) == 3
+
+
 @pytest.mark.parametrize(
     ("flags", "proposers", "reason"),
     [
@@ -64,6 +78,7 @@ def test_a_checkpoints_head_drafts_if_it_is_whole(build_dir, tmp_path, device, h
     if head == "damaged":
         del tensors["mtp.fc.weight"]
     flags = [tiny_files.write(tmp_path, config, tensors), "--device", device, "--max-num-seqs", 2]
+    flags += ["--speculative-tree-nodes", 4, "-sc.suffix_decoding_max_tree_depth", 9]
     with Server(build_dir, *flags, "--num-gpu-blocks-override", 64) as server:
         assert proposers_of(server) == ["suffix", "mtp"][: 1 + (head == "whole")]
         assert ("mtp.fc" in server.log) == (head == "damaged")
@@ -84,6 +99,7 @@ def test_the_plan_weighs_a_head_against_the_pool(build_dir):
     text, tokens = plan("27b-fp8")
     assert "own head drafts too" in text
     assert 0.9 <= tokens / plan("27b-fp8", "--no-speculation")[1] < 1
+    assert "needs --spec-method mtp" in plan("27b-fp8", "--num-gpu-blocks-override", "25000")[0]
     text, tokens = plan("27b-fp8", "--gpu", "40")
     assert "needs --spec-method mtp" in text
     assert tokens == plan("27b-fp8", "--gpu", "40", "--no-speculation")[1]

@@ -41,6 +41,12 @@ BOOST_AUTO_TEST_CASE(SuffixTakesTheKeysOfVllm) {
                  "max_cached_requests: 10000 warm_start_seconds: 0 }}");
 }
 
+BOOST_AUTO_TEST_CASE(KeysForSuffixReachTheDefault) {
+  CheckFlags("--speculative-max-model-len 20 -sc.warm_start_seconds 0",
+             "default_proposer { [type.googleapis.com/outrider.suffix.SuffixConfig] { "
+             "warm_start_seconds: 0 max_model_len: 20 }}");
+}
+
 BOOST_AUTO_TEST_CASE(NoSpeculationWinsOverANamedProposer) {
   CheckFlags("--no-speculation", "disable_speculation: true");
   CheckFlags("--no-speculation --spec-method ngram", "disable_speculation: true", {"go unused"});
