@@ -122,6 +122,24 @@ void Apply(const GivenFlag& given, Command command, FlagTargets& targets) {
   }
 }
 
+// So that a command from vLLM is mended in one go, and not a flag for each try.
+void ApplyAll(const std::vector<GivenFlag>& flags, Command command, FlagTargets& targets) {
+  std::vector<std::string> refusals;
+  for (const GivenFlag& given : flags) {
+    try {
+      Apply(given, command, targets);
+    } catch (const Error& error) {
+      refusals.emplace_back(error.what());
+    }
+  }
+  if (refusals.empty()) return;
+  if (refusals.size() == 1) throw Error(refusals.front());
+  std::string message = fmt::format("{} flags are refused.", refusals.size());
+  for (size_t i = 0; i < refusals.size(); ++i)
+    message += fmt::format(" ({}) {}.", i + 1, refusals[i]);
+  throw Error(message);
+}
+
 }  // namespace
 
 Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins,
@@ -149,7 +167,7 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   uses.insert(uses.end(), given_flags.begin(), given_flags.end());
 
   const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
-  for (const GivenFlag& given : flags) Apply(given, command_line.command, targets);
+  ApplyAll(flags, command_line.command, targets);
   targets.dependent.ApplyTo(settings.config, settings.notes);
   targets.log.ApplyTo(settings.config, settings.notes);
   targets.quantization.ApplyTo(targets.Model());

@@ -270,6 +270,14 @@ BOOST_AUTO_TEST_CASE(HelpListsEveryWorkingFlag) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(EveryRefusedFlagIsNamedAtOnce) {
+  const char* line =
+      "serve m --enable-lora --port 80 --pipeline-parallel-size 2 --max-num-seqs many";
+  CheckRefusals({{line, "3 flags are refused. (1) --enable-lora"},
+                 {line, "(2) --pipeline-parallel-size"},
+                 {line, "(3) --max-num-seqs must be"}});
+}
+
 BOOST_AUTO_TEST_CASE(TheManualNamesEveryFlagAndKey) {
   const std::string manual = ReadTextFile(DOCS_FOLDER "/configuration.md") +
                              ReadTextFile(DOCS_FOLDER "/vllm-flags.md") +
