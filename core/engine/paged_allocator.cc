@@ -60,9 +60,13 @@ std::vector<PageId> PagedAllocator::CachedPrefix(const Request& request,
 
 PrefixMatch PagedAllocator::FindPrefix(const Request& request,
                                        std::span<const TokenId> tokens) const {
-  const std::vector<PageId> cached = CachedPrefix(request, tokens);
-  const auto held = std::ranges::count_if(cached, [&](PageId page) { return IsHeld(page); });
-  return {static_cast<int>(cached.size()) * kPageTokens, static_cast<int>(held)};
+  PrefixMatch match;
+  ForEachMatch(request, tokens, [&](PageId page, const PageHash& /*hash*/) {
+    match.tokens += kPageTokens;
+    if (IsHeld(page)) ++match.pages_in_use;
+    return true;
+  });
+  return match;
 }
 
 void PagedAllocator::ReusePrefix(int slot, const Request& request, std::span<const TokenId> tokens,

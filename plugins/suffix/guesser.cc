@@ -9,7 +9,7 @@
 namespace outrider::suffix {
 namespace {
 
-// The weights were fitted to SmolLM2's answers, and little changes within a factor of two.
+// The weights were fitted to SmolLM2's answers.
 constexpr float kWeightOfTheUnknown = 0.25F;
 // By the context's length. The first are for each remembered row.
 constexpr std::array<float, kLongestContext> kRecycledWeights = {0.45F, 0.55F, 1.3F};

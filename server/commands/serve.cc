@@ -44,15 +44,14 @@ EngineCalls EngineCallsFor(Engine& engine, Job* job) {
 
 // Other ranks are taken to have as much memory as this one.
 void ChooseProposers(Config& config, const PluginRegistry& plugins, const Job* job) {
-  const DeviceSpec spec =
-      ChooseDevice(config.engine(), LibraryFor(config, plugins).Open(config.model()).Shape());
+  ModelLibrary models = LibraryFor(config, plugins);
+  const DeviceSpec spec = ChooseDevice(config.engine(), models.Open(config.model()).Shape());
   const Placement placement = job != nullptr ? job->GetPlacement() : Placement();
   const auto memory = [&] {
     return spec.Open(ChooseDeviceOptions(config.engine(), placement))->Memory();
   };
-  const std::string choice =
-      ChooseDefaultProposers(config, plugins, {spec, placement.ranks, memory});
-  if (!choice.empty()) spdlog::info("{}", choice);
+  spdlog::info("{}",
+               ChooseDefaultProposers(config, plugins, models, {spec, placement.ranks, memory}));
 }
 
 // Lets the other ranks stop a service, for as long as it lives.
@@ -78,7 +77,7 @@ bool Serve(Config config, const PluginRegistry& plugins, Job* job) {
   const ServerSettings settings = ReadServerSettings(config);
   HttpServer server(settings.http);
   const Proposers proposers = config.proposers().empty() ? Proposers::kDefault : Proposers::kNamed;
-  ChooseProposers(config, plugins, job);
+  if (proposers == Proposers::kDefault) ChooseProposers(config, plugins, job);
   LoadedModel model(config, plugins, job, proposers);
   if (config.model().load_format() != ModelConfig::DUMMY) TestHeads(model.assembly, model.text);
   WarmStart(model.assembly, model.text);

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
 
-#include "server/setup/assembly/assembly.h"
 #include "server/setup/assembly/description.h"
 #include "server/setup/assembly/engine_settings.h"
 #include "server/setup/flags/plugin_options.h"
@@ -63,7 +62,7 @@ std::string WeighOwnHead(Config& config, const PluginRegistry& plugins, ModelLib
 }  // namespace
 
 std::string ChooseDefaultProposers(Config& config, const PluginRegistry& plugins,
-                                   const Hardware& hardware) {
+                                   ModelLibrary& models, const Hardware& hardware) {
   if (!config.proposers().empty()) return "";
   if (config.disable_speculation()) return "Speculation is off";
   if (!IsDefault(config.scheduler(), kDefaultScheduler))
@@ -71,7 +70,6 @@ std::string ChooseDefaultProposers(Config& config, const PluginRegistry& plugins
   if (!IsDefault(config.verifier(), kDefaultVerifier))
     return "No proposer is chosen, since this verifier's drafts may change answers";
 
-  ModelLibrary models = LibraryFor(config, plugins);
   // Drafts make do with the rows that are there anyway, and so take nothing from the KV pool.
   const Limits plain =
       ChooseLimits(config, hardware.spec.kind, models.Open(config.model()).Shape());

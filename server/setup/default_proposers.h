@@ -20,8 +20,8 @@ struct Hardware {
 
 // Gives a server's config proposers, if it names none and they can neither change an answer nor be
 // slower. Returns a sentence that says what it chose and why, or nothing if they were named. Throws
-// Error for a config that is wrong.
+// Error for a config that is wrong. It leaves its own plans in `models`.
 std::string ChooseDefaultProposers(Config& config, const PluginRegistry& plugins,
-                                   const Hardware& hardware);
+                                   ModelLibrary& models, const Hardware& hardware);
 
 }  // namespace outrider

@@ -4,12 +4,12 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <boost/json/object.hpp>
 
 #include "outrider/error.h"
 #include "runtime/log/long_task.h"
 #include "server/setup/flags/plugin_options.h"
 #include "server/setup/flags/speculation_flags.h"
+#include "server/setup/own_question.h"
 
 namespace outrider {
 namespace {
@@ -39,17 +39,8 @@ bool IsHead(const ProposerFacts& proposer) {
 
 std::vector<TokenId> TestPrompt(const TextModel& text) {
   constexpr std::string_view kQuestion = "Explain how a bicycle works.";
-  if (text.chat_template) {
-    boost::json::object chat = {{"add_generation_prompt", true}};
-    chat["messages"].emplace_array().emplace_back(
-        boost::json::object{{"role", "user"}, {"content", kQuestion}});
-    try {
-      return text.tokenizer.Encode(text.chat_template->Render(chat), false);
-    } catch (const Error& error) {
-      spdlog::debug("The head's test does without the chat template: {}", error.what());
-    }
-  }
-  return text.tokenizer.Encode(kQuestion, true);
+  const std::optional<std::string> chat = RenderOwnQuestion(text, kQuestion);
+  return chat ? text.tokenizer.Encode(*chat, false) : text.tokenizer.Encode(kQuestion, true);
 }
 
 }  // namespace

@@ -3,12 +3,11 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <boost/json/object.hpp>
 #include <chrono>
 #include <set>
 
-#include "outrider/error.h"
 #include "runtime/log/long_task.h"
+#include "server/setup/own_question.h"
 
 namespace outrider {
 namespace {
@@ -21,19 +20,10 @@ constexpr int64_t kMostTokens = 400'000;
 // A chat model that is left at the start of a user's turn writes a question, and then its answer.
 std::vector<TokenId> ChatOpening(const TextModel& text) {
   constexpr std::string_view kMark = "QUESTIONMARK";
-  if (text.chat_template) {
-    boost::json::object chat;
-    chat["messages"].emplace_array().emplace_back(
-        boost::json::object{{"role", "user"}, {"content", kMark}});
-    try {
-      const std::string rendered = text.chat_template->Render(chat);
-      const std::string opening = rendered.substr(0, rendered.find(kMark));
-      if (!opening.empty()) return text.tokenizer.Encode(opening, false);
-    } catch (const Error& error) {
-      spdlog::debug("The warm start does without the chat template: {}", error.what());
-    }
-  }
-  return text.tokenizer.Encode("The", true);
+  const std::string chat = RenderOwnQuestion(text, kMark).value_or("");
+  const std::string opening = chat.substr(0, chat.find(kMark));
+  return opening.empty() ? text.tokenizer.Encode("The", true)
+                         : text.tokenizer.Encode(opening, false);
 }
 
 }  // namespace

@@ -24,7 +24,6 @@ class WatchedDevice final : public Device {
     step_method_ = method;
     return {plugin_.c_str(), method};
   }
-  void LeaveSteps() { step_method_ = nullptr; }
 
   void Download(void* to, const void* from, size_t bytes) override {
     conduct_.downloads |= step_method_ != nullptr;
@@ -101,7 +100,6 @@ class WatchedProposer final : public Proposer {
                       after.allocated_bytes - before.allocated_bytes, declared);
     }
   }
-  ~WatchedProposer() override { device_.LeaveSteps(); }
 
   void Begin(int slot, const Request& request) override {
     const PluginCall call = device_.Enter("Begin");

@@ -91,8 +91,10 @@ std::string Report(const Settings& settings, const PluginRegistry& plugins) {
   config = WithWeightsAtHand(config, plugins, models);
   const ModelShape& shape = models.Open(config.model()).Shape();
   RequireDivides(ranks, shape, config.model().path());
+  ModelLibrary for_choosing = LibraryFor(config, plugins);
   const std::string choice = ChooseDefaultProposers(
-      config, plugins, {GpuSpec(config.engine(), shape), ranks, [&] { return card.Memory(); }});
+      config, plugins, for_choosing,
+      {GpuSpec(config.engine(), shape), ranks, [&] { return card.Memory(); }});
   const PassLimits limits = ChooseLimits(config, DeviceKind::kCuda, shape).pass;
   const int request_tokens =
       settings.plan.request_tokens.value_or(std::min(kUsualRequestTokens, limits.context));
