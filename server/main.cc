@@ -87,7 +87,7 @@ int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
   job = StartRanks(settings.config, plugins);
 
   if (command_line.command == Command::kServe) {
-    return Serve(settings.config, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return Serve(settings, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   if (command_line.command == Command::kCheck) {
     return Check(settings.config, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;

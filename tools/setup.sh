@@ -25,7 +25,7 @@ build_packages=(
 )
 test_packages=(
   ccache clang-format-19 "clang-tidy-$tidy" dpkg-dev file git "libboost-test$boost-dev"
-  openmpi-bin python3-venv shellcheck
+  openmpi-bin openssl python3-venv shellcheck
 )
 
 say() { echo "outrider: $*" >&2; }

@@ -5,9 +5,12 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/trim.hpp>
 #include <cmath>
 
 #include "outrider/config.pb.h"
+#include "server/api/http/percent_escape.h"
+#include "server/setup/flags/settings.h"
 
 namespace outrider {
 namespace {
@@ -45,10 +48,22 @@ int MakeRoomForConnections(int wanted) {
   return static_cast<int>(room);
 }
 
-HttpOptions ReadHttpOptions(const ServerConfig& server) {
+std::string ReadRootPath(const std::string& given) {
+  const auto is_unfit = [](char letter) { return letter <= ' ' || letter > '~'; };
+  if (std::ranges::any_of(given, is_unfit) || given.find_first_of("?#") != std::string::npos ||
+      given.find("://") != std::string::npos) {
+    throw Error(fmt::format("--root-path must be the path of a URL, such as /llm, not '{}'",
+                            PercentEscape(given)));
+  }
+  const std::string inner = boost::trim_copy_if(given, [](char letter) { return letter == '/'; });
+  return inner.empty() ? "" : '/' + inner;
+}
+
+HttpOptions ReadHttpOptions(const ServerConfig& server, const ServeOptions& serve) {
   constexpr int64_t kMostBytes = int64_t{1} << 30;
   const ServerLimits& limits = server.limits();
-  HttpOptions http;
+  HttpOptions http = {.tls = {serve.ssl_certfile, serve.ssl_keyfile},
+                      .root_path = ReadRootPath(serve.root_path)};
   if (!server.host().empty()) http.host = server.host();
   if (server.has_port()) http.port = server.port();
   if (limits.has_max_body_bytes()) {
@@ -96,9 +111,9 @@ ApiOptions ReadApiOptions(const Config& config) {
 
 }  // namespace
 
-ServerSettings ReadServerSettings(const Config& config) {
+ServerSettings ReadServerSettings(const Config& config, const ServeOptions& serve) {
   const ServerConfig& server = config.server();
-  ServerSettings settings = {.http = ReadHttpOptions(server),
+  ServerSettings settings = {.http = ReadHttpOptions(server, serve),
                              .api = ReadApiOptions(config),
                              .log_requests = !server.disable_request_log()};
   if (server.limits().has_max_queued_requests()) {

@@ -10,6 +10,7 @@
 namespace outrider {
 
 class Config;
+struct ServeOptions;
 
 // A config's ServerConfig, checked and with its defaults filled in.
 struct ServerSettings {
@@ -26,6 +27,6 @@ struct ServerSettings {
 
 // Also raises the process's limit on open files as far as the connections need and it may. Throws
 // Error, naming the config's field.
-ServerSettings ReadServerSettings(const Config& config);
+ServerSettings ReadServerSettings(const Config& config, const ServeOptions& serve);
 
 }  // namespace outrider

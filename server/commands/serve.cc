@@ -72,9 +72,10 @@ class JobHandlers {
 
 }  // namespace
 
-bool Serve(Config config, const PluginRegistry& plugins, Job* job) {
+bool Serve(const Settings& given, const PluginRegistry& plugins, Job* job) {
+  Config config = given.config;
   // First, so that a bad setting or a port in use is reported before the long wait for the model.
-  const ServerSettings settings = ReadServerSettings(config);
+  const ServerSettings settings = ReadServerSettings(config, given.serve);
   HttpServer server(settings.http);
   const Proposers proposers = config.proposers().empty() ? Proposers::kDefault : Proposers::kNamed;
   if (proposers == Proposers::kDefault) ChooseProposers(config, plugins, job);

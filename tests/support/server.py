@@ -26,10 +26,12 @@ class Server:
     """A context manager that starts `outrider serve ARGS` on a free port, and stops it at the end.
 
     Inside it, `url` is the address, `client` an OpenAI client for it, and `model` the served name.
-    `launcher` comes before the command. An `exit_code` of None allows any.
+    `launcher` comes before the command. An `exit_code` of None allows any. `tls` is an SSLContext
+    that trusts the server, if it speaks HTTPS.
     """
 
-    def __init__(self, build_dir, *args, api_key="none", exit_code=0, launcher=()):
+    def __init__(self, build_dir, *args, api_key="none", exit_code=0, launcher=(), tls=None):
+        self._tls = tls
         self._api_key = api_key
         self._exit_code = exit_code
         program = Path(build_dir) / "bin" / "outrider"
@@ -41,13 +43,13 @@ class Server:
             self._command, stdin=subprocess.DEVNULL, stderr=self._log_file
         )
         try:
-            self.url = self.wait_for_log(r"Listening on (http://\S+)\n")[1]
+            self.url = self.wait_for_log(r"Listening on (https?://\S+)\n")[1]
             self.client = openai.OpenAI(
                 base_url=f"{self.url}/v1",
                 api_key=self._api_key,
                 max_retries=0,
                 timeout=TIMEOUT_SECONDS,
-                http_client=openai.DefaultHttpxClient(trust_env=False),
+                http_client=openai.DefaultHttpxClient(trust_env=False, verify=self._tls or True),
             )
             self.model = self.client.models.list().data[0].id
         except BaseException:
@@ -80,10 +82,15 @@ class Server:
             assert running, f"the server never logged {pattern!r}:\n{self.log}"
             time.sleep(0.02)
 
+    def connect(self):
+        address = urlsplit(self.url).netloc
+        if self._tls:
+            return http.client.HTTPSConnection(address, timeout=TIMEOUT_SECONDS, context=self._tls)
+        return http.client.HTTPConnection(address, timeout=TIMEOUT_SECONDS)
+
     def get(self, path):
         """The status and the text of a response, to a request that brings no key."""
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=TIMEOUT_SECONDS)
-        with closing(connection):
+        with closing(self.connect()) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
             return response.status, response.read().decode()

@@ -1,3 +1,3 @@
 outrider_add_library(outrider_http
   SOURCES http_server.cc
-  LINK Boost::headers spdlog::spdlog Threads::Threads)
+  LINK Boost::headers OpenSSL::SSL spdlog::spdlog Threads::Threads)

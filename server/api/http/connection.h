@@ -2,14 +2,13 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/asio/experimental/awaitable_operators.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
@@ -19,12 +18,9 @@
 
 #include "server/api/http/http_server.h"
 #include "server/api/http/reply.h"
+#include "server/api/http/transport.h"
 
 namespace outrider::http_detail {
-
-namespace beast = boost::beast;
-using asio::ip::tcp;
-using boost::system::error_code;
 
 // Counts things under way, on any thread.
 class Census {
@@ -69,6 +65,8 @@ struct Shared {
   Workers& workers;
   Census& connections;
   Census& responses;
+  // Null for plain HTTP.
+  ssl::context* tls;
 };
 
 // Serves one client's requests in turn, on the socket's strand.
@@ -80,11 +78,21 @@ class Connection {
         surplus_(member_.Place() > shared.options.connection_limit),
         timeout_(surplus_ ? std::min(kBriefly, shared.options.timeout) : shared.options.timeout),
         stream_(std::move(socket)),
+        transport_(stream_, shared.tls),
         read_ahead_(shared.options.body_memory) {}
 
   awaitable<void> Run() {
+    if (transport_.IsSecure()) {
+      stream_.expires_after(timeout_);
+      const error_code error = co_await InTime(transport_.Handshake());
+      if (error) co_return spdlog::debug("A TLS handshake failed: {}", error.message());
+    }
     for (bool keep_alive = true; keep_alive && stream_.socket().is_open();) {
       keep_alive = co_await Exchange();
+    }
+    if (transport_.IsSecure()) {
+      stream_.expires_after(kBriefly);
+      co_await transport_.NotifyClose();
     }
     co_await Linger();
   }
@@ -135,8 +143,7 @@ class Connection {
   }
 
   awaitable<error_code> ReadHeader(Parser& parser) {
-    co_return std::get<0>(
-        co_await http::async_read_header(stream_.socket(), buffer_, parser, kNoThrow));
+    co_return std::get<0>(co_await http::async_read_header(transport_, buffer_, parser, kNoThrow));
   }
 
   awaitable<error_code> ReadBody(Parser& parser, MemoryClaim& claim) {
@@ -159,8 +166,7 @@ class Connection {
     buffer_.max_size(std::max(buffer_.capacity(), size_t{kHeaderLimit}));
     error_code error;
     while (!error && !parser.is_done()) {
-      error =
-          std::get<0>(co_await http::async_read_some(stream_.socket(), buffer_, parser, kNoThrow));
+      error = std::get<0>(co_await http::async_read_some(transport_, buffer_, parser, kNoThrow));
       if (!error && !has_room()) error = asio::error::no_memory;
     }
     buffer_.max_size(std::numeric_limits<ptrdiff_t>::max());
@@ -186,6 +192,10 @@ class Connection {
     HttpRequest request = {.method = header.method_string(),
                            .path = header.target().substr(0, header.target().find('?')),
                            .surplus = surplus_};
+    const std::string& root = shared_.options.root_path;
+    if (request.path == root || request.path.starts_with(root + '/')) {
+      request.path.erase(0, root.size());
+    }
     for (const auto& field : header) {
       request.headers.emplace(boost::to_lower_copy(std::string(field.name_string())),
                               std::string(field.value()));
@@ -240,7 +250,7 @@ class Connection {
   awaitable<void> WatchForLeaving(Reply& reply) {
     while (buffer_.size() <= shared_.options.body_limit + kReadAhead) {
       const auto [error, bytes] =
-          co_await stream_.socket().async_read_some(buffer_.prepare(kReadBytes), kNoThrow);
+          co_await transport_.async_read_some(buffer_.prepare(kReadBytes), kNoThrow);
       buffer_.commit(bytes);
       if (error == asio::error::operation_aborted) co_return;
       if (error || (buffer_.size() > kReadAhead && !read_ahead_.TrySet(buffer_.size()))) break;
@@ -250,7 +260,7 @@ class Connection {
 
   awaitable<bool> Write(std::string_view bytes) {
     stream_.expires_after(timeout_);
-    const auto result = co_await asio::async_write(stream_, asio::buffer(bytes), kNoThrow);
+    const auto result = co_await asio::async_write(transport_, asio::buffer(bytes), kNoThrow);
     co_return !std::get<0>(result);
   }
 
@@ -274,6 +284,7 @@ class Connection {
   const bool surplus_;
   const std::chrono::milliseconds timeout_;
   beast::tcp_stream stream_;
+  Transport transport_;
   beast::flat_buffer buffer_;
   MemoryClaim read_ahead_;
   bool timed_out_ = false;

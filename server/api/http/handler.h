@@ -19,7 +19,7 @@ struct HttpRequest {
   }
 
   std::string method;
-  // Without any query.
+  // Without any query or HttpOptions::root_path, so it may be empty.
   std::string path;
   std::map<std::string, std::string, std::less<>> headers;
   std::string body;

@@ -16,6 +16,7 @@
 
 #include "outrider/error.h"
 #include "server/api/http/connection.h"
+#include "server/api/http/tls_context.h"
 
 namespace outrider {
 namespace {
@@ -44,7 +45,8 @@ void LogFault(const std::exception_ptr& fault) {
 
 class HttpServer::Impl {
  public:
-  explicit Impl(HttpOptions options) : options_(std::move(options)) {
+  explicit Impl(HttpOptions options)
+      : options_(std::move(options)), tls_(http_detail::MakeTlsContext(options_.tls)) {
     if (options_.port < 0 || options_.port > 65535) FailToListen("a port is from 0 to 65535");
     try {
       const tcp::endpoint wanted = Resolve();
@@ -60,6 +62,7 @@ class HttpServer::Impl {
   ~Impl() { JoinThreads(); }
 
   const tcp::endpoint& Endpoint() const { return endpoint_; }
+  bool IsSecure() const { return tls_.has_value(); }
 
   void OnStopSignal(std::function<void()> action) {
     signals_.add(SIGINT);
@@ -136,13 +139,15 @@ class HttpServer::Impl {
   }
 
   awaitable<void> Serve(tcp::socket socket, HttpHandler& handler) {
-    http_detail::Connection connection(std::move(socket),
-                                       {options_, handler, workers_, connections_, responses_});
+    http_detail::Connection connection(
+        std::move(socket),
+        {options_, handler, workers_, connections_, responses_, tls_ ? &*tls_ : nullptr});
     co_await connection.Run();
   }
 
   // Connections die with the context, and use what is declared before it.
   const HttpOptions options_;
+  std::optional<asio::ssl::context> tls_;
   http_detail::Census connections_;
   http_detail::Census responses_;
   asio::io_context context_;
@@ -161,7 +166,7 @@ HttpServer::~HttpServer() = default;
 std::string HttpServer::Url() const {
   const asio::ip::address address = impl_->Endpoint().address();
   const std::string host = address.is_v6() ? "[" + address.to_string() + "]" : address.to_string();
-  return fmt::format("http://{}:{}", host, Port());
+  return fmt::format("{}://{}:{}", impl_->IsSecure() ? "https" : "http", host, Port());
 }
 
 int HttpServer::Port() const { return impl_->Endpoint().port(); }

@@ -10,6 +10,14 @@
 
 namespace outrider {
 
+// In PEM format. With neither, the server speaks plain HTTP.
+struct TlsFiles {
+  // The server's own comes first, and then the rest of its chain.
+  std::string certificate;
+  // If empty, the key is in the other file.
+  std::string key;
+};
+
 struct HttpOptions {
   std::string host = "127.0.0.1";
   // 0 takes any free port.
@@ -17,8 +25,8 @@ struct HttpOptions {
   size_t body_limit = size_t{16} << 20;
   // Connections past this many get one request, marked as surplus, and little time to send it.
   int connection_limit = 16384;
-  // For an idle connection, and for each header, body and write. The wait for the handler has no
-  // limit.
+  // For an idle connection, and for each handshake, header, body and write. The wait for the
+  // handler has no limit.
   std::chrono::milliseconds timeout = std::chrono::seconds(75);
   // For HttpReply::OnSilence. Zero means never.
   std::chrono::milliseconds silence_limit = std::chrono::seconds(15);
@@ -28,13 +36,16 @@ struct HttpOptions {
   MemoryBudget body_memory{size_t{512} << 20};
   // For all responses. A stream whose client falls behind when it is full is dropped.
   MemoryBudget reply_memory{size_t{1} << 30};
+  TlsFiles tls;
+  // Such as "/llm", with no slash at its end. A request's path may begin with it, or not.
+  std::string root_path;
 };
 
 // HTTP/1.1 on threads of its own, which sleep when there is nothing to do. It must outlive every
 // HttpReply that it hands out.
 class HttpServer {
  public:
-  // Takes the address but accepts no connection yet. Throws Error, naming the address.
+  // Takes the address but accepts no connection yet. Throws Error, naming the address or the file.
   explicit HttpServer(const HttpOptions& options);
   ~HttpServer();
 

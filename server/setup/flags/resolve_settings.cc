@@ -174,6 +174,10 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   if (settle_model) settle_model(settings);
   targets.speculation.ApplyTo(settings.config, settings.notes);
   if (command_line.command == Command::kServe) ResolveApiKeys(file_names_api_keys, settings);
+  if (settings.print_config && settings.serve != ServeOptions()) {
+    settings.notes.emplace_back(
+        "This file cannot hold --ssl-certfile, --ssl-keyfile or --root-path: give them beside it");
+  }
 
   const GivenFlag* chat_template = Find(flags, "chat-template");
   if (settings.generate.raw && chat_template != nullptr && !chat_template->value.from_file) {

@@ -20,6 +20,15 @@ struct GenerateOptions {
   boost::json::object fields;
 };
 
+// What `outrider serve` is told that a Config does not hold.
+struct ServeOptions {
+  bool operator==(const ServeOptions&) const = default;
+
+  std::string ssl_certfile;
+  std::string ssl_keyfile;
+  std::string root_path;
+};
+
 // What `outrider plan` is told besides the server's own settings.
 struct PlanOptions {
   std::string gpu = "h100";
@@ -32,6 +41,7 @@ using Notes = std::vector<std::string>;
 
 struct Settings {
   Config config;
+  ServeOptions serve;
   GenerateOptions generate;
   PlanOptions plan;
   bench::Options bench;
