@@ -5,4 +5,4 @@ add_subdirectory(text)
 
 add_executable(outrider main.cc)
 target_compile_definitions(outrider PRIVATE OUTRIDER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(outrider PRIVATE outrider_commands outrider_plan)
+target_link_libraries(outrider PRIVATE outrider_commands)

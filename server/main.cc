@@ -9,11 +9,12 @@
 #include "runtime/log/log.h"
 #include "runtime/parallel/job.h"
 #include "server/commands/commands.h"
-#include "server/commands/plan/report.h"
 #include "server/setup/assembly/assembly.h"
 #include "server/setup/assembly/ranks.h"
 #include "server/setup/flags/bench_flags.h"
+#include "server/setup/flags/chat_flags.h"
 #include "server/setup/flags/command_line.h"
+#include "server/setup/flags/help.h"
 #include "server/setup/flags/resolve_settings.h"
 #include "server/setup/named_target.h"
 
@@ -63,11 +64,15 @@ std::unique_ptr<Job> StartRanks(const Config& config, const PluginRegistry& plug
 
 // `job` is the caller's, so that an error is reported before the other ranks exit.
 int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
-  if (command_line.command == Command::kHelp) return Print(HelpText(command_line.flag_set));
-  if (command_line.command == Command::kVersion) return Print("outrider " OUTRIDER_VERSION "\n");
+  if (command_line.asks_for_help) return Print(HelpText(command_line.command));
+  if (command_line.asks_for_version) return Print("outrider " OUTRIDER_VERSION "\n");
   StartLog();
   if (command_line.command == Command::kBench) {
     return Bench(ResolveBenchOptions(command_line)) ? EXIT_SUCCESS : EXIT_FAILURE;
+  }
+  if (command_line.command == Command::kChat) {
+    Chat(ResolveChatOptions(command_line));
+    return EXIT_SUCCESS;
   }
   PluginRegistry plugins = LoadShippedPlugins();
   const Settings settings = ResolveSettings(command_line, plugins, [&](Settings& given) {
@@ -82,7 +87,8 @@ int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
   if (settings.print_config) return Print(PrintConfigWithoutSecrets(settings.config));
   RemoveApiKeyVariables();
   if (command_line.command == Command::kPlan) {
-    return Print(plan::Report(settings, plugins));
+    Plan(settings, plugins);
+    return EXIT_SUCCESS;
   }
   job = StartRanks(settings.config, plugins);
 

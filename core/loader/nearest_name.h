@@ -34,8 +34,18 @@ inline size_t EditDistance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+// Whether `typed`, which is `distance` edits from `name`, is likely to stand for it: by a slip or
+// two, by leaving out up to half of its letters, or by spelling out a word that it shortens. Names
+// that merely share a word are not near.
+inline bool IsNear(std::string_view typed, std::string_view name, size_t distance) {
+  const size_t longer = std::max(typed.size(), name.size());
+  if (distance <= std::min<size_t>(2, longer / 3)) return true;
+  if (typed.size() + distance == name.size()) return 2 * distance <= longer;
+  return name.size() + distance == typed.size() && 3 * distance <= longer;
+}
+
 // The end of an error message, "; did you mean 'NAME'?", with the first of the nearest `names`.
-// Empty if even that one differs from `typed` in more than half of its letters.
+// Empty if none is near.
 template <typename Names>
 std::string SuggestNearest(std::string_view typed, const Names& names,
                            std::string_view prefix = "") {
@@ -44,7 +54,7 @@ std::string SuggestNearest(std::string_view typed, const Names& names,
   for (const std::string_view name : names) {
     if (typed.size() > 2 * name.size()) continue;
     const size_t distance = EditDistance(typed, name);
-    if (distance >= least || 2 * distance > std::max(typed.size(), name.size())) continue;
+    if (distance >= least || !IsNear(typed, name, distance)) continue;
     least = distance;
     suggestion = std::string("; did you mean '").append(prefix).append(name).append("'?");
   }

@@ -11,6 +11,7 @@
 #include "server/commands/bench/text.h"
 #include "server/commands/bench/verdict.h"
 #include "server/commands/commands.h"
+#include "server/commands/held_signals.h"
 
 namespace outrider {
 namespace {
@@ -32,19 +33,6 @@ void AllowMoreOpenFiles() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Holds back SIGINT and SIGTERM, and returns a test of whether one has come.
-std::function<bool()> HoldStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return [signals] {
-    const timespec no_wait{};
-    return sigtimedwait(&signals, nullptr, &no_wait) > 0;
-  };
-}
-
 }  // namespace
 
 bool Bench(const bench::Options& options) {
@@ -58,7 +46,8 @@ bool Bench(const bench::Options& options) {
   const bench::Sweep sweep(options, std::move(prompts));
   bench::PrepareFolder(options.output_dir);
 
-  bench::Result result = sweep.Measure(HoldStopSignals());
+  HeldSignals stops = {SIGINT, SIGTERM};
+  bench::Result result = sweep.Measure([&] { return stops.TakeOne(); });
   if (!earlier_file.empty()) {
     *result.mutable_comparison() = bench::Compare(earlier, result);
     result.mutable_comparison()->set_file(bench::OneLine(earlier_file.string()));

@@ -20,6 +20,13 @@ void Generate(const Settings& settings, const PluginRegistry& plugins, Job* job)
 // they passed.
 bool Check(Config config, PluginRegistry& plugins, Job* job);
 
+// Prints whether serve would start on the settings' GPU, and what would fit. Throws Error if a flag
+// is refused or the model cannot be planned; with --json, only after it has printed that.
+void Plan(const Settings& settings, const PluginRegistry& plugins);
+
+// Talks to a running server. A failed request throws Error, unless the input is a terminal.
+void Chat(const ChatOptions& options);
+
 // What `outrider plugins` prints.
 std::string ListPlugins(const PluginRegistry& plugins);
 

@@ -11,6 +11,7 @@
 #include "outrider/error.h"
 #include "server/api/dialects/openai/chat_request.h"
 #include "server/commands/commands.h"
+#include "server/commands/printable.h"
 #include "server/setup/loaded_model.h"
 
 namespace outrider {
@@ -34,7 +35,7 @@ std::string ReadPrompt(const GenerateOptions& options) {
 
 // The request as the HTTP API would get it, so that both give the same answer.
 json::value MakeBody(const Settings& settings) {
-  json::object body = settings.generate.fields;
+  json::object body = settings.request_fields;
   body.emplace("max_tokens", std::numeric_limits<int>::max());
   if (settings.config.engine().has_seed()) body["seed"] = settings.config.engine().seed();
   const std::string prompt = ReadPrompt(settings.generate);
@@ -47,8 +48,10 @@ json::value MakeBody(const Settings& settings) {
   return body;
 }
 
-void Print(std::string_view text) {
-  if (!(std::cout << text << std::flush)) throw Error("cannot write to standard output");
+void Print(const std::string& text) {
+  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  if (!(std::cout << (is_terminal ? Printable(text) : text) << std::flush))
+    throw Error("cannot write to standard output");
 }
 
 struct Timing {

@@ -92,7 +92,14 @@ void AnswerReader::TakeChoice(const json::value& choice, double seconds) {
   if (!seen.first_event_at) seen.first_event_at = seconds;
   if (!seen.first_text_at && !seen.text.empty()) seen.first_text_at = seconds;
   seen.last_event_at = seconds;
-  seen.finished = seen.finished || !TextAt(choice, "/finish_reason").empty();
+  const std::string_view finish_reason = TextAt(choice, "/finish_reason");
+  seen.finished = seen.finished || !finish_reason.empty();
+  outcome_.ran_out = outcome_.ran_out || finish_reason == "length";
+  if (!on_text_) return;
+  // A server may send the thinking under both names.
+  const std::string_view thinking = TextAt(choice, "/delta/reasoning");
+  on_text_(thinking.empty() ? TextAt(choice, "/delta/reasoning_content") : thinking,
+           TextAt(choice, "/delta/content"));
 }
 
 Outcome AnswerReader::Finish() && {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/json/object.hpp>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -23,14 +24,21 @@ struct Outcome {
   size_t text_hash = 0;
   // Whether the server gave the counts of drafts, as only Outrider does.
   bool counts_drafts = false;
+  // Whether an answer ended at a limit on its length.
+  bool ran_out = false;
 };
 
 // Such as "HTTP 400: the prompt is too long".
 std::string DescribeRefusal(int status, std::string_view body);
 
+// Is told each piece of a chat's answer as it arrives. It must not throw.
+using TextListener = std::function<void(std::string_view thinking, std::string_view content)>;
+
 // Reads the stream of one request, cut anywhere. It throws nothing over what a server sends.
 class AnswerReader {
  public:
+  explicit AnswerReader(TextListener on_text = {}) : on_text_(std::move(on_text)) {}
+
   // `seconds` have passed since the request was due.
   void Take(std::string_view bytes, double seconds);
   Outcome Finish() &&;
@@ -47,6 +55,7 @@ class AnswerReader {
     bool finished = false;
   };
 
+  TextListener on_text_;
   std::string pending_;
   Outcome outcome_;
   // By index.

@@ -53,7 +53,7 @@ std::string RootOf(CURLU* url) {
 class Client::Transfer {
  public:
   Transfer(const Client& client, const Call& call, CURLM* pool = nullptr, double due = 0)
-      : api_key_(client.api_key_), pool_(pool), due_(due) {
+      : api_key_(client.api_key_), pool_(pool), due_(due), reader_(call.on_text) {
     if (!handle_) throw Error("libcurl could not start");
     Set(CURLOPT_URL, (client.url_ + call.path).c_str());
     Set(CURLOPT_NOPROXY, "*");

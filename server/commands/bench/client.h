@@ -17,6 +17,7 @@ struct Call {
   std::string body;
   // When to send it, from the start of its run. Absent means as soon as a stream is free.
   std::optional<double> due_seconds;
+  TextListener on_text;
 };
 
 struct Response {
@@ -35,7 +36,8 @@ struct Run {
 // Talks to one server, directly: it uses no proxy and follows no redirect.
 class Client {
  public:
-  // `url` may end in /v1, and lack its scheme. Throws Error if it is no HTTP address.
+  // `url` may end in /v1, and lack its scheme. A timeout of 0 is none. Throws Error if it is no
+  // HTTP address.
   Client(const std::string& url, std::string api_key, double timeout_seconds);
 
   // With no /v1, and no password.

@@ -24,17 +24,6 @@ void RequireSuccess(const Client& client, const Response& response) {
                           response.status == 401 ? "; give --api-key" : ""));
 }
 
-std::string FirstModel(const Client& client) {
-  const Response response = client.Fetch({"/v1/models"});
-  RequireSuccess(client, response);
-  json::error_code ignored;
-  const json::value models = json::parse(response.body, ignored);
-  const json::value* id = models.find_pointer("/data/0/id", ignored);
-  if (id == nullptr || !id->is_string())
-    throw Error(client.Url() + " lists no model; give --model");
-  return std::string(id->get_string());
-}
-
 // One label's values, in all series of a metric.
 std::set<std::string> Labels(const std::string& metrics, const std::string& metric,
                              const std::string& label) {
@@ -72,6 +61,17 @@ void ReadMetrics(const Client& client, Server& facts) {
 }
 
 }  // namespace
+
+std::string FirstModel(const Client& client) {
+  const Response response = client.Fetch({"/v1/models"});
+  RequireSuccess(client, response);
+  json::error_code ignored;
+  const json::value models = json::parse(response.body, ignored);
+  const json::value* id = models.find_pointer("/data/0/id", ignored);
+  if (id == nullptr || !id->is_string())
+    throw Error(client.Url() + " lists no model; give --model");
+  return std::string(id->get_string());
+}
 
 Endpoint::Endpoint(const std::string& url, const Options& options)
     : client(url, options.api_key, options.timeout_seconds) {

@@ -8,6 +8,9 @@
 
 namespace outrider::bench {
 
+// The first model that a server lists. Throws Error if it cannot be reached, or lists none.
+std::string FirstModel(const Client& client);
+
 // A server that has answered.
 struct Endpoint {
   // Asks for its models and its metrics, warms it up, and sees whether it is Outrider. Throws Error

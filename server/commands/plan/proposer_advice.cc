@@ -6,9 +6,8 @@
 #include <cmath>
 #include <set>
 
-#include "server/commands/plan/break_even.h"
+#include "runtime/parallel/shard.h"
 #include "server/commands/plan/variants.h"
-#include "server/commands/text_table.h"
 #include "server/setup/flags/plugin_options.h"
 #include "server/setup/flags/speculation_flags.h"
 
@@ -87,29 +86,50 @@ std::string DescribeTokenizers(ModelSource& draft, ModelSource& target) {
   return "Tokenizers: they agree.";
 }
 
-Table BreakEvenTable(const Planned& planned, const PassCost& target, const PassCost& draft) {
+PassCost CostOfTarget(const Planned& planned) {
+  const ModelConfig& model = planned.config.model();
+  PassCost cost = CostOfModel(planned.models.Open(model).Shape(), planned.capacity.parts.front(),
+                              model.tensor_parallel_size());
+  cost.kv_bytes_per_token *= planned.capacity.facts.windows.KeptShare(planned.request_tokens);
+  return cost;
+}
+
+BreakEvenAt EstimateAt(const Planned& planned, const PassCost& draft, int requests, int depth) {
+  const Load load = {requests, planned.request_tokens, depth};
+  return {load, EstimateBreakEven(CostOfTarget(planned), draft, planned.card, load)};
+}
+
+std::vector<BreakEvenAt> EstimateByLoad(const Planned& planned, const PassCost& draft) {
   const Limits& limits = planned.capacity.facts.limits;
-  Table table = {fmt::format("Break-even acceptance, estimated for the target's weights: {}",
-                             planned.precision),
-                 {">Requests"}};
-  const std::set<int> depths = {1, (limits.draft_depth + 1) / 2, limits.draft_depth};
-  for (const int depth : depths) table.headers.push_back(fmt::format(">Drafts of {}", depth));
   const int most =
       std::clamp(planned.capacity.Requests(planned.request_tokens), 1, limits.pass.requests);
+  std::vector<BreakEvenAt> estimates;
   for (const int requests : std::set{1, std::min(16, most), std::min(64, most), most}) {
-    std::vector<std::string>& row = table.rows.emplace_back(1, fmt::to_string(requests));
-    for (const int depth : depths) {
-      const auto even =
-          EstimateBreakEven(target, draft, planned.card, {requests, planned.request_tokens, depth});
-      row.push_back(even ? fmt::format("{:.2f} ({:.2f})", even->share, even->chance) : "never");
-    }
+    for (const int depth : std::set{1, (limits.draft_depth + 1) / 2, limits.draft_depth})
+      estimates.push_back(EstimateAt(planned, draft, requests, depth));
   }
-  table.notes = {fmt::format(
-      "Accepted ÷ drafted tokens, as outrider bench measures it; in brackets, each token's chance. "
-      "For "
-      "chains, and contexts of {} tokens{}. Prefill and traffic between GPUs are left out.",
-      planned.request_tokens, planned.card.name.empty() ? ", at an H100's speed" : "")};
-  return table;
+  return estimates;
+}
+
+std::vector<DraftPlacement> ComparePlacements(const Planned& planned, int index,
+                                              const ModelShape& draft) {
+  const int all = planned.config.model().tensor_parallel_size();
+  if (all == 1) return {};
+  std::vector<DraftPlacement> placements;
+  for (const int ranks : {1, all}) {
+    if (!Divides(ranks, draft)) continue;
+    Config config = planned.config;
+    SetOption(*config.mutable_proposers(index), "model.tensor_parallel_size",
+              fmt::to_string(ranks));
+    const Capacity capacity =
+        PlanCapacity(config, planned.plugins, planned.models, planned.card, all);
+    const Footprint& part = capacity.parts[index + 1];
+    placements.push_back(
+        {ranks, part.is_spread == planned.capacity.parts[index + 1].is_spread,
+         part.weights_on_one_gpu, capacity,
+         EstimateAt(planned, CostOfModel(draft, part, all), 1, capacity.facts.limits.draft_depth)});
+  }
+  return placements;
 }
 
 }  // namespace
@@ -127,12 +147,12 @@ std::string DescribeExperts(const ModelShape& shape, const Footprint& part) {
       Parameters(shape) / 1e9, (cost.weight_bytes - idle * cost.expert_bytes) / 1e9);
 }
 
-std::string AdviseOnProposer(const Planned& planned, int index) {
+ProposerAdvice AdviseOnProposer(const Planned& planned, int index) {
   const int ranks = planned.config.model().tensor_parallel_size();
   ModelSource& target = planned.models.Open(planned.config.model());
   const Footprint& part = planned.capacity.parts[index + 1];
   const std::optional<ModelConfig> model = ModelOf(planned.config.proposers(index));
-  std::string text = fmt::format("Proposer: {}{}\n", part.owner, model ? ", " + model->path() : "");
+  ProposerAdvice advice = {part.owner, model ? model->path() : ""};
 
   PassCost cost = {part.weights_on_one_gpu, part.weights_on_one_gpu / kBytesPerDenseWeight,
                    part.kv_per_token_on_one_gpu, part.weights > 0 ? 1 : 0,
@@ -144,24 +164,21 @@ std::string AdviseOnProposer(const Planned& planned, int index) {
   } else if (model && HasType(planned.config.proposers(index), kDraftModel)) {
     ModelSource& draft = planned.models.Open(*model);
     cost = CostOfModel(draft.Shape(), part, ranks);
-    text += Wrap(DescribeSize(draft.Shape(), target.Shape()), "  ") +
-            Wrap(DescribeTokenizers(draft, target), "  ");
+    advice.notes = {DescribeSize(draft.Shape(), target.Shape()), DescribeTokenizers(draft, target)};
+    advice.placements = ComparePlacements(planned, index, draft.Shape());
   } else if (model && planned.capacity.facts.proposers[index].reads_hidden_states) {
-    text += Wrap(
+    advice.notes = {
         fmt::format(
             "Size: 1:{:.0f} of the target's weights. The usual 1:{} to 1:{} is for draft models.",
             planned.capacity.parts.front().weights / part.weights, kLeastRatio, kMostRatio),
-        "  ");
-    text += Wrap("Tokenizers: a head uses the target's, and its shape suits the target.", "  ");
+        "Tokenizers: a head uses the target's, and its shape suits the target."};
     if (model->load_format() == ModelConfig::DUMMY) {
-      text +=
-          Wrap("Its tensors were not read. If they include an embedding of its own, it takes more.",
-               "  ");
+      advice.notes.emplace_back(
+          "Its tensors were not read. If they include an embedding of its own, it takes more.");
     }
   }
-  PassCost of_target = CostOfModel(target.Shape(), planned.capacity.parts.front(), ranks);
-  of_target.kv_bytes_per_token *= planned.capacity.facts.windows.KeptShare(planned.request_tokens);
-  return text + '\n' + ToText(BreakEvenTable(planned, of_target, cost));
+  advice.break_even = EstimateByLoad(planned, cost);
+  return advice;
 }
 
 }  // namespace outrider::plan

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "core/loader/plugin_registry.h"
-#include "server/setup/flags/settings.h"
+#include "server/commands/plan/findings.h"
 
 namespace outrider::plan {
 
-// What `outrider plan` prints. Needs no GPU, and fetches no weights. Throws Error if serve would
-// refuse the settings for any reason but memory.
-std::string Report(const Settings& settings, const PluginRegistry& plugins);
+// What `outrider plan` prints. The server would start if there are no `obstacles`.
+std::string TextReport(const std::vector<std::string>& obstacles, const Findings& findings);
 
 }  // namespace outrider::plan

@@ -80,6 +80,15 @@ int64_t StatedKvBytes(const EngineConfig& config, const Ledger& ledger) {
              : 0;
 }
 
+// As in vLLM, KV that is stated in bytes may go past gpu_memory_utilization. Where it need not, the
+// share still bounds what recurrent states take.
+void LiftShareForStatedKv(const EngineConfig& config, const RankMemory& rank, Ledger& ledger) {
+  if (!config.has_kv_cache_bytes() || config.has_kv_pages()) return;
+  const auto one_request = static_cast<int64_t>(rank.needs.bytes_per_slot + rank.state_bytes);
+  if (ledger.weights + ledger.buffers + one_request + StatedKvBytes(config, ledger) > ledger.budget)
+    ledger.budget = static_cast<int64_t>(ledger.memory.free_bytes);
+}
+
 // How many items of `each(rank)` bytes fit in a share of what all ranks have left beside the stated
 // KV, from 1 to `most`.
 int CountThatFits(const EngineConfig& config, std::span<const Ledger> ledgers,
@@ -175,6 +184,8 @@ MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassL
                        static_cast<int64_t>(needs.workspace_bytes),
                        static_cast<int64_t>(needs.bytes_per_token * kPageTokens), windows});
   }
+  for (size_t rank = 0; rank < ranks.size(); ++rank)
+    LiftShareForStatedKv(config, ranks[rank], ledgers[rank]);
   PassLimits fitted = limits;
   if (ranks.front().state_bytes > 0) {
     const double share = config.has_max_num_seqs() ? kMostShareForSlots : kShareForSlots;

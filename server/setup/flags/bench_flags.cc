@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/split.hpp>
-#include <boost/algorithm/string/trim.hpp>
-#include <cstdlib>
 
 #include "outrider/types.h"
+#include "server/setup/flags/resolve_settings.h"
 #include "server/setup/flags/secrets.h"
 
 namespace outrider {
@@ -128,18 +127,11 @@ constexpr FlagGroup kBenchFlagGroups[] = {
 std::span<const FlagGroup> BenchFlagGroups() { return kBenchFlagGroups; }
 
 bench::Options ResolveBenchOptions(const CommandLine& command_line) {
-  FlagTargets targets;
-  for (const GivenFlag& given : command_line.flags) given.flag->apply(given.value, targets);
-  bench::Options& options = targets.settings.bench;
+  bench::Options options = ResolveClientSettings(command_line).bench;
   if (options.concurrencies.empty() && options.request_rates.empty())
     options.concurrencies = {1, 16};
-  boost::trim(options.api_key);
-  for (const char* variable : kApiKeyVariables) {
-    const char* key = std::getenv(variable);
-    if (key != nullptr && options.api_key.empty())
-      options.api_key = boost::trim_copy(std::string(key));
-  }
-  return std::move(options);
+  options.api_key = ChooseClientKey(options.api_key);
+  return options;
 }
 
 }  // namespace outrider

@@ -9,46 +9,14 @@
 #include <boost/program_options/value_semantic.hpp>
 #include <cctype>
 #include <functional>
-#include <sstream>
+#include <tuple>
 
 #include "outrider/error.h"
-#include "server/setup/flags/flags.h"
 
 namespace outrider {
 namespace {
 
 namespace po = boost::program_options;
-
-constexpr unsigned kHelpWidth = 100;
-constexpr unsigned kHelpTextWidth = 64;
-constexpr std::string_view kUsage = R"(Outrider serves language models with speculative decoding.
-
-Usage:
-  outrider serve MODEL [FLAGS]              Serve the OpenAI API over HTTP
-  outrider generate MODEL [PROMPT] [FLAGS]  Stream one answer to the terminal
-  outrider plan MODEL [FLAGS]               Show what would fit on a GPU, given serve's flags
-  outrider bench [FLAGS]                    Measure whether speculation pays on a running server;
-                                            see outrider bench --help
-  outrider plugins [--plugin FILE]          List the plugins, with their options
-  outrider check MODEL [FLAGS]              Test the proposer that serve's flags would use
-)";
-constexpr std::string_view kBenchUsage =
-    R"(Sends prompts to a running server with speculation on and off, and says whether it pays.
-
-Usage:
-  outrider bench [FLAGS]
-)";
-constexpr std::string_view kSpellingRules = R"(
-Flags are read as vLLM reads them. Underscores may stand for dashes, --no-NAME turns a switch off,
-and the last of a repeated flag counts. --NAME.KEY VALUE sets one key of a JSON flag. A SIZE may be
-32k (32000) or 32K (32768). Of vLLM's other flags, one that cannot change a result is accepted with
-a line in the log, and one that asks for something that Outrider lacks is refused.
-)";
-
-po::value_semantic* Values(bool several, std::string_view name = "") {
-  auto* value = po::value<std::vector<std::string>>()->value_name(std::string(name));
-  return several ? value->multitoken() : value;
-}
 
 // Python's rule, by which -1 and "- a list" are values.
 bool LooksLikeFlag(std::string_view argument) {
@@ -83,60 +51,84 @@ void RefuseJoinedSecret(std::string_view argument) {
       fmt::format("--{} and its value are one argument: part them, or join them with =", name));
 }
 
-// A random key may begin with a dash, and the usual error would show it.
-void RefuseKeyWithDash(const std::string& argument, FlagSet set) {
-  if (argument.starts_with("--")) return;
-  try {
-    ReadArgument(argument, set);
-  } catch (const Error&) {
-    throw Error(
-        "an unknown flag follows a key; give a key that begins with a dash in a config file");
-  }
+bool IsKnown(const std::string& argument, FlagSet set) {
+  return Refusals().Try([&] { ReadArgument(argument, set); });
 }
 
 // Takes the place of Boost's own syntax. Boost then gives each flag the values that follow it.
-std::vector<po::option> TakeArgument(FlagSet set, bool& after_secret,
-                                     std::vector<std::string>& arguments) {
-  RefuseJoinedSecret(arguments.front());
-  if (!LooksLikeFlag(arguments.front())) return {};
-  if (after_secret) RefuseKeyWithDash(arguments.front(), set);
-  auto [given, words] = ReadArgument(arguments.front(), set);
-  after_secret = TakesSecret(given.flag->name);
-  po::option option;
-  option.string_key = given.flag->name;
-  option.original_tokens = {arguments.front()};
-  if (!IsSwitch(given.flag->arity)) {
-    if (words.empty() && (arguments.size() == 1 || LooksLikeFlag(arguments[1]))) {
-      if (given.flag->arity != Arity::kOneOrTrue)
-        throw Error(given.value.source + " needs a value");
-      words = {"true"};
-    }
-    option.value = std::move(words);
-  }
-  arguments.erase(arguments.begin());
-  return {option};
-}
+class FlagTaker {
+ public:
+  FlagTaker(FlagSet set, Refusals& refusals) : set_(set), refusals_(refusals) {}
 
-std::vector<po::option> Split(const std::vector<std::string>& arguments, FlagSet set) {
+  // Takes the first argument if it is a flag, and before that any that are refused.
+  std::vector<po::option> Take(std::vector<std::string>& arguments) {
+    std::vector<po::option> options;
+    while (!arguments.empty() && !refusals_.Try([&] { options = TakeFlag(arguments); })) {
+      // What follows may be its values, of which one may be a key that begins with a dash.
+      const auto is_flag = [&](const std::string& argument) {
+        return argument.starts_with("--") || (LooksLikeFlag(argument) && IsKnown(argument, set_));
+      };
+      arguments.erase(arguments.begin(),
+                      std::find_if(arguments.begin() + 1, arguments.end(), is_flag));
+    }
+    return options;
+  }
+
+ private:
+  std::vector<po::option> TakeFlag(std::vector<std::string>& arguments) {
+    const std::string& argument = arguments.front();
+    RefuseJoinedSecret(argument);
+    if (!LooksLikeFlag(argument)) return {};
+    // A random key may begin with a dash, and the usual error would show it.
+    if (after_secret_ && !argument.starts_with("--") && !IsKnown(argument, set_)) {
+      throw Error(
+          "an unknown flag follows a key; give a key that begins with a dash in a config file");
+    }
+    auto [given, words] = ReadArgument(argument, set_);
+    after_secret_ = TakesSecret(given.flag->name);
+    po::option option;
+    option.string_key = given.flag->name;
+    option.original_tokens = {argument};
+    if (!IsSwitch(given.flag->arity)) {
+      if (words.empty() && (arguments.size() == 1 || LooksLikeFlag(arguments[1]))) {
+        if (given.flag->arity != Arity::kOneOrTrue)
+          throw Error(given.value.source + " needs a value");
+        words = {"true"};
+      }
+      option.value = std::move(words);
+    }
+    arguments.erase(arguments.begin());
+    return {option};
+  }
+
+  FlagSet set_;
+  Refusals& refusals_;
+  bool after_secret_ = false;
+};
+
+std::vector<po::option> Split(const std::vector<std::string>& arguments, FlagSet set,
+                              Refusals& refusals) {
   po::options_description description;
   for (const KnownFlag& flag : KnownFlags(set)) {
     const std::string name(flag.name);
     if (IsSwitch(flag.arity)) {
       description.add_options()(name.c_str(), "");
     } else {
-      description.add_options()(name.c_str(), Values(flag.arity == Arity::kList));
+      auto* values = po::value<std::vector<std::string>>();
+      description.add_options()(name.c_str(),
+                                flag.arity == Arity::kList ? values->multitoken() : values);
     }
   }
-  bool after_secret = false;
+  FlagTaker taker(set, refusals);
   try {
     return po::command_line_parser(arguments)
         .options(description)
         .style(po::command_line_style::long_allow_next)
-        .extra_style_parser(std::bind_front(TakeArgument, set, std::ref(after_secret)))
+        .extra_style_parser(std::bind_front(&FlagTaker::Take, &taker))
         .run()
         .options;
   } catch (const po::error& error) {
-    throw Error(fmt::format("{}; {}", error.what(), SeeHelp(set)));
+    throw Error(error.what());
   }
 }
 
@@ -146,16 +138,19 @@ struct Positional {
   bool follows_secret = false;
 };
 
-std::vector<Positional> ReadFlags(const std::vector<std::string>& arguments, CommandLine& line) {
+std::vector<Positional> ReadFlags(const std::vector<std::string>& arguments, FlagSet set,
+                                  CommandLine& line) {
   std::vector<Positional> positionals;
-  const std::vector<po::option> options = Split(arguments, line.flag_set);
+  const std::vector<po::option> options = Split(arguments, set, line.refusals);
   for (auto option = options.begin(); option != options.end(); ++option) {
     if (option->string_key.empty()) {
       positionals.push_back({option->value.front(),
                              !line.flags.empty() && TakesSecret(line.flags.back().flag->name)});
       continue;
     }
-    auto [given, words] = ReadArgument(option->original_tokens.front(), line.flag_set);
+    GivenFlag given;
+    std::vector<std::string> words;
+    std::tie(given, words) = ReadArgument(option->original_tokens.front(), set);
     const auto next = option + 1;
     if (!words.empty()) {
       // A list that starts with "=" has one item, whatever follows.
@@ -168,8 +163,7 @@ std::vector<Positional> ReadFlags(const std::vector<std::string>& arguments, Com
     } else {
       words = option->value;
     }
-    given.SetWords(std::move(words));
-    line.flags.push_back(std::move(given));
+    if (line.refusals.Try([&] { given.SetWords(words); })) line.flags.push_back(std::move(given));
   }
   return positionals;
 }
@@ -180,77 +174,60 @@ bool Has(const CommandLine& line, std::string_view name) {
 }
 
 // Positional arguments stand for these flags, in order, unless a flag is given by name.
-void AddPositionals(CommandLine& line, std::span<const Positional> positionals) {
+void AddPositionals(CommandLine& line, const CommandInfo& info,
+                    std::span<const Positional> positionals) {
   std::vector<std::string> names;
-  if (line.command != Command::kBench && line.command != Command::kPlugins)
+  if (info.flag_set == FlagSet::kServer && info.command != Command::kPlugins)
     names.emplace_back("model");
-  if (line.command == Command::kGenerate) names.emplace_back("prompt");
+  if (info.command == Command::kGenerate) names.emplace_back("prompt");
   std::erase_if(names, [&](const std::string& name) { return Has(line, name); });
   for (size_t i = 0; i < positionals.size(); ++i) {
     const auto& [word, follows_secret] = positionals[i];
     if (i >= names.size()) {
-      throw Error(fmt::format("unexpected argument {}; {}",
-                              follows_secret ? "after a key or token" : "'" + word + "'",
-                              SeeHelp(line.flag_set)));
+      return line.refusals.Add(
+          fmt::format("unexpected argument {}; see outrider {} --help",
+                      follows_secret ? "after a key or token" : "'" + word + "'", info.name));
     }
     line.flags.push_back(FindFlag("--" + names[i], "the " + names[i]));
     line.flags.back().SetWords({word});
   }
 }
 
+std::vector<std::string_view> CommandNames() {
+  std::vector<std::string_view> names;
+  for (const CommandInfo& info : Commands()) names.push_back(info.name);
+  return names;
+}
+
 }  // namespace
 
 CommandLine ParseCommandLine(const std::vector<std::string>& arguments) {
+  const CommandInfo* first = arguments.empty() ? nullptr : FindCommand(arguments.front());
+  const FlagSet set = first != nullptr ? first->flag_set : FlagSet::kServer;
   CommandLine line;
-  if (!arguments.empty() && arguments.front() == "bench") line.flag_set = FlagSet::kBench;
-  const std::vector<Positional> positionals = ReadFlags(arguments, line);
-  if (Has(line, "help")) return {.command = Command::kHelp, .flag_set = line.flag_set};
-  if (Has(line, "version")) return {.command = Command::kVersion};
-  if (positionals.empty()) {
-    // vLLM's older entry point, api_server, takes flags and no command.
-    if (!Has(line, "model") && !Has(line, "config")) {
-      throw Error(
-          "give a command: serve, generate, plan, bench, plugins or check; see outrider --help");
-    }
+  const std::vector<Positional> positionals = ReadFlags(arguments, set, line);
+  const CommandInfo* named = positionals.empty() ? nullptr : FindCommand(positionals.front().word);
+  if (named != nullptr) line.command = named->command;
+  // vLLM's older entry point, api_server, takes flags and no command.
+  if (positionals.empty() && (Has(line, "model") || Has(line, "config")))
     line.command = Command::kServe;
-    return line;
-  }
-  const FlagValue command{.source = "the command", .words = {positionals.front().word}};
-  line.command = command.Choice<Command>({{"serve", Command::kServe},
-                                          {"generate", Command::kGenerate},
-                                          {"plan", Command::kPlan},
-                                          {"bench", Command::kBench},
-                                          {"plugins", Command::kPlugins},
-                                          {"check", Command::kCheck}});
-  if (line.command == Command::kBench && line.flag_set != FlagSet::kBench) {
-    throw Error("bench must come before its flags");
-  }
-  AddPositionals(line, std::span(positionals).subspan(1));
-  return line;
-}
+  line.asks_for_help = Has(line, "help");
+  line.asks_for_version = Has(line, "version");
+  if (line.asks_for_help || line.asks_for_version) return line;
 
-std::string HelpText(FlagSet set) {
-  po::options_description all(kHelpWidth, kHelpTextWidth);
-  for (const FlagGroup& group : FlagGroups(set)) {
-    po::options_description section(group.title, kHelpWidth, kHelpTextWidth);
-    for (const Flag& flag : group.flags) {
-      const std::string help =
-          flag.alias.empty() ? flag.help : fmt::format("{}; also {}", flag.help, flag.alias);
-      if (flag.value_name.empty()) {
-        section.add_options()(flag.name, help.c_str());
-      } else {
-        section.add_options()(flag.name, Values(false, flag.value_name), help.c_str());
-      }
-    }
-    all.add(section);
+  if (named != nullptr) {
+    if (named->flag_set != set)
+      throw Error(fmt::format("{} must come before its flags", named->name));
+    AddPositionals(line, *named, std::span(positionals).subspan(1));
+  } else if (!positionals.empty()) {
+    FlagValue{"the command", {positionals.front().word}}.RefuseChoice(CommandNames());
+  } else if (!line.command) {
+    // An unknown flag may have taken the command for its value.
+    line.refusals.ThrowIfAny();
+    throw Error(
+        fmt::format("give a command: {}; see outrider --help", ListChoices(CommandNames())));
   }
-  std::ostringstream text;
-  if (set == FlagSet::kBench) {
-    text << kBenchUsage << all;
-  } else {
-    text << kUsage << all << kSpellingRules;
-  }
-  return text.str();
+  return line;
 }
 
 }  // namespace outrider

@@ -43,6 +43,12 @@ void SetKvPages(const DependentFlags& flags, Config& config, Notes& notes) {
   }
 }
 
+void LowerRequests(const FlagValue& requests, Config& config) {
+  EngineConfig& engine = *config.mutable_engine();
+  const int most = engine.has_max_num_seqs() ? engine.max_num_seqs() : FlagValue::kMostInt;
+  engine.set_max_num_seqs(requests.Int(1, most));
+}
+
 void CheckHeadless(const FlagValue& headless, const Config& config, Notes& notes) {
   // Or a port would open where none was wanted.
   if (headless.Bool() && config.job().node_rank() == 0) {
@@ -53,15 +59,11 @@ void CheckHeadless(const FlagValue& headless, const Config& config, Notes& notes
 
 }  // namespace
 
-void DependentFlags::ApplyTo(Config& config, Notes& notes) const {
-  SetReasoningParser(*this, config, notes);
-  SetKvPages(*this, config, notes);
-  if (active_requests) {
-    EngineConfig& engine = *config.mutable_engine();
-    const int most = engine.has_max_num_seqs() ? engine.max_num_seqs() : FlagValue::kMostInt;
-    engine.set_max_num_seqs(active_requests->Int(1, most));
-  }
-  if (headless) CheckHeadless(*headless, config, notes);
+void DependentFlags::ApplyTo(Config& config, Notes& notes, Refusals& refusals) const {
+  refusals.Try([&] { SetReasoningParser(*this, config, notes); });
+  refusals.Try([&] { SetKvPages(*this, config, notes); });
+  if (active_requests) refusals.Try([&] { LowerRequests(*active_requests, config); });
+  if (headless) refusals.Try([&] { CheckHeadless(*headless, config, notes); });
 }
 
 }  // namespace outrider

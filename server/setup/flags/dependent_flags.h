@@ -10,8 +10,8 @@ namespace outrider {
 
 // vLLM's flags whose meaning depends on other flags, in whichever order they come.
 struct DependentFlags {
-  // Call it once the other flags are applied. Throws Error, naming the flag.
-  void ApplyTo(Config& config, Notes& notes) const;
+  // Call it once the other flags are applied. Each refusal names its flag.
+  void ApplyTo(Config& config, Notes& notes, Refusals& refusals) const;
 
   std::optional<FlagValue> reasoning_parser;
   std::optional<FlagValue> structured_outputs;

@@ -8,7 +8,9 @@
 #include "outrider/error.h"
 #include "outrider/request.h"
 #include "server/setup/flags/absent_features.h"
+#include "server/setup/flags/answer_flags.h"
 #include "server/setup/flags/bench_flags.h"
+#include "server/setup/flags/chat_flags.h"
 #include "server/setup/flags/kv_dtype.h"
 #include "server/text/chat_style.h"
 
@@ -276,9 +278,10 @@ constexpr Flag kEngineFlags[] = {
     {"gpu-memory-utilization", "SHARE", "The share of the GPU's memory to use (default: 0.9)",
      [](auto& v, auto& to) { to.Engine().set_gpu_memory_utilization(v.Real()); },
      "--device-memory-utilization"},
-    {"kv-cache-memory-bytes", "SIZE", "KV on each device, in place of as much as fits",
+    {"kv-cache-memory-bytes", "SIZE",
+     "KV on each device, in place of as much as fits; it may go past that share",
      [](auto& v, auto& to) { to.Engine().set_kv_cache_bytes(v.Bytes()); }},
-    {"num-gpu-blocks-override", "N", "The same in blocks; it wins",
+    {"num-gpu-blocks-override", "N", "KV in blocks, within that share; it wins over the bytes",
      [](auto& v, auto& to) { to.dependent.kv_blocks = v; }},
     {"block-size", "N", "The tokens that such a block stands for (default: 16)",
      [](auto& v, auto& to) { to.dependent.block_size = v; }},
@@ -441,20 +444,6 @@ constexpr Flag kGenerateFlags[] = {
      [](auto& v, auto& to) { to.settings.generate.prompt = v.Text(); }},
     {"raw", "", "Continue the prompt as it is, without the chat template",
      [](auto& v, auto& to) { to.settings.generate.raw = v.Bool(); }},
-    {"max-tokens", "N", "Most tokens in the answer (default: until the context is full)",
-     [](auto& v, auto& to) { to.RequestField("max_tokens") = v.Int(1); }},
-    {"temperature", "T", "0 picks the most likely token (default: the model's, or 1)",
-     [](auto& v, auto& to) { to.RequestField("temperature") = v.Real(); }},
-    {"top-p", "P", "Sample from the most likely tokens that hold this share",
-     [](auto& v, auto& to) { to.RequestField("top_p") = v.Real(); }},
-    {"top-k", "N", "Sample from this many of the most likely tokens",
-     [](auto& v, auto& to) { to.RequestField("top_k") = v.Int(-1); }},
-    {"min-p", "P", "Sample from tokens at least this fraction as likely as the best",
-     [](auto& v, auto& to) { to.RequestField("min_p") = v.Real(); }},
-    {"stop", "TEXT", "End the answer just before this text",
-     [](auto& v, auto& to) { to.RequestField("stop") = v.Text(); }},
-    {"ignore-eos", "", "Go on past the model's end token",
-     [](auto& v, auto& to) { to.RequestField("ignore_eos") = v.Bool(); }},
 };
 
 constexpr Flag kPlanFlags[] = {
@@ -464,8 +453,11 @@ constexpr Flag kPlanFlags[] = {
     {"gpu-count", "N",
      "How many of them. It sets the tensor-parallel size, or is a multiple of it for replicas",
      [](auto& v, auto& to) { to.settings.plan.gpu_count = v.Int(1, 1024); }, "--num-gpus"},
-    {"request-tokens", "SIZE", "A request's prompt and answer together (default: 4096)",
+    {"request-tokens", "SIZE",
+     "A request's prompt and answer together (default: 4096, or the context)",
      [](auto& v, auto& to) { to.settings.plan.request_tokens = v.Size(); }},
+    {"json", "", "Print the plan as JSON, even if the command is refused",
+     [](auto& v, auto& to) { to.settings.plan.json = v.Bool(); }},
 };
 
 constexpr FlagGroup kFlagGroups[] = {
@@ -475,16 +467,18 @@ constexpr FlagGroup kFlagGroups[] = {
     {"Engine", std::nullopt, kEngineFlags},
     {"Several GPUs", std::nullopt, kRankFlags},
     {"Speculation", std::nullopt, kSpeculationFlags},
-    {"Only for serve", Command::kServe, kServeFlags},
-    {"Limits, only for serve", Command::kServe, kLimitFlags},
-    {"Only for generate", Command::kGenerate, kGenerateFlags},
-    {"Only for plan", Command::kPlan, kPlanFlags},
+    {"The server", Command::kServe, kServeFlags},
+    {"The server's limits", Command::kServe, kLimitFlags},
+    {"The prompt", Command::kGenerate, kGenerateFlags},
+    {"The answer", Command::kGenerate, kAnswerFlags},
+    {"The plan", Command::kPlan, kPlanFlags},
 };
 
 }  // namespace
 
 std::span<const FlagGroup> FlagGroups(FlagSet set) {
-  return set == FlagSet::kBench ? BenchFlagGroups() : kFlagGroups;
+  if (set == FlagSet::kServer) return kFlagGroups;
+  return set == FlagSet::kBench ? BenchFlagGroups() : ChatFlagGroups();
 }
 
 }  // namespace outrider

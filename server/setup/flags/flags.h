@@ -21,7 +21,7 @@ struct FlagTargets {
   JobConfig& Job() { return *settings.config.mutable_job(); }
   ServerConfig& Server() { return *settings.config.mutable_server(); }
   ServerLimits& Limits() { return *Server().mutable_limits(); }
-  boost::json::value& RequestField(std::string_view name) { return settings.generate.fields[name]; }
+  boost::json::value& RequestField(std::string_view name) { return settings.request_fields[name]; }
 
   Settings settings;
   DependentFlags dependent;
@@ -45,7 +45,7 @@ struct Flag {
 
 struct FlagGroup {
   const char* title;
-  // Absent if every command takes these flags. plan and check take those of serve too.
+  // Absent if every command of their set takes these flags. plan and check take those of serve too.
   std::optional<Command> only_for;
   std::span<const Flag> flags;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/split.hpp>
+#include <map>
 
 #include "core/loader/nearest_name.h"
 #include "outrider/error.h"
@@ -15,6 +16,13 @@ namespace {
 
 constexpr std::string_view kNegation = "--no-";
 constexpr size_t kMostKeys = 16;
+
+template <typename List>
+std::map<FlagSet, List> ForEachSet(List (*list)(FlagSet)) {
+  std::map<FlagSet, List> lists;
+  for (const FlagSet set : kFlagSets) lists[set] = list(set);
+  return lists;
+}
 
 Arity ArityOf(const Flag& flag) {
   if (flag.value_name.empty()) return Arity::kSwitch;
@@ -30,7 +38,7 @@ std::vector<KnownFlag> ListFlags(FlagSet set) {
       known.push_back({flag.name, ArityOf(flag), flag.alias, group.only_for, flag.apply});
     }
   }
-  if (set == FlagSet::kBench) return known;
+  if (set != FlagSet::kServer) return known;
   for (const AbsentFeature& feature : AbsentFlags()) {
     for (const AbsentSetting& setting : feature.settings) {
       known.push_back({setting.name, setting.arity, setting.alias, std::nullopt,
@@ -65,7 +73,7 @@ std::string_view WithoutDashes(std::string_view text) {
 }
 
 [[noreturn]] void RefuseUnknown(std::string_view typed, const std::string& source,
-                                std::span<const Spelling> spellings, FlagSet set) {
+                                std::span<const Spelling> spellings) {
   // Without the dashes, which would make any two short flags look alike.
   std::vector<std::string_view> names;
   for (const Spelling& spelling : spellings) {
@@ -76,15 +84,13 @@ std::string_view WithoutDashes(std::string_view text) {
           fmt::format("unknown flag {}; did you mean '--{}'?", source, spelling.flag->name));
     }
   }
-  const std::string nearest = SuggestNearest(WithoutDashes(typed), names, "--");
-  throw Error(fmt::format("unknown flag {}{}", source,
-                          nearest.empty() ? fmt::format("; {}", SeeHelp(set)) : nearest));
+  throw Error(
+      fmt::format("unknown flag {}{}", source, SuggestNearest(WithoutDashes(typed), names, "--")));
 }
 
 const Spelling& FindSpelling(const std::string& typed, const std::string& source, FlagSet set) {
-  static const std::vector<Spelling> of_server = ListSpellings(FlagSet::kServer);
-  static const std::vector<Spelling> of_bench = ListSpellings(FlagSet::kBench);
-  const std::vector<Spelling>& spellings = set == FlagSet::kBench ? of_bench : of_server;
+  static const auto all_spellings = ForEachSet(ListSpellings);
+  const std::vector<Spelling>& spellings = all_spellings.at(set);
   const Spelling* longer = nullptr;
   std::vector<std::string_view> candidates;
   for (const Spelling& spelling : spellings) {
@@ -94,7 +100,7 @@ const Spelling& FindSpelling(const std::string& typed, const std::string& source
       candidates.push_back(spelling.text);
     }
   }
-  if (longer == nullptr) RefuseUnknown(typed, source, spellings, set);
+  if (longer == nullptr) RefuseUnknown(typed, source, spellings);
   if (candidates.size() > 1) {
     throw Error(fmt::format("{} could be {}", source, ListChoices(candidates)));
   }
@@ -103,14 +109,9 @@ const Spelling& FindSpelling(const std::string& typed, const std::string& source
 
 }  // namespace
 
-std::string_view SeeHelp(FlagSet set) {
-  return set == FlagSet::kBench ? "see outrider bench --help" : "see outrider --help";
-}
-
 std::span<const KnownFlag> KnownFlags(FlagSet set) {
-  static const std::vector<KnownFlag> of_server = ListFlags(FlagSet::kServer);
-  static const std::vector<KnownFlag> of_bench = ListFlags(FlagSet::kBench);
-  return set == FlagSet::kBench ? of_bench : of_server;
+  static const auto flags = ForEachSet(ListFlags);
+  return flags.at(set);
 }
 
 void GivenFlag::SetWords(std::vector<std::string> words) {

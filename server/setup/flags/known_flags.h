@@ -8,16 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "server/setup/flags/command_list.h"
 #include "server/setup/flags/flag_value.h"
 
 namespace outrider {
 
 struct FlagTargets;
-
-enum class Command { kHelp, kVersion, kServe, kGenerate, kPlan, kBench, kCheck, kPlugins };
-
-// bench is a client, so names such as --model and --seed mean something else to it.
-enum class FlagSet { kServer, kBench };
 
 enum class Arity {
   // No value, or one after "=". --no-NAME turns it off.
@@ -49,9 +45,6 @@ struct KnownFlag {
   std::function<void(const FlagValue&, FlagTargets&)> apply;
 };
 
-// "see outrider --help", or the like, for the end of an error.
-std::string_view SeeHelp(FlagSet set);
-
 // Those that work come first. They live as long as the program.
 std::span<const KnownFlag> KnownFlags(FlagSet set = FlagSet::kServer);
 
@@ -73,7 +66,7 @@ struct GivenFlag {
 
 // Finds the flag that is spelled so, with its dashes before and no value. As in vLLM, underscores
 // may stand for dashes, and a start that only one name has will do. The result has `source` but no
-// words. Throws Error, naming `source` and the nearest flag.
+// words. Throws Error, naming `source` and any flag that is near.
 GivenFlag FindFlag(std::string_view spelling, std::string source, FlagSet set = FlagSet::kServer);
 
 }  // namespace outrider

@@ -37,13 +37,14 @@ void SetMember(const GivenFlag& given, json::value& root) {
 
 // vLLM's scripts and files say "None", or nothing, for a setting that is left out.
 bool IsLeftOut(const GivenFlag& given) {
-  const std::string& word = given.value.words.front();
   if (given.flag->only_for == Command::kGenerate || given.flag->name == "api-key") return false;
-  return given.keys.empty() && given.value.words.size() == 1 && (word.empty() || word == "None");
+  const std::vector<std::string>& words = given.value.words;
+  return given.keys.empty() && words.size() == 1 && (words[0].empty() || words[0] == "None");
 }
 
 // Leaves each flag once, in the place of its last use, with all that its keys have set.
-std::vector<GivenFlag> MergeRepeats(const std::vector<GivenFlag>& uses, Notes& notes) {
+std::vector<GivenFlag> MergeRepeats(const std::vector<GivenFlag>& uses, Notes& notes,
+                                    Refusals& refusals) {
   std::vector<GivenFlag> merged;
   for (GivenFlag use : uses) {
     const std::string name = fmt::format("--{}", use.flag->name);
@@ -53,7 +54,8 @@ std::vector<GivenFlag> MergeRepeats(const std::vector<GivenFlag>& uses, Notes& n
     }
     const auto earlier = std::ranges::find(merged, use.flag, &GivenFlag::flag);
     if (!use.keys.empty()) {
-      json::value object = earlier == merged.end() ? json::object() : earlier->value.Object();
+      json::value object = json::object();
+      if (earlier != merged.end()) refusals.Try([&] { object = earlier->value.Object(); });
       SetMember(use, object);
       use.value = {name, {json::serialize(object)}, use.value.from_file};
     } else if (earlier != merged.end() && earlier->value.from_file == use.value.from_file) {
@@ -73,21 +75,6 @@ const GivenFlag* Find(const std::vector<GivenFlag>& flags, std::string_view name
   const auto found = std::ranges::find_if(
       flags.rbegin(), flags.rend(), [&](const GivenFlag& use) { return use.flag->name == name; });
   return found == flags.rend() ? nullptr : &*found;
-}
-
-std::string_view NameOf(Command command) {
-  switch (command) {
-    case Command::kServe:
-      return "serve";
-    case Command::kPlan:
-      return "plan";
-    case Command::kCheck:
-      return "check";
-    case Command::kPlugins:
-      return "plugins";
-    default:
-      return "generate";
-  }
 }
 
 // Loads the libraries that --plugin names, and takes those flags out of `uses`.
@@ -114,79 +101,94 @@ void Apply(const GivenFlag& given, Command command, FlagTargets& targets) {
     if (given.flag->apply) given.flag->apply(given.value, targets);
   } else if (given.value.from_file && command == Command::kGenerate) {
     // So that a server's file can be tried out in the terminal.
-    NoteNoEffect(given.value, fmt::format("it is for outrider {}", NameOf(owner)),
+    NoteNoEffect(given.value, fmt::format("it is for outrider {}", InfoOn(owner).name),
                  targets.settings.notes);
   } else {
     throw Error(fmt::format("outrider {} does not take {}, which is for outrider {}",
-                            NameOf(command), given.value.source, NameOf(owner)));
+                            InfoOn(command).name, given.value.source, InfoOn(owner).name));
   }
 }
 
-// So that a command from vLLM is mended in one go, and not a flag for each try.
-void ApplyAll(const std::vector<GivenFlag>& flags, Command command, FlagTargets& targets) {
-  std::vector<std::string> refusals;
-  for (const GivenFlag& given : flags) {
-    try {
-      Apply(given, command, targets);
-    } catch (const Error& error) {
-      refusals.emplace_back(error.what());
+// The flags of a YAML file and then those of the command line, less --plugin.
+struct Uses {
+  std::vector<GivenFlag> flags;
+  bool file_names_api_keys = false;
+};
+
+// Loads the plugins and the config file that the flags name.
+Uses ReadFiles(std::vector<GivenFlag> given_flags, PluginRegistry& plugins, Config& config,
+               Refusals& refusals) {
+  // First, since a config file may hold their options.
+  std::vector<std::string> libraries = LoadPlugins(given_flags, plugins);
+  Uses uses;
+  if (const GivenFlag* flag = Find(given_flags, "config")) {
+    const std::filesystem::path file = flag->value.Text();
+    if (IsYamlFile(file)) {
+      uses.flags = ReadYamlFlags(file, refusals);
+      std::ranges::move(LoadPlugins(uses.flags, plugins), std::back_inserter(libraries));
+    } else {
+      ConfigFromFile read = ReadConfigFile(file, plugins);
+      config = std::move(read.config);
+      uses.file_names_api_keys = read.names_api_keys;
     }
   }
-  if (refusals.empty()) return;
-  if (refusals.size() == 1) throw Error(refusals.front());
-  std::string message = fmt::format("{} flags are refused.", refusals.size());
-  for (size_t i = 0; i < refusals.size(); ++i)
-    message += fmt::format(" ({}) {}.", i + 1, refusals[i]);
-  throw Error(message);
+  for (const std::string& library : libraries) config.add_plugins(library);
+  std::ranges::move(given_flags, std::back_inserter(uses.flags));
+  return uses;
+}
+
+void ApplyAll(const std::vector<GivenFlag>& flags, Command command, FlagTargets& targets,
+              Refusals& refusals) {
+  Settings& settings = targets.settings;
+  for (const GivenFlag& given : flags) refusals.Try([&] { Apply(given, command, targets); });
+  targets.dependent.ApplyTo(settings.config, settings.notes, refusals);
+  refusals.Try([&] { targets.log.ApplyTo(settings.config, settings.notes); });
+  refusals.Try([&] { targets.quantization.ApplyTo(targets.Model()); });
+  targets.speculation.RefuseAbsent(settings.notes, refusals);
+  const GivenFlag* chat_template = Find(flags, "chat-template");
+  if (settings.generate.raw && chat_template != nullptr && !chat_template->value.from_file) {
+    refusals.Add("--raw uses no template, so it cannot go with --chat-template");
+  }
 }
 
 }  // namespace
 
 Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins,
                          const std::function<void(Settings&)>& settle_model) {
+  const Command command = command_line.command.value();
   FlagTargets targets;
   Settings& settings = targets.settings;
   targets.speculation.AllowMethods(plugins);
-  std::vector<GivenFlag> given_flags = command_line.flags;
-  // First, since a config file may hold their options.
-  std::vector<std::string> libraries = LoadPlugins(given_flags, plugins);
-  std::vector<GivenFlag> uses;
-  bool file_names_api_keys = false;
-  if (const GivenFlag* config = Find(command_line.flags, "config")) {
-    const std::filesystem::path file = config->value.Text();
-    if (IsYamlFile(file)) {
-      uses = ReadYamlFlags(file);
-      std::ranges::move(LoadPlugins(uses, plugins), std::back_inserter(libraries));
-    } else {
-      ConfigFromFile read = ReadConfigFile(file, plugins);
-      settings.config = std::move(read.config);
-      file_names_api_keys = read.names_api_keys;
-    }
-  }
-  for (const std::string& library : libraries) settings.config.add_plugins(library);
-  uses.insert(uses.end(), given_flags.begin(), given_flags.end());
+  Refusals refusals = command_line.refusals;
+  Uses uses = {command_line.flags};
+  refusals.Try([&] { uses = ReadFiles(command_line.flags, plugins, settings.config, refusals); });
+  ApplyAll(MergeRepeats(uses.flags, settings.notes, refusals), command, targets, refusals);
+  // A file that cannot be read may have named it, or an unknown flag taken it for its value.
+  if (refusals.IsEmpty() && settings.config.model().path().empty() && command != Command::kPlugins)
+    refusals.Add("no model is given: name a folder or a Hugging Face model after the command");
 
-  const std::vector<GivenFlag> flags = MergeRepeats(uses, settings.notes);
-  ApplyAll(flags, command_line.command, targets);
-  targets.dependent.ApplyTo(settings.config, settings.notes);
-  targets.log.ApplyTo(settings.config, settings.notes);
-  targets.quantization.ApplyTo(targets.Model());
-  if (settle_model) settle_model(settings);
-  targets.speculation.ApplyTo(settings.config, settings.notes);
-  if (command_line.command == Command::kServe) ResolveApiKeys(file_names_api_keys, settings);
+  // Only a plan goes on to the model, which may take a download.
+  const bool reports_refusals = command == Command::kPlan && !settings.print_config;
+  if (!reports_refusals) refusals.ThrowIfAny();
+  if (!settle_model || refusals.Try([&] { settle_model(settings); }))
+    refusals.Try([&] { targets.speculation.ApplyTo(settings.config, settings.notes); });
+  if (!reports_refusals) refusals.ThrowIfAny();
+  settings.plan.refusals = std::move(refusals);
+  if (command == Command::kServe) ResolveApiKeys(uses.file_names_api_keys, settings);
   if (settings.print_config && settings.serve != ServeOptions()) {
     settings.notes.emplace_back(
         "This file cannot hold --ssl-certfile, --ssl-keyfile or --root-path: give them beside it");
   }
-
-  const GivenFlag* chat_template = Find(flags, "chat-template");
-  if (settings.generate.raw && chat_template != nullptr && !chat_template->value.from_file) {
-    throw Error("--raw uses no template, so it cannot go with --chat-template");
-  }
-  if (settings.config.model().path().empty() && command_line.command != Command::kPlugins) {
-    throw Error("no model is given: name a folder or a Hugging Face model after the command");
-  }
   return std::move(settings);
+}
+
+Settings ResolveClientSettings(const CommandLine& command_line) {
+  FlagTargets targets;
+  Refusals refusals = command_line.refusals;
+  for (const GivenFlag& given : command_line.flags)
+    refusals.Try([&] { given.flag->apply(given.value, targets); });
+  refusals.ThrowIfAny();
+  return std::move(targets.settings);
 }
 
 }  // namespace outrider

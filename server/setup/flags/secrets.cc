@@ -133,6 +133,15 @@ std::string PrintConfigWithoutSecrets(Config config) {
   return PrintConfig(config);
 }
 
+std::string ChooseClientKey(const std::string& given) {
+  std::string key = boost::trim_copy(given);
+  for (const char* variable : kApiKeyVariables) {
+    const char* text = std::getenv(variable);
+    if (text != nullptr && key.empty()) key = boost::trim_copy(std::string(text));
+  }
+  return key;
+}
+
 void RemoveApiKeyVariables() {
   for (const char* variable : kApiKeyVariables) unsetenv(variable);
 }

@@ -27,6 +27,10 @@ ConfigFromFile ReadConfigFile(const std::filesystem::path& file, PluginRegistry&
 // `named_by_file` or a variable shows that one was meant.
 void ResolveApiKeys(bool named_by_file, Settings& settings);
 
+// The key for a client to send: the one `given`, or else the first in the environment. It is
+// trimmed, and empty if there is none.
+std::string ChooseClientKey(const std::string& given);
+
 // As a file for --config. API keys are a placeholder, which ResolveApiKeys refuses.
 std::string PrintConfigWithoutSecrets(Config config);
 

@@ -7,6 +7,8 @@
 
 #include "outrider/config.pb.h"
 #include "server/setup/flags/bench_options.h"
+#include "server/setup/flags/chat_options.h"
+#include "server/setup/flags/refusals.h"
 
 namespace outrider {
 
@@ -16,8 +18,6 @@ struct GenerateOptions {
   std::optional<std::string> prompt;
   // Whether to skip the chat template.
   bool raw = false;
-  // Further fields, as the HTTP API takes them.
-  boost::json::object fields;
 };
 
 // What `outrider serve` is told that a Config does not hold.
@@ -34,6 +34,9 @@ struct PlanOptions {
   std::string gpu = "h100";
   std::optional<int> gpu_count;
   std::optional<int> request_tokens;
+  bool json = false;
+  // What is wrong with the command, which a plan reports along with what is wrong with the model.
+  Refusals refusals;
 };
 
 // Lines for the log, such as one for each flag that was accepted and has no effect.
@@ -45,6 +48,9 @@ struct Settings {
   GenerateOptions generate;
   PlanOptions plan;
   bench::Options bench;
+  ChatOptions chat;
+  // Of the requests of generate and chat, as the HTTP API takes them.
+  boost::json::object request_fields;
   // In place of HF_TOKEN. It stays out of the config, which gets printed.
   std::string hub_token;
   // In place of HF_HUB_DISABLE_IMPLICIT_TOKEN.

@@ -209,7 +209,6 @@ void SpeculationFlags::SetFromJson(const FlagValue& value) {
 }
 
 void SpeculationFlags::ApplyTo(Config& config, Notes& notes) {
-  RefuseStrayKeys(notes);
   ChooseProposer(config);
   ChooseVerifier(config);
   ChooseScheduler(config, notes);
@@ -248,16 +247,20 @@ std::string_view SpeculationFlags::PluginFor(const FlagValue& method) const {
   return plugin;
 }
 
-// A method that Outrider lacks is the cause to name, and not one of the keys that go with it.
-void SpeculationFlags::RefuseStrayKeys(Notes& notes) const {
-  std::vector<std::string_view> working = WorkingKeys();
+void SpeculationFlags::RefuseAbsent(Notes& notes, Refusals& refusals) const {
+  if (const FlagValue* method = Find("rejection_sample_method"))
+    refusals.Try([&] { TypeOfMethod(*method, kRejectionMethods); });
   const FlagValue* method = Find("method");
-  if (const std::string_view plugin = method ? PluginFor(*method) : ""; !plugin.empty()) {
-    std::ranges::copy(OptionNames(plugin), std::back_inserter(working));
-  }
-  for (const auto& [key, member] : json_keys_) {
-    if (std::ranges::find(working, key) != working.end()) continue;
-    AcceptKeyIfHarmless(key, member, working, AbsentSpeculationKeys(), notes);
+  std::string_view plugin;
+  // A method that Outrider lacks is the cause to name, and not one of the keys that go with it.
+  if (method != nullptr && !refusals.Try([&] { plugin = PluginFor(*method); })) return;
+  std::vector<std::string_view> working = WorkingKeys();
+  if (!plugin.empty()) std::ranges::copy(OptionNames(plugin), std::back_inserter(working));
+  for (const auto& key : json_keys_) {
+    if (std::ranges::count(working, key.first) > 0) continue;
+    refusals.Try([&] {
+      AcceptKeyIfHarmless(key.first, key.second, working, AbsentSpeculationKeys(), notes);
+    });
   }
 }
 

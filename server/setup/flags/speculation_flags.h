@@ -36,6 +36,10 @@ class SpeculationFlags {
   // Has draft models load as the target does.
   void ShareLoadFormat() { share_load_format_ = true; }
 
+  // Refuses each method and key that Outrider lacks, and notes the harmless ones. Call it before
+  // ApplyTo. It alone throws nothing.
+  void RefuseAbsent(Notes& notes, Refusals& refusals) const;
+
   // A model or a method replaces the proposers of `config`; other keys adjust those that it has.
   // The shipped plugins must be loaded, since they define the options.
   void ApplyTo(Config& config, Notes& notes);
@@ -45,7 +49,6 @@ class SpeculationFlags {
   std::string_view PluginFor(const FlagValue& method) const;
   void ChoosePlugin(std::string_view type, Config& config);
   void ChooseProposer(Config& config);
-  void RefuseStrayKeys(Notes& notes) const;
   void ChooseVerifier(Config& config) const;
   void ChooseScheduler(Config& config, Notes& notes) const;
   void SetSyntheticAcceptance(Config& config) const;

@@ -119,6 +119,21 @@ std::vector<std::string> ReadWords(const YAML::Node& node, const GivenFlag& give
   throw Error(source + " must be a single value");
 }
 
+GivenFlag ReadEntry(const std::filesystem::path& file, const YAML::Node& name,
+                    const YAML::Node& value) {
+  const std::string place = fmt::format("{}:{}", file.string(), name.Mark().line + 1);
+  const std::string& key = name.Scalar();
+  // In "api-key:KEY", the key is all of it, so it is not shown.
+  if (key.empty() || key.find_first_of(":= ") < key.find('.')) {
+    throw Error(place + ": a key must be the name of a flag, followed by a colon and a space");
+  }
+  GivenFlag given = FindFlag("--" + key, fmt::format("{} ({})", key, place));
+  if (!given.flag->apply) throw Error(given.value.source + " is only for the command line");
+  given.value.from_file = true;
+  given.SetWords(ReadWords(value, given));
+  return given;
+}
+
 }  // namespace
 
 bool IsYamlFile(const std::filesystem::path& file) {
@@ -126,24 +141,14 @@ bool IsYamlFile(const std::filesystem::path& file) {
   return boost::iequals(extension, ".yaml") || boost::iequals(extension, ".yml");
 }
 
-std::vector<GivenFlag> ReadYamlFlags(const std::filesystem::path& file) {
+std::vector<GivenFlag> ReadYamlFlags(const std::filesystem::path& file, Refusals& refusals) {
   const YAML::Node document = LoadOnlyDocument(file);
   if (!document.IsMap() && !document.IsNull()) {
     throw Error(file.string() + ": must map flags to values, in lines such as 'port: 8000'");
   }
   std::vector<GivenFlag> flags;
   for (const auto& entry : document) {
-    const std::string place = fmt::format("{}:{}", file.string(), entry.first.Mark().line + 1);
-    const std::string& key = entry.first.Scalar();
-    // In "api-key:KEY", the key is all of it, so it is not shown.
-    if (key.empty() || key.find_first_of(":= ") < key.find('.')) {
-      throw Error(place + ": a key must be the name of a flag, followed by a colon and a space");
-    }
-    GivenFlag given = FindFlag("--" + key, fmt::format("{} ({})", key, place));
-    if (!given.flag->apply) throw Error(given.value.source + " is only for the command line");
-    given.value.from_file = true;
-    given.SetWords(ReadWords(entry.second, given));
-    flags.push_back(std::move(given));
+    refusals.Try([&] { flags.push_back(ReadEntry(file, entry.first, entry.second)); });
   }
   return flags;
 }

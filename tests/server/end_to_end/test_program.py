@@ -28,7 +28,8 @@ def assert_refused(result, message):
 
 
 def test_help_and_version(outrider):
-    assert "--speculative-model" in outrider("--help").stdout
+    assert "outrider chat" in outrider("--help").stdout
+    assert "--speculative-model" in outrider("serve", "--help").stdout
     assert re.fullmatch(r"outrider \d+\.\d+\.\d+\n", outrider("--version").stdout)
 
 

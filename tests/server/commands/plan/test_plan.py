@@ -48,11 +48,97 @@ def plan(build_dir):
     return run
 
 
+@pytest.fixture
+def plan_json(build_dir):
+    def run(*flags, exit_code=0):
+        command = list(map(str, [build_dir / "bin/outrider", "plan", "--json", *flags]))
+        result = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS)
+        assert result.returncode == exit_code, result.stderr
+        report = json.loads(result.stdout)
+        assert report["would_start"] == (report["obstacles"] == [])
+        assert (report["plan"] is None) == (exit_code == 1)
+        return report
+
+    return run
+
+
 def copy_of(shape, folder, **changes):
     config = json.loads((SHAPES / shape / "config.json").read_text())
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config | changes))
     return folder
+
+
+def test_json_has_the_figures_of_the_text(plan, plan_json):
+    flags = [*PAIR, "-tp", 2, "-q", "int8"]
+    text, found = plan(*flags), plan_json(*flags)["plan"]
+    assert (found["gpu"], found["ranks"], found["as_given"]["precision"]) == ("h100", 2, "INT8")
+    assert text.rows == {
+        (row["precision"], "with" if row["with_proposers"] else "without"): {
+            "gb": round(row["weight_bytes"] / 1e9, 1),
+            "tokens": row["kv_tokens"],
+            "requests": row["requests"],
+        }
+        for row in found["variants"]
+    }
+    alone = [at["chance"] for at in found["proposers"][0]["break_even"] if at["requests"] == 1]
+    assert alone == pytest.approx(text.break_even[1], abs=0.005)
+
+
+def test_a_draft_on_one_rank_is_weighed_against_a_spread_one(plan, plan_json):
+    flags = [*PAIR, "-tp", 2, "-q", "int8"]
+    plans = [plan_json(*flags, "-spec-draft-tp", ranks)["plan"] for ranks in (1, 2)]
+    for given, found in enumerate(plans):
+        one, spread = placements = found["proposers"][0]["placements"]
+        assert [row["kv_tokens"] for row in placements] == [
+            each["as_given"]["kv_tokens"] for each in plans
+        ]
+        assert [row["as_given"] for row in placements] == [given == 0, given == 1]
+        assert one["draft_bytes_on_rank_0"] == pytest.approx(16.06e9, rel=0.01)
+        assert one["kv_tokens"] < spread["kv_tokens"]
+        assert one["break_even"]["chance"] > spread["break_even"]["chance"]
+    assert f"rank 0 16.1 GB {one['kv_tokens']} " in plan(*flags).text
+    assert plan_json(*SMALL_PAIR)["plan"]["proposers"][0]["placements"] == []
+
+
+def test_refused_flags_and_a_refused_model_are_named_together(plan, plan_json, tmp_path):
+    other = copy_of("8b", tmp_path / "other", architectures=["OtherForCausalLM"])
+    flags = [other, "--unknown", "\udcff", "--enable-lora", "--dtype", "\udcff"]
+    causes = ["--unknown", "--enable-lora", "--dtype", "OtherForCausalLM"]
+    obstacles = plan_json(*flags, exit_code=1)["obstacles"]
+    assert all(cause in text for cause, text in zip(causes, obstacles, strict=True))
+    assert "(2) " + str(other) in plan(other, "--enable-lora", exit_code=1)
+    assert len(plan_json(tmp_path / "missing", exit_code=1)["obstacles"]) == 1
+    assert len(plan_json(other, "--config", tmp_path / "missing", exit_code=1)["obstacles"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--chat-template", "{% if %}"], "chat template"),
+        (["--chat-template", "missing.jinja"], "missing.jinja"),
+        (["--generation-config", "missing"], "missing/generation_config.json"),
+        (["--load-format", "auto"], "safetensors"),
+        (["--max-connections", 2**21], "max_connections must be"),
+        (["--root-path", "a b"], "--root-path must be"),
+    ],
+)
+def test_what_stops_serve_is_an_obstacle(plan, plan_json, build_dir, tmp_path, flags, cause):
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}
+    model = [copy_of("1b", tmp_path / "tiny", **sizes), "--load-format", "dummy"]
+    model += ["--max-model-len", 64, "--device", "cpu", "--port", 0, "--scheduler", "fcfs"]
+    assert "the server would start" in plan(*model).text
+    command = list(map(str, [build_dir / "bin/outrider", "serve", *model, *flags]))
+    served = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
+    obstacle = plan_json(*model, *flags)["obstacles"][0]
+    assert cause in obstacle and obstacle in served.stderr
+
+
+def test_stated_kv_may_go_past_the_share(plan_json):
+    flags = [SHAPES / "8b", "--load-format", "dummy", "--gpu-memory-utilization", 0.1]
+    found = plan_json(*flags, "--kv-cache-memory-bytes", "60G")
+    assert found["would_start"] and found["plan"]["as_given"]["kv_tokens"] == 60 * 8192
+    assert "kv_cache_bytes" in plan_json(*flags, "--kv-cache-memory-bytes", "70G")["obstacles"][0]
 
 
 def test_fp8_kv_doubles_the_pool(plan):

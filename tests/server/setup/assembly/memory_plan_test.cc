@@ -76,10 +76,23 @@ BOOST_AUTO_TEST_CASE(AnUnstatedContextShrinksAndAStatedOneIsRefused) {
 BOOST_AUTO_TEST_CASE(ThePoolCanBeGivenInBytes) {
   config.set_kv_cache_bytes(2 * kGiB);
   BOOST_TEST(Plan().page_count == 2 * 512 + 1);
+  // Past the share, but not past the memory.
   config.set_kv_cache_bytes(60 * kGiB);
+  BOOST_TEST(Plan().page_count == 60 * 512 + 1);
+  config.set_kv_cache_bytes(63 * kGiB);
   CheckError([&] { Plan(); }, {"kv_cache_bytes must be from"});
   config.set_kv_pages(9);
   BOOST_TEST(Plan().page_count == 10);
+}
+
+BOOST_AUTO_TEST_CASE(StatesKeepToTheShareIfTheStatedBytesDo) {
+  needs.bytes_per_slot = state_bytes = kGiB / 4;
+  config.set_gpu_memory_utilization(0.5);
+  config.set_kv_cache_bytes(8 * kGiB);
+  BOOST_TEST(Plan().budget_bytes.front() == 40 * kGiB);
+  config.set_kv_cache_bytes(30 * kGiB);
+  BOOST_TEST(Plan().page_count == 30 * 512 + 1);
+  BOOST_TEST(Plan().requests > 16);
 }
 
 BOOST_AUTO_TEST_CASE(TheCpuTakesAModestPoolUnlessAsked) {

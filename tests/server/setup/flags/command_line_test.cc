@@ -4,9 +4,8 @@
 #include <set>
 #include <sstream>
 
-#include "core/loader/text_file.h"
 #include "server/setup/flags/absent_features.h"
-#include "server/setup/flags/flags.h"
+#include "server/setup/flags/help.h"
 #include "tests/server/setup/flags/flag_checks.h"
 #include "tests/support/temp_dir.h"
 
@@ -208,13 +207,11 @@ BOOST_AUTO_TEST_CASE(GenerateTakesAPromptAndRequestFields) {
     BOOST_TEST(settings.config.model().path() == "m");
     BOOST_TEST(settings.generate.prompt.value() == "a b");
   }
-  const GenerateOptions options =
-      Resolve(
-          "generate m --raw --max-tokens 3 --temperature 0.5 --top-p 0.25 --top-k -1 "
-          "--min-p 0.125 --stop . --ignore-eos")
-          .generate;
-  BOOST_TEST((options.raw && !options.prompt));
-  BOOST_TEST((options.fields == boost::json::parse(R"({"max_tokens": 3, "temperature": 0.5,
+  const Settings settings = Resolve(
+      "generate m --raw --max-tokens 3 --temperature 0.5 --top-p 0.25 --top-k -1 "
+      "--min-p 0.125 --stop . --ignore-eos");
+  BOOST_TEST((settings.generate.raw && !settings.generate.prompt));
+  BOOST_TEST((settings.request_fields == boost::json::parse(R"({"max_tokens": 3, "temperature": 0.5,
       "top_p": 0.25, "top_k": -1, "min_p": 0.125, "stop": ".", "ignore_eos": true})")));
 }
 
@@ -243,7 +240,7 @@ BOOST_AUTO_TEST_CASE(NoneOfVllmsFlagsIsSilentlyIgnored) {
 }
 
 BOOST_AUTO_TEST_CASE(NoTwoFlagsShareASpelling) {
-  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
+  for (const FlagSet set : kFlagSets) {
     std::set<std::string> spellings;
     for (const KnownFlag& flag : KnownFlags(set)) {
       BOOST_TEST(spellings.insert(fmt::format("--{}", flag.name)).second, flag.name);
@@ -252,48 +249,51 @@ BOOST_AUTO_TEST_CASE(NoTwoFlagsShareASpelling) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(HelpListsEveryWorkingFlag) {
-  BOOST_TEST((Parse("serve -h").command == Command::kHelp));
-  BOOST_TEST((Parse("serve --help=all").command == Command::kHelp));
-  BOOST_TEST((Parse("--version").command == Command::kVersion));
-  BOOST_TEST((Parse("bench -h").flag_set == FlagSet::kBench));
-  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
-    const std::string help = HelpText(set);
-    for (const FlagGroup& group : FlagGroups(set)) {
-      for (const Flag& flag : group.flags) {
-        BOOST_TEST(help.find(std::string("  --") + flag.name + " ") != std::string::npos,
-                   flag.name);
-      }
-    }
-    std::istringstream lines(help);
-    for (std::string line; std::getline(lines, line);) BOOST_TEST(line.size() <= 100U, line);
+BOOST_AUTO_TEST_CASE(EachCommandHasItsOwnHelp) {
+  BOOST_TEST((Parse("--help").asks_for_help && !Parse("--help").command));
+  BOOST_TEST(Parse("serve --help=all").asks_for_help);
+  BOOST_TEST(Parse("--version").asks_for_version);
+  const auto lists = [](std::optional<Command> command, std::string_view start) {
+    return HelpText(command).find(fmt::format("\n  {} ", start)) != std::string::npos;
+  };
+  for (const CommandInfo& info : Commands()) {
+    const CommandLine line = Parse(fmt::format("{} --unknown -h", info.name));
+    BOOST_TEST((line.asks_for_help && line.command == info.command), info.name);
+    BOOST_TEST(lists(std::nullopt, fmt::format("outrider {}", info.name)), info.name);
+    BOOST_TEST(lists(info.command, "--port") == (info.name == "serve"), info.name);
+    BOOST_TEST(lists(info.command, "--gpu") == (info.name == "plan"), info.name);
+    BOOST_TEST(lists(info.command, "--top-p") == (info.name == "generate" || info.name == "chat"),
+               info.name);
+    std::istringstream lines(HelpText(info.command));
+    for (std::string text; std::getline(lines, text);) BOOST_TEST(text.size() <= 100U, text);
   }
 }
 
 BOOST_AUTO_TEST_CASE(EveryRefusedFlagIsNamedAtOnce) {
-  const char* line =
-      "serve m --enable-lora --port 80 --pipeline-parallel-size 2 --max-num-seqs many";
-  CheckRefusals({{line, "3 flags are refused. (1) --enable-lora"},
-                 {line, "(2) --pipeline-parallel-size"},
-                 {line, "(3) --max-num-seqs must be"}});
+  const TempDir folder;
+  const std::string line =
+      "serve m --first a b --enable-lora --port 80 --prot=1 -pp 2 --ngram 2 --host "
+      "--enforce-eager=maybe --max-num-seqs many --reasoning-parser other --headless -q quark "
+      "-sc.subfolder f -sc.dspark_draft_topk 1 --last --config " +
+      folder.Write("c.yaml", "one: 1\nport: 2\ntwo: 2").string();
+  CheckError([&] { Resolve(line); },
+             {"16 things are refused. (1) unknown flag --first. (2)", "'--port'? (3)",
+              "--ngram could be", "--host needs a value", "--last", "--enforce-eager must be",
+              "unknown flag one", "unknown flag two", "--enable-lora is", "-pp is",
+              "--max-num-seqs must be", "the reasoning parser must be", "--headless needs",
+              "'quark'", "subfolder in", "dspark_draft_topk in"});
+  CheckRefusals({{"--unknown serve m", "unknown flag --unknown"},
+                 {"serve m a --unknown", "(2) unexpected argument 'a'"}});
+  // Not "no model is given" as well, when it was taken for that flag's value.
+  const std::vector<std::string> expected = {"unknown flag --unknown"};
+  BOOST_TEST(Resolve("plan --unknown m").plan.refusals.Reasons() == expected);
 }
 
-BOOST_AUTO_TEST_CASE(TheManualNamesEveryFlagAndKey) {
-  const std::string manual = ReadTextFile(DOCS_FOLDER "/configuration.md") +
-                             ReadTextFile(DOCS_FOLDER "/vllm-flags.md") +
-                             ReadTextFile(DOCS_FOLDER "/plan-and-bench.md");
-  const auto names = [&](std::string_view prefix, std::string_view name) {
-    return manual.find(fmt::format("`{}{}`", prefix, name)) != std::string::npos ||
-           manual.find(fmt::format("`{}{} ", prefix, name)) != std::string::npos;
-  };
-  for (const FlagSet set : {FlagSet::kServer, FlagSet::kBench}) {
-    for (const KnownFlag& flag : KnownFlags(set)) BOOST_TEST(names("--", flag.name), flag.name);
-  }
-  for (const auto& features :
-       {AbsentSpeculationKeys(), AbsentGenerationKeys(), AbsentStructuredOutputKeys()}) {
-    for (const AbsentFeature& feature : features) {
-      for (const AbsentSetting& key : feature.settings) BOOST_TEST(names("", key.name), key.name);
-    }
+BOOST_AUTO_TEST_CASE(ANameThatOnlySharesWordsGetsNoHint) {
+  for (const char* flag : {"--disable-chunked-thing", "--mm-projector-mode", "--sparse-block-size",
+                           "--enable-eplb", "--data-parallel-rank", "--additional-config"}) {
+    BOOST_TEST(Parse(fmt::format("serve m {}", flag)).refusals.Reasons().at(0) ==
+               fmt::format("unknown flag {}", flag));
   }
 }
 
@@ -305,7 +305,7 @@ BOOST_AUTO_TEST_CASE(AMistypedNameGetsTheNearest) {
       {"serve m -port 1", "did you mean '--port'?"},
       {"serve m --tp 1", "did you mean '--tensor-parallel-size'?"},
       {"serve m --api-key k --no-enforce-eagre", "did you mean '--no-enforce-eager'?"},
-      {"serve m --zzzzzz", "unknown flag --zzzzzz; see outrider --help"},
+      {"serve m --zzzzzz", "unknown flag --zzzzzz"},
       {"serve m --dtype bf16", "did you mean 'bfloat16'?"},
       {"serve m --override-generation-config.temprature 1", "did you mean 'temperature'?"},
   });

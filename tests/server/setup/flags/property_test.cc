@@ -104,7 +104,8 @@ class Fuzzer : public NoKeysInEnvironment {
     Config config;
     try {
       const CommandLine line = ParseCommandLine(arguments);
-      if (line.command != Command::kServe) return false;
+      if (line.command != Command::kServe || line.asks_for_help || line.asks_for_version)
+        return false;
       config = ResolveSettings(line, ShippedPlugins()).config;
     } catch (const Error& error) {
       BOOST_TEST(!std::string_view(error.what()).empty());

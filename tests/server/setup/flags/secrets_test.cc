@@ -55,10 +55,11 @@ BOOST_AUTO_TEST_CASE(AKeyLosesTheLineBreakOfItsFile) {
 
 BOOST_AUTO_TEST_CASE(NoErrorShowsAKey) {
   for (const std::string& line : std::vector<std::string>{
-           "serve m --api-key=a s3cret", "serve m --hf-token a s3cret",
-           "serve m '--hf_token s3cret'", "serve m --api-key 'a\ns3cret'",
-           Serve("a", "server { api_keys: s3cret }"), Serve("f", "server { api_keys 's3cret' }"),
-           Serve("g.yaml", "port: 1\napi-key:s3cret"),
+           "serve m --api-key=a s3cret", "serve m --apikey s3cret", "serve m --apikey -s3cret",
+           "serve m --api-key a -s3cret", "serve m --api-key -s3cret",
+           "serve m --hf-token a s3cret", "serve m '--hf_token s3cret'",
+           "serve m --api-key 'a\ns3cret'", Serve("a", "server { api_keys: s3cret }"),
+           Serve("f", "server { api_keys 's3cret' }"), Serve("g.yaml", "port: 1\napi-key:s3cret"),
            Serve("b", "server { api_keys: ['a', s3cret] }"),
            Serve("c", R"({"server": {"api_keys": ["s3cret"] "port": 1}})"),
            Serve("d", R"({"server": {"apiKeys": s3cret}})")}) {
