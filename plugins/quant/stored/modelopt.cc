@@ -49,8 +49,11 @@ Rules ModelOptRules(const Setting& config) {
   const Setting layers = settings["quantized_layers"];
   if (!layers.IsOn()) layers.Refuse("an object with at least one module");
   for (const std::string& layer : layers.Keys()) {
-    rules.push_back({[layer](const std::string& module) { return module == layer; },
-                     ReadModelOptAlgorithm(layers[layer])});
+    // A mixture's experts are listed as one, by the name that they are all under.
+    const auto matches = [layer, under = layer + "."](const std::string& module) {
+      return module == layer || module.starts_with(under);
+    };
+    rules.push_back({matches, ReadModelOptAlgorithm(layers[layer])});
   }
   return rules;
 }

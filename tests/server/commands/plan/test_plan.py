@@ -251,6 +251,18 @@ def test_a_formats_rules_hold_for_any_spelling_of_the_text_model(plan, tmp_path,
     assert planned(f"re:{body}.layers.*_proj$") == planned("Linear") < planned("re:vision.*") * 0.6
 
 
+def test_modelopt_may_list_a_layers_experts_as_one(plan, tmp_path):
+    def planned(folder, name):
+        layers = {name.format(layer): {"quant_algo": "W4A16_NVFP4"} for layer in range(48)}
+        settings = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}
+        settings["quantized_layers"] = layers
+        found = plan(copy_of("30b-a3b", tmp_path / folder, quantization_config=settings))
+        return found.rows[found.given]["gb"]
+
+    assert planned("whole", "model.layers.{}.mlp.experts") < 22
+    assert planned("part", "model.layers.{}.mlp.exp") == pytest.approx(61.1, abs=0.1)
+
+
 def test_heads_are_known_by_their_config(plan, tmp_path):
     for head in (SHAPES / "8b-eagle3", copy_of("8b", tmp_path / "head", num_hidden_layers=1)):
         found = plan(SHAPES / "8b", "--speculative-model", head)
