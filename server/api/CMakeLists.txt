@@ -1,6 +1,7 @@
 add_subdirectory(dialects)
 add_subdirectory(http)
 add_subdirectory(metrics)
+add_subdirectory(page)
 add_subdirectory(request)
 add_subdirectory(routes)
 

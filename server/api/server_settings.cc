@@ -116,6 +116,7 @@ ServerSettings ReadServerSettings(const Config& config, const ServeOptions& serv
   ServerSettings settings = {.http = ReadHttpOptions(server, serve),
                              .api = ReadApiOptions(config),
                              .log_requests = !server.disable_request_log()};
+  settings.api.root_path = settings.http.root_path;
   if (server.limits().has_max_queued_requests()) {
     settings.max_queued_requests =
         InRange("max_queued_requests", server.limits().max_queued_requests(), 0, 1 << 24);

@@ -16,6 +16,16 @@ using std::chrono::seconds;
 // For the last errors to reach their clients.
 constexpr milliseconds kLeastGrace = seconds(2);
 
+namespace {
+
+ApiOptions WithProposers(ApiOptions options, const EngineFacts& facts) {
+  for (const ProposerFacts& proposer : facts.proposers)
+    options.proposer_names.push_back(proposer.name);
+  return options;
+}
+
+}  // namespace
+
 EngineCalls CallsTo(Engine& engine) {
   return {.add = std::bind_front(&Engine::AddGroup, &engine),
           .cancel = std::bind_front(&Engine::Cancel, &engine),
@@ -31,7 +41,7 @@ Service::Service(const ServerSettings& settings, HttpServer& server, EngineCalls
       shutdown_timeout_(settings.shutdown_timeout),
       metrics_(settings.api.model_names.front(), facts),
       loop_(std::move(engine), metrics_.engine, MakeLoopOptions(settings, facts)),
-      api_(settings.api, model,
+      api_(WithProposers(settings.api, facts), model,
            {loop_, metrics_, settings.log_requests, settings.http.reply_memory.LargestClaim()}) {
   metrics_.memory.Watch("bodies", settings.http.body_memory);
   metrics_.memory.Watch("prompts", settings.api.prompt_memory);

@@ -68,6 +68,8 @@ class Reply final : public HttpReply, public std::enable_shared_from_this<Reply>
   void BeginEvents() override {
     AddHeader("Content-Type", "text/event-stream; charset=utf-8");
     AddHeader("Cache-Control", "no-cache");
+    // nginx would otherwise hold events back until its buffer is full.
+    AddHeader("X-Accel-Buffering", "no");
     if (framing_.chunked) AddHeader("Transfer-Encoding", "chunked");
     QueueHeader(200);
   }

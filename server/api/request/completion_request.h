@@ -23,6 +23,7 @@ struct ResponseOptions {
   bool include_usage = false;
   bool continuous_usage = false;
   bool return_token_ids = false;
+  bool return_token_sources = false;
   bool echo = false;
   // If set, how many alternatives `logprobs` and `prompt_logprobs` list for each token.
   std::optional<int> logprobs;

@@ -98,7 +98,11 @@ size_t DescriptionBytes(const CompletionRequest& request, const Tokenizer& token
 size_t PieceBytes(const AnswerPiece& piece, const ResponseOptions& options) {
   const size_t of_a_logprob =
       sizeof(TokenLogprobs) + (2 + options.logprobs.value_or(0)) * kBytesOfALogprob;
-  return piece.text.size() + EscapedBytes(piece.text) +
+  size_t of_sources = 0;
+  for (const TokenSource& source : piece.sources) {
+    of_sources += sizeof(source) + kBytesOfAnId + source.drafter.size();
+  }
+  return piece.text.size() + EscapedBytes(piece.text) + of_sources +
          piece.tokens.size() * (sizeof(TokenId) + (options.return_token_ids ? kBytesOfAnId : 0)) +
          piece.logprobs.size() * of_a_logprob;
 }

@@ -1,5 +1,7 @@
 #include "server/api/routes/access.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
 #include <optional>
@@ -36,6 +38,21 @@ bool IsAllowed(std::string_view origin, const std::vector<std::string>& origins)
       origins, [&](const std::string& allowed) { return allowed == "*" || allowed == origin; });
 }
 
+// Whether a Host header has an IP address, and not a name.
+bool IsAddress(std::string_view host) {
+  in_addr ignored{};
+  return host.starts_with('[') ||
+         inet_pton(AF_INET, std::string(host.substr(0, host.find(':'))).c_str(), &ignored) == 1;
+}
+
+// That Origin equals Host proves nothing for a name, which its owner can point at this server
+// (DNS rebinding). Browsers send Sec-Fetch-Site only over HTTPS and to localhost, where that fails.
+bool IsFromOwnPage(const HttpRequest& request) {
+  if (request.Header("sec-fetch-site") == "same-origin") return true;
+  const std::string_view host = request.Header("host");
+  return IsAddress(host) && request.Header("origin") == "http://" + std::string(host);
+}
+
 }  // namespace
 
 bool Access::Admits(const HttpRequest& request) const {
@@ -45,7 +62,8 @@ bool Access::Admits(const HttpRequest& request) const {
 // A page may post plain text to any address unasked, but cannot add a key without leave.
 bool Access::IsFromForeignPage(const HttpRequest& request) const {
   const std::string_view origin = request.Header("origin");
-  return !origin.empty() && !IsAllowed(origin, allowed_origins) && !FindKey(request, api_keys);
+  return !origin.empty() && !IsAllowed(origin, allowed_origins) && !IsFromOwnPage(request) &&
+         !FindKey(request, api_keys);
 }
 
 std::string Access::TenantOf(const HttpRequest& request) const {

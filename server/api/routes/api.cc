@@ -8,6 +8,7 @@
 #include <ctime>
 
 #include "server/api/http/percent_escape.h"
+#include "server/api/page/page.h"
 #include "server/api/request/request_limits.h"
 #include "server/api/request/request_sizes.h"
 #include "server/api/routes/tokenizer_routes.h"
@@ -68,37 +69,48 @@ std::function<void()> Throwing(ApiError error) {
 
 }  // namespace
 
+// Who may call a route.
+enum class Api::Audience {
+  kKeyHolders,
+  // The page's files hold nothing of this server's.
+  kAnyone,
+  // Probes and scrapers need no key, and are served past the limit on connections.
+  kProbes,
+};
+
 struct Api::Route {
   std::string_view path;
   // GET covers HEAD. Empty means any.
   std::string_view method;
   Ending (Api::*prepare)(const Call&);
-  // For probes and scrapers: it needs no key, and is served past the limit on connections.
-  bool open = false;
+  Audience audience = Audience::kKeyHolders;
   // Null for a route of no one API.
   const Dialect* dialect = nullptr;
 };
 
 const Api::Route* Api::FindRoute(std::string_view path) {
+  using enum Audience;
+  static constexpr Route kPage = {"/", "GET", &Api::Page, kAnyone};
   static constexpr Route kRoutes[] = {
-      {"/v1/chat/completions", "POST", &Api::Complete, false, &kChatDialect},
-      {"/v1/completions", "POST", &Api::Complete, false, &kCompletionsDialect},
-      {"/v1/responses", "POST", &Api::Complete, false, &kResponsesDialect},
-      {"/v1/responses/input_tokens", "POST", &Api::AnswerAtOnce<CountResponsesTokens>, false,
+      {"/v1/chat/completions", "POST", &Api::Complete, kKeyHolders, &kChatDialect},
+      {"/v1/completions", "POST", &Api::Complete, kKeyHolders, &kCompletionsDialect},
+      {"/v1/responses", "POST", &Api::Complete, kKeyHolders, &kResponsesDialect},
+      {"/v1/responses/input_tokens", "POST", &Api::AnswerAtOnce<CountResponsesTokens>, kKeyHolders,
        &kResponsesDialect},
-      {"/v1/messages", "POST", &Api::Complete, false, &kMessagesDialect},
-      {"/v1/messages/count_tokens", "POST", &Api::AnswerAtOnce<CountMessagesTokens>, false,
+      {"/v1/messages", "POST", &Api::Complete, kKeyHolders, &kMessagesDialect},
+      {"/v1/messages/count_tokens", "POST", &Api::AnswerAtOnce<CountMessagesTokens>, kKeyHolders,
        &kMessagesDialect},
       {"/v1/models", "GET", &Api::Models},
       {kModelPath, "GET", &Api::OneModel},
       {"/tokenize", "POST", &Api::AnswerAtOnce<Tokenize>},
       {"/detokenize", "POST", &Api::AnswerAtOnce<Detokenize>},
       {"/tokenizer_info", "GET", &Api::TokenizerInfo},
-      {"/health", "GET", &Api::Health, true},
-      {"/ping", "", &Api::Health, true},
-      {"/metrics", "GET", &Api::ShowMetrics, true},
-      {"/version", "GET", &Api::Version, true},
+      {"/health", "GET", &Api::Health, kProbes},
+      {"/ping", "", &Api::Health, kProbes},
+      {"/metrics", "GET", &Api::ShowMetrics, kProbes},
+      {"/version", "GET", &Api::Version, kProbes},
   };
+  if (path.empty() || FindPageFile(path) != nullptr) return &kPage;
   if (path.ends_with('/')) path.remove_suffix(1);
   if (path.starts_with(kModelPath)) path = kModelPath;
   const Route* route = std::ranges::find(kRoutes, path, &Route::path);
@@ -128,17 +140,21 @@ std::optional<HttpRefusal> Api::Screen(const HttpRequest& request) {
   if (route == nullptr) {
     return HttpRefusal{
         404,
-        "no such route: there are /v1/chat/completions, /v1/completions, /v1/responses, "
+        "no such route: there are /, /v1/chat/completions, /v1/completions, /v1/responses, "
         "/v1/messages, /v1/models, /tokenize, /detokenize, /health, /metrics and /version"};
   }
-  if (request.surplus && !route->open)
+  if (request.surplus && route->audience != Audience::kProbes) {
     return HttpRefusal{503, "the server has too many connections"};
-  if (options_.access.IsFromForeignPage(request)) {
-    return HttpRefusal{403, "web pages may call this server only from its --allowed-origins"};
+  }
+  if (route->audience != Audience::kAnyone && options_.access.IsFromForeignPage(request)) {
+    return HttpRefusal{
+        403, fmt::format("a web page at {} may call this server only with an API key, or if it is "
+                         "among the --allowed-origins",
+                         PercentEscape(request.Header("origin").substr(0, kMaxNameBytes)))};
   }
   // A browser asks this first, and brings no key.
   if (request.method == "OPTIONS") return std::nullopt;
-  if (!route->open && !options_.access.Admits(request)) {
+  if (route->audience == Audience::kKeyHolders && !options_.access.Admits(request)) {
     return HttpRefusal{
         401,
         "the API key is missing or wrong: send it as Authorization: Bearer KEY, or as X-Api-Key"};
@@ -238,6 +254,9 @@ Api::Ending Api::Complete(const Call& call) {
   Request& common = completion->choices.common;
   common.cache_salt.insert(0, tenant);
   if (model_.defaults.takes_priority) ReadPriorityHeader(call.request, common.priority);
+  if (completion->response.return_token_sources) {
+    completion->answer.proposer_names = &options_.proposer_names;
+  }
   std::unique_ptr<MemoryClaim> claim = ClaimPromptMemory(PromptBytes(*completion));
   const size_t description_bytes = DescriptionBytes(*completion, model_.tokenizer);
   const auto responder =
@@ -301,6 +320,15 @@ Api::Ending Api::Models(const Call& call) { return SendJson(call, card_.FormatLi
 
 Api::Ending Api::OneModel(const Call& call) {
   return SendJson(call, card_.FormatOne(call.request.path.substr(kModelPath.size())));
+}
+
+Api::Ending Api::Page(const Call& call) {
+  return [this, reply = call.reply, file = FindPageFile(call.request.path)] {
+    if (file != nullptr) return SendPageFile(*file, *reply);
+    // The root path with no slash, against which the page's URLs would resolve wrongly.
+    reply->AddHeader("Location", options_.root_path + '/');
+    reply->Send(307, "", "text/plain");
+  };
 }
 
 Api::Ending Api::Health(const Call& call) {

@@ -27,9 +27,14 @@ struct ApiOptions {
   Access access;
   // For all requests that run or wait. See PromptBytes.
   MemoryBudget prompt_memory{size_t{1} << 30};
+  // As HttpOptions has it.
+  std::string root_path;
+  // In the engine's order.
+  std::vector<std::string> proposer_names;
 };
 
-// The routes of OpenAI's and Anthropic's APIs, and those that vLLM adds. `model` must outlive it.
+// The routes of OpenAI's and Anthropic's APIs, those that vLLM adds, and the web page. `model` must
+// outlive it.
 class Api final : public HttpHandler {
  public:
   Api(ApiOptions options, const TextModel& model, const ResponderContext& context);
@@ -42,6 +47,7 @@ class Api final : public HttpHandler {
   void Drain() { grammars_.Close(); }
 
  private:
+  enum class Audience;
   struct Route;
   // What it takes to refuse a request.
   struct Caller {
@@ -77,6 +83,7 @@ class Api final : public HttpHandler {
   Ending TokenizerInfo(const Call& call);
   Ending Models(const Call& call);
   Ending OneModel(const Call& call);
+  Ending Page(const Call& call);
   Ending Health(const Call& call);
   Ending Version(const Call& call);
   Ending ShowMetrics(const Call& call);

@@ -9,8 +9,22 @@ void AnswerPiece::Append(AnswerPiece next) {
   text += next.text;
   tokens.insert(tokens.end(), next.tokens.begin(), next.tokens.end());
   logprobs.insert(logprobs.end(), next.logprobs.begin(), next.logprobs.end());
+  sources.insert(sources.end(), next.sources.begin(), next.sources.end());
   finish = next.finish;
   stop_string = std::move(next.stop_string);
+}
+
+std::vector<AnswerPiece> AnswerPiece::ByToken() const {
+  std::vector<AnswerPiece> pieces;
+  for (size_t i = 0, begin = 0; i < tokens.size(); begin += sources[i++].text_bytes) {
+    pieces.push_back({.text = text.substr(begin, sources[i].text_bytes),
+                      .tokens = {tokens[i]},
+                      .sources = {sources[i]}});
+    if (!logprobs.empty()) pieces.back().logprobs = {logprobs[i]};
+  }
+  pieces.back().finish = finish;
+  pieces.back().stop_string = stop_string;
+  return pieces;
 }
 
 TextEnd AnswerPiece::End() const {
@@ -53,7 +67,17 @@ AnswerPiece AnswerDecoder::Push(const Progress& progress) {
     const bool may_stop = counts_.tokens + std::ssize(piece.tokens) > options_.min_tokens;
     piece.text += Settle(text, may_stop, last);
   };
+  size_t sourced_bytes = 0;
+  const auto add_source = [&] {
+    if (options_.proposer_names == nullptr || piece.tokens.empty()) return;
+    // A step's accepted tokens come first.
+    const bool drafted = std::ssize(piece.tokens) <= progress.draft.accepted;
+    piece.sources.push_back(
+        {drafted ? Drafter(progress.draft) : "", piece.text.size() - sourced_bytes});
+    sourced_bytes = piece.text.size();
+  };
   for (const TokenId token : progress.tokens) {
+    add_source();  // Of the token before, whose text is now known.
     piece.tokens.push_back(token);
     const bool is_stop_token = ends_on_stop_token && piece.tokens.size() == progress.tokens.size();
     if (!is_stop_token || options_.keep_stop) add_text(decoder_.Push(token), false);
@@ -69,12 +93,18 @@ AnswerPiece AnswerDecoder::Push(const Progress& progress) {
     piece.stop_string = *match;
     if (options_.keep_stop) piece.text += *match;
   }
+  add_source();
   if (!progress.logprobs.empty()) {
     piece.logprobs.assign(progress.logprobs.begin(),
                           progress.logprobs.begin() + std::ssize(piece.tokens));
   }
   Count(progress, std::ssize(piece.tokens));
   return piece;
+}
+
+std::string_view AnswerDecoder::Drafter(const RequestReport& draft) const {
+  if (draft.source == DraftSource::kProposer) return options_.proposer_names->at(draft.proposer);
+  return draft.source == DraftSource::kGrammar ? "grammar" : "prediction";
 }
 
 void AnswerDecoder::Count(const Progress& progress, int64_t kept_tokens) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/engine/progress.h"
@@ -26,9 +27,18 @@ struct AnswerOptions {
   bool keep_stop = false;
   // For a request that only scores its prompt: the one token that the engine makes is dropped.
   bool empty = false;
+  // If set, pieces have their tokens' sources. In the engine's order; they must outlive the pieces.
+  const std::vector<std::string>* proposer_names = nullptr;
 };
 
 enum class FinishReason { kStop, kLength };
+
+struct TokenSource {
+  // A proposer's name, "grammar" or "prediction" for an accepted draft; else empty.
+  std::string_view drafter;
+  // How much of the text was settled with this token.
+  size_t text_bytes = 0;
+};
 
 // A stretch of an answer. Its text is valid UTF-8, and may lag behind its tokens.
 struct AnswerPiece {
@@ -36,11 +46,14 @@ struct AnswerPiece {
   std::vector<TokenId> tokens;
   // One for each token, if the request asked.
   std::vector<TokenLogprobs> logprobs;
+  std::vector<TokenSource> sources;
   // Set in the last piece.
   std::optional<FinishReason> finish;
   std::optional<std::string> stop_string;
 
   void Append(AnswerPiece next);
+  // A piece for each token, which Append would join into this one. It must have sources.
+  std::vector<AnswerPiece> ByToken() const;
   TextEnd End() const;
 };
 
@@ -71,6 +84,7 @@ class AnswerDecoder {
  private:
   // Returns what is now sure to be in the text.
   std::string Settle(const std::string& text, bool may_stop, bool last);
+  std::string_view Drafter(const RequestReport& draft) const;
   void Count(const Progress& progress, int64_t kept_tokens);
 
   AnswerOptions options_;

@@ -1,6 +1,7 @@
 """Who may call the server, and what one caller can learn of another."""
 
 import subprocess
+from contextlib import closing
 
 import openai
 import pytest
@@ -33,6 +34,25 @@ def test_a_foreign_page_cannot_run_a_request(build_dir, tiny, origin):
         assert complete(server, Origin=ALLOWED).choices
         with pytest.raises(openai.PermissionDeniedError, match="--allowed-origins"):
             complete(server, **{"Origin": origin, "Content-Type": "text/plain"})
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "site", "is_own"),
+    [
+        ("192.0.2.1:8000", "http://192.0.2.1:8000", None, True),
+        ("[2001:db8::1]", "http://[2001:db8::1]", None, True),
+        ("upstream", ALLOWED, "same-origin", True),
+        ("192.0.2.1:8000", "http://192.0.2.1:3000", None, False),
+        ("localhost:8000", "http://localhost:3000", "same-site", False),
+        ("b.example:8000", "http://b.example:8000", None, False),
+        ("192.0.2.1.b.example", "http://192.0.2.1.b.example", None, False),
+    ],
+)
+def test_the_servers_own_page_needs_no_leave(plain, host, origin, site, is_own):
+    headers = {"Host": host, "Origin": origin} | ({"Sec-Fetch-Site": site} if site else {})
+    with closing(plain.connect()) as connection:
+        connection.request("POST", "/tokenize", '{"prompt": "a"}', headers)
+        assert connection.getresponse().status == (200 if is_own else 403)
 
 
 def test_a_key_that_looks_like_a_flag_is_not_shown(build_dir):

@@ -31,6 +31,7 @@ ResponseOptions ReadResponseOptions(Endpoint endpoint, const Field& body, const 
   ResponseOptions options{
       .endpoint = endpoint,
       .return_token_ids = body.BoolOr("return_token_ids", false),
+      .return_token_sources = body.BoolOr("return_token_sources", false),
       .echo = body.BoolOr("echo", false),
       .logprobs = ReadLogprobs(endpoint, body, model.defaults.max_logprobs),
       .prompt_logprobs = body.FindInt("prompt_logprobs", 0, model.defaults.max_logprobs),

@@ -34,6 +34,14 @@ json::array TokenArray(const std::vector<TokenId>& tokens) {
   return json::array(tokens.begin(), tokens.end());
 }
 
+json::array SourceArray(const std::vector<TokenSource>& sources) {
+  json::array names;
+  for (const TokenSource& source : sources) {
+    names.push_back(source.drafter.empty() ? json::value() : json::value(source.drafter));
+  }
+  return names;
+}
+
 LogprobsFormat Listing(const ResponseFacts& facts, int top) {
   return {facts.model.tokenizer, top, facts.options.tokens_as_ids,
           facts.options.skip_special_tokens};
@@ -177,6 +185,7 @@ void AddPiece(const ResponseFacts& facts, const AnswerPiece& piece, ChoiceCursor
     choice["stop_reason"] = StopReason(facts, piece);
   }
   if (options.return_token_ids) choice["token_ids"] = TokenArray(piece.tokens);
+  if (options.return_token_sources) choice["token_sources"] = SourceArray(piece.sources);
   // Where vLLM has them. A chat's choices share the place, unless they are streamed.
   if (!std::exchange(cursor.begun, true) &&
       (!IsChat(facts) || options.stream || cursor.index == 0)) {
@@ -206,19 +215,12 @@ class CompletionWriter final : public ResponseWriter {
   }
 
   std::string Stream(int choice, const AnswerPiece& piece, const AnswerCounts& counts) override {
-    const ResponseOptions& options = facts.options;
-    ChoiceCursor& cursor = cursors_[choice];
-    const bool tells_of_tokens = !cursor.begun || piece.finish || options.logprobs ||
-                                 options.return_token_ids || options.continuous_usage;
-    json::object event = Envelope();
-    AddPiece(facts, piece, cursor, event);
-    if (!tells_of_tokens && IsEmpty(event["choices"].at(0).at(IsChat(facts) ? "delta" : "text"))) {
-      return "";
-    }
-    if (options.continuous_usage) {
-      event["usage"] = FormatUsage(std::ssize(facts.prompts[cursor.prompt].tokens), counts);
-    }
-    return ServerSentEvent(json::serialize(event));
+    if (piece.sources.empty()) return Event(cursors_[choice], piece, counts);
+    // Only so can a client tell which of the text was drafted.
+    std::string events;
+    for (const AnswerPiece& token : piece.ByToken())
+      events += Event(cursors_[choice], token, counts);
+    return events;
   }
 
   std::string KeepAlive() override { return std::string(kKeepAliveComment); }
@@ -249,6 +251,22 @@ class CompletionWriter final : public ResponseWriter {
   }
 
  private:
+  std::string Event(ChoiceCursor& cursor, const AnswerPiece& piece, const AnswerCounts& counts) {
+    const ResponseOptions& options = facts.options;
+    const bool tells_of_tokens = !cursor.begun || piece.finish || options.logprobs ||
+                                 options.return_token_ids || options.return_token_sources ||
+                                 options.continuous_usage;
+    json::object event = Envelope();
+    AddPiece(facts, piece, cursor, event);
+    if (!tells_of_tokens && IsEmpty(event["choices"].at(0).at(IsChat(facts) ? "delta" : "text"))) {
+      return "";
+    }
+    if (options.continuous_usage) {
+      event["usage"] = FormatUsage(std::ssize(facts.prompts[cursor.prompt].tokens), counts);
+    }
+    return ServerSentEvent(json::serialize(event));
+  }
+
   json::object Envelope() const {
     const char* chat_object = facts.options.stream ? "chat.completion.chunk" : "chat.completion";
     return {{"id", facts.id},
