@@ -24,9 +24,11 @@ build_packages=(
   libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
 )
 test_packages=(
-  ccache clang-format-19 "clang-tidy-$tidy" dpkg-dev file git "libboost-test$boost-dev"
-  openmpi-bin openssl python3-venv shellcheck
+  ccache clang-format-19 "clang-tidy-$tidy" dpkg-dev eslint file git "libboost-test$boost-dev"
+  openmpi-bin openssl python3-venv shellcheck tidy
 )
+# For the web page's tests. Ubuntu has Chromium only as a snap, so they are skipped there.
+if [[ $(system_name) == debian-12 ]]; then test_packages+=(chromium chromium-driver); fi
 
 say() { echo "outrider: $*" >&2; }
 

@@ -93,6 +93,7 @@ bool Serve(const Settings& given, const PluginRegistry& plugins, Job* job) {
     spdlog::info("Only this machine can connect; --host 0.0.0.0 lets others");
   }
   spdlog::info("Listening on {}", server.Url());
+  if (model.text.chat_template) spdlog::info("Chat in a browser at {}/", server.Url());
   spdlog::info("Try: {}",
                ExampleRequest(server.Url(), settings.api, model.text.chat_template.has_value()));
   // On the thread that loaded the model: another would start a second team of OpenMP threads.

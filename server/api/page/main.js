@@ -47,11 +47,8 @@ async function connect() {
 }
 
 async function stream(answer, fields) {
-  // By the frame and not by the token, so that drawing does not hold the clock up.
-  let frame = requestAnimationFrame(function draw() {
-    answer.showFigures();
-    frame = requestAnimationFrame(draw);
-  });
+  // Seldom, since the browser may share its cores with the server that it times.
+  const ticker = setInterval(() => answer.showFigures(), 250);
   try {
     const events = client.chat({...fields, return_token_sources: true}, running.signal);
     for await (const {choices} of events) choices.forEach((choice) => answer.add(choice));
@@ -59,7 +56,7 @@ async function stream(answer, fields) {
     answer.ending = running.signal.aborted ? 'stopped' : 'failed';
     throw error;
   } finally {
-    cancelAnimationFrame(frame);
+    clearInterval(ticker);
     answer.showFigures();
   }
 }

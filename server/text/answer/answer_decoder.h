@@ -46,10 +46,11 @@ struct AnswerPiece {
   std::vector<TokenId> tokens;
   // One for each token, if the request asked.
   std::vector<TokenLogprobs> logprobs;
-  std::vector<TokenSource> sources;
   // Set in the last piece.
   std::optional<FinishReason> finish;
   std::optional<std::string> stop_string;
+  // One for each token, if AnswerOptions has proposer_names.
+  std::vector<TokenSource> sources;
 
   void Append(AnswerPiece next);
   // A piece for each token, which Append would join into this one. It must have sources.
