@@ -74,8 +74,8 @@ class Suite {
     engine_.SuspendProposers(false);
     Begin("Offers drafts");
     WarmStart(assembly_, text_);
-    const Run untaught = Answer({}, "untaught");
-    first_ = Play({}, "first");
+    const Run untaught = Answer({}, "first");
+    first_ = Learns() ? AnswerAgain({}, "first") : untaught;
     CompareAnswers(first_);
     const bool offered =
         std::ranges::any_of(first_.drafts, [](const auto& entry) { return entry.second.size > 1; });
@@ -105,6 +105,8 @@ class Suite {
     return std::ranges::any_of(assembly_.Facts().proposers, trait);
   }
 
+  bool Learns() const { return Any(&ProposerFacts::learns_across_requests); }
+
   void TestIsolation(const Run& untaught) {
     Begin("Same drafts whatever other salts have asked");
     Run later = Answer({}, "later");
@@ -114,8 +116,7 @@ class Suite {
     Compare(after_the_same, untaught, "what it learns must be kept by Request::cache_salt");
 
     Begin("Same drafts in a slot that another request has used");
-    Compare(Any(&ProposerFacts::learns_across_requests) ? Play({}, "again") : later,
-            Any(&ProposerFacts::learns_across_requests) ? first_ : untaught,
+    Compare(Learns() ? Play({}, "again") : later, first_,
             "Begin must reset all that is kept for a slot");
 
     Begin("No download read early");
@@ -159,7 +160,7 @@ class Suite {
     // After that, since a request that comes back finds its prefix cached.
     Begin("Same drafts after preemption");
     const Run preempted = Play({.together = kMostTogether, .preempt_at = 9}, "preempted");
-    const bool learns = recycles || Any(&ProposerFacts::learns_across_requests);
+    const bool learns = recycles || Learns();
     Compare(
         preempted,
         learns ? Play({.preempt_lengths = preempted.preempt_lengths}, "preempted alone") : first_,
@@ -167,11 +168,15 @@ class Suite {
     return verified;
   }
 
-  // A proposer that learns across requests first gets something to learn. A prompt that is scored
-  // takes no prefix hit from that.
+  // A proposer that learns across requests first gets something to learn.
   Run Play(const Staging& staging, const std::string& salt) {
-    if (!Any(&ProposerFacts::learns_across_requests)) return Answer(staging, salt);
+    if (!Learns()) return Answer(staging, salt);
     Answer({}, salt);
+    return AnswerAgain(staging, salt);
+  }
+
+  // A prompt that is scored takes no prefix hit from the earlier answer.
+  Run AnswerAgain(const Staging& staging, const std::string& salt) {
     return Answer(staging, salt, {.prompt_logprobs = 0});
   }
 
