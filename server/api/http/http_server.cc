@@ -160,6 +160,8 @@ class HttpServer::Impl {
   std::vector<std::jthread> threads_;
 };
 
+void CheckTlsFiles(const TlsFiles& files) { http_detail::MakeTlsContext(files); }
+
 HttpServer::HttpServer(const HttpOptions& options) : impl_(std::make_unique<Impl>(options)) {}
 HttpServer::~HttpServer() = default;
 
