@@ -64,7 +64,6 @@ HttpOptions ReadHttpOptions(const ServerConfig& server, const ServeOptions& serv
   const ServerLimits& limits = server.limits();
   HttpOptions http = {.tls = {serve.ssl_certfile, serve.ssl_keyfile},
                       .root_path = ReadRootPath(serve.root_path)};
-  CheckTlsFiles(http.tls);
   if (!server.host().empty()) http.host = server.host();
   if (server.has_port()) http.port = server.port();
   if (limits.has_max_body_bytes()) {

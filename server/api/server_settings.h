@@ -26,7 +26,7 @@ struct ServerSettings {
 };
 
 // Also raises the process's limit on open files as far as the connections need and it may. Throws
-// Error, naming the config's field or the flag.
+// Error, naming the config's field.
 ServerSettings ReadServerSettings(const Config& config, const ServeOptions& serve);
 
 }  // namespace outrider

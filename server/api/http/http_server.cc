@@ -160,8 +160,6 @@ class HttpServer::Impl {
   std::vector<std::jthread> threads_;
 };
 
-void CheckTlsFiles(const TlsFiles& files) { http_detail::MakeTlsContext(files); }
-
 HttpServer::HttpServer(const HttpOptions& options) : impl_(std::make_unique<Impl>(options)) {}
 HttpServer::~HttpServer() = default;
 

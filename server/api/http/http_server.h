@@ -18,9 +18,6 @@ struct TlsFiles {
   std::string key;
 };
 
-// Throws the Error that an HttpServer would.
-void CheckTlsFiles(const TlsFiles& files);
-
 struct HttpOptions {
   std::string host = "127.0.0.1";
   // 0 takes any free port.

@@ -157,12 +157,6 @@ def test_a_bad_setting_is_named_before_the_model_is_opened(build_dir, files, fla
     assert message in result.stderr
 
 
-def test_plan_finds_a_bad_file_too(build_dir, tiny, files):
-    command = [build_dir / "bin/outrider", "plan", tiny[0], "--load-format", "dummy"]
-    report = subprocess.check_output([*command, "--ssl-certfile", files / "own.pem", "--json"])
-    assert b"own.pem has no unencrypted private key" in report
-
-
 def test_a_printed_config_says_what_it_leaves_out(build_dir):
     command = [build_dir / "bin/outrider", "serve", "m", "--ssl-certfile", "c", "--print-config"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
