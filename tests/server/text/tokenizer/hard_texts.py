@@ -1,6 +1,6 @@
 """Long texts that would bring out quadratic work, or a limit of the regular-expression engine.
 
-To time them: PYTHONPATH=tests python -m server.tokenizer.hard_texts PROBE MIB TOKENIZER...
+To time them: PYTHONPATH=tests python -m server.text.tokenizer.hard_texts PROBE MIB TOKENIZER...
 where a tokenizer is a model's folder or the name of a family.
 """
 
