@@ -72,11 +72,12 @@ require_packages() {
   fi
 }
 
+# require_python_packages [REQUIREMENTS]: by default, those of the tests and checks.
 # The virtual environment keeps a copy of the requirements that it was last made to meet.
 require_python_packages() {
-  local wanted=$root/tools/requirements.txt
+  local wanted=${1:-$root/tools/requirements.txt}
   cmp --silent "$wanted" "$venv/requirements.txt" && [[ -x $venv/bin/python ]] && return
-  say "installing the Python packages for tests and checks into $venv"
+  say "installing the Python packages in $wanted into $venv"
   # The system's Python comes first, since python3-venv is installed for that one.
   [[ -x $venv/bin/python && -x $venv/bin/pip ]] || PATH=/usr/bin:$PATH python3 -m venv "$venv"
   "$venv/bin/python" -m pip install --quiet --no-input --no-compile --requirement "$wanted"

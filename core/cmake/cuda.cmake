@@ -31,9 +31,12 @@ endif()
 set(OUTRIDER_CUDA_CODE "compute_80,code=[sm_80,compute_80];compute_90a,code=sm_90a"
     CACHE STRING "nvcc's -gencode arch= values")
 set(CMAKE_CUDA_ARCHITECTURES OFF)
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+# So that a plugin loads on a machine that has nothing of CUDA's.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 unset(CMAKE_CUDA_STANDARD_DEFAULT)
+# ccache does not make the path in CMake 3.25's -isystem=PATH relative, so no other checkout would hit.
+set(CMAKE_INCLUDE_SYSTEM_FLAG_CUDA "-isystem ")
 find_package(CUDAToolkit 12.0 REQUIRED)
 
 set(cuda_flags -std=c++20 --expt-relaxed-constexpr --fmad=false -Xcompiler=-Wall,-Wextra

@@ -52,7 +52,7 @@ function(outrider_add_plugin_target name)
   endif()
   if(OUTRIDER_HAS_CUDA AND arg_CUDA_SOURCES)
     target_sources(${name} PRIVATE ${arg_CUDA_SOURCES})
-    target_link_libraries(${name} PRIVATE CUDA::cudart)
+    target_link_libraries(${name} PRIVATE CUDA::cudart_static)
   endif()
 endfunction()
 

@@ -13,9 +13,11 @@
 #include <vector>
 
 #include "outrider/cuda_check.h"
+#include "runtime/cuda/cuda_library.h"
 #include "runtime/cuda/cuda_operations.h"
 #include "runtime/cuda/cuda_sizes.h"
 #include "runtime/cuda/kernels/rowwise.h"
+#include "runtime/cuda/nccl_exchange.h"
 
 namespace outrider {
 namespace {
@@ -238,28 +240,13 @@ class CudaDevice final : public Device {
   std::unique_ptr<Operations> operations_;
 };
 
-}  // namespace
-
-std::optional<std::string> WhyNoCuda() {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    return "no NVIDIA driver was found";
-  }
-  int major = 0;
-  const cudaError_t result = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
-  if (result != cudaSuccess) return cudaGetErrorString(result);
-  if (major < 8) return fmt::format("the GPU has compute capability {}, and 8 is needed", major);
-  return std::nullopt;
-}
-
-int CudaDeviceCount() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
-}
-
-std::unique_ptr<Device> MakeCudaDevice(const CudaOptions& options) {
-  if (const auto obstacle = WhyNoCuda()) throw Error("cannot use the GPU: " + *obstacle);
+std::unique_ptr<Device> OpenCudaDevice(const CudaOptions& options) {
   return std::make_unique<CudaDevice>(options);
 }
 
+}  // namespace
 }  // namespace outrider
+
+extern "C" const outrider::CudaLibrary outrider_cuda_library = {
+    outrider::OpenCudaDevice, outrider::NcclGpuIdentity, outrider::MakeNcclId,
+    outrider::MakeNcclExchange};

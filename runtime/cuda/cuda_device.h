@@ -1,4 +1,4 @@
-// Without the CUDA toolkit this header still works, and reports that there is no GPU.
+// This header works in any build and on any machine, and reports what is missing.
 #pragma once
 
 #include <cstddef>
@@ -22,8 +22,11 @@ struct CudaOptions {
   int ordinal = 0;
 };
 
-// Why the first GPU cannot be used, or nothing if it can.
+// Why the first GPU cannot be used and what would mend that, or nothing if it can.
 std::optional<std::string> WhyNoCuda();
+
+// Whether there is an NVIDIA GPU, usable or not.
+bool MachineHasGpu();
 
 // How many GPUs are visible.
 int CudaDeviceCount();

@@ -1,5 +1,6 @@
 // NCCL is loaded when first needed, so that one GPU serves without it. All of this throws Error if
-// the build or the machine lacks it, and DeviceError if it fails.
+// the build or the machine lacks it, and DeviceError if it fails. The program reaches it through
+// cuda_library.h.
 #pragma once
 
 #include <memory>

@@ -1,7 +1,7 @@
 #include "runtime/library/follower.h"
 
 #include "outrider/error.h"
-#include "runtime/cuda/nccl_exchange.h"
+#include "runtime/cuda/cuda_library.h"
 #include "runtime/library/spread_model.h"
 #include "runtime/parallel/rank_messages.h"
 #include "runtime/parallel/socket_exchange.h"
@@ -55,15 +55,16 @@ class Follower {
     device_ = spec.Open(
         {open.use_graphs(), open.cpu_threads(), placement_.local_rank, placement_.local_ranks});
     job::Reply reply;
-    if (spec.kind == DeviceKind::kCuda) reply.set_gpu_identity(NcclGpuIdentity());
+    if (spec.kind == DeviceKind::kCuda)
+      reply.set_gpu_identity(LoadCudaLibrary().nccl_gpu_identity());
     return reply;
   }
 
   job::Reply Connect(const Command::Connect& connect) {
-    exchange_ =
-        device_->Kind() == DeviceKind::kCuda
-            ? MakeNcclExchange(*device_, connect.nccl_id(), placement_.rank, placement_.ranks)
-            : MakeSocketExchange({&membership_.Work()}, placement_.rank, placement_.ranks);
+    exchange_ = device_->Kind() == DeviceKind::kCuda
+                    ? LoadCudaLibrary().make_nccl_exchange(*device_, connect.nccl_id(),
+                                                           placement_.rank, placement_.ranks)
+                    : MakeSocketExchange({&membership_.Work()}, placement_.rank, placement_.ranks);
     membership_.Watch(*exchange_);
     exchange_->Prepare(*device_);
     const MemoryInfo memory = MemoryOfRank(*device_, placement_);

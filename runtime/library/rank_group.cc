@@ -7,7 +7,7 @@
 #include <set>
 
 #include "outrider/error.h"
-#include "runtime/cuda/nccl_exchange.h"
+#include "runtime/cuda/cuda_library.h"
 #include "runtime/parallel/rank_messages.h"
 #include "runtime/parallel/shard.h"
 #include "runtime/parallel/socket_exchange.h"
@@ -54,7 +54,7 @@ void RankGroup::OpenDevices(Device& device, const DeviceOptions& options,
   open.set_use_graphs(options.use_graphs);
   open.set_cpu_threads(options.cpu_threads);
   std::set<std::string> gpus;
-  if (device.Kind() == DeviceKind::kCuda) gpus.insert(NcclGpuIdentity());
+  if (device.Kind() == DeviceKind::kCuda) gpus.insert(LoadCudaLibrary().nccl_gpu_identity());
   Send(command);
   for (const job::Reply& reply : Collect()) gpus.insert(reply.gpu_identity());
 
@@ -71,9 +71,10 @@ void RankGroup::Connect(Device& device) {
   const bool on_gpus = device.Kind() == DeviceKind::kCuda;
   if (on_gpus) spdlog::info("Connecting {} GPUs through NCCL", placement.ranks);
   job::Command command;
-  command.mutable_connect()->set_nccl_id(on_gpus ? MakeNcclId() : "");
+  command.mutable_connect()->set_nccl_id(on_gpus ? LoadCudaLibrary().make_nccl_id() : "");
   Send(command);
-  exchange_ = on_gpus ? MakeNcclExchange(device, command.connect().nccl_id(), 0, placement.ranks)
+  exchange_ = on_gpus ? LoadCudaLibrary().make_nccl_exchange(device, command.connect().nccl_id(), 0,
+                                                             placement.ranks)
                       : MakeSocketExchange(job_.Sockets(), 0, placement.ranks);
   job_.Watch(exchange_.get());
   exchange_->Prepare(device);

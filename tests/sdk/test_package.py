@@ -66,7 +66,7 @@ def test_a_project_may_enable_cuda_itself(build_dir, prefix):
     project.write_text(project.read_text().replace("LANGUAGES CXX", "LANGUAGES CXX CUDA"))
     nvcc = re.search(r"(?m)^CMAKE_CUDA_COMPILER:\w+=(.*)", cache)[1]
     build_plugin(source, prefix, f"-DCMAKE_CUDA_COMPILER={nvcc}")
-    assert "libcudart" in run("ldd", source / "build/libsuccessor.so")
+    assert ".nv_fatbin" in run("readelf", "--sections", source / "build/libsuccessor.so")
 
 
 def test_the_first_example_serves(prefix, libraries, smollm2):

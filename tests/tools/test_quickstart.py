@@ -36,11 +36,8 @@ def quickstart(tmp_path, build_dir):
     for name in ["apt-get", "sudo"]:
         write_program(stand_ins / name, "exit 1")
 
-    def run(*arguments, gpu=False, toolkit=False, builds=True):
+    def run(*arguments, builds=True):
         write_program(stand_ins / "cmake", "true" if builds else "false")
-        write_program(stand_ins / "nvidia-smi", "true" if gpu else "false")
-        cache = f"OUTRIDER_HAS_CUDA:INTERNAL={'ON' if toolkit else 'OFF'}\n"
-        (root / "build/CMakeCache.txt").write_text(cache)
         return subprocess.run(
             [root / "tools/quickstart", *arguments],
             env=os.environ | {"PATH": f"{stand_ins}:{os.environ['PATH']}"},
@@ -106,14 +103,6 @@ def test_a_model_replaces_the_default(served, line):
 )
 def test_other_flags_keep_the_default(served, line):
     assert served(*line.split()) == served() + line.split()
-
-
-@pytest.mark.parametrize("gpu", [False, True])
-@pytest.mark.parametrize("toolkit", [False, True])
-def test_warns_of_a_gpu_that_it_cannot_use(quickstart, gpu, toolkit):
-    result = quickstart(gpu=gpu, toolkit=toolkit)
-    assert result.returncode == 0
-    assert ("will run on the CPU" in result.stderr) == (gpu and not toolkit)
 
 
 def test_a_failed_build_serves_nothing(quickstart):

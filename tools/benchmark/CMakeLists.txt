@@ -8,6 +8,7 @@ add_executable(outrider-benchmark
   window_targets.cc workload.cc)
 if(OUTRIDER_HAS_CUDA)
   target_sources(outrider-benchmark PRIVATE read_kernel.cu)
+  target_link_libraries(outrider-benchmark PRIVATE CUDA::cudart_static)
 endif()
 target_link_libraries(outrider-benchmark
   PRIVATE outrider_assembly outrider_bench outrider_grammar outrider_traffic

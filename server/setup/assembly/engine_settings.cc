@@ -79,8 +79,17 @@ DeviceSpec ChooseDevice(const EngineConfig& config, const ModelShape& target) {
 }
 
 void ExplainUseOfCpu(const EngineConfig& config) {
-  if (config.device() != EngineConfig::CPU)
-    spdlog::info("Using the CPU: {}", WhyNoCuda().value_or(""));
+  if (config.device() != EngineConfig::CPU) {
+    const std::string obstacle = WhyNoCuda().value_or("");
+    if (MachineHasGpu()) {
+      spdlog::warn("This machine's GPU cannot be used: {}", obstacle);
+      spdlog::warn(
+          "Using the CPU, which is far slower. Give --device cpu if that is meant, or "
+          "--device cuda to stop instead");
+    } else {
+      spdlog::info("Using the CPU: {}", obstacle);
+    }
+  }
   if (config.dtype() == EngineConfig::BFLOAT16 || config.dtype() == EngineConfig::FLOAT16) {
     spdlog::info("dtype has no effect on the CPU, which computes in float32");
   }
