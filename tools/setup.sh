@@ -72,10 +72,10 @@ require_packages() {
   fi
 }
 
-# require_python_packages [REQUIREMENTS]: by default, those of the tests and checks.
+# require_environment FOLDER REQUIREMENTS
 # The virtual environment keeps a copy of the requirements that it was last made to meet.
-require_python_packages() {
-  local wanted=${1:-$root/tools/requirements.txt}
+require_environment() {
+  local venv=$1 wanted=$2
   cmp --silent "$wanted" "$venv/requirements.txt" && [[ -x $venv/bin/python ]] && return
   say "installing the Python packages in $wanted into $venv"
   # The system's Python comes first, since python3-venv is installed for that one.
@@ -83,6 +83,8 @@ require_python_packages() {
   "$venv/bin/python" -m pip install --quiet --no-input --no-compile --requirement "$wanted"
   cp "$wanted" "$venv/requirements.txt"
 }
+
+require_python_packages() { require_environment "$venv" "$root/tools/requirements.txt"; }
 
 # They are taken out of their packages, since installing those would start a Prometheus server.
 require_prometheus() {

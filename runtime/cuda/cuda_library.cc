@@ -33,7 +33,7 @@ GpuAccess FindGpuAccess() {
   }
   if (access.library != nullptr) return access;
   const std::string cause = dlerror();
-  obstacle = cause.starts_with("libcublas")
+  obstacle = cause.find("libcublas") != std::string::npos
                  ? fmt::format(
                        "cuBLAS {} does not load ({}): install it, as pip does with Outrider's "
                        "wheel, or add its folder to LD_LIBRARY_PATH",

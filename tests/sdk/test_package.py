@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.answers import ask
-from support.installed import build_plugin, run
+from support.installed import build_plugin, dead_links, run
 from support.paths import ROOT
 from support.server import Server
 
@@ -44,6 +44,10 @@ def test_nothing_is_loaded_from_the_checkout(prefix):
         found = run("ldd", file)
         assert str(ROOT) not in found and "not found" not in found
     assert f"{prefix}/lib/outrider/" in run(prefix / "bin/outrider", "plugins")
+
+
+def test_the_manual_has_no_dead_link(prefix):
+    assert dead_links(prefix / "share/doc/outrider") == []
 
 
 def test_the_deb_has_the_same_files_and_names_its_libraries(packages, prefix):

@@ -1,4 +1,4 @@
-"""Has the chat model that an Outrider server serves invent prompts for train.py.
+"""Has the chat model that an Outrider server serves invent prompts for outrider-train.
 
 The model continues its own chat template from the point where a user's message begins. Most
 samples are given their first words, to spread them over many kinds of request. Repeats and

@@ -11,7 +11,7 @@ array of these:
   {"turns": ["...", "..."]}                               Spec-Bench; the first turn is asked
   {"prompt": "..."}                                       text to continue, with no chat template
 A record's other fields that shape a prompt or an answer, such as "system", "tools" and "stop", are
-sent with it. If you have no prompts, invent_prompts.py has the model write some.
+sent with it. If you have no prompts, outrider-invent-prompts has the model write some.
 
 The last table scores answers that were held out. Its accuracy is a draft step's, given that the
 steps before it were right, and its tokens a step are for greedy chains that end at that step.
