@@ -66,10 +66,10 @@ def libraries_of(file):
 
 @pytest.mark.parametrize("environment", ["from_wheel", "from_git"])
 def test_it_speculates_with_no_flag_and_nothing_of_cudas(request, environment, smollm2):
-    flags = [smollm2("135M"), "--device", "cpu", "--max-model-len", 256, "--scheduler", "fcfs"]
+    flags = [smollm2("135M"), "--device", "cpu", "--max-model-len", 256]
     with Server(request.getfixturevalue(environment), *flags) as server:
         text = "ant bee cat dog eel fox\n" * 2 + "ant"
-        answer = ask(server, text, max_tokens=12)
+        answer = ask(server, text, max_tokens=12, speculation={"fixed": True})
         assert answer == ask(server, text, max_tokens=12, speculation={"max_draft_tokens": 0})
         assert answer.speculation["accepted_tokens"] > 5
         loaded = Path(f"/proc/{server.process.pid}/maps").read_text()
