@@ -14,7 +14,7 @@ def outrider() -> None:
     # Python ignores these, and a program would inherit that.
     for ignored in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(ignored, signal.SIG_DFL)
-    program = PREFIX / "bin" / "outrider"
+    program = str(PREFIX / "bin" / "outrider")
     os.execv(program, [program, *sys.argv[1:]])
 
 

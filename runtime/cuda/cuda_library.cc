@@ -43,8 +43,8 @@ GpuAccess FindGpuAccess() {
 }
 
 const GpuAccess& TheGpuAccess() {
-  static const GpuAccess kAccess = FindGpuAccess();
-  return kAccess;
+  static const GpuAccess access = FindGpuAccess();
+  return access;
 }
 
 }  // namespace
