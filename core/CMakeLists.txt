@@ -31,13 +31,12 @@ add_library(outrider_core SHARED
   engine/token_masks.cc
   engine/trial_step.cc
   engine/window_allocator.cc
+  internal/model.cc
   loader/config_reader.cc
   loader/plugin_registry.cc
   sdk/checkpoint.cc
   sdk/counters.cc
-  sdk/host_proposer.cc
-  sdk/model.cc
-  sdk/tensor_log.cc)
+  sdk/host_proposer.cc)
 add_library(Outrider::core ALIAS outrider_core)
 set_target_properties(outrider_core PROPERTIES OUTRIDER_PROTO_ROOT ${CMAKE_CURRENT_SOURCE_DIR}/include)
 outrider_compile_proto(outrider_core ${CMAKE_CURRENT_SOURCE_DIR}/include/outrider/config.proto outrider)

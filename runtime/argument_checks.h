@@ -8,11 +8,11 @@
 #include <cmath>
 #include <span>
 
+#include "core/internal/operations.h"
 #include "outrider/checkpoint.h"
 #include "outrider/error.h"
 #include "outrider/matrix.h"
 #include "outrider/model_shape.h"
-#include "outrider/operations.h"
 #include "outrider/rows.h"
 
 namespace outrider {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "outrider/operations.h"
+#include "core/internal/operations.h"
 
 namespace outrider {
 
@@ -21,7 +21,7 @@ struct SquashedElements {
   Matrix factor;
 };
 
-// As Operations::CapLogits.
+// As InternalOperations::CapLogits.
 struct CappedLogits {
   OUTRIDER_HOST_DEVICE float operator()(int row, int column) const {
     const float logit = logits.Row<float>(row)[column];

@@ -11,6 +11,7 @@
 #include "core/engine/request_validation.h"
 #include "core/engine/step_phases.h"
 #include "core/engine/trial_step.h"
+#include "core/internal/operations.h"
 #include "outrider/attention.h"
 #include "outrider/error.h"
 #include "outrider/noise.h"
@@ -38,7 +39,7 @@ std::optional<EndReason> Append(Sequence& sequence, TokenId token) {
 
 Engine::Engine(EngineParts parts)
     : device_(parts.device),
-      target_(parts.target),
+      target_(Internal(parts.target)),
       limits_(parts.limits),
       trial_pages_(parts.PagesWithState()),
       seed_(parts.seed),

@@ -16,6 +16,7 @@
 #include "core/engine/request_table.h"
 #include "core/engine/target_pass.h"
 #include "core/engine/token_masks.h"
+#include "core/internal/model.h"
 #include "outrider/context.h"
 #include "outrider/kv_allocator.h"
 #include "outrider/scheduler.h"
@@ -108,7 +109,7 @@ class Engine final : private StepTimer {
   void Report(const StepPlan& plan, std::span<const Task> tasks, const StepTimes& times);
 
   Device& device_;
-  Model& target_;
+  InternalModel& target_;
   Limits limits_;
   // The first pages, which a trial step may use.
   int trial_pages_;

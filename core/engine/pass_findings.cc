@@ -4,7 +4,7 @@
 #include <cstring>
 #include <span>
 
-#include "outrider/operations.h"
+#include "core/internal/operations.h"
 
 namespace outrider {
 
@@ -25,8 +25,8 @@ void PassFindings::QueueCheck(const Matrix& logits, const Matrix& final_states) 
   if (std::ranges::count(last_marks, 1) > 0) device_.Clear(marks, last_marks.size());
   first_state_mark_ = first_logit_mark_ + logits.rows;
   bytes_.resize(first_state_mark_ + final_states.rows);
-  device_.Ops().ZeroNonFinite(logits, marks);
-  device_.Ops().ZeroNonFinite(final_states, marks + logits.rows);
+  InternalOps(device_).ZeroNonFinite(logits, marks);
+  InternalOps(device_).ZeroNonFinite(final_states, marks + logits.rows);
 }
 
 void PassFindings::QueueDownload(const float* expert_share) {

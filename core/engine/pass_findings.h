@@ -24,7 +24,7 @@ class PassFindings {
   void QueueCheck(const Matrix& logits, const Matrix& final_states);
   // For the verifier to fill.
   Verdict* DeviceVerdicts() const { return reinterpret_cast<Verdict*>(device_bytes_.Data()); }
-  // `expert_share` is Model::ExpertShare.
+  // `expert_share` is InternalModel::ExpertShare.
   void QueueDownload(const float* expert_share);
 
   // The rest is valid after the next wait.

@@ -7,7 +7,7 @@
 
 #include "core/engine/paged_allocator.h"
 #include "core/engine/window_layout.h"
-#include "outrider/model.h"
+#include "core/internal/model.h"
 
 namespace outrider {
 

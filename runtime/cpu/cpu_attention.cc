@@ -94,7 +94,7 @@ struct Wave {
 
 // `Element` is float, or uint8_t for E4M3.
 template <typename Element>
-class CpuAttention final : public PagedAttention {
+class CpuAttention final : public InternalAttention {
  public:
   CpuAttention(Device& device, Workers& workers, const AttentionShape& shape,
                const PassLimits& limits, int page_count, const KvPlacement* placement)
@@ -370,10 +370,10 @@ class CpuAttention final : public PagedAttention {
 
 }  // namespace
 
-std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
-                                                 const AttentionShape& shape,
-                                                 const PassLimits& limits, int page_count,
-                                                 const KvPlacement* placement) {
+std::unique_ptr<InternalAttention> MakeCpuAttention(Device& device, Workers& workers,
+                                                    const AttentionShape& shape,
+                                                    const PassLimits& limits, int page_count,
+                                                    const KvPlacement* placement) {
   if (shape.fp8_scales.empty()) {
     return std::make_unique<CpuAttention<float>>(device, workers, shape, limits, page_count,
                                                  placement);

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "outrider/attention.h"
+#include "core/internal/operations.h"
 #include "outrider/device.h"
 #include "outrider/model_shape.h"
 #include "runtime/cpu/workers.h"
@@ -10,9 +10,9 @@
 namespace outrider::cpu {
 
 // As Operations::MakeAttention.
-std::unique_ptr<PagedAttention> MakeCpuAttention(Device& device, Workers& workers,
-                                                 const AttentionShape& shape,
-                                                 const PassLimits& limits, int page_count,
-                                                 const KvPlacement* placement);
+std::unique_ptr<InternalAttention> MakeCpuAttention(Device& device, Workers& workers,
+                                                    const AttentionShape& shape,
+                                                    const PassLimits& limits, int page_count,
+                                                    const KvPlacement* placement);
 
 }  // namespace outrider::cpu

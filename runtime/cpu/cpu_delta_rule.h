@@ -5,7 +5,7 @@
 
 namespace outrider::cpu {
 
-// As Operations::DeltaRule and Operations::ReplayDeltaRule.
+// As InternalOperations::DeltaRule and InternalOperations::ReplayDeltaRule.
 void RunDeltaRule(Workers& workers, const DeltaRuleArgs& args);
 void RunDeltaReplay(Workers& workers, const DeltaScanArgs& args, int layers);
 

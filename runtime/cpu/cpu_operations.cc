@@ -40,7 +40,7 @@ class BorrowedLinear final : public Linear {
   Matrix weights_;
 };
 
-class CpuOperations final : public Operations {
+class CpuOperations final : public InternalOperations {
  public:
   CpuOperations(Device& device, Workers& workers) : device_(device), workers_(workers) {}
 
@@ -58,9 +58,9 @@ class CpuOperations final : public Operations {
     return std::make_unique<BorrowedLinear>(workers_, weights);
   }
 
-  std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
-                                                const PassLimits& limits, int page_count,
-                                                const KvPlacement* placement) override {
+  std::unique_ptr<InternalAttention> PlaceAttention(const AttentionShape& shape,
+                                                    const PassLimits& limits, int page_count,
+                                                    const KvPlacement* placement) override {
     return MakeCpuAttention(device_, workers_, shape, limits, page_count, placement);
   }
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "outrider/operations.h"
+#include "core/internal/operations.h"
 #include "runtime/cpu/workers.h"
 
 namespace outrider::cpu {

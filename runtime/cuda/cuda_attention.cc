@@ -24,7 +24,7 @@ KvLayer DescribeLayers(const AttentionShape& shape, int page_count, const KvPlac
   return kv;
 }
 
-class CudaAttention final : public PagedAttention {
+class CudaAttention final : public InternalAttention {
  public:
   CudaAttention(Device& device, const CudaQueue& queue, const AttentionShape& shape,
                 const PassLimits& limits, int page_count, const KvPlacement* placement)
@@ -161,10 +161,10 @@ class CudaAttention final : public PagedAttention {
 
 }  // namespace
 
-std::unique_ptr<PagedAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
-                                                  const AttentionShape& shape,
-                                                  const PassLimits& limits, int page_count,
-                                                  const KvPlacement* placement) {
+std::unique_ptr<InternalAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
+                                                     const AttentionShape& shape,
+                                                     const PassLimits& limits, int page_count,
+                                                     const KvPlacement* placement) {
   CheckAttentionShape(shape);
   if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256 &&
       shape.head_dim != 512) {

@@ -16,7 +16,7 @@
 namespace outrider {
 namespace {
 
-class CudaOperations final : public Operations {
+class CudaOperations final : public InternalOperations {
  public:
   CudaOperations(Device& device, const CudaQueue& queue, bool only_cublas)
       : device_(device),
@@ -38,9 +38,9 @@ class CudaOperations final : public Operations {
     return BorrowCudaMatrix(matmul_, weights, use);
   }
 
-  std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
-                                                const PassLimits& limits, int page_count,
-                                                const KvPlacement* placement) override {
+  std::unique_ptr<InternalAttention> PlaceAttention(const AttentionShape& shape,
+                                                    const PassLimits& limits, int page_count,
+                                                    const KvPlacement* placement) override {
     return MakeCudaAttention(device_, queue_, shape, limits, page_count, placement);
   }
 

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "core/internal/operations.h"
 #include "kernel_parts/queue.h"
 #include "outrider/device.h"
-#include "outrider/operations.h"
 
 namespace outrider {
 

@@ -1,5 +1,6 @@
 #include "runtime/library/follower.h"
 
+#include "core/internal/model.h"
 #include "outrider/error.h"
 #include "runtime/cuda/cuda_library.h"
 #include "runtime/library/spread_model.h"
@@ -32,14 +33,14 @@ class Follower {
       case Command::kForward:
         return Forward(command.model(), command.forward());
       case Command::kAccept:
-        return models_.at(command.model())
-            ->Accept(last_passes_.at(command.model()).layout,
-                     UnpackArray<int32_t>(command.accept()));
+        return Internal(*models_.at(command.model()))
+            .Accept(last_passes_.at(command.model()).layout,
+                    UnpackArray<int32_t>(command.accept()));
       case Command::kMoveKv:
         return models_.at(command.model())->MoveKv(UnpackArray<KvMove>(command.move_kv()));
       case Command::kMapWindows:
-        return models_.at(command.model())
-            ->MapWindows(UnpackArray<WindowPage>(command.map_windows()));
+        return Internal(*models_.at(command.model()))
+            .MapWindows(UnpackArray<WindowPage>(command.map_windows()));
       case Command::kOutputHeadRows:
         return models_.at(command.model())->OutputHead({.rows = command.output_head_rows()}, {});
       case Command::ACTION_NOT_SET:

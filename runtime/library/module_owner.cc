@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "outrider/tensor_log.h"
+#include "runtime/library/tensor_log.h"
 
 namespace outrider {
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/internal/model.h"
 #include "runtime/argument_checks.h"
 #include "runtime/network/network_model.h"
 #include "runtime/parallel/job_key.h"
@@ -14,7 +15,7 @@ namespace outrider {
 namespace {
 
 // A caller may catch an Error and go on, so each call is checked before the other ranks hear of it.
-class SpreadModel final : public Model {
+class SpreadModel final : public InternalModel {
  public:
   SpreadModel(RankGroup& group, Device& device, int number, std::unique_ptr<Model> own,
               ModelOptions options)
@@ -47,9 +48,9 @@ class SpreadModel final : public Model {
 
   void Accept(const RaggedRows& rows, std::span<const int32_t> kept) override {
     if (!planner_ || planner_->PlanReplay(rows, kept).tracks.empty())
-      return Model::Accept(rows, kept);
+      return InternalModel::Accept(rows, kept);
     command_.set_accept(PackArray(kept));
-    OnAllRanks([&] { own_->Accept(rows, kept); });
+    OnAllRanks([&] { Internal(*own_).Accept(rows, kept); });
   }
 
   void MoveKv(std::span<const KvMove> moves) override {
@@ -60,7 +61,7 @@ class SpreadModel final : public Model {
 
   void MapWindows(std::span<const WindowPage> pages) override {
     command_.set_map_windows(PackArray(pages));
-    OnAllRanks([&] { own_->MapWindows(pages); });
+    OnAllRanks([&] { Internal(*own_).MapWindows(pages); });
   }
 
   void Embed(const TokenId* tokens, const Matrix& out) override { own_->Embed(tokens, out); }
@@ -75,8 +76,8 @@ class SpreadModel final : public Model {
     OnAllRanks([&] { own_->OutputHead(hidden, logits); });
   }
 
-  Matrix FinalStates() const override { return own_->FinalStates(); }
-  const float* ExpertShare() const override { return own_->ExpertShare(); }
+  Matrix FinalStates() const override { return Internal(*own_).FinalStates(); }
+  const float* ExpertShare() const override { return Internal(*own_).ExpertShare(); }
 
  private:
   // Once the others are under way, nothing can bring the ranks back in step.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "outrider/checkpoint.h"
-#include "outrider/tensor_log.h"
+#include "runtime/library/tensor_log.h"
 
 namespace outrider {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/internal/operations.h"
 #include "outrider/error.h"
-#include "outrider/operations.h"
 #include "runtime/argument_checks.h"
 #include "runtime/row_masks.h"
 
@@ -136,7 +136,7 @@ void DeviceNetwork::Run(int pass, const RaggedRows& rows, const TokenId* tokens)
 
 void DeviceNetwork::FinishLogits(const op::Score& head, const Matrix& logits) const {
   if (head.scale != 1) device_.Ops().ScaleAdd(logits, head.scale, {}, logits);
-  if (head.soft_cap != 0) device_.Ops().CapLogits(logits, head.soft_cap);
+  if (head.soft_cap != 0) InternalOps(device_).CapLogits(logits, head.soft_cap);
 }
 
 void DeviceNetwork::AcceptIntoStates(const RaggedRows& rows, std::span<const int32_t> kept) {
@@ -190,7 +190,7 @@ bool DeviceNetwork::ExecuteAsOne(const Operation& step, const Operation& next, i
 }
 
 void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* tokens) {
-  Operations& ops = device_.Ops();
+  InternalOperations& ops = InternalOps(device_);
   const Matrix in = Rows(step.in, rows);
   const Matrix out = Rows(step.out, rows);
   const Matrix addend = Rows(step.addend, rows);

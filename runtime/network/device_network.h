@@ -35,7 +35,7 @@ class DeviceNetwork final : public Network {
 
   KvCaches& Caches() { return caches_; }
   const KvCaches& Caches() const { return caches_; }
-  // The recurrent states' part of Model::Accept.
+  // The recurrent states' part of InternalModel::Accept.
   void AcceptIntoStates(const RaggedRows& rows, std::span<const int32_t> kept);
   // Runs every pass in every bucket, so that no step records a graph or loads a kernel.
   void WarmUp();

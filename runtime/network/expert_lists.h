@@ -27,7 +27,7 @@ class ExpertLists {
   ExpertBias BiasOf(const float* biases) const {
     return {biases, words_.Data() + layout_.pair_experts};
   }
-  // As Model::ExpertShare.
+  // As InternalModel::ExpertShare.
   float* ReadShare() const;
 
  private:

@@ -63,7 +63,7 @@ KvCaches::KvCaches(const Blueprint& blueprint, std::vector<AttentionShape> shape
     std::optional<KvPlacement> placement;
     int page_count = page_count_;
     if (kinds_[index] == CacheKind::kTargets) {
-      const KvCaches* targets = surroundings.target->Caches();
+      const KvCaches* targets = Internal(*surroundings.target).Caches();
       if (targets == nullptr) throw Error("the target's KV is not on this device");
       placement = targets->LendTo(shape);
       page_count = targets->page_count_;
@@ -73,12 +73,12 @@ KvCaches::KvCaches(const Blueprint& blueprint, std::vector<AttentionShape> shape
       placement = KvPlacement::LayerByLayer(surroundings.kv_memory, shape.Layers(), page_count,
                                             KvBytesPerToken(blueprint, shape) * kPageTokens);
     }
-    caches_.push_back(device_.Ops().MakeAttention(shape, surroundings.limits, page_count,
-                                                  placement ? &*placement : nullptr));
+    caches_.push_back(InternalOps(device_).PlaceAttention(shape, surroundings.limits, page_count,
+                                                          placement ? &*placement : nullptr));
   }
 }
 
-PagedAttention* KvCaches::OnlyPool() const {
+InternalAttention* KvCaches::OnlyPool() const {
   return caches_.size() == 1 && !layout_ ? caches_.front().get() : nullptr;
 }
 
@@ -116,8 +116,8 @@ void KvCaches::MapWindows(std::span<const WindowPage> pages) {
   for (std::span<const PageId> rest = cleared; !rest.empty();) {
     const size_t count = std::min(rest.size(), cleared_.Size());
     cleared_.Upload(rest.first(count));
-    device_.Ops().ClearPages(pool_.Data(), layout_->bytes_per_token * kPageTokens, cleared_.Data(),
-                             static_cast<int>(count));
+    InternalOps(device_).ClearPages(pool_.Data(), layout_->bytes_per_token * kPageTokens,
+                                    cleared_.Data(), static_cast<int>(count));
     rest = rest.subspan(count);
   }
 }

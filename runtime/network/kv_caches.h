@@ -5,9 +5,10 @@
 #include <span>
 #include <vector>
 
+#include "core/internal/model.h"
+#include "core/internal/operations.h"
 #include "outrider/attention.h"
 #include "outrider/memory_needs.h"
-#include "outrider/model.h"
 #include "runtime/kv_placement.h"
 #include "runtime/network/page_layout.h"
 #include "runtime/network/surroundings.h"
@@ -26,12 +27,12 @@ class KvCaches {
            const Surroundings& surroundings);
 
   PagedAttention& operator[](int cache) const { return *caches_[cache]; }
-  // As Model::KvPool.
-  PagedAttention* OnlyPool() const;
+  // As InternalModel::KvPool.
+  InternalAttention* OnlyPool() const;
 
   void Prepare(const RaggedRows& rows);
   void Move(std::span<const KvMove> moves);
-  // As Model::MapWindows.
+  // As InternalModel::MapWindows.
   void MapWindows(std::span<const WindowPage> pages);
 
  private:
@@ -51,7 +52,7 @@ class KvCaches {
   // [part][page].
   DeviceArray<PageId> parts_;
   DeviceArray<PageId> cleared_;
-  std::vector<std::unique_ptr<PagedAttention>> caches_;
+  std::vector<std::unique_ptr<InternalAttention>> caches_;
 };
 
 }  // namespace outrider::nn

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/internal/model.h"
 #include "outrider/error.h"
 #include "outrider/operations.h"
 
@@ -28,7 +29,7 @@ struct HeadColumns {
 
 // The output head runs outside the network's graphs, which so need no second key for the rows that
 // want logits.
-class NetworkModel final : public Model {
+class NetworkModel final : public InternalModel {
  public:
   NetworkModel(const Blueprint& blueprint, WeightSource source, const Surroundings& surroundings)
       : device_(surroundings.device),
@@ -70,7 +71,7 @@ class NetworkModel final : public Model {
 
   void Accept(const RaggedRows& rows, std::span<const int32_t> kept) override {
     network_.AcceptIntoStates(rows, kept);
-    Model::Accept(rows, kept);
+    InternalModel::Accept(rows, kept);
   }
 
   void MoveKv(std::span<const KvMove> moves) override { network_.Caches().Move(moves); }
@@ -92,7 +93,7 @@ class NetworkModel final : public Model {
   }
 
   Matrix FinalStates() const override { return final_states_; }
-  PagedAttention* KvPool() override { return network_.Caches().OnlyPool(); }
+  InternalAttention* KvPool() override { return network_.Caches().OnlyPool(); }
   const KvCaches* Caches() const override { return &network_.Caches(); }
   const float* ExpertShare() const override { return network_.ExpertShare(); }
 

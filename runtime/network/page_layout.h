@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/internal/model.h"
 #include "runtime/network/blueprint.h"
 
 namespace outrider::nn {

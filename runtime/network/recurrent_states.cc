@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "outrider/operations.h"
+#include "core/internal/operations.h"
 
 namespace outrider::nn {
 namespace {
@@ -74,7 +74,7 @@ void RecurrentStates::Run(int layer, const Matrix& projected, DeltaRuleArgs args
   args.rows = reinterpret_cast<const DeltaRow*>(lists_.Data());
   args.log = Log(layer);
   args.z = projected.Columns(shape.Channels(), shape.ValueWidth());
-  device_.Ops().DeltaRule(args);
+  InternalOps(device_).DeltaRule(args);
 }
 
 void RecurrentStates::Accept(const RaggedRows& rows, std::span<const int32_t> kept) {
@@ -85,7 +85,7 @@ void RecurrentStates::Accept(const RaggedRows& rows, std::span<const int32_t> ke
   DeltaScanArgs scan = ScanOf(lists, 0);
   scan.records = Log(0);
   scan.channels = Log(0).From(size_.shape.TailAt());
-  device_.Ops().ReplayDeltaRule(scan, size_.layers);
+  InternalOps(device_).ReplayDeltaRule(scan, size_.layers);
 }
 
 void RecurrentStates::Upload(const StateWork& work, const Lists& lists) {

@@ -25,7 +25,7 @@ int EntryBefore(const Row& row) {
   return row.block_start + static_cast<int>(std::bit_width(ancestors)) - 1;
 }
 
-// As Model::Accept needs, to move its KV.
+// As InternalModel::Accept needs, to move its KV.
 bool CanBeKept(const Row& row) { return row.position >= 0 && row.position <= row.entry; }
 
 Error OutOfOrder(const Row& row) {

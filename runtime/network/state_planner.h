@@ -33,7 +33,7 @@ class StatePlanner {
   // rows, also if it throws Error for a layout that breaks RowGroup's or StateCopy's rules.
   const StateWork& PlanPass(const RaggedRows& rows);
   // Settles them, so that a second call gives no work. Throws Error, and settles nothing, unless
-  // `kept` is as Model::Accept asks and has one path of each group's tentative rows.
+  // `kept` is as InternalModel::Accept asks and has one path of each group's tentative rows.
   const StateWork& PlanReplay(const RaggedRows& rows, std::span<const int32_t> kept);
 
  private:

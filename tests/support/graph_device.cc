@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/internal/operations.h"
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_sizes.h"
@@ -62,9 +63,9 @@ class GraphExperts final : public Linear {
   std::unique_ptr<Linear> inner_;
 };
 
-class GraphAttention final : public PagedAttention {
+class GraphAttention final : public InternalAttention {
  public:
-  GraphAttention(const CallQueue& queue, std::unique_ptr<PagedAttention> inner)
+  GraphAttention(const CallQueue& queue, std::unique_ptr<InternalAttention> inner)
       : queue_(queue), inner_(std::move(inner)) {}
 
   void Prepare(const RaggedRows& rows) override {
@@ -100,13 +101,14 @@ class GraphAttention final : public PagedAttention {
   }
 
   const CallQueue& queue_;
-  std::unique_ptr<PagedAttention> inner_;
+  std::unique_ptr<InternalAttention> inner_;
   int rows_ = 0;
 };
 
-class GraphOperations final : public Operations {
+class GraphOperations final : public InternalOperations {
  public:
-  GraphOperations(const CallQueue& queue, Operations& inner) : queue_(queue), inner_(inner) {}
+  GraphOperations(const CallQueue& queue, InternalOperations& inner)
+      : queue_(queue), inner_(inner) {}
 
   DeviceArray<float> LoadVector(std::span<const StoredTensor> parts) override {
     return inner_.LoadVector(parts);
@@ -119,62 +121,66 @@ class GraphOperations final : public Operations {
                                        const LinearUse& /*use*/) override {
     throw Error("a GraphDevice borrows no matrices");
   }
-  std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
-                                                const PassLimits& limits, int page_count,
-                                                const KvPlacement* placement) override {
+  std::unique_ptr<InternalAttention> PlaceAttention(const AttentionShape& shape,
+                                                    const PassLimits& limits, int page_count,
+                                                    const KvPlacement* placement) override {
     return std::make_unique<GraphAttention>(
-        queue_, inner_.MakeAttention(shape, limits, page_count, placement));
+        queue_, inner_.PlaceAttention(shape, limits, page_count, placement));
   }
   std::unique_ptr<Sampler> MakeSampler(int max_rows, int vocabulary) override {
     return inner_.MakeSampler(max_rows, vocabulary);
   }
 
-  void RmsNorm(const RmsNormArgs& args) override { Queue(&Operations::RmsNorm, args); }
+  void RmsNorm(const RmsNormArgs& args) override { Queue(&InternalOperations::RmsNorm, args); }
   void GatedSilu(const Matrix& gate_up, const Matrix& out) override {
-    Queue(&Operations::GatedSilu, gate_up, out);
+    Queue(&InternalOperations::GatedSilu, gate_up, out);
   }
   void GatedGelu(const Matrix& gate_up, const Matrix& out) override {
-    Queue(&Operations::GatedGelu, gate_up, out);
+    Queue(&InternalOperations::GatedGelu, gate_up, out);
   }
   void ScaleAdd(const Matrix& in, float factor, const Matrix& addend, const Matrix& out) override {
-    Queue(&Operations::ScaleAdd, in, factor, addend, out);
+    Queue(&InternalOperations::ScaleAdd, in, factor, addend, out);
   }
   void AddBias(const Matrix& matrix, const float* bias) override {
-    Queue(&Operations::AddBias, matrix, bias);
+    Queue(&InternalOperations::AddBias, matrix, bias);
   }
   void CopyRows(const Matrix& in, const int32_t* rows, const Matrix& out) override {
-    Queue(&Operations::CopyRows, in, rows, out);
+    Queue(&InternalOperations::CopyRows, in, rows, out);
   }
   void ZeroNonFinite(const Matrix& matrix, uint8_t* found) override {
-    Queue(&Operations::ZeroNonFinite, matrix, found);
+    Queue(&InternalOperations::ZeroNonFinite, matrix, found);
   }
   void Squash(nn::Curve curve, const Matrix& in, const Matrix& factor, const Matrix& out) override {
-    Queue(&Operations::Squash, curve, in, factor, out);
+    Queue(&InternalOperations::Squash, curve, in, factor, out);
   }
-  void Convolve(const ConvolutionArgs& args) override { Queue(&Operations::Convolve, args); }
-  void DeltaRule(const DeltaRuleArgs& args) override { Queue(&Operations::DeltaRule, args); }
+  void Convolve(const ConvolutionArgs& args) override {
+    Queue(&InternalOperations::Convolve, args);
+  }
+  void DeltaRule(const DeltaRuleArgs& args) override {
+    Queue(&InternalOperations::DeltaRule, args);
+  }
   void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
-    Queue(&Operations::ReplayDeltaRule, args, layers);
+    Queue(&InternalOperations::ReplayDeltaRule, args, layers);
   }
   std::unique_ptr<Linear> LoadExperts(std::span<const StoredTensor> parts,
                                       const ExpertRouting& routing) override {
     return std::make_unique<GraphExperts>(queue_, inner_.LoadExperts(parts, routing));
   }
-  void Route(const RouterArgs& args) override { Queue(&Operations::Route, args); }
+  void Route(const RouterArgs& args) override { Queue(&InternalOperations::Route, args); }
   void SumExperts(const ExpertSum& sum, const Matrix& out) override {
-    Queue(&Operations::SumExperts, sum, out);
+    Queue(&InternalOperations::SumExperts, sum, out);
   }
   void AddExpertBias(const Matrix& pairs, const ExpertBias& bias) override {
-    Queue(&Operations::AddExpertBias, pairs, bias);
+    Queue(&InternalOperations::AddExpertBias, pairs, bias);
   }
   void ClampedSwiglu(const Matrix& gate_up, const ExpertBias& bias, const Matrix& out) override {
-    Queue(&Operations::ClampedSwiglu, gate_up, bias, out);
+    Queue(&InternalOperations::ClampedSwiglu, gate_up, bias, out);
   }
   void CapLogits(const Matrix& logits, float cap) override {
-    Queue(&Operations::CapLogits, logits, cap);
+    Queue(&InternalOperations::CapLogits, logits, cap);
   }
   void ClearPages(std::byte* pool, size_t page_bytes, const PageId* pages, int count) override {
-    Queue(&Operations::ClearPages, pool, page_bytes, pages, count);
+    Queue(&InternalOperations::ClearPages, pool, page_bytes, pages, count);
   }
 
  private:
@@ -183,7 +189,7 @@ class GraphOperations final : public Operations {
   }
 
   const CallQueue& queue_;
-  Operations& inner_;
+  InternalOperations& inner_;
 };
 
 class RecordingDevice final : public GraphDevice {
@@ -247,7 +253,7 @@ class RecordingDevice final : public GraphDevice {
   DeviceKind kind_;
   std::unique_ptr<Device> cpu_ = MakeCpuDevice(1);
   CallQueue queue_;
-  GraphOperations ops_{queue_, cpu_->Ops()};
+  GraphOperations ops_{queue_, InternalOps(*cpu_)};
   std::map<std::pair<const void*, uint64_t>, Recording> recordings_;
 };
 

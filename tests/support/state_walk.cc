@@ -5,6 +5,7 @@
 #include <random>
 #include <vector>
 
+#include "core/internal/model.h"
 #include "tests/support/device_data.h"
 
 namespace outrider::test {
@@ -25,7 +26,7 @@ class StateWalk {
       if (i == 0 || Below(4) > 0) AddRequest((first + i) % kSlots);
     }
     const HostMatrix logits = Logits(batch_);
-    model_.Accept(batch_.layout, kept_);
+    Internal(model_).Accept(batch_.layout, kept_);
     // A text's logits include those of the row before, if that is its parent.
     HostMatrix plain;
     WalkText plain_text;

@@ -7,8 +7,6 @@
 
 namespace outrider {
 
-struct KvPlacement;
-
 // What follows the queries in a row of `qkv`.
 enum class KvSource {
   kKeysAndValues,
@@ -59,11 +57,6 @@ class PagedAttention {
 
   // Copies KV in every layer, one move after another. At most PassLimits::rows. Cannot be recorded.
   virtual void Move(std::span<const KvMove> moves) = 0;
-
-  // For the runtime: where its layers lie.
-  virtual const KvPlacement& Placement() const = 0;
-  // Zeroes a page in every layer. Cannot be recorded.
-  virtual void ClearPage(PageId page) = 0;
 };
 
 }  // namespace outrider

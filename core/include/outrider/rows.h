@@ -44,14 +44,14 @@ struct RowGroup {
   // The state that its first row follows, which others may read too if none writes it. A row at
   // position 0 follows zeros, as does one with kNoSlot here.
   int32_t source_state = kNoSlot;
-  // Its last rows, which enter `slot`'s state only if Model::Accept keeps them. A row with a mask
+  // Its last rows, which enter `slot`'s state only if the engine accepts them. A row with a mask
   // must be one of them. If they are all of its rows and none is kept, that state stays as it was.
   int32_t tentative_rows = 0;
 };
 
 // Asks that a group's recurrent state be stored in another too, when it has taken in `length`
-// tokens: in Forward, or for a tentative row, in Accept. If no row that stands ends there, nothing
-// is stored. No group of the same pass may read or write `state`.
+// tokens: in Forward, or for a tentative row, once it is accepted. If no row that stands ends
+// there, nothing is stored. No group of the same pass may read or write `state`.
 struct StateCopy {
   int32_t group = 0;
   int32_t length = 0;

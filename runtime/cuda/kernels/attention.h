@@ -90,7 +90,7 @@ void LaunchMoveKv(const CudaQueue& queue, const KvLayer& kv, const KvPlace* plac
                   const KvMove* moves, int count);
 void LaunchClearPage(const CudaQueue& queue, const KvLayer& kv, const KvPlace* places, int layers,
                      PageId page);
-// As Operations::ClearPages.
+// As InternalOperations::ClearPages.
 void LaunchClearPages(const CudaQueue& queue, std::byte* pool, size_t page_bytes,
                       const PageId* pages, int count);
 

@@ -10,7 +10,7 @@ namespace outrider {
 // out = in × weightsᵀ, in float32, for LinearUse::is_narrow.
 void LaunchNarrowProduct(const CudaQueue& queue, const Matrix& weights, const Matrix& in,
                          const Matrix& out);
-// As Operations::Route.
+// As InternalOperations::Route.
 void LaunchRouter(const CudaQueue& queue, const RouterArgs& args);
 
 }  // namespace outrider

@@ -1,8 +1,8 @@
 // Kernels that make each row on its own. Matrices are 16-bit, with a multiple of 8 columns.
 #pragma once
 
+#include "core/internal/operations.h"
 #include "kernel_parts/queue.h"
-#include "outrider/operations.h"
 #include "runtime/routing.h"
 
 namespace outrider {
@@ -21,7 +21,7 @@ void LaunchScaleAdd(const CudaQueue& queue, const Matrix& in, float factor, cons
 void LaunchAddBias(const CudaQueue& queue, const Matrix& matrix, const ExpertBias& bias);
 void LaunchClampedSwiglu(const CudaQueue& queue, const Matrix& gate_up, const ExpertBias& bias,
                          const Matrix& out);
-// As Operations::CapLogits.
+// As InternalOperations::CapLogits.
 void LaunchCapLogits(const CudaQueue& queue, const Matrix& logits, float cap);
 void LaunchSquash(const CudaQueue& queue, nn::Curve curve, const Matrix& in, const Matrix& factor,
                   const Matrix& out);
@@ -29,7 +29,7 @@ void LaunchConvolve(const CudaQueue& queue, const ConvolutionArgs& args);
 // As Operations::CopyRows. An index outside `in` gives zeros.
 void LaunchCopyRows(const CudaQueue& queue, const Matrix& in, const int32_t* rows,
                     const Matrix& out);
-// As Operations::ZeroNonFinite, so of any float type and width.
+// As InternalOperations::ZeroNonFinite, so of any float type and width.
 void LaunchZeroNonFinite(const CudaQueue& queue, const Matrix& matrix, uint8_t* found);
 // `values` may be pinned host memory.
 void LaunchScatter(const CudaQueue& queue, int32_t* to, const IndexedValue* values, int count);

@@ -8,8 +8,8 @@
 #include "core/engine/random_seed.h"
 #include "core/engine/request_validation.h"
 #include "core/engine/window_allocator.h"
+#include "core/internal/operations.h"
 #include "outrider/attention.h"
-#include "outrider/operations.h"
 #include "runtime/kv_placement.h"
 #include "runtime/library/rank_group.h"
 #include "runtime/log/long_task.h"
@@ -43,7 +43,7 @@ std::unique_ptr<Proposer> MakeProposer(const Chosen<ProposerFactory>& proposer, 
   context.page_count += spare_pages;
   if (loans != nullptr) {
     context.page_count = loans->pool_pages * loans->Parts();
-    context.kv_memory = context.target.KvPool()->Placement().layers.front().data;
+    context.kv_memory = Internal(context.target).KvPool()->Placement().layers.front().data;
   }
   return proposer.Create(context);
 }

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "outrider/operations.h"
+#include "core/internal/operations.h"
 #include "runtime/checkpoint/dummy_checkpoint.h"
 #include "tests/plugins/quant/quant_rig.h"
 #include "tests/runtime/device/each_device.h"
@@ -224,7 +224,7 @@ DEVICE_TEST_CASE(AStepGivesTheSameBitsWithinAProductAsBeforeIt) {
       if (activation == nn::Activation::kSilu) {
         device.Ops().GatedSilu(both.View(), between.View());
       } else {
-        device.Ops().GatedGelu(both.View(), between.View());
+        InternalOps(device).GatedGelu(both.View(), between.View());
       }
       if (!linear.ApplyAfterGate(activation, both.View(), out.View()))
         linear.Apply(between.View(), out.View());

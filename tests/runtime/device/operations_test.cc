@@ -1,4 +1,4 @@
-#include "outrider/operations.h"
+#include "core/internal/operations.h"
 
 #include <boost/test/unit_test.hpp>
 #include <cmath>
@@ -121,7 +121,7 @@ DEVICE_TEST_CASE(ZeroNonFiniteMarksAndClearsJustWhatIsNot) {
       values[1][columns] = expected[1][columns] = INFINITY;
       const FramedMatrix matrix(device, type, values, Layout::kStrided);
       const auto found = ToDevice(device, std::vector<uint8_t>{0, 0, 0, 0, 1, 0});
-      device.Ops().ZeroNonFinite(matrix.View().Columns(0, columns), found.Data());
+      InternalOps(device).ZeroNonFinite(matrix.View().Columns(0, columns), found.Data());
       CheckIdentical("the matrix", matrix.Read(), expected);
       BOOST_TEST(ToHost(device, found) == (std::vector<uint8_t>{1, 0, 1, 1, 1, 0}));
     }
@@ -182,15 +182,15 @@ DEVICE_TEST_CASE(RmsNormAddsAResidualFirst) {
   });
 }
 
-void CheckGate(Device& device, decltype(&Operations::GatedSilu) gate, double (*activation)(double),
-               const Tolerance& tolerance) {
+void CheckGate(Device& device, decltype(&InternalOperations::GatedGelu) gate,
+               double (*activation)(double), const Tolerance& tolerance) {
   ForEachCase([&](const Case& shape) {
     HostMatrix values = Activations(device, {shape.rows, 2 * shape.columns}, 1, 6);
     std::ranges::copy(std::vector<float>{0, 96, -96, 4096, -4096}, values[0].begin());
     const FramedMatrix in(device, device.ActivationType(), values, shape.layout);
     const FramedMatrix out(device, device.ActivationType(), shape.rows, shape.columns,
                            shape.layout);
-    (device.Ops().*gate)(in.View(), out.View());
+    (InternalOps(device).*gate)(in.View(), out.View());
 
     HostMatrix expected(shape.rows, shape.columns);
     for (int row = 0; row < shape.rows; ++row) {
@@ -211,7 +211,7 @@ DEVICE_TEST_CASE(GatedGeluMatchesTheReference) {
   const auto gelu = [](double x) {
     return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
   };
-  CheckGate(device, &Operations::GatedGelu, gelu, Roundings(device, 4));
+  CheckGate(device, &InternalOperations::GatedGelu, gelu, Roundings(device, 4));
 }
 
 DEVICE_TEST_CASE(ScaleAddMatchesTheReference) {
@@ -261,8 +261,8 @@ DEVICE_TEST_CASE(SquashMatchesTheReference) {
     const HostMatrix factors = Activations(device, shape, 2, 2);
     const FramedMatrix in(device, type, values, shape.layout);
     const FramedMatrix factor(device, type, factors, shape.layout);
-    device.Ops().Squash(nn::Curve::kSigmoid, in.View(), factor.View(), factor.View());
-    device.Ops().Squash(nn::Curve::kTanh, in.View(), {}, in.View());
+    InternalOps(device).Squash(nn::Curve::kSigmoid, in.View(), factor.View(), factor.View());
+    InternalOps(device).Squash(nn::Curve::kTanh, in.View(), {}, in.View());
 
     HostMatrix gated = factors;
     for (size_t i = 0; i < values.values.size(); ++i) {
@@ -296,7 +296,7 @@ DEVICE_TEST_CASE(ConvolveMatchesTheReferenceWithinEachRun) {
                             kGroup,
                             kPeriod,
                             out.View()};
-    device.Ops().Convolve(args);
+    InternalOps(device).Convolve(args);
 
     HostMatrix expected(shape.rows, shape.columns);
     for (int row = 0; row < shape.rows; ++row) {
@@ -311,7 +311,7 @@ DEVICE_TEST_CASE(ConvolveMatchesTheReferenceWithinEachRun) {
     }
     CheckClose("the convolution", out.Read(), expected, {Precision(type), 2e-6});
     args.group = 5;
-    CheckError([&] { device.Ops().Convolve(args); }, {"groups of 5"});
+    CheckError([&] { InternalOps(device).Convolve(args); }, {"groups of 5"});
   });
 }
 

@@ -1,9 +1,9 @@
 // Tensors that only a plugin knows of do not stop the start.
 #include <boost/test/unit_test.hpp>
 
-#include "outrider/tensor_log.h"
 #include "runtime/checkpoint/weights.h"
 #include "runtime/library/module_owner.h"
+#include "runtime/library/tensor_log.h"
 #include "runtime/network/dense_loader.h"
 #include "tests/support/errors.h"
 #include "tests/support/loaded_model.h"

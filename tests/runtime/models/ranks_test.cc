@@ -1,6 +1,7 @@
 // The engine over a model that is spread. test_ranks.py has every proposer, under a launcher.
 #include <boost/test/unit_test.hpp>
 
+#include "core/internal/model.h"
 #include "outrider/operations.h"
 #include "tests/support/cold_drafts.h"
 #include "tests/support/device_data.h"
@@ -108,7 +109,7 @@ BOOST_AUTO_TEST_CASE(RecurrentStatesFollowOnEveryRank) {
     CheckError([&] { model->Forward(batch); }, {"cannot be tentative"});
     batch.layout.groups[0].tentative_rows = 2;
     model->Forward(batch);
-    CheckError([&] { model->Accept(batch.layout, std::array{1}); }, {"one path"});
+    CheckError([&] { Internal(*model).Accept(batch.layout, std::array{1}); }, {"one path"});
     CheckStateWalk(context.device, *model, 8);
     if (TestingOnGpu()) return;
     for (const char* format : {"Fp8", "Int8", "Int4", "Nf4"}) {

@@ -1,6 +1,7 @@
 // Models with DeltaNet layers, on each device and under a GPU's rules on the CPU.
 #include <numeric>
 
+#include "core/internal/model.h"
 #include "runtime/checkpoint/dummy_checkpoint.h"
 #include "runtime/library/device_spec.h"
 #include "runtime/network/builder.h"
@@ -131,7 +132,7 @@ BOOST_AUTO_TEST_CASE(AnOverflowStaysInItsRequestAndItsBranch) {
   // In the spoilt slot.
   const ForwardBatch draft = ForkedDraft({1, kOverflowing, 2});
   run(draft);
-  model->Accept(draft.layout, std::array{0, 2});
+  Internal(*model).Accept(draft.layout, std::array{0, 2});
   ForwardBatch after;
   AddText(after, 0, 2, {3});
   CheckIdentical("after the draft", run(after), expected);
@@ -209,9 +210,11 @@ BOOST_AUTO_TEST_CASE(BadLayoutsAreRefused) {
   refuses("in order", [](auto& rows) { rows.rows[2].position = 2; });
 
   model->Forward(good);
-  CheckError([&] { model->Accept(good.layout, std::array{0, 1, 2}); }, {"row 2", "one path"});
-  CheckError([&] { model->Accept(good.layout, std::array{1}); }, {"row 1", "one path"});
-  CheckError([&] { model->Accept(good.layout, std::array{0, 5}); }, {"rows of the last pass"});
+  CheckError([&] { Internal(*model).Accept(good.layout, std::array{0, 1, 2}); },
+             {"row 2", "one path"});
+  CheckError([&] { Internal(*model).Accept(good.layout, std::array{1}); }, {"row 1", "one path"});
+  CheckError([&] { Internal(*model).Accept(good.layout, std::array{0, 5}); },
+             {"rows of the last pass"});
 }
 
 BOOST_AUTO_TEST_CASE(WhatNoDeviceRunsIsNamed) {

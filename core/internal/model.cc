@@ -1,4 +1,4 @@
-#include "outrider/model.h"
+#include "core/internal/model.h"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 
 namespace outrider {
 
-void Model::Accept(const RaggedRows& rows, std::span<const int32_t> kept) {
+void InternalModel::Accept(const RaggedRows& rows, std::span<const int32_t> kept) {
   std::vector<KvMove> moves;
   auto next = kept.begin();
   for (const RowGroup& group : rows.groups) {

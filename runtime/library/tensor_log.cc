@@ -1,4 +1,4 @@
-#include "outrider/tensor_log.h"
+#include "runtime/library/tensor_log.h"
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
