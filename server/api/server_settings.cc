@@ -10,7 +10,6 @@
 
 #include "outrider/config.pb.h"
 #include "server/api/http/percent_escape.h"
-#include "server/setup/flags/settings.h"
 
 namespace outrider {
 namespace {
@@ -59,11 +58,11 @@ std::string ReadRootPath(const std::string& given) {
   return inner.empty() ? "" : '/' + inner;
 }
 
-HttpOptions ReadHttpOptions(const ServerConfig& server, const ServeOptions& serve) {
+HttpOptions ReadHttpOptions(const ServerConfig& server) {
   constexpr int64_t kMostBytes = int64_t{1} << 30;
   const ServerLimits& limits = server.limits();
-  HttpOptions http = {.tls = {serve.ssl_certfile, serve.ssl_keyfile},
-                      .root_path = ReadRootPath(serve.root_path)};
+  HttpOptions http = {.tls = {server.ssl_certfile(), server.ssl_keyfile()},
+                      .root_path = ReadRootPath(server.root_path())};
   if (!server.host().empty()) http.host = server.host();
   if (server.has_port()) http.port = server.port();
   if (limits.has_max_body_bytes()) {
@@ -111,9 +110,9 @@ ApiOptions ReadApiOptions(const Config& config) {
 
 }  // namespace
 
-ServerSettings ReadServerSettings(const Config& config, const ServeOptions& serve) {
+ServerSettings ReadServerSettings(const Config& config) {
   const ServerConfig& server = config.server();
-  ServerSettings settings = {.http = ReadHttpOptions(server, serve),
+  ServerSettings settings = {.http = ReadHttpOptions(server),
                              .api = ReadApiOptions(config),
                              .log_requests = !server.disable_request_log()};
   settings.api.root_path = settings.http.root_path;

@@ -10,7 +10,6 @@
 namespace outrider {
 
 class Config;
-struct ServeOptions;
 
 // A config's ServerConfig, checked and with its defaults filled in.
 struct ServerSettings {
@@ -27,6 +26,6 @@ struct ServerSettings {
 
 // Also raises the process's limit on open files as far as the connections need and it may. Throws
 // Error, naming the config's field.
-ServerSettings ReadServerSettings(const Config& config, const ServeOptions& serve);
+ServerSettings ReadServerSettings(const Config& config);
 
 }  // namespace outrider

@@ -75,7 +75,7 @@ class JobHandlers {
 bool Serve(const Settings& given, const PluginRegistry& plugins, Job* job) {
   Config config = given.config;
   // First, so that a bad setting or a port in use is reported before the long wait for the model.
-  const ServerSettings settings = ReadServerSettings(config, given.serve);
+  const ServerSettings settings = ReadServerSettings(config);
   HttpServer server(settings.http);
   const Proposers proposers = config.proposers().empty() ? Proposers::kDefault : Proposers::kNamed;
   if (proposers == Proposers::kDefault) ChooseProposers(config, plugins, job);

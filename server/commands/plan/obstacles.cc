@@ -25,7 +25,7 @@ void FindObstacles(const Settings& settings, const PluginRegistry& plugins,
   const Config& config = settings.config;
   const Capacity& given = findings.AsGiven().capacity;
   if (!given.refusal.empty()) obstacles.Add(given.refusal);
-  obstacles.Try([&] { ReadServerSettings(config, settings.serve); });
+  obstacles.Try([&] { ReadServerSettings(config); });
   obstacles.Try([&] { ChooseLoadLimits(config.engine()); });
   obstacles.Try([&] { RequireWeights(config.model()); });
   for (const google::protobuf::Any& proposer : config.proposers()) {

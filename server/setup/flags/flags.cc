@@ -381,11 +381,11 @@ constexpr Flag kServeFlags[] = {
     {"port", "PORT", "The port to listen on (default: 8000); 0 takes any free one",
      [](auto& v, auto& to) { to.Server().set_port(v.Int(0, 65535)); }},
     {"ssl-certfile", "FILE", "Serve HTTPS with this certificate and its chain, in PEM format",
-     [](auto& v, auto& to) { to.settings.serve.ssl_certfile = v.Text(); }},
+     [](auto& v, auto& to) { to.Server().set_ssl_certfile(v.Text()); }},
     {"ssl-keyfile", "FILE", "Its private key (default: in the same file)",
-     [](auto& v, auto& to) { to.settings.serve.ssl_keyfile = v.Text(); }},
+     [](auto& v, auto& to) { to.Server().set_ssl_keyfile(v.Text()); }},
     {"root-path", "PATH", "Serve every route under this path too, for a proxy that leaves it on",
-     [](auto& v, auto& to) { to.settings.serve.root_path = v.Text(); }},
+     [](auto& v, auto& to) { to.Server().set_root_path(v.Text()); }},
     {"served-model-name", "NAME...", "What requests call the model (default: MODEL as given)",
      [](auto& v, auto& to) {
        to.Server().mutable_served_model_names()->Assign(v.words.begin(), v.words.end());

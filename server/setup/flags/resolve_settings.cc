@@ -175,10 +175,6 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   if (!reports_refusals) refusals.ThrowIfAny();
   settings.plan.refusals = std::move(refusals);
   if (command == Command::kServe) ResolveApiKeys(uses.file_names_api_keys, settings);
-  if (settings.print_config && settings.serve != ServeOptions()) {
-    settings.notes.emplace_back(
-        "This file cannot hold --ssl-certfile, --ssl-keyfile or --root-path: give them beside it");
-  }
   return std::move(settings);
 }
 

@@ -20,15 +20,6 @@ struct GenerateOptions {
   bool raw = false;
 };
 
-// What `outrider serve` is told that a Config does not hold.
-struct ServeOptions {
-  bool operator==(const ServeOptions&) const = default;
-
-  std::string ssl_certfile;
-  std::string ssl_keyfile;
-  std::string root_path;
-};
-
 // What `outrider plan` is told besides the server's own settings.
 struct PlanOptions {
   std::string gpu = "h100";
@@ -44,7 +35,6 @@ using Notes = std::vector<std::string>;
 
 struct Settings {
   Config config;
-  ServeOptions serve;
   GenerateOptions generate;
   PlanOptions plan;
   bench::Options bench;

@@ -157,10 +157,11 @@ def test_a_bad_setting_is_named_before_the_model_is_opened(build_dir, files, fla
     assert message in result.stderr
 
 
-def test_a_printed_config_says_what_it_leaves_out(build_dir):
-    command = [build_dir / "bin/outrider", "serve", "m", "--ssl-certfile", "c", "--print-config"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "cannot hold --ssl-certfile" in result.stderr
+def test_a_printed_config_holds_them(build_dir):
+    flags = ["--ssl-certfile", "c", "--ssl-keyfile", "k", "--root-path", "/r", "--print-config"]
+    printed = subprocess.check_output([build_dir / "bin/outrider", "serve", "m", *flags], text=True)
+    for field in 'ssl_certfile: "c"', 'ssl_keyfile: "k"', 'root_path: "/r"':
+        assert field in printed
 
 
 @pytest.mark.parametrize("root", ["/team/llm", "team/llm/"])
