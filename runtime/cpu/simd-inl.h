@@ -30,7 +30,6 @@ inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A
 
 HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE float SumOf(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
-HWY_INLINE float MaxOf(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
 
 // Reads at most `count` floats, and gives the other lanes `fill`.
 HWY_INLINE Floats LoadUpTo(const float* from, size_t count, float fill = 0) {

@@ -387,7 +387,6 @@ bool Simulation::Propose(Task& task, DraftChoice& choice) {
 void Simulation::Commit(Task& task, StepRecord& record) {
   Simulated& one = requests_.at(task.assignment.id);
   RequestReport& report = task.report;
-  record.has_prompt |= one.Answered() == 0;
   int& computed = one.sequence->residence->computed += task.assignment.tokens;
   if (computed < one.Length()) return;
   const bool led = machine.has_leader && report.proposer == 0;

@@ -118,7 +118,6 @@ struct StepRecord {
   int tokens = 0;
   int observed = 0;
   int replayed = 0;
-  bool has_prompt = false;
   double ms = 0;
 };
 

@@ -97,7 +97,8 @@ bool DraftsTrees(const Acceptance& acceptance, const Method& method) {
 void ApplyRuleOfThumb(const Cell& cell, const Result& result, Verdict& verdict) {
   double accepted = 0;
   double drafted = 0;
-  bool trees = false;
+  // Its trees are often smaller than their greatest depth.
+  bool trees = std::ranges::count(result.server().proposers(), "suffix") > 0;
   for (const Acceptance& one : result.acceptance()) {
     if (std::count(cell.temperatures().begin(), cell.temperatures().end(), one.temperature()) == 0)
       continue;

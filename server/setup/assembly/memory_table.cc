@@ -72,14 +72,14 @@ std::vector<std::string> DescribeMemory(const EngineFacts& facts, const MemoryPl
   for (const MemoryUse& proposer : std::span(facts.memory).last(facts.proposers.size())) {
     const auto page_bytes =
         static_cast<int64_t>((Total(facts.memory).kv_bytes - proposer.kv_bytes) / plan.page_count);
-    if (Bytes(proposer) == 0) continue;
+    if (Bytes(proposer) < page_bytes) continue;
     lines.push_back(fmt::format("The memory of {}{} would hold the KV of {} more", proposer.owner,
                                 others.empty() ? "" : " on rank 0",
                                 Bytes(proposer) / page_bytes * kPageTokens));
   }
   if (!facts.proposers.empty() && facts.proposers.back().pages_in_a_loan > 0) {
     lines.push_back(
-        fmt::format("For requests that draft, {} borrows a page of the pool for every {}",
+        fmt::format("For requests that draft, {} borrows 1 page of the pool for every {} of theirs",
                     facts.proposers.back().name, facts.proposers.back().pages_in_a_loan));
   }
   return lines;

@@ -192,6 +192,8 @@ BOOST_AUTO_TEST_CASE(TheRuleOfThumbIsForChains) {
   BOOST_TEST(rule(6, 10) == Verdict::BREAK_EVEN);
   BOOST_TEST(rule(7, 10) == Verdict::HELPS);
   BOOST_TEST(rule(7, 30) == Verdict::NONE);
+  result.mutable_server()->add_proposers("suffix");
+  BOOST_TEST(rule(4, 10) == Verdict::NONE);
 }
 
 BOOST_AUTO_TEST_CASE(ADropIsOverFivePoints) {
