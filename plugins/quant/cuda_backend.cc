@@ -6,6 +6,7 @@
 
 #include "backend.h"
 #include "cuda_kernels.h"
+#include "kernel_parts/chained_weights.h"
 #include "kernel_parts/gemm_choice.h"
 #include "outrider/cuda_check.h"
 #include "outrider/operations.h"
@@ -34,13 +35,15 @@ struct Shared {
   std::map<std::pair<int, int>, bool> expands;
 };
 
-class CudaLinear : public QuantizedLinear {
+class CudaLinear : public QuantizedLinear, public ChainedWeights {
  public:
   CudaLinear(Shared& shared, const MatrixFormat& format, const ExpertRouting& routing)
       : QuantizedLinear(format, routing, shared.device.ActivationType(), shared.use),
         shared_(shared),
         memory_(shared.device, CudaLayout{format}.Bytes()),
-        weights_{{format}, memory_.Data()} {}
+        weights_{{format}, memory_.Data()} {
+    if (!HasExperts()) own = {memory_.Data(), memory_.Size()};
+  }
 
   void Store(const Source& source, int matrix, int first_output) final {
     LaunchPack(shared_.queue, source, shared_.device.ActivationType(), weights_,
@@ -51,7 +54,7 @@ class CudaLinear : public QuantizedLinear {
   GemmPlan Plan(const GemmShape& shape, int rows) const {
     const int multiprocessors = shared_.gpu.multiprocessors;
     return HasExperts() ? ChooseExpertGemmPlan(shape, Routing(), rows, multiprocessors)
-                        : ChooseGemmPlan(shape, rows, multiprocessors);
+                        : ChooseGemmPlan(shape, rows, multiprocessors, next);
   }
 
   Shared& shared_;

@@ -1,8 +1,10 @@
 #include "runtime/cuda/cuda_linear.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
+#include "kernel_parts/chained_weights.h"
 #include "kernel_parts/stored_floats.h"
 #include "runtime/argument_checks.h"
 #include "runtime/cuda/kernels/dense_gemm.h"
@@ -18,12 +20,14 @@ class BorrowedLinear final : public Linear {
   BorrowedLinear(Matmul& matmul, const Matrix& weights, const LinearUse& use)
       : matmul_(matmul), weights_(weights), use_(use), algorithms_(matmul.Prepare(weights, use)) {}
 
-  void Apply(const Matrix& in, const Matrix& out) override {
+  void Apply(const Matrix& in, const Matrix& out) override { Multiply(in, out, {}); }
+
+  void Multiply(const Matrix& in, const Matrix& out, std::span<const std::byte> next_weights) {
     CheckMatrix("a Linear's input", in, weights_.type, std::min(in.rows, use_.max_rows),
                 weights_.columns);
     CheckMatrix("a Linear's output", out, use_.float_output ? DType::kFloat32 : weights_.type,
                 in.rows, weights_.rows);
-    matmul_.Run(algorithms_, weights_, in, out);
+    matmul_.Run(algorithms_, weights_, in, out, next_weights);
   }
 
  private:
@@ -31,21 +35,6 @@ class BorrowedLinear final : public Linear {
   Matrix weights_;
   LinearUse use_;
   const Matmul::Algorithms& algorithms_;
-};
-
-class NarrowLinear final : public Linear {
- public:
-  NarrowLinear(const CudaQueue& queue, const Matrix& weights) : queue_(queue), weights_(weights) {}
-
-  void Apply(const Matrix& in, const Matrix& out) override {
-    CheckMatrix("a Linear's input", in, weights_.type, in.rows, weights_.columns);
-    CheckMatrix("a Linear's output", out, DType::kFloat32, in.rows, weights_.rows);
-    LaunchNarrowProduct(queue_, weights_, in, out);
-  }
-
- private:
-  CudaQueue queue_;
-  Matrix weights_;
 };
 
 // Fills a device's matrix with the stacked parts of a checkpoint.
@@ -101,19 +90,26 @@ class WeightImporter {
   DeviceArray<std::byte> piece_;
 };
 
-class CudaLinear final : public DenseLinear {
+class CudaLinear final : public DenseLinear, public ChainedWeights {
  public:
-  // The product is made first, since that overwrites the weights.
   CudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul,
              std::span<const StoredTensor> parts, StackedShape shape, const LinearUse& use)
-      : queue_(queue),
-        weights_(device, device.ActivationType(), shape.outputs, shape.inputs),
-        product_(use.is_narrow ? std::make_unique<NarrowLinear>(queue, weights_.View())
-                               : BorrowCudaMatrix(matmul, weights_.View(), use)) {
-    WeightImporter(device, queue).Import(parts, weights_.View());
+      : queue_(queue), weights_(device, device.ActivationType(), shape.outputs, shape.inputs) {
+    const Matrix& weights = weights_.View();
+    own = {static_cast<const std::byte*>(weights.data),
+           DeviceMatrix::Bytes(weights.type, weights.rows, weights.columns)};
+    // The product is made first, since that overwrites the weights.
+    if (!use.is_narrow) wide_product_.emplace(matmul, weights, use);
+    WeightImporter(device, queue).Import(parts, weights);
   }
 
-  void Apply(const Matrix& in, const Matrix& out) override { product_->Apply(in, out); }
+  void Apply(const Matrix& in, const Matrix& out) override {
+    if (wide_product_) return wide_product_->Multiply(in, out, next);
+    const Matrix& weights = weights_.View();
+    CheckMatrix("a Linear's input", in, weights.type, in.rows, weights.columns);
+    CheckMatrix("a Linear's output", out, DType::kFloat32, in.rows, weights.rows);
+    LaunchNarrowProduct(queue_, weights, in, out);
+  }
 
   void LookUp(const TokenId* ids, const Matrix& out) override {
     const Matrix& weights = weights_.View();
@@ -124,7 +120,7 @@ class CudaLinear final : public DenseLinear {
  private:
   CudaQueue queue_;
   DeviceMatrix weights_;
-  std::unique_ptr<Linear> product_;
+  std::optional<BorrowedLinear> wide_product_;
 };
 
 class CudaExperts final : public Linear {

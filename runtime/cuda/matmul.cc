@@ -91,10 +91,10 @@ class Matmul::Product {
     return candidates;
   }
 
-  void Run(const Algorithm& algorithm) {
+  void Run(const Algorithm& algorithm, std::span<const std::byte> next_weights = {}) {
     if (!algorithm) {
       const GemmPlan plan = ChooseGemmPlan(DenseGemmShape(weights_.rows, weights_.columns),
-                                           in_.rows, owner_.queue_.multiprocessors);
+                                           in_.rows, owner_.queue_.multiprocessors, next_weights);
       LaunchDenseGemm(owner_.queue_, plan, weights_, in_, out_);
       return;
     }
@@ -188,9 +188,9 @@ const Matmul::Algorithms& Matmul::Prepare(const Matrix& weights, const LinearUse
 }
 
 void Matmul::Run(const Algorithms& algorithms, const Matrix& weights, const Matrix& in,
-                 const Matrix& out) const {
+                 const Matrix& out, std::span<const std::byte> next_weights) const {
   if (in.rows == 0) return;
-  Product(*this, weights, in, out).Run(algorithms.at(CudaRowBucket(in.rows)));
+  Product(*this, weights, in, out).Run(algorithms.at(CudaRowBucket(in.rows)), next_weights);
 }
 
 }  // namespace outrider

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <tuple>
 
 #include "kernel_parts/queue.h"
@@ -32,9 +33,9 @@ class Matmul {
   // The result lives as long as this object. Throws Error if no algorithm passes.
   const Algorithms& Prepare(const Matrix& weights, const LinearUse& use);
 
-  // out = in × weightsᵀ.
-  void Run(const Algorithms& algorithms, const Matrix& weights, const Matrix& in,
-           const Matrix& out) const;
+  // out = in × weightsᵀ. `next_weights` is as in ChainedWeights.
+  void Run(const Algorithms& algorithms, const Matrix& weights, const Matrix& in, const Matrix& out,
+           std::span<const std::byte> next_weights) const;
 
  private:
   struct Destroy {

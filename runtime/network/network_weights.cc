@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernel_parts/chained_weights.h"
 #include "outrider/error.h"
 #include "outrider/operations.h"
 #include "runtime/argument_checks.h"
@@ -76,6 +77,16 @@ void RefuseBias(const Checkpoint& checkpoint, const WeightModule& module) {
   const StoredTensor bias = VectorOf(checkpoint, module, ".bias");
   if (std::ranges::count(JoinAsFloats({&bias, 1}), 0.0F) == module.outputs) return;
   throw Error("tensor " + bias.name + " is not zero, but config.json gives that layer no bias");
+}
+
+// They lie in the order of their use.
+void ChainWeights(const std::vector<std::unique_ptr<Linear>>& matrices) {
+  ChainedWeights* last = nullptr;
+  for (const auto& matrix : matrices) {
+    auto* chained = dynamic_cast<ChainedWeights*>(matrix.get());
+    if (last != nullptr && chained != nullptr) last->next = chained->own;
+    last = chained;
+  }
 }
 
 bool Scores(const Blueprint& blueprint, int table) {
@@ -157,6 +168,7 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
     matrices.push_back(quantizer->Load({checkpoint, stack, routings[matrices.size()]}));
     progress.Advance(std::ssize(stack.modules));
   }
+  ChainWeights(matrices);
   for (const WeightModule& module : blueprint.unbiased) RefuseBias(checkpoint, module);
 }
 

@@ -33,14 +33,24 @@ __device__ float LogitOf(uint32_t rank) {
   return __uint_as_float((rank & kSignBit) != 0 ? rank ^ kSignBit : ~rank);
 }
 
-// For a whole warp, whose lanes hold up to kOwn logits each. Lane c gets the expert of choice c on
-// this rank, or -1.
+// A lane's part in its warp's row. Lane c has choice c.
 template <int kOwn>
-__device__ int ChooseExperts(const RouterArgs& args, int row, bool is_real) {
+struct Choices {
+  // On this rank, or -1.
+  int expert = -1;
+  float logit = -INFINITY;
+  float shared_logit = -INFINITY;
+  // Its share of all experts'.
+  float own_logits[kOwn] = {};
+};
+
+template <int kOwn>
+__device__ Choices<kOwn> ChooseExperts(const RouterArgs& args, int row, bool is_real) {
   const ExpertRouting& routing = args.routing;
   const int lane = threadIdx.x % kWarpSize;
   const float* logits = args.logits.Row<float>(row);
-  float own_logits[kOwn];
+  Choices<kOwn> choices;
+  auto& [expert, logit, shared_logit, own_logits] = choices;
   uint32_t ranks[kOwn];
 #pragma unroll
   for (int i = 0; i < kOwn; ++i) {
@@ -49,11 +59,8 @@ __device__ int ChooseExperts(const RouterArgs& args, int row, bool is_real) {
     if (exists && args.bias != nullptr) own_logits[i] += args.bias[i * kWarpSize + lane];
     ranks[i] = exists ? RankOf(own_logits[i]) : 0;
   }
-  const float shared_logit =
-      args.weighs_shared && is_real ? logits[routing.all_experts] : -INFINITY;
+  if (args.weighs_shared && is_real) shared_logit = logits[routing.all_experts];
 
-  int expert = 0;
-  float logit = -INFINITY;
 #pragma unroll 1
   for (int choice = 0; choice < routing.choices; ++choice) {
     uint32_t best = 0;
@@ -72,7 +79,15 @@ __device__ int ChooseExperts(const RouterArgs& args, int row, bool is_real) {
       logit = LogitOf(highest);
     }
   }
+  if (!is_real || expert < 0 || expert >= routing.experts) expert = -1;
+  return choices;
+}
 
+template <int kOwn>
+__device__ void WeighChoices(const RouterArgs& args, int row, const Choices<kOwn>& choices) {
+  const ExpertRouting& routing = args.routing;
+  const int lane = threadIdx.x % kWarpSize;
+  const auto& [expert, logit, shared_logit, own_logits] = choices;
   const float highest = __shfl_sync(kAllLanes, logit, 0);
   const float weight = expf(logit - highest);
   float total = args.renormalize ? weight : 0;
@@ -81,16 +96,15 @@ __device__ int ChooseExperts(const RouterArgs& args, int row, bool is_real) {
     for (int i = 0; i < kOwn; ++i) total += expf(own_logits[i] - highest);
   }
   total = WarpSum(total);
-  const bool is_here = is_real && lane < routing.choices && expert >= 0 && expert < routing.experts;
+  const bool is_here = expert >= 0;
   float* weights = args.weights + ptrdiff_t{row} * (routing.choices + 1);
   if (lane < routing.choices) {
     const float scale =
         is_here && args.scales != nullptr ? args.scales[expert + args.first_expert] : 1;
     weights[lane] = is_here ? weight / total * scale : 0;
-    routing.pair_experts[row * routing.choices + lane] = is_here ? expert : -1;
+    routing.pair_experts[row * routing.choices + lane] = expert;
   }
   if (lane == 0) weights[routing.choices] = 1 / (1 + expf(-shared_logit));
-  return is_here ? expert : -1;
 }
 
 // Of the one block that makes the lists.
@@ -150,10 +164,13 @@ __global__ void __launch_bounds__(kListingThreads)
   const bool is_real = row < *args.real_rows;
   counts.Clear();
   AwaitEarlierKernels();
-  const int expert = row < args.logits.rows ? ChooseExperts<kOwn>(args, row, is_real) : -1;
+  const bool exists = row < args.logits.rows;
+  const Choices<kOwn> own = exists ? ChooseExperts<kOwn>(args, row, is_real) : Choices<kOwn>();
+  // The products start on the lists alone.
   ListPairs(args, counts, [&](const auto& visit) {
-    if (expert >= 0) visit(row * args.routing.choices + threadIdx.x % kWarpSize, expert);
+    if (own.expert >= 0) visit(row * args.routing.choices + threadIdx.x % kWarpSize, own.expert);
   });
+  if (exists) WeighChoices(args, row, own);
 }
 
 template <int kOwn>
@@ -163,7 +180,7 @@ __global__ void __launch_bounds__(kChoosingWarps* kWarpSize)
   const int row = blockIdx.x * kChoosingWarps + threadIdx.x / kWarpSize;
   const bool is_real = row < *args.real_rows;
   AwaitEarlierKernels();
-  if (row < args.logits.rows) ChooseExperts<kOwn>(args, row, is_real);
+  if (row < args.logits.rows) WeighChoices(args, row, ChooseExperts<kOwn>(args, row, is_real));
 }
 
 __global__ void __launch_bounds__(kListingThreads)

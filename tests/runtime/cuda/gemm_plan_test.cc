@@ -1,5 +1,6 @@
 #include <boost/test/unit_test.hpp>
 #include <set>
+#include <vector>
 
 #include "kernel_parts/gemm_choice.h"
 
@@ -56,6 +57,16 @@ BOOST_AUTO_TEST_CASE(AGemmsTilesCoverItsResultAndItsStagesFit) {
     }
   }
   BOOST_TEST(pairings.size() == 3U);
+}
+
+BOOST_AUTO_TEST_CASE(OnlyFewRowsReadAheadAndNeverPastTheNextWeights) {
+  const GemmShape shape = {
+      .outputs = 4096, .units = 32, .weight_bytes = 2048, .kernels = kPlainKernels};
+  const std::vector<std::byte> next(3 * EarlyReads::kPieceBytes - 16);
+  const EarlyReads few = ChooseGemmPlan(shape, 8, 132, next).early;
+  BOOST_TEST((few.next_weights == next.data() && few.next_pieces == 2 && few.stage_cycles > 0));
+  const EarlyReads many = ChooseGemmPlan(shape, 256, 132, next).early;
+  BOOST_TEST((many.next_pieces == 0 && many.stage_cycles == 0));
 }
 
 }  // namespace

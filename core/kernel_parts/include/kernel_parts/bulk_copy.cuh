@@ -84,7 +84,15 @@ __device__ inline void PrefetchDescription(const CUtensorMap& tensor) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&tensor));
 }
 
-// Starts the copy of the box at (0, y, z) of a three-dimensional tensor.
+// Calls the box at (0, y, z) of a three-dimensional tensor to L2.
+__device__ inline void PrefetchBox(const CUtensorMap& tensor, int y, int z, uint64_t eviction) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
+          &tensor),
+      "r"(0), "r"(y), "r"(z), "l"(eviction));
+}
+
+// Starts the copy of that box.
 __device__ inline void CopyBox(void* to, const CUtensorMap& tensor, int y, int z,
                                SharedBarrier& barrier, uint64_t eviction) {
   asm volatile(

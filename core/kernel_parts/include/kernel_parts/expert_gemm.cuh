@@ -88,10 +88,13 @@ __device__ void FetchExpertWeights(const GemmArgs<Format>& args, const ExpertGem
   // Only among many rows does an expert often have a second tile.
   const uint64_t eviction = kRows <= kWarpSize ? EarlyEviction() : NormalEviction();
   Turn turn;
+  ReadPacer pacer(shared.barriers.Filled(turn));
   ForEachExpertTile<kRows>(experts, plan, count, [&](const ExpertTile<kRows>& tile) {
 #pragma unroll 1
-    for (int step = 0; step < plan.steps; ++step, turn.Advance(plan.stages))
+    for (int step = 0; step < plan.steps; ++step, turn.Advance(plan.stages)) {
+      if (turn.lap == 0 && plan.early.stage_cycles > 0) pacer.AwaitTurn(plan.early.stage_cycles);
       FetchStageWeights(args, shared, turn, tile.first_output, step * plan.units, bytes, eviction);
+    }
   });
 }
 
@@ -168,10 +171,27 @@ __device__ inline int LoadAcquiring(const int* from) {
   return value;
 }
 
-__device__ inline int AwaitTiles(const ExpertRouting& routing) {
-  int tiles_and_one = 0;
-  while (tiles_and_one == 0) tiles_and_one = LoadAcquiring(routing.tiles_and_one);
-  return tiles_and_one - 1;
+// A tile's expert is written a little before the lists are complete. So when it changes from the
+// last layer's, the block's first weights are called to L2. No result depends on that guess.
+template <typename Format>
+__device__ int AwaitTiles(const GemmArgs<Format>& args, const ExpertGemmArgs& experts) {
+  const GemmPlan& plan = args.plan;
+  const volatile int32_t* own_expert = experts.routing.tile_experts + blockIdx.x / plan.parts;
+  for (int last = -1;;) {
+    const int expert = *own_expert;
+    if (const int tiles_and_one = LoadAcquiring(experts.routing.tiles_and_one); tiles_and_one > 0)
+      return tiles_and_one - 1;
+    if (last >= 0 && expert != last) {
+      const int first =
+          expert * experts.expert_stride + blockIdx.x % plan.parts * plan.tile_outputs;
+#pragma unroll 1
+      for (int step = 0; step < plan.early.guessed_stages; ++step) {
+        PrefetchBox(args.operands.weights, first / Format::kLayout.line_outputs,
+                    step * plan.units * Format::kLayout.weight_panels, EarlyEviction());
+      }
+    }
+    last = expert;
+  }
 }
 
 template <typename Format>
@@ -187,7 +207,7 @@ __global__ void __launch_bounds__(Format::kKernel.most_groups* kGroupThreads +
   if (threadIdx.x == kWarpSize) {
     PrefetchDescription(args.operands.weights);
     if (Format::kLayout.fetches_scales) PrefetchDescription(args.operands.scales);
-    shared.listed_tiles = AwaitTiles(experts.routing);
+    shared.listed_tiles = AwaitTiles(args, experts);
   }
   shared.barriers.Init(1 + kGatheringThreads, plan.groups * kGroupWarps);
   const int count = shared.listed_tiles * plan.parts;

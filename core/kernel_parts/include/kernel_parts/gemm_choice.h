@@ -12,6 +12,11 @@
 
 namespace outrider {
 
+// With more, the kernels before a product need the memory themselves.
+inline constexpr int kMostPacedRows = 64;
+// Of a block's weights: what memory gives while the router finishes its lists.
+inline constexpr int kGuessedBytes = 24 << 10;
+
 // Roughly, the nanoseconds of the busiest multiprocessor.
 inline double GemmTime(const GemmPlan& plan, const GemmShape& shape, int multiprocessors) {
   // In bytes a nanosecond.
@@ -73,7 +78,24 @@ inline int EvenTileOutputs(const GemmShape& shape, int rows, int whole, int part
   return even > whole - kGemmGroupOutputs ? std::min(even, whole) : whole;
 }
 
-inline GemmPlan ChooseGemmPlan(const GemmShape& shape, int rows, int multiprocessors) {
+inline EarlyReads PaceEarlyReads(const GemmPlan& plan, int parts, int multiprocessors,
+                                 std::span<const std::byte> next_weights) {
+  // In bytes a cycle, of about 1,600 that memory gives.
+  constexpr int kOwnPace = 1200;
+  constexpr int kNextPace = 1400;
+  // Under half of L2.
+  constexpr size_t kMostNextBytes = 20 << 20;
+  const int blocks = std::min(parts, multiprocessors);
+  return {.stage_cycles = plan.input_at * blocks / kOwnPace,
+          .piece_cycles = EarlyReads::kPieceBytes * blocks / kNextPace,
+          .next_weights = next_weights.data(),
+          .next_pieces = static_cast<int>(std::min(next_weights.size(), kMostNextBytes) /
+                                          EarlyReads::kPieceBytes)};
+}
+
+// `next_weights` is as in ChainedWeights.
+inline GemmPlan ChooseGemmPlan(const GemmShape& shape, int rows, int multiprocessors,
+                               std::span<const std::byte> next_weights = {}) {
   std::optional<GemmPlan> best;
   double least = 0;
   const auto consider = [&](const GemmKernel& kernel, int outputs, Pairing pairing) {
@@ -100,6 +122,8 @@ inline GemmPlan ChooseGemmPlan(const GemmShape& shape, int rows, int multiproces
     }
   }
   if (!best) throw Error("no GEMM kernel has room for that matrix");
+  if (rows <= kMostPacedRows)
+    best->early = PaceEarlyReads(*best, best->parts, multiprocessors, next_weights);
   return *best;
 }
 
@@ -132,6 +156,10 @@ inline GemmPlan ChooseExpertGemmPlan(GemmShape shape, const ExpertRouting& routi
     }
   }
   if (!best) throw Error("no GEMM kernel has room for those experts");
+  // Only an input that is quantized first comes after the lists.
+  if (rows <= kFewGemmRows && shape.input_bytes == 1)
+    best->early = PaceEarlyReads(*best, static_cast<int>(tiles * best->parts), multiprocessors, {});
+  best->early.guessed_stages = std::min(best->steps, CeilDiv(kGuessedBytes, best->input_at));
   return *best;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <span>
 
 #include "outrider/types.h"
@@ -68,6 +69,20 @@ enum class Pairing {
   kInput,
   // One tile, of whose segments each sums half.
   kTile
+};
+
+// What a block reads until its input has come. By default, its ring's weights at once.
+struct EarlyReads {
+  static constexpr int kPieceBytes = 8 << 10;
+
+  // From one read to the next.
+  int stage_cycles = 0;
+  int piece_cycles = 0;
+  // The start of the next product's, for all blocks together.
+  const std::byte* next_weights = nullptr;
+  int next_pieces = 0;
+  // For experts: how many stages are called to L2 before the router's lists are complete.
+  int guessed_stages = 0;
 };
 
 struct GemmPlan {
@@ -137,6 +152,7 @@ struct GemmPlan {
   int stages = 0;
   // After the stages, for each 64 outputs: where their sums are joined and turned around.
   int spare_bytes = 0;
+  EarlyReads early;
 };
 
 }  // namespace outrider

@@ -14,6 +14,12 @@ namespace outrider {
 inline constexpr int kLoadElements = 8;
 inline constexpr int kMostRowThreads = 1024;
 
+#if __CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1200
+inline constexpr int kMultiprocessorThreads = 1536;
+#else
+inline constexpr int kMultiprocessorThreads = 2048;
+#endif
+
 // What a norm's kernel is compiled for. Its registers must let a multiprocessor hold several rows,
 // since each is little but waits.
 template <bool kSumsT, int kWidest, int kBlocksT>
@@ -21,7 +27,7 @@ struct NormKind {
   static constexpr bool kSums = kSumsT;
   static constexpr int kThreads = std::min(kWidest / kLoadElements, kMostRowThreads);
   static constexpr int kLoads = kWidest / kLoadElements / kThreads;
-  static constexpr int kBlocks = kBlocksT;
+  static constexpr int kBlocks = std::min(kBlocksT, kMultiprocessorThreads / kThreads);
 };
 
 // As a Pack, whose elements would each take a whole register while a row is held.

@@ -34,6 +34,17 @@ class alignas(8) SharedBarrier {
     while (!HasEnded(phase)) {
     }
   }
+  // Does not wait. The second must not have ended.
+  __device__ bool IsFirstPhaseOver() const {
+    uint32_t ended = 0;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0;"
+        " selp.u32 %0, 1, 0, p; }"
+        : "=r"(ended)
+        : "r"(Address())
+        : "memory");
+    return ended != 0;
+  }
   __device__ uint32_t Address() const { return SharedAddress(&state_); }
 
  private:

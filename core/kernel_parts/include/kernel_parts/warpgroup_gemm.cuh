@@ -14,8 +14,8 @@
 
 #include <utility>
 
+#include "kernel_parts/early_reads.cuh"
 #include "kernel_parts/gemm_sums.cuh"
-#include "kernel_parts/stage_ring.cuh"
 
 namespace outrider {
 
@@ -215,7 +215,9 @@ __device__ void FetchGemmWeights(const GemmArgs<Format>& args, GemmShared& share
   const GemmPlan& plan = args.plan;
   // Tiles of other rows read the same weights.
   const uint64_t eviction = plan.row_tiles == 1 ? EarlyEviction() : NormalEviction();
+  ReadPacer pacer(shared.barriers.Filled({}));
   Turn end = ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int) {
+    if (turn.lap == 0 && plan.early.stage_cycles > 0) pacer.AwaitTurn(plan.early.stage_cycles);
     FetchStageWeights(args, shared, turn, tile.first_output, unit, plan.copied_bytes, eviction);
   });
   // A block must outlast the other's releases of its stages, which SyncPair would not wait for.
@@ -270,6 +272,8 @@ __device__ void SumGemmTiles(const GemmArgs<Format>& args, GemmShared& shared, i
   GemmRing ring(plan, shared, group);
   const int spare_offset = ring.Place() * plan.spare_bytes;
   std::byte* spare = shared.Stage(plan, plan.stages) + spare_offset;
+  if (threadIdx.x == 0) PrefetchNextWeights(plan, shared.barriers.Filled({}));
+  __syncwarp();
   AwaitEarlierKernels();
 #pragma unroll 1
   for (int index = blockIdx.x; index < plan.parts; index += gridDim.x) {
