@@ -9,6 +9,7 @@
 #include "runtime/log/log.h"
 #include "runtime/parallel/job.h"
 #include "server/commands/commands.h"
+#include "server/commands/standard_output.h"
 #include "server/setup/assembly/assembly.h"
 #include "server/setup/assembly/ranks.h"
 #include "server/setup/flags/bench_flags.h"
@@ -37,8 +38,7 @@ spdlog::level::level_enum LevelFor(const Config& config) {
 }
 
 int Print(const std::string& text) {
-  std::cout << text << std::flush;
-  if (!std::cout) throw Error("cannot write to standard output");
+  WriteOutput(text);
   return EXIT_SUCCESS;
 }
 
@@ -93,7 +93,7 @@ int Run(const CommandLine& command_line, std::unique_ptr<Job>& job) {
   job = StartRanks(settings.config, plugins);
 
   if (command_line.command == Command::kServe) {
-    return Serve(settings, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return Serve(settings.config, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   if (command_line.command == Command::kCheck) {
     return Check(settings.config, plugins, job.get()) ? EXIT_SUCCESS : EXIT_FAILURE;

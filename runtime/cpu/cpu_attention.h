@@ -9,7 +9,7 @@
 
 namespace outrider::cpu {
 
-// As Operations::MakeAttention.
+// As InternalOperations::PlaceAttention.
 std::unique_ptr<InternalAttention> MakeCpuAttention(Device& device, Workers& workers,
                                                     const AttentionShape& shape,
                                                     const PassLimits& limits, int page_count,

@@ -9,7 +9,7 @@
 
 namespace outrider {
 
-// As Operations::MakeAttention. Heads must have 64, 128, 256 or 512 elements.
+// As InternalOperations::PlaceAttention. Heads must have 64, 128, 256 or 512 elements.
 std::unique_ptr<InternalAttention> MakeCudaAttention(Device& device, const CudaQueue& queue,
                                                      const AttentionShape& shape,
                                                      const PassLimits& limits, int page_count,

@@ -11,6 +11,7 @@
 #include "server/commands/commands.h"
 #include "server/commands/held_signals.h"
 #include "server/commands/printable.h"
+#include "server/commands/standard_output.h"
 
 namespace outrider {
 namespace {
@@ -31,10 +32,10 @@ class AnswerPrinter {
     content_ += content;
   }
 
-  // Returns the answer as the model wrote it.
+  // Returns the answer as the model wrote it. Throws Error if any of it could not be shown.
   std::string Finish() && {
     EndThinking();
-    if (!content_.empty()) std::cout << '\n' << std::flush;
+    WriteOutput(content_.empty() ? "" : "\n");
     return std::move(content_);
   }
 
@@ -84,7 +85,6 @@ class ChatSession {
     const std::optional<bench::Run> run =
         client_.Stream({&call, 1}, 1, [&](int /*ended*/) { return std::cout && go_on(); });
     const std::string answer = std::move(printer).Finish();
-    if (!std::cout) throw Error("cannot write to standard output");
     if (run) Conclude(run->outcomes.front());
     if (answer.empty()) return;
     messages.push_back(Message("assistant", answer));

@@ -11,7 +11,7 @@ class Job;
 // one rank.
 
 // Serves HTTP until SIGINT or SIGTERM. Returns false if the engine failed on the way.
-bool Serve(const Settings& given, const PluginRegistry& plugins, Job* job);
+bool Serve(Config config, const PluginRegistry& plugins, Job* job);
 
 // Streams one answer to standard output, and its speed to standard error.
 void Generate(const Settings& settings, const PluginRegistry& plugins, Job* job);

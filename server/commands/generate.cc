@@ -12,6 +12,7 @@
 #include "server/api/dialects/openai/chat_request.h"
 #include "server/commands/commands.h"
 #include "server/commands/printable.h"
+#include "server/commands/standard_output.h"
 #include "server/setup/loaded_model.h"
 
 namespace outrider {
@@ -50,8 +51,7 @@ json::value MakeBody(const Settings& settings) {
 
 void Print(const std::string& text) {
   static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
-  if (!(std::cout << (is_terminal ? Printable(text) : text) << std::flush))
-    throw Error("cannot write to standard output");
+  WriteOutput(is_terminal ? Printable(text) : text);
 }
 
 struct Timing {

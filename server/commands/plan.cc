@@ -1,10 +1,8 @@
-#include <iostream>
-
-#include "outrider/error.h"
 #include "server/commands/commands.h"
 #include "server/commands/plan/json_report.h"
 #include "server/commands/plan/obstacles.h"
 #include "server/commands/plan/report.h"
+#include "server/commands/standard_output.h"
 
 namespace outrider {
 
@@ -19,11 +17,10 @@ void Plan(const Settings& settings, const PluginRegistry& plugins) {
   Refusals obstacles = refusals;
   if (findings) plan::FindObstacles(settings, plugins, *findings, obstacles);
   if (settings.plan.json) {
-    std::cout << plan::JsonReport(obstacles.Reasons(), findings);
+    WriteOutput(plan::JsonReport(obstacles.Reasons(), findings));
   } else if (findings) {
-    std::cout << plan::TextReport(obstacles.Reasons(), *findings);
+    WriteOutput(plan::TextReport(obstacles.Reasons(), *findings));
   }
-  if (!std::cout.flush()) throw Error("cannot write to standard output");
   refusals.ThrowIfAny();
 }
 

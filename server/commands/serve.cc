@@ -72,8 +72,7 @@ class JobHandlers {
 
 }  // namespace
 
-bool Serve(const Settings& given, const PluginRegistry& plugins, Job* job) {
-  Config config = given.config;
+bool Serve(Config config, const PluginRegistry& plugins, Job* job) {
   // First, so that a bad setting or a port in use is reported before the long wait for the model.
   const ServerSettings settings = ReadServerSettings(config);
   HttpServer server(settings.http);
