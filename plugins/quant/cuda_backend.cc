@@ -40,9 +40,14 @@ class CudaLinear : public QuantizedLinear, public ChainedWeights {
   CudaLinear(Shared& shared, const MatrixFormat& format, const ExpertRouting& routing)
       : QuantizedLinear(format, routing, shared.device.ActivationType(), shared.use),
         shared_(shared),
+        // As planned, which is for any card.
         memory_(shared.device, CudaLayout{format}.Bytes()),
         weights_{{format}, memory_.Data()} {
-    if (!HasExperts()) own = {memory_.Data(), memory_.Size()};
+    static_assert(kLeastScaleRun == kStripOutputs);
+    CudaLayout& layout = weights_.layout;
+    layout.has_short_spans =
+        MultipliesInFp8(shared.queue, format) && layout.HasGroups() && format.runs_share_scales;
+    if (!HasExperts()) own = {memory_.Data(), layout.Bytes()};
   }
 
   void Store(const Source& source, int matrix, int first_output) final {

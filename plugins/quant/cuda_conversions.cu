@@ -80,7 +80,9 @@ struct PackFp8Lines {
     const int words = WordsPerOutput(to.layout);
     const int output = static_cast<int>(index / words);
     const int first = static_cast<int>(index % words) * 4;
-    const GroupScale group = source.ScaleAt(output, first);
+    const bool is_short = to.layout.has_short_spans;
+    const GroupScale group =
+        source.ScaleAt(is_short ? output - output % kStripOutputs : output, first);
     uint32_t word = 0;
     for (int i = 0; i < 4; ++i) word |= source.CodeAt(output, first + i, group) << 8 * i;
 
@@ -88,7 +90,7 @@ struct PackFp8Lines {
     const int line = (first_output + output) % kStripOutputs;
     *reinterpret_cast<uint32_t*>(to.data + to.layout.CodesAt(first / kUnitInputs, strip) +
                                  SwizzledAt(line, first % kUnitInputs / 16) + first % 16) = word;
-    if (first % (1 << to.layout.span_shift) != 0) return;
+    if (first % (1 << to.layout.span_shift) != 0 || (is_short && line % 8 != 0)) return;
     reinterpret_cast<float*>(to.Span(strip, first))[line % 8 * 2 + line / 8] = group.scale;
   }
 

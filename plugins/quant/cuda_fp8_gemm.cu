@@ -1,5 +1,4 @@
 // The warpgroup GEMM in FP8.
-#include "cuda_decode.cuh"
 #include "cuda_gemm_weights.cuh"
 #include "cuda_kernels.h"
 
@@ -8,6 +7,9 @@ namespace outrider::quant {
 struct Fp8Args {
   const float* row_scales;
   CudaWeights weights;
+  int span_bytes = weights.layout.UnitScaleBytes();
+  // For the place of a lane's pair of scales in a span.
+  int pair_mask = weights.layout.has_short_spans ? 0 : ~0;
 };
 
 // With kGrouped, each unit has scales of its own, and its sums are scaled and added in float32.
@@ -28,10 +30,12 @@ struct Fp8Format : StripLines {
       row_scales[i] = args.row_scales[tile.InputRow(i)];
     float2 scales = {1, 1};
     if constexpr (kGrouped) {
-      SumGroups<std::clamp(128 / kRows, 1, 4)>(plan, ring, sums);
+      SumGroups<std::clamp(128 / kRows, 1, 4)>(
+          plan, Strip(ring) * args.span_bytes + (OwnPair() & args.pair_mask), ring, sums);
     } else {
       const int strip = tile.first_output / kStripOutputs + Strip(ring);
-      scales = OwnScales(args.weights.Span(min(strip, args.weights.layout.Strips() - 1), 0));
+      const std::byte* span = args.weights.Span(min(strip, args.weights.layout.Strips() - 1), 0);
+      scales = *reinterpret_cast<const float2*>(span + OwnPair());
       ring.AddLines<Fp8, 1, kRows>(sums);
     }
 #pragma unroll
@@ -44,26 +48,33 @@ struct Fp8Format : StripLines {
     }
   }
 
-  __device__ static float2 OwnScales(const std::byte* span) {
-    const uint2 bits = LoadScales<Coding::kFp8>(span);
-    return {__uint_as_float(bits.x), __uint_as_float(bits.y)};
-  }
+  __device__ static int OwnPair() { return threadIdx.x % kWarpSize / 4 * sizeof(float2); }
 
   // Few rows wait more for each batch of products than it takes, so a batch has up to kUnits.
   template <int kUnits>
-  __device__ static void SumGroups(const GemmPlan& plan, GemmRing& ring, GroupSums<kRows>& sums) {
+  __device__ static void SumGroups(const GemmPlan& plan, int own_scales, GemmRing& ring,
+                                   GroupSums<kRows>& sums) {
     if constexpr (kUnits > 1) {
-      if (plan.units < kUnits) return SumGroups<kUnits / 2>(plan, ring, sums);
+      if (plan.units < kUnits) return SumGroups<kUnits / 2>(plan, own_scales, ring, sums);
     }
     // The registers hold a unit's own sums for no more rows.
     constexpr int kPartRows = std::min(kRows, 128);
-    const int own_span = Strip(ring) * SpanBytes(Coding::kFp8);
     GroupSums<kPartRows> parts[kUnits] = {};
     const auto pin_parts = [&] {
 #pragma unroll
       for (auto& part : parts) Pin(part);
     };
-    ring.AddFinishedUnits(kUnits, [&](int first_unit) {
+    // Reading the weights again for each part would take more than shared memory gives.
+    constexpr bool kHoldsWeights = kPartRows < kRows;
+    [[maybe_unused]] uint32_t weights[kLineBytes / kDepthBytes][4];
+    GemmRing::Walk walk(ring);
+    if constexpr (kHoldsWeights) ring.LoadWeights(0, weights);
+    GroupOperand first_weights = ring.Weights(0);
+    GroupOperand first_input = ring.Input(0);
+    const int unit_weights = plan.tile_outputs * kLineBytes;
+    const int unit_input = plan.lines * kLineBytes;
+#pragma unroll 1
+    do {
       float2 scales[kUnits];
 #pragma unroll
       for (int first_row = 0; first_row < kRows; first_row += kPartRows) {
@@ -71,17 +82,33 @@ struct Fp8Format : StripLines {
         BeginGroupMmas();
 #pragma unroll
         for (int i = 0; i < kUnits * kLineBytes / kDepthBytes; ++i) {
-          const int unit = first_unit + i % kUnits;
+          const int unit = i % kUnits;
           const int k = i / kUnits * kDepthBytes;
-          GroupMma<Fp8>(parts[i % kUnits], ring.Weights(unit).After(k),
-                        ring.Input(unit).After(first_row * kLineBytes + k), k > 0);
+          const GroupOperand in =
+              first_input.After(unit * unit_input).After(first_row * kLineBytes + k);
+          if constexpr (kHoldsWeights) {
+            GroupMma<Fp8>(parts[0], weights[i], in, k > 0);
+          } else {
+            GroupMma<Fp8>(parts[unit], first_weights.After(unit * unit_weights).After(k), in,
+                          k > 0);
+          }
         }
         EndGroupMmas();
 #pragma unroll
         for (int unit = 0; first_row == 0 && unit < kUnits; ++unit)
-          scales[unit] = OwnScales(Scales(plan, ring, first_unit + unit) + own_span);
+          scales[unit] =
+              *reinterpret_cast<const float2*>(Scales(plan, ring, walk.Unit() + unit) + own_scales);
+        const bool is_last = first_row + kPartRows == kRows;
+        if (is_last) {
+          walk.Advance(kUnits);
+          first_weights = ring.Weights(walk.Unit());
+          first_input = ring.Input(walk.Unit());
+        }
         AwaitGroupMmas();
         pin_parts();
+        if (is_last) walk.Leave();
+        // After the last unit they are of no use, but harmless.
+        if (is_last && kHoldsWeights) ring.LoadWeights(walk.Unit(), weights);
 #pragma unroll
         for (int unit = 0; unit < kUnits; ++unit) {
 #pragma unroll
@@ -92,7 +119,7 @@ struct Fp8Format : StripLines {
         }
         Pin(sums);
       }
-    });
+    } while (walk.HasMore());
   }
 };
 

@@ -60,8 +60,9 @@ struct CudaLayout : MatrixFormat {
   }
   OUTRIDER_HOST_DEVICE int Units() const { return PaddedInputs() / kUnitInputs; }
   bool HasGroups() const { return SpansIn(inputs) > 1; }
+  // With `has_short_spans` a span is one scale, twice, in the least that the copy engine fetches.
   OUTRIDER_HOST_DEVICE int UnitScaleBytes() const {
-    return SpansIn(kUnitInputs) * SpanBytes(coding);
+    return has_short_spans ? 16 : SpansIn(kUnitInputs) * SpanBytes(coding);
   }
   OUTRIDER_HOST_DEVICE int ScaleShift() const {
     return std::max(span_shift - std::countr_zero(unsigned{kUnitInputs}), 0);
@@ -76,6 +77,9 @@ struct CudaLayout : MatrixFormat {
     return CodesAt(Units(), 0) + (shared_unit * Strips() + strip) * UnitScaleBytes();
   }
   size_t Bytes() const { return ScalesAt(Units() - 1, Strips()); }
+
+  // Only for products in FP8, whose groups are whole units. It saves a fortieth of their reading.
+  bool has_short_spans = false;
 };
 
 // A view of device memory.

@@ -49,6 +49,9 @@ inline constexpr int kLeastGroup = 32;
 inline constexpr int kLeastFp8Group = 128;
 inline constexpr int kWholeRow = 1 << 30;
 
+// Checkpoints in blocks give each run of so many outputs the same scales.
+inline constexpr int kLeastScaleRun = 16;
+
 struct Grouping {
   bool operator==(const Grouping&) const = default;
 
@@ -84,6 +87,8 @@ struct MatrixFormat {
   bool fp8_activations;
   // So many matrices of that size lie one after another, each padded as if it were alone.
   int matrices = 1;
+  // Whether each run of kLeastScaleRun outputs has one scale for a span.
+  bool runs_share_scales = false;
 };
 
 }  // namespace outrider::quant

@@ -167,6 +167,7 @@ std::unique_ptr<Linear> Loader::LoadAlike(std::span<const Module> modules, int i
 
   MatrixFormat format(*first.grouping, 0, inputs);
   format.matrices = std::max(routing.experts, 1);
+  format.runs_share_scales = std::ranges::all_of(modules, &Module::runs_share_scales);
   for (const Module& module : modules.first(modules.size() / format.matrices))
     format.outputs += module.outputs;
   std::unique_ptr<QuantizedLinear> linear = backend_->MakeLinear(format, routing);

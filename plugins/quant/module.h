@@ -33,6 +33,8 @@ struct Module {
   int first_input = 0;
   // As Source::order. Empty if inputs stay in their order.
   std::vector<int32_t> order;
+  // As in MatrixFormat. Floats then take the scales of each run's first output.
+  bool runs_share_scales = false;
 };
 
 // Throws Error, naming the tensor.

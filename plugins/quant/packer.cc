@@ -46,7 +46,7 @@ std::vector<Module> Slices(const Module& module) {
   constexpr int kSliceWeights = 32 << 20;
   if (module.packed) return {module};
   const auto inputs = static_cast<int>(module.weights.shape[1]);
-  const int step = CeilDiv(kSliceWeights, inputs);
+  const int step = CeilDiv(kSliceWeights / kLeastScaleRun, inputs) * kLeastScaleRun;
   std::vector<Module> slices;
   for (int first = 0; first < module.outputs; first += step) {
     Module& slice = slices.emplace_back(module);

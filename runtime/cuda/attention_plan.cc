@@ -313,7 +313,7 @@ AttentionCapacity::AttentionCapacity(const AttentionShape& shape, const PassLimi
       rows(CudaRowBucket(limits.rows)),
       partials(std::min(MostPartials(shape, limits), rows * CeilDiv(limits.context, kKeySegment))),
       partial_floats(partials * shape.heads * PartialFloats(shape.head_dim)),
-      kept_floats(size_t{kKeptKinds} * kKeptFloats * kAttendWarps * 32 *
+      kept_floats(size_t{kKeptKinds} * kKeptFloats * WideParts(shape.head_dim) * kAttendWarps * 32 *
                   std::max(kMostAttendBlocks, shape.kv_heads)),
       // A row has at most a trunk and a branch, and a track two cuts and an empty entry.
       work((2 * rows + size_t{3} * kMostAttendBlocks) *

@@ -32,6 +32,9 @@ constexpr int QueryTile(int head_dim) {
 }
 // Hopper's kernel takes wide work: this many queries of plain text, against all of their keys.
 inline constexpr int kWideQueryTile = 256;
+// How many times kWarpColumns it sums at once. With two, it has no registers for the sums of
+// earlier segments, and keeps most in the workspace.
+constexpr int WideParts(int head_dim) { return head_dim == 2 * kWarpColumns ? 2 : 1; }
 // Of the narrow kernel. The wide one has at most half as many, of twice the size.
 inline constexpr int kMostAttendBlocks = 320;
 

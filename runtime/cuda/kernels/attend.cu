@@ -14,6 +14,7 @@
 namespace outrider {
 namespace {
 
+constexpr int kShortPassRows = 16;
 constexpr int kMergeWarps = 8;
 // On each multiprocessor.
 constexpr int kMergeBlocks = 3;
@@ -26,6 +27,19 @@ struct AttendShared {
 
   static size_t Bytes(int stages) { return sizeof(exchanges) + stages * sizeof(tiles[0]); }
 };
+
+// A short pass is little but waits for tiles, of which shared memory holds too few. So the work's
+// first segment is called to L2 while earlier kernels run.
+template <typename Head>
+__device__ void PrefetchSegment(const AttendArgs& args, const AttentionWork& work) {
+  constexpr int kLineBytes = Head::kDim * sizeof(typename Head::Stored);
+  const int key = work.key_begin + static_cast<int>(threadIdx.x) * kPageTokens;
+  if (threadIdx.x >= kKeySegment / kPageTokens || key >= work.key_end) return;
+  const PageId page = args.kv.place.Find(args.pages[work.first_page + key / kPageTokens]);
+  const int64_t line = args.kv.FirstLine(page, blockIdx.x % args.kv.kv_heads);
+  PrefetchToL2(args.kv.place.data + line * kLineBytes, 2 * kPageTokens * kLineBytes,
+               EarlyEviction());
+}
 
 // Does the track's work until its teams change. Returns the work that is then next, or 0.
 template <int kTeam, typename Head>
@@ -59,10 +73,13 @@ __global__ void __launch_bounds__(kAttendThreads, 2)
   auto& shared = *reinterpret_cast<AttendShared<Head>*>(memory);
   LetLaterKernelsStart();
   constexpr int kSmallestTeam = kAttendWarps * kSmallQueryTile / QueryTile(Head::kDim);
+  bool prefetches = args.out.rows <= kShortPassRows;
   for (int index = blockIdx.x / args.kv.kv_heads;;) {
     const AttentionWork work = args.work[index];
     // Idle blocks leave at once, which makes room for the next product.
     if (work.query_count == 0) break;
+    if (prefetches) PrefetchSegment<Head>(args, work);
+    prefetches = false;
     if (kSmallestTeam == 4 || TeamWarps(work) == 4) {
       index = AttendAsTeams<4>(args, work, stages, shared);
     } else if (kSmallestTeam == 2 || TeamWarps(work) == 2) {
@@ -206,7 +223,7 @@ void LaunchAttend(const CudaQueue& queue, const AttendArgs& args, const AttendSe
     using T = typename Head::Activation;
     const int heads = args.out.rows * args.heads;
     // With few rows, one warp to a block spreads the reading over more multiprocessors.
-    if (args.out.rows <= 16) {
+    if (args.out.rows <= kShortPassRows) {
       return Launch(queue, "merging attention", MergeKernel<T, Head::kDim, 1>,
                     {dim3(heads), kWarpSize}, args);
     }

@@ -61,8 +61,9 @@ struct HeadSlice {
     ForEach([&](float& value, int) { value *= scale; });
   }
 
-  __device__ void Weigh(const float* weight) {
-    ForEach([&](float& value, int element) { value *= weight[element]; });
+  __device__ void Weigh(const HeadSlice& weights) {
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; ++i) values[i % 2][i / 2] *= weights.values[i % 2][i / 2];
   }
 
   __device__ void Add(const float* bias) {
@@ -113,6 +114,9 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     sincosf(row.position * frequency, &sines[pair], &cosines[pair]);
   }
   const int64_t line = args.kv.KeyLine(row.pool_index, head - args.heads);
+  const float* norm = is_query ? adjustment.query_norm : adjustment.key_norm;
+  Slice weights = {args.pairs};
+  if (norm != nullptr) weights.ForEach([&](float& weight, int element) { weight = norm[element]; });
   AwaitEarlierKernels();
   if (row.key_count == 0 || head >= args.heads + kv_heads) return;
 
@@ -124,9 +128,9 @@ __global__ void __launch_bounds__(kStoreWarps* kWarpSize) StoreKernel(StoreArgs 
     slice.Add(bias);
     value.Add(bias + to_value);
   }
-  if (adjustment.query_norm != nullptr) {
+  if (norm != nullptr) {
     slice.Normalize(adjustment.norm_epsilon);
-    slice.Weigh(is_query ? adjustment.query_norm : adjustment.key_norm);
+    slice.Weigh(weights);
   }
   if (slice.Turns()) {
 #pragma unroll

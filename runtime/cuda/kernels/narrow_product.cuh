@@ -26,10 +26,6 @@ struct NarrowTiling {
 using ManyNarrowRows = NarrowTiling<2, 4, 2>;
 inline constexpr int kMostFewNarrowRows = 128;
 
-__device__ inline void PrefetchToL2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // For a whole block, of number `block`. It calls await() before it reads `in`, and at last
 // emit(row, output, sum) for each of its elements.
 template <typename T, typename Tiling, typename Await, typename Emit>

@@ -175,12 +175,14 @@ class HeldSums {
   float values_[kBlocks][4] = {};
 };
 
-template <int kBlockThreads>
+// A thread with more than kWarpColumns has several parts, one after another.
+template <int kBlockThreads, int kParts = 1>
 class StoredSums {
  public:
-  __device__ StoredSums(const AttendArgs& args, KeptSums kind)
+  __device__ StoredSums(const AttendArgs& args, KeptSums kind, int part = 0)
       : own_(reinterpret_cast<float4*>(args.kept_sums) +
-             (size_t{blockIdx.x} * kKeptKinds + kind) * kBlockThreads * kKeptFloats / 4 +
+             ((size_t{blockIdx.x} * kKeptKinds + kind) * kParts + part) * kBlockThreads *
+                 kKeptFloats / 4 +
              threadIdx.x) {}
 
   template <int kBlocks>
@@ -205,9 +207,9 @@ class StoredSums {
     }
   }
 
- private:
   __device__ float4& Block(int n) const { return own_[(1 + n) * ptrdiff_t{kBlockThreads}]; }
 
+ private:
   float4* own_;
 };
 

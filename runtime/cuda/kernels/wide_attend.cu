@@ -2,7 +2,7 @@
 // take 64 queries each. Those take turns on the tensor cores, and each weighs a tile's scores while
 // the last tile's values are added, as in FlashAttention-3.
 #include "runtime/cuda/kernels/attention.h"
-#include "runtime/cuda/kernels/wide_feed.cuh"
+#include "runtime/cuda/kernels/wide_sums.cuh"
 
 namespace outrider {
 namespace {
@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kMostSharedBytes = 227 * 1024;
 template <typename Head>
 constexpr bool kHasWideKernel = sizeof(WideShared<Head>) <= kMostSharedBytes;
+
+static_assert(kHasWideKernel<HeadType<__half, false, 256>>);
 
 // Barrier 0 is the block's.
 [[maybe_unused]] __device__ void AwaitTensorCores(int group) {
@@ -26,12 +28,11 @@ class GroupAttention {
   using Operand = typename Head::Operand;
   using Shared = WideShared<Head>;
   static constexpr int kKeyTile = Head::kKeyTile;
-  static constexpr int kBlocks = Shared::kColumns / 8;
-  static constexpr int kHeldBlocks = kBlocks - Shared::kSpilledBlocks;
+  using Folded = FoldedSums<Head>;
 
  public:
   __device__ GroupAttention(const AttendArgs& args, const WideTask& task, Shared& shared, int group)
-      : args_(args), task_(task), shared_(shared), group_(group) {
+      : args_(args), task_(task), shared_(shared), group_(group), folded_(args, shared) {
 #pragma unroll
     for (int q = 0; q < 2; ++q) key_counts_[q] = Own(q).key_count;
     ClearFolded();
@@ -71,10 +72,11 @@ class GroupAttention {
     FoldTotals();
     AwaitValues(key - kKeyTile);
     FoldValues();
-    GatherSpans(key);
+    GatherSpans(key, [&](int part, const auto& totals, const auto& sums) {
+      const int column = task_.first_column + part * Folded::kPartColumns;
 #pragma unroll
-    for (int q = 0; q < 2; ++q)
-      WriteResult<Head>(args_, Own(q), q, task_.first_column, totals_[q], values_);
+      for (int q = 0; q < 2; ++q) WriteResult<Head>(args_, Own(q), q, column, totals[q], sums);
+    });
   }
 
  private:
@@ -167,16 +169,9 @@ class GroupAttention {
     Release(shared_.value_barriers, ValueTurn(key));
   }
 
-  __device__ float4& Spilled(int block) const {
-    return shared_.spilled[block - kHeldBlocks][threadIdx.x];
-  }
-
   __device__ __forceinline__ void ClearFolded() {
     totals_[0] = totals_[1] = {};
-#pragma unroll
-    for (int i = 0; i < 4 * kHeldBlocks; ++i) folded_[i / 4][i % 4] = 0;
-#pragma unroll
-    for (int n = kHeldBlocks; n < kBlocks; ++n) Spilled(n) = {};
+    folded_.Clear();
   }
 
   // These two end a segment. Its totals are known a tile before its sums of values.
@@ -184,39 +179,28 @@ class GroupAttention {
 #pragma unroll
     for (int q = 0; q < 2; ++q) folds_[q] = totals_[q].Absorb(softmax_[q].Take());
   }
-  __device__ __forceinline__ void FoldValues() {
-    ScaleSums(folds_[0].earlier_weight, folds_[1].earlier_weight, folded_);
+  __device__ __forceinline__ void FoldValues() { folded_.Add(folds_, values_); }
+
+  // Calls use(part, totals, sums) with those of all keys before `key`. It overwrites `values_`.
+  template <typename Use>
+  __device__ __forceinline__ void GatherSpans(int key, const Use& use) {
+    auto& sums = reinterpret_cast<typename Folded::Part&>(values_);
 #pragma unroll
-    for (int i = 0; i < 4 * kHeldBlocks; ++i) {
-      float& folded = folded_[i / 4][i % 4];
-      folded = fmaf(values_[i / 4][i % 4], folds_[i % 4 / 2].later_weight, folded);
-    }
-#pragma unroll
-    for (int n = kHeldBlocks; n < kBlocks; ++n) {
-      const float4 earlier = Spilled(n);
-      Spilled(n) = {folds_[0](earlier.x, values_[n][0]), folds_[0](earlier.y, values_[n][1]),
-                    folds_[1](earlier.z, values_[n][2]), folds_[1](earlier.w, values_[n][3])};
+    for (int part = 0; part < Folded::kParts; ++part) {
+      Total totals[] = {totals_[0], totals_[1]};
+      folded_.Read(part, sums);
+      if (task_.work.key_begin / kKeySpan < (key - 1) / kKeySpan)
+        Spans(part).FoldInto(totals, sums);
+      use(part, totals, sums);
     }
   }
 
-  // Makes the folded totals and `values_` those of all keys before `key`.
-  __device__ __forceinline__ void GatherSpans(int key) {
-#pragma unroll
-    for (int n = 0; n < kBlocks; ++n) {
-      if (n < kHeldBlocks) {
-        memcpy(values_[n], folded_[n], sizeof(float4));
-      } else {
-        const float4 spilled = Spilled(n);
-        memcpy(values_[n], &spilled, sizeof(float4));
-      }
-    }
-    if (task_.work.key_begin / kKeySpan < (key - 1) / kKeySpan)
-      StoredSums<kQueryThreads>(args_, kEarlierSpans).FoldInto(totals_, values_);
-  }
+  __device__ typename Folded::Stored Spans(int part) const { return {args_, kEarlierSpans, part}; }
 
   __device__ __forceinline__ void KeepSpan(int key) {
-    GatherSpans(key);
-    StoredSums<kQueryThreads>(args_, kEarlierSpans).Keep(totals_, values_);
+    GatherSpans(key, [&](int part, const auto& totals, const auto& sums) {
+      Spans(part).Keep(totals, sums);
+    });
     ClearFolded();
   }
 
@@ -233,7 +217,7 @@ class GroupAttention {
   Fold folds_[2];
   // Of the span's earlier segments.
   Total totals_[2];
-  float folded_[kHeldBlocks][4];
+  Folded folded_;
 };
 
 template <typename Head>

@@ -1,6 +1,8 @@
 // The shared memory of the warpgroup attention kernel, and the warps that fill it.
 #pragma once
 
+#include <array>
+
 #include "kernel_parts/bulk_copy.cuh"
 #include "kernel_parts/stage_ring.cuh"
 #include "kernel_parts/warpgroup.cuh"
@@ -40,19 +42,23 @@ struct alignas(1024) PanelRing {
 
 template <typename Head>
 struct WideShared {
-  // Of the values. Several blocks share a wider head, and each computes all of its scores.
-  static constexpr int kColumns = std::min(Head::kDim, kWarpColumns);
+  // Of the values. Several blocks share a wider head, and each computes all of its scores. FP8's
+  // codes leave no room for a whole one of 256.
+  static constexpr int kColumns =
+      std::min(Head::kDim, kWarpColumns*(Head::kIsFp8 ? 1 : WideParts(Head::kDim)));
   static constexpr int kParts = Head::kDim / kColumns;
   static constexpr int kFetchingWarps = std::min(Head::kKeyTile / kPageTokens, kGroupWarps);
   static constexpr int kWarpKeys = Head::kKeyTile / kFetchingWarps;
   static constexpr bool kSharesKv = !Head::kIsFp8;
-  // Blocks of folded sums that find no room in registers.
-  static constexpr int kSpilledBlocks = Head::kDim == 128 ? 4 : 0;
+  // Of the blocks of folded sums, those in shared memory, and those in the workspace.
+  static constexpr int kSpilledBlocks = kColumns > kWarpColumns ? 7 : Head::kDim == 128 ? 4 : 0;
+  static constexpr int kStoredBlocks = kColumns > kWarpColumns ? 24 : 0;
 
   // Each lane's pieces of a tile in FP8.
   template <int kWidth>
   using Codes = uint4[Head::kIsFp8 ? kWarpKeys * kWidth / 16 / kWarpSize : 1][kGroupThreads];
-  using Keys = PanelRing<Head::kKeyTile, Head::kDim, (Head::kIsFp8 || Head::kDim > 256 ? 2 : 3)>;
+  using Keys =
+      PanelRing<Head::kKeyTile, Head::kDim, (Head::kIsFp8 || Head::kDim > kWarpColumns ? 2 : 3)>;
   using Values = PanelRing<Head::kKeyTile, kColumns, 2>;
 
   PanelRing<kBlockQueries, Head::kDim, 1> queries;
@@ -113,46 +119,56 @@ class WideFeed {
   __device__ WideFeed(const WideArgs& args, const WideTask& task, Shared& shared, int warp)
       : args_(args), task_(task), shared_(shared), warp_(warp) {}
 
+  // The queries come after the first tile, since their place is the last to come free.
   __device__ __forceinline__ void Run() {
     const AttentionWork& work = task_.work;
-    Locate(work.key_begin);
+    Lines lines = Locate(work.key_begin);
+    Lines next = lines;
     if constexpr (Head::kIsFp8) {
-      CopyCodes<Head::kDim>(shared_.key_codes, 0, 0);
-      CopyCodes<Shared::kColumns>(shared_.value_codes, kPageTokens, task_.first_column);
+      CopyCodes<Head::kDim>(shared_.key_codes, lines, 0, 0);
+      CopyCodes<Shared::kColumns>(shared_.value_codes, lines, kPageTokens, task_.first_column);
+    } else {
+      CopyPages(shared_.keys, shared_.key_barriers, task_.first_tile, lines, 0, 0);
     }
 #pragma unroll 1
     for (int key = work.key_begin, tile = task_.first_tile; key < work.key_end;
-         key += Head::kKeyTile, ++tile) {
+         key += Head::kKeyTile, ++tile, lines = next) {
+      next = Locate(key + Head::kKeyTile);
       if constexpr (Head::kIsFp8) {
-        Locate(key + Head::kKeyTile);
         Widen<WidenKeys>(shared_.key_codes, shared_.keys, shared_.key_barriers, tile);
-        CopyCodes<Head::kDim>(shared_.key_codes, 0, 0);
+        CopyCodes<Head::kDim>(shared_.key_codes, next, 0, 0);
         Widen<WidenValues>(shared_.value_codes, shared_.values, shared_.value_barriers, tile);
-        CopyCodes<Shared::kColumns>(shared_.value_codes, kPageTokens, task_.first_column);
+        CopyCodes<Shared::kColumns>(shared_.value_codes, next, kPageTokens, task_.first_column);
       } else {
-        CopyPages(shared_.keys, shared_.key_barriers, tile, 0, 0);
-        CopyPages(shared_.values, shared_.value_barriers, tile, kPageTokens, task_.first_column);
-        Locate(key + Head::kKeyTile);
+        // The next keys are needed about when these values are, and have room sooner.
+        if (key + Head::kKeyTile < work.key_end)
+          CopyPages(shared_.keys, shared_.key_barriers, tile + 1, next, 0, 0);
+        CopyPages(shared_.values, shared_.value_barriers, tile, lines, kPageTokens,
+                  task_.first_column);
       }
-      // Their place is the last to come free.
       if (key == work.key_begin) CopyQueries();
     }
     if constexpr (Head::kIsFp8) AwaitCopies<0>();
   }
 
  private:
+  // The rows of the layer at which the warp's pages of a tile begin.
+  using Lines = std::array<int, kWarpPages>;
+
   __device__ static int Lane() { return threadIdx.x % kWarpSize; }
 
   // Past the last page it finds that one again, whose values are finite like all that are stored.
-  __device__ __forceinline__ void Locate(int key) {
+  __device__ __forceinline__ Lines Locate(int key) const {
     const AttendArgs& args = args_.attend;
+    Lines lines;
 #pragma unroll
     for (int i = 0; i < kWarpPages; ++i) {
       const int page =
           min(key / kPageTokens + warp_ * kWarpPages + i, (task_.work.key_end - 1) / kPageTokens);
-      lines_[i] = args.kv.FirstLine(args.kv.place.Find(args.pages[task_.work.first_page + page]),
-                                    task_.kv_head);
+      lines[i] = args.kv.FirstLine(args.kv.place.Find(args.pages[task_.work.first_page + page]),
+                                   task_.kv_head);
     }
+    return lines;
   }
 
   // After the warp's ordinary stores.
@@ -198,7 +214,7 @@ class WideFeed {
 
   template <typename Ring, typename Barriers>
   __device__ __forceinline__ void CopyPages(Ring& ring, Barriers& barriers, int tile,
-                                            int first_line, int first_column) {
+                                            const Lines& lines, int first_line, int first_column) {
     const Turn turn = Ring::TurnOf(tile);
     barriers.AwaitRoom(turn);
     if (IsElected()) {
@@ -212,7 +228,7 @@ class WideFeed {
         const int panel = i % Ring::kPanels;
         CopyBoxToPair(
             &ring.tiles[turn.stage][panel][(warp_ * kWarpPages + page) * kPageTokens * kLineBytes],
-            args_.lines, lines_[page] + first_line, first_column / kPanelColumns + panel, filled);
+            args_.lines, lines[page] + first_line, first_column / kPanelColumns + panel, filled);
       }
     }
   }
@@ -220,14 +236,14 @@ class WideFeed {
   // A lane widens the codes that it has copied itself. A warp takes 8 lines of a panel at a time,
   // which meets no bank conflict.
   template <int kWidth, int kPieces>
-  __device__ __forceinline__ void CopyCodes(uint4 (&codes)[kPieces][kGroupThreads], int first_line,
-                                            int first_column) {
+  __device__ __forceinline__ void CopyCodes(uint4 (&codes)[kPieces][kGroupThreads],
+                                            const Lines& lines, int first_line, int first_column) {
     constexpr int kPanels = kWidth / kPanelColumns;
     constexpr int kLinePieces = Head::kDim / 16;
 #pragma unroll
     for (int page = 0; page < kWarpPages; ++page) {
       const uint4* from = reinterpret_cast<const uint4*>(args_.attend.kv.place.data) +
-                          int64_t{lines_[page] + first_line + Lane() / 4} * kLinePieces +
+                          int64_t{lines[page] + first_line + Lane() / 4} * kLinePieces +
                           first_column / 16 + Lane() % 4;
 #pragma unroll
       for (int i = 0; i < 2 * kPanels; ++i) {
@@ -264,8 +280,6 @@ class WideFeed {
   const WideTask& task_;
   Shared& shared_;
   int warp_;
-  // The rows of the layer at which the warp's pages of a tile begin.
-  int lines_[kWarpPages];
 };
 
 }  // namespace outrider

@@ -209,7 +209,10 @@ DEVICE_TEST_CASE(EveryFp8LayoutGivesItsWeightsAndARanksPart) {
     stack.CheckPart(device, config, {40, 16}, {128, 40});
     stack.CheckPart(device, config, {}, {256, 0});
   }
-  Fp8Stack({Fp8Layout{64, 256}}).Check(device, BlockFp8(R"(, "weight_block_size": [64, 256])"));
+  const Fp8Stack oblong({Fp8Layout{64, 256}});
+  oblong.Check(device, BlockFp8(R"(, "weight_block_size": [64, 256])"));
+  // Whole runs of outputs, which then share their scales.
+  oblong.CheckPart(device, BlockFp8(R"(, "weight_block_size": [64, 256])"), {16, 8}, {});
   Fp8Stack({Fp8Layout{64, 384}}).Check(device, BlockFp8(R"(, "weight_block_size": [64, 384])"));
 }
 
@@ -301,7 +304,7 @@ DEVICE_TEST_CASE(AMethodMustNameItsCheckpointAsInVllm) {
 DEVICE_TEST_CASE(DummyWeightsArePlannedAndLoadedAsTheConfigSays) {
   const auto dummy = MakeDummyCheckpoint(DType::kBFloat16, /*seed=*/0);
   const auto load = [&](const std::string& options, const std::string& config) {
-    return QuantRig(device, *dummy, {options, {{{"a", 32}}, 256}, {128}, config});
+    return QuantRig(device, *dummy, {options, {{{"a", 40}}, 256}, {128}, config});
   };
   const QuantRig stored = load(QuantOptions("Checkpoint"), BlockFp8());
   const QuantRig at_load = load(QuantOptions("Fp8", "group_size: 128"), "");

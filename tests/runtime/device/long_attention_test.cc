@@ -123,6 +123,8 @@ DEVICE_TEST_CASE(PrefillChainDecodeAndTreeRowsAreIdentical) {
       {.heads = 28, .kv_heads = 4, .head_dim = 128, .windows = {5000}},
       {.heads = 9, .kv_heads = 3, .head_dim = 64, .windows = {0}},
       {.heads = 8, .kv_heads = 2, .head_dim = 256, .windows = {0}},
+      // Scores so far apart that earlier segments are scaled.
+      {.heads = 4, .kv_heads = 1, .head_dim = 256, .windows = {9000}, .scale = 0.5F},
       {.heads = 8, .kv_heads = 2, .head_dim = 512, .windows = {20000}}};
   for (AttentionShape shape : std::span(shapes).first(on_gpu ? shapes.size() : 1)) {
     for (const bool fp8 : {false, true}) {

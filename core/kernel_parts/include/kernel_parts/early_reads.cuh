@@ -23,8 +23,6 @@ class ReadPacer {
     return false;
   }
 
-  __device__ void Skip(int cycles) { due_ += cycles; }
-
  private:
   __device__ static unsigned Now() { return static_cast<unsigned>(clock()); }
 
@@ -32,17 +30,13 @@ class ReadPacer {
   unsigned due_ = Now();
 };
 
-// For one thread, whose block cannot release a stage meanwhile. It begins once the ring is full.
-__device__ inline void PrefetchNextWeights(const GemmPlan& plan, const SharedBarrier& first_stage) {
-  const EarlyReads& early = plan.early;
-  ReadPacer pacer(first_stage);
-  pacer.Skip(min(plan.stages, plan.steps * plan.splits) * early.stage_cycles);
+// Once the ring is full, or has all of the block's weights.
+__device__ inline void PrefetchNextWeights(const EarlyReads& early, ReadPacer& pacer) {
 #pragma unroll 1
   for (int piece = blockIdx.x; piece < early.next_pieces && pacer.AwaitTurn(early.piece_cycles);
        piece += gridDim.x) {
     const int offset = piece * EarlyReads::kPieceBytes;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(early.next_weights + offset),
-                 "n"(EarlyReads::kPieceBytes));
+    PrefetchToL2(early.next_weights + offset, EarlyReads::kPieceBytes, NormalEviction());
   }
 }
 

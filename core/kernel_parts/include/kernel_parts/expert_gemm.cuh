@@ -171,17 +171,18 @@ __device__ inline int LoadAcquiring(const int* from) {
   return value;
 }
 
-// A tile's expert is written a little before the lists are complete. So when it changes from the
-// last layer's, the block's first weights are called to L2. No result depends on that guess.
+// Returns how many there are. It calls the block's first weights to L2 as soon as it has seen their
+// expert: with complete lists, or by a change from the last layer's, which comes a little earlier.
+// No result depends on that guess.
 template <typename Format>
 __device__ int AwaitTiles(const GemmArgs<Format>& args, const ExpertGemmArgs& experts) {
   const GemmPlan& plan = args.plan;
-  const volatile int32_t* own_expert = experts.routing.tile_experts + blockIdx.x / plan.parts;
+  const int tile = blockIdx.x / plan.parts;
+  const volatile int32_t* tile_experts = experts.routing.tile_experts;
   for (int last = -1;;) {
-    const int expert = *own_expert;
-    if (const int tiles_and_one = LoadAcquiring(experts.routing.tiles_and_one); tiles_and_one > 0)
-      return tiles_and_one - 1;
-    if (last >= 0 && expert != last) {
+    const int expert = tile_experts[tile];
+    const int tiles = LoadAcquiring(experts.routing.tiles_and_one) - 1;
+    if (last < 0 ? tile < tiles : expert != last) {
       const int first =
           expert * experts.expert_stride + blockIdx.x % plan.parts * plan.tile_outputs;
 #pragma unroll 1
@@ -190,6 +191,7 @@ __device__ int AwaitTiles(const GemmArgs<Format>& args, const ExpertGemmArgs& ex
                     step * plan.units * Format::kLayout.weight_panels, EarlyEviction());
       }
     }
+    if (tiles >= 0) return tiles;
     last = expert;
   }
 }

@@ -15,7 +15,7 @@ namespace outrider {
 // With more, the kernels before a product need the memory themselves.
 inline constexpr int kMostPacedRows = 64;
 // Of a block's weights: what memory gives while the router finishes its lists.
-inline constexpr int kGuessedBytes = 24 << 10;
+inline constexpr int kGuessedBytes = 48 << 10;
 
 // Roughly, the nanoseconds of the busiest multiprocessor.
 inline double GemmTime(const GemmPlan& plan, const GemmShape& shape, int multiprocessors) {

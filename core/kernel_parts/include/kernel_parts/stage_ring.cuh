@@ -47,6 +47,16 @@ class StageBarriers {
     if (const int lane = threadIdx.x % kWarpSize; lane < kPairBlocks)
       ArriveIn(lane, drained_[stage]);
   }
+  // Either of those, by the lanes that are told to. A branch would hold up the next product.
+  __device__ void ReleaseIf(int stage, bool in_own_block, bool in_lanes_block) {
+    asm volatile(
+        "{ .reg .pred own, pair; .reg .b32 there; setp.ne.u32 own, %1, 0; setp.ne.u32 pair, %2, 0;"
+        " mapa.shared::cluster.u32 there, %0, %3; @own mbarrier.arrive.shared::cta.b64 _, [%0];"
+        " @pair mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(
+            drained_[0].Address() + stage * int{sizeof(SharedBarrier)}),
+        "r"(uint32_t{in_own_block}), "r"(uint32_t{in_lanes_block}), "r"(threadIdx.x % kPairBlocks)
+        : "memory");
+  }
 
  private:
   SharedBarrier filled_[kMostStages];

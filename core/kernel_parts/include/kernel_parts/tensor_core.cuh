@@ -85,6 +85,20 @@ __device__ inline uint64_t NormalEviction() {
   return policy;
 }
 
+__device__ inline void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// The same for a multiple of 16 bytes. It does nothing before Hopper.
+__device__ inline void PrefetchToL2([[maybe_unused]] const void* address,
+                                    [[maybe_unused]] int bytes,
+                                    [[maybe_unused]] uint64_t eviction) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(address),
+               "r"(bytes), "l"(eviction));
+#endif
+}
+
 // Starts a copy of 16 bytes to shared memory. Unless `exists`, it writes zeros and reads nothing.
 __device__ inline void CopyAsync(void* to, const void* from, bool exists, uint64_t eviction) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"

@@ -85,31 +85,36 @@ struct Fp8 {
     OUTRIDER_WGMMA(columns, count, "k16.f32.bf16.bf16", operands, __VA_ARGS__); \
   }
 #define OUTRIDER_SHARED_A(count) OUTRIDER_NAME(count, 2) "," OUTRIDER_NAME(count, 1) ", p, 1, 1"
-#define OUTRIDER_REGISTER_A(count)                                            \
-  " {" OUTRIDER_NAME(count, 2) "," OUTRIDER_NAME(count, 3) "," OUTRIDER_NAME( \
-      count, 4) "," OUTRIDER_NAME(count,                                      \
-                                  5) "}," OUTRIDER_NAME(count,                \
-                                                        1) ", p, 1, 1," OUTRIDER_NAME(count, 6)
+// clang-format off
+#define OUTRIDER_REGISTER_A(count)                                                          \
+  " {" OUTRIDER_NAME(count, 2) "," OUTRIDER_NAME(count, 3) "," OUTRIDER_NAME(count, 4) ","  \
+  OUTRIDER_NAME(count, 5) "}," OUTRIDER_NAME(count, 1) ", p, 1, 1"
+// clang-format on
 
 // GroupMma starts sums = a times the transpose of b, plus sums if it `adds`. Each has kDepthBytes
-// of a line. `a` may be in registers as for Mma, and then b may instead be kTransposed, with a line
-// for each of 16 steps.
-#define OUTRIDER_GROUP_MMA(columns, count)                                                         \
-  template <typename T>                                                                            \
-  __device__ void GroupMma(GroupSums<columns>& sums, GroupOperand a, GroupOperand b,               \
-                           bool adds = true) {                                                     \
-    if constexpr (std::is_same_v<T, Fp8>) {                                                        \
-      OUTRIDER_WGMMA(columns, count, "k32.f32.e4m3.e4m3", OUTRIDER_SHARED_A(count),                \
-                     "l"(a.Bits()));                                                               \
-    } else {                                                                                       \
-      OUTRIDER_WGMMA_16(columns, count, OUTRIDER_SHARED_A(count) ", 0, 0", "l"(a.Bits()))          \
-    }                                                                                              \
-  }                                                                                                \
-  template <typename T, int kTransposed = 0>                                                       \
-  __device__ void GroupMma(GroupSums<columns>& sums, const uint32_t(&a)[4], GroupOperand b,        \
-                           bool adds = true) {                                                     \
-    OUTRIDER_WGMMA_16(columns, count, OUTRIDER_REGISTER_A(count), "r"(a[0]), "r"(a[1]), "r"(a[2]), \
-                      "r"(a[3]), "n"(kTransposed))                                                 \
+// of a line. `a` may be in registers as for Mma, and then a 16-bit b may instead be kTransposed,
+// with a line for each of 16 steps.
+#define OUTRIDER_GROUP_MMA(columns, count)                                                       \
+  template <typename T>                                                                          \
+  __device__ void GroupMma(GroupSums<columns>& sums, GroupOperand a, GroupOperand b,             \
+                           bool adds = true) {                                                   \
+    if constexpr (std::is_same_v<T, Fp8>) {                                                      \
+      OUTRIDER_WGMMA(columns, count, "k32.f32.e4m3.e4m3", OUTRIDER_SHARED_A(count),              \
+                     "l"(a.Bits()));                                                             \
+    } else {                                                                                     \
+      OUTRIDER_WGMMA_16(columns, count, OUTRIDER_SHARED_A(count) ", 0, 0", "l"(a.Bits()))        \
+    }                                                                                            \
+  }                                                                                              \
+  template <typename T, int kTransposed = 0>                                                     \
+  __device__ void GroupMma(GroupSums<columns>& sums, const uint32_t(&a)[4], GroupOperand b,      \
+                           bool adds = true) {                                                   \
+    if constexpr (std::is_same_v<T, Fp8>) {                                                      \
+      OUTRIDER_WGMMA(columns, count, "k32.f32.e4m3.e4m3", OUTRIDER_REGISTER_A(count), "r"(a[0]), \
+                     "r"(a[1]), "r"(a[2]), "r"(a[3]));                                           \
+    } else {                                                                                     \
+      OUTRIDER_WGMMA_16(columns, count, OUTRIDER_REGISTER_A(count) "," OUTRIDER_NAME(count, 6),  \
+                        "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(kTransposed))            \
+    }                                                                                            \
   }
 
 // NOLINTBEGIN(bugprone-branch-clone): the asm differs.

@@ -102,8 +102,16 @@ class GemmRing {
   }
   // For weights that lie in swizzled lines.
   __device__ GroupOperand Weights(int panel) const {
-    return GroupOperand::At(Stage()).After(
-        (panel * plan_.tile_outputs + place_ * kGemmGroupOutputs) * kLineBytes);
+    return GroupOperand::At(Stage()).After(WeightsAt(panel));
+  }
+  // The same as operands in registers.
+  __device__ void LoadWeights(int panel, uint32_t (&operands)[kLineBytes / kDepthBytes][4]) const {
+    const int lane = threadIdx.x % kWarpSize;
+    const int line = threadIdx.x / kWarpSize % kGroupWarps * kStripOutputs + lane % kStripOutputs;
+#pragma unroll
+    for (int k = 0; k < kLineBytes / kDepthBytes; ++k)
+      LoadMatrices(operands[k],
+                   Stage() + WeightsAt(panel) + SwizzledAt(line, 2 * k + lane / kStripOutputs));
   }
 
   // Calls add(unit) for each unit of each stage of a segment. That may leave one batch of products
@@ -118,7 +126,7 @@ class GemmRing {
 #pragma unroll 1
       for (int unit = 0; unit < plan_.units; ++unit) {
         add(unit);
-        if (held >= 0) Release(held);
+        Release(held);
         held = -1;
       }
       held = turn_.stage;
@@ -129,21 +137,39 @@ class GemmRing {
     Release(held);
   }
 
-  // The same for every `count`th unit, where add(unit) leaves none running, so that a stage is free
-  // at once.
-  template <typename Add>
-  __device__ void AddFinishedUnits(int count, const Add& add) {
-#pragma unroll 1
-    for (int step = 0; step < plan_.steps; ++step) {
-      shared_.barriers.AwaitFilled(turn_);
-#pragma unroll 1
-      for (int unit = 0; unit < plan_.units; unit += count) add(unit);
-      Release(turn_.stage);
-      turn_.Advance(plan_.stages, plan_.splits);
+  // For a format that waits for each batch of products, and so has little time between them. It
+  // calls Advance while a batch runs, and Leave once that has ended.
+  class Walk {
+   public:
+    __device__ explicit Walk(GemmRing& ring) : ring_(ring), steps_(ring.plan_.steps) {
+      ring_.shared_.barriers.AwaitFilled(ring_.turn_);
     }
-  }
 
-  // The same for weights that the tensor cores read as they lie, in kPanels for each unit.
+    __device__ bool HasMore() const { return steps_ > 0; }
+    // In the ring's stage.
+    __device__ int Unit() const { return unit_; }
+
+    __device__ void Advance(int units) {
+      const GemmPlan& plan = ring_.plan_;
+      left_ = -1;
+      unit_ += units;
+      if (unit_ < plan.units) return;
+      unit_ = 0;
+      left_ = ring_.turn_.stage;
+      ring_.turn_.Advance(plan.stages, plan.splits);
+      if (--steps_ > 0) ring_.shared_.barriers.AwaitFilled(ring_.turn_);
+    }
+    __device__ void Leave() const { ring_.Release(left_); }
+
+   private:
+    GemmRing& ring_;
+    int steps_;
+    int unit_ = 0;
+    // The stage that Advance has left, if any.
+    int left_ = -1;
+  };
+
+  // As AddSegment, for weights that the tensor cores read as they lie, in kPanels for each unit.
   template <typename T, int kPanels, int kRows>
   __device__ void AddLines(GroupSums<kRows>& sums) {
     AddSegment<kRows>(sums, [&](int unit) {
@@ -162,9 +188,16 @@ class GemmRing {
   }
 
  private:
+  __device__ int WeightsAt(int panel) const {
+    return (panel * plan_.tile_outputs + place_ * kGemmGroupOutputs) * kLineBytes;
+  }
+
+  // -1 is none.
   __device__ void Release(int stage) const {
-    if (plan_.pairing == Pairing::kInput) return shared_.barriers.ReleaseInPair(stage);
-    shared_.barriers.Release(stage);
+    const int lane = threadIdx.x % kWarpSize;
+    const bool is_shared = plan_.pairing == Pairing::kInput;
+    shared_.barriers.ReleaseIf(stage, stage >= 0 && !is_shared && lane == 0,
+                               stage >= 0 && is_shared && lane < kPairBlocks);
   }
 
   const GemmPlan& plan_;
@@ -219,7 +252,9 @@ __device__ void FetchGemmWeights(const GemmArgs<Format>& args, GemmShared& share
   Turn end = ForEachStage(plan, [&](const GemmTile& tile, int unit, const Turn& turn, int) {
     if (turn.lap == 0 && plan.early.stage_cycles > 0) pacer.AwaitTurn(plan.early.stage_cycles);
     FetchStageWeights(args, shared, turn, tile.first_output, unit, plan.copied_bytes, eviction);
+    if (turn.lap == 0 && turn.stage == plan.stages - 1) PrefetchNextWeights(plan.early, pacer);
   });
+  if (end.lap == 0) PrefetchNextWeights(plan.early, pacer);
   // A block must outlast the other's releases of its stages, which SyncPair would not wait for.
   if (plan.pairing != Pairing::kInput) return;
 #pragma unroll 1
@@ -272,8 +307,6 @@ __device__ void SumGemmTiles(const GemmArgs<Format>& args, GemmShared& shared, i
   GemmRing ring(plan, shared, group);
   const int spare_offset = ring.Place() * plan.spare_bytes;
   std::byte* spare = shared.Stage(plan, plan.stages) + spare_offset;
-  if (threadIdx.x == 0) PrefetchNextWeights(plan, shared.barriers.Filled({}));
-  __syncwarp();
   AwaitEarlierKernels();
 #pragma unroll 1
   for (int index = blockIdx.x; index < plan.parts; index += gridDim.x) {
