@@ -14,9 +14,17 @@ inline constexpr int kMostChoices = 32;
 // Makes the lists of `routing` and the weights of an ExpertSum. NaN counts as the highest logit,
 // and makes the row's weights NaN. All pointers are device memory.
 struct RouterArgs {
-  // Float32: one for each expert of any rank, and then the shared expert's, if it has one. They
-  // may be overwritten.
+  // Of a pass that is so short that the wait between two kernels shows.
+  static constexpr int kMostRelayedRows = 32;
+  static constexpr int kRelayWords = kMostRelayedRows * (kMostExperts + 1);
+
+  Matrix in;
+  // A row for each expert of any rank, and then the shared expert's, if it has one.
+  Matrix router;
+  // Float32 scratch, for in × routerᵀ.
   Matrix logits;
+  // Zeros, which it leaves so. The experts' products must lie between two uses.
+  uint32_t* relay = nullptr;
   ExpertRouting routing;
   // The number among all of this rank's expert 0. Choices of other ranks' experts get no weight.
   int first_expert = 0;

@@ -41,6 +41,8 @@ class PackedExperts final : public Linear {
 void ChooseExperts(const RouterArgs& args, int row) {
   const ExpertRouting& routing = args.routing;
   auto* logits = args.logits.Row<float>(row);
+  for (int output = 0; output < args.router.rows; ++output)
+    logits[output] = Dot(args.router.Row<float>(output), args.in.Row<float>(row), args.in.columns);
   if (args.bias != nullptr) AddTo(logits, args.bias, routing.all_experts);
   std::array<int, kMostExperts> numbers;
   const auto order = std::span(numbers).first(routing.all_experts);
@@ -75,9 +77,11 @@ std::unique_ptr<Linear> MakePackedExperts(Device& device, Workers& workers,
   return std::make_unique<PackedExperts>(device, workers, parts, routing);
 }
 
-void RunRouter(const RouterArgs& args) {
+void RunRouter(Workers& workers, const RouterArgs& args) {
   const ExpertRouting& routing = args.routing;
-  for (int row = 0; row < args.logits.rows; ++row) ChooseExperts(args, row);
+  const int64_t rows = args.in.rows;
+  workers.ForEach({rows, rows * args.router.rows * args.in.columns},
+                  [&](int row) { ChooseExperts(args, row); });
   const int pairs = args.logits.rows * routing.choices;
   const int tile_rows = routing.TileRows(pairs);
   // For each expert, where its next pair goes. At the end of a tile it gets another.

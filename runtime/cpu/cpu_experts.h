@@ -15,7 +15,7 @@ namespace outrider::cpu {
 std::unique_ptr<Linear> MakePackedExperts(Device& device, Workers& workers,
                                           std::span<const StoredTensor> parts,
                                           const ExpertRouting& routing);
-void RunRouter(const RouterArgs& args);
+void RunRouter(Workers& workers, const RouterArgs& args);
 void SumRowOfExperts(const ExpertSum& sum, int row, const Matrix& out);
 
 }  // namespace outrider::cpu

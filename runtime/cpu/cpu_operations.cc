@@ -144,7 +144,7 @@ class CpuOperations final : public InternalOperations {
     return MakePackedExperts(device_, workers_, parts, routing);
   }
 
-  void Route(const RouterArgs& args) override { RunRouter(args); }
+  void Route(const RouterArgs& args) override { RunRouter(workers_, args); }
 
   void SumExperts(const ExpertSum& sum, const Matrix& out) override {
     CheckExpertSum(sum, out, DType::kFloat32);

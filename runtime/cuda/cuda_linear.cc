@@ -1,14 +1,12 @@
 #include "runtime/cuda/cuda_linear.h"
 
 #include <algorithm>
-#include <optional>
 #include <vector>
 
 #include "kernel_parts/chained_weights.h"
 #include "kernel_parts/stored_floats.h"
 #include "runtime/argument_checks.h"
 #include "runtime/cuda/kernels/dense_gemm.h"
-#include "runtime/cuda/kernels/router.h"
 #include "runtime/cuda/kernels/rowwise.h"
 #include "runtime/cuda/kernels/weights.h"
 
@@ -94,22 +92,17 @@ class CudaLinear final : public DenseLinear, public ChainedWeights {
  public:
   CudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul,
              std::span<const StoredTensor> parts, StackedShape shape, const LinearUse& use)
-      : queue_(queue), weights_(device, device.ActivationType(), shape.outputs, shape.inputs) {
+      : queue_(queue),
+        weights_(device, device.ActivationType(), shape.outputs, shape.inputs),
+        product_(matmul, weights_.View(), use) {
     const Matrix& weights = weights_.View();
     own = {static_cast<const std::byte*>(weights.data),
            DeviceMatrix::Bytes(weights.type, weights.rows, weights.columns)};
-    // The product is made first, since that overwrites the weights.
-    if (!use.is_narrow) wide_product_.emplace(matmul, weights, use);
+    // Only now, since making the product overwrites the weights.
     WeightImporter(device, queue).Import(parts, weights);
   }
 
-  void Apply(const Matrix& in, const Matrix& out) override {
-    if (wide_product_) return wide_product_->Multiply(in, out, next);
-    const Matrix& weights = weights_.View();
-    CheckMatrix("a Linear's input", in, weights.type, in.rows, weights.columns);
-    CheckMatrix("a Linear's output", out, DType::kFloat32, in.rows, weights.rows);
-    LaunchNarrowProduct(queue_, weights, in, out);
-  }
+  void Apply(const Matrix& in, const Matrix& out) override { product_.Multiply(in, out, next); }
 
   void LookUp(const TokenId* ids, const Matrix& out) override {
     const Matrix& weights = weights_.View();
@@ -120,7 +113,7 @@ class CudaLinear final : public DenseLinear, public ChainedWeights {
  private:
   CudaQueue queue_;
   DeviceMatrix weights_;
-  std::optional<BorrowedLinear> wide_product_;
+  BorrowedLinear product_;
 };
 
 class CudaExperts final : public Linear {

@@ -225,8 +225,8 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
                       .out = out});
       },
       [&](const op::Route& route) {
-        weights_.routers[route.mixture]->Apply(in, out);
-        RouterArgs args = expert_lists_.RouterOf(route, out);
+        RouterArgs args =
+            expert_lists_.RouterOf(route, in, weights_.routers[route.mixture].View(), out);
         args.bias = weights_.Vector(route.bias);
         args.scales = weights_.Vector(route.scales);
         ops.Route(args);

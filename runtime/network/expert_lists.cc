@@ -16,7 +16,8 @@ ExpertLists::Layout::Layout(const Blueprint& blueprint, int rows) {
   tile_experts = pairs + size_t{1} * routing.experts * routing.TileRows(static_cast<int>(pairs));
   pair_experts = tile_experts + pairs;
   weights = pair_experts + pairs;
-  of_pass = weights + pairs + rows;
+  relay = weights + pairs + rows;
+  of_pass = relay + RouterArgs::kRelayWords;
   end = of_pass + kFirstTileCount + shape.layers;
 }
 
@@ -50,8 +51,12 @@ ExpertRouting ExpertLists::Routing(int mixture) const {
           .tiles_and_one = words + layout_.of_pass + kFirstTileCount + mixture};
 }
 
-RouterArgs ExpertLists::RouterOf(const op::Route& route, const Matrix& logits) const {
-  return {.logits = logits,
+RouterArgs ExpertLists::RouterOf(const op::Route& route, const Matrix& in, const Matrix& router,
+                                 const Matrix& logits) const {
+  return {.in = in,
+          .router = router,
+          .logits = logits,
+          .relay = reinterpret_cast<uint32_t*>(words_.Data() + layout_.relay),
           .routing = Routing(route.mixture),
           .first_expert = own_.first,
           .renormalize = renormalizes_[route.mixture],

@@ -22,7 +22,8 @@ class ExpertLists {
   void Prepare(int real_rows);
 
   ExpertRouting Routing(int mixture) const;
-  RouterArgs RouterOf(const op::Route& route, const Matrix& logits) const;
+  RouterArgs RouterOf(const op::Route& route, const Matrix& in, const Matrix& router,
+                      const Matrix& logits) const;
   ExpertSum SumOf(const Matrix& parts, const Matrix& shared) const;
   ExpertBias BiasOf(const float* biases) const {
     return {biases, words_.Data() + layout_.pair_experts};
@@ -39,6 +40,7 @@ class ExpertLists {
     size_t tile_experts = 0;
     size_t pair_experts = 0;
     size_t weights = 0;
+    size_t relay = 0;
     // The real rows, the share that was read, and each mixture's ExpertRouting::tiles_and_one.
     size_t of_pass = 0;
     size_t end = 0;

@@ -44,20 +44,15 @@ DeviceArray<float> LoadWeightVector(Operations& ops, const Checkpoint& checkpoin
   return ops.LoadVector(parts);
 }
 
-void RequireFloats(const Checkpoint& checkpoint, const WeightStack& stack) {
-  for (const WeightModule& module : stack.modules) {
-    if (!IsStoredQuantized(checkpoint, module.name)) continue;
-    throw Error(module.name + " is stored quantized, but is only supported as floats");
-  }
-}
-
 // Row by row, in the activation type.
 DeviceMatrix LoadPlainMatrix(Device& device, const WeightRequest& request) {
   const DType type = device.ActivationType();
-  RequireFloats(request.checkpoint, request.stack);
   std::vector<StoredTensor> parts;
-  for (const WeightModule& module : request.stack.modules)
+  for (const WeightModule& module : request.stack.modules) {
+    if (IsStoredQuantized(request.checkpoint, module.name))
+      throw Error(module.name + " is stored quantized, but is only supported as floats");
     RequireFinite(parts.emplace_back(request.Weights(module)), type);
+  }
   const auto [outputs, inputs] = CheckStack(parts);
   DeviceMatrix matrix(device, type, outputs, inputs);
   const std::vector<float> values = JoinAsFloats(parts);
@@ -102,12 +97,12 @@ size_t NetworkWeights::Bytes(const Blueprint& blueprint, const DeviceSizes& size
   for (const WeightVector& vector : blueprint.vectors) {
     for (const WeightModule& module : vector.modules) bytes += sizeof(float) * module.outputs;
   }
-  for (const WeightStack& stack : blueprint.delta_gates) {
+  const auto add_plain = [&](const WeightStack& stack) {
     bytes +=
         DeviceMatrix::Bytes(blueprint.settings.activation_type, OutputsOf(stack), stack.inputs);
-  }
-  for (const Mixture& mixture : blueprint.mixtures)
-    bytes += DenseLoader::Describe({&mixture.router, 1}, sizes, stored).memory.weight_bytes;
+  };
+  for (const WeightStack& stack : blueprint.delta_gates) add_plain(stack);
+  for (const Mixture& mixture : blueprint.mixtures) add_plain(mixture.router);
   return bytes;
 }
 
@@ -159,10 +154,7 @@ NetworkWeights::NetworkWeights(const Blueprint& blueprint, Device& device, Weigh
   for (const Mixture& mixture : blueprint.mixtures) {
     std::fill_n(&routings[mixture.first_matrix], 2,
                 lists.Routing(static_cast<int>(routers.size())));
-    RequireFloats(checkpoint, mixture.router);
-    const LinearUse use = {
-        .max_rows = device.RowBucket(limits.rows), .float_output = true, .is_narrow = true};
-    routers.push_back(DenseLoader(device.Ops(), use).Load({checkpoint, mixture.router}));
+    routers.push_back(LoadPlainMatrix(device, {checkpoint, mixture.router}));
   }
   for (const WeightStack& stack : blueprint.matrices) {
     matrices.push_back(quantizer->Load({checkpoint, stack, routings[matrices.size()]}));

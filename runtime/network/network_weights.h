@@ -54,7 +54,7 @@ struct NetworkWeights {
   std::vector<float> scalars;
   std::vector<DeviceMatrix> delta_gates;
   // One for each mixture.
-  std::vector<std::unique_ptr<Linear>> routers;
+  std::vector<DeviceMatrix> routers;
   // With their stored scales.
   std::vector<AttentionShape> caches;
 };

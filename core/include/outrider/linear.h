@@ -51,9 +51,6 @@ struct LinearUse {
   int max_rows = 0;
   // Whether `out` is float32, as logits are, instead of the activation type.
   bool float_output = false;
-  // With float output: whether it has so few outputs, as a router has, that a device should share
-  // out their inputs instead.
-  bool is_narrow = false;
 };
 
 }  // namespace outrider

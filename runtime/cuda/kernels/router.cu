@@ -9,19 +9,9 @@
 namespace outrider {
 namespace {
 
-constexpr int kListingThreads = 1024;
+constexpr int kListingThreads = RouterArgs::kMostRelayedRows * kWarpSize;
 constexpr int kChoosingWarps = 8;
 constexpr uint32_t kSignBit = 1U << 31;
-
-template <typename T, typename Tiling>
-__global__ void __launch_bounds__(kNarrowThreads)
-    NarrowProductKernel(const __grid_constant__ Matrix weights, const __grid_constant__ Matrix in,
-                        Matrix out) {
-  LetLaterKernelsStart();
-  MultiplyNarrow<T, Tiling>(
-      in, weights, blockIdx.x, [] { AwaitEarlierKernels(); },
-      [&](int row, int output, float sum) { out.Row<float>(row)[output] = sum; });
-}
 
 // In the order of the logits, with NaN last. 0 is before them all.
 __device__ uint32_t RankOf(float logit) {
@@ -33,34 +23,68 @@ __device__ float LogitOf(uint32_t rank) {
   return __uint_as_float((rank & kSignBit) != 0 ? rank ^ kSignBit : ~rank);
 }
 
-// A lane's part in its warp's row. Lane c has choice c.
+// Few rows' logits go through the relay, as ranks. The kernel that chooses then has them as soon as
+// they are written, which is a microsecond before this one has ended.
+__host__ __device__ bool IsRelayed(const RouterArgs& args) {
+  return args.in.rows <= RouterArgs::kMostRelayedRows;
+}
+__device__ volatile uint32_t* RelayOf(const RouterArgs& args, int row) {
+  return args.relay + ptrdiff_t{row} * args.router.rows;
+}
+
+template <typename T, typename Tiling>
+__global__ void __launch_bounds__(kNarrowThreads)
+    RouterLogitsKernel(const __grid_constant__ RouterArgs args) {
+  LetLaterKernelsStart();
+  const auto emit = [&](int row, int output, float logit) {
+    if (args.bias != nullptr && output < args.routing.all_experts) logit += args.bias[output];
+    if (IsRelayed(args)) {
+      RelayOf(args, row)[output] = RankOf(logit);
+    } else {
+      args.logits.Row<uint32_t>(row)[output] = RankOf(logit);
+    }
+  };
+  MultiplyNarrow<T, Tiling>(args.in, args.router, blockIdx.x, [] { AwaitEarlierKernels(); }, emit);
+}
+
+// A lane's share of its warp's row. 0 stands for an output that the router lacks.
 template <int kOwn>
-struct Choices {
+struct Ranks {
+  // Returns whether the row is complete.
+  template <typename Word>
+  __device__ bool Load(const RouterArgs& args, const Word* row) {
+    const int experts = args.routing.all_experts;
+    bool is_complete = true;
+    const auto load = [&](int output, int end) {
+      const uint32_t rank = output < end ? row[output] : 0;
+      is_complete &= rank != 0 || output >= end;
+      return rank;
+    };
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i)
+      of_experts[i] = load(i * kWarpSize + threadIdx.x % kWarpSize, experts);
+    of_shared = load(experts, args.router.rows);
+    return __all_sync(kAllLanes, is_complete);
+  }
+
+  uint32_t of_experts[kOwn];
+  uint32_t of_shared;
+};
+
+// A lane's part in its warp's row. Lane c has choice c.
+struct Choice {
   // On this rank, or -1.
   int expert = -1;
   float logit = -INFINITY;
-  float shared_logit = -INFINITY;
-  // Its share of all experts'.
-  float own_logits[kOwn] = {};
 };
 
 template <int kOwn>
-__device__ Choices<kOwn> ChooseExperts(const RouterArgs& args, int row, bool is_real) {
+__device__ Choice ChooseExperts(const RouterArgs& args, Ranks<kOwn> left, bool is_real) {
   const ExpertRouting& routing = args.routing;
   const int lane = threadIdx.x % kWarpSize;
-  const float* logits = args.logits.Row<float>(row);
-  Choices<kOwn> choices;
-  auto& [expert, logit, shared_logit, own_logits] = choices;
-  uint32_t ranks[kOwn];
-#pragma unroll
-  for (int i = 0; i < kOwn; ++i) {
-    const bool exists = i * kWarpSize + lane < routing.all_experts;
-    own_logits[i] = exists ? logits[i * kWarpSize + lane] : -INFINITY;
-    if (exists && args.bias != nullptr) own_logits[i] += args.bias[i * kWarpSize + lane];
-    ranks[i] = exists ? RankOf(own_logits[i]) : 0;
-  }
-  if (args.weighs_shared && is_real) shared_logit = logits[routing.all_experts];
-
+  auto& ranks = left.of_experts;
+  Choice own;
+  auto& [expert, logit] = own;
 #pragma unroll 1
   for (int choice = 0; choice < routing.choices; ++choice) {
     uint32_t best = 0;
@@ -80,20 +104,22 @@ __device__ Choices<kOwn> ChooseExperts(const RouterArgs& args, int row, bool is_
     }
   }
   if (!is_real || expert < 0 || expert >= routing.experts) expert = -1;
-  return choices;
+  return own;
 }
 
 template <int kOwn>
-__device__ void WeighChoices(const RouterArgs& args, int row, const Choices<kOwn>& choices) {
+__device__ void WeighChoices(const RouterArgs& args, int row, const Ranks<kOwn>& ranks,
+                             const Choice& own, bool is_real) {
   const ExpertRouting& routing = args.routing;
   const int lane = threadIdx.x % kWarpSize;
-  const auto& [expert, logit, shared_logit, own_logits] = choices;
+  const auto& [expert, logit] = own;
   const float highest = __shfl_sync(kAllLanes, logit, 0);
   const float weight = expf(logit - highest);
   float total = args.renormalize ? weight : 0;
   if (!args.renormalize) {
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) total += expf(own_logits[i] - highest);
+    for (const uint32_t rank : ranks.of_experts)
+      total += rank != 0 ? expf(LogitOf(rank) - highest) : 0;
   }
   total = WarpSum(total);
   const bool is_here = expert >= 0;
@@ -104,6 +130,7 @@ __device__ void WeighChoices(const RouterArgs& args, int row, const Choices<kOwn
     weights[lane] = is_here ? weight / total * scale : 0;
     routing.pair_experts[row * routing.choices + lane] = expert;
   }
+  const float shared_logit = args.weighs_shared && is_real ? LogitOf(ranks.of_shared) : -INFINITY;
   if (lane == 0) weights[routing.choices] = 1 / (1 + expf(-shared_logit));
 }
 
@@ -146,31 +173,50 @@ __device__ void ListPairs(const RouterArgs& args, ExpertCounts& counts,
     routing.tile_pairs[atomicAdd(&counts.pairs[expert], 1)] = pair;
   });
   __syncthreads();
+}
+
+// The products start on the lists alone.
+__device__ void PublishLists(const RouterArgs& args, const ExpertCounts& counts) {
   if (threadIdx.x != 0) return;
-  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(routing.tiles_and_one),
+  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(args.routing.tiles_and_one),
                "r"(counts.tiles + 1)
                : "memory");
   // Only so that it need not wait for a load: no other thread adds meanwhile.
   atomicAdd(args.read_share, counts.experts * args.share_of_expert);
 }
 
-// One block, with a warp for each row.
+// One block, with a warp for each row. Once a logit has come, all kernels before the router's
+// product have ended.
 template <int kOwn>
 __global__ void __launch_bounds__(kListingThreads)
     RouteFewKernel(const __grid_constant__ RouterArgs args) {
   __shared__ ExpertCounts counts;
   LetLaterKernelsStart();
   const int row = threadIdx.x / kWarpSize;
+  const bool exists = row < args.in.rows;
   const bool is_real = row < *args.real_rows;
-  counts.Clear();
+  Ranks<kOwn> ranks = {};
+  Choice own;
+  // Fetching this code takes longer than running it. So while the logits are missing, it runs once
+  // as if for padding, which writes nothing.
+  int rehearses = __syncthreads_or(exists && !ranks.Load(args, RelayOf(args, row)));
+#pragma unroll 1
+  for (;; rehearses = false) {
+    asm volatile("" : "+r"(rehearses));  // Or the compiler may make two copies of the code.
+    counts.Clear();
+    while (exists && !ranks.Load(args, RelayOf(args, row)) && !rehearses) {
+    }
+    own = ChooseExperts(args, ranks, is_real && !rehearses);
+    ListPairs(args, counts, [&](const auto& visit) {
+      if (own.expert >= 0) visit(row * args.routing.choices + threadIdx.x % kWarpSize, own.expert);
+    });
+    if (!rehearses) break;
+  }
+  PublishLists(args, counts);
+  if (exists) WeighChoices(args, row, ranks, own, is_real);
+#pragma unroll 1
+  for (int i = threadIdx.x; i < args.in.rows * args.router.rows; i += blockDim.x) args.relay[i] = 0;
   AwaitEarlierKernels();
-  const bool exists = row < args.logits.rows;
-  const Choices<kOwn> own = exists ? ChooseExperts<kOwn>(args, row, is_real) : Choices<kOwn>();
-  // The products start on the lists alone.
-  ListPairs(args, counts, [&](const auto& visit) {
-    if (own.expert >= 0) visit(row * args.routing.choices + threadIdx.x % kWarpSize, own.expert);
-  });
-  if (exists) WeighChoices(args, row, own);
 }
 
 template <int kOwn>
@@ -180,7 +226,10 @@ __global__ void __launch_bounds__(kChoosingWarps* kWarpSize)
   const int row = blockIdx.x * kChoosingWarps + threadIdx.x / kWarpSize;
   const bool is_real = row < *args.real_rows;
   AwaitEarlierKernels();
-  if (row < args.logits.rows) WeighChoices(args, row, ChooseExperts<kOwn>(args, row, is_real));
+  if (row >= args.logits.rows) return;
+  Ranks<kOwn> ranks;
+  ranks.Load(args, args.logits.Row<uint32_t>(row));
+  WeighChoices(args, row, ranks, ChooseExperts(args, ranks, is_real), is_real);
 }
 
 __global__ void __launch_bounds__(kListingThreads)
@@ -206,6 +255,7 @@ __global__ void __launch_bounds__(kListingThreads)
       }
     }
   });
+  PublishLists(args, counts);
 }
 
 template <int kOwn>
@@ -215,7 +265,7 @@ void LaunchRouterKernels(const CudaQueue& queue, const RouterArgs& args) {
       return LaunchRouterKernels<2 * kOwn>(queue, args);
   }
   const int rows = args.logits.rows;
-  if (rows * kWarpSize <= kListingThreads) {
+  if (IsRelayed(args)) {
     return Launch(queue, "routing", RouteFewKernel<kOwn>,
                   {dim3(1), dim3(std::max(rows, kOwn) * kWarpSize)}, args);
   }
@@ -226,19 +276,18 @@ void LaunchRouterKernels(const CudaQueue& queue, const RouterArgs& args) {
 
 }  // namespace
 
-void LaunchNarrowProduct(const CudaQueue& queue, const Matrix& weights, const Matrix& in,
-                         const Matrix& out) {
-  const auto launch = [&]<typename Tiling>(Tiling) {
-    WithElementType(in.type, [&]<typename T>(T) {
-      Launch(queue, "a narrow product", NarrowProductKernel<T, Tiling>,
-             {dim3(Tiling::Blocks(in.rows, weights.rows)), kNarrowThreads}, weights, in, out);
+void LaunchRouter(const CudaQueue& queue, const RouterArgs& args) {
+  const auto multiply = [&]<typename Tiling>(Tiling) {
+    WithElementType(args.in.type, [&]<typename T>(T) {
+      Launch(queue, "the router's product", RouterLogitsKernel<T, Tiling>,
+             {dim3(Tiling::Blocks(args.in.rows, args.router.rows)), kNarrowThreads}, args);
     });
   };
-  if (in.rows <= kMostFewNarrowRows) return launch(NarrowTiling<1, 1, 8>());
-  launch(ManyNarrowRows());
-}
-
-void LaunchRouter(const CudaQueue& queue, const RouterArgs& args) {
+  if (args.in.rows <= kMostFewNarrowRows) {
+    multiply(NarrowTiling<1, 1, 8>());
+  } else {
+    multiply(ManyNarrowRows());
+  }
   LaunchRouterKernels<4>(queue, args);
 }
 
