@@ -2,9 +2,14 @@
 // Plain data.
 //
 // Each row first becomes a record, independently of the others. A scan then takes a state through
-// records in the order of a list. It is the same scan for prompts, decoding, drafts and replays.
+// a list of chunks of records. It is the same scan for prompts, decoding, drafts and replays.
+//
+// Chunks begin at the multiples of kChunkRows among a text's positions. A state's matrices take in
+// only whole chunks, and it keeps the records of the open one, which each pass computes again. So a
+// row's arithmetic does not depend on where passes end.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +23,8 @@ inline constexpr int kDeltaHead = 128;
 // A state's columns are independent of each other, and lie in tiles of this many.
 inline constexpr int kTileColumns = 16;
 inline constexpr int kTileFloats = kDeltaHead * kTileColumns;
+inline constexpr int kChunkRows = 8;
+inline constexpr int kMostOpenRows = kChunkRows - 1;
 // The earlier rows that the convolution can reach.
 inline constexpr int kWindowRows = 3;
 // Added to the sum of a key's or a query's squares.
@@ -27,8 +34,6 @@ inline constexpr float kUnitEpsilon = 1e-6F;
 struct alignas(16) DeltaGates {
   float decay;
   float rate;
-  // Key · query.
-  float overlap;
 };
 
 OUTRIDER_HOST_DEVICE inline float RateOf(float b) { return 1 / (1 + expf(-b)); }
@@ -47,18 +52,21 @@ struct DeltaShape {
   constexpr int ElementBytes() const { return type == DType::kFloat32 ? 4 : 2; }
   constexpr int HeadTiles() const { return CeilDiv(value_dim, kTileColumns); }
 
-  // A state is float32 tiles, whose inside is the device's own, and then its window: the channels
-  // of its last rows, the newest first.
+  // A state is float32 tiles, whose inside is the device's own, and then its tail. That is its
+  // window (the channels of its last rows, the newest first) and the open chunk's records.
   constexpr int WindowAt() const { return value_heads * HeadTiles() * kTileFloats * 4; }
-  constexpr int StateBytes() const { return WindowAt() + kWindowRows * ChannelBytes(); }
+  constexpr int OpenRowAt(int place) const {
+    return WindowAt() + kWindowRows * ChannelBytes() + place * QueriesAt();
+  }
+  constexpr int StateBytes() const { return OpenRowAt(kMostOpenRows); }
 
   // A record is float32 keys, DeltaGates, values and float32 queries. In the log of tentative rows,
-  // the channels take the place of the queries.
+  // the channels take the place of the queries, and a state's records have neither.
   constexpr int GatesAt() const { return key_heads * kDeltaHead * 4; }
   constexpr int ValuesAt() const { return GatesAt() + value_heads * int{sizeof(DeltaGates)}; }
-  constexpr int TailAt() const { return ValuesAt() + ValueWidth() * ElementBytes(); }
-  constexpr int RecordBytes() const { return TailAt() + GatesAt(); }
-  constexpr int LoggedBytes() const { return TailAt() + ChannelBytes(); }
+  constexpr int QueriesAt() const { return ValuesAt() + ValueWidth() * ElementBytes(); }
+  constexpr int RecordBytes() const { return QueriesAt() + GatesAt(); }
+  constexpr int LoggedBytes() const { return QueriesAt() + ChannelBytes(); }
 
   bool operator==(const DeltaShape&) const = default;
 
@@ -88,29 +96,35 @@ struct DeltaRow {
   int32_t logged = kNowhere;
 };
 
-// A row's number, with any of these added.
-using DeltaStep = uint32_t;
-// It follows the track's base, and not the step before.
-inline constexpr DeltaStep kRestarts = 1U << 31;
-// It gives its result, and leaves the state as it was.
-inline constexpr DeltaStep kPeeks = 1U << 30;
-// The track's next DeltaStores are due after it.
-inline constexpr DeltaStep kStores = 1U << 29;
-inline constexpr DeltaStep kStepRow = kStores - 1;
+// In a place of a chunk, for a row's number: the record that the track's source has there, or none.
+inline constexpr int32_t kStoredRow = -1;
+inline constexpr int32_t kNoRow = -2;
 
-struct DeltaStore {
-  // Counted from the track's first.
-  int32_t step = 0;
-  int32_t state = 0;
-  DeltaWindow window;
+// Each row with a number gets its result.
+struct DeltaChunk {
+  std::array<int32_t, kChunkRows> rows;
+  // Whether it follows the track's base, and not the chunk before.
+  bool restarts = false;
+  // Whether the matrices take it in.
+  bool folds = false;
 };
 
-// One request's steps. Only its last store may be to a state that it reads.
+struct DeltaStore {
+  // Of the track's, the one before which the tiles are due. kNowhere if `state` has them already.
+  int32_t chunk = 0;
+  int32_t state = 0;
+  DeltaWindow window;
+  // kNoRow leaves a place as it is.
+  std::array<int32_t, kMostOpenRows> open_rows;
+};
+
+// One request's work. Only its last store may be to a state that it reads. Tails are stored once
+// every tile has been scanned.
 struct DeltaTrack {
   int32_t source = kNowhere;
   int32_t base = kNowhere;
-  int32_t first_step = 0;
-  int32_t step_count = 0;
+  int32_t first_chunk = 0;
+  int32_t chunk_count = 0;
   int32_t first_store = 0;
   int32_t store_count = 0;
 };
@@ -136,6 +150,13 @@ struct DeltaScanArgs {
     return states.At<T>(source, shape.WindowAt() + ~row * shape.ChannelBytes());
   }
 
+  // The record in a place of a chunk. Null stands for one that changes nothing.
+  OUTRIDER_HOST_DEVICE const std::byte* RecordOf(int row, int place, int source) const {
+    if (row >= 0) return records.At<std::byte>(row);
+    if (row == kNoRow || source == kNowhere) return nullptr;
+    return states.At<std::byte>(source, shape.OpenRowAt(place));
+  }
+
   // In a replay, the same work for a later layer.
   constexpr DeltaScanArgs OfLayer(int layer) const {
     DeltaScanArgs later = *this;
@@ -146,10 +167,10 @@ struct DeltaScanArgs {
   }
 
   DeltaShape shape;
-  // Device memory, uploaded before the call. The last tracks may be empty.
+  // Device memory, uploaded before the call. Tracks with no chunks are last.
   const DeltaTrack* tracks = nullptr;
   int track_count = 0;
-  const DeltaStep* steps = nullptr;
+  const DeltaChunk* chunks = nullptr;
   const DeltaStore* stores = nullptr;
   ByteRows states;
   ByteRows records;

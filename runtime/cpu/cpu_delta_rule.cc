@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <span>
 
 #include "runtime/cpu/delta_kernels.h"
@@ -41,12 +42,11 @@ void MakeRecord(const DeltaRuleArgs& args, int row, int key_head) {
   const ByteRows& records = args.scan.records;
   const int head_at = key_head * kDeltaHead;
   float* key = records.At<float>(row) + head_at;
-  float* query = records.At<float>(row, shape.TailAt()) + head_at;
+  float* query = records.At<float>(row, shape.QueriesAt()) + head_at;
   ConvolveHead(args, row, key_head * shape.key_dim, shape.key_dim, query);
   ConvolveHead(args, row, shape.KeyWidth() + key_head * shape.key_dim, shape.key_dim, key);
   ScaleToLength(query, shape.key_dim, 1 / std::sqrt(static_cast<float>(shape.key_dim)));
   ScaleToLength(key, shape.key_dim, 1);
-  const float overlap = Dot(key, query, shape.key_dim);
 
   const auto gate = [&](int output) {
     return Dot(args.gate_weights.Row<float>(output), args.hidden.Row<float>(row),
@@ -58,7 +58,7 @@ void MakeRecord(const DeltaRuleArgs& args, int row, int key_head) {
                  records.At<float>(row, shape.ValuesAt()) + first);
     records.At<DeltaGates>(row, shape.GatesAt())[head] = {
         DecayOf(gate(head) + args.decay_biases[head], args.decay_logs[head]),
-        RateOf(gate(shape.value_heads + head)), overlap};
+        RateOf(gate(shape.value_heads + head))};
   }
 }
 
@@ -66,78 +66,119 @@ void LogRow(const DeltaRuleArgs& args, int row) {
   const int logged = args.rows[row].logged;
   if (logged == kNowhere) return;
   const DeltaScanArgs& scan = args.scan;
-  std::copy_n(scan.records.At<std::byte>(row), scan.shape.TailAt(), args.log.At<std::byte>(logged));
+  std::copy_n(scan.records.At<std::byte>(row), scan.shape.QueriesAt(),
+              args.log.At<std::byte>(logged));
   std::copy_n(scan.channels.At<std::byte>(row), scan.shape.ChannelBytes(),
-              args.log.At<std::byte>(logged, scan.shape.TailAt()));
+              args.log.At<std::byte>(logged, scan.shape.QueriesAt()));
 }
 
-// `out` is empty in a replay.
-void ScanTile(const DeltaScanArgs& args, const DeltaTrack& track, int number, const Matrix& out) {
-  const DeltaShape& shape = args.shape;
-  const int head = number / shape.HeadTiles();
-  const int within = number % shape.HeadTiles() * kTileColumns;
-  const int column = head * shape.value_dim + within;
-  const int columns = std::min(kTileColumns, shape.value_dim - within);
-  const int key_at = head / shape.Sharing() * kDeltaHead;
-  const int floats = shape.key_dim * kTileColumns;
-  const int tile_at = number * kTileFloats;
-  alignas(64) std::array<float, kTileFloats> tile;
-  const auto load = [&](int state) {
-    if (state == kNowhere) return static_cast<void>(std::fill_n(tile.begin(), floats, 0.0F));
-    std::copy_n(args.states.At<float>(state) + tile_at, floats, tile.begin());
-  };
+// One tile of a state, on its way through a track. `out` is empty in a replay.
+class TileScan {
+ public:
+  TileScan(const DeltaScanArgs& args, const DeltaTrack& track, int number, const Matrix& out)
+      : args_(args), track_(track), number_(number), out_(out) {}
 
-  load(track.source);
-  std::span<const DeltaStore> stores(args.stores + track.first_store, track.store_count);
-  std::array<float, kTileColumns> values = {};
-  std::array<float, kTileColumns> results = {};
-  for (int index = 0; index < track.step_count; ++index) {
-    const DeltaStep step = args.steps[track.first_step + index];
-    const auto row = static_cast<int>(step & kStepRow);
-    if ((step & kRestarts) != 0) load(track.base);
-    std::copy_n(args.records.At<float>(row, shape.ValuesAt()) + column, columns, values.begin());
-    StepTile({shape.key_dim, args.records.At<float>(row) + key_at,
-              out.data != nullptr ? args.records.At<float>(row, shape.TailAt()) + key_at : nullptr,
-              values.data(), results.data(),
-              args.records.At<DeltaGates>(row, shape.GatesAt())[head], (step & kPeeks) == 0},
-             tile.data());
-    if (out.data != nullptr) std::copy_n(results.begin(), columns, out.Row<float>(row) + column);
-    for (; !stores.empty() && stores.front().step == index; stores = stores.subspan(1)) {
-      std::copy_n(tile.begin(), floats, args.states.At<float>(stores.front().state) + tile_at);
+  void Run() {
+    Load(track_.source);
+    std::span<const DeltaStore> stores(args_.stores + track_.first_store, track_.store_count);
+    for (int index = 0;; ++index) {
+      for (; !stores.empty() && stores.front().chunk == index; stores = stores.subspan(1))
+        std::copy_n(held_.begin(), Floats(), Stored(stores.front().state));
+      if (index == track_.chunk_count) return;
+      const DeltaChunk& chunk = args_.chunks[track_.first_chunk + index];
+      if (chunk.restarts) Load(track_.base);
+      if (!chunk.folds) std::copy_n(held_.begin(), Floats(), spare_.begin());
+      for (int place = 0; place < kChunkRows; ++place)
+        Step(chunk.rows[place], place, chunk.folds ? held_ : spare_);
     }
   }
+
+ private:
+  using Tile = std::array<float, kTileFloats>;
+
+  int Floats() const { return args_.shape.key_dim * kTileColumns; }
+  float* Stored(int state) const {
+    return args_.states.At<float>(state) + ptrdiff_t{number_} * kTileFloats;
+  }
+
+  void Load(int state) {
+    if (state == kNowhere) return held_.fill(0);
+    std::copy_n(Stored(state), Floats(), held_.begin());
+  }
+
+  void Step(int row, int place, Tile& tile) const {
+    const std::byte* record = args_.RecordOf(row, place, track_.source);
+    if (record == nullptr) return;
+    const DeltaShape& shape = args_.shape;
+    const int head = number_ / shape.HeadTiles();
+    const int within = number_ % shape.HeadTiles() * kTileColumns;
+    const int column = head * shape.value_dim + within;
+    const int columns = std::min(kTileColumns, shape.value_dim - within);
+    const int key_at = head / shape.Sharing() * kDeltaHead;
+    const auto part = [&](int offset) { return reinterpret_cast<const float*>(record + offset); };
+    const bool has_result = row >= 0 && out_.data != nullptr;
+    std::array<float, kTileColumns> values = {};
+    std::array<float, kTileColumns> results = {};
+    std::copy_n(part(shape.ValuesAt()) + column, columns, values.begin());
+    StepTile({shape.key_dim, part(0) + key_at,
+              has_result ? part(shape.QueriesAt()) + key_at : nullptr, values.data(),
+              results.data(), reinterpret_cast<const DeltaGates*>(record + shape.GatesAt())[head]},
+             tile.data());
+    if (has_result) std::copy_n(results.begin(), columns, out_.Row<float>(row) + column);
+  }
+
+  alignas(64) Tile held_;
+  Tile spare_;
+  const DeltaScanArgs& args_;
+  const DeltaTrack& track_;
+  int number_;
+  const Matrix& out_;
+};
+
+void CopyOrClear(const std::byte* from, int bytes, std::byte* to) {
+  if (from == nullptr) return static_cast<void>(std::memset(to, 0, bytes));
+  std::memcpy(to, from, bytes);
 }
 
-void StoreWindows(const DeltaScanArgs& args, const DeltaTrack& track) {
-  const int channels = args.shape.Channels();
+void StoreTails(const DeltaScanArgs& args, const DeltaTrack& track) {
+  const DeltaShape& shape = args.shape;
   for (const DeltaStore& store : std::span(args.stores + track.first_store, track.store_count)) {
+    const auto at = [&](int offset) { return args.states.At<std::byte>(store.state, offset); };
     // The oldest first, since a window may shift in place.
     for (int age = kWindowRows - 1; age >= 0; --age) {
-      auto* to = args.states.At<float>(store.state,
-                                       args.shape.WindowAt() + age * args.shape.ChannelBytes());
-      if (const auto* from = args.ChannelsOf<float>(store.window.rows[age], track.source)) {
-        std::copy_n(from, channels, to);
-      } else {
-        std::fill_n(to, channels, 0.0F);
-      }
+      CopyOrClear(args.ChannelsOf<std::byte>(store.window.rows[age], track.source),
+                  shape.ChannelBytes(), at(shape.WindowAt() + age * shape.ChannelBytes()));
+    }
+    for (int place = 0; place < kMostOpenRows; ++place) {
+      if (store.open_rows[place] == kNoRow) continue;
+      CopyOrClear(args.RecordOf(store.open_rows[place], place, track.source), shape.QueriesAt(),
+                  at(shape.OpenRowAt(place)));
     }
   }
 }
 
 void ScanTracks(Workers& workers, const DeltaScanArgs& args, int layers, const Matrix& out) {
   const auto tracks = std::span(args.tracks, args.track_count);
-  const auto busy = std::ranges::find(tracks, 0, &DeltaTrack::step_count) - tracks.begin();
-  int64_t steps = 0;
-  for (const DeltaTrack& track : tracks) steps += track.step_count;
-  // Each tile, and then the window. Tracks lie innermost, so that shares are of even length.
+  const auto busy = std::ranges::find(tracks, 0, &DeltaTrack::chunk_count) - tracks.begin();
+  int64_t rows = 0;
+  int64_t stores = 0;
+  for (const DeltaTrack& track : tracks) {
+    rows += int64_t{track.chunk_count} * kChunkRows;
+    stores += track.store_count;
+  }
+  // Tracks lie innermost, so that shares are of even length.
   const int tiles = args.shape.value_heads * args.shape.HeadTiles();
-  const int64_t parts = int64_t{layers} * (tiles + 1);
-  workers.ForEach({parts * busy, parts * steps * kTileFloats}, [&](int64_t item) {
-    const DeltaScanArgs layer = args.OfLayer(static_cast<int>(item / busy / (tiles + 1)));
-    const auto part = static_cast<int>(item / busy % (tiles + 1));
-    if (part == tiles) return StoreWindows(layer, tracks[item % busy]);
-    ScanTile(layer, tracks[item % busy], part, out);
+  const int64_t parts = int64_t{layers} * tiles;
+  workers.ForEach({parts * busy, parts * rows * kTileFloats}, [&](int64_t item) {
+    TileScan(args.OfLayer(static_cast<int>(item / busy / tiles)), tracks[item % busy],
+             static_cast<int>(item / busy % tiles), out)
+        .Run();
   });
+  workers.ForEach({layers * std::ssize(tracks), layers * stores * args.shape.ChannelBytes()},
+                  [&](int64_t item) {
+                    StoreTails(args.OfLayer(static_cast<int>(item % layers)),
+                               tracks[item / layers]);
+                  });
 }
 
 }  // namespace

@@ -34,16 +34,16 @@ void StepTile(const TileStep& step, float* tile) {
   }
 
   const Floats decay = Splat(step.gates.decay);
+  const Floats overlap = Splat(Dot(step.key, query, step.key_dim));
   Floats changes[kVectors];
   OUTRIDER_UNROLL
   for (size_t v = 0; v < kVectors; ++v) {
     const Floats values = hn::LoadU(kFloats, step.values + v * kLanes);
     changes[v] = hn::Mul(Splat(step.gates.rate), hn::NegMulAdd(decay, by_key[v], values));
     if (step.query == nullptr) continue;
-    hn::StoreU(hn::MulAdd(Splat(step.gates.overlap), changes[v], hn::Mul(decay, by_query[v])),
-               kFloats, step.results + v * kLanes);
+    hn::StoreU(hn::MulAdd(overlap, changes[v], hn::Mul(decay, by_query[v])), kFloats,
+               step.results + v * kLanes);
   }
-  if (!step.advances) return;
   for (size_t i = 0; i < static_cast<size_t>(step.key_dim); ++i) {
     OUTRIDER_UNROLL
     for (size_t v = 0; v < kVectors; ++v) {

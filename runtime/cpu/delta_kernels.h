@@ -19,7 +19,6 @@ struct TileStep {
   const float* values = nullptr;
   float* results = nullptr;
   DeltaGates gates = {};
-  bool advances = true;
 };
 
 // `tile` is [keys, kTileColumns].

@@ -101,12 +101,13 @@ class CudaOperations final : public InternalOperations {
 
   void DeltaRule(const DeltaRuleArgs& args) override {
     LaunchDeltaRecords(queue_, args);
-    LaunchDeltaScan(queue_, args.scan, args.out);
+    LaunchDeltaScan(queue_, args.scan, args.out, 1);
     LaunchDeltaGate(queue_, args);
   }
 
   void ReplayDeltaRule(const DeltaScanArgs& args, int layers) override {
-    LaunchDeltaReplay(queue_, args, layers);
+    LaunchDeltaScan(queue_, args, {}, layers);
+    LaunchDeltaTails(queue_, args, layers);
   }
 
   std::unique_ptr<Linear> LoadExperts(std::span<const StoredTensor> parts,

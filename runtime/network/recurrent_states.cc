@@ -31,10 +31,10 @@ RecurrentStates::Lists::Lists(const Size& size, int row_count, int track_count)
       tracks(track_count),
       tracks_at(rows * sizeof(DeltaRow)),
       stores_at(tracks_at + tracks * sizeof(DeltaTrack)),
-      steps_at(stores_at + (size.limits.requests + size.spare_states) * sizeof(DeltaStore)) {}
+      chunks_at(stores_at + (size.limits.requests + size.spare_states) * sizeof(DeltaStore)) {}
 
 size_t RecurrentStates::Lists::MostBytes(const PassLimits& limits) const {
-  return steps_at + StatePlanner::MostSteps(limits) * sizeof(DeltaStep);
+  return chunks_at + StatePlanner::MostChunks(limits) * sizeof(DeltaChunk);
 }
 
 RecurrentStates::Lists RecurrentStates::ListsOfBucket(const Size& size, int bucket) {
@@ -84,7 +84,7 @@ void RecurrentStates::Accept(const RaggedRows& rows, std::span<const int32_t> ke
   Upload(work, lists);
   DeltaScanArgs scan = ScanOf(lists, 0);
   scan.records = Log(0);
-  scan.channels = Log(0).From(size_.shape.TailAt());
+  scan.channels = Log(0).From(size_.shape.QueriesAt());
   InternalOps(device_).ReplayDeltaRule(scan, size_.layers);
 }
 
@@ -93,8 +93,8 @@ void RecurrentStates::Upload(const StateWork& work, const Lists& lists) {
   WriteList(work.rows, lists.rows, to);
   WriteList(work.tracks, lists.tracks, to + lists.tracks_at);
   WriteList(work.stores, 0, to + lists.stores_at);
-  WriteList(work.steps, 0, to + lists.steps_at);
-  lists_.Upload({to, lists.steps_at + work.steps.size() * sizeof(DeltaStep)});
+  WriteList(work.chunks, 0, to + lists.chunks_at);
+  lists_.Upload({to, lists.chunks_at + work.chunks.size() * sizeof(DeltaChunk)});
 }
 
 DeltaScanArgs RecurrentStates::ScanOf(const Lists& lists, int layer) const {
@@ -103,7 +103,7 @@ DeltaScanArgs RecurrentStates::ScanOf(const Lists& lists, int layer) const {
       .shape = size_.shape,
       .tracks = reinterpret_cast<const DeltaTrack*>(data + lists.tracks_at),
       .track_count = lists.tracks,
-      .steps = reinterpret_cast<const DeltaStep*>(data + lists.steps_at),
+      .chunks = reinterpret_cast<const DeltaChunk*>(data + lists.chunks_at),
       .stores = reinterpret_cast<const DeltaStore*>(data + lists.stores_at),
       .states = {states_.Data() + int64_t{layer} * size_.shape.StateBytes(), StateStride(size_)}};
 }

@@ -44,7 +44,7 @@ class RecurrentStates {
     int tracks;
     size_t tracks_at;
     size_t stores_at;
-    size_t steps_at;
+    size_t chunks_at;
   };
 
   static Lists ListsOfBucket(const Size& size, int bucket);

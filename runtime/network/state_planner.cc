@@ -28,6 +28,18 @@ int EntryBefore(const Row& row) {
 // As InternalModel::Accept needs, to move its KV.
 bool CanBeKept(const Row& row) { return row.position >= 0 && row.position <= row.entry; }
 
+// How many of a line's rows lie in full chunks.
+int WholeChunks(size_t rows) { return static_cast<int>(rows / kChunkRows * kChunkRows); }
+
+// The first of `rows`, and then kNoRow.
+template <size_t kPlaces>
+std::array<int32_t, kPlaces> InPlaces(std::span<const int32_t> rows) {
+  std::array<int32_t, kPlaces> places;
+  places.fill(kNoRow);
+  std::copy_n(rows.begin(), std::min(rows.size(), kPlaces), places.begin());
+  return places;
+}
+
 Error OutOfOrder(const Row& row) {
   return Error(fmt::format(
       "a recurrent state takes rows in order, and the one at position {} follows none before it",
@@ -69,7 +81,7 @@ const StateWork& StatePlanner::PlanPass(const RaggedRows& rows) {
   CheckGroups(rows, limits_);
   CheckStates(rows);
   for (int index = 0; index < std::ssize(rows.groups); ++index) AddGroup(rows, index);
-  if (std::ssize(work_.steps) > MostSteps(limits_)) {
+  if (std::ssize(work_.chunks) > MostChunks(limits_)) {
     throw Error("a pass's tentative rows branch more often than drafts can");
   }
   pass_rows_ = rows.Size();
@@ -86,7 +98,8 @@ const StateWork& StatePlanner::PlanReplay(const RaggedRows& rows, std::span<cons
   }
   for (const Tree& tree : trees_) {
     const int first_row = nodes_[tree.first_node].row;
-    DeltaTrack track = {tree.base, tree.base, static_cast<int>(work_.steps.size())};
+    const int position = rows.rows[first_row].position;
+    DeltaTrack track = BeginTrack(tree.base, position);
     int tip = kNowhere;
     for (auto row = std::ranges::lower_bound(kept, first_row);
          row != kept.end() && *row < first_row + tree.node_count; ++row) {
@@ -94,9 +107,13 @@ const StateWork& StatePlanner::PlanReplay(const RaggedRows& rows, std::span<cons
       if (nodes_[node].parent != std::exchange(tip, node)) {
         throw Error(fmt::format("row {} is accepted, but is not next on one path", *row));
       }
-      work_.steps.push_back(node);
+      line_.push_back(node);
     }
-    AddStores(rows, tree.group, rows.rows[first_row].position, track);
+    if (tip == kNowhere) continue;
+    AddStores(rows, tree.group, position, track);
+    // No result is wanted, so an open chunk is only a means to have the tiles moved.
+    if (line_.size() >= kChunkRows) line_.resize(WholeChunks(line_.size()));
+    if (work_.stores[track.first_store].chunk != kNowhere) TakeInLine();
     Finish(track);
   }
   trees_.clear();
@@ -144,7 +161,7 @@ void StatePlanner::AddGroup(const RaggedRows& rows, int index) {
   const int source = SourceOf(rows, group);
   const int first_position = rows.rows[group.first_row].position;
   const int certain = group.row_count - group.tentative_rows;
-  DeltaTrack track = {source, source, static_cast<int>(work_.steps.size())};
+  DeltaTrack track = BeginTrack(source, first_position);
   DeltaWindow window;
   for (int i = 0; i < certain; ++i) {
     const Row& row = rows.rows[group.first_row + i];
@@ -156,16 +173,20 @@ void StatePlanner::AddGroup(const RaggedRows& rows, int index) {
     if (!CanBeKept(row) || (group.slot != kNoSlot && row.position != first_position + i))
       throw OutOfOrder(row);
     work_.rows.push_back({window, source});
-    work_.steps.push_back(group.first_row + i);
+    line_.push_back(group.first_row + i);
     window = window.After(group.first_row + i);
   }
-  AddStores(rows, index, first_position, track);
-  if (track.store_count > 0) track.base = group.slot;
+  if (certain > 0) TakeInLine();
+  if (certain > 0 && group.slot != kNoSlot) {
+    AddStores(rows, index, first_position, track);
+    track.base = group.slot;
+    line_.erase(line_.begin(), line_.begin() + WholeChunks(line_.size()));
+  }
 
   if (group.tentative_rows > 0) {
     Tree tree = AddNodes(rows, index, source);
     tree.base = track.base;
-    Walk(tree, group.first_row, track.store_count > 0 ? 0 : certain);
+    Walk(rows, tree);
     if (group.slot != kNoSlot) trees_.push_back(tree);
   }
   Finish(track);
@@ -199,80 +220,100 @@ StatePlanner::Tree StatePlanner::AddNodes(const RaggedRows& rows, int index, int
   return tree;
 }
 
-// Depth first. Leaves only peek, so a path is walked again only for a branch with children.
-void StatePlanner::Walk(const Tree& tree, int first_row, int prefix) {
-  std::vector<DeltaStep>& steps = work_.steps;
+DeltaTrack StatePlanner::BeginTrack(int source, int position) {
+  line_.assign(std::max(position, 0) % kChunkRows, kStoredRow);
+  return {.source = source,
+          .base = source,
+          .first_chunk = static_cast<int>(work_.chunks.size()),
+          .first_store = static_cast<int>(work_.stores.size())};
+}
+
+void StatePlanner::AddChunks(int first, bool restarts) {
+  for (int at = first; at < std::ssize(line_); at += kChunkRows) {
+    work_.chunks.push_back({.rows = InPlaces<kChunkRows>(std::span(line_).subspan(at)),
+                            .restarts = restarts && at == first,
+                            .folds = at + kChunkRows < std::ssize(line_)});
+  }
+}
+
+void StatePlanner::TakeInLine() {
+  AddChunks(0, /*restarts=*/false);
+  work_.chunks.back().folds = line_.size() % kChunkRows == 0;
+}
+
+// Depth first, with the chunks of each leaf's path that the scan has not folded. It starts again
+// when it has folded rows of another branch, so a node's leaves come before its other children.
+void StatePlanner::Walk(const RaggedRows& rows, const Tree& tree) {
+  const auto is_leaf = [&](int node) { return nodes_[node].first_child == kNowhere; };
   const auto open = [&](int child) {
-    for (; child != kNowhere; child = nodes_[child].next_sibling) {
-      if (nodes_[child].first_child == kNowhere) {
-        steps.push_back(nodes_[child].row | kPeeks);
-      } else {
-        waiting_.push_back(child);
-      }
-    }
+    const auto first = std::ssize(waiting_);
+    for (; child != kNowhere; child = nodes_[child].next_sibling) waiting_.push_back(child);
+    std::partition(waiting_.begin() + first, waiting_.end(), std::not_fn(is_leaf));
   };
+  const auto position = [&](int node) { return rows.rows[nodes_[node].row].position; };
+  const int line_start = position(tree.first_root) - static_cast<int>(line_.size());
+  int folded = WholeChunks(line_.size());
+  bool restarts = false;
   waiting_.clear();
-  open(tree.first_root);
-  for (int tip = kNowhere; !waiting_.empty(); open(nodes_[tip].first_child)) {
+  for (open(tree.first_root); !waiting_.empty();) {
     const int node = waiting_.back();
     waiting_.pop_back();
-    const auto start = std::ssize(steps);
-    steps.push_back(nodes_[node].row);
-    if (nodes_[node].parent == std::exchange(tip, node)) continue;
-    for (int above = nodes_[node].parent; above != kNowhere; above = nodes_[above].parent) {
-      steps.push_back(nodes_[above].row);
-    }
-    for (int row = first_row + prefix - 1; row >= first_row; --row) steps.push_back(row);
-    std::reverse(steps.begin() + start, steps.end());
-    steps[start] |= kRestarts;
+    line_.resize(position(node) - line_start);
+    restarts |= folded > std::ssize(line_);
+    line_.push_back(nodes_[node].row);
+    open(nodes_[node].first_child);
+    if (!is_leaf(node)) continue;
+    AddChunks(restarts ? 0 : folded, restarts);
+    folded = WholeChunks(line_.size() - 1);
+    restarts = false;
   }
 }
 
 void StatePlanner::AddStores(const RaggedRows& rows, int index, int first_position,
                              DeltaTrack& track) {
-  const std::span<DeltaStep> line = std::span(work_.steps).subspan(track.first_step);
-  const int slot = rows.groups[index].slot;
   std::vector<DeltaStore>& stores = work_.stores;
-  track.first_store = static_cast<int>(stores.size());
-  if (line.empty() || slot == kNoSlot) return;
-  const auto store = [&](int step, int state) {
-    DeltaWindow window;
-    for (int i = std::max(step + 1 - kWindowRows, 0); i <= step; ++i) {
-      window = window.After(static_cast<int>(line[i]));
+  const int stored_rows = first_position % kChunkRows;
+  const int line_start = first_position - stored_rows;
+  const auto store = [&](int length, int state) {
+    const auto line = std::span(line_).first(length - line_start);
+    DeltaStore added = {.chunk = static_cast<int>(line.size()) / kChunkRows,
+                        .state = state,
+                        .open_rows = InPlaces<kMostOpenRows>(line.last(line.size() % kChunkRows))};
+    for (const int row : line.last(std::min(length - first_position, kWindowRows)))
+      added.window = added.window.After(row);
+    if (added.chunk == 0 && state == track.source) {
+      added.chunk = kNowhere;
+      std::fill_n(added.open_rows.begin(), stored_rows, kNoRow);
     }
     // A later copy replaces an earlier one, so there are no more stores than states.
     const auto same_state = [state](const DeltaStore& other) { return other.state == state; };
     stores.erase(std::remove_if(stores.begin() + track.first_store, stores.end(), same_state),
                  stores.end());
-    stores.push_back({step, state, window});
+    stores.push_back(added);
   };
-  const auto steps = static_cast<int>(line.size());
+  const int end = line_start + static_cast<int>(line_.size());
   for (const StateCopy& copy :
        std::ranges::equal_range(rows.state_copies, index, {}, &StateCopy::group)) {
-    if (copy.length > first_position && copy.length <= first_position + steps)
-      store(copy.length - first_position - 1, copy.state);
+    if (copy.length > first_position && copy.length <= end) store(copy.length, copy.state);
   }
-  store(steps - 1, slot);
+  store(end, rows.groups[index].slot);
   track.store_count = static_cast<int>(stores.size()) - track.first_store;
-  for (const DeltaStore& one : std::span(stores).subspan(track.first_store)) {
-    line[one.step] |= kStores;
-  }
 }
 
 void StatePlanner::Finish(DeltaTrack track) {
-  track.step_count = static_cast<int>(work_.steps.size()) - track.first_step;
-  if (track.step_count > 0) work_.tracks.push_back(track);
+  track.chunk_count = static_cast<int>(work_.chunks.size()) - track.first_chunk;
+  work_.tracks.push_back(track);
 }
 
 void StatePlanner::ClearWork() {
   work_.rows.clear();
   work_.tracks.clear();
-  work_.steps.clear();
+  work_.chunks.clear();
   work_.stores.clear();
 }
 
 const StateWork& StatePlanner::SortedWork() {
-  std::ranges::sort(work_.tracks, std::greater(), &DeltaTrack::step_count);
+  std::ranges::sort(work_.tracks, std::greater(), &DeltaTrack::chunk_count);
   return work_;
 }
 

@@ -10,10 +10,10 @@ namespace outrider::nn {
 
 // The lists of one scan, on the host. The longest track is first.
 struct StateWork {
-  // Empty in a replay, whose steps and windows name rows of the log.
+  // Empty in a replay, whose chunks and windows name rows of the log.
   std::vector<DeltaRow> rows;
   std::vector<DeltaTrack> tracks;
-  std::vector<DeltaStep> steps;
+  std::vector<DeltaChunk> chunks;
   std::vector<DeltaStore> stores;
 };
 
@@ -24,9 +24,11 @@ class StatePlanner {
   StatePlanner(const PassLimits& limits, int spare_states)
       : limits_(limits), states_(limits.requests + spare_states) {}
 
-  // A tree's rows are walked again after each branch.
-  static int MostSteps(const PassLimits& limits) {
-    return limits.rows + limits.logit_rows * kMaxDraftNodes / 2;
+  // A request's certain rows may begin and end within chunks. A tree takes up to a path for each
+  // leaf, which comes to under 4 chunks for each node.
+  static int MostChunks(const PassLimits& limits) {
+    static_assert(kMaxDraftNodes <= 8 * kChunkRows);
+    return limits.rows / kChunkRows + 2 * limits.requests + 4 * limits.logit_rows;
   }
 
   // For rows within the limit, which CheckSlots has passed. It forgets the last pass's tentative
@@ -57,9 +59,15 @@ class StatePlanner {
   void CheckStates(const RaggedRows& rows);
   void AddGroup(const RaggedRows& rows, int index);
   Tree AddNodes(const RaggedRows& rows, int index, int source);
-  // `prefix` is the certain rows that lie between the track's base and the tree.
-  void Walk(const Tree& tree, int first_row, int prefix);
-  // Stores the states that are due along the steps so far, which are one line of text.
+  // Starts a track and its line, with the rows that the state has before `position`.
+  DeltaTrack BeginTrack(int source, int position);
+  // For the line from `first` on. The last chunk does not fold.
+  void AddChunks(int first, bool restarts);
+  // For the whole line, of which each full chunk folds.
+  void TakeInLine();
+  // The tree follows the line, of which the scan has folded every full chunk.
+  void Walk(const RaggedRows& rows, const Tree& tree);
+  // Stores the states that are due along the line.
   void AddStores(const RaggedRows& rows, int index, int first_position, DeltaTrack& track);
   void Finish(DeltaTrack track);
   void ClearWork();
@@ -72,6 +80,8 @@ class StatePlanner {
   size_t pass_groups_ = 0;
   std::vector<Node> nodes_;
   std::vector<Tree> trees_;
+  // The rows of one text, from the last that its track's base has folded.
+  std::vector<int32_t> line_;
   // Scratch: the group that writes each state, and the nodes that wait their turn.
   std::vector<int> writers_;
   std::vector<int> waiting_;

@@ -21,10 +21,10 @@ nn::Blueprint HybridBlueprint(const Setting& setting) {
                             {.settings = {.activation_type = DType::kBFloat16}});
 }
 
-// Seconds to read and to write one request's state, at the read limit.
+// At the read limit. A step reads a request's tiles, and writes them once in a chunk.
 double StateSeconds(const Setting& setting) {
   const nn::Blueprint net = HybridBlueprint(setting);
-  return 2.0 * net.summary.recurrent_layers * net.delta_shape.StateBytes() /
+  return (1 + 1.0 / kChunkRows) * net.summary.recurrent_layers * net.delta_shape.WindowAt() /
          setting.limits.read_bytes_per_second;
 }
 
@@ -94,7 +94,8 @@ class DeltaRuleTimer {
     RaggedRows rows;
     for (int slot = 0; slot < requests; ++slot) {
       rows.BeginGroup({}, slot);
-      for (int row = 0; row < rows_each; ++row) rows.Add(CausalRow(1 + row));
+      // So that requests are at every place in a chunk.
+      for (int row = 0; row < rows_each; ++row) rows.Add(CausalRow(4 + slot + row));
       rows.groups.back().tentative_rows = are_tentative ? rows_each : 0;
     }
     std::vector<int32_t> kept(rows.Size());

@@ -1,4 +1,5 @@
-// What the gated delta rule does to each row by itself, before and after its scan.
+// What the gated delta rule does to each row by itself, before and after its scan, and the tails
+// of states.
 #include <bit>
 
 #include "kernel_parts/row_steps.cuh"
@@ -48,8 +49,14 @@ __device__ void MakeGates(const DeltaRuleArgs& args, int block) {
       (is_decay ? gates.decay : gates.rate) = gate;
     });
   };
-  MultiplyNarrow<T, Tiling>(
-      args.hidden, args.gate_weights, block, [&] { AwaitProduct(args); }, record_gate);
+  const auto await = [&] {
+    if (const int head = threadIdx.x; head < shape.value_heads) {
+      PrefetchToL2(args.decay_biases + head);
+      PrefetchToL2(args.decay_logs + head);
+    }
+    AwaitProduct(args);
+  };
+  MultiplyNarrow<T, Tiling>(args.hidden, args.gate_weights, block, await, record_gate);
 }
 
 using LaneFloats = Pack<float, kLaneChannels>;
@@ -127,7 +134,6 @@ __device__ void RecordHead(const DeltaRuleArgs& args, int row, int logged, int h
                            LaneFloats query, LaneFloats key) {
   const DeltaShape& shape = args.scan.shape;
   const int lane = threadIdx.x % kWarpSize;
-  const float overlap = WarpDot(query, key);
   const float key_scale = NormScale(WarpDot(key, key), 1, kUnitEpsilon);
   const float query_scale =
       NormScale(WarpDot(query, query), 1, kUnitEpsilon) * rsqrtf(shape.key_dim);
@@ -139,12 +145,7 @@ __device__ void RecordHead(const DeltaRuleArgs& args, int row, int logged, int h
   const int at = head * kDeltaHead + lane * kLaneChannels;
   ToRecordAndLog(args, row, logged,
                  [&](std::byte* record) { key.Store(reinterpret_cast<float*>(record) + at); });
-  query.Store(args.scan.records.At<float>(row, shape.TailAt()) + at);
-  const int sharing = shape.Sharing();
-  auto* gates = args.scan.records.At<DeltaGates>(row, shape.GatesAt()) + ptrdiff_t{head} * sharing;
-#pragma unroll 1
-  for (int i = lane; i < sharing; i += kWarpSize)
-    gates[i].overlap = overlap * key_scale * query_scale;
+  query.Store(args.scan.records.At<float>(row, shape.QueriesAt()) + at);
 }
 
 // A warp convolves one key head's query and key, or 256 of the values.
@@ -171,6 +172,14 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
   };
   LaneChannels<T> halves[] = {channels_of(0), channels_of(1)};
   DeltaRow next = args.rows[first_row];
+#pragma unroll
+  for (const int row : next.before.rows) {
+    const T* stored = row < 0 ? args.scan.ChannelsOf<T>(row, next.source) : nullptr;
+#pragma unroll
+    for (const LaneChannels<T>& half : halves) {
+      if (stored != nullptr) PrefetchToL2(stored + half.First());
+    }
+  }
   AwaitProduct(args);
   uint2 newest[2];
   const auto load_newest = [&](int row) {
@@ -209,7 +218,7 @@ __device__ void ConvolveRows(const DeltaRuleArgs& args, int warp) {
       if (!halves[half].Exists()) continue;
       const int first = halves[half].First();
       if (plan.logged != kNowhere)
-        *args.log.At<uint2>(plan.logged, shape.TailAt() + first * sizeof(T)) =
+        *args.log.At<uint2>(plan.logged, shape.QueriesAt() + first * sizeof(T)) =
             halves[half].Newest();
       if (is_head) continue;
       Pack<T, kLaneChannels> values;
@@ -235,13 +244,70 @@ __global__ void __launch_bounds__(kNarrowThreads, 2)
 
 constexpr int kHeadLanes = kDeltaHead / kLoadElements;
 constexpr int kGatedHeads = 16;
+constexpr int kLastThreads = kGatedHeads * kHeadLanes;
 
+// For each track. A thread takes the same 16 bytes of every row of a window, or of every record.
+constexpr int TailBlocks(const DeltaShape& shape) {
+  return CeilDiv<int>(shape.ChannelBytes() + shape.QueriesAt(), sizeof(uint4) * kLastThreads);
+}
+
+// Copies one piece of each row that is `wanted`, and loads all before it stores any. Null gives
+// zeros.
+template <int kRows, typename From, typename Wanted>
+__device__ void CopyPieces(const From& from, const Wanted& wanted, int offset, int stride,
+                           std::byte* to) {
+  uint4 pieces[kRows] = {};
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    if (const std::byte* row = from(i)) pieces[i] = *reinterpret_cast<const uint4*>(row + offset);
+  }
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    if (wanted(i)) *reinterpret_cast<uint4*>(to + offset + ptrdiff_t{i} * stride) = pieces[i];
+  }
+}
+
+__device__ void StoreTails(const DeltaScanArgs& args, int block) {
+  const DeltaShape& shape = args.shape;
+  const DeltaTrack track = args.tracks[block / TailBlocks(shape)];
+  const int in_window = (block % TailBlocks(shape) * kLastThreads + threadIdx.x) * sizeof(uint4);
+  const int in_record = in_window - shape.ChannelBytes();
+#pragma unroll 1
+  for (int index = 0; index < track.store_count; ++index) {
+    const DeltaStore store = args.stores[track.first_store + index];
+    std::byte* state = args.states.At<std::byte>(store.state);
+    AwaitEarlierKernels();
+    if (in_record < 0) {
+      CopyPieces<kWindowRows>(
+          [&](int age) { return args.ChannelsOf<std::byte>(store.window.rows[age], track.source); },
+          [](int /*age*/) { return true; }, in_window, shape.ChannelBytes(),
+          state + shape.WindowAt());
+    } else if (in_record < shape.QueriesAt()) {
+      CopyPieces<kMostOpenRows>(
+          [&](int place) { return args.RecordOf(store.open_rows[place], place, track.source); },
+          [&](int place) { return store.open_rows[place] != kNoRow; }, in_record, shape.QueriesAt(),
+          state + shape.OpenRowAt(0));
+    }
+  }
+}
+
+// The grid is (blocks of all tracks, layers). Each track has a store.
+__global__ void __launch_bounds__(kLastThreads)
+    DeltaTailsKernel(const __grid_constant__ DeltaScanArgs first_layer) {
+  StoreTails(first_layer.OfLayer(blockIdx.y), blockIdx.x);
+}
+
+// The first blocks store tails, and the others gate.
 template <typename T>
-__global__ void __launch_bounds__(kGatedHeads* kHeadLanes)
-    DeltaGateKernel(const __grid_constant__ DeltaRuleArgs args) {
+__global__ void __launch_bounds__(kLastThreads, 5)
+    DeltaGateKernel(const __grid_constant__ DeltaRuleArgs args, int tail_blocks) {
   LetLaterKernelsStart();
+  const int block = static_cast<int>(blockIdx.x) - tail_blocks;
+  if (block < 0) return StoreTails(args.scan, blockIdx.x);
   const DeltaShape& shape = args.scan.shape;
-  const int head = blockIdx.y * kGatedHeads + threadIdx.x / kHeadLanes;
+  const int row_blocks = CeilDiv(shape.value_heads, kGatedHeads);
+  const int row = block / row_blocks;
+  const int head = block % row_blocks * kGatedHeads + threadIdx.x / kHeadLanes;
   const int within = threadIdx.x % kHeadLanes * kLoadElements;
   const int column = head * shape.value_dim + within;
   const bool exists = head < shape.value_heads && within < shape.value_dim;
@@ -249,9 +315,9 @@ __global__ void __launch_bounds__(kGatedHeads* kHeadLanes)
   const Weights weights = exists ? Weights::Load(args.norm + within) : Weights{};
   AwaitEarlierKernels();
 
-  T* out = args.out.Row<T>(blockIdx.x) + column;
+  T* out = args.out.Row<T>(row) + column;
   RowPiece<T> piece = exists ? RowPiece<T>::Load(out) : RowPiece<T>{};
-  const auto z = exists ? RowPiece<T>::Load(args.z.Row<T>(blockIdx.x) + column) : RowPiece<T>{};
+  const auto z = exists ? RowPiece<T>::Load(args.z.Row<T>(row) + column) : RowPiece<T>{};
   float squares = 0;
 #pragma unroll
   for (int i = 0; i < kLoadElements; ++i) squares = fmaf(piece.Get(i), piece.Get(i), squares);
@@ -280,11 +346,17 @@ void LaunchDeltaRecords(const CudaQueue& queue, const DeltaRuleArgs& args) {
 }
 
 void LaunchDeltaGate(const CudaQueue& queue, const DeltaRuleArgs& args) {
-  const dim3 blocks(args.out.rows, CeilDiv(args.scan.shape.value_heads, kGatedHeads));
+  const int tail_blocks = args.scan.track_count * TailBlocks(args.scan.shape);
+  const int gate_blocks = args.out.rows * CeilDiv(args.scan.shape.value_heads, kGatedHeads);
   WithElementType(args.out.type, [&]<typename T>(T) {
     Launch(queue, "gating the delta rule's results", DeltaGateKernel<T>,
-           {blocks, kGatedHeads * kHeadLanes}, args);
+           {dim3(tail_blocks + gate_blocks), kLastThreads}, args, tail_blocks);
   });
+}
+
+void LaunchDeltaTails(const CudaQueue& queue, const DeltaScanArgs& args, int layers) {
+  Launch(queue, "storing states' tails", DeltaTailsKernel,
+         {dim3(args.track_count * TailBlocks(args.shape), layers), kLastThreads}, args);
 }
 
 }  // namespace outrider

@@ -1,5 +1,5 @@
-// The kernels of the gated delta rule. A layer's pass is the first three, in order. Each queues its
-// work, and throws DeviceError.
+// The kernels of the gated delta rule. A layer's pass is the first three, in order, and a replay is
+// the scan and the last. Each queues its work, and throws DeviceError.
 #pragma once
 
 #include "kernel_parts/queue.h"
@@ -12,10 +12,11 @@ inline constexpr int kFewDeltaRows = 16;
 
 // Makes each row's record, and logs the tentative ones.
 void LaunchDeltaRecords(const CudaQueue& queue, const DeltaRuleArgs& args);
-void LaunchDeltaScan(const CudaQueue& queue, const DeltaScanArgs& args, const Matrix& out);
-// Norms and gates `args.out` in place.
+// Stores only tiles. `out` is empty in a replay.
+void LaunchDeltaScan(const CudaQueue& queue, const DeltaScanArgs& args, const Matrix& out,
+                     int layers);
+// Norms and gates `args.out` in place, and stores the states' tails.
 void LaunchDeltaGate(const CudaQueue& queue, const DeltaRuleArgs& args);
-
-void LaunchDeltaReplay(const CudaQueue& queue, const DeltaScanArgs& args, int layers);
+void LaunchDeltaTails(const CudaQueue& queue, const DeltaScanArgs& args, int layers);
 
 }  // namespace outrider

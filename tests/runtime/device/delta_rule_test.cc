@@ -190,7 +190,7 @@ DEVICE_TEST_CASE(ItMatchesItsDefinitionInAnyChunkAndBatch) {
     // The GPU's products are in TF32, and a narrow head's norm magnifies that.
     const double error =
         std::max(Precision(type), device.Kind() == DeviceKind::kCuda ? 0x1p-9 : 2e-5);
-    CheckClose("results", whole, DeltaReference(in), {3 * error, 4 * error});
+    CheckClose("results", whole, DeltaReference(in), {4 * error, 5 * error});
     CheckIdentical("in chunks", rig.Run({1, 1, 2, 16, 33, 1, 3, 64}), whole);
     CheckIdentical("in replayed drafts", rig.Run({-1, -2, 1, -40, 130, -4}), whole);
     for (const int first : {0, 2, 4}) {

@@ -129,6 +129,14 @@ BOOST_AUTO_TEST_CASE(AnOverflowStaysInItsRequestAndItsBranch) {
   BOOST_TEST(std::isnan(both[0][0]));
   CheckIdentical("the neighbour", both.Rows(1, 1), expected);
 
+  // A later row of the same chunk, and a state that has taken that in.
+  ForwardBatch later;
+  AddText(later, 0, 0, {1, 2, 3, kOverflowing, 4, 5, 6, 7, 8});
+  later.logit_rows = {2, 8};
+  const HostMatrix around = run(later);
+  CheckIdentical("before the overflow", around.Rows(0, 1), expected);
+  BOOST_TEST(std::isnan(around[1][0]));
+
   // In the spoilt slot.
   const ForwardBatch draft = ForkedDraft({1, kOverflowing, 2});
   run(draft);
