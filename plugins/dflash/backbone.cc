@@ -25,9 +25,9 @@ MemoryNeeds Backbone::Needs(const Setup& setup, const DescribeContext& context) 
       [&](nn::Builder& net) { BuildBackbone(setup.spec, setup.rows, net); },
       WithRoomForABlock(context));
   needs.workspace_bytes += ListSize(setup) * sizeof(int32_t);
-  return needs += setup.output_source.NetworkNeeds(
+  return needs += setup.source.NetworkNeeds(
              [&](nn::Builder& net) {
-               BuildOutputHead(setup.spec, setup.rows, setup.quantizes_output, net);
+               BuildOutputHead(setup.spec, setup.rows, setup.OutputQuantizer(), net);
              },
              context);
 }
@@ -40,9 +40,9 @@ Backbone::Backbone(const Setup& setup, const CreateContext& context)
   network_ = setup.source.LoadNetwork(
       [&](nn::Builder& net) { ports_ = BuildBackbone(spec_, setup.rows, net); },
       WithRoomForABlock(context));
-  output_head_ = setup.output_source.LoadNetwork(
+  output_head_ = setup.source.LoadNetwork(
       [&](nn::Builder& net) {
-        output_ports_ = BuildOutputHead(spec_, setup.rows, setup.quantizes_output, net);
+        output_ports_ = BuildOutputHead(spec_, setup.rows, setup.OutputQuantizer(), net);
       },
       context);
 }

@@ -21,12 +21,6 @@ T InRange(const char* field, T value, T least, T most) {
   throw Error(fmt::format("dflash: {} must be from {} to {}, not {}", field, least, most, value));
 }
 
-ModelSource& OpenForOutput(const DFlashConfig& options, ModelCatalog& models) {
-  ModelConfig config = options.model();
-  if (options.has_output_quantizer()) *config.mutable_quantizer() = options.output_quantizer();
-  return models.Open(config);
-}
-
 // Whether its layers save as much memory in 8 bits as a copy of the target's head would take.
 bool AffordsHead(const DrafterSpec& spec) {
   // In bytes for each column of the hidden state.
@@ -57,8 +51,8 @@ Setup MakeSetup(const DFlashConfig& given, const DescribeContext& context) {
   DrafterSpec spec = ReadDrafterSpec(context.models.Open(given.model()), context.target_source,
                                      std::vector<int>(given.taps().begin(), given.taps().end()));
   const DFlashConfig options = WithDefaultQuantizers(given, spec, context);
-  Setup setup = {context.models.Open(options.model()), OpenForOutput(options, context.models),
-                 options.has_output_quantizer()};
+  Setup setup = {context.models.Open(options.model())};
+  if (options.has_output_quantizer()) setup.output_quantizer = options.output_quantizer();
   if (options.has_tree()) {
     const DFlashConfig::Tree& tree = options.tree();
     setup.tree_nodes =

@@ -104,13 +104,13 @@ BackbonePorts BuildBackbone(const DrafterSpec& spec, const PassRows& rows, nn::B
   return ports;
 }
 
-OutputPorts BuildOutputHead(const DrafterSpec& spec, const PassRows& rows, bool quantized,
-                            nn::Builder& net) {
+OutputPorts BuildOutputHead(const DrafterSpec& spec, const PassRows& rows,
+                            const google::protobuf::Any* quantizer, nn::Builder& net) {
   OutputPorts ports = {.states = net.Input(spec.shape.hidden)};
   ports.logits = net.Apply(nn::OutputHead{.module = spec.own_output ? "lm_head" : "",
                                           .vocabulary = spec.DraftVocabulary(),
                                           .dropped_rows = spec.dropped_tokens,
-                                          .quantized = quantized},
+                                          .quantizer = quantizer},
                            ports.states);
   net.AddPass({{ports.states}, {ports.logits}, rows.guesses});
   return ports;

@@ -33,8 +33,8 @@ struct OutputPorts {
 };
 
 // It is a network of its own, so that it can have another quantizer.
-OutputPorts BuildOutputHead(const DrafterSpec& spec, const PassRows& rows, bool quantized,
-                            nn::Builder& net);
+OutputPorts BuildOutputHead(const DrafterSpec& spec, const PassRows& rows,
+                            const google::protobuf::Any* quantizer, nn::Builder& net);
 
 struct MarkovPorts {
   // From a token for each block to what is added to the next token's logits. A gated head is given

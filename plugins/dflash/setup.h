@@ -1,5 +1,9 @@
 #pragma once
 
+#include <google/protobuf/any.pb.h>
+
+#include <optional>
+
 #include "network.h"
 #include "outrider/model_source.h"
 
@@ -13,10 +17,12 @@ struct Setup {
   int RankedTokens() const { return spec.selector_rank > 0 ? spec.candidates : width; }
   int ListedTokens() const { return spec.markov_rank > 0 ? 1 : spec.candidates; }
 
+  const google::protobuf::Any* OutputQuantizer() const {
+    return output_quantizer ? &*output_quantizer : nullptr;
+  }
+
   ModelSource& source;
-  // The same files, with the output head's quantizer.
-  ModelSource& output_source;
-  bool quantizes_output = false;
+  std::optional<google::protobuf::Any> output_quantizer;
   DrafterSpec spec;
   PassRows rows;
   // 0 for chains.

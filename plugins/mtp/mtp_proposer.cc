@@ -7,6 +7,7 @@
 #include <array>
 #include <filesystem>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@
 
 namespace outrider::mtp {
 namespace {
+
+using google::protobuf::Any;
 
 ModelSource& SourceOf(const MtpConfig& options, const DescribeContext& context) {
   const ModelConfig& model = options.model();
@@ -54,8 +57,25 @@ void RequireOneHead(ModelSource& source) {
   }
 }
 
+// Reading the target's output matrix is most of the time of a guess.
+std::optional<Any> OutputQuantizer(const MtpConfig& options, const DescribeContext& context) {
+  constexpr int kLeastLayersOverCopy = 16;
+  if (options.has_output_quantizer()) return options.output_quantizer();
+  ModelSource& target = context.target_source;
+  const ModelShape& shape = target.Shape();
+  const int64_t copy = int64_t{shape.vocabulary} * shape.hidden;
+  if (options.keep_precision() || context.device_kind != DeviceKind::kCuda || target.Ranks() > 1 ||
+      !target.IsQuantized() || target.HasQuantizedHead() ||
+      kLeastLayersOverCopy * copy > shape.layer_parameters) {
+    return std::nullopt;
+  }
+  Any quantizer;
+  quantizer.set_type_url("type.googleapis.com/outrider.quant.Fp8Config");
+  return quantizer;
+}
+
 // It reads the target's state after the final norm, and for deeper guesses its own.
-heads::Ports BuildHead(const ModelShape& target, nn::Builder& net) {
+heads::Ports BuildHead(const ModelShape& target, const Any* output_quantizer, nn::Builder& net) {
   const nn::NormStyle style = {.epsilon = target.norm_epsilon, .weight_offset = 1};
   const nn::Value feature = net.Input(target.hidden);
   const nn::Value token = net.Embed({"", target.vocabulary, target.hidden});
@@ -65,24 +85,30 @@ heads::Ports BuildHead(const ModelShape& target, nn::Builder& net) {
       net.Apply(nn::Projection{"mtp.fc", target.hidden}, net.Concatenate(normed));
   const nn::Value state =
       net.Apply(nn::RmsNorm{"mtp.norm", style}, net.TargetLayer("mtp.layers.0.", mixed));
-  return {.taps = feature,
-          .feature = feature,
-          .next_feature = state,
-          .logits = net.Apply(nn::OutputHead{"", target.vocabulary}, state)};
+  return {
+      .taps = feature,
+      .feature = feature,
+      .next_feature = state,
+      .logits = net.Apply(
+          nn::OutputHead{.vocabulary = target.vocabulary, .quantizer = output_quantizer}, state)};
 }
 
 heads::HeadDesign DesignOf(const MtpConfig& options, const DescribeContext& context) {
   const auto drafts = heads::DraftOptions::Of("mtp", options);
   ModelSource& source = SourceOf(options, context);
-  if (IsAssistant(source)) return DesignAssistant(source, context.target_source, drafts);
+  if (IsAssistant(source)) {
+    if (options.has_output_quantizer()) throw Error("mtp: an assistant takes no output_quantizer");
+    return DesignAssistant(source, context.target_source, drafts);
+  }
   RequireOneHead(source);
   const ModelShape& target = context.target_source.Shape();
   const bool is_elsewhere =
       !std::filesystem::equivalent(source.Folder(), context.target_source.Folder());
-  const auto build = [&target, is_elsewhere](nn::Builder& net) {
+  const auto build = [&target, is_elsewhere,
+                      quantizer = OutputQuantizer(options, context)](nn::Builder& net) {
     // The rest of another model is of no use.
     if (is_elsewhere) net.LeaveUnused("");
-    return BuildHead(target, net);
+    return BuildHead(target, quantizer ? &*quantizer : nullptr, net);
   };
   std::vector<TokenId> tokens(target.vocabulary);
   std::iota(tokens.begin(), tokens.end(), 0);

@@ -61,6 +61,22 @@ class ModelLibrary::Source final : public ModelSource {
     return *vocabulary_;
   }
 
+  int Ranks() override {
+    const int all = library_.ranks_;
+    if (!config_.has_tensor_parallel_size()) return Divides(all, Shape()) ? all : 1;
+    const int wanted = config_.tensor_parallel_size();
+    if (wanted != 1 && wanted != all) {
+      throw Error(fmt::format("{}: its tensor_parallel_size must be 1 or the target's {}, not {}",
+                              Name(), all, wanted));
+    }
+    // The target's size was checked before the ranks started.
+    if (!Divides(wanted, Shape())) {
+      throw Error(fmt::format("{}: {} ranks do not divide it; set its tensor_parallel_size to 1",
+                              Name(), wanted));
+    }
+    return wanted;
+  }
+
   MemoryNeeds Needs(const ModelOptions& options) override {
     const int ranks = Ranks();
     if (ranks > 1)
@@ -318,22 +334,6 @@ class ModelLibrary::Source final : public ModelSource {
   static bool HeadIsQuantized(const nn::Blueprint& blueprint, const Checkpoint& checkpoint) {
     return blueprint.own_head != nn::kNone && !blueprint.copies_head &&
            IsStoredQuantized(checkpoint, blueprint.tables[blueprint.own_head].modules.front().name);
-  }
-
-  int Ranks() {
-    const int all = library_.ranks_;
-    if (!config_.has_tensor_parallel_size()) return Divides(all, Shape()) ? all : 1;
-    const int wanted = config_.tensor_parallel_size();
-    if (wanted != 1 && wanted != all) {
-      throw Error(fmt::format("{}: its tensor_parallel_size must be 1 or the target's {}, not {}",
-                              Name(), all, wanted));
-    }
-    // The target's size was checked before the ranks started.
-    if (!Divides(wanted, Shape())) {
-      throw Error(fmt::format("{}: {} ranks do not divide it; set its tensor_parallel_size to 1",
-                              Name(), wanted));
-    }
-    return wanted;
   }
 
   // The quantizer says where the whole model's matrices may be cut.

@@ -14,11 +14,13 @@
 
 namespace outrider {
 
+using google::protobuf::Any;
+
 // By a field of that name, which any quantizer's options may have.
 bool WeightFormat::AsksForHead() const {
   namespace protobuf = google::protobuf;
   if (!config_.has_quantizer()) return false;
-  const protobuf::Any& options = config_.quantizer();
+  const Any& options = config_.quantizer();
   const protobuf::Descriptor* type =
       protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName(
           PluginRegistry::TypeName(options));
@@ -37,7 +39,7 @@ QuantizerNeeds WeightFormat::Needs(const DeviceSpec& device, std::span<const Wei
                                    const LinearUse& use, DType stored) const {
   if (!config_.has_quantizer() || stacks.empty())
     return DenseLoader::Describe(stacks, device, stored);
-  const QuantizerNeeds needs = NeedsOf(Describe(device, stacks, use, stored));
+  const QuantizerNeeds needs = NeedsOf(config_.quantizer(), Describe(device, stacks, use, stored));
   if (!needs.loads_experts && std::ranges::any_of(stacks, &WeightStack::experts)) {
     throw Error(fmt::format("{} has experts, which the quantizer {} cannot load", config_.path(),
                             PluginRegistry::TypeName(config_.quantizer())));
@@ -65,7 +67,8 @@ std::unique_ptr<Quantizer> WeightFormat::Loader(Device& device, std::span<const 
                                                 const LinearUse& use, DType stored) const {
   if (!config_.has_quantizer() || stacks.empty())
     return std::make_unique<DenseLoader>(device.Ops(), use);
-  return Make(device, Describe({device.Kind(), device.ActivationType()}, stacks, use, stored));
+  return Make(device, config_.quantizer(),
+              Describe({device.Kind(), device.ActivationType()}, stacks, use, stored));
 }
 
 MemoryNeeds WeightFormat::WithHead(MemoryNeeds needs, const DeviceSpec& device,
@@ -74,7 +77,7 @@ MemoryNeeds WeightFormat::WithHead(MemoryNeeds needs, const DeviceSpec& device,
   const auto head = DescribeHead(device, blueprint, limits, is_quantized);
   if (!head) return needs;
   needs.weight_bytes -= DenseLoader::Describe(head->stacks, device, stored).memory.weight_bytes;
-  return needs += NeedsOf(*head).memory;
+  return needs += NeedsOf(HeadOptions(blueprint), *head).memory;
 }
 
 std::unique_ptr<Quantizer> WeightFormat::HeadLoader(Device& device, const nn::Blueprint& blueprint,
@@ -82,7 +85,7 @@ std::unique_ptr<Quantizer> WeightFormat::HeadLoader(Device& device, const nn::Bl
                                                     bool is_quantized) const {
   const auto head =
       DescribeHead({device.Kind(), device.ActivationType()}, blueprint, limits, is_quantized);
-  return head ? Make(device, *head) : nullptr;
+  return head ? Make(device, HeadOptions(blueprint), *head) : nullptr;
 }
 
 QuantizerDescribeContext WeightFormat::Describe(const DeviceSpec& device,
@@ -99,10 +102,9 @@ std::optional<QuantizerDescribeContext> WeightFormat::DescribeHead(const DeviceS
                                                                    const nn::Blueprint& blueprint,
                                                                    const PassLimits& limits,
                                                                    bool is_quantized) const {
-  if (blueprint.own_head == nn::kNone || !config_.has_quantizer() ||
-      !(is_quantized || blueprint.quantizes_head || AsksForHead())) {
+  const bool goes_with_layers = config_.has_quantizer() && (is_quantized || AsksForHead());
+  if (blueprint.own_head == nn::kNone || (blueprint.head_quantizer == nullptr && !goes_with_layers))
     return std::nullopt;
-  }
   QuantizerDescribeContext context =
       Describe(device, {&blueprint.tables[blueprint.own_head], 1},
                {device.RowBucket(limits.logit_rows), /*float_output=*/true}, DType::kFloat32);
@@ -110,22 +112,27 @@ std::optional<QuantizerDescribeContext> WeightFormat::DescribeHead(const DeviceS
   return context;
 }
 
-const QuantizerFactory& WeightFormat::Factory() const {
-  return plugins_.Find<QuantizerFactory>(config_.quantizer(), "quantizer");
+const Any& WeightFormat::HeadOptions(const nn::Blueprint& blueprint) const {
+  return blueprint.head_quantizer != nullptr ? *blueprint.head_quantizer : config_.quantizer();
 }
 
-QuantizerNeeds WeightFormat::NeedsOf(const QuantizerDescribeContext& context) const {
+const QuantizerFactory& WeightFormat::Factory(const Any& options) const {
+  return plugins_.Find<QuantizerFactory>(options, "quantizer");
+}
+
+QuantizerNeeds WeightFormat::NeedsOf(const Any& options,
+                                     const QuantizerDescribeContext& context) const {
   try {
-    return Factory().describe(config_.quantizer(), context);
+    return Factory(options).describe(options, context);
   } catch (const Error& error) {
     throw Error(config_.path() + ": " + error.what());
   }
 }
 
-std::unique_ptr<Quantizer> WeightFormat::Make(Device& device,
+std::unique_ptr<Quantizer> WeightFormat::Make(Device& device, const Any& options,
                                               const QuantizerDescribeContext& context) const {
-  return std::make_unique<ModuleOwner>(Factory().create(config_.quantizer(), {context, device}),
-                                       PluginRegistry::TypeName(config_.quantizer()));
+  return std::make_unique<ModuleOwner>(Factory(options).create(options, {context, device}),
+                                       PluginRegistry::TypeName(options));
 }
 
 }  // namespace outrider

@@ -51,9 +51,12 @@ class WeightFormat {
                                                        const nn::Blueprint& blueprint,
                                                        const PassLimits& limits,
                                                        bool is_quantized) const;
-  const QuantizerFactory& Factory() const;
-  QuantizerNeeds NeedsOf(const QuantizerDescribeContext& context) const;
-  std::unique_ptr<Quantizer> Make(Device& device, const QuantizerDescribeContext& context) const;
+  const google::protobuf::Any& HeadOptions(const nn::Blueprint& blueprint) const;
+  const QuantizerFactory& Factory(const google::protobuf::Any& options) const;
+  QuantizerNeeds NeedsOf(const google::protobuf::Any& options,
+                         const QuantizerDescribeContext& context) const;
+  std::unique_ptr<Quantizer> Make(Device& device, const google::protobuf::Any& options,
+                                  const QuantizerDescribeContext& context) const;
 
   const PluginRegistry& plugins_;
   const ModelConfig& config_;

@@ -101,9 +101,9 @@ struct Blueprint {
   std::vector<int> bare_tables;
   // The table of an output head that is not an embedding too.
   int own_head = kNone;
-  // Whether that is read from the target's checkpoint, and whether it must be quantized.
+  // Whether that is read from the target's checkpoint, and its OutputHead::quantizer.
   bool copies_head = false;
-  bool quantizes_head = false;
+  const google::protobuf::Any* head_quantizer = nullptr;
   std::vector<WeightVector> vectors;
   // The tensors of StoredScale blocks.
   std::vector<std::string> scalars;

@@ -24,17 +24,17 @@ int CheaperTable(Blueprint& net, const OutputHead& block, int width) {
   }
   const WeightModule module = {block.module, block.vocabulary, {0, block.dropped_rows}};
   net.copies_head = block.module.empty();
-  net.quantizes_head = block.quantized;
+  net.head_quantizer = block.quantizer;
   if (!net.copies_head) BiasOf(net, {module}, /*has_bias=*/false);
   return net.own_head = AddTable(net, module, width);
 }
 
 // Each rank scores its share of the vocabulary.
 int OutputTable(Blueprint& net, const OutputHead& block, int width) {
-  if (net.copies_head || net.quantizes_head) {
+  if (net.copies_head || net.head_quantizer != nullptr) {
     throw Error("an output head that is copied or quantized by itself must be a network's last");
   }
-  if (block.dropped_rows != 0 || block.quantized) return CheaperTable(net, block, width);
+  if (block.dropped_rows != 0 || block.quantizer != nullptr) return CheaperTable(net, block, width);
   const Embedding& embedding = net.embedding;
   if (block.tied && (embedding.vocabulary != block.vocabulary || embedding.width != width)) {
     throw Error("a tied output head needs an earlier embedding of its shape");

@@ -22,7 +22,10 @@ bool IsDefault(const google::protobuf::Any& options, const char* type) {
 std::string WeighOwnHead(Config& config, const PluginRegistry& plugins, ModelLibrary& models,
                          const Hardware& hardware) {
   Config with_head = config;
-  *with_head.add_proposers() = ConvertOptions(config.proposers(0), kMtp);
+  google::protobuf::Any& head = *with_head.add_proposers() =
+      ConvertOptions(config.proposers(0), kMtp);
+  // A cheaper copy of the output matrix would come out of the pool too.
+  SetOption(head, "keep_precision", "true");
   std::optional<Description> headed;
   try {
     headed.emplace(with_head, ChosenPlugins(with_head, plugins), models, hardware.spec,

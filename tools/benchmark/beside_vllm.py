@@ -82,6 +82,8 @@ def make_command(
             "rejection_sample_method": "synthetic",
             "synthetic_acceptance_length": IMPOSED[method][1],
         }
+        if args.keep_precision and args.engine == "outrider":
+            speculation["draft_lm_head_quantization"] = "none"
         if method != "mtp":
             context = config["max_position_embeddings"]
             drafter = folder / method
@@ -172,6 +174,11 @@ def main() -> None:
         type=Path,
         default=Path(__file__).parent / "shapes",
         help="holds a folder with a config.json for each shape and drafter",
+    )
+    parser.add_argument(
+        "--keep-precision",
+        action="store_true",
+        help="Outrider quantizes no part of a drafter by itself, as vLLM does not",
     )
     parser.add_argument("--streams", type=int, nargs="+", default=[8, 32, 128, 256])
     parser.add_argument(

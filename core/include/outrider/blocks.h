@@ -9,6 +9,10 @@
 
 #include "outrider/model_shape.h"
 
+namespace google::protobuf {
+class Any;
+}
+
 namespace outrider::nn {
 
 // The row of `module`.weight for each row's token, or zeros if it has none.
@@ -190,8 +194,8 @@ struct OutputHead {
 
   // The matrix's last rows that it does without, beyond `vocabulary`.
   int dropped_rows = 0;
-  // Whether the network's quantizer gets it, even without `quantize_output_head`.
-  bool quantized = false;
+  // The options of a quantizer for this matrix alone. They must last until the network is loaded.
+  const google::protobuf::Any* quantizer = nullptr;
 
   // Unless 0, logits then become soft_cap × tanh(logit / soft_cap).
   float soft_cap = 0;

@@ -42,6 +42,8 @@ class ModelSource {
   // Whether its layers are quantized, as stored or at load; and whether its output head is.
   virtual bool IsQuantized() = 0;
   virtual bool HasQuantizedHead() = 0;
+  // How many devices Load will spread it over.
+  virtual int Ranks() = 0;
   // What Load will allocate. Call it in Describe, once for each Load to come, so that the other
   // devices of a model that is spread are planned too. `options.page_count` is ignored.
   virtual MemoryNeeds Needs(const ModelOptions& options) = 0;

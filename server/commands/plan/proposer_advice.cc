@@ -111,6 +111,25 @@ std::vector<BreakEvenAt> EstimateByLoad(const Planned& planned, const PassCost& 
   return estimates;
 }
 
+// Each guess also reads the target's output matrix, or the head's copy of it. `cost` is of all that
+// the head has loaded.
+PassCost CostOfOwnHead(const Planned& planned, int index, PassCost cost) {
+  const ModelShape& target = planned.models.Open(planned.config.model()).Shape();
+  const int ranks = planned.config.model().tensor_parallel_size();
+  Config borrowing = planned.config;
+  google::protobuf::Any& options = *borrowing.mutable_proposers(index);
+  SetOption(options, "keep_precision", "true");
+  SetInnerOptions(options, "output_quantizer", {});
+  const Capacity bare =
+      PlanCapacity(borrowing, planned.plugins, planned.models, planned.card, ranks);
+  const double copy = cost.weight_bytes - bare.parts[index + 1].weights_on_one_gpu;
+  cost.weight_bytes -= copy;
+  cost.parameters = cost.weight_bytes / kBytesPerDenseWeight;
+  cost = WithOutputHead(WithExperts(cost, target), target, copy > 0 ? 1 : std::max(ranks, 1));
+  if (copy > 0) cost.weight_bytes += copy - kBytesPerDenseWeight * TableParameters(target);
+  return cost;
+}
+
 std::vector<DraftPlacement> ComparePlacements(const Planned& planned, int index,
                                               const ModelShape& draft) {
   const int all = planned.config.model().tensor_parallel_size();
@@ -159,8 +178,7 @@ ProposerAdvice AdviseOnProposer(const Planned& planned, int index) {
                    HasType(planned.config.proposers(index), kDFlash)};
   // An assistant has no KV, and an output matrix of its own.
   if (HasType(planned.config.proposers(index), kMtp) && part.kv_per_token_on_one_gpu > 0) {
-    // Each guess also reads the target's output matrix, which is far larger than the head.
-    cost = WithOutputHead(WithExperts(cost, target.Shape()), target.Shape(), std::max(ranks, 1));
+    cost = CostOfOwnHead(planned, index, cost);
   } else if (model && HasType(planned.config.proposers(index), kDraftModel)) {
     ModelSource& draft = planned.models.Open(*model);
     cost = CostOfModel(draft.Shape(), part, ranks);

@@ -43,15 +43,30 @@ void CheckDtypes(const EngineConfig& config, const ModelShape& target) {
                           name(in_use), name(kv)));
 }
 
-// A chunk has KV in the layers with a window too, until its pass is over. Where that is large, so
-// is the model, and a shorter chunk keeps the GPU as busy.
 int RowsOnGpu(const ModelShape& target) {
   constexpr int kUsualRows = 2048;
+  constexpr int64_t kElementBytes = 2;
+  // A chunk has KV in the layers with a window too, until its pass is over. Where that is large, so
+  // is the model, and a shorter chunk keeps the GPU as busy.
   constexpr int64_t kMostWindowBytes = 1 << 30;
   const AttentionShape& attention = target.attention;
   const int64_t sliding = attention.Layers() - std::ranges::count(attention.windows, 0);
-  const int64_t row_bytes = sliding * attention.KvWidth() * 2 * int64_t{sizeof(uint16_t)};
-  return row_bytes * kUsualRows > kMostWindowBytes ? kUsualRows / 2 : kUsualRows;
+  const int64_t window_bytes = sliding * attention.KvWidth() * 2 * kElementBytes;
+  if (window_bytes * kUsualRows > kMostWindowBytes) return kUsualRows / 2;
+
+  // An expert has only a share of the rows, so a mixture gets more while they take little memory.
+  constexpr int kMostRows = 8192;
+  constexpr int kRowsOfExpert = 512;
+  constexpr int64_t kMostMixtureBytes = 768 << 20;
+  const ExpertShape& experts = target.experts;
+  const int64_t row_bytes =
+      window_bytes + kElementBytes * experts.choices * (target.hidden + 3 * experts.intermediate);
+  int rows = kUsualRows;
+  while (rows < kMostRows && rows * experts.choices < kRowsOfExpert * experts.count &&
+         row_bytes * rows * 2 <= kMostMixtureBytes) {
+    rows *= 2;
+  }
+  return rows;
 }
 
 }  // namespace

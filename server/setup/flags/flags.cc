@@ -270,7 +270,8 @@ constexpr Flag kEngineFlags[] = {
     {"max-num-active-seqs", "N", "Lowers --max-num-seqs",
      [](auto& v, auto& to) { to.dependent.active_requests = v; }},
     {"max-num-batched-tokens", "SIZE",
-     "Most tokens in one pass, drafts included (default: 2048; 512 on the CPU)",
+     "Most tokens in one pass, drafts included (default: 2048, or up to 8192 for a mixture; 512 on "
+     "the CPU)",
      [](auto& v, auto& to) { to.Engine().set_max_num_batched_tokens(v.Size()); }},
     {"scheduling-policy", "POLICY",
      "fcfs (the default), or priority, under which requests with a lower priority go first",

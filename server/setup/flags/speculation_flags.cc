@@ -412,23 +412,24 @@ void SpeculationFlags::SetTaps(Config& config, Notes& notes) const {
 }
 
 void SpeculationFlags::SetDraftQuantizers(Config& config, Notes& notes) const {
-  const auto set = [&](const char* key, std::string_view field, std::string_view type,
-                       const char* user) {
+  const auto set = [&](const char* key, std::string_view field,
+                       const std::vector<std::string_view>& types, const char* user) {
     const FlagValue* method = Find(key);
     if (method == nullptr) return;
-    const std::vector<Any*> drafts = OptionsOf(config, {type});
+    const std::vector<Any*> drafts = OptionsOf(config, types);
     for (Any* options : drafts) {
       SetInnerOptions(*options, field, ChooseQuantizer(*method, GetInnerOptions(*options, field)));
     }
     if (ChooseQuantizer(*method).type_url().empty()) {
-      for (Any* options : OptionsOf(config, {kDFlash}))
+      for (Any* options : OptionsOf(config, {kDFlash, kMtp}))
         SetOption(*options, "keep_precision", "true");
     }
     if (drafts.empty())
       NoteNoEffect(*method, fmt::format("it is for {}, which is not in use", user), notes);
   };
-  set("quantization", "model.quantizer", kAnyWithModel, "a draft model");
-  set("draft_lm_head_quantization", "output_quantizer", kDFlash, "a block drafter");
+  set("quantization", "model.quantizer", {kAnyWithModel}, "a draft model");
+  set("draft_lm_head_quantization", "output_quantizer", {kDFlash, kMtp},
+      "a block drafter or a multi-token head");
 }
 
 void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {

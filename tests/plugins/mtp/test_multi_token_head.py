@@ -16,6 +16,8 @@ from support.families import TOKENS
 
 DEPTH = 4
 MTP = ["--spec-method", "mtp", "-sc.scheduler", "fcfs"]
+# On a GPU it would guess with an FP8 copy of a quantized target's output matrix.
+BORROWS = "keep_precision: true"
 
 
 class Reference:
@@ -77,7 +79,7 @@ def test_it_is_read_as_stored(run, tmp_path, device, in_format):
     published.publish(model, tmp_path, in_format)
     rounds_inputs = device == "cuda" and in_format == published.in_fp8
     tolerance = 2 * FP8_TOLERANCE if rounds_inputs else TOLERANCES[precisions(device)[-1]]
-    assert worst_error(run(), model, Reference(model)) < tolerance
+    assert worst_error(run(options=BORROWS), model, Reference(model)) < tolerance
 
 
 @pytest.mark.parametrize("in_format", [published.in_bfloat16, published.in_gptq])
@@ -85,7 +87,8 @@ def test_a_mixtures_head_has_experts_too(run, tmp_path, device, in_format):
     sizes = published.WHOLE_BLOCKS | {"moe_intermediate_size": 128}
     model = published.make_hybrid("qwen3_5_moe", **sizes)
     published.publish(model, tmp_path, in_format)
-    assert worst_error(run(), model, Reference(model)) < TOLERANCES[precisions(device)[-1]]
+    result = run(options=BORROWS)
+    assert worst_error(result, model, Reference(model)) < TOLERANCES[precisions(device)[-1]]
 
 
 def test_it_is_quantized_with_the_target(run, tmp_path):
@@ -96,6 +99,16 @@ def test_it_is_quantized_with_the_target(run, tmp_path):
     floats = run(model=int8, options=f'model {{ path: "{tmp_path}" }}')
     assert drafts_of(result)[0]["logits"] != drafts_of(floats)[0]["logits"]
     assert worst_error(result, model, Reference(model)) < 0.15
+
+
+@pytest.mark.parametrize("in_format", [published.in_bfloat16, published.in_gptq])
+def test_it_may_guess_with_a_quantized_copy_of_the_output_matrix(run, tmp_path, in_format):
+    model = published.make_hybrid(**published.WHOLE_BLOCKS)
+    published.publish(model, tmp_path, in_format)
+    result = run(options="output_quantizer { [type.googleapis.com/outrider.quant.Fp8Config] {} }")
+    borrowed = run(options=BORROWS)
+    assert drafts_of(result)[0]["logits"] != drafts_of(borrowed)[0]["logits"]
+    assert worst_error(result, model, Reference(model)) < 2 * FP8_TOLERANCE
 
 
 def test_a_trees_confidences_are_the_heads_chances(run, tmp_path, device):

@@ -98,7 +98,7 @@ BOOST_AUTO_TEST_CASE(MistakesAreNamed) {
           [](Net& net, auto in) { net.Apply(nn::Convolution{"c", 1, 1, 8, 1, 1}, in, in); });
   refused("must be a network's last", [](Net& net, auto in) {
     for (const char* module : {"", "h"})
-      net.Apply(nn::OutputHead{.module = module, .vocabulary = 8, .quantized = true}, in);
+      net.Apply(nn::OutputHead{.module = module, .vocabulary = 8, .dropped_rows = 8}, in);
   });
   refused("max_rows", [](Net& net, auto in) { net.AddPass({{in}, {in}}); });
   refused("not given",

@@ -292,6 +292,19 @@ def test_break_even_rises_with_cost_and_load(plan):
     assert estimate(SHAPES / "8b")[1] == [1, 1, 1]
 
 
+def test_a_named_head_guesses_with_a_small_copy_of_the_output_matrix(plan):
+    def planned(*flags, shape=SHAPES / "27b-fp8"):
+        found = plan(shape, "--spec-method", "mtp", *flags)
+        borrowed = plan(
+            shape, "--spec-method", "mtp", *flags, "-sc.draft_lm_head_quantization", "none"
+        )
+        return found.rows[found.given]["gb"] - borrowed.rows[borrowed.given]["gb"]
+
+    assert planned() == pytest.approx(248320 * 5120 / 1e9, abs=0.15)
+    assert planned("-tp", 2) == 0
+    assert planned("--hf-overrides", '{"num_hidden_layers": 16}') == 0
+
+
 def test_a_mixtures_drafts_pay_for_the_experts_that_they_wake(plan):
     mixture = plan(SHAPES / "30b-a3b", "--spec-model", "ngram", "--request-tokens", 320)
     # As Qwen gives them for Qwen3-30B-A3B.

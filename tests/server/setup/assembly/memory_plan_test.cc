@@ -164,6 +164,19 @@ BOOST_AUTO_TEST_CASE(LogitRowsHoldEveryChainAndAtLeast256IfThereAreAsManyRows) {
   BOOST_TEST(logit_rows(DeviceKind::kCpu) == 50);
 }
 
+BOOST_AUTO_TEST_CASE(AMixtureGetsMoreRowsWhileTheyTakeLittleMemory) {
+  const auto rows = [](int hidden, const ExpertShape& experts) {
+    return ChooseLimits({}, DeviceKind::kCuda,
+                        {.hidden = hidden, .context = 100, .experts = experts})
+        .pass.rows;
+  };
+  BOOST_TEST(rows(2048, {}) == 2048);
+  BOOST_TEST(rows(2048, {8, 2, 768}) == 2048);
+  BOOST_TEST(rows(2048, {32, 4, 768}) == 4096);
+  BOOST_TEST(rows(2048, {256, 8, 768}) == 8192);
+  BOOST_TEST(rows(4096, {256, 8, 1536}) == 4096);
+}
+
 BOOST_AUTO_TEST_CASE(DraftLimitsMustRiseAndBeInRange) {
   DraftLimit& first = *config.add_draft_limits();
   CheckError([&] { ChooseLoadLimits(config); }, {"from_running_requests", "not 0"});

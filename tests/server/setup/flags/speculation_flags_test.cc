@@ -139,6 +139,9 @@ BOOST_AUTO_TEST_CASE(AMultiTokenHeadNeedsNoModel) {
     CheckFlags("--spec-method " + method, mtp(""));
   CheckFlags(Json(R"("method": "mtp", "model": "m", "tree_nodes": 9, "max_model_len": 99)"),
              mtp("tree { nodes: 9 } max_model_len: 99"));
+  CheckFlags("--spec-method mtp -sc.draft_lm_head_quantization int4",
+             mtp("output_quantizer { [type.googleapis.com/outrider.quant.Int4Config] {} }"));
+  CheckFlags("--spec-method mtp -sc.draft_lm_head_quantization none", mtp("keep_precision: true"));
   CheckFlags("--spec-method mtp --spec-model base", mtp("model { path: 'base' }"));
   CheckFlags(
       "--spec-method mtp -sc.quantization int8",
