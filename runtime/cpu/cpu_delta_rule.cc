@@ -87,9 +87,12 @@ class TileScan {
       if (index == track_.chunk_count) return;
       const DeltaChunk& chunk = args_.chunks[track_.first_chunk + index];
       if (chunk.restarts) Load(track_.base);
-      if (!chunk.folds) std::copy_n(held_.begin(), Floats(), spare_.begin());
+      // After the last chunk, only a store needs the tile.
+      const bool keeps = !chunk.folds && (index + 1 < track_.chunk_count ||
+                                          (!stores.empty() && stores.back().chunk != kNowhere));
+      if (keeps) std::copy_n(held_.begin(), Floats(), spare_.begin());
       for (int place = 0; place < kChunkRows; ++place)
-        Step(chunk.rows[place], place, chunk.folds ? held_ : spare_);
+        Step(chunk.rows[place], place, keeps ? spare_ : held_);
     }
   }
 

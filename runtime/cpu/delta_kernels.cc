@@ -17,40 +17,41 @@ float Dot(const float* first, const float* second, size_t size) {
   return SumOf(sums);
 }
 
-void StepTile(const TileStep& step, float* tile) {
-  constexpr size_t kVectors = kTileColumns / kLanes;
-  const float* query = step.query != nullptr ? step.query : step.key;
-  Floats by_key[kVectors];
-  Floats by_query[kVectors];
+// Of kLanes columns. The sum has several chains, whose steps would otherwise wait for each other.
+HWY_INLINE Floats MultiplyColumns(const float* columns, const float* by, size_t key_dim) {
+  constexpr size_t kChains = 8;
+  Floats chains[kChains];
   OUTRIDER_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) by_key[v] = by_query[v] = Splat(0);
-  for (size_t i = 0; i < static_cast<size_t>(step.key_dim); ++i) {
+  for (Floats& chain : chains) chain = Splat(0);
+  for (size_t first = 0; first < key_dim; first += kChains) {
     OUTRIDER_UNROLL
-    for (size_t v = 0; v < kVectors; ++v) {
-      const Floats held = hn::LoadU(kFloats, tile + i * kTileColumns + v * kLanes);
-      by_key[v] = hn::MulAdd(held, Splat(step.key[i]), by_key[v]);
-      by_query[v] = hn::MulAdd(held, Splat(query[i]), by_query[v]);
+    for (size_t i = 0; i < kChains; ++i) {
+      const Floats held = hn::LoadU(kFloats, columns + (first + i) * kTileColumns);
+      chains[i] = hn::MulAdd(held, Splat(by[first + i]), chains[i]);
     }
   }
+  OUTRIDER_UNROLL
+  for (size_t i = 1; i < kChains; ++i) chains[0] = hn::Add(chains[0], chains[i]);
+  return chains[0];
+}
 
+void StepTile(const TileStep& step, float* tile) {
+  const auto key_dim = static_cast<size_t>(step.key_dim);
+  const float* key = step.key;
   const Floats decay = Splat(step.gates.decay);
-  const Floats overlap = Splat(Dot(step.key, query, step.key_dim));
-  Floats changes[kVectors];
-  OUTRIDER_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) {
-    const Floats values = hn::LoadU(kFloats, step.values + v * kLanes);
-    changes[v] = hn::Mul(Splat(step.gates.rate), hn::NegMulAdd(decay, by_key[v], values));
-    if (step.query == nullptr) continue;
-    hn::StoreU(hn::MulAdd(overlap, changes[v], hn::Mul(decay, by_query[v])), kFloats,
-               step.results + v * kLanes);
-  }
-  for (size_t i = 0; i < static_cast<size_t>(step.key_dim); ++i) {
-    OUTRIDER_UNROLL
-    for (size_t v = 0; v < kVectors; ++v) {
-      float* at = tile + i * kTileColumns + v * kLanes;
+  for (size_t first = 0; first < kTileColumns; first += kLanes) {
+    float* columns = tile + first;
+    const Floats values = hn::LoadU(kFloats, step.values + first);
+    const Floats change =
+        hn::Mul(Splat(step.gates.rate),
+                hn::NegMulAdd(decay, MultiplyColumns(columns, key, key_dim), values));
+    for (size_t i = 0; i < key_dim; ++i) {
+      float* at = columns + i * kTileColumns;
       const Floats decayed = hn::Mul(decay, hn::LoadU(kFloats, at));
-      hn::StoreU(hn::MulAdd(Splat(step.key[i]), changes[v], decayed), kFloats, at);
+      hn::StoreU(hn::MulAdd(Splat(key[i]), change, decayed), kFloats, at);
     }
+    if (step.query != nullptr)
+      hn::StoreU(MultiplyColumns(columns, step.query, key_dim), kFloats, step.results + first);
   }
 }
 

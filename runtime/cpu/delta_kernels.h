@@ -11,6 +11,7 @@ float Dot(const float* first, const float* second, size_t size);
 
 // One row, for one tile of a state.
 struct TileStep {
+  // A multiple of 8.
   int key_dim = 0;
   const float* key = nullptr;
   // Null if no result is wanted.
