@@ -1,6 +1,8 @@
 // What a definition becomes, with no device.
 #include "runtime/network/builder.h"
 
+#include <google/protobuf/any.pb.h>
+
 #include <array>
 #include <boost/test/unit_test.hpp>
 
@@ -99,6 +101,11 @@ BOOST_AUTO_TEST_CASE(MistakesAreNamed) {
   refused("must be a network's last", [](Net& net, auto in) {
     for (const char* module : {"", "h"})
       net.Apply(nn::OutputHead{.module = module, .vocabulary = 8, .dropped_rows = 8}, in);
+  });
+  const google::protobuf::Any quantizer;
+  refused("must be a network's last", [&](Net& net, auto in) {
+    for (const char* module : {"g", "h"})
+      net.Apply(nn::OutputHead{.module = module, .vocabulary = 8, .quantizer = &quantizer}, in);
   });
   refused("max_rows", [](Net& net, auto in) { net.AddPass({{in}, {in}}); });
   refused("not given",

@@ -293,11 +293,10 @@ def test_break_even_rises_with_cost_and_load(plan):
 
 
 def test_a_named_head_guesses_with_a_small_copy_of_the_output_matrix(plan):
-    def planned(*flags, shape=SHAPES / "27b-fp8"):
-        found = plan(shape, "--spec-method", "mtp", *flags)
-        borrowed = plan(
-            shape, "--spec-method", "mtp", *flags, "-sc.draft_lm_head_quantization", "none"
-        )
+    def planned(*flags):
+        named = [SHAPES / "27b-fp8", "--spec-method", "mtp", *flags]
+        found = plan(*named)
+        borrowed = plan(*named, "-sc.draft_lm_head_quantization", "none")
         return found.rows[found.given]["gb"] - borrowed.rows[borrowed.given]["gb"]
 
     assert planned() == pytest.approx(248320 * 5120 / 1e9, abs=0.15)
