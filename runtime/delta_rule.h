@@ -30,7 +30,7 @@ inline constexpr int kWindowRows = 3;
 // Added to the sum of a key's or a query's squares.
 inline constexpr float kUnitEpsilon = 1e-6F;
 
-// Of one row and value head.
+// Of one row and value head, in the 16 bytes that a GPU copies at a time.
 struct alignas(16) DeltaGates {
   float decay;
   float rate;

@@ -21,7 +21,7 @@ struct RouterArgs {
   Matrix in;
   // A row for each expert of any rank, and then the shared expert's, if it has one.
   Matrix router;
-  // Float32 scratch, for in × routerᵀ.
+  // Scratch of 32-bit elements, for in × routerᵀ in a form that is the device's own.
   Matrix logits;
   // Zeros, which it leaves so. The experts' products must lie between two uses.
   uint32_t* relay = nullptr;

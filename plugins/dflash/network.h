@@ -32,7 +32,7 @@ struct OutputPorts {
   nn::Value logits;
 };
 
-// It is a network of its own, so that it can have another quantizer.
+// It is a network of its own, since running it must leave the backbone's states valid.
 OutputPorts BuildOutputHead(const DrafterSpec& spec, const PassRows& rows,
                             const google::protobuf::Any* quantizer, nn::Builder& net);
 

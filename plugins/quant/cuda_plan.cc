@@ -87,7 +87,7 @@ GemmShape DecodingGemmShape(const CudaLayout& layout) {
                      : IsFp4(layout.coding)        ? 140
                                                    : 98,
       // Four bits are bound by decoding, so they gain more from room for the kernels around them.
-      .few_row_bytes = BitsOf(layout.coding) == 4 ? 160 << 10 : kGemmSharedBytes,
+      .few_row_bytes = BitsOf(layout.coding) == 4 ? 160 << 10 : kHopperSharedBytes,
       .kernels = kDecodingKernels};
 }
 

@@ -1,16 +1,15 @@
 // Attention for long runs of plain text on Hopper. In each block one warpgroup fetches, and two
 // take 64 queries each. Those take turns on the tensor cores, and each weighs a tile's scores while
 // the last tile's values are added, as in FlashAttention-3.
+#include "kernel_parts/shared_bytes.h"
 #include "runtime/cuda/kernels/attention.h"
 #include "runtime/cuda/kernels/wide_sums.cuh"
 
 namespace outrider {
 namespace {
 
-// Of a block on Hopper.
-constexpr size_t kMostSharedBytes = 227 * 1024;
 template <typename Head>
-constexpr bool kHasWideKernel = sizeof(WideShared<Head>) <= kMostSharedBytes;
+constexpr bool kHasWideKernel = sizeof(WideShared<Head>) <= kHopperSharedBytes;
 
 static_assert(kHasWideKernel<HeadType<__half, false, 256>>);
 

@@ -21,7 +21,7 @@ void CheckGemmPlan(const GemmPlan& plan, const GemmShape& shape, int rows) {
   BOOST_REQUIRE(across % plan.BlocksOfInput() == 0);
   BOOST_REQUIRE(plan.groups <= plan.kernel.most_groups);
   BOOST_REQUIRE(plan.stages >= 2 * plan.splits && plan.stages % plan.splits == 0);
-  BOOST_REQUIRE(plan.stages <= kMostGemmStages && plan.SharedBytes() <= kGemmSharedBytes);
+  BOOST_REQUIRE(plan.stages <= kMostGemmStages && plan.SharedBytes() <= kHopperSharedBytes);
   BOOST_REQUIRE(plan.stage_bytes % 1024 == 0 && plan.input_at % 1024 == 0);
   // Segments end where the shape says, whatever the rows.
   const int length = plan.steps * plan.units;

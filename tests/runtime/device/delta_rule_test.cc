@@ -201,6 +201,25 @@ DEVICE_TEST_CASE(ItMatchesItsDefinitionInAnyChunkAndBatch) {
   }
 }
 
+DEVICE_TEST_CASE(AnOverflowReachesEveryLaterRowAndNoEarlierOne) {
+  const DeltaShape shape = {1, 2, 32, 24, 1, device.ActivationType()};
+  const DeltaInputs finite(shape, 8);
+  const HostMatrix expected = DeltaRig(device, finite).Run({kDeltaRows});
+  for (const int first : {19, 20}) {
+    // In a key, in a value of the last head, and in what makes the gates.
+    for (const auto& [matrix, column] : {std::pair(&DeltaInputs::projected, shape.KeyWidth()),
+                                         {&DeltaInputs::projected, shape.Channels() - 1},
+                                         {&DeltaInputs::hidden, 0}}) {
+      BOOST_TEST_INFO_SCOPE("in row " << first << " and column " << column);
+      DeltaInputs in = finite;
+      (in.*matrix)[first][column] = NAN;
+      const HostMatrix out = DeltaRig(device, in).Run({kDeltaRows});
+      CheckIdentical("before it", out.Rows(0, first), expected.Rows(0, first));
+      for (int row = first; row < kDeltaRows; ++row) BOOST_REQUIRE(std::isnan(out[row].back()));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

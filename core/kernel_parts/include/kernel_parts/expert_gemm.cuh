@@ -237,7 +237,7 @@ void LaunchExpertGemm(const CudaQueue& queue, const GemmArgs<Format>& args,
   if constexpr (ServesExperts(Format::kKernel)) {
     const GemmPlan& plan = args.plan;
     CheckCuda(cudaFuncSetAttribute(ExpertGemmKernel<Format>,
-                                   cudaFuncAttributeMaxDynamicSharedMemorySize, kGemmSharedBytes),
+                                   cudaFuncAttributeMaxDynamicSharedMemorySize, kHopperSharedBytes),
               "setting up a GEMM");
     const int most = experts.routing.MostTiles(args.out.rows) * plan.parts;
     Launch(queue, "the experts' GEMM", ExpertGemmKernel<Format>,

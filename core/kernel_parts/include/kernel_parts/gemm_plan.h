@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <span>
 
+#include "kernel_parts/shared_bytes.h"
 #include "outrider/types.h"
 
 namespace outrider {
@@ -14,8 +15,7 @@ inline constexpr int kStripOutputs = 16;
 inline constexpr int kGemmGroupOutputs = 64;
 inline constexpr int kUnitInputs = 128;
 inline constexpr int kMostGemmStages = 24;
-// Of a block's shared memory, and of the part of that which holds its barriers.
-inline constexpr int kGemmSharedBytes = 227 << 10;
+// Of the part of a block's shared memory that holds its barriers.
 inline constexpr int kGemmBarrierBytes = 1 << 10;
 // With no more, the input is small beside the weights.
 inline constexpr int kFewGemmRows = 16;
@@ -58,7 +58,7 @@ struct GemmShape {
   // The nanoseconds that a multiprocessor takes to decode a unit of 64 outputs.
   int decode_time = 0;
   // Of shared memory, the most that a block with few rows takes.
-  int few_row_bytes = kGemmSharedBytes;
+  int few_row_bytes = kHopperSharedBytes;
   std::span<const GemmKernel> kernels;
 };
 
@@ -110,7 +110,7 @@ struct GemmPlan {
     const int rows_of_sums = std::max((splits * BlocksOfTile() - 1) * kernel.tile_rows * 2,
                                       std::min(kernel.tile_rows, kTurnedRows));
     spare_bytes = rows_of_sums * kGemmGroupOutputs * 2;
-    const int room = rows <= kFewGemmRows ? shape.few_row_bytes : kGemmSharedBytes;
+    const int room = rows <= kFewGemmRows ? shape.few_row_bytes : kHopperSharedBytes;
     stages = std::min((room - SharedBytes()) / stage_bytes, kMostGemmStages);
     stages -= stages % splits;
   }

@@ -38,10 +38,10 @@ __device__ inline void MmaTf32(float (&sums)[4], const float4& a, float b0, floa
         "r"(__float_as_uint(a.w)), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
 }
 
+// By Veltkamp's split, which is quicker than the conversion. From 2^115 on, it overflows.
 __device__ inline float RoundToTf32(float value) {
-  uint32_t bits = 0;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return __uint_as_float(bits);
+  constexpr float kDropped = 1 << 13;
+  return fmaf(value, -kDropped, fmaf(value, kDropped, value));
 }
 
 template <typename T>

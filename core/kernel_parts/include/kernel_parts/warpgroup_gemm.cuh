@@ -370,7 +370,7 @@ template <typename Format>
 void LaunchWarpgroupGemm(const CudaQueue& queue, const GemmArgs<Format>& args) {
   const GemmPlan& plan = args.plan;
   CheckCuda(cudaFuncSetAttribute(WarpgroupGemmKernel<Format>,
-                                 cudaFuncAttributeMaxDynamicSharedMemorySize, kGemmSharedBytes),
+                                 cudaFuncAttributeMaxDynamicSharedMemorySize, kHopperSharedBytes),
             "setting up a GEMM");
   const int together = plan.pairing == Pairing::kNone ? 1 : kPairBlocks;
   // A pair can join its sums only once.
