@@ -37,13 +37,12 @@ std::string WeighOwnHead(Config& config, const PluginRegistry& plugins, ModelLib
   const std::vector memory(hardware.ranks, hardware.memory());
   MemoryPlan with;
   try {
-    with = headed->Plan(config.engine(), memory);
+    with = headed->Plan(memory);
   } catch (const DoesNotFit&) {
     return "The checkpoint's own head does not fit";
   }
   const MemoryPlan without =
-      Description(config, {config, plugins}, models, hardware.spec, hardware.ranks)
-          .Plan(config.engine(), memory);
+      Description(config, {config, plugins}, models, hardware.spec, hardware.ranks).Plan(memory);
   // Recurrent states come out of the same memory, and may run short first.
   const double cost = 1 - std::min({static_cast<double>(with.page_count) / without.page_count,
                                     static_cast<double>(with.requests) / without.requests, 1.0});

@@ -1,11 +1,18 @@
 #include "head.h"
 
+#include <algorithm>
+
 #include "outrider/operations.h"
 
 namespace outrider::heads {
 namespace {
 
-size_t ListsSize(const PassLimits& limits) { return size_t{2} * (limits.rows + limits.requests); }
+// A longer pass would be no faster for each row, and its buffers come out of the KV pool.
+int ObservedRows(const PassLimits& limits) { return std::min(limits.rows, 2048); }
+
+size_t ListsSize(const PassLimits& limits) {
+  return size_t{2} * (ObservedRows(limits) + limits.requests);
+}
 
 // From the taps to KV and features, and from features to logits.
 constexpr int kObserving = 0;
@@ -27,8 +34,8 @@ MemoryNeeds Head::Needs(const HeadDesign& design, int drafted_rows,
                         const DescribeContext& context) {
   const PassLimits& pass = context.limits.pass;
   Ports ports;
-  MemoryNeeds needs =
-      design.source.NetworkNeeds(WithPasses(design, pass.rows, drafted_rows, ports), context);
+  MemoryNeeds needs = design.source.NetworkNeeds(
+      WithPasses(design, ObservedRows(pass), drafted_rows, ports), context);
   needs.workspace_bytes += (size_t{2} * drafted_rows + ListsSize(pass)) * sizeof(int32_t);
   needs.bytes_per_slot += DeviceMatrix::Bytes(context.activation_type, 1, ports.feature.width);
   return needs;
@@ -38,14 +45,36 @@ Head::Head(const HeadDesign& design, int drafted_rows, const CreateContext& cont
            Kernels& kernels)
     : ops_(context.device.Ops()),
       kernels_(kernels),
-      network_(design.source.LoadNetwork(
-          WithPasses(design, context.limits.pass.rows, drafted_rows, ports_), context)),
+      observed_rows_(ObservedRows(context.limits.pass)),
+      network_(design.source.LoadNetwork(WithPasses(design, observed_rows_, drafted_rows, ports_),
+                                         context)),
       slot_features_(context.device, context.activation_type, context.limits.pass.requests,
                      ports_.feature.width),
       inputs_(context.device, size_t{2} * drafted_rows),
       lists_(context.device, ListsSize(context.limits.pass)) {}
 
 void Head::Observe(const ObservedBatch& batch) {
+  std::vector<ObservedItem> pieces;
+  int room = observed_rows_;
+  const auto flush = [&] {
+    if (!pieces.empty()) ObserveInOnePass({pieces, batch.taps});
+    pieces.clear();
+    room = observed_rows_;
+  };
+  for (ObservedItem rest : batch.items) {
+    while (!rest.rows.empty()) {
+      const int count = std::min<int>(room, std::ssize(rest.rows));
+      pieces.emplace_back(rest).rows = rest.rows.first(count);
+      rest.rows = rest.rows.subspan(count);
+      rest.first_position += count;
+      room -= count;
+      if (room == 0) flush();
+    }
+  }
+  flush();
+}
+
+void Head::ObserveInOnePass(const ObservedBatch& batch) {
   observed_.Clear();
   host_lists_.clear();
   for (const ObservedItem& item : batch.items) {

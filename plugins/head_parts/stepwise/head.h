@@ -37,8 +37,11 @@ class Head {
   Matrix Draft(const RaggedRows& rows);
 
  private:
+  void ObserveInOnePass(const ObservedBatch& batch);
+
   Operations& ops_;
   Kernels& kernels_;
+  int observed_rows_;
   Ports ports_;
   std::unique_ptr<nn::Network> network_;
   DeviceMatrix slot_features_;

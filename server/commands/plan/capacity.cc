@@ -42,7 +42,7 @@ Capacity PlanCapacity(const Config& config, const PluginRegistry& plugins, Model
   Capacity capacity = {.facts = description.Facts({.page_count = 1})};
   capacity.parts = Footprints(capacity.facts, ranks);
   try {
-    const MemoryPlan plan = description.Plan(config.engine(), std::vector(ranks, card.Memory()));
+    const MemoryPlan plan = description.Plan(std::vector(ranks, card.Memory()));
     capacity.facts = description.Facts(plan);
     capacity.memory_table = DescribeMemory(capacity.facts, plan);
   } catch (const DoesNotFit& error) {

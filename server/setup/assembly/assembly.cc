@@ -193,7 +193,7 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
                parts.device->Name());
   const PassLimits& pass = context.limits.pass;
   const PassLimits wanted = pass;
-  const MemoryPlan plan = description.Plan(config.engine(), memory);
+  const MemoryPlan plan = description.Plan(memory);
   if (plan.context < wanted.context) {
     spdlog::warn("Serving a context of {} tokens, which is what fits of the model's {}",
                  plan.context, wanted.context);

@@ -1,6 +1,7 @@
 #include "server/setup/assembly/description.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/engine/engine.h"
 #include "server/setup/assembly/engine_settings.h"
@@ -35,7 +36,7 @@ ChosenPlugins::ChosenPlugins(const Config& config, const PluginRegistry& plugins
   if (config.has_kv_allocator()) allocator.emplace(plugins, config.kv_allocator(), "kv_allocator");
 }
 
-Description::Description(const Config& config, const ChosenPlugins& chosen, ModelLibrary& models,
+Description::Description(const Config& config, ChosenPlugins chosen, ModelLibrary& models,
                          const DeviceSpec& spec, int ranks)
     : context{ChooseLimits(config, spec.kind, models.Open(config.model()).Shape()),
               spec.kind,
@@ -43,44 +44,55 @@ Description::Description(const Config& config, const ChosenPlugins& chosen, Mode
               models.Open(config.model()),
               models,
               spec},
+      config_(config.engine()),
+      chosen_(std::move(chosen)),
+      models_(models),
+      spec_(spec),
       ranks_(ranks),
-      fp8_kv_(models.KeepKvAs(config.model(), config.engine().kv_cache_dtype())),
-      parts_(2) {
+      fp8_kv_(models.KeepKvAs(config.model(), config.engine().kv_cache_dtype())) {
   models.PlanFor(spec, ranks);
-  for (const auto& proposer : chosen.proposers) {
+  Declare();
+}
+
+void Description::Declare() {
+  proposers.clear();
+  taps.clear();
+  parts_.assign(2, {});
+  window_options = {};
+  for (const auto& proposer : chosen_.proposers) {
     const ProposerNeeds& needs = proposers.emplace_back(proposer.Describe(context));
-    parts_.push_back({ShortName(proposer.Name()), needs.memory, models.TakeNeedsOfOtherRanks()});
+    parts_.push_back({ShortName(proposer.Name()), needs.memory, models_.TakeNeedsOfOtherRanks()});
     taps.insert(taps.end(), needs.taps.begin(), needs.taps.end());
     lookahead_tokens = std::max(lookahead_tokens, needs.lookahead_tokens);
   }
   const PassLimits& pass = context.limits.pass;
-  PlanTarget(chosen, models);
-  PlanProposersPages(config, chosen);
+  PlanTarget();
+  PlanProposersPages();
 
   const int vocabulary = context.target_source.Shape().vocabulary;
-  const MemoryNeeds reserve = {.workspace_bytes = spec.ReserveBytes(ranks)};
+  const MemoryNeeds reserve = {.workspace_bytes = spec_.ReserveBytes(ranks_)};
   MemoryNeeds engine = Engine::Needs(context.limits, vocabulary);
-  engine += chosen.verifier.Describe(context);
-  engine += chosen.scheduler.Describe(context);
-  if (chosen.allocator) engine += chosen.allocator->Describe(context);
-  engine.workspace_bytes += spec.SamplerBytes(pass.logit_rows, vocabulary);
-  parts_[1] = {"engine", engine += reserve, models.TakeNeedsOfOtherRanks() += reserve};
+  engine += chosen_.verifier.Describe(context);
+  engine += chosen_.scheduler.Describe(context);
+  if (chosen_.allocator) engine += chosen_.allocator->Describe(context);
+  engine.workspace_bytes += spec_.SamplerBytes(pass.logit_rows, vocabulary);
+  parts_[1] = {"engine", engine += reserve, models_.TakeNeedsOfOtherRanks() += reserve};
 }
 
 // A scheduler that does not count on what windows give back could not start a long prompt, in a
 // pool that is made for that.
-void Description::PlanTarget(const ChosenPlugins& chosen, ModelLibrary& models) {
+void Description::PlanTarget() {
   const ModelShape& shape = context.target_source.Shape();
   const PassLimits& pass = context.limits.pass;
   const int window = std::ranges::max(shape.attention.windows);
-  window_options.gives_back = window > 0 && window <= pass.context / 2 && !chosen.allocator &&
-                              chosen.scheduler.factory.counts_returned_pages;
+  window_options.gives_back = window > 0 && window <= pass.context / 2 && !chosen_.allocator &&
+                              chosen_.scheduler.factory.counts_returned_pages;
   for (const ProposerNeeds& needs : proposers)
     window_options.other_bytes_per_token += static_cast<int64_t>(needs.memory.bytes_per_token);
   parts_[0] = {
       "target",
       context.target_source.Needs({.limits = pass, .taps = taps, .windows = window_options}),
-      models.TakeNeedsOfOtherRanks()};
+      models_.TakeNeedsOfOtherRanks()};
   windows = {parts_[0].on_first_rank.window_parts, window, pass.rows};
   // A replay needs a recurrent state, or a window, as it was.
   for (ProposerNeeds& needs : proposers)
@@ -89,13 +101,13 @@ void Description::PlanTarget(const ChosenPlugins& chosen, ModelLibrary& models) 
 
 // Only the default scheduler leaves requests without state, so under another nothing would be
 // saved.
-void Description::PlanProposersPages(const Config& config, const ChosenPlugins& chosen) {
+void Description::PlanProposersPages() {
   if (proposers.empty()) return;
-  const std::string scheduler = chosen.scheduler.Name();
+  const std::string scheduler = chosen_.scheduler.Name();
   const MemoryNeeds& target = parts_.front().on_first_rank;
   if (proposers.back().borrows_pages && ProposerList::LastRebuildsState(proposers) && ranks_ == 1 &&
-      (scheduler == kDefaultScheduler || scheduler == kCheckScheduler) && !chosen.allocator &&
-      !config.engine().has_kv_pages()) {
+      (scheduler == kDefaultScheduler || scheduler == kCheckScheduler) && !chosen_.allocator &&
+      !config_.has_kv_pages()) {
     loans = LoanLayout::Of(target, proposers.back().memory);
   }
   if (loans) {
@@ -115,7 +127,7 @@ size_t Description::StateBytes(const MemoryNeeds& target) const {
   return context.target_source.Shape().recurrent_layers > 0 ? target.bytes_per_slot : 0;
 }
 
-MemoryPlan Description::Plan(const EngineConfig& config, std::span<const MemoryInfo> memory) {
+std::vector<RankMemory> Description::Ranks(std::span<const MemoryInfo> memory) const {
   std::vector<RankMemory> ranks;
   for (const MemoryInfo& info : memory) {
     const auto on_rank = ranks.empty() ? &Part::on_first_rank : &Part::on_other_ranks;
@@ -124,10 +136,18 @@ MemoryPlan Description::Plan(const EngineConfig& config, std::span<const MemoryI
     needs.bytes_per_token *= windows.parts + 1;
     ranks.push_back({info, needs, StateBytes(parts_.front().*on_rank)});
   }
-  MemoryPlan plan = PlanMemory(config, context.device_kind, context.limits.pass, ranks,
+  return ranks;
+}
+
+MemoryPlan Description::Plan(std::span<const MemoryInfo> memory) {
+  PassLimits& pass = context.limits.pass;
+  const int logit_rows = FitLogitRows(config_, context.device_kind, pass, Ranks(memory).front(),
+                                      context.target_source.Shape().vocabulary);
+  if (std::exchange(pass.logit_rows, logit_rows) != logit_rows) Declare();
+  MemoryPlan plan = PlanMemory(config_, context.device_kind, pass, Ranks(memory),
                                loans ? 1.0 / loans->Parts() : 0, windows);
-  context.limits.pass.context = plan.context;
-  context.limits.pass.requests = plan.requests;
+  pass.context = plan.context;
+  pass.requests = plan.requests;
   if (loans) loans->pool_pages = plan.page_count + pages_for_spares;
   return plan;
 }

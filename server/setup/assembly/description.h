@@ -45,14 +45,14 @@ struct ChosenPlugins {
   std::optional<Chosen<KVAllocatorFactory>> allocator;
 };
 
-// What all parts declare, before any is made. `models` and `spec` must outlive it.
+// What all parts declare, before any is made. `models`, `spec` and the plugins must outlive it.
 class Description {
  public:
-  Description(const Config& config, const ChosenPlugins& chosen, ModelLibrary& models,
+  Description(const Config& config, ChosenPlugins chosen, ModelLibrary& models,
               const DeviceSpec& spec, int ranks);
 
   // Plans for the memory of each rank, and lowers the limits to what fits.
-  MemoryPlan Plan(const EngineConfig& config, std::span<const MemoryInfo> memory);
+  MemoryPlan Plan(std::span<const MemoryInfo> memory);
   EngineFacts Facts(const MemoryPlan& plan) const;
 
   DescribeContext context;
@@ -74,10 +74,17 @@ class Description {
     MemoryNeeds on_other_ranks;
   };
 
-  void PlanTarget(const ChosenPlugins& chosen, ModelLibrary& models);
-  void PlanProposersPages(const Config& config, const ChosenPlugins& chosen);
+  // For the context's limits.
+  void Declare();
+  void PlanTarget();
+  void PlanProposersPages();
+  std::vector<RankMemory> Ranks(std::span<const MemoryInfo> memory) const;
   size_t StateBytes(const MemoryNeeds& target) const;
 
+  EngineConfig config_;
+  ChosenPlugins chosen_;
+  ModelLibrary& models_;
+  const DeviceSpec& spec_;
   int ranks_;
   bool fp8_kv_;
   // In the order of EngineFacts::memory.

@@ -116,6 +116,11 @@ DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& p
           placement.local_ranks};
 }
 
+// Logits are the largest buffer.
+int PlainLogitRows(const PassLimits& pass) {
+  return std::min(pass.rows, std::max(pass.requests, 4 * kMaxDraftNodes));
+}
+
 Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& target) {
   const EngineConfig& engine = config.engine();
   const bool gpu = device == DeviceKind::kCuda;
@@ -144,9 +149,7 @@ Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& t
   limits.draft_depth = depth;
   if (!engine.has_num_speculative_tokens()) limits.deep_draft_depth = kDeepDraftDepth;
   const int chain = config.proposers().empty() ? 1 : depth + 1;
-  // Room for every request's chain, or for a few large trees or a chunk of a prompt that is scored.
-  // Logits are the largest buffer.
-  pass.logit_rows = std::min(pass.rows, std::max(pass.requests * chain, 4 * kMaxDraftNodes));
+  pass.logit_rows = std::clamp(pass.requests * chain, PlainLogitRows(pass), pass.rows);
   if (engine.has_max_logit_rows()) {
     const int rows = InRange("max_logit_rows", engine.max_logit_rows(), 1, 1 << 18);
     pass.logit_rows = std::clamp(rows, pass.requests, pass.rows);

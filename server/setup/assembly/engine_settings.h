@@ -22,6 +22,8 @@ DeviceOptions ChooseDeviceOptions(const EngineConfig& config, const Placement& p
 
 // The context is the most that was asked for; the memory plan may still lower it.
 Limits ChooseLimits(const Config& config, DeviceKind device, const ModelShape& target);
+// With no proposer: one for each request, or room for a few large trees or a scored prompt's chunk.
+int PlainLogitRows(const PassLimits& pass);
 std::vector<LoadLimit> ChooseLoadLimits(const EngineConfig& config);
 
 }  // namespace outrider

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "outrider/error.h"
+#include "server/setup/assembly/engine_settings.h"
 
 namespace outrider {
 namespace {
@@ -23,6 +24,8 @@ constexpr int kUsefulContext = 4096;
 constexpr double kShareForSlots = 0.5;
 constexpr double kMostShareForSlots = 0.85;
 constexpr double kShareForSpares = 0.25;
+// Logits of drafts take at most one byte of so many that are left.
+constexpr int kLeftForADraftByte = 32;
 // With few slots, so many spares still pay: a paused chat has two.
 constexpr int kUsefulSpares = 64;
 
@@ -173,6 +176,20 @@ MemoryPlan PlanRank(const EngineConfig& config, DeviceKind device, const PassLim
 }
 
 }  // namespace
+
+int FitLogitRows(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
+                 const RankMemory& first_rank, int vocabulary) {
+  const int least = PlainLogitRows(limits);
+  if (config.has_max_logit_rows() || limits.logit_rows <= least) return limits.logit_rows;
+  // The logits, and their copy for logprobs.
+  const int64_t row_bytes = int64_t{2} * vocabulary * int64_t{sizeof(float)};
+  const int64_t wanted = limits.logit_rows - least;
+  const MemoryNeeds& needs = first_rank.needs;
+  const int64_t left = Budget(config, device, first_rank.memory) + wanted * row_bytes -
+                       static_cast<int64_t>(needs.weight_bytes + needs.workspace_bytes);
+  return least +
+         static_cast<int>(std::clamp<int64_t>(left / kLeftForADraftByte / row_bytes, 0, wanted));
+}
 
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
                       std::span<const RankMemory> ranks, double loan_share,

@@ -40,6 +40,12 @@ struct RankMemory {
   size_t state_bytes = 0;
 };
 
+// Room for every request's chain is of little use where few requests fit. So unless the config
+// states them, rows for drafts get only a small share of what is left for requests. `first_rank`
+// has the needs for `limits`.
+int FitLogitRows(const EngineConfig& config, DeviceKind device, const PassLimits& limits,
+                 const RankMemory& first_rank, int vocabulary);
+
 // Gives the KV pool what the needs leave of the device's memory, on the rank where that is the
 // fewest pages. A context that the config does not state shrinks to fit, and so does the number of
 // requests, if they have recurrent states. A request may borrow `loan_share` as many pages again.

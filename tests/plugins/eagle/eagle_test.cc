@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
 #include <set>
+#include <tuple>
 
 #include "core/engine/draft_tree.h"
 #include "tests/support/cold_drafts.h"
@@ -45,6 +46,28 @@ BOOST_AUTO_TEST_CASE(DraftsEqualAColdRuns) {
 
 BOOST_AUTO_TEST_CASE(DraftsAfterReplaysEqualAColdRuns) {
   CheckDraftsAfterReplays([](EngineRig& rig) { rig.WithEagle(TwoLayers()); });
+}
+
+BOOST_AUTO_TEST_CASE(APassThatIsObservedInPiecesGivesTheSameDrafts) {
+  // The second prompt lies across the end of the first piece, and the third follows it.
+  const std::vector requests = {GreedyRequest(0, 1010, 9), GreedyRequest(1, 1060, 9),
+                                GreedyRequest(2, 30, 9)};
+  const auto guesses = [&](int rows) {
+    std::vector<SeenDraft> drafts;
+    EngineRig rig({.context = 2048});
+    rig.With("engine { max_num_batched_tokens: " + std::to_string(rows) + " }")
+        .WithEagle(kThreeTaps)
+        .Recording(drafts)
+        .Run(requests);
+    BOOST_TEST(rig.Start().Stats().proposer_faults == 0);
+    std::set<std::tuple<RequestId, int, TokenId, float>> first;
+    for (const SeenDraft& seen : drafts)
+      first.emplace(seen.id, seen.length, seen.draft.token[1], seen.draft.confidence[1]);
+    return first;
+  };
+  const auto whole = guesses(512);
+  BOOST_TEST(whole.size() > requests.size());
+  BOOST_TEST((guesses(2304) == whole));
 }
 
 BOOST_AUTO_TEST_CASE(AnswersAreTheSameWithChainsAndTrees) {

@@ -164,6 +164,21 @@ BOOST_AUTO_TEST_CASE(LogitRowsHoldEveryChainAndAtLeast256IfThereAreAsManyRows) {
   BOOST_TEST(logit_rows(DeviceKind::kCpu) == 50);
 }
 
+BOOST_AUTO_TEST_CASE(DraftsGetFewerLogitRowsWhereLittleIsLeftForRequests) {
+  limits.logit_rows = 1280;
+  needs.workspace_bytes = 2 * kGiB;
+  // A row takes 1 MiB.
+  const auto rows = [&](size_t weight_gib) {
+    needs.weight_bytes = weight_gib * kGiB;
+    return FitLogitRows(config, DeviceKind::kCuda, limits, {memory, needs}, 1 << 17);
+  };
+  BOOST_TEST(rows(15) == 1280);
+  BOOST_TEST(rows(63) == 256 + 8 * 1024 / 32);
+  BOOST_TEST(rows(75) == 256);
+  config.set_max_logit_rows(1280);
+  BOOST_TEST(rows(63) == 1280);
+}
+
 BOOST_AUTO_TEST_CASE(AMixtureGetsMoreRowsWhileTheyTakeLittleMemory) {
   const auto rows = [](int hidden, const ExpertShape& experts) {
     return ChooseLimits({}, DeviceKind::kCuda,

@@ -32,7 +32,7 @@ Planned PlanOn(const std::vector<MemoryInfo>& cards, const std::string& more_fla
   const DeviceSpec spec(DeviceKind::kCuda, DType::kBFloat16);
   Description description(config, {config, ShippedPlugins()}, models, spec,
                           config.model().tensor_parallel_size());
-  const MemoryPlan plan = description.Plan(config.engine(), cards);
+  const MemoryPlan plan = description.Plan(cards);
   const EngineFacts facts = description.Facts(plan);
   for (const std::string& line : DescribeMemory(facts, plan)) BOOST_TEST_MESSAGE(line);
   return {plan, facts};
