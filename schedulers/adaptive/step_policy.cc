@@ -32,6 +32,8 @@ constexpr double kLossByBorrowing = 4;
 constexpr int kRequestsForAnObserved = 32;
 // The promise takes a search of its own, in plans with prompts and in one of so many others.
 constexpr int kPlansForAPromise = 16;
+// Fewer guesses gain less, which leaves room for fewer still.
+constexpr int kRoundsForNewcomers = 3;
 
 int MostDepth(const RequestView& view, Stage stage) {
   return stage == kLeaders ? view.lead_depth : view.max_depth;
@@ -64,12 +66,14 @@ StepPolicy::StepPolicy(Experience& experience, StepBudget& budget, bool rests)
 }
 
 void StepPolicy::AddMembers(StepBudget& budget) {
+  int newcomers = 0;
   for (size_t index = 0; index < budget.Plan().run.size(); ++index) {
     const RequestView& view = budget.ViewOf(index);
     const Assignment& assignment = budget.Plan().run[index];
     const bool decodes =
         index < budget.Decoding() && view.length > std::ssize(view.request->prompt);
     RequestRecord& record = experience_.requests.at(assignment.id);
+    newcomers += record.started ? 0 : 1;
     if (!std::exchange(record.started, true) && !Observes(*view.request)) {
       budget.LeaveUnobserved(index);
       record.acceptance[kWholeList].peers->Age();
@@ -79,10 +83,13 @@ void StepPolicy::AddMembers(StepBudget& budget) {
                     view.LogitRows(assignment.tokens, 1));
     if (decodes) decoding_.AddChunk(view.length, 1, 1);
   }
-  // A first token waits for all of its step.
-  if (HasPrompts())
-    terms_.most_seconds = std::lerp(1, kMarginsInAWave, experience_.limited) * experience_.margin *
-                          costs_.Seconds(plain_);
+  if (!HasPrompts()) return;
+  const double seconds = costs_.Seconds(plain_);
+  for (; newcomers > 0; --newcomers) experience_.newcomers.Add(decoding_.requests > 0, seconds);
+  // A first token waits for all of its step, and has waited for the one before.
+  terms_.most_seconds =
+      std::lerp(1, kMarginsInAWave, experience_.limited) * experience_.margin * seconds -
+      experience_.added_wait;
 }
 
 // Of a request that starts. Those before it in the plan are members by now.
@@ -267,6 +274,39 @@ void StepPolicy::Foresee() {
                           experience_.promise - 1 >= kReturnOnObserving * loss;
 }
 
+// A newcomer waits for half of a pass. Answers that end together have none in their midst.
+void StepPolicy::SpareNewcomers(Terms alone) {
+  const Newcomers& newcomers = experience_.newcomers;
+  const double waited = newcomers.Interrupting() * (1 - experience_.limited) / 2;
+  const double bearable =
+      experience_.margin * (newcomers.FirstTokenSeconds() + waited * costs_.Seconds(decoding_));
+  const double length = decoding_.keys / decoding_.requests;
+  double added = 0;
+  for (int round = 0; round < kRoundsForNewcomers && waited > 0 && plan_.tokens > 0; ++round) {
+    const double undrafted =
+        UndraftedStepSeconds(costs_, decoding_, costs_.Seconds(decoding_) / Gain(plan_),
+                             experience_.limits.pass.requests);
+    const auto added_by = [&](int rows) {
+      StepLoad load = decoding_;
+      load.AddNodes(static_cast<int>(length), rows);
+      return waited * (costs_.Seconds(load) - undrafted);
+    };
+    int rows = 0;
+    for (const StagePlan& stage : stages_)
+      rows = std::max(rows, std::reduce(stage.guesses.counts.begin(), stage.guesses.counts.end()));
+    added = added_by(rows);
+    if (added <= bearable) break;
+    const auto counts = std::views::iota(1, rows + 1);
+    alone.rows = bearable_rows_ =
+        static_cast<int>(std::ranges::partition_point(
+                             counts, [&](int count) { return added_by(count) <= bearable; }) -
+                         counts.begin());
+    Search(decoding_, alone);
+  }
+  experience_.added_wait =
+      std::lerp(experience_.added_wait, std::clamp(added, 0.0, bearable), kGainStep);
+}
+
 // Whether drafts pay is judged on the step without its prompts.
 void StepPolicy::Choose(bool foresees) {
   Terms alone = terms_;
@@ -286,6 +326,7 @@ void StepPolicy::Choose(bool foresees) {
     }
     Search(decoding_, alone);
   }
+  SpareNewcomers(alone);
   const double gain = Gain(plan_);
   experience_.gain = std::lerp(experience_.gain, std::max(gain, 1.0), kGainStep);
   experience_.drafting = gain > (experience_.drafting ? kGainToGoOn : kGainToStart);
@@ -441,9 +482,12 @@ void StepPolicy::Trim(std::span<DraftChoice> choices) {
       ++offer.least;
     if (choice.classic_test) offer.chances = offer.chances.first(offer.least);
   }
-  Terms terms = {.rows = experience_.limits.pass.rows,
-                 .most_seconds = terms_.most_seconds,
-                 .price = terms_.price};
+  int forced = 0;
+  for (const Drafter& offer : offers) forced += offer.least;
+  Terms terms = {
+      .rows = HasPrompts() ? experience_.limits.pass.rows : std::max(bearable_rows_, forced),
+      .most_seconds = terms_.most_seconds,
+      .price = terms_.price};
   if (!HasPrompts() && plan_.tokens > 0) terms.most_seconds = plan_.seconds + plan_.spare_seconds;
   terms.most_seconds -= costs_.ProposingSeconds(Proposed());
   const Guesses kept = ChooseGuesses(costs_, plain_, offers, terms);

@@ -9,6 +9,7 @@
 
 #include "acceptance.h"
 #include "guesses.h"
+#include "newcomers.h"
 #include "outrider/context.h"
 #include "step_budget.h"
 
@@ -45,6 +46,9 @@ struct Experience {
   double gain = 1;
   // The share of its answers that are due to reach their limits.
   double limited = 0;
+  // What recent plans' drafts added to a newcomer's wait.
+  Newcomers newcomers;
+  double added_wait = 0;
   // For a proposer that observes on demand: the speed-up that it would add if it had seen every
   // request, the plans since that was worked out, whether it is to see new requests, and the time
   // that replays have saved up.
@@ -98,6 +102,7 @@ class StepPolicy {
   void Search(StepLoad load, Terms terms);
   double Gain(const Guesses& guesses) const;
   void Foresee();
+  void SpareNewcomers(Terms alone);
   void Choose(bool foresees);
   void Grant(StepBudget& budget, Stage stage) const;
   void Probe(StepBudget& budget, Stage stage);
@@ -124,6 +129,8 @@ class StepPolicy {
   std::array<StagePlan, kStages> stages_;
   // The totals of those.
   Guesses plan_;
+  // The most guesses for which newcomers may wait.
+  int bearable_rows_ = experience_.limits.pass.rows;
 };
 
 }  // namespace outrider::adaptive

@@ -25,9 +25,10 @@ constexpr int kShortPause = 150;
 // Every server has the same KV pool, since no policy can give back what a proposer's weights take.
 class OpenLoad {
  public:
-  OpenLoad(TrafficShape shape, int percent) : shape_(shape) {
+  OpenLoad(TrafficShape shape, int percent, const Machine& target = {})
+      : shape_(shape), target_(target) {
     shape.requests = 1000;
-    Simulation saturated({}, 0);
+    Simulation saturated(target_, 0);
     per_second_ = Capacity(saturated, MakeTraffic(shape)) * percent / 100;
     shape_.requests = kArrivals;
     shape_.seed = 70000 + percent;
@@ -43,7 +44,7 @@ class OpenLoad {
     benchmark::Service service;
     int round = 0;
     for (; round == 0 || (round < most_rounds && service.Worst() > kGoal); ++round) {
-      if (round == std::ssize(off_)) off_.push_back(Run({{}, 0}, round, 0, {}));
+      if (round == std::ssize(off_)) off_.push_back(Run({target_, 0}, round, 0, {}));
       off.Add(off_[round]);
       on.Add(Run({machine, 5}, round, acceptance, usual));
       service = on.Summary().Over(off.Summary());
@@ -77,6 +78,7 @@ class OpenLoad {
   }
 
   TrafficShape shape_;
+  Machine target_;
   double per_second_;
   // By round.
   std::vector<Timings> off_;
@@ -156,6 +158,20 @@ BOOST_AUTO_TEST_CASE(BorrowedPagesSpareTheChatsThatASecondPoolWouldCost) {
   BOOST_TEST(own > draft + 0.02);
   BOOST_TEST(draft <= kGoal);
   BOOST_TEST(block <= kGoal);
+}
+
+// Each drafted row wakes more experts, so it lengthens the pass in which a newcomer arrives.
+BOOST_AUTO_TEST_CASE(DraftsForAMixtureKeepNoNewcomerWaiting) {
+  for (const double novelty : {1.0, 0.5}) {
+    Machine machine = Machine::WithExperts();
+    machine.expert_novelty = novelty;
+    for (const int percent : {10, 30}) {
+      BOOST_TEST_INFO_SCOPE(percent << "%, novelty " << novelty);
+      OpenLoad load({.longest_pause = kShortPause}, percent, machine);
+      load.CheckNeverSlower(machine, 0.3F);
+      BOOST_TEST(load.CheckNeverSlower(machine, 0.7F).token_p50 < (novelty < 1 ? 0.7 : 0.97));
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(ItIsNeverSlowerWithOtherLengths) {
