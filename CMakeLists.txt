@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Outrider VERSION 0.1.0 LANGUAGES CXX)
+project(Outrider VERSION 0.2.0 LANGUAGES CXX)
 
 option(OUTRIDER_TESTS "Build the tests" ON)
 option(OUTRIDER_WERROR "Treat warnings as errors" OFF)

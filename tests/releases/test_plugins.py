@@ -1,4 +1,4 @@
-"""Plugin sources from 0.1.0 build outside the tree, against the installed SDK, and take effect."""
+"""Releases' plugin sources build outside the tree, against the installed SDK, and take effect."""
 
 import json
 import shutil
@@ -67,6 +67,15 @@ def test_the_other_proposers(prefix, libraries, tiny, method):
     if method in ("medusa", "block"):
         options |= {"model": str(tiny[0])} | ({"heads": 2} if method == "medusa" else {})
     run(prefix / "bin/outrider", "check", *tiny, *libraries, "-sc", json.dumps(options))
+
+
+def test_the_proposers_that_the_second_release_made_possible(prefix, tiny):
+    source = shutil.copytree(RELEASE.with_name("0.2.0") / "plugins", prefix.parent / "second")
+    build_plugin(source, prefix)
+    plugins = [f"--plugin={library}" for library in source.glob("build/lib*.so")]
+    head = {"method": "state_head", "model": str(tiny[0])}
+    for options in (head, {"method": "neighbour"}, {"method": "runner_up"}):
+        run(prefix / "bin/outrider", "check", *tiny, *plugins, "-sc", json.dumps(options))
 
 
 def test_the_verifier(serve, expected):

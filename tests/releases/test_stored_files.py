@@ -1,4 +1,4 @@
-"""What users stored with 0.1.0 opens whole. bench_test reads its `bench` results."""
+"""What users stored with a release opens whole. bench_test reads the `bench` results."""
 
 import json
 import shutil
@@ -12,26 +12,32 @@ from support.installed import run
 from support.paths import ROOT
 from support.server import Server
 
-RELEASE = Path(__file__).with_name("0.1.0")
-TRAINER = RELEASE / "trainer"
+RELEASES = Path(__file__).parent
+TRAINER = RELEASES / "0.1.0/trainer"
 
 
-def test_no_fixture_was_edited():
-    checked = run("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=RELEASE)
-    files = [file for file in RELEASE.rglob("*") if file.is_file() and file.name != "SHA256SUMS"]
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_no_fixture_was_edited(release):
+    folder = RELEASES / release
+    checked = run("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=folder)
+    files = [file for file in folder.rglob("*") if file.is_file() and file.name != "SHA256SUMS"]
     assert len(checked.splitlines()) == len(files)
 
 
-@pytest.mark.parametrize("name", ["every-field.txtpb", "both-spellings.json", "vllm.yaml"])
-def test_a_config_means_what_it_did(build_dir, name):
-    config = RELEASE / "configs" / name
+@pytest.mark.parametrize(
+    "config",
+    sorted(printed.with_suffix("") for printed in RELEASES.glob("*/configs/*.printed")),
+    ids=lambda config: config.name,
+)
+def test_a_config_means_what_it_did(build_dir, config):
     printed = run(build_dir / "bin/outrider", "serve", "--config", config, "--print-config")
     assert printed == Path(f"{config}.printed").read_text()
 
 
-def test_a_head_drafts_as_well_as_it_did(build_dir, device):
+@pytest.mark.parametrize("drafter", ["0.1.0/trainer/head", "0.2.0/trainer/drafter"])
+def test_a_drafter_drafts_as_well_as_it_did(build_dir, device, drafter):
     flags = ["--device", device, "--num-gpu-blocks-override", 64, "--scheduler", "fcfs"]
-    speculation = ["--speculative-model", TRAINER / "head", "--num-speculative-tokens", 1]
+    speculation = ["--speculative-model", RELEASES / drafter, "--num-speculative-tokens", 1]
     lines = (TRAINER / "head/answers.jsonl").read_text().splitlines()
     with Server(build_dir, TRAINER / "target", *flags, *speculation) as server:
         counts = [

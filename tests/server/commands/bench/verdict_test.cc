@@ -217,7 +217,8 @@ BOOST_AUTO_TEST_CASE(ADropIsOverFivePoints) {
 
 BOOST_AUTO_TEST_CASE(AReleasesResultsOpenWhole) {
   for (const char* stored : {RELEASES "/0.1.0/bench/bench-20261231T030608Z.json",
-                             RELEASES "/0.1.0/bench/mock-server.json"}) {
+                             RELEASES "/0.1.0/bench/mock-server.json",
+                             RELEASES "/0.2.0/bench/bench-20270101T081910Z.json"}) {
     const test::TempDir folder;
     const std::filesystem::path again = WriteResult(ReadResult(stored), "", folder.Path());
     const boost::json::value before = boost::json::parse(ReadTextFile(stored));
