@@ -20,18 +20,25 @@ PROMPTS = [
     "Translate into French: The weather is lovely today, and we are going to the market.",
 ]
 MAX_TOKENS = 48
-# In 16 bits the runner-up may win if its logit is this close.
-NEAR_TIE = {"cpu": 0.0, "cuda": 0.5}
 
 
 def chat(prompt):
     return [{"role": "user", "content": prompt}]
 
 
-@pytest.mark.parametrize("name", [GRANITE, *(f"HuggingFaceTB/SmolLM2-{s}-Instruct" for s in SIZES)])
-def test_greedy_text_matches_transformers(build_dir, real_model, device, name):
+# In 16 bits the runner-up may win if its logit is within `near_tie`. Rounding moves a mixture's
+# further, since it may change a router's choice, so Granite runs in the finer type too.
+@pytest.mark.parametrize(
+    ("name", "dtype", "near_tie"),
+    [(GRANITE, "bfloat16", 1.0), (GRANITE, "float16", 0.1)]
+    + [(f"HuggingFaceTB/SmolLM2-{size}-Instruct", "bfloat16", 0.5) for size in SIZES],
+)
+def test_greedy_text_matches_transformers(build_dir, real_model, device, name, dtype, near_tie):
+    if device == "cpu" and dtype == "float16":
+        pytest.skip("the CPU computes in float32")
     folder = real_model(name)
-    with Server(build_dir, folder, "--device", device, "--max-model-len", 512) as server:
+    flags = ["--device", device, "--max-model-len", 512, "--dtype", dtype]
+    with Server(build_dir, folder, *flags) as server:
         answers = [ask(server, chat(prompt), max_tokens=MAX_TOKENS) for prompt in PROMPTS]
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -43,7 +50,7 @@ def test_greedy_text_matches_transformers(build_dir, real_model, device, name):
             logits = model(torch.tensor([ids + answer.tokens])).logits[0, len(ids) - 1 : -1]
         chosen = logits[range(len(answer.tokens)), answer.tokens]
         assert len(answer.tokens) > 10
-        assert (logits.max(dim=1).values - chosen).max() <= NEAR_TIE[device]
+        assert (logits.max(dim=1).values - chosen).max() <= (near_tie if device == "cuda" else 0)
         assert answer.text == tokenizer.decode(answer.tokens, skip_special_tokens=True)
 
 
