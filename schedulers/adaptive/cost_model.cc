@@ -41,6 +41,16 @@ double CostModel::ProposingSeconds(const StepLoad& load) const {
   return pace * seconds;
 }
 
+double CostModel::FixedSeconds(int requests) const {
+  StepLoad lone;
+  lone.AddChunk(1, 1, 1);
+  // Once most experts are read anyway, they are like a dense model's weights.
+  const double share = experts.Share(requests, requests);
+  const double growth = experts.Share(2 * requests, 2 * requests) - share;
+  return Seconds(lone) +
+         pace * expert_seconds * std::max(share - growth - experts.Share(1, 1), 0.0);
+}
+
 // Each part takes its share of the error.
 void CostModel::Correct(const StepLoad& load, const StepTimes& times) {
   // A replay runs after the timed phases.

@@ -92,6 +92,8 @@ struct CostModel {
     load.AddCatchUp(length, tokens);
     return ProposingSeconds(load);
   }
+  // The part of a step for so many requests that would not grow with more of them.
+  double FixedSeconds(int requests) const;
   // Moves toward what a step really took.
   void Correct(const StepLoad& load, const StepTimes& times);
   // The rows that the device runs for so many.

@@ -86,10 +86,11 @@ void StepPolicy::AddMembers(StepBudget& budget) {
   if (!HasPrompts()) return;
   const double seconds = costs_.Seconds(plain_);
   for (; newcomers > 0; --newcomers) experience_.newcomers.Add(decoding_.requests > 0, seconds);
-  // A first token waits for all of its step, and has waited for the one before.
-  terms_.most_seconds =
-      std::lerp(1, kMarginsInAWave, experience_.limited) * experience_.margin * seconds -
-      experience_.added_wait;
+  // A first token waits for all of its step, observing included, and has waited for the one before.
+  const double margin =
+      std::lerp(experience_.margin - (experience_.observing ? costs_.observing_share : 0),
+                kMarginsInAWave * experience_.margin, experience_.limited);
+  terms_.most_seconds = margin * seconds - experience_.added_wait;
 }
 
 // Of a request that starts. Those before it in the plan are members by now.
@@ -265,11 +266,9 @@ void StepPolicy::Foresee() {
   const double gain = Gain(plan_) / Gain(stages_[kLeaders].guesses);
   experience_.promise = std::lerp(experience_.promise, std::max(gain, 1.0), kGainStep);
   experience_.plans_since_promise = 0;
-  // A load that makes tokens come so many times slower multiplies any further work as much.
-  StepLoad lone;
-  lone.AddChunk(1, 1, 1);
+  // A load multiplies any further work by a token's time, over the part that does not grow with it.
   const double loss = costs_.observing_share * (1 + kLossByBorrowing * experience_.crowding) *
-                      terms_.token_seconds / costs_.Seconds(lone);
+                      terms_.token_seconds / costs_.FixedSeconds(decoding_.requests);
   experience_.observing = loss <= kMarginForObserving * experience_.margin ||
                           experience_.promise - 1 >= kReturnOnObserving * loss;
 }

@@ -144,6 +144,20 @@ BOOST_AUTO_TEST_CASE(ADrafterThatPaysLeavesACrowdedPoolToThePrompts) {
   BOOST_TEST(service.token_p50 < 0.95);
 }
 
+// Its steps are long for their experts, and not for a queue, so observing loses little there.
+BOOST_AUTO_TEST_CASE(ABusyMixtureGoesOnObservingThoughDraftsGainLittle) {
+  Machine machine = Machine::WithExperts();
+  machine.limits.rows = 8192;
+  machine.row = 0.015;
+  machine.observed_row = 4e-4;
+  const benchmark::Service service = ServeBursts(machine, 5, 118000, 0, 0.3F, 14.5)
+                                         .Over(ServeBursts(machine, 0, 133000, 0, 0.3F, 14.5));
+  BOOST_TEST_MESSAGE(fmt::format("{:.3f} {:.3f}", service.Worst(), service.tokens_per_second));
+  // Its smaller pool puts it at the edge of the goal, and far past that if it stops observing.
+  BOOST_TEST(service.Worst() < 1.1);
+  BOOST_TEST(service.tokens_per_second > 1.03);
+}
+
 BOOST_AUTO_TEST_CASE(BorrowedPagesSpareTheChatsThatASecondPoolWouldCost) {
   const auto serve = [](const Machine& machine, int depth, int pool_tokens,
                         int pages_in_a_loan = 0) {

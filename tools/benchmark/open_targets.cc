@@ -73,6 +73,11 @@ std::string OpenFields(const OpenGrid& grid, const std::string& proposer = "",
                      grid.pages > 0 ? fmt::format("kv_pages: {}", grid.pages) : "", engine);
 }
 
+// A dummy head's greedy guesses repeat a few tokens, which would spare a mixture its experts.
+double GreedyShare(DummyServer& server) {
+  return server.GetAssembly().Shape().experts.count > 0 ? 0 : TrafficShape().greedy;
+}
+
 // At once, so that a run that is cut short has shown what it measured.
 void Show(const std::string& server, const Result& result) {
   fmt::print("  {}: {} {:.3f}  {}\n", server, result.what, result.value, result.detail);
@@ -172,6 +177,7 @@ class OpenRuns {
                                       .seed = grid.seed + load.percent + uint64_t{100} * round,
                                       .bursts = load.bursts,
                                       .longest_pause = grid.longest_pause,
+                                      .greedy = GreedyShare(server),
                                       .acceptance = acceptance}),
                          per_second);
   }

@@ -68,7 +68,7 @@ std::vector<Arrival> MakeTraffic(const TrafficShape& shape) {
         .answer_tokens =
             draws.LogNormal(shape.median_answer, kAnswerDeviation, shape.longest_answer),
         .acceptance = shape.acceptance.value_or(static_cast<float>(0.2 + 0.7 * draws.Uniform())),
-        .temperature = draws.Uniform() < 0.5 ? 0 : 0.8F};
+        .temperature = draws.Uniform() < shape.greedy ? 0 : 0.8F};
     const int oldest = std::max(index - shape.longest_pause, 0);
     const int earlier = oldest + static_cast<int>(draws.Uniform() * (index - kTurnGap - oldest));
     if (draws.Uniform() < shape.chats && index > kTurnGap) {

@@ -25,6 +25,8 @@ struct TrafficShape {
   double chats = 0.2;
   // The most requests between a chat's turns. A KV pool loses the chats that pause longest.
   int longest_pause = 1000;
+  // The others are sampled.
+  double greedy = 0.5;
   // The chance of each guess. Without it, each request has its own, from 0.2 to 0.9.
   std::optional<float> acceptance;
 };
