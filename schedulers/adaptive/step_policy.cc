@@ -279,27 +279,34 @@ void StepPolicy::SpareNewcomers(Terms alone) {
   const double waited = newcomers.Interrupting() * (1 - experience_.limited) / 2;
   const double bearable =
       experience_.margin * (newcomers.FirstTokenSeconds() + waited * costs_.Seconds(decoding_));
-  const double length = decoding_.keys / decoding_.requests;
+  const auto length = static_cast<int>(decoding_.keys / decoding_.requests);
   double added = 0;
   for (int round = 0; round < kRoundsForNewcomers && waited > 0 && plan_.tokens > 0; ++round) {
     const double undrafted =
         UndraftedStepSeconds(costs_, decoding_, costs_.Seconds(decoding_) / Gain(plan_),
                              experience_.limits.pass.requests);
-    const auto added_by = [&](int rows) {
+    const auto added_by = [&](double rows) {
       StepLoad load = decoding_;
-      load.AddNodes(static_cast<int>(length), rows);
+      load.AddNodes(length, rows);
       return waited * (costs_.Seconds(load) - undrafted);
     };
-    int rows = 0;
-    for (const StagePlan& stage : stages_)
-      rows = std::max(rows, std::reduce(stage.guesses.counts.begin(), stage.guesses.counts.end()));
+    // Only the guesses that are offered become rows.
+    int guesses = 0;
+    double rows = 0;
+    for (const StagePlan& stage : stages_) {
+      for (size_t i = 0; i < stage.drafters.size(); ++i) {
+        guesses += stage.guesses.counts[i];
+        rows += double{stage.drafters[i].offer_rate} * stage.guesses.counts[i];
+      }
+    }
     added = added_by(rows);
     if (added <= bearable) break;
-    const auto counts = std::views::iota(1, rows + 1);
+    const auto counts = std::views::iota(1, guesses + 1);
+    const auto is_bearable = [&](int count) {
+      return added_by(rows * count / guesses) <= bearable;
+    };
     alone.rows = bearable_rows_ =
-        static_cast<int>(std::ranges::partition_point(
-                             counts, [&](int count) { return added_by(count) <= bearable; }) -
-                         counts.begin());
+        static_cast<int>(std::ranges::partition_point(counts, is_bearable) - counts.begin());
     Search(decoding_, alone);
   }
   experience_.added_wait =

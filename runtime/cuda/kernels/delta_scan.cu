@@ -122,7 +122,7 @@ class ChunkFeed {
   __device__ static int Lane() { return threadIdx.x % kRowLanes; }
 
   __device__ void Prefetch(const std::byte* record) const {
-    PrefetchToL2(record + key_at_ + Lane() * (kKeyBytes / kRowLanes));
+    PrefetchToL2(record + key_at_ + ptrdiff_t{Lane()} * (kKeyBytes / kRowLanes));
     PrefetchToL2(record + gates_at_);
     PrefetchToL2(record + values_at_);
   }
@@ -189,8 +189,8 @@ class TileScan {
       : member_(member), ring_(ring), out_stride_(launch.out.stride), held_(threadIdx.x) {
     const DeltaShape& shape = launch.first_layer.shape;
     const int within = tile * kTileColumns + held_.Quarter() * kLaneColumns;
-    tile_at_ = (head * shape.HeadTiles() + tile) * kTileFloats * sizeof(float) +
-               threadIdx.x * sizeof(float4);
+    tile_at_ = (head * shape.HeadTiles() + tile) * kTileFloats * int{sizeof(float)} +
+               static_cast<int>(threadIdx.x * sizeof(float4));
     out_ =
         within < shape.value_dim ? launch.out.Row<T>(0) + head * shape.value_dim + within : nullptr;
   }

@@ -49,7 +49,7 @@ class HeldTile {
     LaneSums chains[2][kHalves] = {};
     ForEachKeyStep(chunk, lane_, [&](int step, const float4& vectors) {
 #pragma unroll
-      for (int half = 0; half < kHalves; ++half)
+      for (ptrdiff_t half = 0; half < kHalves; ++half)
         MmaTf32(chains[step % 2][half], vectors, held_[step][2 * half], held_[step][2 * half + 1]);
     });
     const float fade = terms.fade_from_start[Quad()];
