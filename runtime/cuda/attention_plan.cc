@@ -15,12 +15,18 @@
 namespace outrider {
 namespace {
 
+// Wide work is never cut, so a few rows after a longer text are better spread as narrow work.
+constexpr int kMostKeysForFewWideRows = 2048;
+
 // Cuts are as many as tracks, whatever the load, and this much spreads any load evenly. A tree's
 // row has up to two partials for its trunk, and two for its branch.
 size_t MostPartials(const AttentionShape& shape, const PassLimits& limits) {
-  constexpr size_t kFloatsForCuts = size_t{32} << 20;
+  constexpr size_t kFloatsForALayersCuts = size_t{4} << 20;
+  // With fewer layers, as in a head, an uneven load costs less than the KV that they would take.
+  constexpr int kLayersForAllCuts = 8;
   constexpr int kContextServed = 16 * kKeySpan;
-  const size_t for_cuts = kFloatsForCuts * CeilDiv(limits.context, kContextServed) /
+  const size_t for_cuts = kFloatsForALayersCuts * std::clamp(shape.Layers(), 1, kLayersForAllCuts) *
+                          CeilDiv(limits.context, kContextServed) /
                           (static_cast<size_t>(shape.heads) * PartialFloats(shape.head_dim));
   return for_cuts + size_t{4} * std::max(limits.logit_rows - limits.requests, 0);
 }
@@ -86,6 +92,7 @@ class Planner {
         kv_heads_(shape.kv_heads),
         group_size_(shape.heads / kv_heads_),
         key_tile_(KeyTile(shape.head_dim)),
+        key_segment_(KeySegment(shape.head_dim)),
         query_tile_(QueryTile(shape.head_dim)),
         plan_(plan) {}
 
@@ -96,7 +103,8 @@ class Planner {
     // With blocks to spare, small tiles of queries finish sooner, since all warps share each.
     const int64_t small_tiles = CeilDiv(batch_.Size() * group_size_, kSmallQueryTile);
     if (group_size_ <= kSmallQueryTile &&
-        small_tiles * kv_heads_ * CeilDiv(MostSeen(0, batch_.Size()), kKeySegment) <= gpu_.narrow) {
+        small_tiles * kv_heads_ * CeilDiv(MostSeen(0, batch_.Size()), key_segment_) <=
+            gpu_.narrow) {
       query_tile_ = kSmallQueryTile;
     }
     spare_partials_ = static_cast<int64_t>(capacity.partials);
@@ -104,7 +112,8 @@ class Planner {
     const auto keys = [](const AttentionWork& work) { return work.key_end - work.key_begin; };
     std::ranges::sort(plan_.wide_work, std::greater(), keys);
 
-    pieces_ = DealToTracks(pieces_, gpu_.Tracks(kv_heads_), key_tile_, spare_partials_);
+    pieces_ =
+        DealToTracks(pieces_, gpu_.Tracks(kv_heads_), key_tile_, key_segment_, spare_partials_);
     PlacePartials();
     ListWork();
   }
@@ -172,12 +181,11 @@ class Planner {
       AddTile(row, std::min(tile_rows, end - row));
   }
 
-  // Wide work is never cut, so a few rows after a long text are better spread as narrow work.
   bool IsWide(const RowGroup& group) {
     const int tiles = group.row_count * group_size_ / kWideQueryTile;
     if (tiles == 0 || !HasWideWork(gpu_, static_cast<int>(plan_.rows.size()))) return false;
     if (8 * tiles * kv_heads_ < gpu_.wide &&
-        MostSeen(group.first_row, group.row_count) > 8 * kKeySegment)
+        MostSeen(group.first_row, group.row_count) > kMostKeysForFewWideRows)
       return false;
     FindRuns(group.first_row, group.row_count);
     return runs_.size() == 1 && runs_.front().path.mask == 0;
@@ -220,10 +228,10 @@ class Planner {
     TrackPiece trunk = PieceOf({first_row, row_count});
     int fork = trunk.work.least_key_count - 1;
     for (const Run& run : runs_) fork = std::min(fork, run.path.start);
-    fork -= fork % kKeySegment;
-    int partials = row_count * PartialsOf(trunk.work.key_begin, fork, true);
+    fork -= fork % key_segment_;
+    int partials = row_count * PartialsOf(trunk.work.key_begin, fork, true, key_segment_);
     for (const TrackPiece& branch : branches)
-      partials += branch.row_count * PartialsOf(fork, branch.work.key_end, false);
+      partials += branch.row_count * PartialsOf(fork, branch.work.key_end, false, key_segment_);
     if (fork <= trunk.work.key_begin || partials > spare_partials_) return;
 
     spare_partials_ -= partials;
@@ -246,7 +254,8 @@ class Planner {
         if (branches) work.earlier_partials = rows.front().partial_count;
         if (work.earlier_partials < 0) continue;
         for (AttentionRow& row : rows)
-          row.partial_count += PartialsOf(work.key_begin, work.key_end, work.earlier_partials == 0);
+          row.partial_count +=
+              PartialsOf(work.key_begin, work.key_end, work.earlier_partials == 0, key_segment_);
       }
     }
     int partials = 0;
@@ -284,6 +293,7 @@ class Planner {
   int kv_heads_;
   int group_size_;
   int key_tile_;
+  int key_segment_;
   int query_tile_;
   AttentionPlan& plan_;
   std::vector<Run> runs_;
@@ -295,10 +305,10 @@ class Planner {
 
 }  // namespace
 
-int PartialsOf(int key_begin, int key_end, bool is_first) {
+int PartialsOf(int key_begin, int key_end, bool is_first, int key_segment) {
   if (is_first) return (key_begin / kKeySpan < key_end / kKeySpan) + (key_end % kKeySpan != 0);
   const int span_begin = std::min(CeilDiv(key_begin, kKeySpan) * kKeySpan, key_end);
-  return CeilDiv(span_begin - key_begin, kKeySegment) + CeilDiv(key_end - span_begin, kKeySpan);
+  return CeilDiv(span_begin - key_begin, key_segment) + CeilDiv(key_end - span_begin, kKeySpan);
 }
 
 std::vector<int> PlannedWindows(const AttentionShape& shape) {
@@ -311,7 +321,8 @@ std::vector<int> PlannedWindows(const AttentionShape& shape) {
 AttentionCapacity::AttentionCapacity(const AttentionShape& shape, const PassLimits& limits)
     : plans(PlannedWindows(shape).size()),
       rows(CudaRowBucket(limits.rows)),
-      partials(std::min(MostPartials(shape, limits), rows * CeilDiv(limits.context, kKeySegment))),
+      partials(std::min(MostPartials(shape, limits),
+                        rows * CeilDiv(limits.context, KeySegment(shape.head_dim)))),
       partial_floats(partials * shape.heads * PartialFloats(shape.head_dim)),
       kept_floats(size_t{kKeptKinds} * kKeptFloats * WideParts(shape.head_dim) * kAttendWarps * 32 *
                   std::max(kMostAttendBlocks, shape.kv_heads)),

@@ -18,8 +18,7 @@ namespace outrider {
 
 // A tile's keys take at most 32 KiB.
 constexpr int KeyTile(int head_dim) { return std::min(128, 16384 / head_dim); }
-inline constexpr int kKeySegment = 256;
-inline constexpr int kKeySpan = 32 * kKeySegment;
+inline constexpr int kKeySpan = 8192;
 
 // A query is a row and one of the heads that share a KV head. A warp has registers for this many
 // columns of the sums of kSmallQueryTile queries.
@@ -35,6 +34,9 @@ inline constexpr int kWideQueryTile = 256;
 // How many times kWarpColumns it sums at once. With two, it has no registers for the sums of
 // earlier segments, and keeps most in the workspace.
 constexpr int WideParts(int head_dim) { return head_dim == 2 * kWarpColumns ? 2 : 1; }
+// Short segments spread one row's keys over more blocks. But each ends with a pass over those sums,
+// which is dear in the workspace.
+constexpr int KeySegment(int head_dim) { return 256 * WideParts(head_dim); }
 // Of the narrow kernel. The wide one has at most half as many, of twice the size.
 inline constexpr int kMostAttendBlocks = 320;
 
@@ -102,7 +104,7 @@ constexpr int TeamWarps(const AttentionWork& work) {
 // How many partials a row gets from work that does not have all its keys. The first work stores its
 // whole spans as one, and the rest as another. Later work stores each segment until a span begins,
 // and then each span.
-int PartialsOf(int key_begin, int key_end, bool is_first);
+int PartialsOf(int key_begin, int key_end, bool is_first, int key_segment);
 
 // For the layers with one window.
 struct AttentionPlan {

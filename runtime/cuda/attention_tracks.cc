@@ -14,8 +14,8 @@ constexpr int kStartKeys = 64;
 // The longest piece goes to the track with the least, which takes as much of it as fills its share.
 class Dealer {
  public:
-  Dealer(const std::vector<TrackPiece>& pieces, int tracks, int key_tile)
-      : pieces_(pieces), tracks_(tracks), key_tile_(key_tile) {
+  Dealer(const std::vector<TrackPiece>& pieces, int tracks, int key_tile, int key_segment)
+      : pieces_(pieces), tracks_(tracks), key_tile_(key_tile), key_segment_(key_segment) {
     for (const TrackPiece& piece : pieces) share_ += Cost(piece);
     share_ = share_ / tracks + kStartKeys;
   }
@@ -23,7 +23,7 @@ class Dealer {
   std::vector<TrackPiece> Deal(int64_t spare_partials) {
     // A cut within a span costs a partial for each later segment of it. Where room is short, cuts
     // move further and further to meet the end of a span.
-    for (int64_t reach = std::max<int64_t>(2 * Leeway(), kKeySegment / 2);; reach *= 2) {
+    for (int64_t reach = std::max<int64_t>(2 * Leeway(), key_segment_ / 2);; reach *= 2) {
       if (TryDealing(reach, spare_partials) || reach >= kKeySpan) return std::move(dealt_);
     }
   }
@@ -42,9 +42,9 @@ class Dealer {
     if (piece.is_branch || Cost(piece) <= room + Leeway()) return work.key_end;
     const auto keys = static_cast<int>(std::max<int64_t>(room / piece.query_tiles - kStartKeys, 1));
     // Mostly rounded up, so that little is left over for the last tracks.
-    const int cut = std::max((work.key_begin + keys + kKeySegment * 3 / 4) / kKeySegment,
-                             work.key_begin / kKeySegment + 1) *
-                    kKeySegment;
+    const int cut = std::max((work.key_begin + keys + key_segment_ * 3 / 4) / key_segment_,
+                             work.key_begin / key_segment_ + 1) *
+                    key_segment_;
     const int span_end =
         std::max((cut + kKeySpan / 2) / kKeySpan, work.key_begin / kKeySpan + 1) * kKeySpan;
     return std::min(std::abs(span_end - cut) <= reach ? span_end : cut, work.key_end);
@@ -82,29 +82,32 @@ class Dealer {
     return had_room;
   }
 
-  static int64_t AddedPartials(const TrackPiece& piece, int cut) {
+  int64_t AddedPartials(const TrackPiece& piece, int cut) const {
     const AttentionWork& work = piece.work;
     const bool is_first = work.earlier_partials <= 0;
-    const int before =
-        work.earlier_partials < 0 ? 0 : PartialsOf(work.key_begin, work.key_end, is_first);
-    const int after =
-        PartialsOf(work.key_begin, cut, is_first) + PartialsOf(cut, work.key_end, false);
+    const int before = work.earlier_partials < 0
+                           ? 0
+                           : PartialsOf(work.key_begin, work.key_end, is_first, key_segment_);
+    const int after = PartialsOf(work.key_begin, cut, is_first, key_segment_) +
+                      PartialsOf(cut, work.key_end, false, key_segment_);
     return int64_t{piece.row_count} * (after - before);
   }
 
   // Returns the keys from `cut` on.
-  static TrackPiece CutOff(TrackPiece& piece, int cut) {
+  TrackPiece CutOff(TrackPiece& piece, int cut) const {
     AttentionWork& work = piece.work;
     work.earlier_partials = std::max(work.earlier_partials, 0);
     TrackPiece rest = piece;
     rest.work.key_begin = work.key_end = cut;
-    rest.work.earlier_partials += PartialsOf(work.key_begin, cut, work.earlier_partials == 0);
+    rest.work.earlier_partials +=
+        PartialsOf(work.key_begin, cut, work.earlier_partials == 0, key_segment_);
     return rest;
   }
 
   const std::vector<TrackPiece>& pieces_;
   int tracks_;
   int key_tile_;
+  int key_segment_;
   int64_t share_ = 0;
   std::vector<TrackPiece> dealt_;
 };
@@ -112,8 +115,8 @@ class Dealer {
 }  // namespace
 
 std::vector<TrackPiece> DealToTracks(const std::vector<TrackPiece>& pieces, int tracks,
-                                     int key_tile, int64_t spare_partials) {
-  return Dealer(pieces, tracks, key_tile).Deal(spare_partials);
+                                     int key_tile, int key_segment, int64_t spare_partials) {
+  return Dealer(pieces, tracks, key_tile, key_segment).Deal(spare_partials);
 }
 
 }  // namespace outrider

@@ -27,6 +27,7 @@ class GroupAttention {
   using Operand = typename Head::Operand;
   using Shared = WideShared<Head>;
   static constexpr int kKeyTile = Head::kKeyTile;
+  static constexpr int kKeySegment = Head::kKeySegment;
   using Folded = FoldedSums<Head>;
 
  public:
@@ -110,8 +111,12 @@ class GroupAttention {
 
   __device__ __forceinline__ void StartScores(int key) {
     constexpr int kLineSteps = kLineBytes / kDepthBytes;
-    const auto queries =
-        GroupOperand::At(shared_.queries.tiles).After(group_ * kGroupRows * kLineBytes);
+    // The assembler would keep a descriptor for each step across tiles, and spill those of a wide
+    // head. So this term, which is 0, pretends that they depend on the key.
+    const unsigned nothing = static_cast<unsigned>(key) >> 31 << 4;
+    const auto queries = GroupOperand::At(shared_.queries.tiles)
+                             .After(group_ * kGroupRows * kLineBytes)
+                             .After(Head::kDim > kWarpColumns ? nothing : 0);
     const auto keys = GroupOperand::At(shared_.keys.tiles[KeyTurn(key).stage]);
     BeginGroupMmas();
 #pragma unroll

@@ -38,11 +38,11 @@ void AddRequest(RaggedRows& batch, int start, int rows, Kind kind, std::mt19937&
   }
 }
 
-RaggedRows RandomBatch(std::mt19937& random) {
+RaggedRows RandomBatch(int key_segment, std::mt19937& random) {
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
   RaggedRows batch;
   for (int request = below(kLimits.requests); request >= 0; --request) {
-    const int edge = below(3) == 0 ? below(4) * kKeySpan + below(2) * 1000 : below(7) * kKeySegment;
+    const int edge = below(3) == 0 ? below(4) * kKeySpan + below(2) * 1000 : below(7) * key_segment;
     AddRequest(batch, std::max(0, edge - below(70)), 1 + below(64), Kind{below(3)}, random);
   }
   return batch;
@@ -67,7 +67,7 @@ int EntryFor(const AttentionRow& planned, const AttentionWork& work, int key) {
 }
 
 // A query's work, by its first key, must meet each of its keys once and fill each of its partials.
-void CheckQuery(const Row& row, const AttentionRow& planned, int window,
+void CheckQuery(const Row& row, const AttentionRow& planned, int window, int key_segment,
                 const std::map<int, AttentionWork>& parts) {
   BOOST_REQUIRE(!parts.empty());
   int covered = parts.begin()->first;
@@ -75,7 +75,7 @@ void CheckQuery(const Row& row, const AttentionRow& planned, int window,
   int partials = 0;
   for (const auto& [begin, work] : parts) {
     BOOST_REQUIRE(begin == covered && begin < work.key_end);
-    BOOST_REQUIRE(partials == 0 || begin % kKeySegment == 0);
+    BOOST_REQUIRE(partials == 0 || begin % key_segment == 0);
     BOOST_REQUIRE(work.least_key_count <= KeyCount(row));
     covered = work.key_end;
     EntryAt(work.block_start, work.path, covered - 1);
@@ -83,7 +83,7 @@ void CheckQuery(const Row& row, const AttentionRow& planned, int window,
     for (int key = std::max(begin, end - 2 * kMaxDraftNodes); key < end; ++key)
       BOOST_REQUIRE(EntryFor(planned, work, key) == EntryAt(row.block_start, row.mask, key));
     BOOST_REQUIRE(work.earlier_partials == (parts.size() == 1 ? -1 : partials));
-    if (parts.size() > 1) partials += PartialsOf(begin, covered, partials == 0);
+    if (parts.size() > 1) partials += PartialsOf(begin, covered, partials == 0, key_segment);
   }
   BOOST_REQUIRE(covered >= KeyCount(row));
   BOOST_REQUIRE(partials == planned.partial_count);
@@ -113,7 +113,8 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
     const AttentionBlocks blocks = {round % 3 == 0 ? 8 : 264, round % 7 < 2 ? 0 : 132};
     AttentionCapacity capacity(shape, kLimits);
     if (round % 7 == 3) capacity.partials = 100;
-    const RaggedRows batch = RandomBatch(random);
+    const int key_segment = KeySegment(shape.head_dim);
+    const RaggedRows batch = RandomBatch(key_segment, random);
     AttentionPlan plan;
     PlanAttention(batch, shape, window, capacity, blocks, plan);
     CheckCapacity(plan, capacity);
@@ -143,7 +144,8 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
     for (int row = 0; row < batch.Size(); ++row) {
       ++(plan.rows[row].partial_count == 0 ? whole_rows : split_rows);
       for (const int head : {0, group_size - 1})
-        CheckQuery(batch.rows[row], plan.rows[row], window, by_query[row * group_size + head]);
+        CheckQuery(batch.rows[row], plan.rows[row], window, key_segment,
+                   by_query[row * group_size + head]);
     }
   }
   BOOST_TEST(split_rows > 1000);
@@ -174,11 +176,13 @@ double Unevenness(const AttentionShape& shape, int requests, int context, int ro
     most = std::max(most, keys);
   }
   const int tiles = CeilDiv(rows * shape.heads / shape.kv_heads, QueryTile(shape.head_dim));
-  return (most - 2 * kKeySegment) * tracks / (static_cast<double>(requests) * tiles * context);
+  return (most - 2 * KeySegment(shape.head_dim)) * tracks /
+         (static_cast<double>(requests) * tiles * context);
 }
 
 BOOST_AUTO_TEST_CASE(AnyLoadIsSpreadEvenly) {
-  const AttentionShape shape = {.heads = 32, .kv_heads = 8, .head_dim = 128};
+  const AttentionShape shape = {
+      .heads = 32, .kv_heads = 8, .head_dim = 128, .windows = std::vector(32, 0)};
   for (const int context : {20'000, 50'000, 131'072, 1'000'000}) {
     for (const int requests : {1, 2, 3, 5, 8, 13, 20, 32, 50}) {
       BOOST_TEST_INFO_SCOPE(requests << " requests of " << context << " tokens");
@@ -187,6 +191,13 @@ BOOST_AUTO_TEST_CASE(AnyLoadIsSpreadEvenly) {
       BOOST_TEST(Unevenness(shape, requests, context, 64, Kind::kTree) < 1.35);
     }
   }
+}
+
+BOOST_AUTO_TEST_CASE(AHeadsLessRoomStillSpreadsOneLongRequest) {
+  const AttentionShape head = {.heads = 32, .kv_heads = 4, .head_dim = 128, .windows = {0}};
+  BOOST_TEST(AttentionCapacity(head, kLimits).partial_floats * sizeof(float) < 64U << 20);
+  for (const int context : {20'000, 131'072, 1'000'000})
+    BOOST_TEST(Unevenness(head, 1, context, 1, Kind::kText) < 1.1);
 }
 
 BOOST_AUTO_TEST_CASE(BucketsRiseAndAreTheirOwn) {
