@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "draft_sampler.h"
 #include "kernels.h"
 #include "outrider/context.h"
 #include "outrider/proposer.h"
@@ -27,13 +28,7 @@ class Ranker {
 
  private:
   Kernels& kernels_;
-  Sampler& sampler_;
-  DeviceArray<TokenId> target_ids_;
-  // Empty if it drafts among all tokens. Else each token's column, and the logits by token.
-  DeviceArray<int32_t> columns_;
-  DeviceMatrix spread_;
-  // The sampler's draws, which are not used.
-  DeviceArray<TokenId> drawn_;
+  heads::DraftSampler sampler_;
   DeviceArray<Choices> ranked_;
   Ranking ranking_;
   std::vector<SampleRow> sample_rows_;

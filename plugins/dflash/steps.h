@@ -17,7 +17,7 @@
 
 namespace outrider::dflash {
 
-// Column t of `out` becomes column columns[t] of `logits`, or -infinity if that is negative.
+// As heads::DraftSampler::Gather.
 struct Spread {
   static constexpr int kStretch = 128;
 
@@ -45,7 +45,7 @@ struct Ranking {
   struct Scores {
     OUTRIDER_HOST_DEVICE float operator()(int column) const {
       const TokenId token = target_ids[column];
-      return scoring(logits[scoring.processed ? token : column], token);
+      return scoring(logits[column], token);
     }
 
     const float* logits;
@@ -74,7 +74,7 @@ struct Ranking {
   Matrix logits;
   const TokenId* target_ids;
   int32_t draft_vocabulary;
-  // Then the sampler has been over them, and their columns are the target's ids.
+  // Whether the sampler has been over them.
   bool processed;
   float noise_weight;
   int32_t width;

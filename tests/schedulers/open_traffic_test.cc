@@ -148,13 +148,14 @@ BOOST_AUTO_TEST_CASE(ADrafterThatPaysLeavesACrowdedPoolToThePrompts) {
 BOOST_AUTO_TEST_CASE(ABusyMixtureGoesOnObservingThoughDraftsGainLittle) {
   Machine machine = Machine::WithExperts();
   machine.limits.rows = 8192;
+  machine.limits.logit_rows = 256;
   machine.row = 0.015;
   machine.observed_row = 4e-4;
-  const benchmark::Service service = ServeBursts(machine, 5, 118000, 0, 0.3F, 14.5)
+  const benchmark::Service service = ServeBursts(machine, 5, 124000, 0, 0.3F, 14.5)
                                          .Over(ServeBursts(machine, 0, 133000, 0, 0.3F, 14.5));
   BOOST_TEST_MESSAGE(fmt::format("{:.3f} {:.3f}", service.Worst(), service.tokens_per_second));
-  // Its smaller pool puts it at the edge of the goal, and far past that if it stops observing.
-  BOOST_TEST(service.Worst() < 1.1);
+  // Its smaller pool would put it far past the goal if it stopped observing.
+  BOOST_TEST(service.Worst() <= kGoal);
   BOOST_TEST(service.tokens_per_second > 1.03);
 }
 

@@ -61,7 +61,7 @@ struct Forest {
   Matrix logits;
   const TokenId* target_ids;
   int32_t draft_vocabulary;
-  // Then the sampler has been over them, and their columns are the target's ids.
+  // Whether the sampler has been over them.
   bool processed;
 
   // kMaxDraftNodes expansions for each tree, and `width` candidates for each of those.
@@ -95,7 +95,7 @@ class Tree {
 
   OUTRIDER_HOST_DEVICE float Score(int lane, int column) const {
     const TokenId token = forest_.target_ids[column];
-    const float logit = forest_.logits.Row<float>(RowOf(lane))[forest_.processed ? token : column];
+    const float logit = forest_.logits.Row<float>(RowOf(lane))[column];
     return Scoring{plan_.temperature, noise_key_, forest_.processed}(logit, token);
   }
 

@@ -3,45 +3,31 @@
 #include <algorithm>
 #include <functional>
 
-#include "vocabulary_map.h"
-
 namespace outrider::heads {
 
 MemoryNeeds TreeBuilder::Needs(const KernelLimits& limits, int vocabulary) {
   const size_t rows = limits.rows;
-  size_t workspace = limits.ChunkWords() * sizeof(uint64_t) +
-                     limits.draft_vocabulary * sizeof(TokenId) +
-                     rows * (sizeof(uint64_t) + (kMaxDraftNodes + 1) * sizeof(TokenId));
-  if (limits.draft_vocabulary != vocabulary) {
-    workspace += vocabulary * sizeof(int32_t) +
-                 DeviceMatrix::Bytes(DType::kFloat32, limits.rows, vocabulary);
-  }
-  return {.workspace_bytes = workspace,
-          .bytes_per_slot = sizeof(TreePlan) + kMaxDraftNodes * (sizeof(Expansion) +
-                                                                 limits.width * sizeof(Candidate))};
+  MemoryNeeds needs = DraftSampler::Needs(limits.rows, limits.draft_vocabulary, vocabulary);
+  needs.workspace_bytes += limits.ChunkWords() * sizeof(uint64_t) +
+                           rows * (sizeof(uint64_t) + kMaxDraftNodes * sizeof(TokenId));
+  needs.bytes_per_slot +=
+      sizeof(TreePlan) + kMaxDraftNodes * (sizeof(Expansion) + limits.width * sizeof(Candidate));
+  return needs;
 }
 
 TreeBuilder::TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limits,
                          const HeadDesign& design, const CreateContext& context)
     : head_(head),
       kernels_(kernels),
-      sampler_(context.sampler),
+      sampler_(limits.rows, design.target_ids, context,
+               std::bind_front(&Kernels::Spread, &kernels)),
       limits_(limits),
       reads_target_kv_(design.reads_target_kv),
-      target_ids_(context.device, design.target_ids.size()),
       device_plans_(context.device, context.limits.pass.requests),
       expansions_(context.device, device_plans_.Size() * kMaxDraftNodes),
       candidates_(context.device, expansions_.Size() * limits.width),
       masks_(context.device, limits.rows),
-      paths_(context.device, masks_.Size() * kMaxDraftNodes),
-      drawn_(context.device, limits.rows) {
-  target_ids_.Upload(design.target_ids);
-  const int vocabulary = context.target.Shape().vocabulary;
-  if (limits.draft_vocabulary == vocabulary) return;
-  columns_ = DeviceArray<int32_t>(context.device, vocabulary);
-  columns_.Upload(RowsOfTokens(design.target_ids, vocabulary));
-  spread_ = DeviceMatrix(context.device, DType::kFloat32, limits.rows, vocabulary);
-}
+      paths_(context.device, masks_.Size() * kMaxDraftNodes) {}
 
 void TreeBuilder::Build(std::span<const ProposeItem> items, Draft* drafts) {
   Plan(items);
@@ -53,7 +39,7 @@ void TreeBuilder::Build(std::span<const ProposeItem> items, Draft* drafts) {
 
   Forest forest = {.plans = device_plans_.Data(),
                    .width = limits_.width,
-                   .target_ids = target_ids_.Data(),
+                   .target_ids = sampler_.TargetIds(),
                    .draft_vocabulary = limits_.draft_vocabulary,
                    .processed = std::ranges::any_of(items, NeedsSampler),
                    .expansions = expansions_.Data(),
@@ -67,7 +53,7 @@ void TreeBuilder::Build(std::span<const ProposeItem> items, Draft* drafts) {
     const RaggedRows& rows = LayOut(items, forest.pass);
     forest.count = static_cast<int32_t>(rows.groups.size());
     forest.logits = head_.Draft(rows);
-    if (forest.processed) forest.logits = Process(items, forest.pass, forest.logits);
+    if (forest.processed) sampler_.Process(forest.logits, SampleRows(items, forest.pass));
     kernels_.Grow(forest);
   }
 }
@@ -116,7 +102,7 @@ const RaggedRows& TreeBuilder::LayOut(std::span<const ProposeItem> items, int pa
   return rows_;
 }
 
-Matrix TreeBuilder::Process(std::span<const ProposeItem> items, int pass, Matrix logits) {
+std::vector<SampleRow> TreeBuilder::SampleRows(std::span<const ProposeItem> items, int pass) const {
   std::vector<SampleRow> rows;
   for (const TreePlan& plan : std::span(plans_).first(rows_.groups.size())) {
     const ProposeItem& item = items[plan.item];
@@ -129,12 +115,7 @@ Matrix TreeBuilder::Process(std::span<const ProposeItem> items, int pass, Matrix
       rows.push_back({item.request->sampling, 0, text, item.edits});
     }
   }
-  if (columns_.Size() > 0) {
-    kernels_.Spread(logits, columns_.Data(), spread_.FirstRows(logits.rows));
-    logits = spread_.FirstRows(logits.rows);
-  }
-  sampler_.Sample(logits, rows, drawn_.Data(), nullptr);
-  return logits;
+  return rows;
 }
 
 }  // namespace outrider::heads

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "draft_sampler.h"
 #include "head.h"
 #include "kernels.h"
 #include "outrider/context.h"
@@ -26,25 +27,19 @@ class TreeBuilder {
   void Plan(std::span<const ProposeItem> items);
   // For the trees that reach this pass.
   const RaggedRows& LayOut(std::span<const ProposeItem> items, int pass);
-  // Applies the requests' penalties, biases and filters, and returns logits by the target's ids.
-  Matrix Process(std::span<const ProposeItem> items, int pass, Matrix logits);
+  // For the rows that were laid out.
+  std::vector<SampleRow> SampleRows(std::span<const ProposeItem> items, int pass) const;
 
   Head& head_;
   Kernels& kernels_;
-  Sampler& sampler_;
+  DraftSampler sampler_;
   KernelLimits limits_;
   bool reads_target_kv_;
-  DeviceArray<TokenId> target_ids_;
-  // The inverse, with -1 for a token that the head lacks. Empty if it lacks none.
-  DeviceArray<int32_t> columns_;
-  DeviceMatrix spread_;
   DeviceArray<TreePlan> device_plans_;
   DeviceArray<Expansion> expansions_;
   DeviceArray<Candidate> candidates_;
   DeviceArray<uint64_t> masks_;
   DeviceArray<TokenId> paths_;
-  // The sampler's draws, which are not used.
-  DeviceArray<TokenId> drawn_;
   // Deepest first, so that the trees of any pass are a prefix.
   std::vector<TreePlan> plans_;
   RaggedRows rows_;

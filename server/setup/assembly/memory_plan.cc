@@ -26,6 +26,9 @@ constexpr double kMostShareForSlots = 0.85;
 constexpr double kShareForSpares = 0.25;
 // Logits of drafts take at most one byte of so many that are left.
 constexpr int kLeftForADraftByte = 32;
+// They take none of the KV for so many tokens in each slot. With less, many slots stay empty, and
+// their rows serve drafts.
+constexpr int kTokensOfAShortRequest = 512;
 // With few slots, so many spares still pay: a paused chat has two.
 constexpr int kUsefulSpares = 64;
 
@@ -187,8 +190,10 @@ int FitLogitRows(const EngineConfig& config, DeviceKind device, const PassLimits
   const MemoryNeeds& needs = first_rank.needs;
   const int64_t left = Budget(config, device, first_rank.memory) + wanted * row_bytes -
                        static_cast<int64_t>(needs.weight_bytes + needs.workspace_bytes);
-  return least +
-         static_cast<int>(std::clamp<int64_t>(left / kLeftForADraftByte / row_bytes, 0, wanted));
+  const int64_t short_kv = static_cast<int64_t>(needs.bytes_per_token) * limits.requests *
+                           std::min(limits.context, kTokensOfAShortRequest);
+  const int64_t bytes = std::min(left / kLeftForADraftByte, left - short_kv);
+  return least + static_cast<int>(std::clamp<int64_t>(bytes / row_bytes, 0, wanted));
 }
 
 MemoryPlan PlanMemory(const EngineConfig& config, DeviceKind device, const PassLimits& limits,

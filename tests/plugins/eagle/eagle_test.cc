@@ -126,6 +126,30 @@ BOOST_AUTO_TEST_CASE(GuessesObeyBiasesPenaltiesAndFilters) {
   }
 }
 
+// With a bias among them, all rows go to the sampler by token, in pieces.
+BOOST_AUTO_TEST_CASE(ATreeIsTheSameAloneAndAmongManyWithOtherSettings) {
+  std::vector<Request> requests;
+  for (int id = 0; id < 12; ++id) {
+    Request& request = requests.emplace_back(GreedyRequest(id, 5 + id, 4));
+    request.seeded = true;
+    request.sampling = {.temperature = 0.9F, .top_p = 0.9F, .seed = request.id};
+    if (id % 5 == 1) request.logit_bias = {{30, 2}};
+  }
+  const std::string tree = "tree { nodes: 32 width: 8 }";
+  const std::string settings =
+      "num_speculative_tokens: 2 max_num_batched_tokens: 512 max_logit_rows: 512";
+  const std::vector<SeenDraft> together = DraftsFor(requests, tree, settings);
+  for (const Request& request : requests) {
+    const Draft alone = DraftsFor({request}, tree, settings)[0].draft;
+    const auto among = std::ranges::find(together, request.id, &SeenDraft::id);
+    BOOST_TEST_REQUIRE((among != together.end() && among->draft.size == alone.size));
+    BOOST_TEST(alone.size > 9);
+    BOOST_TEST(std::equal(alone.token, alone.token + alone.size, among->draft.token));
+    BOOST_TEST(
+        std::equal(alone.confidence, alone.confidence + alone.size, among->draft.confidence));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(ItDraftsPastTheContextThatItDeclares) {
   const auto steps = [](const std::string& options) {
     EngineRig rig;

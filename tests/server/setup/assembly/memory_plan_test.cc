@@ -173,8 +173,12 @@ BOOST_AUTO_TEST_CASE(DraftsGetFewerLogitRowsWhereLittleIsLeftForRequests) {
     return FitLogitRows(config, DeviceKind::kCuda, limits, {memory, needs}, 1 << 17);
   };
   BOOST_TEST(rows(15) == 1280);
-  BOOST_TEST(rows(63) == 256 + 8 * 1024 / 32);
+  BOOST_TEST(rows(51) == 256 + 20 * 1024 / 32);
+  // 512 tokens in each slot take 16 GiB.
+  BOOST_TEST(rows(55) == 256);
   BOOST_TEST(rows(75) == 256);
+  limits.context = 128;
+  BOOST_TEST(rows(63) == 256 + 8 * 1024 / 32);
   config.set_max_logit_rows(1280);
   BOOST_TEST(rows(63) == 1280);
 }
