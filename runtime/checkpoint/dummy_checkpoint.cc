@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "outrider/error.h"
 
@@ -16,7 +17,8 @@ bool IsNearOne(std::string_view name) {
 
 class DummyCheckpoint final : public Checkpoint {
  public:
-  DummyCheckpoint(DType type, uint64_t seed) : type_(type), seed_(seed) {}
+  DummyCheckpoint(DType type, uint64_t seed, std::optional<float> embedding_deviation)
+      : type_(type), seed_(seed), embedding_deviation_(embedding_deviation) {}
 
   bool Has(const std::string& /*name*/) const override { return false; }
   std::vector<std::string> Names() const override { return {}; }
@@ -34,6 +36,8 @@ class DummyCheckpoint final : public Checkpoint {
       values.spread = 0.1F;
     } else if (shape.size() < 2) {
       values.spread = 0.02F;
+    } else if (embedding_deviation_ && name.ends_with("embed_tokens.weight")) {
+      values.spread = std::numbers::sqrt3_v<float> * *embedding_deviation_;
     } else {
       // A uniform's variance is spread^2 / 3, and 1 / columns keeps a product at its input's scale.
       values.spread = std::sqrt(3 / static_cast<float>(shape.back()));
@@ -44,12 +48,14 @@ class DummyCheckpoint final : public Checkpoint {
  private:
   DType type_;
   uint64_t seed_;
+  std::optional<float> embedding_deviation_;
 };
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> MakeDummyCheckpoint(DType stored_type, uint64_t seed) {
-  return std::make_unique<DummyCheckpoint>(stored_type, seed);
+std::unique_ptr<Checkpoint> MakeDummyCheckpoint(DType stored_type, uint64_t seed,
+                                                std::optional<float> embedding_deviation) {
+  return std::make_unique<DummyCheckpoint>(stored_type, seed, embedding_deviation);
 }
 
 }  // namespace outrider

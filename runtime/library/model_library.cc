@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -26,6 +27,16 @@
 #include "runtime/network/plugin_network.h"
 
 namespace outrider {
+namespace {
+
+// Random attention adds much the same to all rows of a text, and over many layers that would send
+// them to the same experts. So a token outweighs it, unless that would swamp tied logits too.
+std::optional<float> DummyEmbeddingDeviation(const ModelShape& shape) {
+  if (shape.experts.count == 0 || shape.tied_embedding) return std::nullopt;
+  return std::sqrt(static_cast<float>(shape.Layers())) / 2;
+}
+
+}  // namespace
 
 class ModelLibrary::Source final : public ModelSource {
  public:
@@ -112,7 +123,7 @@ class ModelLibrary::Source final : public ModelSource {
   }
 
   LoadedShard LoadShard(Device& device, Exchange* exchange, const ModelOptions& options) {
-    const std::unique_ptr<Checkpoint> stored = Tensors();
+    const std::unique_ptr<Checkpoint> stored = Tensors(DummyEmbeddingDeviation(Shape()));
     const TensorLog read;
     const std::unique_ptr<Checkpoint> checkpoint = read.Watch(*stored);
     const TensorLayout layout = FindTensorLayout(*checkpoint, Shape().tied_embedding);
@@ -301,9 +312,10 @@ class ModelLibrary::Source final : public ModelSource {
     }
   }
 
-  std::unique_ptr<Checkpoint> Tensors() const {
-    if (IsDummy()) return MakeDummyCheckpoint(ReadStoredType(folder_, overrides_), /*seed=*/0);
-    return OpenWeights(Locate(ModelFiles::kWithWeights));
+  std::unique_ptr<Checkpoint> Tensors(std::optional<float> dummy_embedding_deviation = {}) const {
+    if (!IsDummy()) return OpenWeights(Locate(ModelFiles::kWithWeights));
+    return MakeDummyCheckpoint(ReadStoredType(folder_, overrides_), /*seed=*/0,
+                               dummy_embedding_deviation);
   }
 
   std::string ModelOverrides() const {

@@ -205,6 +205,23 @@ BOOST_AUTO_TEST_CASE(AQuantizerMakesEveryMatrixOfTheLayers) {
   BOOST_TEST(modules.back() == "model.layers.1.mlp.down_proj");
 }
 
+// Or a benchmark's drafts and prompts would read fewer experts than a real model's.
+BOOST_AUTO_TEST_CASE(ADeepDummyMixtureSpreadsALongTextsRowsOverItsExperts) {
+  constexpr int kRows = 4;
+  EngineRig rig({.vocabulary = 1024, .layers = 24});
+  rig.With(R"(hf_overrides: '{"architectures": ["Qwen3MoeForCausalLM"], "num_experts": 32, '
+      '"num_experts_per_tok": 4, "moe_intermediate_size": 64, "norm_topk_prob": true}')");
+  rig.With(fmt::format("engine {{ max_num_seqs: 1 max_num_batched_tokens: {} }}", kRows));
+  std::vector<double> shares;
+  rig.after_step = [&](Engine& engine, auto /*progress*/) {
+    shares.push_back(engine.LastStep().times.expert_share);
+  };
+  rig.RunOne(GreedyRequest(0, 60 * kRows, 1, 1024));
+  BOOST_REQUIRE(shares.size() == 60);
+  const double later = std::reduce(shares.begin() + 40, shares.end()) / 20;
+  BOOST_TEST(later > 0.9 * (ExpertShape{32, 4}.ShareChosenBy(kRows)));
+}
+
 BOOST_AUTO_TEST_CASE(APassBeyondItsLimitsIsRefused) {
   EngineRig rig;
   const auto device = std::move(TestDevices().front());
