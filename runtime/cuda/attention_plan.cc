@@ -92,7 +92,7 @@ class Planner {
         kv_heads_(shape.kv_heads),
         group_size_(shape.heads / kv_heads_),
         key_tile_(KeyTile(shape.head_dim)),
-        key_segment_(KeySegment(shape.head_dim)),
+        segments_{shape.head_dim},
         query_tile_(QueryTile(shape.head_dim)),
         plan_(plan) {}
 
@@ -103,8 +103,7 @@ class Planner {
     // With blocks to spare, small tiles of queries finish sooner, since all warps share each.
     const int64_t small_tiles = CeilDiv(batch_.Size() * group_size_, kSmallQueryTile);
     if (group_size_ <= kSmallQueryTile &&
-        small_tiles * kv_heads_ * CeilDiv(MostSeen(0, batch_.Size()), key_segment_) <=
-            gpu_.narrow) {
+        small_tiles * kv_heads_ * segments_.Count(MostSeen(0, batch_.Size())) <= gpu_.narrow) {
       query_tile_ = kSmallQueryTile;
     }
     spare_partials_ = static_cast<int64_t>(capacity.partials);
@@ -112,8 +111,7 @@ class Planner {
     const auto keys = [](const AttentionWork& work) { return work.key_end - work.key_begin; };
     std::ranges::sort(plan_.wide_work, std::greater(), keys);
 
-    pieces_ =
-        DealToTracks(pieces_, gpu_.Tracks(kv_heads_), key_tile_, key_segment_, spare_partials_);
+    pieces_ = DealToTracks(pieces_, gpu_.Tracks(kv_heads_), key_tile_, segments_, spare_partials_);
     PlacePartials();
     ListWork();
   }
@@ -228,10 +226,10 @@ class Planner {
     TrackPiece trunk = PieceOf({first_row, row_count});
     int fork = trunk.work.least_key_count - 1;
     for (const Run& run : runs_) fork = std::min(fork, run.path.start);
-    fork -= fork % key_segment_;
-    int partials = row_count * PartialsOf(trunk.work.key_begin, fork, true, key_segment_);
+    fork = segments_.Begin(fork);
+    int partials = row_count * PartialsOf(trunk.work.key_begin, fork, true, segments_);
     for (const TrackPiece& branch : branches)
-      partials += branch.row_count * PartialsOf(fork, branch.work.key_end, false, key_segment_);
+      partials += branch.row_count * PartialsOf(fork, branch.work.key_end, false, segments_);
     if (fork <= trunk.work.key_begin || partials > spare_partials_) return;
 
     spare_partials_ -= partials;
@@ -255,7 +253,7 @@ class Planner {
         if (work.earlier_partials < 0) continue;
         for (AttentionRow& row : rows)
           row.partial_count +=
-              PartialsOf(work.key_begin, work.key_end, work.earlier_partials == 0, key_segment_);
+              PartialsOf(work.key_begin, work.key_end, work.earlier_partials == 0, segments_);
       }
     }
     int partials = 0;
@@ -293,7 +291,7 @@ class Planner {
   int kv_heads_;
   int group_size_;
   int key_tile_;
-  int key_segment_;
+  KeySegments segments_;
   int query_tile_;
   AttentionPlan& plan_;
   std::vector<Run> runs_;
@@ -305,10 +303,11 @@ class Planner {
 
 }  // namespace
 
-int PartialsOf(int key_begin, int key_end, bool is_first, int key_segment) {
+int PartialsOf(int key_begin, int key_end, bool is_first, KeySegments segments) {
   if (is_first) return (key_begin / kKeySpan < key_end / kKeySpan) + (key_end % kKeySpan != 0);
   const int span_begin = std::min(CeilDiv(key_begin, kKeySpan) * kKeySpan, key_end);
-  return CeilDiv(span_begin - key_begin, key_segment) + CeilDiv(key_end - span_begin, kKeySpan);
+  return segments.Count(span_begin) - segments.Count(key_begin) +
+         CeilDiv(key_end - span_begin, kKeySpan);
 }
 
 std::vector<int> PlannedWindows(const AttentionShape& shape) {
@@ -322,7 +321,7 @@ AttentionCapacity::AttentionCapacity(const AttentionShape& shape, const PassLimi
     : plans(PlannedWindows(shape).size()),
       rows(CudaRowBucket(limits.rows)),
       partials(std::min(MostPartials(shape, limits),
-                        rows * CeilDiv(limits.context, KeySegment(shape.head_dim)))),
+                        rows * KeySegments{shape.head_dim}.Count(limits.context))),
       partial_floats(partials * shape.heads * PartialFloats(shape.head_dim)),
       kept_floats(size_t{kKeptKinds} * kKeptFloats * WideParts(shape.head_dim) * kAttendWarps * 32 *
                   std::max(kMostAttendBlocks, shape.kv_heads)),

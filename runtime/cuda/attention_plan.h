@@ -34,11 +34,30 @@ inline constexpr int kWideQueryTile = 256;
 // How many times kWarpColumns it sums at once. With two, it has no registers for the sums of
 // earlier segments, and keeps most in the workspace.
 constexpr int WideParts(int head_dim) { return head_dim == 2 * kWarpColumns ? 2 : 1; }
-// Short segments spread one row's keys over more blocks. But each ends with a pass over those sums,
-// which is dear in the workspace.
-constexpr int KeySegment(int head_dim) { return 256 * WideParts(head_dim); }
 // Of the narrow kernel. The wide one has at most half as many, of twice the size.
 inline constexpr int kMostAttendBlocks = 320;
+
+// Where the softmax restarts. Short segments spread one row's keys over more blocks. But each ends
+// with a pass over the sums of earlier ones, which is dear in the workspace, so there only those
+// of a short text are short.
+struct KeySegments {
+  static constexpr int kShort = 256;
+  static constexpr int kShortText = 4 * kShort;
+
+  constexpr int Longest() const { return kShort * WideParts(head_dim); }
+  // These three are of the segment that has `key`.
+  constexpr int Length(int key) const { return key < kShortText ? kShort : Longest(); }
+  constexpr int Begin(int key) const { return key & -Length(key); }
+  constexpr int End(int key) const { return Begin(key) + Length(key); }
+  constexpr bool OneBeginsAt(int key) const { return (key & (Length(key) - 1)) == 0; }
+  // How many have keys below `end`.
+  constexpr int Count(int end) const {
+    return CeilDiv(std::min(end, kShortText), kShort) +
+           CeilDiv(std::max(end - kShortText, 0), Longest());
+  }
+
+  int head_dim;
+};
 
 // How many blocks of each kernel the GPU runs at once.
 struct AttentionBlocks {
@@ -104,7 +123,7 @@ constexpr int TeamWarps(const AttentionWork& work) {
 // How many partials a row gets from work that does not have all its keys. The first work stores its
 // whole spans as one, and the rest as another. Later work stores each segment until a span begins,
 // and then each span.
-int PartialsOf(int key_begin, int key_end, bool is_first, int key_segment);
+int PartialsOf(int key_begin, int key_end, bool is_first, KeySegments segments);
 
 // For the layers with one window.
 struct AttentionPlan {

@@ -14,8 +14,8 @@ constexpr int kStartKeys = 64;
 // The longest piece goes to the track with the least, which takes as much of it as fills its share.
 class Dealer {
  public:
-  Dealer(const std::vector<TrackPiece>& pieces, int tracks, int key_tile, int key_segment)
-      : pieces_(pieces), tracks_(tracks), key_tile_(key_tile), key_segment_(key_segment) {
+  Dealer(const std::vector<TrackPiece>& pieces, int tracks, int key_tile, KeySegments segments)
+      : pieces_(pieces), tracks_(tracks), key_tile_(key_tile), segments_(segments) {
     for (const TrackPiece& piece : pieces) share_ += Cost(piece);
     share_ = share_ / tracks + kStartKeys;
   }
@@ -23,7 +23,7 @@ class Dealer {
   std::vector<TrackPiece> Deal(int64_t spare_partials) {
     // A cut within a span costs a partial for each later segment of it. Where room is short, cuts
     // move further and further to meet the end of a span.
-    for (int64_t reach = std::max<int64_t>(2 * Leeway(), key_segment_ / 2);; reach *= 2) {
+    for (int64_t reach = std::max<int64_t>(2 * Leeway(), segments_.Longest() / 2);; reach *= 2) {
       if (TryDealing(reach, spare_partials) || reach >= kKeySpan) return std::move(dealt_);
     }
   }
@@ -42,9 +42,9 @@ class Dealer {
     if (piece.is_branch || Cost(piece) <= room + Leeway()) return work.key_end;
     const auto keys = static_cast<int>(std::max<int64_t>(room / piece.query_tiles - kStartKeys, 1));
     // Mostly rounded up, so that little is left over for the last tracks.
-    const int cut = std::max((work.key_begin + keys + key_segment_ * 3 / 4) / key_segment_,
-                             work.key_begin / key_segment_ + 1) *
-                    key_segment_;
+    const int wanted = work.key_begin + keys;
+    const int cut = std::max(segments_.Begin(wanted + segments_.Length(wanted) * 3 / 4),
+                             segments_.End(work.key_begin));
     const int span_end =
         std::max((cut + kKeySpan / 2) / kKeySpan, work.key_begin / kKeySpan + 1) * kKeySpan;
     return std::min(std::abs(span_end - cut) <= reach ? span_end : cut, work.key_end);
@@ -87,9 +87,9 @@ class Dealer {
     const bool is_first = work.earlier_partials <= 0;
     const int before = work.earlier_partials < 0
                            ? 0
-                           : PartialsOf(work.key_begin, work.key_end, is_first, key_segment_);
-    const int after = PartialsOf(work.key_begin, cut, is_first, key_segment_) +
-                      PartialsOf(cut, work.key_end, false, key_segment_);
+                           : PartialsOf(work.key_begin, work.key_end, is_first, segments_);
+    const int after = PartialsOf(work.key_begin, cut, is_first, segments_) +
+                      PartialsOf(cut, work.key_end, false, segments_);
     return int64_t{piece.row_count} * (after - before);
   }
 
@@ -100,14 +100,14 @@ class Dealer {
     TrackPiece rest = piece;
     rest.work.key_begin = work.key_end = cut;
     rest.work.earlier_partials +=
-        PartialsOf(work.key_begin, cut, work.earlier_partials == 0, key_segment_);
+        PartialsOf(work.key_begin, cut, work.earlier_partials == 0, segments_);
     return rest;
   }
 
   const std::vector<TrackPiece>& pieces_;
   int tracks_;
   int key_tile_;
-  int key_segment_;
+  KeySegments segments_;
   int64_t share_ = 0;
   std::vector<TrackPiece> dealt_;
 };
@@ -115,8 +115,8 @@ class Dealer {
 }  // namespace
 
 std::vector<TrackPiece> DealToTracks(const std::vector<TrackPiece>& pieces, int tracks,
-                                     int key_tile, int key_segment, int64_t spare_partials) {
-  return Dealer(pieces, tracks, key_tile, key_segment).Deal(spare_partials);
+                                     int key_tile, KeySegments segments, int64_t spare_partials) {
+  return Dealer(pieces, tracks, key_tile, segments).Deal(spare_partials);
 }
 
 }  // namespace outrider

@@ -22,6 +22,6 @@ struct TrackPiece {
 // Gives each piece a track, and returns them with the parts of each in the order of their keys.
 // Cuts add at most `spare_partials`, and at most two pieces for each track.
 std::vector<TrackPiece> DealToTracks(const std::vector<TrackPiece>& pieces, int tracks,
-                                     int key_tile, int key_segment, int64_t spare_partials);
+                                     int key_tile, KeySegments segments, int64_t spare_partials);
 
 }  // namespace outrider

@@ -34,7 +34,7 @@ template <typename Head>
 __device__ void PrefetchSegment(const AttendArgs& args, const AttentionWork& work) {
   constexpr int kLineBytes = Head::kDim * sizeof(typename Head::Stored);
   const int key = work.key_begin + static_cast<int>(threadIdx.x) * kPageTokens;
-  if (threadIdx.x >= Head::kKeySegment / kPageTokens || key >= work.key_end) return;
+  if (threadIdx.x >= Head::Segments().Longest() / kPageTokens || key >= work.key_end) return;
   const PageId page = args.kv.place.Find(args.pages[work.first_page + key / kPageTokens]);
   const int64_t line = args.kv.FirstLine(page, blockIdx.x % args.kv.kv_heads);
   PrefetchToL2(args.kv.place.data + line * kLineBytes, 2 * kPageTokens * kLineBytes,
@@ -56,7 +56,7 @@ __device__ __forceinline__ int AttendAsTeams(const AttendArgs& args, AttentionWo
       warp.WeighKeys(stream.Next(), key);
       warp.AddValues(stream.Next(), key);
       key = min(key + Head::kKeyTile, work.key_end);
-      if (key == work.key_end || key % Head::kKeySegment == 0)
+      if (key == work.key_end || Head::Segments().OneBeginsAt(key))
         warp.EndSegment(key % kKeySpan == 0, key == work.key_end);
     }
     const int next = work.next;

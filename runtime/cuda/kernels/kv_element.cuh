@@ -21,7 +21,8 @@ struct HeadType {
   static constexpr bool kIsFp8 = kFp8;
   static constexpr int kDim = kWidth;
   static constexpr int kKeyTile = KeyTile(kWidth);
-  static constexpr int kKeySegment = KeySegment(kWidth);
+
+  static constexpr KeySegments Segments() { return {kWidth}; }
 };
 
 // Calls `action` with a HeadType.

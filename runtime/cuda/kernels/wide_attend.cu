@@ -27,7 +27,6 @@ class GroupAttention {
   using Operand = typename Head::Operand;
   using Shared = WideShared<Head>;
   static constexpr int kKeyTile = Head::kKeyTile;
-  static constexpr int kKeySegment = Head::kKeySegment;
   using Folded = FoldedSums<Head>;
 
  public:
@@ -54,13 +53,13 @@ class GroupAttention {
       StartScores(key);
       StartValues(key - kKeyTile);
       PassTensorCores(group_);
-      if (key % kKeySegment == 0) FoldTotals();
+      if (Head::Segments().OneBeginsAt(key)) FoldTotals();
       AwaitScores<1>(key);
       Weigh(key);
       AwaitKeys(key + kKeyTile);
       AwaitValues(key - kKeyTile);
       PackWeights<Operand>(scores_, weights_);
-      if (key % kKeySegment != 0) {
+      if (!Head::Segments().OneBeginsAt(key)) {
         ScaleSums(decays_[0], decays_[1], values_);
       } else {
         FoldValues();
@@ -154,7 +153,7 @@ class GroupAttention {
   }
 
   __device__ __forceinline__ void StartValues(int key) {
-    const bool adds = key != task_.work.key_begin && key % kKeySegment != 0;
+    const bool adds = key != task_.work.key_begin && !Head::Segments().OneBeginsAt(key);
     shared_.value_barriers.AwaitFilled(ValueTurn(key));
     const auto values =
         GroupOperand::At(shared_.values.tiles[ValueTurn(key).stage], Shared::Values::kPanelBytes);

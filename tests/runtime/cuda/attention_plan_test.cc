@@ -38,11 +38,12 @@ void AddRequest(RaggedRows& batch, int start, int rows, Kind kind, std::mt19937&
   }
 }
 
-RaggedRows RandomBatch(int key_segment, std::mt19937& random) {
+RaggedRows RandomBatch(std::mt19937& random) {
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
   RaggedRows batch;
   for (int request = below(kLimits.requests); request >= 0; --request) {
-    const int edge = below(3) == 0 ? below(4) * kKeySpan + below(2) * 1000 : below(7) * key_segment;
+    const int edge =
+        below(3) == 0 ? below(4) * kKeySpan + below(2) * 1000 : below(9) * KeySegments::kShort;
     AddRequest(batch, std::max(0, edge - below(70)), 1 + below(64), Kind{below(3)}, random);
   }
   return batch;
@@ -67,7 +68,7 @@ int EntryFor(const AttentionRow& planned, const AttentionWork& work, int key) {
 }
 
 // A query's work, by its first key, must meet each of its keys once and fill each of its partials.
-void CheckQuery(const Row& row, const AttentionRow& planned, int window, int key_segment,
+void CheckQuery(const Row& row, const AttentionRow& planned, int window, KeySegments segments,
                 const std::map<int, AttentionWork>& parts) {
   BOOST_REQUIRE(!parts.empty());
   int covered = parts.begin()->first;
@@ -75,7 +76,7 @@ void CheckQuery(const Row& row, const AttentionRow& planned, int window, int key
   int partials = 0;
   for (const auto& [begin, work] : parts) {
     BOOST_REQUIRE(begin == covered && begin < work.key_end);
-    BOOST_REQUIRE(partials == 0 || begin % key_segment == 0);
+    BOOST_REQUIRE(partials == 0 || segments.OneBeginsAt(begin));
     BOOST_REQUIRE(work.least_key_count <= KeyCount(row));
     covered = work.key_end;
     EntryAt(work.block_start, work.path, covered - 1);
@@ -83,7 +84,7 @@ void CheckQuery(const Row& row, const AttentionRow& planned, int window, int key
     for (int key = std::max(begin, end - 2 * kMaxDraftNodes); key < end; ++key)
       BOOST_REQUIRE(EntryFor(planned, work, key) == EntryAt(row.block_start, row.mask, key));
     BOOST_REQUIRE(work.earlier_partials == (parts.size() == 1 ? -1 : partials));
-    if (parts.size() > 1) partials += PartialsOf(begin, covered, partials == 0, key_segment);
+    if (parts.size() > 1) partials += PartialsOf(begin, covered, partials == 0, segments);
   }
   BOOST_REQUIRE(covered >= KeyCount(row));
   BOOST_REQUIRE(partials == planned.partial_count);
@@ -97,6 +98,26 @@ void CheckCapacity(const AttentionPlan& plan, const AttentionCapacity& capacity)
     partials += row.partial_count;
   }
   BOOST_REQUIRE(partials <= capacity.partials);
+}
+
+// The kernels store a partial wherever a segment begins, and the plan must have counted it.
+BOOST_AUTO_TEST_CASE(SegmentsAreCountedAsTheKernelsMeetThem) {
+  for (const int head_dim : {64, 128, 256, 512}) {
+    const KeySegments segments = {head_dim};
+    int begin = 0;
+    int count = 0;
+    for (int key = 0; key <= 2 * kKeySpan; ++key) {
+      BOOST_REQUIRE(segments.Count(key) == count);
+      if (!segments.OneBeginsAt(key)) {
+        BOOST_REQUIRE(key % kKeySpan != 0 && segments.Begin(key) == begin);
+        continue;
+      }
+      BOOST_REQUIRE(key == 0 || segments.End(begin) == key);
+      BOOST_REQUIRE(key % KeyTile(head_dim) == 0);
+      begin = key;
+      ++count;
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
@@ -113,8 +134,7 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
     const AttentionBlocks blocks = {round % 3 == 0 ? 8 : 264, round % 7 < 2 ? 0 : 132};
     AttentionCapacity capacity(shape, kLimits);
     if (round % 7 == 3) capacity.partials = 100;
-    const int key_segment = KeySegment(shape.head_dim);
-    const RaggedRows batch = RandomBatch(key_segment, random);
+    const RaggedRows batch = RandomBatch(random);
     AttentionPlan plan;
     PlanAttention(batch, shape, window, capacity, blocks, plan);
     CheckCapacity(plan, capacity);
@@ -144,7 +164,7 @@ BOOST_AUTO_TEST_CASE(EveryQueryMeetsItsKeysOnceWithinTheCapacity) {
     for (int row = 0; row < batch.Size(); ++row) {
       ++(plan.rows[row].partial_count == 0 ? whole_rows : split_rows);
       for (const int head : {0, group_size - 1})
-        CheckQuery(batch.rows[row], plan.rows[row], window, key_segment,
+        CheckQuery(batch.rows[row], plan.rows[row], window, {shape.head_dim},
                    by_query[row * group_size + head]);
     }
   }
@@ -176,7 +196,7 @@ double Unevenness(const AttentionShape& shape, int requests, int context, int ro
     most = std::max(most, keys);
   }
   const int tiles = CeilDiv(rows * shape.heads / shape.kv_heads, QueryTile(shape.head_dim));
-  return (most - 2 * KeySegment(shape.head_dim)) * tracks /
+  return (most - 2 * KeySegments{shape.head_dim}.Longest()) * tracks /
          (static_cast<double>(requests) * tiles * context);
 }
 
