@@ -11,13 +11,19 @@ namespace {
 // Logits by token are large, and their memory comes out of the KV pool.
 int SpreadRows(int max_rows) { return std::min(max_rows, 64); }
 
-// Filters go by the logits alone, and their sums are exact, so they need no columns by token.
-bool NamesTokens(const SampleRow& row) {
-  return row.settings.Penalizes() || row.edits.bias_count > 0 ||
-         row.text.length < row.edits.min_length;
+// For a text of `length` tokens.
+bool NamesTokens(const SamplingSettings& settings, const LogitEdits& edits, int length) {
+  return settings.Penalizes() || edits.bias_count > 0 || length < edits.min_length;
 }
 
 }  // namespace
+
+bool NeedsSampler(const ProposeItem& item) {
+  const SamplingSettings& settings = item.request->sampling;
+  const bool filters = settings.min_p > 0 || settings.top_k > 0 || settings.top_p < 1;
+  return (filters && !settings.Greedy()) ||
+         NamesTokens(settings, item.edits, static_cast<int>(item.tokens.size()));
+}
 
 MemoryNeeds DraftSampler::Needs(int max_rows, int draft_vocabulary, int vocabulary) {
   size_t bytes = (static_cast<size_t>(draft_vocabulary) + max_rows) * sizeof(TokenId);
@@ -43,7 +49,11 @@ DraftSampler::DraftSampler(int max_rows, std::span<const TokenId> target_ids,
 }
 
 void DraftSampler::Process(const Matrix& logits, std::span<const SampleRow> rows) {
-  if (columns_.Size() == 0 || std::ranges::none_of(rows, NamesTokens))
+  // Filters go by the logits alone, and their sums are exact, so they need no columns by token.
+  const auto names_tokens = [](const SampleRow& row) {
+    return NamesTokens(row.settings, row.edits, row.text.length);
+  };
+  if (columns_.Size() == 0 || std::ranges::none_of(rows, names_tokens))
     return sampler_.Sample(logits, rows, drawn_.Data(), nullptr);
   const int most = SpreadRows(logits.rows);
   for (int first = 0; first < logits.rows; first += most) {

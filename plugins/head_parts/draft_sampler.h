@@ -5,8 +5,12 @@
 #include <span>
 
 #include "outrider/context.h"
+#include "outrider/proposer.h"
 
 namespace outrider::heads {
+
+// Otherwise the sampler would only divide by the temperature, which Scoring can do as well.
+bool NeedsSampler(const ProposeItem& item);
 
 // Applies requests' temperatures, penalties, biases and filters to a head's logits, which may be of
 // only some of the target's tokens.

@@ -22,14 +22,6 @@ constexpr size_t ChunkWords(size_t rows, int columns, int width) {
   return rows * CeilDiv(columns, kRankedChunk) * (width + 1);
 }
 
-// Otherwise the sampler would only divide by the temperature, which Scoring can do as well.
-inline bool NeedsSampler(const ProposeItem& item) {
-  const SamplingSettings& settings = item.request->sampling;
-  const bool filters = settings.min_p > 0 || settings.top_k > 0 || settings.top_p < 1;
-  return (filters && !settings.Greedy()) || settings.Penalizes() || item.edits.bias_count > 0 ||
-         std::ssize(item.tokens) < item.edits.min_length;
-}
-
 // Never NaN or +infinity.
 OUTRIDER_HOST_DEVICE inline float Rankable(float score) {
   return score > -INFINITY ? fminf(score, FLT_MAX) : -INFINITY;
