@@ -11,7 +11,7 @@ namespace outrider::dflash {
 // Runs steps.h on one device. Calls queue work.
 class Kernels {
  public:
-  using TeamStep = std::variant<Spread, Select, Reconsider, GrowTrees>;
+  using TeamStep = std::variant<Select, Reconsider, GrowTrees>;
 
   virtual ~Kernels() = default;
 

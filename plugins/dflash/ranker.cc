@@ -14,10 +14,7 @@ MemoryNeeds Ranker::Needs(const Setup& setup) {
 
 Ranker::Ranker(const Setup& setup, Kernels& kernels, const CreateContext& context)
     : kernels_(kernels),
-      sampler_(setup.rows.guesses, setup.spec.target_ids, context,
-               [&kernels](const Matrix& logits, const int32_t* columns, const Matrix& out) {
-                 kernels.Run(Spread{logits, columns, out});
-               }),
+      sampler_(setup.rows.guesses, setup.spec.target_ids, context),
       ranked_(context.device, setup.rows.guesses),
       ranking_{.target_ids = sampler_.TargetIds(),
                .draft_vocabulary = setup.spec.DraftVocabulary(),

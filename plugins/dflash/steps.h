@@ -17,28 +17,6 @@
 
 namespace outrider::dflash {
 
-// As heads::DraftSampler::Gather.
-struct Spread {
-  static constexpr int kStretch = 128;
-
-  OUTRIDER_HOST_DEVICE int Stretches() const { return CeilDiv(out.columns, kStretch); }
-  int Count() const { return out.rows * Stretches(); }
-  template <typename Team>
-  OUTRIDER_HOST_DEVICE void operator()(int index, const Team& team) const {
-    const int row = index / Stretches();
-    const int first = index % Stretches() * kStretch;
-    for (int token = first + team.Member(); token < first + kStretch && token < out.columns;
-         token += Team::kSize) {
-      out.Row<float>(row)[token] =
-          columns[token] < 0 ? -INFINITY : logits.Row<float>(row)[columns[token]];
-    }
-  }
-
-  Matrix logits;
-  const int32_t* columns;
-  Matrix out;
-};
-
 // Finds the `width` best tokens of the rows from `first_row` on, and lists the best of those.
 struct Ranking {
   // One row's scores, by column of the draft vocabulary.

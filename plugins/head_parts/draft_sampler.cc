@@ -1,7 +1,6 @@
 #include "draft_sampler.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "vocabulary_map.h"
 
@@ -35,9 +34,9 @@ MemoryNeeds DraftSampler::Needs(int max_rows, int draft_vocabulary, int vocabula
 }
 
 DraftSampler::DraftSampler(int max_rows, std::span<const TokenId> target_ids,
-                           const CreateContext& context, Gather gather)
+                           const CreateContext& context)
     : sampler_(context.sampler),
-      gather_(std::move(gather)),
+      gather_(MakeGather(context.device)),
       target_ids_(context.device, target_ids.size()),
       drawn_(context.device, max_rows) {
   target_ids_.Upload(target_ids);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <span>
 
+#include "gather.h"
 #include "outrider/context.h"
 #include "outrider/proposer.h"
 
@@ -16,16 +16,10 @@ bool NeedsSampler(const ProposeItem& item);
 // only some of the target's tokens.
 class DraftSampler {
  public:
-  // Queues the making of column t of `out` from column columns[t] of `logits`, or as -infinity if
-  // that is negative. All are device memory.
-  using Gather =
-      std::function<void(const Matrix& logits, const int32_t* columns, const Matrix& out)>;
-
   static MemoryNeeds Needs(int max_rows, int draft_vocabulary, int vocabulary);
 
-  // `target_ids` are as ReadTargetIds gives them. The context's sampler must outlive it.
-  DraftSampler(int max_rows, std::span<const TokenId> target_ids, const CreateContext& context,
-               Gather gather);
+  // `target_ids` are as ReadTargetIds gives them. The context's device and sampler must outlive it.
+  DraftSampler(int max_rows, std::span<const TokenId> target_ids, const CreateContext& context);
 
   // Device memory, by column of the head's logits.
   const TokenId* TargetIds() const { return target_ids_.Data(); }

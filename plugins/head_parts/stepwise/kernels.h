@@ -27,8 +27,6 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual void CopyRows(const RowCopy& copy) = 0;
-  // As DraftSampler::Gather.
-  virtual void Spread(const Matrix& logits, const int32_t* columns, const Matrix& out) = 0;
   // Takes every tree through its pass.
   virtual void Grow(const Forest& forest) = 0;
 };

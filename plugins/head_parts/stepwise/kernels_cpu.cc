@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "kernels.h"
 #include "outrider/operations.h"
@@ -24,14 +23,6 @@ class CpuKernels final : public Kernels {
       for (const Matrix& part : std::span(copy.parts, copy.part_count)) {
         to = std::copy_n(part.Row<float>(copy.from_rows[row]), part.columns, to);
       }
-    }
-  }
-
-  void Spread(const Matrix& logits, const int32_t* columns, const Matrix& out) override {
-    for (int row = 0; row < out.rows; ++row) {
-      const float* from = logits.Row<float>(row);
-      std::transform(columns, columns + out.columns, out.Row<float>(row),
-                     [from](int column) { return column < 0 ? -INFINITY : from[column]; });
     }
   }
 

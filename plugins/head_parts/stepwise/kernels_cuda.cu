@@ -20,15 +20,6 @@ __global__ void CopyRowsKernel(const __grid_constant__ RowCopy copy) {
   }
 }
 
-__global__ void SpreadKernel(Matrix logits, const int32_t* columns, Matrix out) {
-  AwaitEarlierKernels();
-  const int token = blockIdx.y * kThreads + threadIdx.x;
-  if (token >= out.columns) return;
-  const int column = columns[token];
-  out.Row<float>(blockIdx.x)[token] =
-      column < 0 ? -INFINITY : logits.Row<float>(blockIdx.x)[column];
-}
-
 // A block for each chunk of each lane of each tree.
 __global__ void __launch_bounds__(kRankingThreads)
     RankChunksKernel(const __grid_constant__ Forest forest, Summaries chunks) {
@@ -66,11 +57,6 @@ class CudaKernels final : public Kernels {
   void CopyRows(const RowCopy& copy) override {
     Launch(queue_, "copying features", CopyRowsKernel, {dim3(copy.rows, copy.part_count), kThreads},
            copy);
-  }
-
-  void Spread(const Matrix& logits, const int32_t* columns, const Matrix& out) override {
-    Launch(queue_, "spreading draft logits", SpreadKernel,
-           {dim3(out.rows, CeilDiv(out.columns, kThreads)), kThreads}, logits, columns, out);
   }
 
   void Grow(const Forest& forest) override {

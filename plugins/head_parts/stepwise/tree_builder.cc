@@ -19,8 +19,7 @@ TreeBuilder::TreeBuilder(Head& head, Kernels& kernels, const KernelLimits& limit
                          const HeadDesign& design, const CreateContext& context)
     : head_(head),
       kernels_(kernels),
-      sampler_(limits.rows, design.target_ids, context,
-               std::bind_front(&Kernels::Spread, &kernels)),
+      sampler_(limits.rows, design.target_ids, context),
       limits_(limits),
       reads_target_kv_(design.reads_target_kv),
       device_plans_(context.device, context.limits.pass.requests),
