@@ -222,6 +222,13 @@ inline StackedShape CheckStack(std::span<const StoredTensor> parts) {
   return stack;
 }
 
+inline void CheckRescoring(const Matrix& in, const Matrix& logits, DType type,
+                           const StackedShape& stack) {
+  CheckMatrix("what is rescored", in, type, in.rows, stack.inputs);
+  CheckMatrix("the rescored logits", logits, DType::kFloat32, in.rows,
+              std::min(logits.columns, stack.outputs));
+}
+
 // `stack` has every expert's outputs.
 inline void CheckExpertProduct(const ExpertRouting& routing, const Matrix& in, const Matrix& out,
                                DType type, const StackedShape& stack) {

@@ -8,6 +8,7 @@
 namespace outrider {
 
 class InternalAttention;
+class InternalLinear;
 namespace nn {
 class KvCaches;
 }
@@ -38,6 +39,8 @@ class InternalModel : public Model {
   virtual InternalAttention* KvPool() { return nullptr; }
   // Its KV, if all of that is on one device; else null.
   virtual const nn::KvCaches* Caches() const { return nullptr; }
+  // Its output matrix, if that is floats on one device; else null.
+  virtual InternalLinear* OutputMatrix() { return nullptr; }
   // A page may be named once in a call.
   virtual void MapWindows(std::span<const WindowPage> /*pages*/) {}
   // Device memory with the share of its experts that the last Forward read; null if it has none.

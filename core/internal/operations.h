@@ -33,6 +33,14 @@ class InternalAttention : public PagedAttention {
   virtual void ClearPage(PageId page) = 0;
 };
 
+class InternalLinear : public DenseLinear {
+ public:
+  // `logits` is float32, and approximates the first columns of in × Wᵀ. Queues the replacing of
+  // each row's highest by the products themselves: how many is up to the device, which may pass
+  // over a few but never the first. No row's result depends on the others. May be recorded.
+  virtual void Rescore(const Matrix& in, const Matrix& logits) = 0;
+};
+
 class InternalOperations : public Operations {
  public:
   std::unique_ptr<PagedAttention> MakeAttention(const AttentionShape& shape,
@@ -85,6 +93,9 @@ class InternalOperations : public Operations {
 // No plugin supplies a device, so each has them.
 inline InternalOperations& InternalOps(Device& device) {
   return static_cast<InternalOperations&>(device.Ops());
+}
+inline InternalLinear& Internal(DenseLinear& linear) {
+  return static_cast<InternalLinear&>(linear);
 }
 
 }  // namespace outrider

@@ -70,7 +70,7 @@ std::optional<Any> OutputQuantizer(const MtpConfig& options, const DescribeConte
     return std::nullopt;
   }
   Any quantizer;
-  quantizer.set_type_url("type.googleapis.com/outrider.quant.Fp8Config");
+  quantizer.set_type_url("type.googleapis.com/outrider.quant.Int4Config");
   return quantizer;
 }
 
@@ -85,12 +85,13 @@ heads::Ports BuildHead(const ModelShape& target, const Any* output_quantizer, nn
       net.Apply(nn::Projection{"mtp.fc", target.hidden}, net.Concatenate(normed));
   const nn::Value state =
       net.Apply(nn::RmsNorm{"mtp.norm", style}, net.TargetLayer("mtp.layers.0.", mixed));
-  return {
-      .taps = feature,
-      .feature = feature,
-      .next_feature = state,
-      .logits = net.Apply(
-          nn::OutputHead{.vocabulary = target.vocabulary, .quantizer = output_quantizer}, state)};
+  return {.taps = feature,
+          .feature = feature,
+          .next_feature = state,
+          .logits = net.Apply(
+              nn::OutputHead{
+                  .vocabulary = target.vocabulary, .quantizer = output_quantizer, .rescores = true},
+              state)};
 }
 
 heads::HeadDesign DesignOf(const MtpConfig& options, const DescribeContext& context) {

@@ -1,9 +1,12 @@
 #include "runtime/cpu/packed_linear.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <functional>
+#include <ranges>
 
 #include "runtime/argument_checks.h"
 #include "runtime/cpu/cpu_device.h"
@@ -11,12 +14,15 @@
 #include "runtime/cpu/non_finite.h"
 #include "runtime/cpu/product_kernel.h"
 #include "runtime/float_formats.h"
+#include "runtime/sampling_math.h"
 
 namespace outrider::cpu {
 namespace {
 
 // Inputs packed at a time, so that they are transposed in the first-level cache.
 constexpr size_t kPackedInputs = 256;
+// Few, since reading one output reads its whole panel.
+constexpr size_t kRescoredLogits = 16;
 
 DType CommonType(std::span<const StoredTensor> parts) {
   const auto differs = [&](const StoredTensor& part) { return part.type != parts[0].type; };
@@ -78,13 +84,23 @@ bool PackPanel(std::span<const StoredTensor> parts, const PackedWeights& layout,
   return finite;
 }
 
-template <typename Weight, typename Widen>
-void Unpack(const PackedWeights& weights, size_t output, float* to, Widen widen) {
-  const Weight* from = reinterpret_cast<const Weight*>(weights.data) + weights.Start(output);
-  for (size_t i = 0; i < weights.inputs; ++i) to[i] = widen(from[i * kPanelOutputs]);
+// Calls visit(input, weight) for each weight of an output.
+template <typename Visit>
+void ForEachWeight(const PackedWeights& weights, size_t output, const Visit& visit) {
+  const auto unpack = [&]<typename Weight>(Weight, auto widen) {
+    const Weight* from = reinterpret_cast<const Weight*>(weights.data) + weights.Start(output);
+    for (size_t i = 0; i < weights.inputs; ++i) visit(i, widen(from[i * kPanelOutputs]));
+  };
+  if (weights.type == DType::kBFloat16) {
+    unpack(uint16_t{}, [](uint16_t bits) { return FromBFloat16(bits); });
+  } else if (weights.type == DType::kFloat16) {
+    unpack(uint16_t{}, [](uint16_t bits) { return FromFloat16(bits); });
+  } else {
+    unpack(float{}, std::identity());
+  }
 }
 
-class PackedLinear final : public DenseLinear {
+class PackedLinear final : public InternalLinear {
  public:
   PackedLinear(Device& device, Workers& workers, std::span<const StoredTensor> parts)
       : workers_(workers), shape_(CheckStack(parts)) {
@@ -130,6 +146,14 @@ class PackedLinear final : public DenseLinear {
                      [&](int64_t row) { CopyOutput(ids[row], out.Row<float>(row)); });
   }
 
+  void Rescore(const Matrix& in, const Matrix& logits) override {
+    CheckRescoring(in, logits, DType::kFloat32, shape_);
+    const int64_t cost = logits.columns + int64_t{kRescoredLogits * kPanelOutputs} * in.columns;
+    workers_.ForEach({in.rows, in.rows * cost}, [&](int64_t row) {
+      RescoreRow(in.Row<float>(row), std::span(logits.Row<float>(row), logits.columns));
+    });
+  }
+
  private:
   int64_t Panels() const { return static_cast<int64_t>(weights_.Panels()); }
   int64_t Elements() const { return int64_t{shape_.outputs} * shape_.inputs; }
@@ -137,12 +161,21 @@ class PackedLinear final : public DenseLinear {
   void CopyOutput(TokenId output, float* to) const {
     if (output < 0 || output >= shape_.outputs) {
       std::fill_n(to, shape_.inputs, 0.0F);
-    } else if (weights_.type == DType::kBFloat16) {
-      Unpack<uint16_t>(weights_, output, to, [](uint16_t bits) { return FromBFloat16(bits); });
-    } else if (weights_.type == DType::kFloat16) {
-      Unpack<uint16_t>(weights_, output, to, [](uint16_t bits) { return FromFloat16(bits); });
     } else {
-      Unpack<float>(weights_, output, to, [](float value) { return value; });
+      ForEachWeight(weights_, output, [to](size_t input, float weight) { to[input] = weight; });
+    }
+  }
+
+  void RescoreRow(const float* in, std::span<float> logits) const {
+    std::array<size_t, kRescoredLogits> best;
+    const auto logit_of = [logits](size_t output) { return WithoutNan(logits[output]); };
+    const auto last = std::ranges::partial_sort_copy(std::views::iota(size_t{0}, logits.size()),
+                                                     best, std::greater(), logit_of, logit_of);
+    for (const size_t output : std::span(best.begin(), last.out)) {
+      float sum = 0;
+      ForEachWeight(weights_, output,
+                    [&](size_t input, float weight) { sum += in[input] * weight; });
+      logits[output] = sum;
     }
   }
 

@@ -29,6 +29,7 @@ add_library(outrider_cuda_device
     kernels/kv_store.cu
     kernels/logprobs.cu
     kernels/penalties.cu
+    kernels/rescore.cu
     kernels/router.cu
     kernels/rowwise.cu
     kernels/weights.cu

@@ -7,6 +7,7 @@
 #include "kernel_parts/stored_floats.h"
 #include "runtime/argument_checks.h"
 #include "runtime/cuda/kernels/dense_gemm.h"
+#include "runtime/cuda/kernels/rescore.h"
 #include "runtime/cuda/kernels/rowwise.h"
 #include "runtime/cuda/kernels/weights.h"
 
@@ -88,7 +89,7 @@ class WeightImporter {
   DeviceArray<std::byte> piece_;
 };
 
-class CudaLinear final : public DenseLinear, public ChainedWeights {
+class CudaLinear final : public InternalLinear, public ChainedWeights {
  public:
   CudaLinear(Device& device, const CudaQueue& queue, Matmul& matmul,
              std::span<const StoredTensor> parts, StackedShape shape, const LinearUse& use)
@@ -108,6 +109,12 @@ class CudaLinear final : public DenseLinear, public ChainedWeights {
     const Matrix& weights = weights_.View();
     CheckMatrix("an embedding's output", out, weights.type, out.rows, weights.columns);
     LaunchCopyRows(queue_, weights, ids, out);
+  }
+
+  void Rescore(const Matrix& in, const Matrix& logits) override {
+    const Matrix& weights = weights_.View();
+    CheckRescoring(in, logits, weights.type, {weights.rows, weights.columns});
+    LaunchRescore(queue_, weights, in, logits);
   }
 
  private:

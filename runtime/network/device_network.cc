@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/internal/model.h"
 #include "core/internal/operations.h"
 #include "outrider/error.h"
 #include "runtime/argument_checks.h"
@@ -260,6 +261,8 @@ void DeviceNetwork::Execute(const Operation& step, int rows, const TokenId* toke
         } else {
           Head(score.table).Apply(in, out);
         }
+        if (InternalLinear* exact = score.rescores ? Internal(*target_).OutputMatrix() : nullptr)
+          exact->Rescore(in, out);
         FinishLogits(score, out);
       },
       [&](op::Broadcast) { GetCollectives()->Broadcast(out); },

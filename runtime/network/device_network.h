@@ -43,6 +43,8 @@ class DeviceNetwork final : public Network {
   // For a Model, which runs its output head on just some rows.
   DenseLinear& Table(int index) const { return *weights_.tables[index]; }
   Linear& Head(int table) const { return weights_.Head(table); }
+  // Null for a quantized head.
+  DenseLinear* DenseHead(int table) const { return weights_.tables[table].get(); }
   // Scales and caps what a head gives.
   void FinishLogits(const op::Score& head, const Matrix& logits) const;
   const float* ExpertShare() const { return expert_lists_.ReadShare(); }

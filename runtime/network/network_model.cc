@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/internal/model.h"
+#include "core/internal/operations.h"
 #include "outrider/error.h"
 #include "outrider/operations.h"
 
@@ -90,6 +91,11 @@ class NetworkModel final : public InternalModel {
     if (leads_) device_.Ops().CopyRows(hidden, nullptr, shared);
     collectives->Broadcast(shared);
     Score(shared, hidden.rows, logits);
+  }
+
+  InternalLinear* OutputMatrix() override {
+    DenseLinear* head = network_.DenseHead(head_.table);
+    return head != nullptr && network_.GetCollectives() == nullptr ? &Internal(*head) : nullptr;
   }
 
   Matrix FinalStates() const override { return final_states_; }

@@ -102,6 +102,8 @@ struct Score {
   int table = kNone;
   float scale = 1;
   float soft_cap = 0;
+  // As OutputHead::rescores, for a table that is a quantized copy.
+  bool rescores = false;
 };
 // As the methods of Collectives.
 struct Broadcast {};

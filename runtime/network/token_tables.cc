@@ -77,8 +77,9 @@ Value Expand(Blueprint& net, const OutputHead& block, Value in) {
   net.summary.tied_embedding = block.tied;
   const Value logits = net.NewValue(block.vocabulary);
   net.places.back().is_logits = true;
-  return net.Emit(
-      {op::Score{OutputTable(net, block, in.width), block.scale, block.soft_cap}, in, logits});
+  const int table = OutputTable(net, block, in.width);
+  const bool rescores = block.rescores && net.copies_head && block.quantizer != nullptr;
+  return net.Emit({op::Score{table, block.scale, block.soft_cap, rescores}, in, logits});
 }
 
 }  // namespace outrider::nn

@@ -30,7 +30,7 @@ struct CallQueue {
   Recording* recording = nullptr;
 };
 
-class GraphLinear final : public DenseLinear {
+class GraphLinear final : public InternalLinear {
  public:
   GraphLinear(const CallQueue& queue, std::unique_ptr<DenseLinear> inner, const LinearUse& use)
       : queue_(queue), inner_(std::move(inner)), use_(use) {}
@@ -41,6 +41,9 @@ class GraphLinear final : public DenseLinear {
   }
   void LookUp(const TokenId* ids, const Matrix& out) override {
     queue_.Add([=, this] { inner_->LookUp(ids, out); });
+  }
+  void Rescore(const Matrix& in, const Matrix& logits) override {
+    queue_.Add([=, this] { Internal(*inner_).Rescore(in, logits); });
   }
 
  private:

@@ -84,6 +84,9 @@ def make_command(
         }
         if args.keep_precision and args.engine == "outrider":
             speculation["draft_lm_head_quantization"] = "none"
+        # Outrider guesses with a copy by default, so vLLM gets one too.
+        if not args.keep_precision and (args.engine, method) == ("vllm", "mtp"):
+            speculation["draft_lm_head_quantization"] = "fp8"
         if method != "mtp":
             context = config["max_position_embeddings"]
             drafter = folder / method
@@ -178,7 +181,7 @@ def main() -> None:
     parser.add_argument(
         "--keep-precision",
         action="store_true",
-        help="Outrider quantizes no part of a drafter by itself, as vLLM does not",
+        help="a drafter that borrows the target's output matrix gets no cheaper copy of it",
     )
     parser.add_argument("--streams", type=int, nargs="+", default=[8, 32, 128, 256])
     parser.add_argument(

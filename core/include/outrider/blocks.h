@@ -196,6 +196,9 @@ struct OutputHead {
   int dropped_rows = 0;
   // The options of a quantizer for this matrix alone. They must last until the network is loaded.
   const google::protobuf::Any* quantizer = nullptr;
+  // Whether a row's highest logits from a copy are then computed again with the target's matrix, if
+  // that is floats on one device. A coarse copy then seldom changes the best token.
+  bool rescores = false;
 
   // Unless 0, logits then become soft_cap × tanh(logit / soft_cap).
   float soft_cap = 0;

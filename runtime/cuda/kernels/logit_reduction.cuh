@@ -49,12 +49,13 @@ __device__ inline float Relative(float logit, float maximum) {
   return logit == maximum ? 1 : expf(logit - maximum);
 }
 
-// Calls visit(logit, token) for every kBlock-th token from the thread's own on, with enough loads
-// in flight for one block to read a row at full speed.
+// Calls visit(logit, token) for every kBlock-th token from the thread's `own` on, with enough
+// loads in flight for one block to read a row at full speed.
 template <int kBlock, typename Visit>
-__device__ void ForEachOwnLogit(const float* logits, int columns, const Visit& visit) {
+__device__ void ForEachOwnLogit(const float* logits, int columns, const Visit& visit,
+                                TokenId own = threadIdx.x) {
   constexpr int kInFlight = 8;
-  for (TokenId first = threadIdx.x; first < columns; first += kInFlight * kBlock) {
+  for (TokenId first = own; first < columns; first += kInFlight * kBlock) {
     float values[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) values[i] = logits[min(first + i * kBlock, columns - 1)];

@@ -16,7 +16,7 @@ from support.families import TOKENS
 
 DEPTH = 4
 MTP = ["--spec-method", "mtp", "-sc.scheduler", "fcfs"]
-# On a GPU it would guess with an FP8 copy of a quantized target's output matrix.
+# On a GPU it would guess with a copy of a quantized target's output matrix.
 BORROWS = "keep_precision: true"
 
 
@@ -109,6 +109,25 @@ def test_it_may_guess_with_a_quantized_copy_of_the_output_matrix(run, tmp_path, 
     borrowed = run(options=BORROWS)
     assert drafts_of(result)[0]["logits"] != drafts_of(borrowed)[0]["logits"]
     assert worst_error(result, model, Reference(model)) < 2 * FP8_TOLERANCE
+
+
+def test_the_targets_matrix_rescores_the_best_of_a_coarse_copy(run, tmp_path):
+    published.publish(published.make_hybrid(**published.WHOLE_BLOCKS), tmp_path)
+
+    def first_logits(**settings):
+        rows = [draft["logits"][0].split() for draft in drafts_of(run(**settings))]
+        return torch.tensor([list(map(float, row)) for row in rows])
+
+    copies = "output_quantizer { [type.googleapis.com/outrider.quant.Int4Config] {} }"
+    exact, rescored = first_logits(options=BORROWS), first_logits(options=copies)
+    errors = (rescored - exact).abs() / exact.std()
+    assert errors.gather(1, exact.topk(3).indices).max() < 1e-3
+    assert errors.gather(1, exact.topk(16, largest=False).indices).mean() > 0.02
+
+    # A target that quantizes its own matrix has nothing finer to offer.
+    int8 = "[type.googleapis.com/outrider.quant.Int8Config] { quantize_output_head: true }"
+    coarse = first_logits(options=copies, model=f"quantizer {{ {int8} }}")
+    assert (coarse[0] - exact[0]).norm() < 0.2 * exact[0].norm()
 
 
 def test_a_trees_confidences_are_the_heads_chances(run, tmp_path, device):

@@ -1,12 +1,13 @@
 #include "outrider/linear.h"
 
+#include <algorithm>
 #include <array>
 #include <boost/test/unit_test.hpp>
 #include <cmath>
 #include <numeric>
 #include <vector>
 
-#include "outrider/operations.h"
+#include "core/internal/operations.h"
 #include "tests/runtime/device/each_device.h"
 #include "tests/support/device_data.h"
 #include "tests/support/errors.h"
@@ -84,6 +85,14 @@ HostMatrix LookUpAll(Device& device, DenseLinear& linear, const Shape& shape) {
   std::vector<TokenId> ids(shape.outputs);
   std::iota(ids.begin(), ids.end(), 0);
   return LookUp(device, linear, ids, shape.inputs);
+}
+
+HostMatrix Rescored(Device& device, DenseLinear& linear, const HostMatrix& values,
+                    const HostMatrix& rough) {
+  const FramedMatrix in(device, device.ActivationType(), values, Layout::kStrided);
+  const FramedMatrix logits(device, DType::kFloat32, rough, Layout::kStrided);
+  Internal(linear).Rescore(in.View(), logits.View());
+  return logits.Read();
 }
 
 BOOST_AUTO_TEST_SUITE(products)
@@ -228,6 +237,57 @@ DEVICE_TEST_CASE(LookUpCopiesRowsAndGivesZerosForUnknownIds) {
     CheckIdentical("the rows", LookUp(device, *linear, ids, 72),
                    expected.RoundedTo(device.ActivationType()));
   }
+}
+
+DEVICE_TEST_CASE(RescoringMakesTheHighestLogitsExactAndLeavesTheRest) {
+  constexpr int kRows = 5;
+  for (const auto& [shape, columns] : {std::pair{Shape{3, 8, true}, 3},
+                                       {{1003, 1288, true}, 1003},
+                                       {{1003, 72, true}, 200},
+                                       {{70001, 16, true}, 70001}}) {
+    for (const DType stored : kStoredTypes) {
+      BOOST_TEST_INFO_SCOPE(shape << ", stored as " << TypeName(stored));
+      const HostMatrix weights = Weights(device, shape, stored);
+      const auto linear = Load(device, stored, weights, {16, true});
+      const HostMatrix values = Inputs(device, kRows, shape.inputs);
+      const HostMatrix exact = ReferenceProduct(values, weights.Rows(0, columns));
+      // Far above every product. The highest are neighbours, or in the last row, at both ends.
+      HostMatrix rough = RandomMatrix(kRows, columns, {7, 100, 1});
+      std::vector<std::vector<int>> highest = {{0}, {1, 2}, {columns / 2}, {0, 1, 2}};
+      highest.push_back({0, columns - 1});
+      for (int row = 0; row < kRows; ++row) {
+        for (const int column : highest[row]) rough[row][column] = 200;
+      }
+      const HostMatrix logits = Rescored(device, *linear, values, rough);
+      for (int row = 0; row < kRows; ++row) {
+        std::vector<float> replaced;
+        for (int column = 0; column < columns; ++column) {
+          if (logits[row][column] == rough[row][column]) continue;
+          BOOST_TEST(std::abs(logits[row][column] - exact[row][column]) < 2e-4);
+          replaced.push_back(rough[row][column]);
+        }
+        BOOST_TEST(std::ranges::count(replaced, 200) == std::ssize(highest[row]));
+        BOOST_TEST(std::ssize(replaced) >= std::min(columns, 16));
+        BOOST_TEST(replaced.size() <= 128);
+        if (columns > 1000) BOOST_TEST(std::ranges::min(replaced) > 100);
+        CheckIdentical("a row alone",
+                       Rescored(device, *linear, values.Rows(row, 1), rough.Rows(row, 1)),
+                       logits.Rows(row, 1));
+      }
+    }
+  }
+}
+
+DEVICE_TEST_CASE(RescoringStaysWithinItsMatrix) {
+  const DType type = device.ActivationType();
+  const HostMatrix weights = Weights(device, {300, 64}, type);
+  const auto linear = Load(device, type, weights, {16, true});
+  const HostMatrix values = Inputs(device, 1, 64);
+  HostMatrix rough(1, 300, NAN);
+  rough[0][299] = 100;
+  const float rescored = Rescored(device, *linear, values, rough)[0][299];
+  BOOST_TEST(std::abs(rescored - ReferenceProduct(values, weights)[0][299]) < 2e-4);
+  CheckError([&] { Rescored(device, *linear, values, HostMatrix(1, 301)); }, {"1 x 300"});
 }
 
 DEVICE_TEST_CASE(MisshapenWeightsAreRefused) {
