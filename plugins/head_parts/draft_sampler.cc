@@ -36,12 +36,12 @@ MemoryNeeds DraftSampler::Needs(int max_rows, int draft_vocabulary, int vocabula
 DraftSampler::DraftSampler(int max_rows, std::span<const TokenId> target_ids,
                            const CreateContext& context)
     : sampler_(context.sampler),
-      gather_(MakeGather(context.device)),
       target_ids_(context.device, target_ids.size()),
       drawn_(context.device, max_rows) {
   target_ids_.Upload(target_ids);
   const int vocabulary = context.target.Shape().vocabulary;
   if (std::ssize(target_ids) == vocabulary) return;
+  gather_ = MakeGather(context.device);
   columns_ = DeviceArray<int32_t>(context.device, vocabulary);
   columns_.Upload(RowsOfTokens(target_ids, vocabulary));
   spread_ = DeviceMatrix(context.device, DType::kFloat32, SpreadRows(max_rows), vocabulary);

@@ -28,11 +28,11 @@ class DraftSampler {
 
  private:
   Sampler& sampler_;
-  Gather gather_;
   DeviceArray<TokenId> target_ids_;
   // Empty if the head has every token. Else each token's column, and some rows' logits by token.
   DeviceArray<int32_t> columns_;
   DeviceMatrix spread_;
+  Gather gather_;
   // The sampler's draws, which are not used.
   DeviceArray<TokenId> drawn_;
 };
