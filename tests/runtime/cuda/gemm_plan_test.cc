@@ -69,5 +69,23 @@ BOOST_AUTO_TEST_CASE(OnlyFewRowsReadAheadAndNeverPastTheNextWeights) {
   BOOST_TEST((many.next_pieces == 0 && many.stage_cycles == 0));
 }
 
+BOOST_AUTO_TEST_CASE(OnlyAProductThatMemoryBoundsReadsAheadInHaste) {
+  const std::vector<std::byte> next(EarlyReads::kPieceBytes);
+  const auto check = [&](int outputs, int units, int decode_time, int pace, int next_pieces) {
+    const GemmShape shape = {.outputs = outputs,
+                             .units = units,
+                             .weight_bytes = 2048,
+                             .decode_time = decode_time,
+                             .kernels = kPlainKernels};
+    const GemmPlan plan = ChooseGemmPlan(shape, 1, 132, next);
+    BOOST_TEST(plan.early.stage_cycles == plan.input_at * std::min(plan.parts, 132) / pace);
+    BOOST_TEST(plan.early.next_pieces == next_pieces);
+  };
+  check(5120, 16, 0, kGentlePace, 1);
+  check(28672, 32, 98, kGentlePace, 1);
+  check(4096, 112, 0, kFullPace, 1);
+  check(28672, 32, 0, kHurriedPace, 0);
+}
+
 }  // namespace
 }  // namespace outrider::test

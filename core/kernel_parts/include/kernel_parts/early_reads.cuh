@@ -1,6 +1,6 @@
 // What a GEMM's block reads while earlier kernels still make its input. Those are small, and each
 // of their loads would queue behind a burst of reads. So until `first_stage` is filled, reads are
-// paced to under the memory's rate.
+// paced as the plan says.
 #pragma once
 
 #include "kernel_parts/gemm_plan.h"

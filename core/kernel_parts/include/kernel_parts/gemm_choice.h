@@ -78,19 +78,37 @@ inline int EvenTileOutputs(const GemmShape& shape, int rows, int whole, int part
   return even > whole - kGemmGroupOutputs ? std::min(even, whole) : whole;
 }
 
-inline EarlyReads PaceEarlyReads(const GemmPlan& plan, int parts, int multiprocessors,
+// In bytes a cycle, of about 1,600 that memory gives.
+inline constexpr int kGentlePace = 1200;
+inline constexpr int kNextWeightsPace = 1400;
+inline constexpr int kFullPace = 1570;
+inline constexpr int kHurriedPace = 2650;
+
+inline EarlyReads PaceEarlyReads(const GemmPlan& plan, int blocks, int own_pace,
                                  std::span<const std::byte> next_weights) {
-  // In bytes a cycle, of about 1,600 that memory gives.
-  constexpr int kOwnPace = 1200;
-  constexpr int kNextPace = 1400;
   // Under half of L2.
   constexpr size_t kMostNextBytes = 20 << 20;
-  const int blocks = std::min(parts, multiprocessors);
-  return {.stage_cycles = plan.input_at * blocks / kOwnPace,
-          .piece_cycles = EarlyReads::kPieceBytes * blocks / kNextPace,
+  return {.stage_cycles = plan.input_at * blocks / own_pace,
+          .piece_cycles = EarlyReads::kPieceBytes * blocks / kNextWeightsPace,
           .next_weights = next_weights.data(),
           .next_pieces = static_cast<int>(std::min(next_weights.size(), kMostNextBytes) /
                                           EarlyReads::kPieceBytes)};
+}
+
+// Haste slows the kernels before a product, so it pays only if memory is what bounds the product.
+inline EarlyReads ChooseEarlyReads(const GemmPlan& plan, const GemmShape& shape,
+                                   int multiprocessors, std::span<const std::byte> next_weights) {
+  // Most of so few weights have come by the time that the input has.
+  constexpr int64_t kFewBytes = 20 << 20;
+  const int64_t bytes = int64_t{shape.outputs} / kStripOutputs * shape.units * shape.weight_bytes;
+  const int blocks = std::min(plan.parts, multiprocessors);
+  if (shape.decode_time > 0 || bytes <= kFewBytes)
+    return PaceEarlyReads(plan, blocks, kGentlePace, next_weights);
+  if (shape.outputs <= shape.units * kUnitInputs)
+    return PaceEarlyReads(plan, blocks, kFullPace, next_weights);
+  // One that widens follows only a norm. Its blocks wait briefly, or beside the last product, which
+  // needs the memory more than the next does.
+  return PaceEarlyReads(plan, blocks, kHurriedPace, {});
 }
 
 // `next_weights` is as in ChainedWeights.
@@ -123,7 +141,7 @@ inline GemmPlan ChooseGemmPlan(const GemmShape& shape, int rows, int multiproces
   }
   if (!best) throw Error("no GEMM kernel has room for that matrix");
   if (rows <= kMostPacedRows)
-    best->early = PaceEarlyReads(*best, best->parts, multiprocessors, next_weights);
+    best->early = ChooseEarlyReads(*best, shape, multiprocessors, next_weights);
   return *best;
 }
 
@@ -157,8 +175,10 @@ inline GemmPlan ChooseExpertGemmPlan(GemmShape shape, const ExpertRouting& routi
   }
   if (!best) throw Error("no GEMM kernel has room for those experts");
   // Only an input that is quantized first comes after the lists.
-  if (rows <= kFewGemmRows && shape.input_bytes == 1)
-    best->early = PaceEarlyReads(*best, static_cast<int>(tiles * best->parts), multiprocessors, {});
+  if (rows <= kFewGemmRows && shape.input_bytes == 1) {
+    const int blocks = std::min(static_cast<int>(tiles * best->parts), multiprocessors);
+    best->early = PaceEarlyReads(*best, blocks, kGentlePace, {});
+  }
   best->early.guessed_stages = std::min(best->steps, CeilDiv(kGuessedBytes, best->input_at));
   return *best;
 }
