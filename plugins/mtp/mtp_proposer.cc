@@ -1,6 +1,7 @@
 // The multi-token prediction head of Qwen3.5 and its successors: one more layer like the target's,
 // between the target's own embedding and output head.
 #include <fmt/core.h>
+#include <google/protobuf/text_format.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -69,8 +70,12 @@ std::optional<Any> OutputQuantizer(const MtpConfig& options, const DescribeConte
       kLeastLayersOverCopy * copy > shape.layer_parameters) {
     return std::nullopt;
   }
+  // Rescoring makes up for the largest groups, which are the quickest to read.
   Any quantizer;
-  quantizer.set_type_url("type.googleapis.com/outrider.quant.Int4Config");
+  if (!google::protobuf::TextFormat::ParseFromString(
+          "[type.googleapis.com/outrider.quant.Int4Config] { group_size: 256 }", &quantizer)) {
+    throw Error("mtp: its copy of the output matrix needs the plugin quant, or set keep_precision");
+  }
   return quantizer;
 }
 

@@ -299,8 +299,8 @@ def test_a_named_head_guesses_with_a_small_copy_of_the_output_matrix(plan):
         borrowed = plan(*named, "-sc.draft_lm_head_quantization", "none")
         return found.rows[found.given]["gb"] - borrowed.rows[borrowed.given]["gb"]
 
-    # Four bits for each weight, and half a bit for the scales.
-    assert planned() == pytest.approx(248320 * 5120 * 4.5 / 8e9, abs=0.15)
+    # Four bits for each weight, and an eighth of a bit for the scales.
+    assert planned() == pytest.approx(248320 * 5120 * 4.125 / 8e9, abs=0.15)
     assert planned("-tp", 2) == 0
     assert planned("--hf-overrides", '{"num_hidden_layers": 16}') == 0
 
