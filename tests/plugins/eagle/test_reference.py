@@ -259,6 +259,7 @@ def test_the_server_knows_a_head_by_its_tensors_and_tests_it(
         json.dumps({"model": model, "decoder": {"type": "ByteLevel"}})
     )
     flags = [target.folder, "--tokenizer", tokenizer, "--device", device, "--max-num-seqs", 2]
+    flags += ["--num-gpu-blocks-override", 64]
     with Server(build_dir, *flags, "--speculative-model", folder, "--scheduler", "fcfs") as server:
         assert re.search(r"warning .*drafts by eagle began right: .* another model", server.log)
         assert ask(server, "Hello", max_tokens=9).speculation["drafted_tokens"] > 0

@@ -20,6 +20,8 @@ PROMPTS = [
     "Translate into French: The weather is lovely today, and we are going to the market.",
 ]
 MAX_TOKENS = 48
+# Little memory, so that other tests fit on the GPU too.
+LIMITS = ["--max-model-len", 512, "--num-gpu-blocks-override", 256]
 
 
 def chat(prompt):
@@ -37,7 +39,7 @@ def test_greedy_text_matches_transformers(build_dir, real_model, device, name, d
     if device == "cpu" and dtype == "float16":
         pytest.skip("the CPU computes in float32")
     folder = real_model(name)
-    flags = ["--device", device, "--max-model-len", 512, "--dtype", dtype]
+    flags = ["--device", device, *LIMITS, "--dtype", dtype]
     with Server(build_dir, folder, *flags) as server:
         answers = [ask(server, chat(prompt), max_tokens=MAX_TOKENS) for prompt in PROMPTS]
 
@@ -57,9 +59,7 @@ def test_greedy_text_matches_transformers(build_dir, real_model, device, name, d
 def test_granite_calls_a_tool_in_its_own_form(build_dir, real_model, device):
     city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     tool = {"name": "get_weather", "description": "Gives a city's weather.", "parameters": city}
-    with Server(
-        build_dir, real_model(GRANITE), "--device", device, "--max-model-len", 512
-    ) as server:
+    with Server(build_dir, real_model(GRANITE), "--device", device, *LIMITS) as server:
         reply = server.client.chat.completions.create(
             model=server.model,
             messages=chat("What is the weather in Paris?"),
@@ -74,7 +74,7 @@ def test_granite_calls_a_tool_in_its_own_form(build_dir, real_model, device):
 
 @pytest.mark.parametrize("size", ["135M", "360M"])
 def test_a_real_draft_model_changes_no_answer(build_dir, smollm2, device, size):
-    flags = ["--device", device, "--speculative-model", smollm2("135M"), "--max-model-len", 512]
+    flags = ["--device", device, "--speculative-model", smollm2("135M"), *LIMITS]
     flags += ["--scheduler", "fcfs"]
     with Server(build_dir, smollm2(size), *flags) as server:
         for prompt, temperature in zip(PROMPTS, [0, 0.7, 1], strict=True):

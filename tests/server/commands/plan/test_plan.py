@@ -345,6 +345,7 @@ def test_a_mistake_is_named(plan, flags, message):
     assert message in plan(SHAPES / "8b", *flags, exit_code=1)
 
 
+@pytest.mark.whole_gpu
 @pytest.mark.parametrize(
     "flags",
     [
