@@ -151,9 +151,10 @@ def test_an_empty_job_secret_stops_the_start(refusal, monkeypatch, tmp_path):
     assert "OUTRIDER_JOB_SECRET is empty" in refusal(*job, "--join-timeout", 0.1)
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 def test_ranks_start_when_a_flag_gives_the_key_that_a_variable_lacks(serve, monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "")
-    with serve("{model} -tp 2 --api-key k --device cpu", api_key="k") as server:
+    with serve("{model} -tp 2 --api-key k", api_key="k") as server:
         assert server.get("/v1/models")[0] == 401
 
 

@@ -134,9 +134,10 @@ def test_parse_with_a_pydantic_model(ngram):
 
 def test_a_url_with_its_lengths(plain):
     site = pydantic.create_model("Site", city=pydantic.HttpUrl)
-    answer = ask(
-        plain, user("Name a city, as JSON."), max_tokens=40, **fitting(site.model_json_schema())
-    )
+    # So small a model may go on with a query for ever.
+    [end] = plain.post("/tokenize", prompt='"}')["tokens"]
+    fields = {"max_tokens": 40, "logit_bias": {end: 10}, **fitting(site.model_json_schema())}
+    answer = ask(plain, user("Name a city, as JSON."), **fields)
     assert site.model_validate_json(answer.text).city.host
 
 
