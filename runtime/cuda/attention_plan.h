@@ -41,18 +41,19 @@ inline constexpr int kMostAttendBlocks = 320;
 // with a pass over the sums of earlier ones, which is dear in the workspace, so there only those
 // of a short text are short.
 struct KeySegments {
-  static constexpr int kShort = 256;
-  static constexpr int kShortText = 4 * kShort;
+  static constexpr int kUsual = 256;
+  static constexpr int kShortText = 1024;
 
-  constexpr int Longest() const { return kShort * WideParts(head_dim); }
+  constexpr int Shortest() const { return kUsual / WideParts(head_dim); }
+  constexpr int Longest() const { return kUsual * WideParts(head_dim); }
   // These three are of the segment that has `key`.
-  constexpr int Length(int key) const { return key < kShortText ? kShort : Longest(); }
+  constexpr int Length(int key) const { return key < kShortText ? Shortest() : Longest(); }
   constexpr int Begin(int key) const { return key & -Length(key); }
   constexpr int End(int key) const { return Begin(key) + Length(key); }
   constexpr bool OneBeginsAt(int key) const { return (key & (Length(key) - 1)) == 0; }
   // How many have keys below `end`.
   constexpr int Count(int end) const {
-    return CeilDiv(std::min(end, kShortText), kShort) +
+    return CeilDiv(std::min(end, kShortText), Shortest()) +
            CeilDiv(std::max(end - kShortText, 0), Longest());
   }
 

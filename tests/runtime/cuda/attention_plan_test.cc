@@ -43,7 +43,7 @@ RaggedRows RandomBatch(std::mt19937& random) {
   RaggedRows batch;
   for (int request = below(kLimits.requests); request >= 0; --request) {
     const int edge =
-        below(3) == 0 ? below(4) * kKeySpan + below(2) * 1000 : below(9) * KeySegments::kShort;
+        below(3) == 0 ? below(4) * kKeySpan + below(2) * 1000 : below(9) * KeySegments::kUsual;
     AddRequest(batch, std::max(0, edge - below(70)), 1 + below(64), Kind{below(3)}, random);
   }
   return batch;
