@@ -1,6 +1,7 @@
 // A row's logits are dealt out to kBlocks blocks, which need nothing of each other. Each thread
 // finds its best, and each warp rescores one of the best of those.
 #include "kernel_parts/launch.cuh"
+#include "kernel_parts/row_steps.cuh"
 #include "runtime/cuda/kernels/logit_reduction.cuh"
 #include "runtime/cuda/kernels/rescore.h"
 
@@ -12,7 +13,6 @@ constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 // Likely tokens are often neighbours, so a block takes no more together than memory reads at once.
 constexpr int kRun = 8;
-constexpr int kPackElements = 8;
 
 // Has no token if all of the thread's logits are NaN, or it has none.
 __device__ Candidate OwnBest(const float* logits, int columns) {
@@ -28,15 +28,15 @@ __device__ Candidate OwnBest(const float* logits, int columns) {
 // For a whole warp.
 template <typename T>
 __device__ float Dot(const T* first, const T* second, int count) {
-  using Values = Pack<T, kPackElements>;
+  using Values = Pack<T, kLoadElements>;
   float sum = 0;
 #pragma unroll 4
-  for (int at = threadIdx.x % kWarpSize * kPackElements; at < count;
-       at += kWarpSize * kPackElements) {
+  for (int at = threadIdx.x % kWarpSize * kLoadElements; at < count;
+       at += kWarpSize * kLoadElements) {
     const Values a = Values::Load(first + at);
     const Values b = Values::Load(second + at);
 #pragma unroll
-    for (int i = 0; i < kPackElements; ++i) sum += a.Get(i) * b.Get(i);
+    for (int i = 0; i < kLoadElements; ++i) sum += a.Get(i) * b.Get(i);
   }
   return WarpSum(sum);
 }
