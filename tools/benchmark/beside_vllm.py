@@ -181,7 +181,7 @@ def main() -> None:
     parser.add_argument(
         "--keep-precision",
         action="store_true",
-        help="a drafter that borrows the target's output matrix gets no cheaper copy of it",
+        help="neither server quantizes a 16-bit drafter, or a copy of the target's output matrix",
     )
     parser.add_argument("--streams", type=int, nargs="+", default=[8, 32, 128, 256])
     parser.add_argument(
