@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
 #include "outrider/model.h"
 
@@ -13,6 +14,14 @@ namespace nn {
 class KvCaches;
 }
 
+// For a target with sliding windows.
+struct WindowOptions {
+  // Whether layers with a window may keep their KV in pages of their own.
+  bool gives_back = false;
+  // What proposers keep for each token of the pool, which decides how large its pages should be.
+  int64_t other_bytes_per_token = 0;
+};
+
 inline constexpr int kMostWindowParts = 15;
 
 // Says which other pages of the pool hold what layers with a window keep of a page's tokens. Rows
@@ -21,7 +30,7 @@ struct WindowPage {
   PageId page = kNullPage;
   // Whether all of them must first be zeroed, since they held something else.
   bool is_new = false;
-  // The first MemoryNeeds::window_parts count. They are kNullPage once they are given back.
+  // As many count as the target's pages have. They are kNullPage once they are given back.
   std::array<PageId, kMostWindowParts> parts = {};
 };
 

@@ -81,9 +81,9 @@ class Follower {
     }
     const ModelOptions options = {.limits = UnpackArray<PassLimits>(load.limits()).at(0),
                                   .page_count = load.page_count(),
-                                  .spare_states = load.spare_states(),
-                                  .windows = UnpackArray<WindowOptions>(load.windows()).at(0)};
-    LoadedShard shard = library_.LoadShard(load.model(), *device_, *exchange_, options);
+                                  .spare_states = load.spare_states()};
+    LoadedShard shard = library_.LoadShard(load.model(), *device_, *exchange_, options,
+                                           UnpackArray<WindowOptions>(load.windows()).at(0));
     models_.push_back(std::move(shard.model));
     last_passes_.emplace_back();
     device_->Wait();

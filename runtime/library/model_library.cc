@@ -24,6 +24,7 @@
 #include "runtime/models/model_blueprint.h"
 #include "runtime/network/expert_tensors.h"
 #include "runtime/network/network_model.h"
+#include "runtime/network/page_layout.h"
 #include "runtime/network/plugin_network.h"
 
 namespace outrider {
@@ -88,32 +89,40 @@ class ModelLibrary::Source final : public ModelSource {
     return wanted;
   }
 
-  MemoryNeeds Needs(const ModelOptions& options) override {
+  MemoryNeeds Needs(const ModelOptions& options) override { return Needs(options, {}).memory; }
+
+  TargetNeeds Needs(const ModelOptions& options, const WindowOptions& windows) {
     const int ranks = Ranks();
-    if (ranks > 1)
-      library_.other_ranks_ += ShardNeeds({1, ranks}, {.limits = options.limits,
-                                                       .spare_states = options.spare_states,
-                                                       .windows = options.windows});
-    return ShardNeeds({0, ranks}, options);
+    if (ranks > 1) {
+      const ModelOptions others = {.limits = options.limits, .spare_states = options.spare_states};
+      library_.other_ranks_ += ShardNeeds({1, ranks}, others, windows).memory;
+    }
+    return ShardNeeds({0, ranks}, options, windows);
   }
 
   std::unique_ptr<Checkpoint> OpenCheckpoint() override { return ledger_.ForPlugin(Tensors()); }
 
   std::unique_ptr<Model> Load(Device& device, const ModelOptions& options) override {
+    return Load(device, options, {});
+  }
+
+  std::unique_ptr<Model> Load(Device& device, const ModelOptions& options,
+                              const WindowOptions& windows) {
     std::unique_ptr<Model> model;
     if (Ranks() > 1) {
       RankGroup& group = *library_.group_;
       // The other ranks know neither the engine's setting nor the target's.
       ModelConfig settled = config_;
       settled.set_kv_cache_dtype(KvFormat().fp8 ? EngineConfig::FP8 : EngineConfig::FLOAT32);
-      model = LoadSpreadModel(group, device, settled, ConfigJson(), options,
-                              [&] { return LoadShard(device, &group.GetExchange(), options); });
+      model = LoadSpreadModel(group, device, settled, ConfigJson(), options, windows, [&] {
+        return LoadShard(device, &group.GetExchange(), options, windows);
+      });
     } else {
       if (library_.ranks_ > 1 && !config_.has_tensor_parallel_size()) {
         spdlog::info("{} runs on rank 0 alone, since {} ranks do not divide it", Name(),
                      library_.ranks_);
       }
-      model = LoadShard(device, nullptr, options).model;
+      model = LoadShard(device, nullptr, options, windows).model;
     }
     if (device.Kind() != DeviceKind::kCpu) {
       const LongTask task("Warming up " + Name());
@@ -122,7 +131,8 @@ class ModelLibrary::Source final : public ModelSource {
     return model;
   }
 
-  LoadedShard LoadShard(Device& device, Exchange* exchange, const ModelOptions& options) {
+  LoadedShard LoadShard(Device& device, Exchange* exchange, const ModelOptions& options,
+                        const WindowOptions& windows) {
     const std::unique_ptr<Checkpoint> stored = Tensors(DummyEmbeddingDeviation(Shape()));
     const TensorLog read;
     const std::unique_ptr<Checkpoint> checkpoint = read.Watch(*stored);
@@ -135,7 +145,7 @@ class ModelLibrary::Source final : public ModelSource {
           Name());
     }
     const nn::Blueprint blueprint =
-        ModelBlueprint(layout, shard, {device.Kind(), device.ActivationType()}, options);
+        ModelBlueprint(layout, shard, {device.Kind(), device.ActivationType()}, options, windows);
     auto quantizer = MatrixLoader(device, blueprint.matrices,
                                   {device.RowBucket(options.limits.rows)}, Shape().stored_type);
     auto head = format_.HeadLoader(device, blueprint, options.limits, layout.head_is_quantized);
@@ -281,7 +291,10 @@ class ModelLibrary::Source final : public ModelSource {
       throw Error(fmt::format("{} has no layer {} a window, whose KV its drafter reads", Name(),
                               has_window ? "with" : "without"));
     }
-    return whole.caches[last->cache].OnlyLayer(last->layer);
+    AttentionShape shape = whole.caches[last->cache];
+    shape.windows = {shape.windows[last->layer]};
+    if (!shape.fp8_scales.empty()) shape.fp8_scales = {shape.fp8_scales[last->layer]};
+    return shape;
   }
 
   bool IsTarget() const {
@@ -350,18 +363,16 @@ class ModelLibrary::Source final : public ModelSource {
 
   // The quantizer says where the whole model's matrices may be cut.
   nn::Blueprint ModelBlueprint(const TensorLayout& layout, Shard shard, const DeviceSpec& device,
-                               const ModelOptions& options) {
+                               const ModelOptions& options, const WindowOptions& windows) {
     const nn::KvFormat kv = KvFormat();
     CheckSkippedLayers(kv, Name(), Shape().Layers());
     const auto read = [&](const Shard& part) {
-      return ReadModelBlueprint(folder_, ModelOverrides(),
-                                {layout,
-                                 {.shard = part,
-                                  .activation_type = device.activation_type,
-                                  .kv = kv,
-                                  .windows = options.windows},
-                                 options.limits.rows,
-                                 options.taps});
+      return ReadModelBlueprint(
+          folder_, ModelOverrides(),
+          {layout,
+           {.shard = part, .activation_type = device.activation_type, .kv = kv, .windows = windows},
+           options.limits.rows,
+           options.taps});
     };
     if (shard.ranks > 1) {
       shard.expert_parallel = config_.enable_expert_parallel();
@@ -372,15 +383,19 @@ class ModelLibrary::Source final : public ModelSource {
     return read(shard);
   }
 
-  MemoryNeeds ShardNeeds(const Shard& shard, const ModelOptions& options) {
+  TargetNeeds ShardNeeds(const Shard& shard, const ModelOptions& options,
+                         const WindowOptions& windows) {
     const DeviceSpec& device = library_.device_;
-    const nn::Blueprint blueprint = ModelBlueprint(PlannedLayout(), shard, device, options);
+    const nn::Blueprint blueprint =
+        ModelBlueprint(PlannedLayout(), shard, device, options, windows);
     const DType stored = Shape().stored_type;
     MemoryNeeds needs = nn::ModelNeeds(blueprint, options, device);
     needs +=
         MatrixNeeds(blueprint.matrices, {device.RowBucket(options.limits.rows)}, stored, blueprint);
-    return format_.WithHead(needs, library_.device_, blueprint, options.limits,
-                            PlannedLayout().head_is_quantized, stored);
+    const std::optional<nn::PageLayout> pages = nn::PageLayout::Of(blueprint);
+    return {format_.WithHead(needs, library_.device_, blueprint, options.limits,
+                             PlannedLayout().head_is_quantized, stored),
+            pages ? pages->parts : 0};
   }
 
   std::filesystem::path Locate(ModelFiles files) const {
@@ -425,6 +440,17 @@ bool ModelLibrary::KeepKvAs(const ModelConfig& target, EngineConfig::Precision d
   return fp8;
 }
 
+TargetNeeds ModelLibrary::NeedsOfTarget(ModelSource& target, const ModelOptions& options,
+                                        const WindowOptions& windows) {
+  return static_cast<Source&>(target).Needs(options, windows);
+}
+
+std::unique_ptr<Model> ModelLibrary::LoadTarget(ModelSource& target, Device& device,
+                                                const ModelOptions& options,
+                                                const WindowOptions& windows) {
+  return static_cast<Source&>(target).Load(device, options, windows);
+}
+
 void ModelLibrary::FetchForExactPlan(const ModelConfig& config) {
   auto& source = static_cast<Source&>(Open(config));
   if (source.PlanDependsOnTensors()) source.OpenCheckpoint();
@@ -435,8 +461,8 @@ void ModelLibrary::RequireTensorsRead() {
 }
 
 LoadedShard ModelLibrary::LoadShard(const ModelConfig& config, Device& device, Exchange& exchange,
-                                    const ModelOptions& options) {
-  return static_cast<Source&>(Open(config)).LoadShard(device, &exchange, options);
+                                    const ModelOptions& options, const WindowOptions& windows) {
+  return static_cast<Source&>(Open(config)).LoadShard(device, &exchange, options, windows);
 }
 
 }  // namespace outrider

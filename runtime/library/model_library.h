@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "core/internal/model.h"
 #include "core/loader/plugin_registry.h"
 #include "outrider/config.pb.h"
 #include "outrider/model_source.h"
@@ -18,6 +19,12 @@ namespace outrider {
 
 class RankGroup;
 struct LoadedShard;
+
+struct TargetNeeds {
+  MemoryNeeds memory;
+  // The parts of a page that its windows give back. Each is as large as a page of `memory`.
+  int window_parts = 0;
+};
 
 // Finds Hugging Face models in folders and on the hub. For one thread at a time.
 class ModelLibrary final : public ModelCatalog {
@@ -46,6 +53,14 @@ class ModelLibrary final : public ModelCatalog {
 
   ModelSource& Open(const ModelConfig& config) override;
 
+  // As the source's Needs and Load, but its windows may give pages back, which takes the engine's
+  // allocator. `target` must be from Open.
+  static TargetNeeds NeedsOfTarget(ModelSource& target, const ModelOptions& options,
+                                   const WindowOptions& windows);
+  static std::unique_ptr<Model> LoadTarget(ModelSource& target, Device& device,
+                                           const ModelOptions& options,
+                                           const WindowOptions& windows);
+
   // Fetches a model's weights if its Needs depend on what they hold. Without this call, weights
   // that are not here yet are planned from config.json alone.
   void FetchForExactPlan(const ModelConfig& config);
@@ -60,7 +75,7 @@ class ModelLibrary final : public ModelCatalog {
 
   // For a rank other than 0, whose device and exchange must outlive the shard. Throws Error.
   LoadedShard LoadShard(const ModelConfig& config, Device& device, Exchange& exchange,
-                        const ModelOptions& options);
+                        const ModelOptions& options, const WindowOptions& windows);
 
  private:
   class Source;

@@ -117,6 +117,7 @@ std::string Fingerprint(const Checkpoint& checkpoint) {
 
 std::unique_ptr<Model> LoadSpreadModel(RankGroup& group, Device& device, const ModelConfig& config,
                                        const std::string& config_json, const ModelOptions& options,
+                                       const WindowOptions& windows,
                                        const std::function<LoadedShard()>& load_own) {
   job::Command command;
   job::Command::Load& load = *command.mutable_load();
@@ -125,7 +126,7 @@ std::unique_ptr<Model> LoadSpreadModel(RankGroup& group, Device& device, const M
   load.set_limits(PackArray<PassLimits>({&options.limits, 1}));
   load.set_page_count(options.page_count);
   load.set_spare_states(options.spare_states);
-  load.set_windows(PackArray<WindowOptions>({&options.windows, 1}));
+  load.set_windows(PackArray<WindowOptions>({&windows, 1}));
   const int number = group.NumberModel();
   group.Send(command);
   LoadedShard own;

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "core/internal/model.h"
 #include "outrider/checkpoint.h"
 #include "outrider/config.pb.h"
-#include "outrider/model.h"
 #include "runtime/library/rank_group.h"
 
 namespace outrider {
@@ -24,6 +24,7 @@ std::string Fingerprint(const Checkpoint& checkpoint);
 // job fails.
 std::unique_ptr<Model> LoadSpreadModel(RankGroup& group, Device& device, const ModelConfig& config,
                                        const std::string& config_json, const ModelOptions& options,
+                                       const WindowOptions& windows,
                                        const std::function<LoadedShard()>& load_own);
 
 }  // namespace outrider

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "outrider/model.h"
+#include "core/internal/model.h"
 #include "outrider/model_shape.h"
 #include "outrider/quantizer.h"
 #include "runtime/delta_rule.h"

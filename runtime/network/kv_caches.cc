@@ -41,8 +41,7 @@ MemoryNeeds KvCaches::Needs(const Blueprint& blueprint, const PassLimits& limits
   static_assert(kMostWindowParts <= kPageTokens);
   return {
       .workspace_bytes = needs.workspace_bytes + kSlackBytes + kPagesClearedAtOnce * sizeof(PageId),
-      .bytes_per_token = layout->bytes_per_token + sizeof(PageId),
-      .window_parts = layout->parts};
+      .bytes_per_token = layout->bytes_per_token + sizeof(PageId)};
 }
 
 KvCaches::KvCaches(const Blueprint& blueprint, std::vector<AttentionShape> shapes,

@@ -14,13 +14,9 @@ struct MemoryNeeds {
   size_t bytes_per_token = 0;
   // If all of that is one PagedAttention's, its layers; else 0.
   int kv_layers = 0;
-  // For a target that gives back what is behind its windows: the parts of a page that go back. Each
-  // is as large as a page of `bytes_per_token`.
-  int window_parts = 0;
 
   MemoryNeeds& operator+=(const MemoryNeeds& other) {
     if (other.bytes_per_token > 0) kv_layers = bytes_per_token == 0 ? other.kv_layers : 0;
-    window_parts += other.window_parts;
     weight_bytes += other.weight_bytes;
     workspace_bytes += other.workspace_bytes;
     bytes_per_slot += other.bytes_per_slot;

@@ -40,14 +40,6 @@ struct ForwardResult {
 // The tap for what the output head reads: the last residual stream, after the final norm.
 inline constexpr int kFinalStateTap = -1;
 
-// For a target with sliding windows.
-struct WindowOptions {
-  // Whether layers with a window may keep their KV in pages of their own.
-  bool gives_back = false;
-  // What proposers keep for each token of the pool, which decides how large its pages should be.
-  int64_t other_bytes_per_token = 0;
-};
-
 struct ModelOptions {
   PassLimits limits;
   // Pages in the pool, kNullPage included.
@@ -59,7 +51,6 @@ struct ModelOptions {
   int spare_states = 0;
   // For a proposer's model: CreateContext::kv_memory.
   std::byte* kv_memory = nullptr;
-  WindowOptions windows = {};
 };
 
 // A transformer on a device, with its weights, buffers and KV. Calls queue work, and cannot be

@@ -44,12 +44,6 @@ struct AttentionShape {
   int QueryWidth() const { return heads * head_dim; }
   int KvWidth() const { return kv_heads * head_dim; }
   int QkvWidth() const { return QueryWidth() + 2 * KvWidth(); }
-  AttentionShape OnlyLayer(int layer) const {
-    AttentionShape one = *this;
-    one.windows = {windows[layer]};
-    if (!fp8_scales.empty()) one.fp8_scales = {fp8_scales[layer]};
-    return one;
-  }
 };
 
 // All 0 for a model with no experts.

@@ -209,12 +209,12 @@ Assembly::Assembly(const Config& config, const PluginRegistry& plugins, Job* job
   parts.folder = source.Folder();
 
   const int pool_pages = description.windows.PoolPages(plan.page_count);
-  parts.target =
-      source.Load(*parts.device, {.limits = pass,
-                                  .page_count = pool_pages + description.pages_for_spares,
-                                  .taps = description.taps,
-                                  .spare_states = plan.spare_states,
-                                  .windows = description.window_options});
+  parts.target = ModelLibrary::LoadTarget(source, *parts.device,
+                                          {.limits = pass,
+                                           .page_count = pool_pages + description.pages_for_spares,
+                                           .taps = description.taps,
+                                           .spare_states = plan.spare_states},
+                                          description.window_options);
   parts.sampler = parts.device->Ops().MakeSampler(pass.logit_rows, shape.vocabulary);
   const CreateContext creating = {context, *parts.device, *parts.target, *parts.sampler,
                                   pool_pages};

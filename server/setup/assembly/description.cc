@@ -89,11 +89,10 @@ void Description::PlanTarget() {
                               chosen_.scheduler.factory.counts_returned_pages;
   for (const ProposerNeeds& needs : proposers)
     window_options.other_bytes_per_token += static_cast<int64_t>(needs.memory.bytes_per_token);
-  parts_[0] = {
-      "target",
-      context.target_source.Needs({.limits = pass, .taps = taps, .windows = window_options}),
-      models_.TakeNeedsOfOtherRanks()};
-  windows = {parts_[0].on_first_rank.window_parts, window, pass.rows};
+  const TargetNeeds target = ModelLibrary::NeedsOfTarget(
+      context.target_source, {.limits = pass, .taps = taps}, window_options);
+  parts_[0] = {"target", target.memory, models_.TakeNeedsOfOtherRanks()};
+  windows = {target.window_parts, window, pass.rows};
   // A replay needs a recurrent state, or a window, as it was.
   for (ProposerNeeds& needs : proposers)
     needs.observes_on_demand &= shape.recurrent_layers == 0 && windows.parts == 0;
@@ -159,13 +158,14 @@ EngineFacts Description::Facts(const MemoryPlan& plan) const {
   const int requests = context.limits.pass.requests;
   if (StateBytes(parts_.front().on_first_rank) > 0) facts.states = requests + plan.spare_states;
   const auto use = [&](const Part& part, const MemoryNeeds& needs) {
-    const size_t state = &part == &parts_.front() ? StateBytes(needs) : 0;
+    const bool is_target = &part == &parts_.front();
+    const size_t state = is_target ? StateBytes(needs) : 0;
     return MemoryUse{part.owner,
                      needs.weight_bytes,
                      needs.bytes_per_token * kPageTokens * windows.PoolPages(plan.page_count),
                      needs.workspace_bytes + (needs.bytes_per_slot - state) * requests,
                      state * facts.states,
-                     needs.bytes_per_token * (needs.window_parts + 1)};
+                     needs.bytes_per_token * (is_target ? windows.parts + 1 : 1)};
   };
   for (const Part& part : parts_) {
     facts.memory.push_back(use(part, part.on_first_rank));
