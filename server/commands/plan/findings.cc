@@ -98,8 +98,10 @@ Findings Examine(const Settings& settings, const PluginRegistry& plugins) {
   const Capacity& given = findings.AsGiven().capacity;
   findings.warnings = Warnings(given, card, request_tokens);
   std::vector<std::string>& notes = findings.notes;
-  notes = {fmt::format("At most {} requests run at once, by --max-num-seqs.",
-                       given.facts.limits.pass.requests)};
+  const int requests = given.facts.limits.pass.requests;
+  notes = {
+      fmt::format("At most {} requests run at once, by {}.", requests,
+                  requests < limits.requests ? "the memory for their states" : "--max-num-seqs")};
   if (!choice.empty()) notes.push_back(choice + '.');
   if (shape.experts.count > 0) notes.push_back(DescribeExperts(shape, given.parts.front()));
   if (card.name.empty()) {

@@ -267,7 +267,7 @@ constexpr Flag kEngineFlags[] = {
      SetMaxModelLen},
     {"max-num-seqs", "N", "Most requests that run at once (default: 256; 16 on the CPU)",
      [](auto& v, auto& to) { to.Engine().set_max_num_seqs(v.Int(1)); }},
-    {"max-num-active-seqs", "N", "Lowers --max-num-seqs",
+    {"max-num-active-seqs", "N", "As --max-num-seqs, which it may not exceed",
      [](auto& v, auto& to) { to.dependent.active_requests = v; }},
     {"max-num-batched-tokens", "SIZE",
      "Most tokens in one pass, drafts included (default: 2048, or up to 8192 for a mixture; 512 on "

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/json_util.h>
+#include <spdlog/spdlog.h>
 
 #include <boost/json/serialize.hpp>
 #include <memory>
@@ -147,6 +148,7 @@ protobuf::Any ConvertOptions(const protobuf::Any& options, std::string_view type
   from->GetReflection()->ListFields(*from, &fields);
   for (const protobuf::FieldDescriptor* field : fields) {
     if (to->GetDescriptor()->FindFieldByName(field->name()) != nullptr) continue;
+    spdlog::info("The proposer is {}, so its option {} has no effect", type, field->name());
     from->GetReflection()->ClearField(from.get(), field);
   }
   std::string text;

@@ -35,7 +35,7 @@ void ClearOption(google::protobuf::Any& options, std::string_view path);
 bool HasModelOption(const google::protobuf::Any& options);
 ModelConfig GetModelOption(const google::protobuf::Any& options);
 
-// Options of another type, which keep the fields that both types have.
+// Options of another type, which keep the fields that both types have. The others are logged.
 google::protobuf::Any ConvertOptions(const google::protobuf::Any& options, std::string_view type);
 
 // The options of another plugin, in a field such as "model.quantizer". Empty ones stand for none.

@@ -27,6 +27,8 @@ void SetMember(const GivenFlag& given, json::value& root) {
   const std::string& word = given.value.words.front();
   if (!given.appends) {
     *member = ParseJson(word).value_or(json::value(json::string(word)));
+    // As Python prints them. To a template, the text "False" would be true.
+    if (word == "True" || word == "False") *member = word == "True";
     return;
   }
   if (!member->is_array()) member->emplace_array();
@@ -151,6 +153,15 @@ void ApplyAll(const std::vector<GivenFlag>& flags, Command command, FlagTargets&
   }
 }
 
+std::string ExplainAbsentModel(const CommandLine& command_line) {
+  std::string text = "no model is given: name a folder or a Hugging Face model after the command";
+  for (const GivenFlag& given : command_line.flags) {
+    if (given.value.words.size() > 1)
+      return text + fmt::format(", since --{} takes all the words after it", given.flag->name);
+  }
+  return text;
+}
+
 }  // namespace
 
 Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugins,
@@ -165,7 +176,7 @@ Settings ResolveSettings(const CommandLine& command_line, PluginRegistry& plugin
   ApplyAll(MergeRepeats(uses.flags, settings.notes, refusals), command, targets, refusals);
   // A file that cannot be read may have named it, or an unknown flag taken it for its value.
   if (refusals.IsEmpty() && settings.config.model().path().empty() && command != Command::kPlugins)
-    refusals.Add("no model is given: name a folder or a Hugging Face model after the command");
+    refusals.Add(ExplainAbsentModel(command_line));
 
   // Only a plan goes on to the model, which may take a download.
   const bool reports_refusals = command == Command::kPlan && !settings.print_config;

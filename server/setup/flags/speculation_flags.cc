@@ -6,6 +6,7 @@
 #include <span>
 
 #include "outrider/error.h"
+#include "outrider/types.h"
 #include "server/setup/flags/absent_features.h"
 #include "server/setup/flags/draft_limits.h"
 #include "server/setup/flags/kv_dtype.h"
@@ -100,8 +101,8 @@ std::span<const OptionKey> OptionKeys() {
        ReadCount,
        {kDraftModel},
        "a draft model"},
-      {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash, kMtp, kSuffix}, "a trained head"},
-      {"tree_width", "tree.width", ReadCount, {kEagle, kDFlash, kMtp}, "a trained head"},
+      {"tree_nodes", "tree.nodes", ReadCount, {kEagle, kDFlash, kMtp, kSuffix}, "a named head"},
+      {"tree_width", "tree.width", ReadCount, {kEagle, kDFlash, kMtp}, "a named head"},
       {"draft_vocab_size", "output_tokens", ReadCount, {kDFlash}, "a block drafter"},
       {"draft_sample_method", "sampling", ReadSampling, {kDraftModel}, "a draft model"},
       {"posterior_threshold", "posterior_threshold", ReadReal, {kTypical}, "typical acceptance"},
@@ -421,7 +422,8 @@ void SpeculationFlags::SetDraftQuantizers(Config& config, Notes& notes) const {
       SetInnerOptions(*options, field, ChooseQuantizer(*method, GetInnerOptions(*options, field)));
     }
     if (ChooseQuantizer(*method).type_url().empty()) {
-      for (Any* options : OptionsOf(config, {kDFlash, kMtp}))
+      // The first two may yet be recognized as the others.
+      for (Any* options : OptionsOf(config, {kDraftModel, kEagle, kDFlash, kMtp}))
         SetOption(*options, "keep_precision", "true");
     }
     if (drafts.empty())
@@ -429,7 +431,7 @@ void SpeculationFlags::SetDraftQuantizers(Config& config, Notes& notes) const {
   };
   set("quantization", "model.quantizer", {kAnyWithModel}, "a draft model");
   set("draft_lm_head_quantization", "output_quantizer", {kDFlash, kMtp},
-      "a block drafter or a multi-token head");
+      "a block drafter or a named multi-token head");
 }
 
 void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {
@@ -438,7 +440,7 @@ void SpeculationFlags::SetDraftLengths(Config& config, Notes& notes) const {
       notes.push_back(tokens->source +
                       " bounds only drafts from predictions and grammars: speculation is off");
     }
-    config.mutable_engine()->set_num_speculative_tokens(tokens->Int(1));
+    config.mutable_engine()->set_num_speculative_tokens(tokens->Int(1, kMaxDraftNodes - 1));
   }
   for (const auto& [key, set] :
        {std::pair{"num_speculative_tokens_per_batch_size", &SetDraftLimits},

@@ -280,6 +280,30 @@ def test_a_block_drafter_pays_for_one_pass(plan, tmp_path):
     assert max(chances) < 0.2
 
 
+@pytest.mark.parametrize(
+    "kind", [[], ["--speculative-tree-nodes", 8], ["--spec-method", "dflash"]], ids=str
+)
+def test_a_block_drafter_is_kept_in_16_bits_however_it_is_chosen(plan_json, kind):
+    def weight_bytes(*flags):
+        pair = [SHAPES / "8b", "-q", "fp8", "--spec-model", SHAPES / "8b-dflash"]
+        return plan_json(*pair, *kind, *flags)["plan"]["as_given"]["weight_bytes"]
+
+    assert weight_bytes("--speculative-model-quantization", "none") > weight_bytes() + 0.4e9
+
+
+def test_an_option_that_a_recognized_head_lacks_is_logged(build_dir):
+    flags = ["--spec-model", SHAPES / "8b-eagle3", "-sc.draft_sample_method", "probabilistic"]
+    command = [build_dir / "bin/outrider", "plan", SHAPES / "8b", *flags]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "its option sampling has no effect" in log
+
+
+def test_what_limits_the_requests_is_named(plan):
+    hybrid = SHAPES / "27b-fp8"
+    assert "requests run at once, by the memory for their states" in plan(hybrid).text
+    assert "8 requests run at once, by --max-num-seqs" in plan(hybrid, "--max-num-seqs", 8).text
+
+
 def test_break_even_rises_with_cost_and_load(plan):
     def estimate(draft):
         return plan(SHAPES / "8b", "--spec-model", draft, "--request-tokens", 320).break_even

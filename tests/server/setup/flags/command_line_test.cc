@@ -148,7 +148,7 @@ BOOST_AUTO_TEST_CASE(RopeFlagsAddToTheOverrides) {
 
 BOOST_AUTO_TEST_CASE(DottedKeysBuildAnObject) {
   CheckFlags(
-      "--default-chat-template-kwargs.a.b_c false --default_chat_template_kwargs.a.d=x.y "
+      "--default-chat-template-kwargs.a.b_c False --default_chat_template_kwargs.a.d=x.y "
       "--default-chat-template-kwargs.e+ p,q --default-chat-template-kwargs.e+=r",
       R"(server { default_chat_template_kwargs: '{"a":{"b_c":false,"d":"x.y"},"e":["p","q","r"]}' })");
 }
@@ -287,6 +287,10 @@ BOOST_AUTO_TEST_CASE(EveryRefusedFlagIsNamedAtOnce) {
   // Not "no model is given" as well, when it was taken for that flag's value.
   const std::vector<std::string> expected = {"unknown flag --unknown"};
   BOOST_TEST(Resolve("plan --unknown m").plan.refusals.Reasons() == expected);
+}
+
+BOOST_AUTO_TEST_CASE(AListThatTookTheModelIsNamed) {
+  CheckRefusals({{"serve --api-key k m", "since --api-key takes all the words after it"}});
 }
 
 BOOST_AUTO_TEST_CASE(ANameThatOnlySharesWordsGetsNoHint) {

@@ -77,7 +77,7 @@ BOOST_AUTO_TEST_CASE(AFlagKeepsTheOptionsThatAFileGivesTheSameQuantizer) {
   CheckConfig(file + " -q int8 --speculative-model-quantization nf4",
               Quantized("m", "Int8") + DraftModel(Quantized("d", "Nf4")));
   CheckConfig(file + " -q none --speculative-model-quantization none",
-              "model { path: 'm' }" + DraftModel("model { path: 'd' }"));
+              "model { path: 'm' }" + DraftModel("model { path: 'd' } keep_precision: true"));
 }
 
 BOOST_AUTO_TEST_CASE(TheDraftsFlagIsNotedWhenThereIsNoDraftModel) {
