@@ -153,10 +153,9 @@ void HttpClient::Prepare(const std::string& url) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings_.token.c_str());
   }
-  if (!settings_.ca_bundle.empty())
-    curl_easy_setopt(curl, CURLOPT_CAINFO, settings_.ca_bundle.c_str());
-  if (!settings_.ca_folder.empty())
-    curl_easy_setopt(curl, CURLOPT_CAPATH, settings_.ca_folder.c_str());
+  const auto& [bundle, folder] = settings_.authorities;
+  if (!bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  if (!folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, folder.c_str());
 }
 
 HttpResponse HttpClient::Head(const std::string& url, std::string_view enough,

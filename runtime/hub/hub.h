@@ -15,6 +15,14 @@ enum class ModelFiles {
   kWithWeights
 };
 
+// Whose certificates to trust, in a file and in a folder. Empty for the system's.
+struct TrustedAuthorities {
+  static TrustedAuthorities FromEnvironment();
+
+  std::filesystem::path bundle;
+  std::filesystem::path folder;
+};
+
 struct HubSettings {
   // It may hold a password.
   std::string endpoint = "https://huggingface.co";
@@ -26,9 +34,7 @@ struct HubSettings {
   bool shows_progress = true;
   // Whether a snapshot may link to its files, where the file system can.
   bool uses_links = true;
-  // Certificate authorities to trust, in a file and in a folder. Empty for the system's.
-  std::filesystem::path ca_bundle;
-  std::filesystem::path ca_folder;
+  TrustedAuthorities authorities;
   // How long the first question about a file, or a download that receives nothing, may take.
   std::chrono::seconds metadata_timeout{10};
   std::chrono::seconds stall_timeout{30};

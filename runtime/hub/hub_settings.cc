@@ -90,6 +90,11 @@ std::string ReadToken(const fs::path& home) {
 
 }  // namespace
 
+TrustedAuthorities TrustedAuthorities::FromEnvironment() {
+  return {Variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}),
+          Variable({"SSL_CERT_DIR"})};
+}
+
 HubSettings HubSettingsFromEnvironment(const std::string& cache) {
   HubSettings settings;
   const fs::path caches = PathVariable({"XDG_CACHE_HOME"}, Variable({"HOME"}), ".cache");
@@ -98,8 +103,7 @@ HubSettings HubSettingsFromEnvironment(const std::string& cache) {
                        ? PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home, "hub")
                        : ExpandPath(cache);
   settings.token = ReadToken(home);
-  settings.ca_bundle = Variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"});
-  settings.ca_folder = Variable({"SSL_CERT_DIR"});
+  settings.authorities = TrustedAuthorities::FromEnvironment();
 
   if (const std::string endpoint = Variable({"HF_ENDPOINT"}); !endpoint.empty()) {
     if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {

@@ -11,7 +11,9 @@
 #include "server/commands/commands.h"
 #include "server/commands/held_signals.h"
 #include "server/commands/printable.h"
+#include "server/commands/standard_input.h"
 #include "server/commands/standard_output.h"
+#include "server/text/tokenizer/utf8.h"
 
 namespace outrider {
 namespace {
@@ -60,7 +62,8 @@ std::string DescribeSpeed(const bench::Outcome& outcome) {
 
 class ChatSession {
  public:
-  // Throws Error if it has to ask the server for its model, and gets none.
+  // Throws Error if it has to ask the server for its model and gets none, or for a system prompt
+  // that is not text.
   explicit ChatSession(const ChatOptions& options)
       : options_(options),
         client_(options.url, options.api_key, /*timeout_seconds=*/0),
@@ -93,6 +96,8 @@ class ChatSession {
 
  private:
   static json::value Message(std::string_view role, std::string_view content) {
+    if (utf8::ValidLength(content) < content.size())
+      throw Error(fmt::format("the {} message is not UTF-8 text", role));
     return json::object{{"role", role}, {"content", content}};
   }
 
@@ -120,18 +125,20 @@ class ChatSession {
 
 // Nothing at the end of the input. Blank lines are passed over.
 std::optional<std::string> ReadMessage(std::string_view prompt) {
-  for (std::string line; std::cerr << prompt, std::getline(std::cin, line);) {
-    if (line.ends_with('\r')) line.pop_back();
-    if (!boost::trim_copy(line).empty()) return line;
+  while (true) {
+    std::cerr << prompt;
+    std::optional<std::string> line = ReadInputLine();
+    if (!line || !boost::trim_copy(*line).empty()) return line;
   }
-  return std::nullopt;
 }
 
 // With someone at the keyboard, neither Ctrl-C nor a failed request loses the history.
 void ChatAtTerminal(ChatSession& session) {
   std::cerr << session.Greeting() << '\n';
-  while (const std::optional<std::string> message = ReadMessage("\n> ")) {
+  while (true) {
     try {
+      const std::optional<std::string> message = ReadMessage("\n> ");
+      if (!message) break;
       HeldSignals interrupts = {SIGINT};
       session.Say(*message, [&] { return !interrupts.TakeOne(); });
     } catch (const Error& error) {

@@ -1,17 +1,16 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <boost/algorithm/string/replace.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <chrono>
 #include <iostream>
-#include <iterator>
 #include <limits>
 
 #include "outrider/error.h"
 #include "server/api/dialects/openai/chat_request.h"
 #include "server/commands/commands.h"
 #include "server/commands/printable.h"
+#include "server/commands/standard_input.h"
 #include "server/commands/standard_output.h"
 #include "server/setup/loaded_model.h"
 
@@ -25,10 +24,8 @@ using Seconds = std::chrono::duration<double>;
 std::string ReadPrompt(const GenerateOptions& options) {
   if (options.prompt) return *options.prompt;
   if (isatty(STDIN_FILENO) != 0) std::cerr << "Type the prompt, then Ctrl-D:\n";
-  std::string prompt(std::istreambuf_iterator<char>(std::cin), {});
-  // A file is the same prompt whichever editor saved it.
-  if (prompt.starts_with("\xEF\xBB\xBF")) prompt.erase(0, 3);
-  boost::replace_all(prompt, "\r\n", "\n");
+  std::string prompt;
+  while (const std::optional<std::string> line = ReadInputLine()) prompt += *line + '\n';
   boost::trim_if(prompt, [](char byte) { return byte == '\n'; });
   if (prompt.empty()) throw Error("no prompt is given: pass --prompt TEXT, or use standard input");
   return prompt;

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/algorithm/string/replace.hpp>
 #include <chrono>
 #include <cmath>
@@ -59,6 +60,10 @@ class Client::Transfer {
     Set(CURLOPT_NOPROXY, "*");
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_TIMEOUT_MS, std::lround(1000 * client.timeout_seconds_));
+    const auto& [bundle, folder] = client.authorities_;
+    if (!bundle.empty()) Set(CURLOPT_CAINFO, bundle.c_str());
+    if (!folder.empty()) Set(CURLOPT_CAPATH, folder.c_str());
+    Set(CURLOPT_ERRORBUFFER, detail_.data());
     Set(CURLOPT_WRITEFUNCTION, &Receive);
     Set(CURLOPT_WRITEDATA, this);
     AddHeader("Content-Type: application/json");
@@ -81,8 +86,15 @@ class Client::Transfer {
     return {Status(), Status() == 200 ? std::move(body_) : WithoutKey(std::move(body_))};
   }
 
+  // Other details have times in them, and `bench` counts failures by their text.
+  std::string Describe(CURLcode code) const {
+    const bool is_trust =
+        code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    return is_trust && detail_[0] != 0 ? OneLine(detail_.data()) : curl_easy_strerror(code);
+  }
+
   Outcome TakeOutcome(CURLcode code) {
-    if (code != CURLE_OK) return {curl_easy_strerror(code)};
+    if (code != CURLE_OK) return {Describe(code)};
     if (Status() != 200) return {DescribeRefusal(Status(), WithoutKey(body_))};
     Outcome outcome = std::move(reader_).Finish();
     outcome.failure = WithoutKey(outcome.failure);
@@ -124,6 +136,7 @@ class Client::Transfer {
   const std::string& api_key_;
   CURLM* pool_;
   double due_;
+  std::array<char, CURL_ERROR_SIZE> detail_ = {};
   std::unique_ptr<curl_slist, Free<curl_slist_free_all>> headers_;
   std::unique_ptr<CURL, Free<curl_easy_cleanup>> handle_{curl_easy_init()};
   AnswerReader reader_;
@@ -152,7 +165,7 @@ Client::Client(const std::string& url, std::string api_key, double timeout_secon
 Response Client::Fetch(const Call& call) const {
   Transfer transfer(*this, call);
   if (const CURLcode code = curl_easy_perform(transfer.Handle()); code != CURLE_OK) {
-    throw Error(fmt::format("no answer from {}{}: {}", Url(), call.path, curl_easy_strerror(code)));
+    throw Error(fmt::format("no answer from {}{}: {}", Url(), call.path, transfer.Describe(code)));
   }
   return transfer.TakeResponse();
 }

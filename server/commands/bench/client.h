@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/hub/hub.h"
 #include "server/commands/bench/answer_reader.h"
 
 namespace outrider::bench {
@@ -58,6 +59,7 @@ class Client {
   std::string shown_url_;
   std::string api_key_;
   double timeout_seconds_;
+  TrustedAuthorities authorities_ = TrustedAuthorities::FromEnvironment();
 };
 
 }  // namespace outrider::bench

@@ -81,6 +81,19 @@ def test_the_key_may_be_in_the_file_of_the_certificate(build_dir, tiny, files, t
         assert server.get("/health")[0] == 200
 
 
+def test_chat_trusts_the_authority_that_the_environment_names(build_dir, serve, files, monkeypatch):
+    monkeypatch.delenv("CURL_CA_BUNDLE", raising=False)
+    with serve() as server:
+
+        def chat(authority):
+            monkeypatch.setenv("SSL_CERT_FILE", str(files / authority))
+            command = [build_dir / "bin/outrider", "chat", "--url", server.url]
+            return subprocess.run(command, input="", capture_output=True, text=True)
+
+        assert chat("root.pem").returncode == 0
+        assert str(files / "absent.pem") in chat("absent.pem").stderr
+
+
 def test_a_client_that_leaves_cancels_its_request(serve):
     with serve() as server:
         request = {"model": server.model, "prompt": "a", "max_tokens": 60_000, "stream": True}

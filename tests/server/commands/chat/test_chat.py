@@ -85,7 +85,7 @@ def chat(start):
 
     def run(server, *flags, typed="", exit_code=0):
         process = start(server, *flags)
-        output, log = process.communicate(typed.encode(), timeout=TIMEOUT_SECONDS)
+        output, log = process.communicate(os.fsencode(typed), timeout=TIMEOUT_SECONDS)
         assert process.returncode == exit_code, log
         return output.decode(), log.decode()
 
@@ -94,7 +94,7 @@ def chat(start):
 
 def test_each_line_is_sent_with_the_history(chat, mock):
     flags = ["--system-prompt", "Be brief.", "--model-name", "second", "--temperature", 0]
-    assert chat(mock, *flags, typed="one\r\n \ntwo") == ("ONE\nTWO\n", "")
+    assert chat(mock, *flags, typed="\ufeffone\r\n \ntwo") == ("ONE\nTWO\n", "")
     last = mock.seen[-1]
     assert (len(mock.seen), last["model"], last["temperature"]) == (2, "second", 0)
     assert last["messages"] == [
@@ -143,6 +143,11 @@ def test_a_failure_stops_a_script(chat, mock, question, cause):
     assert cause in log and len(mock.seen) == 1
 
 
+def test_other_encodings_are_named(chat, mock):
+    _, log = chat(mock, typed=os.fsdecode("café\n".encode("latin-1")), exit_code=1)
+    assert "the user message is not UTF-8 text" in log and not mock.seen
+
+
 def test_mistakes_are_named_together(chat, mock):
     _, log = chat(mock, "--quik", "one", "--max-tokens", 0, exit_code=1)
     assert "did you mean '--quick'?" in log and "--max-tokens must be" in log and not mock.keys
@@ -161,6 +166,18 @@ def test_at_a_terminal_neither_ctrl_c_nor_a_failure_loses_the_history(start, moc
     assert (process.returncode, output) == (0, b"\nTWO\n")
     assert b"Chatting with first" in log and b"HTTP 400" in log and b"\x1b" not in log
     assert [said["content"] for said in mock.seen[-1]["messages"]] == ["stall", "STALL", "two"]
+
+
+def test_a_long_line_is_sent_whole_or_not_at_all(chat, start, mock):
+    long_line = "a" * 5000
+    keyboard, terminal = pty.openpty()
+    with start(mock, stdin=terminal) as process:
+        os.write(keyboard, f"{long_line}\ntwo\n\x04".encode())
+        output, log = process.communicate(timeout=TIMEOUT_SECONDS)
+    os.close(keyboard)
+    os.close(terminal)
+    assert output == b"TWO\n" and b"a terminal cuts lines" in log
+    assert chat(mock, typed=long_line)[0] == long_line.upper() + "\n"
 
 
 def test_a_real_server_answers_as_it_does_the_openai_client(chat, build_dir, smollm2):
