@@ -32,7 +32,12 @@ StopList ReadStopStrings(const std::optional<Field>& field, const StopList& by_d
   return std::make_shared<const std::vector<std::string>>(std::move(stops));
 }
 
-// `room` is for a truncate_prompt_tokens of -1.
+// For a truncate_prompt_tokens of -1. A limit that would leave no prompt stands for no limit.
+int RoomForPrompt(std::optional<int> max_tokens, const TextModel& model) {
+  const int answer = std::clamp(max_tokens.value_or(1), 1, model.defaults.max_tokens_cap);
+  return model.context - (answer < model.context ? answer : 1);
+}
+
 void Truncate(const Field& body, bool chat, int room, std::vector<Prompt>& prompts) {
   const std::string side = body.FindString("truncation_side", kMaxNameBytes).value_or("left");
   if (side != "left" && side != "right") {
@@ -41,7 +46,7 @@ void Truncate(const Field& body, bool chat, int room, std::vector<Prompt>& promp
   const std::optional<int> given = body.FindLimit("truncate_prompt_tokens", -1);
   if (!given) return;
   if (*given == 0) body.Require("truncate_prompt_tokens").Refuse("must be -1 or at least 1");
-  const int kept = *given == -1 ? std::max(room, 1) : *given;
+  const int kept = *given == -1 ? room : *given;
   for (Prompt& prompt : prompts) {
     std::vector<TokenId>& tokens = prompt.tokens;
     if (std::ssize(tokens) <= kept) continue;
@@ -171,7 +176,7 @@ CompletionRequest MakeCompletionRequest(Question question, const Field& body,
   } else {
     result.prompts = ReadCompletionPrompts(body, model, length);
   }
-  Truncate(body, chat, model.context - std::max(max_tokens.value_or(1), 1), result.prompts);
+  Truncate(body, chat, RoomForPrompt(max_tokens, model), result.prompts);
   SetUpMessage(body, *model.style.thought_form, result);
   common.prediction = ReadPrediction(body, model);
   result.choices = {.common = std::move(common), .n = question.n};

@@ -14,7 +14,9 @@ class ThoughtTagReader final : public StretchReader {
  public:
   explicit ThoughtTagReader(const StretchOptions& options);
 
-  bool IsThinking() const override { return place_ == Place::kThought; }
+  bool IsThinking() const override {
+    return place_ == Place::kThought || (place_ == Place::kStart && has_begun_);
+  }
 
  private:
   enum class Place { kStart, kThought, kAnswer, kRestOfAnswer };

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <charconv>
 
@@ -13,6 +14,15 @@ namespace json = boost::json;
 
 constexpr std::string_view kPartMark = "OUTRIDER0PART";
 
+// A template may pass over a title or an id, or show only those.
+json::value& TextOfDocument(json::value& document) {
+  json::object* members = document.if_object();
+  if (members == nullptr || members->empty()) return document;
+  if (json::value* text = members->if_contains("text")) return *text;
+  const auto size = [](const auto& member) { return json::serialize(member.value()).size(); };
+  return std::ranges::max_element(*members, {}, size)->value();
+}
+
 }  // namespace
 
 MarkedChat::MarkedChat(Chat chat) : chat_(std::move(chat)) {
@@ -22,13 +32,7 @@ MarkedChat::MarkedChat(Chat chat) : chat_(std::move(chat)) {
   }
   json::value* documents = chat_.variables.if_contains("documents");
   for (size_t i = 0; documents && documents->is_array() && i < documents->get_array().size(); ++i) {
-    const std::string mark = Mark(fmt::format("documents[{}]", i));
-    json::value& document = documents->at(i);
-    if (json::object* members = document.if_object()) {
-      for (auto& member : *members) member.value() = mark;
-    } else {
-      document = mark;
-    }
+    TextOfDocument(documents->at(i)) = Mark(fmt::format("documents[{}]", i));
   }
 }
 

@@ -77,6 +77,13 @@ def test_what_would_vanish_is_refused(prompt, more, fields, named):
         prompt("known-roles", ASK, *more, **fields)
 
 
+def test_a_documents_text_must_arrive_and_its_title_need_not(prompt):
+    document = {"doc_id": 7, "title": "The weather in Norway", "text": "Cold."}
+    assert prompt("documents", ASK, documents=[document]) == "<7>Cold.<user>Go."
+    with pytest.raises(openai.BadRequestError, match=r"documents\[0\]"):
+        prompt("documents", ASK, documents=[{"doc_id": 7, "content": "Cold."}])
+
+
 def test_tools_reach_a_model_with_no_system_role(prompt):
     text = prompt("two-speakers", ASK, tools=TOOLS)
     assert text.startswith("<user>You can call") and "Tells it." in text and text.endswith("Go.")

@@ -145,6 +145,11 @@ BOOST_AUTO_TEST_CASE(APromptCanBeCutOrLeftOpen) {
   BOOST_TEST(PromptText(Completion(cut + "2")) == "de");
   BOOST_TEST(PromptText(Completion(cut + R"(2, "truncation_side": "right")")) == "ab");
   BOOST_TEST(PromptText(Completion(cut + R"(-1, "max_tokens": 61)")) == "cde");
+  BOOST_TEST(PromptText(Completion(cut + R"(-1, "max_tokens": 64)")) == "abcde");
+  TextModel capped = test::ByteModel(kContext);
+  capped.defaults.max_tokens_cap = 60;
+  BOOST_TEST(PromptText(Read(Endpoint::kCompletions, cut + R"(-1, "max_tokens": 63)", capped)) ==
+             "bcde");
   BOOST_TEST(
       PromptText(
           Chat(R"("continue_final_message": true, "chat_template_kwargs": {"extra": "<end>"})")) ==

@@ -83,8 +83,8 @@ BOOST_AUTO_TEST_CASE(StopStringsPassOverHeaders) {
 
 BOOST_AUTO_TEST_CASE(TheTokensOfAThoughtAreCounted) {
   AnswerDecoder decoder = MakeDecoder({}, {.thinking = Thinking::kBegun});
-  decoder.Push({.tokens = Bytes("ab</think>cde"), .end = EndReason::kLength});
-  BOOST_TEST(decoder.Counts().reasoning_tokens == 10);
+  decoder.Push({.tokens = Bytes("\n\nab</think>cde"), .end = EndReason::kLength});
+  BOOST_TEST(decoder.Counts().reasoning_tokens == 12);
 }
 
 BOOST_AUTO_TEST_CASE(ACharacterIsHeldUntilItIsWholeOrTheAnswerEnds) {
