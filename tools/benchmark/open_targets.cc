@@ -21,6 +21,8 @@ constexpr double kLeastThroughput = 0.98;
 constexpr int kMaxTokens = 4096;
 // For which capacity is measured.
 constexpr int kSaturatingRequests = 300;
+// A cold card prefills about 1% faster, and a queue multiplies that in the first baseline's favour.
+constexpr double kHeatingSeconds = 45;
 
 class EngineServer final : public TrafficServer {
  public:
@@ -76,6 +78,16 @@ std::string OpenFields(const OpenGrid& grid, const std::string& proposer = "",
 // A dummy head's greedy guesses repeat a few tokens, which would spare a mixture its experts.
 double GreedyShare(DummyServer& server) {
   return server.GetAssembly().Shape().experts.count > 0 ? 0 : TrafficShape().greedy;
+}
+
+double CapacityOfHotCard(DummyServer& server, const OpenGrid& grid) {
+  double capacity = 0;
+  for (const double start = Now(); Now() - start < kHeatingSeconds;) {
+    EngineServer saturated(server);
+    capacity =
+        Capacity(saturated, MakeTraffic({.requests = kSaturatingRequests, .seed = grid.seed}));
+  }
+  return capacity;
 }
 
 // At once, so that a run that is cut short has shown what it measured.
@@ -141,7 +153,6 @@ class OpenRuns {
       throw Error("--open-capacity must be a positive number");
     if (grid.pages < 0) throw Error("--open-pages must be positive");
     const bool is_first = loads_.empty();
-    if (is_first) capacity_ = grid.capacity;
     if (is_first) loads_ = std::vector<OpenLoad>(grid.loads.begin(), grid.loads.end());
     std::vector<OpenCell> cells;
     for (const std::string& acceptance : grid.acceptance) {
@@ -197,10 +208,9 @@ class OpenRuns {
       if (cell.IsMet() || std::ssize(cell.load->off) > round) continue;
       start("off", OpenFields(grid));
       if (capacity_ == 0) {
-        EngineServer saturated(*server);
-        capacity_ =
-            Capacity(saturated, MakeTraffic({.requests = kSaturatingRequests, .seed = grid.seed}));
-        Show("off", {"requests a second at capacity", capacity_});
+        const double measured = CapacityOfHotCard(*server, grid);
+        Show("off", {"requests a second at capacity", measured});
+        capacity_ = grid.capacity > 0 ? grid.capacity : measured;
       }
       cell.load->off.push_back(Run(*server, grid, *cell.load, round, 0));
     }
