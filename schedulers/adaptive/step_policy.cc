@@ -261,10 +261,20 @@ double StepPolicy::Gain(const Guesses& guesses) const {
          (1 + guesses.seconds / costs_.Seconds(decoding_));
 }
 
+// In a wave, the prompts to come may rule all drafts out for now. Those prompts draft once they are
+// through, so that is no reason to leave them unobserved, unless observing takes their pages.
+double StepPolicy::Promise(const Terms& alone) const {
+  const bool may_be_held_back = plan_.tokens == 0 && experience_.limited > 0.5;
+  if (!may_be_held_back || costs_.observing_share == 0 || experience_.crowding > 0)
+    return Gain(plan_) / Gain(stages_[kLeaders].guesses);
+  std::vector<Drafter> drafters = stages_[kWholeList].drafters;
+  for (Drafter& drafter : drafters) drafter.margin = INFINITY;
+  return Gain(ChooseGuesses(costs_, decoding_, drafters, alone, kWholeList));
+}
+
 // From a search in which every request may draft.
-void StepPolicy::Foresee() {
-  const double gain = Gain(plan_) / Gain(stages_[kLeaders].guesses);
-  experience_.promise = std::lerp(experience_.promise, std::max(gain, 1.0), kGainStep);
+void StepPolicy::Foresee(const Terms& alone) {
+  experience_.promise = std::lerp(experience_.promise, std::max(Promise(alone), 1.0), kGainStep);
   experience_.plans_since_promise = 0;
   // A load multiplies any further work by a token's time, over the part that does not grow with it.
   const double loss = costs_.observing_share * (1 + kLossByBorrowing * experience_.crowding) *
@@ -324,7 +334,7 @@ void StepPolicy::Choose(bool foresees) {
   const bool all_observed = std::ranges::none_of(drafters_, unobserved);
   if (foresees || all_observed) {
     Search(decoding_, alone);
-    Foresee();
+    Foresee(alone);
   }
   if (!all_observed) {
     for (Drafter& drafter : stages_[kWholeList].drafters) {

@@ -101,7 +101,8 @@ class StepPolicy {
   void Describe(const StepBudget& budget, Stage stage);
   void Search(StepLoad load, Terms terms);
   double Gain(const Guesses& guesses) const;
-  void Foresee();
+  double Promise(const Terms& alone) const;
+  void Foresee(const Terms& alone);
   void SpareNewcomers(Terms alone);
   void Choose(bool foresees);
   void Grant(StepBudget& budget, Stage stage) const;

@@ -170,6 +170,20 @@ BOOST_AUTO_TEST_CASE(AHeadIsSparedABusyServersRequestsUntilTheyAcceptMore) {
   }
 }
 
+// No draft pays while the wave's prompts are coming in, and one request that went unobserved would
+// keep all the others from drafting afterwards.
+BOOST_AUTO_TEST_CASE(AHeadObservesAWaveOfLongPromptsThatWillDraftLater) {
+  const auto rate = [](int depth) {
+    return Simulation({.pair = 1e-6}, depth).RunStreams(24, 24, [](int /*index*/) {
+      Client client = Accepting(0.8);
+      client.prompt_tokens = 7936;
+      client.answer_tokens = 256;
+      return client;
+    });
+  };
+  BOOST_TEST(rate(kDepth) / rate(0) > 1.2);
+}
+
 BOOST_AUTO_TEST_CASE(AChatThatBeganInABurstIsAsQuickToAnswerAndDraftsAgain) {
   for (const Machine& machine : {Machine(), Machine::WithBlockDrafter()}) {
     for (const int neighbours : {0, 3}) {
