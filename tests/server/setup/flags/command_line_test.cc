@@ -148,9 +148,11 @@ BOOST_AUTO_TEST_CASE(RopeFlagsAddToTheOverrides) {
 
 BOOST_AUTO_TEST_CASE(DottedKeysBuildAnObject) {
   CheckFlags(
-      "--default-chat-template-kwargs.a.b_c False --default_chat_template_kwargs.a.d=x.y "
+      "--default-chat-template-kwargs.a.b_c false --default_chat_template_kwargs.a.d=x.y "
       "--default-chat-template-kwargs.e+ p,q --default-chat-template-kwargs.e+=r",
       R"(server { default_chat_template_kwargs: '{"a":{"b_c":false,"d":"x.y"},"e":["p","q","r"]}' })");
+  CheckFlags("--default-chat-template-kwargs.a False --default-chat-template-kwargs.b True",
+             R"(server { default_chat_template_kwargs: '{"a":false,"b":true}' })");
 }
 
 BOOST_AUTO_TEST_CASE(OriginsAreAJsonListOrWords) {

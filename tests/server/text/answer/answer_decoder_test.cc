@@ -82,9 +82,13 @@ BOOST_AUTO_TEST_CASE(StopStringsPassOverHeaders) {
 }
 
 BOOST_AUTO_TEST_CASE(TheTokensOfAThoughtAreCounted) {
-  AnswerDecoder decoder = MakeDecoder({}, {.thinking = Thinking::kBegun});
-  decoder.Push({.tokens = Bytes("\n\nab</think>cde"), .end = EndReason::kLength});
-  BOOST_TEST(decoder.Counts().reasoning_tokens == 12);
+  const auto count = [](const std::string& text) {
+    AnswerDecoder decoder = MakeDecoder({}, {.thinking = Thinking::kBegun});
+    decoder.Push({.tokens = Bytes(text), .end = EndReason::kLength});
+    return decoder.Counts().reasoning_tokens;
+  };
+  BOOST_TEST(count("ab</think>cde") == 10);
+  BOOST_TEST(count("\n\nab</think>cde") == 12);
 }
 
 BOOST_AUTO_TEST_CASE(ACharacterIsHeldUntilItIsWholeOrTheAnswerEnds) {
