@@ -101,7 +101,8 @@ BOOST_AUTO_TEST_SUITE(adaptive_policy)
 
 BOOST_AUTO_TEST_CASE(ItIsNeverSlowerThanOffAndCloseToTheBestFixedLength) {
   int losses_of_a_fixed_length = 0;
-  for (const Machine& machine : {Machine(), Machine::WithDraftModel(), Machine::Cpu()}) {
+  for (const Machine& machine :
+       {Machine(), Machine::WithDraftModel(), Machine::WithBlockDrafter(), Machine::Cpu()}) {
     for (const int streams : {1, 8, 32, 128, 256}) {
       if (streams > machine.limits.requests) continue;
       const Service off = Serve({machine, 0}, streams, All(0));
