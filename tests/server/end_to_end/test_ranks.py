@@ -1,6 +1,8 @@
 """A model spread over several processes gives the same answers, under every launcher."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -107,11 +109,16 @@ def test_every_way_to_start_gives_the_same_answers(build_dir, flags, device, mon
     assert not processes.running()
 
 
-def test_torchrun_starts_ranks(build_dir, flags):
+def test_torchrun_starts_ranks(build_dir, flags, monkeypatch):
+    expected = under_mpirun(build_dir, 2, flags())
+    processes = Processes(monkeypatch)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "--no-python"]
-    with Server(build_dir, *flags(), launcher=torchrun + SHARING_A_GPU, exit_code=None) as server:
-        assert answers(server) == under_mpirun(build_dir, 2, flags())
+    with Server(build_dir, *flags(), launcher=torchrun + SHARING_A_GPU) as server:
+        assert answers(server) == expected
+        # Not torchrun, whose handler raises wherever the signal finds it, and can then hang.
+        os.kill(processes.by_rank()[0], signal.SIGTERM)
+        assert server.process.wait(TIMEOUT_SECONDS) == 0
 
 
 def test_real_weights_on_three_ranks(build_dir, model_flags, plain):
