@@ -116,7 +116,7 @@ def test_torchrun_starts_ranks(build_dir, flags, monkeypatch):
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "--no-python"]
     with Server(build_dir, *flags(), launcher=torchrun + SHARING_A_GPU) as server:
         assert answers(server) == expected
-        # Not torchrun, whose handler raises wherever the signal finds it, and can then hang.
+        # Not torchrun, which can outlive both a signal and its ranks.
         os.kill(processes.by_rank()[0], signal.SIGTERM)
         assert server.process.wait(TIMEOUT_SECONDS) == 0
 
