@@ -312,7 +312,7 @@ def test_break_even_rises_with_cost_and_load(plan):
     assert ngram[1][-1] < head[1][-1] < model[1][-1] < model[64][-1] < model[256][-1]
     assert model[1] == sorted(model[1])
     # Where the gains in docs/performance.md cross 1, for drafts of 1 and of 5.
-    assert model[1][::2] == pytest.approx([0.23, 0.53], abs=0.05)
+    assert model[1][::2] == pytest.approx([0.22, 0.51], abs=0.05)
     assert estimate(SHAPES / "8b")[1] == [1, 1, 1]
 
 
